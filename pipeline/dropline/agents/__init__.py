@@ -1,0 +1,1 @@
+"""The agents, each behind the one protocol in `protocol`."""

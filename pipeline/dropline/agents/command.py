@@ -1,0 +1,74 @@
+"""Any program as an agent: the prompt on standard input, the summary on standard output."""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from dropline import limits
+from dropline.agents.briefing import describe_assignment
+from dropline.agents.protocol import Job, Outcome, Status
+from dropline.errors import DroplineError, Transient
+from dropline.text import decode, ends_of, readable
+
+_NOT_RUNNABLE = (126, 127)
+
+
+class _Result(msgspec.Struct):
+    status: Status = "done"
+    summary: str | None = None
+
+
+class CommandAgent:
+    def __init__(self, argv: Sequence[str]) -> None:
+        self.argv = argv
+
+    def run(self, job: Job) -> Outcome:
+        # A new name for each run, so that an earlier run's result is never taken for this one's.
+        result_name = f"result-{os.urandom(4).hex()}.json"
+
+        def log(chunk: bytes) -> None:
+            job.log(readable(chunk))
+
+        finished = job.cell.run(
+            self.argv,
+            stdin=(describe_assignment(job.prompts, job.assignment) + "\n").encode(errors="replace"),
+            env={
+                "DROPLINE_TASK_ID": job.assignment.task_id,
+                "DROPLINE_ROUND": str(job.assignment.round),
+                "DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}",
+            },
+            timeout=job.deadline - time.monotonic(),
+            apart=True,
+            on_stdout=log,
+            on_stderr=log,
+        )
+        if not finished.ok:
+            message = f"the agent {finished.ending}\n{ends_of(finished.output, limits.SHOWN_OUTPUT_CHARACTERS)}"
+            if finished.exit_code in _NOT_RUNNABLE and not finished.cut:
+                raise DroplineError(f"{message}\nIf the program lives outside the system's folders, add it to `read`.")
+            raise (DroplineError if finished.cut == "output" else Transient)(message)
+        result = _read_result(job.cell.root / "out" / result_name)
+        summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
+        return Outcome(result.status, summary.strip())
+
+
+def _read_result(path: Path) -> _Result:
+    """The agent chose what is at this path, so a link, a pipe or a huge file must do no harm."""
+    if not os.path.lexists(path):
+        return _Result()
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if not stat.S_ISREG(status.st_mode) or status.st_size > limits.RESULT_BYTES:
+                raise ValueError(f"it must be a plain file of at most {limits.RESULT_BYTES} bytes")
+            return msgspec.json.decode(decode(file.read(limits.RESULT_BYTES)), type=_Result)
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, DroplineError) as error:
+        cause = "it must be a plain file" if isinstance(error, OSError) else error
+        raise DroplineError(
+            f"the agent's $DROPLINE_RESULT is unusable: {cause}. "
+            'Have it write {"status": "done|answer|question|nothing|handback|failed", "summary": "..."}.'
+        ) from None

@@ -1,0 +1,60 @@
+"""What the line gives an agent, and what it takes back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol
+
+from dropline.inputs import Input
+from dropline.models.usage import Usage
+from dropline.workspace.cell import Cell
+from dropline_prompts import Prompts
+
+Status = Literal["done", "answer", "question", "nothing", "handback", "failed"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """The words that an agent works from. Every text in it is verbatim."""
+
+    task_id: str
+    title: str  # empty unless the person wrote one
+    request: str
+    asked_by: str
+    round: int
+    earlier: tuple[Input, ...]  # what earlier runs already heard and said, oldest first
+    news: tuple[Input, ...]  # what this run is for: notes, an answer, a failed check, word of an interruption
+    scope: tuple[str, ...]
+    protected: tuple[str, ...]
+    checks: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    assignment: Assignment
+    cell: Cell  # the only way to touch the workspace
+    deadline: float  # on `time.monotonic()`
+    memory: Path  # a folder on the host, for transcripts, that lasts across the ticket's rounds
+    prompts: Prompts
+    log: Callable[[str], None]  # appends to what `dropline logs` shows
+    meter: Callable[[Usage], None]  # call it once after every model call
+    listen: Callable[[], list[Input]]  # what has arrived since the run began or the last call
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A claim. Code decides from the diff and the checks whether it holds."""
+
+    status: Status
+    summary: str
+    plan: str = ""
+    subject: str = ""  # a proposed first line for the commit message
+
+
+class Agent(Protocol):
+    def run(self, job: Job) -> Outcome:
+        """Work once.
+
+        Raises `Transient` after a crash, a time-out or a fault that may pass, and `DroplineError` when
+        trying again cannot help. The process may be killed at any instant.
+        """

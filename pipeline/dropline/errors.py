@@ -1,0 +1,39 @@
+"""The faults that are shown as a sentence and never as a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class DroplineError(Exception):
+    """A command could not do its job. The message says what happened, where, and what to do."""
+
+    exit_code = 1
+
+
+class ConfigError(DroplineError):
+    """Bad usage or configuration."""
+
+    exit_code = 2
+
+
+class Transient(DroplineError):
+    """A fault that may pass by itself, so the step is tried again later."""
+
+
+class BadText(DroplineError):
+    """Something in a file is unusable. Whoever knows the file's name adds it with `at`."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+    def at(self, place: str) -> str:
+        return f"{place}, line {self.line}: {self}" if self.line else f"{place}: {self}"
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest choice, or lists them all."""
+    names = sorted(choices)
+    if near := difflib.get_close_matches(word[:100].lower(), names, n=1):
+        return f'Did you mean "{near[0]}"?'
+    return f"Use one of: {', '.join(names)}." if names else "None is configured."

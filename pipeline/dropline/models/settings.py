@@ -1,0 +1,29 @@
+"""One entry under `models` in dropline.yaml."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from dropline.clock import Duration
+
+Money = Annotated[float, Meta(ge=0)]
+
+
+class Price(Struct, frozen=True):
+    """For a million tokens."""
+
+    input: Money
+    output: Money
+    cached: Money | None = None
+
+
+class ModelSettings(Struct, frozen=True):
+    base_url: str
+    model: str
+    api_key_env: str | None = None
+    api_key_file: str | None = None
+    price: Price | None = None
+    context: Annotated[int, Meta(ge=2000)] = 64_000
+    max_output: Annotated[int, Meta(ge=16)] = 8000
+    tools: Literal["auto", "native", "schema"] = "auto"
+    timeout: Duration = Duration(300)

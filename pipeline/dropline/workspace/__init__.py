@@ -1,0 +1,1 @@
+"""Where an agent works, and how its change gets out."""

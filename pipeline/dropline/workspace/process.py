@@ -1,0 +1,161 @@
+"""Run a program under a deadline and a cap on its output, so that none of its processes outlives the caller."""
+
+import os
+import selectors
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import IO, Literal
+
+from dropline import limits
+from dropline.text import readable
+
+# Run as `sh -c GUARD sh FD PROGRAM...`. The guard waits on a pipe that only the caller can write to, so it
+# sees the end of it even when the caller dies by `kill -9`, and then ends the whole process group.
+GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
+
+Sink = Callable[[bytes], object]
+
+
+@dataclass(frozen=True)
+class Finished:
+    exit_code: int
+    stdout: bytes  # holds standard error too, unless that was asked for apart
+    stderr: bytes
+    cut: Literal["timeout", "output"] | None  # why the program was ended, if it was
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0 and not self.cut
+
+    @property
+    def output(self) -> str:
+        return readable(self.stdout + self.stderr)
+
+    @property
+    def ending(self) -> str:
+        if self.cut:
+            return "timed out" if self.cut == "timeout" else "was ended for printing more than the limit"
+        return f"exited with {self.exit_code}" if self.exit_code >= 0 else f"was killed by signal {-self.exit_code}"
+
+
+class _Ends:
+    """The start and the end of a stream."""
+
+    def __init__(self, keep: int) -> None:
+        self.half = keep // 2
+        self.data = bytearray()
+        self.dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        self.data += chunk
+        if (excess := len(self.data) - 2 * self.half) > 0:
+            del self.data[self.half : self.half + excess]
+            self.dropped += excess
+
+    def value(self) -> bytes:
+        gap = b"\n[... %d bytes left out ...]\n" % self.dropped if self.dropped else b""
+        return bytes(self.data[: self.half] + gap + self.data[self.half :])
+
+
+def run(
+    argv: Sequence[str],
+    *,
+    timeout: float,
+    env: Mapping[str, str],
+    cwd: str | None = None,
+    stdin: bytes = b"",
+    wrapper: Sequence[str] = (),
+    guarded: bool = True,
+    hold: Sequence[int] = (),
+    apart: bool = False,
+    on_stdout: Sink | None = None,
+    on_stderr: Sink | None = None,
+    most: int = limits.OUTPUT_BYTES,
+    keep: int = limits.OUTPUT_KEPT_BYTES,
+) -> Finished:
+    """`wrapper` is the sandbox's command line, and `hold` are descriptors that stay open while anything runs.
+
+    Only a trusted program that ends by itself within moments may go without being `guarded`.
+    """
+    started = time.monotonic()
+    with ExitStack() as stack:
+        if guarded:
+            lifeline, held_end = os.pipe()
+            stack.callback(os.close, lifeline)
+            stack.callback(os.close, held_end)
+            argv, hold = ["/bin/sh", "-c", GUARD, "sh", str(lifeline), *argv], [lifeline, *hold]
+        child = subprocess.Popen(
+            [*wrapper, *argv],
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if apart else subprocess.STDOUT,
+            env=env,
+            cwd=cwd,
+            pass_fds=hold,
+            start_new_session=True,
+        )
+        stack.enter_context(child)
+        stack.callback(_end_group, child)
+        out, err = _Ends(keep), _Ends(limits.OUTPUT_KEPT_BYTES)
+        streams = {child.stdout: (out, on_stdout), child.stderr: (err, on_stderr)}
+        cut = _pump(child, stdin, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most)
+    return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started)
+
+
+def _end_group(child: "subprocess.Popen[bytes]") -> None:
+    # Until the child is reaped its number cannot name another group. After that, the guard does this.
+    if child.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+
+def _pump(
+    child: "subprocess.Popen[bytes]",
+    stdin: bytes,
+    streams: dict[IO[bytes], tuple[_Ends, Sink | None]],
+    deadline: float,
+    most: int,
+) -> Literal["timeout", "output"] | None:
+    """Feed and drain the child until it exits. What it left running in the background is not waited for."""
+    unsent, received = memoryview(stdin), 0
+    with selectors.PollSelector() as selector, ExitStack() as stack:
+        for pipe, target in streams.items():
+            selector.register(pipe, selectors.EVENT_READ, target)
+        if child.stdin:
+            os.set_blocking(child.stdin.fileno(), False)
+            selector.register(child.stdin, selectors.EVENT_WRITE)
+        pause = 0.005
+        with suppress(AttributeError, OSError):  # without a pidfd, the exit is found by polling
+            exit_signal = os.pidfd_open(child.pid)
+            stack.callback(os.close, exit_signal)
+            selector.register(exit_signal, selectors.EVENT_READ)
+            pause = 3600
+        while (left := deadline - time.monotonic()) > 0:
+            exited, before = child.poll() is not None, received
+            for key, _ in selector.select(0 if exited else min(left, pause)):
+                if child.stdin and key.fileobj is child.stdin:
+                    try:
+                        unsent = unsent[os.write(key.fd, unsent[:65536]) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        selector.unregister(child.stdin)
+                        child.stdin.close()
+                elif key.data and (chunk := os.read(key.fd, 262144)):
+                    received += len(chunk)
+                    ends, sink = key.data
+                    ends.add(chunk)
+                    if sink:
+                        sink(chunk)
+                elif key.data:
+                    selector.unregister(key.fileobj)
+            if received > most:
+                return "output"
+            if exited and received == before:
+                return None
+    return "timeout"

@@ -1,0 +1,1 @@
+"""One small module a script, and the command line."""

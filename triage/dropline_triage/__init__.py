@@ -1,0 +1,1 @@
+"""Decisions, as pure functions from plain values to typed results."""
