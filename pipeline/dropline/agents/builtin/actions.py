@@ -1,0 +1,136 @@
+"""The tools that the model may call: their arguments, and the schemas that describe them to a server."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from dropline.agents.protocol import Status
+from dropline.models.replies import Call, Message, load_json
+from dropline_prompts import Prompts
+
+Positive = Annotated[int, Meta(ge=1)]
+# Linux takes no argument over 128 KiB, and a character can be four bytes.
+_ARGUMENT_CHARACTERS = 30_000
+
+
+class Mistake(Exception):
+    """The model asked for something that cannot be done. `note` names the reply in prompts/agent_notes.md."""
+
+    def __init__(self, note: str, **values: object) -> None:
+        super().__init__(note)
+        self.note = note
+        self.values = values
+
+
+class Action(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Read(Action, frozen=True):
+    path: str
+    line: Positive = 1
+    column: Positive = 1
+
+
+class Search(Action, frozen=True):
+    pattern: str
+    path: str = "."
+
+
+class Shell(Action, frozen=True):
+    command: str
+    seconds: Positive = 120
+
+
+class Criterion(Struct, frozen=True):
+    quote: str
+    check: str
+
+
+class Plan(Action, frozen=True):
+    criteria: Annotated[list[Criterion], Meta(min_length=1)]
+    approach: str = ""
+
+
+class Edit(Action, frozen=True):
+    path: str
+    old: Annotated[str, Meta(min_length=1)]
+    new: str
+
+
+class Create(Action, frozen=True):
+    path: str
+    content: str
+
+
+class Finish(Action, frozen=True):
+    status: Status
+    summary: Annotated[str, Meta(min_length=1)]
+    subject: str = ""
+
+
+TOOLS: Mapping[str, type[Action]] = {
+    kind.__name__.lower(): kind for kind in (Read, Search, Shell, Plan, Edit, Create, Finish)
+}
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+def parse(call: Call) -> Action:
+    if call.name not in TOOLS:
+        raise Mistake("unknown_tool", names=list(TOOLS))
+    try:
+        arguments = load_json(call.arguments)
+        if isinstance(arguments, dict):  # models write null for an argument that they mean to leave out
+            arguments = {name: value for name, value in arguments.items() if value is not None}
+        action = msgspec.convert(arguments, TOOLS[call.name], strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise Mistake("bad_arguments", problem=str(error)[:300]) from None
+    for name in ("path", "pattern", "command"):
+        value = getattr(action, name, "")
+        if "\0" in value or len(value) > _ARGUMENT_CHARACTERS:
+            raise Mistake("unpassable", argument=name, most=_ARGUMENT_CHARACTERS)
+    return action
+
+
+def describe_tools(prompts: Prompts) -> dict[str, str]:
+    return {name: prompts.render("agent_tools", tool=name) for name in TOOLS}
+
+
+def native_tools(prompts: Prompts) -> list[Message]:
+    return [
+        {"type": "function", "function": {"name": name, "description": text, "parameters": _parameters(name)}}
+        for name, text in describe_tools(prompts).items()
+    ]
+
+
+def reply_schema(names: Iterable[str], statuses: Iterable[Status]) -> dict[str, Any]:
+    """One call as a JSON reply, for a server without native tool calls."""
+    choices = []
+    for name in names:
+        arguments = _parameters(name)
+        if name == "finish":
+            arguments["properties"]["status"] = {"type": "string", "enum": list(statuses)}
+        properties = {"tool": {"type": "string", "enum": [name]}, "arguments": arguments}
+        choices.append(
+            {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+        )
+    return {"anyOf": choices}
+
+
+def _parameters(name: str) -> dict[str, Any]:
+    """Written out in full and with every type named, because many servers follow no `$ref`."""
+    (root,), definitions = msgspec.json.schema_components([TOOLS[name]], ref_template="{name}")
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        node = definitions[node["$ref"]] if "$ref" in node else node
+        node = {"type": "string"} | {key: value for key, value in node.items() if key not in ("title", "default")}
+        if "items" in node:
+            node["items"] = plain(node["items"])
+        if "properties" in node:
+            node["properties"] = {key: plain(value) for key, value in node["properties"].items()}
+            node["additionalProperties"] = False
+        return node
+
+    return plain(root)

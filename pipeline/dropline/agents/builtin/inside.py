@@ -1,0 +1,114 @@
+"""The file tools, as a program for the sandbox: a request on standard input, a result on standard output.
+
+The host passes this source to `python -I -S -c`, so it may use the standard library alone. A result's `note`
+names its wording in prompts/agent_notes.md.
+"""
+
+import json
+import os
+import re
+import stat
+import sys
+
+Result = dict[str, object]
+
+_FILE_BYTES = 64 * 1024 * 1024
+
+
+class Refusal(Exception):
+    """The argument is the note."""
+
+
+def read(roots: list[str], path: str, line: int, column: int, most: int) -> Result:
+    path = _within(roots, path)
+    if os.path.isdir(path):
+        entries = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in os.scandir(path))
+        data = os.fsencode("\n".join(entries))
+    else:
+        data = _content(path)
+    if b"\0" in data[:8000]:
+        return {"note": "binary", "size": len(data)}
+    lines = re.findall(r"[^\n]*\n|[^\n]+", data.decode(errors="surrogateescape"))
+    if line > len(lines):
+        return {"note": "past_the_end", "total": len(lines)}
+    rest = "".join(lines[line - 1 :])[column - 1 :]
+    text = rest if len(rest) <= most else rest[: rest.rfind("\n", 0, most) + 1 or most]
+    breaks = text.count("\n")
+    onward = {"line": line + breaks, "column": 1 if breaks else column + len(text)} if text != rest else None
+    last = line + breaks - text.endswith("\n")
+    return {"note": "page", "text": text, "first": line, "last": last, "total": len(lines), "onward": onward}
+
+
+def edit(roots: list[str], path: str, old: str, new: str) -> Result:
+    path = _changeable(roots, path)
+    data = _content(path)
+    # The model is shown every line ending as LF, so either ending matches.
+    pattern = rb"\r?\n".join(map(re.escape, _lines(old)))
+    if not (match := re.search(pattern, data)):
+        raise Refusal("no_match")
+    start, end = match.span()
+    if re.compile(pattern).search(data, start + 1 + data.startswith(b"\r\n", start)):
+        raise Refusal("many_matches")
+    _write(path, data[:start] + _ending_near(data, start).join(_lines(new)) + data[end:])
+    return {"note": "edited", "line": data.count(b"\n", 0, start) + 1}
+
+
+def create(roots: list[str], path: str, content: str) -> Result:
+    path = _changeable(roots, path)
+    was_crlf = os.path.exists(path) and _ending_near(_content(path), 0) == b"\r\n"
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    _write(path, b"\r\n".join(_lines(content)) if was_crlf else content.encode())
+    return {"note": "created"}
+
+
+def _lines(text: str) -> list[bytes]:
+    return re.split(rb"\r?\n", text.encode())
+
+
+def _ending_near(data: bytes, place: int) -> bytes:
+    at = data.find(b"\n", place)
+    at = data.rfind(b"\n") if at < 0 else at
+    return b"\r\n" if at > 0 and data[at - 1 : at] == b"\r" else b"\n"
+
+
+def _within(roots: list[str], path: str) -> str:
+    """The sandbox is the real wall. This one gives a clear refusal, and stands where there is no sandbox."""
+    real = os.path.realpath(path)
+    if not any(f"{real}/".startswith(f"{os.path.realpath(root)}/") for root in roots):
+        raise Refusal("outside")
+    return real
+
+
+def _changeable(roots: list[str], path: str) -> str:
+    real = _within(roots, path)
+    if ".git" in os.path.relpath(real).split("/"):
+        raise Refusal("outside")
+    return real
+
+
+def _content(path: str) -> bytes:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size > _FILE_BYTES:
+        raise Refusal("not_a_plain_file")
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _write(path: str, data: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
+
+
+def main() -> None:
+    request = json.load(sys.stdin.buffer)
+    try:
+        result = globals()[sys.argv[1]](**request)
+    except Refusal as refusal:
+        result = {"note": str(refusal)}
+    except OSError as error:
+        result = {"note": "tool_failed", "problem": error.strerror}
+    json.dump(result, sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,84 @@
+"""Running the tools in the cell. The host opens no path of the workspace, since any of them may be a link."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from msgspec.structs import asdict
+
+from dropline.agents.builtin.actions import Action, Read, Search, Shell
+from dropline.agents.protocol import Job
+from dropline.errors import DroplineError
+from dropline.text import ends_of, one_line, visible
+from dropline.workspace.process import Finished
+
+_INSIDE = resources.files(__package__).joinpath("inside.py").read_text(encoding="utf-8")
+# Models write for bash, so it is used where the host has it.
+_BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
+_GREP = ("git", "grep", "--untracked", "--no-color", "--line-number", "-I", "--extended-regexp")
+_TOOL_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Tools:
+    job: Job
+    shown: int  # the most characters of one result
+
+    def use(self, action: Action, *, writable: bool) -> str:
+        if isinstance(action, Shell):
+            argv = ["/bin/sh", "-c", _BEST_SHELL, "sh", action.command]
+            return self._report(self._run(argv, seconds=action.seconds, writable=writable))
+        if isinstance(action, Search):
+            found = self._run([*_GREP, "-e", action.pattern, "--", action.path or "."])
+            return self._note("nothing_found") if found.exit_code == 1 and not found.stdout else self._report(found)
+        return self._note(**self._on_file(action, writable=writable))
+
+    def guide(self) -> str:
+        """The start of the repository's AGENTS.md, if it has one."""
+        page = self._on_file(Read("AGENTS.md"), writable=False)
+        if page["note"] == "crashed":
+            raise DroplineError(
+                f"the agent's tools cannot run in the sandbox: {one_line(page['problem'])}. Run `dropline doctor`."
+            )
+        return self._note(**page) if page["note"] == "page" else ""
+
+    def _on_file(self, action: Action, *, writable: bool) -> dict[str, Any]:
+        request = {**asdict(action), "roots": [self.job.cell.inside("repo")]}
+        if isinstance(action, Read):
+            request |= {"most": self.shown, "roots": [*request["roots"], self.job.cell.inside("out")]}
+        argv = [sys.executable, "-I", "-S", "-c", _INSIDE, type(action).__name__.lower()]
+        finished = self._run(argv, stdin=json.dumps(request).encode(), writable=writable, apart=True)
+        if not finished.ok:
+            note = "tool_failed" if finished.cut else "crashed"
+            return {"note": note, "problem": f"{finished.ending} {finished.output[-500:]}"}
+        result: dict[str, Any] = json.loads(finished.stdout)
+        return result | {"text": visible(result.get("text", "")), "path": request["path"]}
+
+    def _report(self, finished: Finished) -> str:
+        output, spill = finished.output, ""
+        if len(output) > self.shown:
+            path = f"{self.job.cell.inside('out')}/output-{os.urandom(4).hex()}.txt"
+            if self._run(["/bin/sh", "-c", 'cat > "$1"', "sh", path], stdin=output.encode()).ok:
+                spill = path
+        shown = ends_of(output, self.shown)
+        return self._note("ran", code=finished.exit_code, cut=finished.cut, output=shown, spill=spill)
+
+    def _run(
+        self,
+        argv: Sequence[str],
+        *,
+        seconds: int = _TOOL_SECONDS,
+        stdin: bytes = b"",
+        writable: bool = False,
+        apart: bool = False,
+    ) -> Finished:
+        timeout = min(seconds, self.job.deadline - time.monotonic())
+        return self.job.cell.run(argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart)
+
+    def _note(self, note: str, **values: object) -> str:
+        return self.job.prompts.render("agent_notes", note=note, **values)
