@@ -19,3 +19,4 @@ class Input(Struct, frozen=True, omit_defaults=True):
     at: float
     message: str = ""  # the id of the channel message that it came in
     thread: str = ""
+    in_report: bool = False  # the file's report shows it, until something else is said

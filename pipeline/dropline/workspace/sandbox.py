@@ -116,6 +116,7 @@ class Unconfined:
         return []
 
 
+@functools.cache
 def open_sandbox(choice: str) -> Sandbox:
     """The configured sandbox, once it has been seen to start. `auto` never falls back to none."""
     if choice == "none":

@@ -1,0 +1,97 @@
+"""Load dropline.yaml, and load it again when it changes."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dropline import limits
+from dropline.agents.settings import AgentSettings, Command
+from dropline.config import checks, reader
+from dropline.config.settings import Config, Repo
+from dropline.errors import BadText, ConfigError
+from dropline.text import decode
+
+__all__ = ["Config", "LiveConfig", "Repo", "is_local", "load", "parse"]
+
+
+def load(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limits.CONFIG_BYTES + 1)
+        if len(data) > limits.CONFIG_BYTES:
+            raise BadText(f"the file is larger than {limits.CONFIG_BYTES // limits.MIB} MiB. Shorten it.")
+        return parse(decode(data), path.parent)
+    except BadText as error:
+        raise ConfigError(error.at(path.name)) from None
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}. `dropline init` writes one.") from None
+
+
+def parse(text: str, home: Path) -> Config:
+    """Paths come back absolute: a relative one is taken from the home."""
+    config, lines = reader.read(text, Config)
+    if "default" not in config.agents and (not config.agents or "worker" in config.models):
+        config = replace(config, agents={"default": AgentSettings(), **config.agents})
+    for key, problem in checks.problems(config):
+        raise BadText(f"{'.'.join(key)}: {problem}", lines.get(key))
+    return _anchored(config, home)
+
+
+def is_local(url: str) -> bool:
+    """Git reads `host:path` as SSH unless a slash comes before the colon."""
+    return not re.match(r"[^/]*:", url)
+
+
+def _anchored(config: Config, home: Path) -> Config:
+    def anchor(path: str) -> str:
+        return os.path.normpath(home / os.path.expanduser(path))
+
+    def word(argument: str) -> str:
+        """An argument that names a file from the home, as in `[sh, ./agent.sh]`, still names it in a workspace."""
+        return anchor(argument) if re.match(r"(~|\.\.?)/", argument) and os.path.isfile(anchor(argument)) else argument
+
+    repos = {
+        name: replace(
+            repo, url=anchor(repo.url) if is_local(repo.url) else repo.url, read=tuple(map(anchor, repo.read))
+        )
+        for name, repo in config.repos.items()
+    }
+    agents = {
+        name: replace(agent, run=agent.run and Command(map(word, agent.run)), read=tuple(map(anchor, agent.read)))
+        for name, agent in config.agents.items()
+    }
+    models = {
+        name: replace(model, api_key_file=model.api_key_file and anchor(model.api_key_file))
+        for name, model in config.models.items()
+    }
+    return replace(config, repos=repos, agents=agents, models=models)
+
+
+class LiveConfig:
+    """The last good configuration, and what is wrong with the file if it has been broken since."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._signature = self._look()
+        self.current = load(path)
+        self.problem = ""
+
+    def refresh(self) -> bool:
+        """Whether the file has changed since the last look."""
+        if (signature := self._look()) == self._signature:
+            return False
+        self._signature = signature
+        try:
+            self.current, self.problem = load(self.path), ""
+        except ConfigError as error:
+            self.problem = str(error)
+        return True
+
+    def _look(self) -> tuple[int, ...]:
+        with suppress(OSError):
+            status = self.path.stat()
+            return status.st_ino, status.st_ctime_ns, status.st_size
+        return ()

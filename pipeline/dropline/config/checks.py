@@ -1,0 +1,60 @@
+"""What is wrong with settings whose every value is fine alone."""
+
+import re
+from collections.abc import Iterator
+
+from dropline.config.reader import Key
+from dropline.config.settings import Config
+from dropline.errors import suggest
+from dropline.workspace.scope import bad_pattern
+
+AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
+_BAD_BRANCH = re.compile(r"[\x00-\x20~^:?*\[\\\x7f]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$")
+
+
+def problems(config: Config) -> Iterator[tuple[Key, str]]:
+    if not config.repos:
+        yield ("repos",), "name at least one repository, as in `app: {url: ...}`."
+    if not AUTHOR.fullmatch(config.author):
+        yield ("author",), "write it as `Name <address>`."
+    if config.timeout <= 0:
+        yield ("timeout",), "give the agent some time, such as 30m."
+    yield from _of_repos(config)
+    yield from _of_agents(config)
+    yield from _of_models(config)
+
+
+def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
+    for name, repo in config.repos.items():
+        if re.match(r"https?://[^/@]*:[^/@]*@", repo.url):
+            yield ("repos", name, "url"), "secrets are never written here. Use a git credential helper."
+        if repo.base and _BAD_BRANCH.search(repo.base):
+            yield ("repos", name, "base"), f'git allows no branch named "{repo.base}". Correct it.'
+        if repo.agent and repo.agent not in config.agents:
+            yield ("repos", name, "agent"), f'no agent "{repo.agent}". {suggest(repo.agent, config.agents)}'
+        for key, patterns in (("scope", repo.scope), ("protected", repo.protected)):
+            if problem := bad_pattern(patterns):
+                yield ("repos", name, key), f"{problem}."
+        for variable in repo.env:
+            if not re.fullmatch(r"[A-Za-z_]\w*", variable):
+                yield ("repos", name, "env"), "list the names of variables, without values."
+
+
+def _of_agents(config: Config) -> Iterator[tuple[Key, str]]:
+    for name, agent in config.agents.items():
+        if agent.kind == "command" and not agent.run:
+            yield ("agents", name), "a command agent needs `run`, as in `run: [codespell, -w]`."
+        if agent.kind != "command" and agent.run:
+            yield ("agents", name, "run"), "only a command agent has `run`. Add `kind: command`."
+        if agent.model != "worker" and agent.model not in config.models:
+            yield ("agents", name, "model"), f'no model "{agent.model}". {suggest(agent.model, config.models)}'
+
+
+def _of_models(config: Config) -> Iterator[tuple[Key, str]]:
+    for name, model in config.models.items():
+        if not re.match(r"https?://[^/\s]", model.base_url):
+            yield ("models", name, "base_url"), "write a URL that starts with http:// or https://."
+        if model.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", model.api_key_env):
+            yield ("models", name, "api_key_env"), "write the name of the variable that holds the key, not the key."
+        if model.api_key_env and model.api_key_file:
+            yield ("models", name, "api_key_file"), "keep either api_key_env or api_key_file."

@@ -1,0 +1,61 @@
+"""What dropline.yaml may hold. docs/configuration.md describes each key."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from dropline.agents.settings import AgentSettings
+from dropline.clock import Duration
+from dropline.models.settings import ModelSettings
+
+Count = Annotated[int, Meta(ge=0)]
+_DAY = 86400
+
+
+class Repo(Struct, frozen=True):
+    url: str
+    base: str | None = None  # None: the remote's default branch
+    setup: str | None = None
+    verify: str | None = None
+    scope: tuple[str, ...] = ("**",)
+    protected: tuple[str, ...] = ()
+    deliver: Literal["branch", "base"] = "branch"
+    agent: str | None = None
+    read: tuple[str, ...] = ()
+    network: bool = False
+    setup_network: bool = False
+    env: tuple[str, ...] = ()
+
+
+class Keep(Struct, frozen=True):
+    pushed: Duration = Duration(7 * _DAY)
+    workspaces: Duration = Duration(14 * _DAY)
+    transcripts: Duration = Duration(30 * _DAY)
+    caches: Duration = Duration(30 * _DAY)
+
+
+class Config(Struct, frozen=True):
+    repos: dict[str, Repo]
+    models: dict[str, ModelSettings] = {}
+    agents: dict[str, AgentSettings] = {}
+    workers: Annotated[int, Meta(ge=1)] = 3
+    retries: Count = 3
+    backoff: Duration = Duration(15)
+    repairs: Count = 2
+    timeout: Duration = Duration(1800)
+    settle: Duration = Duration(1)
+    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
+    watch: Literal["auto", "events", "poll"] = "auto"
+    author: str = "Dropline <dropline@localhost>"
+    keep: Keep = Keep()
+
+    @property
+    def default_repo(self) -> str:
+        return next(iter(self.repos))
+
+    def agent_for(self, repo: str) -> str:
+        return self.repos[repo].agent or ("default" if "default" in self.agents else next(iter(self.agents)))
+
+    def retry_delay(self, failures: int) -> float:
+        """15, 30 and 60 s by default, and never more than an hour."""
+        return min(self.backoff * 2.0 ** min(failures - 1, 20), 3600)

@@ -1,0 +1,160 @@
+"""The system calls that moving files safely rests on."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import shutil
+import signal
+import stat
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from dropline.errors import ConfigError
+
+StrPath = str | Path
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_LINUX = sys.platform == "linux"
+_NO_REPLACE, _EXCHANGE = (1, 2) if _LINUX else (4, 2)
+_AT_FDCWD = -100
+_SYNC_ALL_FROM = 32  # paths
+
+
+def _rename(source: StrPath, target: StrPath, flag: int) -> None:
+    old, new = os.fsencode(source), os.fsencode(target)
+    if _libc.renameat2(_AT_FDCWD, old, _AT_FDCWD, new, flag) if _LINUX else _libc.renamex_np(old, new, flag):
+        code = ctypes.get_errno()
+        if code in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
+            raise ConfigError(
+                f"cannot swap {source} and {target} in one step ({os.strerror(code)}). Keep queues/, archive/ and "
+                "state/ on one local file system, such as ext4, XFS, Btrfs or APFS."
+            )
+        raise OSError(code, os.strerror(code), os.fspath(source))
+
+
+def exchange(one: StrPath, other: StrPath) -> None:
+    _rename(one, other, _EXCHANGE)
+
+
+def rename_new(source: StrPath, target: StrPath) -> None:
+    """Unlike `os.rename`, this raises `FileExistsError` in place of replacing a file."""
+    _rename(source, target, _NO_REPLACE)
+
+
+def is_being_written(descriptor: int) -> bool:
+    """The kernel refuses a read lease while anyone has the file open for writing. Without leases, say no."""
+    if not _LINUX:
+        return False
+    try:
+        # A writer that arrives during the lease causes a signal. The default one kills; SIGURG is ignored.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    return False
+
+
+def read_plain(path: StrPath, most: int) -> tuple[bytes, os.stat_result, bool]:
+    """Up to `most` bytes of a plain file, its status, and whether it is open for writing. Follows no link."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EISDIR, "not a plain file", os.fspath(path))
+        return os.read(descriptor, min(status.st_size + 1, most)), status, is_being_written(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _open(path: StrPath, flags: int) -> int:
+    try:
+        return os.open(path, flags | os.O_CREAT, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags | os.O_CREAT, 0o666)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
+
+def write(path: StrPath, data: bytes, like: os.stat_result | None = None) -> None:
+    """Write in place, making the folder if need be, with the mode and owner of `like`."""
+    descriptor = _open(path, os.O_WRONLY)
+    try:
+        _write_all(descriptor, data)
+        status = os.fstat(descriptor)
+        if status.st_size > len(data):
+            os.ftruncate(descriptor, len(data))
+        if like and like.st_mode != status.st_mode:
+            os.fchmod(descriptor, stat.S_IMODE(like.st_mode) & 0o777 | stat.S_IRUSR)
+        if like and (like.st_uid, like.st_gid) != (status.st_uid, status.st_gid):
+            with suppress(PermissionError):
+                os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+    finally:
+        os.close(descriptor)
+
+
+def append_lines(path: StrPath, data: bytes) -> None:
+    """A line that a crash or a full disk cut short is closed first, so that it spoils no other."""
+    descriptor = _open(path, os.O_RDWR | os.O_APPEND)
+    try:
+        size = os.fstat(descriptor).st_size
+        torn = size and os.pread(descriptor, 1, size - 1) != b"\n"
+        _write_all(descriptor, b"\n" + data if torn else data)
+    finally:
+        os.close(descriptor)
+
+
+def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
+    """Replace a file in one step. A cache need not be `durable`."""
+    draft = path.with_name(f".{os.getpid()}.tmp")
+    write(draft, data)
+    if durable:
+        sync([draft])
+    os.replace(draft, path)
+    if durable:
+        sync([path.parent])
+
+
+def sync(paths: Collection[StrPath]) -> None:
+    """Make files and folders durable. For a large batch, one flush of the file system is far cheaper."""
+    at_once = _LINUX and len(paths) >= _SYNC_ALL_FROM
+    for path in paths:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            continue
+        try:
+            if not at_once:
+                os.fsync(descriptor)
+            elif _libc.syncfs(descriptor):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), os.fspath(path))
+            else:
+                return
+        finally:
+            os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove what an agent left, locked folders and absurd depths included, following no link."""
+    if path.is_symlink() or path.is_file():
+        path.unlink(missing_ok=True)
+    with suppress(RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        import subprocess
+
+        subprocess.run(["chmod", "-R", "u+rwX", path], stderr=subprocess.DEVNULL, check=False)
+        subprocess.run(["rm", "-rf", path], stderr=subprocess.DEVNULL, check=False)
+
+
+def is_disk_fault(error: BaseException) -> bool:
+    """A fault of the machine, which no task should be blamed for."""
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+    return isinstance(error, OSError) and error.errno in codes

@@ -1,0 +1,77 @@
+"""A home: where each thing in it lives."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from dropline import names
+from dropline.errors import ConfigError
+from dropline.folders import ARCHIVE, Folder
+from dropline.text import one_line
+
+CONFIG_NAME = "dropline.yaml"
+
+
+class Place(NamedTuple):
+    folder: Folder
+    name: str  # packed; in the archive it starts with YYYY/MM/DD/
+
+    def __str__(self) -> str:
+        return f"{self.folder}/{one_line(names.unpacked(self.name))}"
+
+    @property
+    def file_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+
+class Home:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        self.config = self.root / CONFIG_NAME
+        self.prompts = self.root / "prompts"
+        self.queues = self.root / "queues"
+        self.state = self.root / "state"
+        self.swap = self.state / "swap"
+        self.records = self.state / "records"
+        self.journal = self.state / "journal"
+        self.locks = self.state / "locks"
+        self.indexes = self.state / "indexes"
+        self.mirrors = self.state / "mirrors"
+        self.workspaces = self.state / "workspaces"
+        self.logs = self.state / "logs"
+        self.diffs = self.state / "diffs"
+        self.usage = self.state / "usage"
+        self.folders = {folder: (self.root if folder is ARCHIVE else self.queues) / folder for folder in Folder}
+
+    @classmethod
+    def find(cls, given: str | None = None) -> "Home":
+        """By `--home`, then DROPLINE_HOME, then the current folder and its parents."""
+        named = given or os.environ.get("DROPLINE_HOME")
+        candidates = [Path(named).expanduser()] if named else [Path.cwd(), *Path.cwd().parents]
+        for folder in candidates:
+            if (folder / CONFIG_NAME).is_file():
+                return cls(folder)
+        where = named or "this folder or above it"
+        raise ConfigError(f"no {CONFIG_NAME} in {where}. Run `dropline init --repo URL`, or name a home with --home.")
+
+    def create(self) -> None:
+        """Make whichever folders are missing."""
+        # Only the owner may look under state/: it holds private code and transcripts.
+        self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for folder in (*self.folders.values(), self.swap, self.journal, self.locks):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def path(self, place: Place) -> str:
+        return f"{self.folders[place.folder]}/{names.unpacked(place.name)}"
+
+    def list(self, folder: Folder) -> list[Place]:
+        """What lies directly in a folder, without editors' litter. In the archive, that is what awaits filing."""
+        try:
+            found = os.listdir(self.folders[folder])
+        except FileNotFoundError:
+            return []
+        return [Place(folder, names.packed(name)) for name in found if is_listed(folder, name)]
+
+
+def is_listed(folder: Folder, name: str) -> bool:
+    return not names.is_litter(name) and (folder is not ARCHIVE or names.is_task(name))

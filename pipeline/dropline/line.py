@@ -1,0 +1,104 @@
+"""What every script and command works with: a home, its configuration and the ledger."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from dropline.config import Config, LiveConfig
+from dropline.errors import BadText, Transient
+from dropline.folders import APPROVED, DONE, GATED, INBOX, ROUTED, WORKING
+from dropline.home import Home, Place
+from dropline.store import hands, records, search
+from dropline.store import task as tasks
+from dropline.store.journal import Event
+from dropline.store.ledger import Ledger
+from dropline.store.task import Change, Task
+from dropline.task.document import digest
+from dropline.task.record import Record
+from dropline_prompts import Prompts
+
+_PATIENCE = 10  # seconds to wait for a file that someone has open for writing
+
+
+class Line:
+    def __init__(
+        self, home: Home, script: str, live: LiveConfig | None = None, echo: Callable[[Event], object] = lambda _: None
+    ) -> None:
+        self.home = home
+        self.script = script
+        self.live = live or LiveConfig(home.config)
+        self.ledger = Ledger(home, script, echo)
+        self.prompts = Prompts(home.prompts)
+
+    @property
+    def config(self) -> Config:
+        return self.live.current
+
+    def correction(self, task: Task) -> Change | None:
+        """What must be recorded because a person has moved, renamed or copied this file."""
+        return None if task.record.place == task.place and task.place.folder is not DONE else self._answer(task)
+
+    def _answer(self, task: Task) -> Change | None:
+        if task.record.place != task.place and tasks.holds(self.home, task.record.place, task.id):
+            return hands.answer(task, copy_of=task.id)
+        return hands.answer(task, copy_of=self._twin(task))
+
+    def _twin(self, task: Task) -> str:
+        """An unfinished task with this name and these words: an editor saved its buffer again after the move."""
+        if task.document.id or task.record.origin or task.place.folder is not INBOX:
+            return ""
+        for folder in (GATED, ROUTED, WORKING, DONE, APPROVED):
+            with suppress(FileNotFoundError, BadText):
+                other = tasks.read(self.home, Place(folder, task.place.name))
+                if other.record.version and _content(other) == _content(task):
+                    return other.id
+        return ""
+
+    def open(self, place: Place) -> Task | None:
+        """The task in this file, once any move by a person is recorded. It may have ended up in another folder."""
+        deadline = time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            with self.ledger.lock():
+                try:
+                    task = self.ledger.read(place)
+                except FileNotFoundError:
+                    return None
+                if not (correction := self.correction(task)):
+                    return task
+                saved = self.ledger.apply(correction)
+            if saved and saved.place:
+                place = saved.place
+            else:
+                time.sleep(0.05)
+        raise Transient(f"{place} is open for writing. Close it, and try again.")
+
+    def find(self, task_id: str) -> Task | None:
+        """The task with this id, or None if its file is gone."""
+        with self.ledger.lock():
+            record = records.load(self.home, task_id)
+        for _ in range(3):  # it may move between the search and the reading
+            if not record or not (place := search.whereabouts(self.home, record)):
+                return None
+            with suppress(BadText):
+                if (task := self.open(place)) and task.id == task_id:
+                    return task
+            record = records.load(self.home, task_id)
+        return None
+
+    def update(
+        self, task_id: str, decide: Callable[[Task], Change | None], patience: float = _PATIENCE
+    ) -> Record | None:
+        """Apply what `decide` makes of the task as it is at that moment. None if it is gone or nothing is decided."""
+        deadline = time.monotonic() + patience
+        while (task := self.find(task_id)) and (change := decide(task)):
+            if saved := self.ledger.apply(change):
+                return saved
+            if time.monotonic() > deadline:
+                raise Transient(f"{task.place} is open for writing. Close it, and try again.")
+            time.sleep(0.02)
+        return None
+
+
+def _content(task: Task) -> str:
+    own = (task.document.header.first(key) for key in ("title", "repo", "agent", "scope", "verify"))
+    return digest("\0".join([task.words, *own]))

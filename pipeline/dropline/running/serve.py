@@ -1,0 +1,72 @@
+"""Run one script: alone, until nothing is waiting, or as a process of the scheduler's."""
+
+import signal
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from dropline.errors import DroplineError
+from dropline.line import Line
+from dropline.running import wire
+from dropline.running.children import Stop
+from dropline.running.runner import Runner
+from dropline.running.script import Script
+from dropline.running.wire import Hint, Report, Wire
+
+
+def alone(kind: type[Script], line: Line) -> bool:
+    """Do what is waiting. False if another process of this script is already doing it."""
+    kind.preflight(line)
+    line.home.create()
+    stop = Stop(signal.SIGTERM, signal.SIGINT)
+    try:
+        with _running(kind, line, patience=0.5) as runner:
+            while not stop.asked:
+                runner.step()
+                if runner.fault:
+                    raise DroplineError(runner.fault)
+                if not runner.busy:
+                    break
+                wire.wait([stop.descriptor, *runner.script.descriptors()], runner.next_time)
+    except Timeout:
+        return False
+    return True
+
+
+def under_scheduler(kind: type[Script], line: Line, end: socket.socket) -> None:
+    """Serve hints until the scheduler closes the socket."""
+    scheduler, hints, last = Wire(end, Hint), 0, None
+    with _running(kind, line, patience=-1, rescan=False) as runner:
+        stop = Stop(signal.SIGTERM)
+        while not stop.asked:
+            for hint in scheduler.receive():
+                hints += 1
+                runner.hint(hint.place, hint.renamed_in) if hint.place else runner.rescan()
+            if scheduler.closed:
+                break
+            runner.step()
+            report = Report(hints, runner.busy, runner.next_time is not None, runner.fault)
+            if report != last:
+                scheduler.send([last := report])
+            if stop.descriptor in wire.wait(
+                [stop.descriptor, end.fileno(), *runner.script.descriptors()], runner.next_time
+            ):
+                stop.drain()
+
+
+@contextmanager
+def _running(kind: type[Script], line: Line, *, patience: float, rescan: bool = True) -> Iterator[Runner]:
+    lock = FileLock(line.home.locks / f"{kind.__name__.lower()}.lock")
+    if kind.exclusive:
+        lock.acquire(timeout=patience, poll_interval=0.05)
+    script = kind(line)
+    try:
+        runner = Runner(script)
+        if rescan:
+            runner.rescan()
+        yield runner
+    finally:
+        script.close()
+        lock.release()

@@ -1,0 +1,97 @@
+"""A cache of what each file in a folder is, so that ten thousand need not be read to list or order them."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+
+from dropline import fs
+from dropline.errors import BadText, DroplineError
+from dropline.folders import Folder
+from dropline.home import Home, Place
+from dropline.store import task as tasks
+from dropline.task.header import Header
+from dropline.task.wishes import priority_of
+
+
+class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    signature: tuple[int, int, int]
+    id: str = ""  # empty for a file that the line has not stamped
+    title: str = ""
+    in_place: bool = False  # its record says that it is here
+    priority: int = 0
+    created: float = 0
+    moved: float = 0
+    not_before: float = 0
+    round: int = 0
+    repo: str = ""
+    waiting: str = ""
+    reason: str = ""
+    cost: str = ""
+    problem: str = ""  # why it cannot be read as a task
+
+
+_DECODER = msgspec.msgpack.Decoder(dict[str, Card])
+
+
+class Index:
+    def __init__(self, home: Home, folder: Folder) -> None:
+        self.home, self.folder = home, folder
+        self._path = home.indexes / f"{folder}.cards"
+        self._unsaved = False
+        self.cards: dict[str, Card] = {}
+        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
+            self.cards = _DECODER.decode(self._path.read_bytes())
+
+    def look(self, name: str) -> Card | None:
+        """The file's card, read anew only if the file has changed. None if it has gone."""
+        place = Place(self.folder, name)
+        try:
+            status = os.lstat(self.home.path(place))
+            card = self.cards.get(name)
+            signature = (status.st_ino, status.st_ctime_ns, status.st_size)
+            # A file that is not in place may be half-way through a move, so its card is never relied on.
+            if card is None or card.signature != signature or (card.id and not card.in_place):
+                card = self.cards[name] = _card(self.home, place, signature, status.st_mtime)
+                self._unsaved = True
+        except FileNotFoundError:
+            self._unsaved |= self.cards.pop(name, None) is not None
+            return None
+        return card
+
+    def refresh(self) -> dict[str, Card]:
+        for name in {place.name for place in self.home.list(self.folder)}.union(self.cards):
+            self.look(name)
+        self.save()
+        return self.cards
+
+    def save(self) -> None:
+        if self._unsaved:
+            with suppress(OSError):
+                fs.replace(self._path, msgspec.msgpack.encode(self.cards), durable=False)
+                self._unsaved = False
+
+
+def _card(home: Home, place: Place, signature: tuple[int, int, int], modified: float) -> Card:
+    try:
+        task = tasks.read(home, place)
+    except DroplineError as error:
+        return Card(signature, created=modified, moved=modified, problem=str(error))
+    record, priority = task.record, 0
+    with suppress(BadText):
+        priority = priority_of(Header() if record.origin else task.document.header)
+    return Card(
+        signature,
+        id=task.document.id,
+        title=task.title,
+        in_place=record.place == place,
+        priority=priority,
+        created=record.created,
+        moved=record.moved or modified,
+        not_before=record.not_before,
+        round=record.round,
+        repo=record.grant.repo if record.grant else "",
+        waiting=record.waiting,
+        reason=record.reason,
+        cost=record.cost,
+    )

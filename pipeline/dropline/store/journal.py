@@ -1,0 +1,92 @@
+"""The append-only journal: one JSON line an event, in one file a day."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from dropline import clock, fs
+from dropline.home import Home
+from dropline.text import one_line
+
+
+class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename={"source": "from", "target": "to"}):
+    at: str
+    by: str  # a script, or a person
+    note: str
+    id: str = ""
+    version: int = 0
+    file: str = ""
+    source: str = ""
+    target: str = ""
+
+    def summary(self) -> str:
+        move = f"{self.source} -> {self.target}: " if self.source != self.target else ""
+        return f"{self.by}: {move}{self.note}"
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, [self.at, self.id, self.file, self.summary()]))
+
+
+_DECODER = msgspec.json.Decoder(Event)
+_ENCODER = msgspec.json.Encoder()
+
+
+def path_of(home: Home, at: str) -> Path:
+    return home.journal / f"{at[:10]}.jsonl"
+
+
+def append(home: Home, events: Sequence[Event]) -> Path:
+    path = path_of(home, events[0].at)
+    fs.append_lines(path, _ENCODER.encode_lines(events))
+    return path
+
+
+def remark(home: Home, by: str, note: str, file: str = "") -> Event:
+    """Record something that is no task's move. A full disk must not stop the report of a full disk."""
+    event = Event(clock.stamp(), by, one_line(note, 1000), file=file)
+    with suppress(OSError):
+        fs.sync([append(home, [event])])
+    return event
+
+
+def events_in(data: bytes) -> Iterator[Event]:
+    for line in data.splitlines():
+        with suppress(msgspec.MsgspecError, UnicodeDecodeError):  # a line that a crash cut short
+            yield _DECODER.decode(line)
+
+
+def read(home: Home) -> Iterator[Event]:
+    for path in sorted(home.journal.glob("*.jsonl")):
+        yield from events_in(path.read_bytes())
+
+
+class Tail:
+    """The events that have been added since the last look."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.path = path_of(home, clock.stamp())
+        self.offset = self.path.stat().st_size if self.path.exists() else 0
+
+    def news(self) -> list[Event]:
+        events = self._rest()
+        if (today := path_of(self.home, clock.stamp(time.time() - 2))) > self.path:
+            self.path, self.offset = today, 0
+            events += self._rest()
+        return events
+
+    def _rest(self) -> list[Event]:
+        try:
+            if (size := os.stat(self.path).st_size) == self.offset:
+                return []
+            with self.path.open("rb") as file:
+                self.offset = file.seek(self.offset if size > self.offset else 0)
+                whole, newline, _ = file.read().rpartition(b"\n")
+        except OSError:
+            return []
+        self.offset += len(whole + newline)
+        return list(events_in(whole))

@@ -1,0 +1,48 @@
+"""Records on disk: one JSON file a task. Open ones lie apart, so that no scan grows with the archive."""
+
+import os
+from contextlib import suppress
+
+import msgspec
+
+from dropline import fs
+from dropline.errors import ConfigError
+from dropline.home import Home
+from dropline.task.record import FORMAT, Record
+
+_DECODER = msgspec.json.Decoder(Record)
+
+
+def path_of(home: Home, task_id: str, *, ended: bool) -> str:
+    return f"{home.records}/{'ended' if ended else 'open'}/{task_id}.json"
+
+
+def load(home: Home, task_id: str) -> Record | None:
+    """None if the record is missing or damaged. Nothing in the task's file is then trusted."""
+    for ended in (False, True):
+        with suppress(FileNotFoundError, NotADirectoryError, msgspec.MsgspecError, UnicodeDecodeError):
+            with open(path_of(home, task_id, ended=ended), "rb", buffering=0) as file:
+                record = _DECODER.decode(file.read())
+            if record.format > FORMAT:
+                raise ConfigError(f"task {task_id} was written by a newer Dropline (format {record.format}). Upgrade.")
+            if record.id == task_id:
+                return record
+    return None
+
+
+def save(home: Home, record: Record) -> str:
+    """Only the ledger calls this: its intent file is what makes a write in place safe. Returns the path."""
+    path = path_of(home, record.id, ended=record.ended)
+    fs.write(path, msgspec.json.encode(record) + b"\n")
+    if record.version > 1:
+        with suppress(FileNotFoundError):
+            os.unlink(path_of(home, record.id, ended=not record.ended))
+    return path
+
+
+def ids(home: Home, *, ended: bool) -> list[str]:
+    try:
+        found = os.listdir(home.records / ("ended" if ended else "open"))
+    except FileNotFoundError:
+        return []
+    return [name.removesuffix(".json") for name in found if name.endswith(".json")]

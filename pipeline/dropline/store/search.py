@@ -1,0 +1,92 @@
+"""Find a task's file, wherever a person may have put it."""
+
+import os
+from collections.abc import Iterator
+
+from dropline import names
+from dropline.errors import DroplineError
+from dropline.folders import ARCHIVE, QUEUES
+from dropline.home import Home, Place
+from dropline.store import records
+from dropline.store.index import Index
+from dropline.store.task import holds
+from dropline.task.record import Record
+from dropline.text import one_line
+
+
+def archived(home: Home) -> Iterator[Place]:
+    """Every file in the archive, the newest day first."""
+    root = str(home.folders[ARCHIVE])
+    for folder, subfolders, files in os.walk(root):
+        subfolders.sort(reverse=True)
+        prefix = f"{folder[len(root) + 1 :]}/".lstrip("/")
+        yield from (Place(ARCHIVE, names.packed(prefix + name)) for name in files if not names.is_litter(name))
+
+
+def whereabouts(home: Home, record: Record) -> Place | None:
+    """The likely places come first: where the record says, then the same name in another folder."""
+    if holds(home, record.place, record.id):
+        return record.place
+    name = record.place.file_name if record.place else None
+    for folder in (*QUEUES, ARCHIVE) if name else ():
+        if name and holds(home, Place(folder, name), record.id):
+            return Place(folder, name)
+    for folder in (*QUEUES, ARCHIVE):
+        for found, card in Index(home, folder).refresh().items():
+            if card.id == record.id:
+                return Place(folder, found)
+    if not name:
+        return None
+    days = (day.relative_to(home.folders[ARCHIVE]) for day in home.folders[ARCHIVE].glob("*/*/*/"))
+    places = (Place(ARCHIVE, f"{day}/{name}") for day in days)
+    return next((place for place in places if holds(home, place, record.id)), None)
+
+
+def named(home: Home, word: str) -> Place:
+    """The task that a person means by an id, a unique prefix of one, or a file's name or path."""
+    word = names.packed(word)
+    for finder in (_by_path, _by_id, _by_open_name, _by_open_prefix, _by_archived_name, _by_ended_prefix):
+        found = sorted(set(finder(home, word))) if word else []
+        if len(found) == 1:
+            return found[0]
+        if found:
+            choices = ", ".join(map(str, found[:8])) + (" and more" if len(found) > 8 else "")
+            raise DroplineError(f'"{one_line(word)}" fits several tasks: {choices}. Give the id or the path.')
+    raise DroplineError(f'no task "{one_line(word)}". `dropline status` lists the ids and names.')
+
+
+def _by_path(home: Home, word: str) -> Iterator[Place]:
+    for start in (os.getcwd(), home.root, home.queues) if "/" in word else ():
+        folder, name = os.path.split(os.path.join(start, names.unpacked(word)))
+        path = os.path.join(os.path.realpath(folder), name)
+        for queue, root in home.folders.items():
+            if path.startswith(f"{root}/") and os.path.isfile(path):
+                yield Place(queue, names.packed(os.path.relpath(path, root)))
+
+
+def _by_id(home: Home, word: str) -> Iterator[Place]:
+    if word.isalnum() and len(word) < 20 and (record := records.load(home, word.lower())):
+        yield from filter(None, [whereabouts(home, record)])
+
+
+def _is_called(place: Place, word: str) -> bool:
+    return word in (place.file_name, os.path.splitext(place.file_name)[0])
+
+
+def _by_open_name(home: Home, word: str) -> Iterator[Place]:
+    return (place for folder in QUEUES for place in home.list(folder) if _is_called(place, word))
+
+
+def _by_open_prefix(home: Home, word: str) -> Iterator[Place]:
+    for folder in QUEUES if word.isalnum() else ():
+        cards = Index(home, folder).refresh()
+        yield from (Place(folder, name) for name, card in cards.items() if card.id.startswith(word.lower()))
+
+
+def _by_archived_name(home: Home, word: str) -> Iterator[Place]:
+    return (place for place in archived(home) if _is_called(place, word))
+
+
+def _by_ended_prefix(home: Home, word: str) -> Iterator[Place]:
+    fitting = [task_id for task_id in records.ids(home, ended=True) if task_id.startswith(word.lower())]
+    return (place for task_id in fitting[:9] for place in _by_id(home, task_id))

@@ -1,0 +1,60 @@
+"""state/swap/: new versions on their way in, and displaced versions kept in case someone still writes to them.
+
+A name there holds the digests of both versions, so the content alone tells which of the two a file is, or that
+a person has written to it.
+"""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from dropline import fs, limits, names
+from dropline.home import Home
+
+KEEP_SECONDS = 5
+_NAME = re.compile(r"(\d+)-[0-9a-f]{6}-([0-9a-f]{16})-([0-9a-f]{16})-(.*)\.swap", re.DOTALL)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def name_for(file_name: str, old: bytes, new: bytes, now: float) -> str:
+    stem = names.shortened(os.path.splitext(file_name)[0].replace("\0", "%"), 150)
+    return f"{now:.0f}-{os.urandom(3).hex()}-{_digest(old)}-{_digest(new)}-{stem}.swap"
+
+
+def was_exchanged(home: Home, name: str) -> bool:
+    parts = _NAME.fullmatch(name)
+    try:
+        return parts is not None and _digest(fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)[0]) != parts[3]
+    except FileNotFoundError:
+        return False
+
+
+def written_to(home: Home, name: str) -> str | None:
+    """Delete a kept file whose time is up. If a person wrote to it, return the task's name, without its suffix.
+
+    Call it under the ledger's lock, so that no new version is still on its way in.
+    """
+    if not (parts := _NAME.fullmatch(name)):
+        return None
+    with suppress(FileNotFoundError):
+        data, _, being_written = fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)
+        if being_written:
+            return None
+        if _digest(data) not in (parts[2], parts[3]) and data:
+            return parts[4]
+        if abs(time.time() - int(parts[1])) > KEEP_SECONDS:
+            os.unlink(home.swap / name)
+    return None
+
+
+def kept(home: Home, *, only_due: bool) -> Iterator[str]:
+    with suppress(FileNotFoundError):
+        for name in os.listdir(home.swap):
+            if (parts := _NAME.fullmatch(name)) and not (only_due and abs(time.time() - int(parts[1])) <= KEEP_SECONDS):
+                yield name

@@ -1,0 +1,132 @@
+"""A task as it was read from disk, and a proposed change to it."""
+
+import errno
+import functools
+import os
+import pwd
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from dropline import fs, limits, names
+from dropline.errors import BadText, ConfigError
+from dropline.folders import ERROR, HELD, Folder
+from dropline.home import Home, Place
+from dropline.store import records
+from dropline.task import document as documents
+from dropline.task import stamp, wishes
+from dropline.task.document import Document
+from dropline.task.record import FORMAT, OPERATOR, Record, new_id
+from dropline.text import decode, fenced, one_line, unix, visible
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    place: Place
+    data: bytes
+    status: os.stat_result
+    being_written: bool
+    document: Document
+    record: Record  # a blank one, at version 0, for a file that the line does not know
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def title(self) -> str:
+        return wishes.title_of(self.document, self.record)
+
+    @property
+    def words(self) -> str:
+        return stamp.words_in(self.document, self.record)
+
+    @property
+    def notes(self) -> str:
+        return unix(stamp.notes_in(self.document, self.record))
+
+    def move(self, to: Folder, note: str, **facts: object) -> "Change":
+        """Why it waited or ended is left behind, unless `facts` gives that anew."""
+        left_behind: dict[str, object] = {"waiting": "", "reason": "", "outcome": "", "not_before": 0, "trouble": ""}
+        return Change(self, to, note, replace(self.record, **(left_behind | facts)))
+
+    def amend(self, note: str, **facts: object) -> "Change":
+        """Change the record where the file is. With no `note`, the file and the journal are left alone."""
+        return Change(self, self.place.folder, note, replace(self.record, **facts))
+
+    def hold(self, waiting: str, reason: str, advice: str, **facts: object) -> "Change":
+        text = trouble(f"Waiting: {waiting.replace('_', ' ')}", reason, advice)
+        return self.move(HELD, first_line(reason), waiting=waiting, reason=first_line(reason), trouble=text, **facts)
+
+    def fail(
+        self, reason: str, advice: str = "Mend that, then move this file to 1-inbox.", **facts: object
+    ) -> "Change":
+        text = trouble("What went wrong", reason, advice)
+        return self.move(ERROR, first_line(reason), outcome="failed", reason=first_line(reason), trouble=text, **facts)
+
+
+@dataclass(slots=True)
+class Change:
+    task: Task
+    to: Folder
+    note: str
+    record: Record
+    by: str = ""  # a person, where the change is not the running script's
+    notes: str | None = None  # replaces the file's notes
+    also: tuple[Record, ...] = ()  # other tasks' records, changed in the same step
+    files: Mapping[str, bytes] = field(default_factory=dict)  # written under state/ in the same step
+
+
+def trouble(heading: str, cause: str, advice: str) -> str:
+    return f"## {heading}\n\n{fenced(visible(cause))}\n{advice}\n"
+
+
+def first_line(text: str) -> str:
+    return one_line(text.strip().partition("\n")[0], 500)
+
+
+def read(home: Home, place: Place) -> Task:
+    """Raises `FileNotFoundError` if it has gone, and `BadText` if it cannot be a task."""
+    try:
+        data, status, being_written = fs.read_plain(home.path(place), limits.TASK_BYTES + 1)
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.EISDIR, errno.ENXIO):
+            raise BadText("this is a link, a folder or a device. Drop plain files here.") from None
+        if error.errno == errno.EACCES:
+            raise BadText("Dropline may not read this file. Change its owner or its mode.") from None
+        raise
+    if not names.is_task(place.name):
+        raise BadText(f"this is not a task. A task's name ends in one of {', '.join(names.TASK_SUFFIXES)}.")
+    is_stamped = len(data) <= limits.TASK_BYTES and b"<!-- dropline " in data
+    if len(data) > limits.REQUEST_BYTES and not is_stamped:
+        raise BadText(f"the file is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
+    document = documents.parse(decode(data))
+    if document.id and (written_as := document.header.first("format")).isdecimal() and int(written_as[:9]) > FORMAT:
+        raise BadText(f"a newer Dropline wrote this file (format {written_as[:9]}). Upgrade to open it.")
+    record = records.load(home, document.id) if document.id else None
+    return Task(place, data, status, being_written, document, record or blank_record(document, status, document.id))
+
+
+def blank_record(document: Document, status: os.stat_result, task_id: str = "") -> Record:
+    origin = wishes.origin_of(document)
+    asked_by = f"{origin.sender or 'nobody'} on {origin.source}" if origin else operator(status.st_uid)
+    created = min(status.st_mtime, time.time())
+    return Record(task_id or new_id(), FORMAT, created, origin=origin, asked_by=one_line(asked_by, 120))
+
+
+@functools.cache
+def operator(user_id: int) -> str:
+    try:
+        return f"{OPERATOR} ({pwd.getpwuid(user_id).pw_name})"
+    except KeyError:
+        return f"{OPERATOR} (user {user_id})"
+
+
+def holds(home: Home, place: Place | None, task_id: str) -> bool:
+    """Whether the file at this place is the task with this id."""
+    try:
+        return place is not None and read(home, place).document.id == task_id
+    except (FileNotFoundError, NotADirectoryError, BadText, ConfigError):
+        return False

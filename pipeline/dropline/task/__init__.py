@@ -1,0 +1,1 @@
+"""The task file: its header, its sections, and what they ask for."""

@@ -1,0 +1,112 @@
+"""What a task file asks for, checked against the configuration."""
+
+import re
+from dataclasses import dataclass
+
+from dropline import yamlish
+from dropline.config import Config
+from dropline.errors import BadText, suggest
+from dropline.task import header as headers
+from dropline.task.document import Document
+from dropline.task.header import Header
+from dropline.task.record import Origin, Record
+from dropline.task.stamp import words_in
+from dropline.text import one_line, outside_code
+from dropline.workspace.scope import bad_pattern
+
+_PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
+_AUTO_APPROVE = "#auto-approve"
+
+
+@dataclass(frozen=True)
+class Wishes:
+    words: str
+    title: str
+    repo: str
+    agent: str
+    scope: tuple[str, ...] | None = None
+    verify: str = ""
+    auto_approve: bool = False
+
+
+def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
+    """Raises `BadText` with the line and the fix."""
+    words = words_in(document, record)
+    if not record.origin and _has_no_own_header(document) and headers.unclosed(document.request):
+        raise BadText("the header never ends. Add a line `---` after its last key.", 1)
+    # In a channel's file the operator's keys mean nothing, whoever released it.
+    header = Header() if record.origin else document.header
+    header.check_colons()
+    for key in ("after", "machine"):
+        if header.items(key):
+            raise header.problem(key, "this version of Dropline cannot honour this key. Remove it")
+    title = header.text("title")
+    if not title and not any(_is_request(line) for line in words.split("\n")):
+        raise BadText("the request is empty. Write what you want done.")
+    repo = _choice(header, "repo", list(config.repos)) or (record.grant.repo if record.grant else config.default_repo)
+    if repo not in config.repos:
+        raise BadText(f'the repo "{repo}" is no longer in dropline.yaml. Add it again, or set `repo` to another.')
+    agent = _choice(header, "agent", list(config.agents)) or config.agent_for(repo)
+    priority_of(header)
+    auto_approve = not record.origin and _wants_auto_approval(header, words)
+    return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve)
+
+
+def origin_of(document: Document) -> Origin | None:
+    """A file that has a `source` at all, even an empty one or in a broken header, is not the operator's."""
+    header = document.header if document.header.has("source") else headers.unclosed(document.request)
+    if not header or not header.has("source"):
+        return None
+    source, event, thread, sender, addressed, url = (header.first(key)[:2000] for key in headers.CHANNEL_KEYS)
+    is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
+    return Origin(source, event, thread, sender, is_addressed, url)
+
+
+def title_of(document: Document, record: Record) -> str:
+    """The header's title, or else the request's first line."""
+    if not record.origin and (title := document.header.first("title")):
+        return one_line(title, 120)
+    lines = (line for line in words_in(document, record)[:4000].split("\n") if _is_request(line))
+    return one_line(re.sub(r"^\s*#+\s", "", next((line for line in lines if re.search(r"\w", line)), "")), 120)
+
+
+def priority_of(header: Header) -> int:
+    """Higher goes first."""
+    word = header.word("priority").lower()
+    if re.fullmatch(r"[-+]?[0-9]{1,9}", word):
+        return int(word)
+    if word and word not in _PRIORITIES:
+        raise header.problem("priority", f"write a whole number (higher goes first), or {', '.join(_PRIORITIES)}")
+    return _PRIORITIES.get(word, 0)
+
+
+def _is_request(line: str) -> bool:
+    return line.strip().lower() not in ("", "---", _AUTO_APPROVE)
+
+
+def _choice(header: Header, key: str, choices: list[str]) -> str:
+    word = header.word(key)
+    if not word or word in choices:
+        return word
+    raise BadText(f'no {key} "{one_line(word, 60)}". {suggest(word, choices)}', header.line(key))
+
+
+def _scope(header: Header) -> tuple[str, ...] | None:
+    if (scope := header.items("scope")) is None:
+        return None
+    if problem := bad_pattern(scope) if scope else "an empty list allows no change. List some paths, or remove it":
+        raise header.problem("scope", problem)
+    return tuple(scope)
+
+
+def _wants_auto_approval(header: Header, words: str) -> bool:
+    if word := header.word("auto_approve"):
+        try:
+            return yamlish.as_truth(word)
+        except ValueError as error:
+            raise header.problem("auto_approve", error) from None
+    return _AUTO_APPROVE in words.lower() and any(line.strip().lower() == _AUTO_APPROVE for line in outside_code(words))
+
+
+def _has_no_own_header(document: Document) -> bool:
+    return not any(map(document.header.has, headers.OPERATOR_KEYS))

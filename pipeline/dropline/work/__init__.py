@@ -1,0 +1,1 @@
+"""One attempt at a ticket, and the processes that make attempts."""

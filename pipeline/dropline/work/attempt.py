@@ -1,0 +1,261 @@
+"""One attempt at a round, in a worker process: prepare, run the agent, check its work, and repair or conclude.
+
+The process may be killed at any instant. The agent's claim is saved before it is checked, so an agent that has
+finished is not run again.
+"""
+
+import math
+import os
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace as altered
+
+from msgspec.structs import replace
+
+from dropline import clock, fs, limits
+from dropline.agents import registry
+from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.errors import BadText, DroplineError, Transient
+from dropline.folders import WORKING
+from dropline.inputs import Input
+from dropline.line import Line
+from dropline.store import records
+from dropline.store.task import Change, Task, first_line
+from dropline.task.record import Record, Round
+from dropline.task.wishes import Wishes, wishes_of
+from dropline.text import ends_of, one_line, visible
+from dropline.work import endings, review
+from dropline.work.desk import Desk, Start
+from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
+from dropline.work.judge import Judge, Rejected, scopes_of
+from dropline.work.logbook import Logbook
+from dropline.work.review import Work
+from dropline.workspace import checkout
+from dropline.workspace.git import GitError
+from dropline.workspace.sandbox import Sandbox
+from dropline.workspace.site import Site
+from dropline_prompts import PromptError
+
+
+class _Taken(BaseException):
+    """A person has taken the ticket out of 4-working."""
+
+
+class Attempt:
+    def __init__(self, line: Line, task: Task, wishes: Wishes, sandbox: Sandbox, hold: tuple[int, ...]) -> None:
+        self.line = line
+        self.title = task.title
+        self.record = task.record
+        self.wishes = wishes
+        self.config = line.config
+        self.site = Site(line.home, self.config, wishes.repo, sandbox, hold)
+        self.desk = Desk(line.home, task.id)
+        self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
+        self.book = Logbook(line.home, task.id)
+        self._heard = len(self.record.inputs)
+
+    @property
+    def _round(self) -> Round:
+        return self.record.open_round or Round()
+
+    def run(self) -> None:
+        with suppress(_Taken):
+            self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
+            ending = self._ending()
+            self._save(lambda task: self._conclusion(task, ending))
+            self.book.log(f"\n== now in {self.record.folder}\n")
+            if isinstance(ending, Work) or (
+                isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
+            ):
+                self.desk.clear()
+
+    def _ending(self) -> Ending:
+        try:
+            return self._work()
+        except GitError as error:
+            if self.site.mirror.heal():
+                return Interrupted("the mirror was damaged, and is fetched again", wait=False)
+            return Interrupted(str(error))
+        except Transient as error:
+            return Interrupted(str(error))
+        except (DroplineError, PromptError) as error:
+            return Failed(str(error), "Mend that, then move this file to 1-inbox.")
+        except OSError as error:
+            return Interrupted(f"{error.strerror}: {error.filename}")
+        except Exception as error:
+            return Failed(
+                f"work crashed on this file: {error!r}\n{traceback.format_exc()}", "This is a fault in Dropline."
+            )
+
+    def _work(self) -> Ending:
+        record = self.record
+        assert record.grant
+        start = self._prepare()
+        judge = Judge(
+            self.site, self.desk, self.cell, start, record.grant, record.id, self.wishes.verify, self.book.log
+        )
+        while True:
+            claim = self._round.claim or self._run_agent(start)
+            if claim.status in ("question", "failed", "handback"):
+                return claim
+            wants_commit = claim.status == "done" or len(start.parents) > 1
+            verdict = judge.examine(claim, self._message(claim)) if wants_commit else None
+            if isinstance(verdict, Work):
+                return verdict
+            if verdict is None and not self._round.repairs:
+                return claim
+            if verdict is None:
+                failure = next((said.text for said in reversed(self.record.inputs) if said.kind == "system"), "")
+                verdict = Rejected(f"the agent withdrew its change after a failed check\n{failure}", True)
+            elif self._round.repairs < self.config.repairs:
+                self._send_back(verdict)
+                continue
+            self.desk.forget()
+            return self._last_word(verdict, start)
+
+    def _prepare(self) -> Start:
+        record, mirror = self.record, self.site.mirror
+        kept = self.desk.kept()
+        if record.commit and not mirror.has(record.commit):
+            mirror.fetch(record.branch) if record.branch else mirror.fetch_base()
+            if not mirror.has(record.commit):
+                lost = self._note("commit_lost")
+                forgotten = {"commit": "", "review": "", "merge": "", "approved": "", "heard": 0}
+                note = "the checked commit is no longer in the mirror; starting again from the base"
+                self._save(lambda task: task.amend(note, inputs=(*task.record.inputs, lost), **forgotten))
+                record, kept = self.record, None
+        if kept and kept.suits(record) and mirror.has(kept.tree):
+            return kept
+        start = self._choose_start(record)
+        self.record = replace(self.record, open_round=replace(self._round, claim=None))
+        self.desk.lay_out(mirror, start)
+        if setup := self.site.set_up(self.cell, self.book.log):
+            if not setup.passed:
+                hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
+                raise Transient(f"{setup}{hint}")
+            checkout.ignore_untracked(self.cell)
+        self.desk.keep(start)
+        return start
+
+    def _choose_start(self, record: Record) -> Start:
+        mirror = self.site.mirror
+        if not record.commit:
+            return Start(base := self._newest_base(), (base,), base)
+        other = record.merge and (self._newest_base() if record.merge == record.base else record.merge)
+        if not other or mirror.contains(record.commit, other):
+            return Start(record.base, (record.commit,), record.commit)
+        merge = mirror.merge(record.commit, other)
+        return Start(other, (record.commit, other), merge.tree, tuple(map(os.fsencode, merge.conflicts)))
+
+    def _newest_base(self) -> str:
+        mirror = self.site.mirror
+        try:
+            return mirror.fetch_base()
+        except GitError as error:
+            if not (known := mirror.known_base()):
+                raise
+            note = f"{first_line(str(error))}; using the base as last fetched"
+            self._save(lambda task: task.amend(note))
+            return known
+
+    def _run_agent(self, start: Start) -> Outcome:
+        record, repo = self.record, self.site.repo
+        assert record.grant
+        self._heard = len(record.inputs)
+        news = [said for said in record.inputs[record.heard :] if said.kind != "agent"]
+        earlier = tuple(said for said in record.inputs if said not in news)
+        if len(start.parents) > 1:
+            news.append(self._note("merged", conflicts=[one_line(os.fsdecode(path)) for path in start.conflicts]))
+        if self.desk.begin_run():
+            news.append(self._note("interrupted"))
+        assignment = Assignment(
+            task_id=record.id,
+            title=self.wishes.title,
+            request=self.wishes.words,
+            asked_by=record.asked_by,
+            round=record.round,
+            earlier=earlier,
+            news=tuple(news),
+            scope=scopes_of(record.grant, repo.scope)[0],
+            protected=repo.protected,
+            checks=tuple(filter(None, [repo.verify, self.wishes.verify])),
+        )
+        self.book.log(f"== agent: {record.ran}\n")
+        deadline = time.monotonic() + self.config.timeout
+        job = Job(
+            assignment,
+            self.cell,
+            deadline,
+            self.book.folder,
+            self.line.prompts,
+            self.book.log,
+            self.book.meter,
+            self._listen,
+        )
+        claim = _bounded(registry.build(self.config, self.wishes.agent).run(job))
+        self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
+        self.desk.end_run()
+        return claim
+
+    def _listen(self) -> list[Input]:
+        inputs = saved.inputs if (saved := records.load(self.line.home, self.record.id)) else ()
+        news, self._heard = inputs[self._heard :], max(self._heard, len(inputs))
+        return list(news)
+
+    def _send_back(self, verdict: Rejected) -> None:
+        repairs = self._round.repairs + 1
+        said = self._note("check_failed", why=verdict.why)
+        note = f"{first_line(verdict.why)}; repair {repairs} of {self.config.repairs}"
+        open_round = replace(self._round, claim=None, repairs=repairs)
+        self._save(lambda task: task.amend(note, open_round=open_round, inputs=(*task.record.inputs, said)))
+
+    def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
+        if verdict.by_repository_check:
+            self.book.log("\n== checking the untouched base\n")
+            checks = self.site.check(start.base, self.desk.clean_room, self.book.log)
+            if checks and not checks[-1].passed:
+                return BaseBroken(str(checks[-1]), self.record.base)
+        return Failed(verdict.why)
+
+    def _message(self, claim: Outcome) -> str:
+        asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
+        subject = claim.subject or (first_line(asked[-1]) if asked and self.record.commit else self.title)
+        return review.commit_message(self.record.id, subject, claim.summary)
+
+    def _note(self, kind: str, **values: object) -> Input:
+        return Input("system", "system", self.line.prompts.render(f"note_{kind}", **values), time.time())
+
+    def _conclusion(self, task: Task, ending: Ending) -> Change:
+        task = altered(task, record=replace(task.record, **self.book.spending()))
+        auto_approve = False
+        with suppress(BadText):  # it holds only if the file still asks for exactly what was done
+            auto_approve = (
+                self.wishes.auto_approve and wishes_of(task.document, task.record, self.config) == self.wishes
+            )
+        return endings.conclude(task, ending, self.config, auto_approve=auto_approve and not task.notes)
+
+    def _save(self, decide: Callable[[Task], Change]) -> None:
+        def if_still_ours(task: Task) -> Change | None:
+            is_ours = task.record.worker == self.record.worker and task.record.open_round is not None
+            return decide(task) if is_ours and task.place.folder is WORKING else None
+
+        # An editor may have the file away for an instant, and a full disk may clear.
+        for pause in (0.05, 0.1, *[2] * 150):
+            try:
+                if saved := self.line.update(self.record.id, if_still_ours, patience=math.inf):
+                    self.record = saved
+                    return
+                if pause > 1:
+                    break
+            except OSError as error:
+                if not fs.is_disk_fault(error):
+                    raise
+            time.sleep(pause)
+        raise _Taken
+
+
+def _bounded(claim: Outcome) -> Outcome:
+    summary, plan = (visible(ends_of(text, limits.SHOWN_SUMMARY_CHARACTERS)) for text in (claim.summary, claim.plan))
+    return Outcome(claim.status, summary, plan, one_line(claim.subject))

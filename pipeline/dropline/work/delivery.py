@@ -1,0 +1,139 @@
+"""Get one approved commit onto its branch: as it is, or under a clean merge that has passed the checks again."""
+
+from dataclasses import dataclass
+
+from dropline.errors import DroplineError
+from dropline.folders import APPROVED
+from dropline.line import Line
+from dropline.store.task import Change, Task
+from dropline.task.record import Record
+from dropline.text import one_line, readable
+from dropline.work.desk import Desk
+from dropline.work.judge import scopes_of
+from dropline.work.logbook import Logbook
+from dropline.workspace import git, scope
+from dropline.workspace.mirror import Mirror
+from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.site import Site
+
+_RACES = 5  # how often the branch may move between our look and our push
+_DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
+
+
+@dataclass(frozen=True)
+class Delivered:
+    branch: str
+    commit: str
+    tip: str
+
+    def __str__(self) -> str:
+        return f"the remote has {self.commit} on {self.branch}" + (
+            f", at {self.tip}" if self.tip != self.commit else ""
+        )
+
+
+@dataclass(frozen=True)
+class Refused:
+    waiting: str
+    why: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Returned:
+    why: str
+    tip: str
+
+
+@dataclass(frozen=True)
+class Withdrawn:
+    """A person took the file out of 6-approved in time."""
+
+
+class Delivery:
+    def __init__(self, line: Line, record: Record, task_verify: str) -> None:
+        assert record.grant
+        self.line = line
+        self.record = record
+        self.grant = record.grant
+        self.repo = line.config.repos[self.grant.repo]
+        self.mirror = Mirror(line.home, self.grant.repo, self.repo)
+        self.task_verify = "" if record.origin else task_verify
+
+    def run(self) -> Delivered | Refused | Returned | Withdrawn:
+        """Raises `Transient` if the remote cannot be reached, and `DroplineError` if it says no."""
+        commit, mirror = self.record.approved, self.mirror
+        branch = mirror.base_branch() if self.repo.deliver == "base" else f"dropline/{self.record.id}"
+        for _ in range(_RACES):
+            tip = mirror.fetch_base() if self.repo.deliver == "base" else mirror.fetch(branch)
+            if tip and mirror.contains(tip, commit):
+                return Delivered(branch, commit, tip)
+            if self.record.push_attempts > self.line.config.retries + 1:
+                raise DroplineError(f"gave up after {self.record.push_attempts - 1} interrupted attempts to push")
+            head = self._refusal(tip) or self._head_on(tip, branch)
+            if not isinstance(head, str):
+                return head
+            if not self._announce(head, branch):
+                return Withdrawn()
+            self._push(head, branch)
+        raise git.GitError(f"{branch} on the remote does not hold the commit after {_RACES} pushes")
+
+    def _refusal(self, tip: str | None) -> Refused | None:
+        record, mirror = self.record, self.mirror
+        again = "Move this file to 1-inbox to have the work done again."
+        if not mirror.has(record.approved):
+            return Refused("commit_lost", "the approved commit is no longer in the mirror under state/", again)
+        touched = mirror.touched(record.base, record.approved)
+        if faults := scope.violations(touched, scopes_of(self.grant, self.repo.scope), self.repo.protected):
+            why = f"the configuration no longer allows this change: {faults[0]}"
+            return Refused("grant", why, "Allow it and move this file to 6-approved, or reject it.")
+        if self.repo.deliver == "base" and tip and not mirror.contains(tip, record.base):
+            why = "the base was rewritten, and this commit would bring back what was removed from it"
+            return Refused("base_rewritten", why, "Reject this ticket, and ask again in a new file.")
+        return None
+
+    def _head_on(self, tip: str | None, branch: str) -> str | Returned | Refused:
+        """What to push so that the branch gains the commit and loses nothing."""
+        head = commit = self.record.approved
+        if tip and not self.mirror.contains(commit, tip):
+            merge = self.mirror.merge(tip, commit)
+            if merge.conflicts:
+                return Returned(f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}", tip)
+            message = f"Merge task {self.record.id} into {branch}\n\nDropline-Task: {self.record.id}\n"
+            head = self.mirror.commit(merge.tree, (tip, commit), message, self.line.config.author)
+        if tip and (head != commit or self.repo.deliver == "base"):
+            return self._checked(head, tip, branch)
+        return head
+
+    def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
+        home, config = self.line.home, self.line.config
+        site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox))
+        room, log = Desk(home, self.record.id).root.with_suffix(".merge"), Logbook(home, self.record.id).log
+        checks = site.check(head, room, log, self.task_verify)
+        if not checks or checks[-1].passed:
+            return head
+        if (alone := site.check(tip, room, log)) and not alone[-1].passed:
+            why = f"the repository's check fails on {branch} without this change too: {alone[-1]}"
+            return Refused("base_broken", why, "Mend that, then move this file to 6-approved.")
+        return Returned(f"merged with {branch}, {checks[-1]}", tip)
+
+    def _announce(self, head: str, branch: str) -> bool:
+        """Note the attempt first. This is also the last moment at which a person can withdraw the approval."""
+
+        def if_approved(task: Task) -> Change | None:
+            if task.place.folder is not APPROVED or task.record.approved != self.record.approved:
+                return None
+            return task.amend(f"pushing {head} to {branch}", pushing=head)
+
+        return self.line.update(self.record.id, if_approved) is not None
+
+    def _push(self, head: str, branch: str) -> None:
+        pushed = self.mirror.push(head, branch)
+        lost_a_race = b"[rejected]" in pushed.stdout or b"cannot lock ref" in pushed.stderr + pushed.stdout
+        if pushed.ok or lost_a_race:
+            return
+        if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):
+            said = readable(pushed.stdout + pushed.stderr)[-4000:]
+            cause = next((row.rpartition("\t")[2] for row in said.split("\n") if row.startswith("!")), "access denied")
+            raise DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
+        raise git.failure(f"pushing to {self.repo.url}", pushed)

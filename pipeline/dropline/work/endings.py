@@ -1,0 +1,123 @@
+"""Where a ticket goes when an attempt ends. Pure: each function turns a task and a result into a change."""
+
+import time
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from dropline import clock
+from dropline.agents.protocol import Outcome
+from dropline.config import Config
+from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, PUSHED, ROUTED
+from dropline.inputs import Input
+from dropline.store.task import Change, Task, first_line, trouble
+from dropline.task.record import Round
+from dropline.work import review
+from dropline.work.review import Work
+
+AUTO_APPROVER = "auto-approve"
+
+
+@dataclass(frozen=True)
+class Failed:
+    why: str
+    advice: str = "Add notes if that would help, then move this file to 1-inbox."
+
+
+@dataclass(frozen=True)
+class BaseBroken:
+    why: str
+    base: str
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    """By a fault that may pass."""
+
+    why: str
+    wait: bool = True
+
+
+Ending = Work | Outcome | Failed | BaseBroken | Interrupted
+
+
+def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool = False) -> Change:
+    if isinstance(ending, Interrupted):
+        change = _retry(task, ending, config)
+    elif isinstance(ending, Failed):
+        change = task.fail(ending.why, ending.advice, open_round=None)
+    elif isinstance(ending, BaseBroken):
+        reason = f"the repository's check fails on the untouched base too: {ending.why}"
+        advice = "Mend the base, or `setup` and `verify` in dropline.yaml. Then move this file to 1-inbox."
+        change = task.hold(
+            "base_broken", reason, advice, open_round=None, merge=ending.base if task.record.commit else ""
+        )
+    elif isinstance(ending, Work):
+        change = _checked(task, ending, config, auto_approve)
+    else:
+        change = _without_commit(task, ending)
+    change.record = replace(change.record, worker="")
+    return change
+
+
+def _retry(task: Task, ending: Interrupted, config: Config) -> Change:
+    attempts = (task.record.open_round or Round()).attempts
+    if attempts > config.retries:
+        why = f"gave up after {attempts} attempt{'s' * (attempts > 1)}: {ending.why}"
+        return task.fail(
+            why, "`dropline logs` has the whole run. Move this file to 1-inbox to try again.", open_round=None
+        )
+    if not ending.wait:
+        return task.move(ROUTED, f"{first_line(ending.why)}; it will resume")
+    delay = config.retry_delay(attempts)
+    return task.move(
+        ROUTED,
+        f"{first_line(ending.why)}; trying again in {clock.span(delay)}",
+        waiting="retry",
+        reason=first_line(ending.why),
+        trouble=trouble("Waiting: retry", ending.why, "It will be tried again by itself."),
+        not_before=time.time() + delay,
+    )
+
+
+def _ended_round(task: Task, claim: Outcome, *, in_report: bool) -> dict[str, object]:
+    record = task.record
+    said = Input("agent", record.ran, claim.summary or "(no summary)", time.time(), in_report=in_report)
+    heard = record.open_round.heard if record.open_round else len(record.inputs)
+    return {"open_round": None, "heard": heard, "inputs": (*record.inputs, said)}
+
+
+def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Change:
+    record = task.record
+    assert record.grant
+    repo = config.repos[record.grant.repo]
+    destination = (repo.base or "the base") if repo.deliver == "base" else f"dropline/{record.id}"
+    text = review.describe(
+        work, round_number=record.round, ran=record.ran, cost=record.cost, tokens=record.tokens, destination=destination
+    )
+    facts = _ended_round(task, work.claim, in_report=True)
+    facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
+    facts |= {"push_attempts": 0}
+    note = f"{'checked' if work.checks else 'unverified'} commit {work.commit}; cost: {record.cost}"
+    if auto_approve and work.checks:
+        return task.move(APPROVED, f"{note}; auto-approved", approved=work.commit, approved_by=AUTO_APPROVER, **facts)
+    note += "; not auto-approved, as nothing checked it" if auto_approve else ""
+    return task.move(DONE, note, approved="", approved_by="", **facts)
+
+
+def _without_commit(task: Task, claim: Outcome) -> Change:
+    record = task.record
+    facts = _ended_round(task, claim, in_report=claim.status in ("question", "failed"))
+    said = first_line(claim.summary) or "the agent gave no reason"
+    if claim.status == "question":
+        advice = "Write your answer under Notes and move this file to 1-inbox, or use `dropline reply`."
+        return task.hold("question", claim.summary or "the agent asks for more detail", advice, **facts)
+    if claim.status == "failed":
+        return task.fail(f"the agent gave up: {claim.summary}", Failed("").advice, **facts)
+    if claim.status == "handback":
+        return task.move(GATED, f"handed back: {said}", waiting="handback", reason=said, **facts)
+    if record.commit:
+        return task.move(PUSHED if record.pushed == record.commit else DONE, f"no new commit: {said}", **facts)
+    outcome = "answered" if claim.status == "answer" else "nothing"
+    reason = said if claim.summary else "the agent changed nothing"
+    return task.move(ARCHIVE, f"{outcome}: {reason}", outcome=outcome, reason=reason, **facts)

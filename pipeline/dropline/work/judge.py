@@ -1,0 +1,88 @@
+"""Done means done: from the agent's workspace to a commit that has passed every check, or to the reason why not."""
+
+import os
+from dataclasses import dataclass
+
+from dropline import fs, limits
+from dropline.agents.protocol import Outcome
+from dropline.task.record import Grant
+from dropline.text import one_line
+from dropline.work import review
+from dropline.work.desk import Desk, Start
+from dropline.work.review import Work
+from dropline.workspace import checkout, git, scope
+from dropline.workspace.cell import Cell
+from dropline.workspace.scope import Touched
+from dropline.workspace.site import Log, Site
+
+_SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Rejected:
+    why: str
+    by_repository_check: bool = False
+
+
+@dataclass(frozen=True)
+class Judge:
+    site: Site
+    desk: Desk
+    cell: Cell
+    start: Start
+    grant: Grant
+    task_id: str
+    task_verify: str
+    log: Log
+
+    def examine(self, claim: Outcome, message: str) -> Work | Rejected | None:
+        """None if nothing was changed."""
+        mirror, start = self.site.mirror, self.start
+        try:
+            snapshot = checkout.snapshot(self.cell, mirror, start.tree)
+        except checkout.UnusableChange as error:
+            return Rejected(str(error))
+        touched = mirror.touched(start.tree, snapshot.tree)
+        if not touched and len(start.parents) == 1:
+            return None
+        if faults := self._faults(snapshot, touched):
+            more = [f"... and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
+            return Rejected("\n".join([*faults[:_MOST_NAMED], *more]))
+        commit = mirror.commit(snapshot.tree, start.parents, message, self.site.config.author)
+        checks = self.site.check(commit, self.desk.clean_room, self.log, self.task_verify)
+        if checks and not checks[-1].passed:
+            return Rejected(str(checks[-1]), by_repository_check=checks[-1].label in ("setup", "verify"))
+        mirror.pin(self.task_id, commit)
+        output = mirror.diff(start.base, commit)
+        diff = review.read_diff(output.stdout[: 4 * limits.SHOWN_DIFF_BYTES], is_cut=bool(output.cut))
+        diff_file = ""
+        if diff.is_long or len(output.stdout) > 4 * limits.SHOWN_DIFF_BYTES:
+            fs.replace(path := self.site.home.diffs / f"{self.task_id}-{commit[:12]}.diff", output.stdout)
+            diff_file = str(path.relative_to(self.site.home.root))
+        return Work(start.base, commit, claim, checks, diff, diff_file)
+
+    def _faults(self, snapshot: checkout.Snapshot, touched: list[Touched]) -> list[str]:
+        mirror, repo = self.site.mirror, self.site.repo
+        if len(touched) > limits.CHANGE_FILES:
+            return [f"the change touches {len(touched)} files, and the limit is {limits.CHANGE_FILES}"]
+        if snapshot.pack_bytes > _SMALL_PACK and mirror.size_of(touched) > limits.CHANGE_BYTES:
+            return [f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB"]
+        faults = scope.violations(touched, scopes_of(self.grant, repo.scope), repo.protected)
+        if checkout.has_attributes(self.desk.root):
+            in_lfs = mirror.stored_in_lfs(self.start.tree, touched)
+            faults += [f"{one_line(path)} is kept in Git LFS, and such files cannot be changed" for path in in_lfs]
+        return faults + self._unresolved(snapshot.tree)
+
+    def _unresolved(self, tree: str) -> list[str]:
+        if not self.start.conflicts:
+            return []
+        paths = [f":(literal){os.fsdecode(path)}" for path in self.start.conflicts]
+        marks = "^(<{7}|>{7}) (" + "|".join(self.start.parents) + ")"
+        found = git.local(self.site.mirror.path, "grep", "-lE", marks, tree, "--", *paths, check=False)
+        return [f"{one_line(row.partition(':')[2])} still has conflict markers" for row in git.word(found).splitlines()]
+
+
+def scopes_of(grant: Grant, repository_now: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """A wider configuration does not widen a grant, and a narrower one narrows it."""
+    return [*filter(None, [grant.scope]), grant.repo_scope, repository_now]

@@ -1,0 +1,53 @@
+"""A ticket's log, which `dropline logs` shows, and its account of model calls."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from dropline import fs, limits
+from dropline.home import Home
+from dropline.models.usage import Usage, describe_cost, describe_tokens
+from dropline.text import visible
+
+_DECODER = msgspec.json.Decoder(Usage)
+
+
+def log_path(home: Home, task_id: str) -> Path:
+    return home.logs / task_id / "run.log"
+
+
+class Logbook:
+    def __init__(self, home: Home, task_id: str) -> None:
+        self.folder = home.logs / task_id
+        self._log = log_path(home, task_id)
+        self._usage = home.usage / f"{task_id}.jsonl"
+        self._room = limits.OUTPUT_BYTES
+
+    def log(self, text: str) -> None:
+        if self._room <= 0:
+            return
+        data = visible(text).encode()
+        self._room -= len(data)
+        with suppress(OSError):  # a lost log line is no reason to lose the work
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with self._log.open("ab", buffering=0) as file:
+                file.write(data if self._room > 0 else b"\n== the log is full; the rest is left out\n")
+
+    def meter(self, usage: Usage) -> None:
+        """Written at once, so that a stopped or killed agent's spending still counts."""
+        fs.append_lines(self._usage, msgspec.json.encode(usage) + b"\n")
+        fs.sync([self._usage])
+
+    def calls(self) -> list[Usage]:
+        calls = []
+        with suppress(FileNotFoundError):
+            for line in self._usage.read_bytes().splitlines():
+                with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+                    calls.append(_DECODER.decode(line))
+        return calls
+
+    def spending(self) -> dict[str, object]:
+        """As facts for the record."""
+        calls = self.calls()
+        return {"cost": describe_cost(calls), "tokens": describe_tokens(calls) if calls else ""}

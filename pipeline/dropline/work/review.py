@@ -1,0 +1,90 @@
+"""The review that a finished ticket's file shows, and its commit message. Code writes both, from facts."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dropline import clock, limits
+from dropline.agents.protocol import Outcome
+from dropline.text import fenced, one_line, visible
+from dropline.workspace.site import Check
+
+_CLOSES = re.compile(
+    r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:?\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
+)
+_SKIPS_CI = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Diff:
+    stat: str
+    patch: str
+    is_cut: bool
+
+    @property
+    def is_long(self) -> bool:
+        return self.patch.count("\n") > limits.SHOWN_DIFF_LINES or len(self.patch) > limits.SHOWN_DIFF_BYTES
+
+
+@dataclass(frozen=True)
+class Work:
+    """A commit that has passed every check."""
+
+    base: str
+    commit: str
+    claim: Outcome
+    checks: Sequence[Check]
+    diff: Diff
+    diff_file: str  # from the home; empty unless the diff is long
+
+
+def read_diff(output: bytes, *, is_cut: bool) -> Diff:
+    # A carriage return is spelled out, or a change of line endings would look like no change.
+    text = visible(output.decode(errors="surrogateescape").replace("\r", "\\r"))
+    stat, _, patch = text.partition("\n\n")
+    return Diff(stat, patch, is_cut)
+
+
+def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str, destination: str) -> str:
+    parts = [
+        f"## Review of round {round_number}\n",
+        f"Commit `{work.commit}`, on top of `{work.base[:12]}`.\n"
+        f"Move this file to 6-approved to push it to `{one_line(destination)}`, or to archive/ to reject it.\n",
+        "### The agent's summary\n",
+        fenced(work.claim.summary or "(none)"),
+    ]
+    if work.claim.plan:
+        parts += ["### Its plan\n", fenced(work.claim.plan)]
+    parts += ["### Checks\n", "Every changed path is inside the scope, and none is protected.\n"]
+    for check in work.checks:
+        parts.append(f"{check.label.capitalize()} passed in {clock.span(check.seconds)}:\n")
+        parts.append(fenced(visible(f"$ {check.command}\n") + check.output, "console"))
+    if not work.checks:
+        parts.append("**Unverified:** neither the repository nor the task has a `verify` command.\n")
+    parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
+    parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
+    return "\n".join(parts)
+
+
+def _patch(work: Work) -> list[str]:
+    if not work.diff_file:
+        return [fenced(work.diff.patch, "diff")]
+    start = "\n".join(work.diff.patch[: limits.SHOWN_DIFF_BYTES // 4].split("\n")[: limits.SHOWN_DIFF_LINES // 4])
+    whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if work.diff.is_cut else "All of it is"
+    return [
+        f"The diff is long. {whole} in [{work.diff_file}](../../{work.diff_file}). It begins:\n",
+        fenced(start, "diff"),
+    ]
+
+
+def commit_message(task_id: str, subject: str, summary: str) -> str:
+    """Nothing that an agent or a sender wrote can close an issue, skip CI or pose as a trailer."""
+    body = visible(summary.strip()[:4000])
+    body = re.sub(r"(?m)^(?=[\w-]+:\s|---|#)", " ", body)
+    body = "\n".join(
+        textwrap.fill(line, 72, break_long_words=False, break_on_hyphens=False) for line in body.split("\n")
+    )
+    text = "\n\n".join(filter(None, [one_line(subject, 72) or f"Carry out task {task_id}", body]))
+    text = _SKIPS_CI.sub(r"(\1)", _CLOSES.sub(r"\1\2issue ", text))
+    return f"{text}\n\nDropline-Task: {task_id}\n"

@@ -1,0 +1,110 @@
+"""A repository as a place to work: its mirror, the cells made from it, and its checks."""
+
+import os
+import shlex
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from dropline import fs, limits
+from dropline.agents.settings import AgentSettings
+from dropline.config import Config
+from dropline.home import Home
+from dropline.text import ends_of, one_line, readable
+from dropline.workspace import checkout, git, toolchain
+from dropline.workspace.cell import Cell
+from dropline.workspace.mirror import Mirror
+from dropline.workspace.sandbox import Sandbox
+
+Log = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Check:
+    label: str  # setup, verify, or the task's verify
+    command: str
+    passed: bool
+    ending: str
+    seconds: float
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.label} `{one_line(self.command)}` {self.ending}\n{self.output}".rstrip()
+
+
+class Site:
+    def __init__(self, home: Home, config: Config, name: str, sandbox: Sandbox, hold: tuple[int, ...] = ()) -> None:
+        self.home = home
+        self.config = config
+        self.repo = config.repos[name]
+        self.mirror = Mirror(home, name, self.repo)
+        self._sandbox = sandbox
+        self._hold = hold
+
+    def cell(self, root: Path, agent: AgentSettings | None = None) -> Cell:
+        run: list[str] = agent.run if agent and agent.run else []
+        is_shell = run[:2] == ["/bin/sh", "-c"]
+        commands = (self.repo.setup, self.repo.verify, *(run[2:3] if is_shell else ()))
+        words = [_words(command) for command in commands if command] + ([] if is_shell or not run else [run])
+        read = [
+            *toolchain.own_python(),
+            *toolchain.needed_by([git.program(), *(argv[0] for argv in words if argv)]),
+            *(Path(word) for argv in words for word in argv[1:] if _is_script(word, argv)),
+            *map(Path, (*self.repo.read, *(agent.read if agent else ()))),
+        ]
+        key_files = [Path(model.api_key_file).resolve() for model in self.config.models.values() if model.api_key_file]
+        return Cell(
+            self._sandbox,
+            root,
+            objects=self.mirror.objects,
+            read=tuple(dict.fromkeys(read)),
+            hidden=(self.home.root, *key_files),
+            network=self.repo.network,
+            env={name: os.environ[name] for name in self.repo.env if name in os.environ},
+            hold=self._hold,
+        )
+
+    def set_up(self, cell: Cell, log: Log) -> Check | None:
+        if not self.repo.setup:
+            return None
+        return self._run(replace(cell, network=self.repo.setup_network or cell.network), "setup", self.repo.setup, log)
+
+    def check(self, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
+        """Run the checks on a clean checkout with a clean HOME, up to the first that fails. Empty if there are none."""
+        commands = {"verify": self.repo.verify, "the task's verify": task_verify}
+        if not any(commands.values()):
+            return []
+        fs.remove_tree(root)
+        try:
+            checkout.fill(root, self.mirror, commit)
+            cell = self.cell(root)
+            checks = list(filter(None, [self.set_up(cell, log)]))
+            for label, command in commands.items():
+                if command and all(check.passed for check in checks):
+                    checks.append(self._run(cell, label, command, log))
+            return checks
+        finally:
+            fs.remove_tree(root)
+
+    def _run(self, cell: Cell, label: str, command: str, log: Log) -> Check:
+        log(f"\n== {label}: {command}\n")
+        # With -e, a command of several lines fails when any of them does.
+        argv = ["/bin/sh", "-ec", command]
+        finished = cell.run(argv, timeout=self.config.timeout, on_stdout=lambda chunk: log(readable(chunk)))
+        log(f"== {label} {finished.ending}\n")
+        output = ends_of(finished.output, limits.SHOWN_OUTPUT_CHARACTERS)
+        return Check(label, command, finished.ok, finished.ending, finished.seconds, output)
+
+
+def _words(command: str) -> list[str]:
+    with suppress(ValueError):
+        return shlex.split(command)
+    return []
+
+
+def _is_script(word: str, argv: Sequence[str]) -> bool:
+    """The file that an interpreter is told to run, as in `[python3, /opt/agent.py]`. No other argument is shown."""
+    is_interpreter = os.path.basename(argv[0]).rstrip("0123456789.") in ("sh", "bash", "python", "node", "ruby", "perl")
+    first_operand = next((argument for argument in argv[1:] if not argument.startswith("-")), None)
+    return is_interpreter and word == first_operand and os.path.isabs(word) and os.path.isfile(word)

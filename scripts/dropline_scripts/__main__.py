@@ -1,0 +1,3 @@
+from dropline_scripts.cli import main
+
+main()

@@ -1,0 +1,38 @@
+"""File what has ended by date, and free the space that it no longer needs. No task file is ever deleted.
+
+Moves: 7-pushed to the archive once merged or old; a file that a person dropped in archive/ to its day's folder.
+After a crash: whatever is left is filed or freed the next time.
+"""
+
+import time
+
+from dropline import clock
+from dropline.folders import ARCHIVE, PUSHED
+from dropline.running.script import Decision, Script
+from dropline.store.task import Task
+from dropline.work import housekeeping
+from dropline.workspace.mirror import Mirror
+
+
+class Archive(Script):
+    name = "archive"
+    folders = (PUSHED, ARCHIVE)
+    batch = 64
+    unhurried = True
+
+    def consider(self, task: Task) -> Decision:
+        record, config = task.record, self.line.config
+        if task.place.folder is ARCHIVE:
+            return None
+        if record.grant and (repo := config.repos.get(record.grant.repo)) and repo.deliver != "base":
+            # From what is already fetched: this script never waits for a remote.
+            mirror = Mirror(self.line.home, record.grant.repo, repo)
+            if (base := mirror.known_base()) and base != record.base and mirror.contains(base, record.pushed):
+                return task.move(ARCHIVE, "merged", outcome="merged", reason=f"the base contains {record.pushed}")
+        if time.time() - record.moved >= config.keep.pushed:
+            reason = f"on {record.branch} for {clock.span(config.keep.pushed)}"
+            return task.move(ARCHIVE, f"pushed, and {reason}", outcome="pushed", reason=reason)
+        return None
+
+    def rescanned(self) -> None:
+        housekeeping.free_space(self.line)

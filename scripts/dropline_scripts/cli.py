@@ -1,0 +1,65 @@
+"""The `dropline` command: finds the subcommand, and turns a fault into a sentence and an exit code."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from dropline.errors import DroplineError
+
+# Each command's module under `commands`, in the order of `--help`.
+COMMANDS = {
+    "Start here": {"init": "init", "doctor": "doctor", "run": "run", "status": "status", "demo": "demo"},
+    "Tasks": {
+        "add": "add",
+        **dict.fromkeys(("show", "logs"), "show"),
+        **dict.fromkeys(("approve", "reject", "edit", "reply", "retry", "stop"), "steer"),
+    },
+    "Scripts, which `run` starts for you": dict.fromkeys(
+        ("gate", "triage", "route", "work", "push", "notice", "archive"), "scripts"
+    ),
+    "Upkeep": {"fsck": "fsck"},
+}
+_MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"dropline_scripts.commands.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in COMMANDS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            with formatter.section(heading):
+                formatter.write_dl([(name, found.get_short_help_str(100)) for name, found in commands.items() if found])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option("--home", metavar="DIR", help="The home. Default: DROPLINE_HOME, or this folder or one above it.")
+@click.version_option(package_name="dropline")
+@click.pass_context
+def dropline(context: click.Context, home: str | None) -> None:
+    """Drop a file in queues/1-inbox, get a checked commit in 5-done, and move it to 6-approved to push it."""
+    context.meta["home"] = home
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    try:
+        dropline(prog_name="dropline")
+    except DroplineError as error:
+        click.echo(f"dropline: {error}", err=True)
+        sys.exit(error.exit_code)
+    except OSError as error:
+        click.echo(f"dropline: {error.filename or os.getcwd()}: {error.strerror}.", err=True)
+        sys.exit(1)

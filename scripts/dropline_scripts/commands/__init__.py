@@ -1,0 +1,1 @@
+"""The commands of the command line. Each module is imported only when its command is run."""

@@ -1,0 +1,85 @@
+"""Push what was approved, one ticket at a time and never with force.
+
+Moves: 6-approved to 7-pushed once the remote has the commit; to 3-routed after a conflict or a red merge.
+After a crash: the remote is asked first, so nothing is pushed twice.
+"""
+
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from dropline import clock
+from dropline.errors import BadText, DroplineError, Transient
+from dropline.folders import APPROVED, PUSHED, ROUTED
+from dropline.inputs import Input
+from dropline.line import Line
+from dropline.running.script import Decision, Later, Script
+from dropline.store import records
+from dropline.store.task import Change, Task, first_line, trouble
+from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
+from dropline.workspace import git
+
+
+class Push(Script):
+    name = "push"
+    folders = (APPROVED,)
+    exclusive = True
+
+    @classmethod
+    def preflight(cls, line: Line) -> None:
+        git.program()
+
+    def consider(self, task: Task) -> Decision:
+        record = task.record
+        if record.not_before > time.time():
+            return Later(record.not_before)
+        if not record.grant or record.grant.repo not in self.line.config.repos:
+            return task.hold(
+                "repo", "its repo is no longer in dropline.yaml", "Add it again, then move this file to 6-approved."
+            )
+        # Counted first, so that no crash or restart escapes `retries`.
+        if not (counted := self.line.ledger.apply(task.amend("", push_attempts=record.push_attempts + 1))):
+            return Later(time.time() + 0.1)
+        result: Delivered | Refused | Returned | Withdrawn | DroplineError
+        try:
+            result = Delivery(self.line, counted, task.document.header.first("verify")).run()
+        except DroplineError as error:
+            result = error
+        if not isinstance(result, Withdrawn):
+            with suppress(Transient, BadText):
+                saved = self.line.update(task.id, lambda now: self._after(now, counted.approved, result))
+                if not saved and isinstance(result, Delivered) and (gone := records.load(self.line.home, task.id)):
+                    self.line.ledger.amend(replace(gone, pushed=counted.approved, pushing=""), str(result))
+        return Later(time.time() + 0.05)  # if it is still here, it says when to try again
+
+    def _after(self, task: Task, commit: str, result: object) -> Change | None:
+        record, config = task.record, self.line.config
+        is_still_approved = task.place.folder is APPROVED and record.approved == commit
+        if isinstance(result, Delivered):
+            facts = {"pushed": commit, "branch": result.branch, "pushing": "", "push_attempts": 0}
+            if not is_still_approved:
+                return task.amend(f"{result}; the file was moved too late to stop that", **facts)
+            return task.move(PUSHED, str(result), **facts)
+        if not is_still_approved:
+            return None
+        if isinstance(result, Refused):
+            return task.hold(result.waiting, result.why, result.advice, approved="", approved_by="")
+        if isinstance(result, Returned):
+            return self._back_to_agent(task, result)
+        if isinstance(result, Transient) and record.push_attempts <= config.retries:
+            delay, why = config.retry_delay(record.push_attempts), first_line(str(result))
+            text = trouble("Waiting: remote", str(result), "It will be tried again by itself.")
+            note = f"{why}; trying again in {clock.span(delay)}"
+            return task.move(APPROVED, note, waiting="remote", reason=why, trouble=text, not_before=time.time() + delay)
+        return task.fail(str(result), "Mend that, then move this file to 6-approved, or run `dropline retry`.")
+
+    def _back_to_agent(self, task: Task, result: Returned) -> Change:
+        record = task.record
+        facts: dict[str, object] = {"merge": result.tip, "approved": "", "approved_by": "", "push_attempts": 0}
+        said = Input("system", "system", self.line.prompts.render("note_returned", why=result.why), time.time())
+        facts |= {"inputs": (*record.inputs, said), "returns": record.returns + 1}
+        if record.returns > self.line.config.retries:
+            why = f"sent back {record.returns} times and still not delivered: {result.why}"
+            return task.fail(why, "Move this file to 1-inbox to try again.", **facts)
+        return task.move(ROUTED, f"{first_line(result.why)}; back to the agent", **facts)

@@ -1,0 +1,217 @@
+"""Give each ticket a worker process, up to `workers` at once, and end the worker if a person takes the file.
+
+Moves: 3-routed to 4-working; the worker then moves it on. An orphan in 4-working goes back to 3-routed.
+After a crash: the workers have died with this process, so every file in 4-working is an orphan.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace as altered
+
+from msgspec.structs import replace
+
+from dropline.agents import registry
+from dropline.config import Config
+from dropline.errors import BadText, ConfigError, Transient
+from dropline.folders import INBOX, ROUTED, WORKING
+from dropline.home import Place
+from dropline.line import Line
+from dropline.running.script import Decision, Script
+from dropline.store import journal, records
+from dropline.store.index import Index
+from dropline.store.task import Change, Task, holds
+from dropline.task.record import Round
+from dropline.task.wishes import Wishes, wishes_of
+from dropline.work import endings
+from dropline.work.attempt import Attempt
+from dropline.work.logbook import Logbook
+from dropline.work.pool import Pool, Worker
+from dropline.work.waiting import Waiting
+from dropline.workspace import git
+from dropline.workspace.sandbox import Sandbox, open_sandbox
+from dropline_triage import grants
+
+_WATCH_SECONDS = 0.1
+_AWAY_SECONDS = 0.15  # vim takes a file away for an instant when it saves
+_LEAST_FREE_BYTES = 2 * 1024 * 1024
+
+
+class Work(Script):
+    name = "work"
+    folders = (WORKING, ROUTED)
+    batch = 256
+    exclusive = resident = True
+
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self.pool = Pool()
+        self.waiting = Waiting()
+        self.index = Index(line.home, ROUTED)
+        self._ready_for: Config | None = None
+        self._sandbox: Sandbox | None = None
+        self._retry: set[str] = set()
+
+    @classmethod
+    def preflight(cls, line: Line) -> None:
+        git.program()
+        open_sandbox(line.config.sandbox)
+        for name in line.config.agents:
+            registry.check(line.config, name)
+
+    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+        """A waiting ticket is only put in order here. It is opened when its turn comes."""
+        running = {worker.place for worker in self.pool.workers.values()}
+        return [
+            place for place in places if place not in running and not (place.folder is ROUTED and self._queue(place))
+        ]
+
+    def _queue(self, place: Place) -> bool:
+        with self.line.ledger.lock():
+            card = self.index.look(place.name)
+        self.waiting.update(place.name, card if card and card.in_place else None)
+        return card is None or card.in_place
+
+    def consider(self, task: Task) -> Decision:
+        if task.place.folder is ROUTED:
+            self._queue(task.place)
+        elif task.id not in self.pool.workers:
+            return self._orphaned(task, "its worker died")
+        return None
+
+    def _orphaned(self, task: Task, why: str) -> Change:
+        task = altered(task, record=replace(task.record, **Logbook(self.line.home, task.id).spending()))
+        return endings.conclude(task, endings.Interrupted(why, wait=False), self.line.config)
+
+    def rescanned(self) -> None:
+        self.index.save()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.pool.workers)
+
+    def descriptors(self) -> list[int]:
+        return self.pool.descriptors()
+
+    def tick(self) -> float | None:
+        for worker in self.pool.ended():
+            self._account_for(worker)
+            self.pool.release(worker)
+        for worker in self.pool.workers.values():
+            if not worker.killed and self._is_taken(worker):
+                with self.line.ledger.lock():
+                    self.pool.kill(worker)
+        for again in list(self._retry):
+            self._queue(Place(ROUTED, again))
+            self._retry.remove(again)
+        if sandbox := self._prepared():
+            while len(self.pool.workers) < self.line.config.workers and (
+                name := self.waiting.take(time.time(), self.pool.workers)
+            ):
+                self._retry.add(name)
+                if self._start(Place(ROUTED, name), sandbox):
+                    self._retry.remove(name)
+        if self.pool.workers or self._retry:
+            return time.time() + _WATCH_SECONDS
+        return self.waiting.next_time if sandbox else None
+
+    def _prepared(self) -> Sandbox | None:
+        """The sandbox, or None while a reloaded configuration lacks something that work needs."""
+        if (config := self.line.config) is not self._ready_for:
+            self._ready_for, self._sandbox = config, None
+            try:
+                self.preflight(self.line)
+                self._sandbox = open_sandbox(config.sandbox)
+                registry.warm_up(config)
+            except ConfigError as error:
+                self.line.ledger.echo(
+                    journal.remark(self.line.home, self.name, f"{error} No new work starts meanwhile.")
+                )
+        return self._sandbox
+
+    def _start(self, place: Place, sandbox: Sandbox) -> bool:
+        """False if the file must be looked at again."""
+        if shutil.disk_usage(self.line.home.root).free < _LEAST_FREE_BYTES:
+            raise OSError(28, "The disk is full", str(self.line.home.root))
+        with self.line.ledger.lock():
+            try:
+                task = self.line.ledger.read(place)
+            except (FileNotFoundError, BadText):
+                return True
+            if task.record.place != place:
+                return True
+            change, wishes = self._opening(task)
+            record = self.line.ledger.apply(change)
+        if record and wishes and record.place and record.place.folder is WORKING:
+            started = altered(task, record=record, place=record.place)
+            self.pool.start(
+                task.id,
+                record.worker,
+                record.place,
+                lambda held: Attempt(self.line, started, wishes, sandbox, (held,)).run(),
+            )
+        return record is not None
+
+    def _opening(self, task: Task) -> tuple[Change, Wishes | None]:
+        record, config = task.record, self.line.config
+        try:
+            wishes = wishes_of(task.document, record, config)
+        except BadText as error:
+            return task.fail(error.at(str(task.place))), None
+        if not record.grant or grants.needs_new_ticket(record.grant, wishes):
+            return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None), None
+        number = record.round + (record.open_round is None)
+        open_round = record.open_round or Round()
+        open_round = replace(open_round, attempts=open_round.attempts + 1)
+        ran = registry.describe(config, wishes.agent)
+        note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
+        facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
+        return task.move(WORKING, note, **facts), wishes
+
+    def _is_taken(self, worker: Worker) -> bool:
+        home = self.line.home
+        with suppress(FileNotFoundError):
+            if os.lstat(home.path(worker.place)).st_ino == worker.inode and not worker.missing_since:
+                return False
+        with self.line.ledger.lock():
+            record = records.load(home, worker.task_id)
+            if record and record.worker != worker.token:
+                return False  # it has moved the file on itself, and is tidying up
+            for place in [worker.place, *home.list(WORKING)] if record and record.open_round else []:
+                if holds(home, place, worker.task_id):
+                    with suppress(FileNotFoundError):
+                        worker.place, worker.inode, worker.missing_since = place, os.lstat(home.path(place)).st_ino, 0
+                    return False
+        worker.missing_since = worker.missing_since or time.monotonic()
+        return time.monotonic() - worker.missing_since >= _AWAY_SECONDS
+
+    def _account_for(self, worker: Worker, *, shutting_down: bool = False) -> None:
+        """Record the end of a worker that did not finish."""
+        with self.line.ledger.lock():
+            record = records.load(self.line.home, worker.task_id)
+        if not record or record.worker != worker.token:
+            return
+        stopped = {"worker": "", **Logbook(self.line.home, worker.task_id).spending()}
+
+        def decide(task: Task) -> Change:
+            if task.place.folder is not WORKING:
+                return task.amend("its agent was stopped", **stopped)
+            if shutting_down and (open_round := task.record.open_round):
+                uncounted = replace(open_round, attempts=open_round.attempts - 1)
+                return task.move(ROUTED, "the line was stopped; it will resume", open_round=uncounted, **stopped)
+            return self._orphaned(task, "its worker died")
+
+        saved = None
+        with suppress(Transient):
+            saved = self.line.update(worker.task_id, decide, patience=0.2)
+        if saved and saved.place and saved.place.folder is ROUTED:
+            self._queue(saved.place)
+        elif not saved and (record := records.load(self.line.home, worker.task_id)):
+            self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
+
+    def close(self) -> None:
+        for worker in self.pool.end_all():
+            self._account_for(worker, shutting_down=True)
+        self.index.save()

@@ -1,0 +1,246 @@
+"""A real home, a real remote and the real command line, for tests."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import yaml
+
+from dropline.folders import QUEUES
+from dropline.task import document
+
+DROPLINE = [sys.executable, "-P", "-m", "dropline_scripts"]
+GIT_ENV = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    **{f"GIT_{role}_NAME": "Tester" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "tester@example.com" for role in ("AUTHOR", "COMMITTER")},
+}
+# The agent obeys anything: it runs each line of its prompt that starts with "$ " as a shell command, in one shell,
+# which finds the whole prompt in $PROMPT.
+OBEDIENT = 'PROMPT=$(cat); eval "$(printf "%s\\n" "$PROMPT" | sed -n "s/^[$] //p")"'
+
+
+def git(folder, *arguments):
+    done = subprocess.run(["git", "-C", folder, *arguments], env=os.environ | GIT_ENV, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode(errors="replace").strip()
+
+
+def until(condition, what="the condition", timeout=30):
+    """Wait until `condition()` is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what}"
+        time.sleep(0.01)
+    return value
+
+
+def processes_with(marker):
+    """The live processes whose command line holds `marker`."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            if marker.encode() in (entry / "cmdline").read_bytes().replace(b"\0", b" "):
+                found.append(int(entry.name))
+        except OSError:
+            continue
+    return found
+
+
+class Remote:
+    """A bare repository, and a person's clone of it."""
+
+    def __init__(self, folder, files, branch="main"):
+        self.path, self.clone, self.branch = folder / "remote.git", folder / "clone", branch
+        self.clone.mkdir(parents=True)
+        git(folder, "init", "-q", "--bare", "-b", branch, self.path)
+        git(self.clone, "init", "-q", "-b", branch)
+        self.commit(files)
+
+    def commit(self, files, branch=None):
+        """Push a commit that writes `files` (None deletes one) on top of the remote's branch."""
+        branch = branch or self.branch
+        if self.tip(branch):
+            git(self.clone, "fetch", "-q", self.path, f"refs/heads/{branch}")
+            git(self.clone, "reset", "-q", "--hard", "FETCH_HEAD")
+        for name, content in files.items():
+            path = self.clone / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if content is None:
+                path.unlink()
+            else:
+                path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        git(self.clone, "add", "-A")
+        git(self.clone, "commit", "-q", "--allow-empty", "-m", "A person's commit")
+        git(self.clone, "push", "-q", self.path, f"HEAD:refs/heads/{branch}")
+        return self.tip(branch)
+
+    def branches(self):
+        rows = git(self.path, "for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
+        return dict(row.split(" ") for row in rows.splitlines())
+
+    def tip(self, branch=None):
+        return self.branches().get(branch or self.branch)
+
+    def show(self, commit, path):
+        return git(self.path, "show", f"{commit}:{path}")
+
+    def hook(self, name, script):
+        path = self.path / "hooks" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+
+class TaskFile:
+    """A task file as it was when it was found."""
+
+    def __init__(self, home, path):
+        self.path = path
+        self.folder = "archive" if path.is_relative_to(home.root / "archive") else path.parent.name
+        self.text = path.read_bytes().decode(errors="replace")
+        self.document = document.parse(self.text)
+
+    def __getitem__(self, key):
+        """A header key's value, or "" if it is absent."""
+        return self.document.header.first(key)
+
+    def __repr__(self):
+        return f"{self.path}\n{self.text}"
+
+
+class Home:
+    """Repository "app" holds a.txt and b.txt, and its check fails if any .txt file holds the word BAD."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.root = folder / "home"
+        self.remote = Remote(folder, {"a.txt": "one\n", "b.txt": "two\n"})
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("DROPLINE")}
+        self.config = {
+            "repos": {
+                "app": {"url": str(self.remote.path), "base": "main", "verify": "if grep BAD *.txt; then exit 1; fi"}
+            },
+            "agents": {"default": {"kind": "command", "run": ["sh", "-c", OBEDIENT]}},
+            "settle": "100ms",
+        }
+        self.started = []
+        self.output = folder / "run.log"
+        for queue in QUEUES:
+            self.queue(queue).mkdir(parents=True)
+        self.queue("archive").mkdir()
+        self.configure()
+
+    def configure(self, repo=None, **settings):
+        """Change top-level settings, and with `repo` those of "app". None removes a key."""
+        self.config["repos"]["app"] = _without_none(self.config["repos"]["app"] | (repo or {}))
+        self.config = _without_none(self.config | settings)
+        draft = self.folder / "draft.yaml"
+        draft.write_text(yaml.safe_dump(self.config, sort_keys=False))
+        draft.replace(self.root / "dropline.yaml")
+
+    def queue(self, folder):
+        return self.root / ("archive" if folder == "archive" else f"queues/{folder}")
+
+    def drop(self, name, content, folder="1-inbox"):
+        """Rename a finished file in."""
+        draft = self.folder / "draft"
+        draft.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return draft.rename(self.queue(folder) / name)
+
+    def paths(self, folder=None):
+        roots = [self.queue(folder)] if folder else [self.root / "queues", self.root / "archive"]
+        return sorted(Path(at, name) for root in roots for at, _, names in os.walk(root) for name in names)
+
+    def names(self, folder):
+        return [path.name for path in self.paths(folder)]
+
+    def task(self, name):
+        """The one file with this name, in whichever folder."""
+
+        def look():
+            found = [path for path in self.paths() if path.name == name]
+            try:
+                return len(found) == 1 and TaskFile(self, found[0])
+            except FileNotFoundError:
+                return None
+
+        return until(look, lambda: f"exactly one {name} among {self.paths()}", timeout=2)
+
+    def move(self, name, folder):
+        """A person's `mv`."""
+        return self.task(name).path.rename(self.queue(folder) / name)
+
+    def note(self, name, text):
+        """A person adds text at the end of the file."""
+        with self.task(name).path.open("a") as file:
+            file.write(f"{text}\n")
+
+    def wait_for(self, name, folder, **keys):
+        """Wait until the file is in `folder` and its header has these values."""
+
+        def arrived():
+            try:
+                found = [TaskFile(self, path) for path in self.paths(folder) if path.name == name]
+            except FileNotFoundError:
+                return None
+            return next((task for task in found if all(task[key] == value for key, value in keys.items())), None)
+
+        return until(arrived, lambda: f"{name} in {folder} with {keys}:\n" + "\n".join(map(str, self.journal())))
+
+    def journal(self):
+        events = []
+        for path in sorted(self.root.glob("state/journal/*.jsonl")):
+            events += [json.loads(row) for row in path.read_text().split("\n") if row.endswith("}")]
+        return events
+
+    def log(self, name):
+        """What `dropline logs` would show."""
+        path = self.root / "state" / "logs" / self.task(name)["id"] / "run.log"
+        return path.read_text() if path.exists() else ""
+
+    def dropline(self, *arguments, code=0, **options):
+        """Run a command in the home, and check its exit code."""
+        options = {"cwd": self.root, "env": self.env, "timeout": 120, "input": ""} | options
+        done = subprocess.run([*DROPLINE, *map(str, arguments)], capture_output=True, text=True, **options)
+        assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def run(self):
+        return self.dropline("run", "--until-idle")
+
+    def finish(self, name, content):
+        """Drop a task, run the line until it is idle, and return the file."""
+        self.drop(name, content)
+        self.run()
+        return self.task(name)
+
+    def start(self, *arguments):
+        """Start `dropline run`, or another command, in the background. It is ended with the test."""
+        with self.output.open("ab") as output:
+            process = subprocess.Popen(
+                [*DROPLINE, *(arguments or ["run"])],
+                cwd=self.root,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+        self.started.append(process)
+        return process
+
+    def close(self):
+        for process in self.started:
+            process.send_signal(signal.SIGKILL)
+            process.wait()
+        assert "Traceback" not in (output := self.output.read_text() if self.started else ""), output
+
+
+def _without_none(settings):
+    return {key: value for key, value in settings.items() if value is not None}
