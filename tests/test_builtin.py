@@ -243,6 +243,24 @@ def test_a_model_that_has_called_a_tool_is_reminded_when_it_only_talks(bench):
     assert "Call a tool" in bench.results[-1]
 
 
+def test_a_schema_offers_only_what_can_help(bench):
+    touch = call("shell", command="touch new")
+    bench.run(touch, PLAN, touch, touch, DONE, tools="schema")
+    schemas = [json.dumps(request.body["response_format"]) for request in bench.requests]
+    at_first, when_blocked, planned, _, in_a_rut = (set(re.findall('"(shell|edit|done)"', text)) for text in schemas)
+    assert (at_first, when_blocked) == ({"shell"}, set())
+    assert (planned, in_a_rut) == ({"shell", "edit", "done"}, {"edit", "done"})
+    assert json.dumps([" ".join(REQUEST.split())]) in schemas[0]
+    assert "read-only until you have a plan" in bench.results[0]
+
+
+def test_a_server_that_seems_to_drop_messages_is_pointed_out(bench):
+    bench.run(ASK)
+    assert "dropping messages" not in "".join(bench.log)
+    bench.run(say(None, tool_calls=ASK.message["tool_calls"], usage={"prompt_tokens": 100}))
+    assert "dropping messages" in "".join(bench.log)
+
+
 def test_reasoning_is_passed_back(bench):
     bench.run(say(None, tool_calls=PLAN.message["tool_calls"], reasoning_content="Hmm."), DONE)
     assert bench.requests[1].messages[2]["reasoning_content"] == "Hmm."

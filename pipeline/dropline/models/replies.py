@@ -29,6 +29,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     calls: tuple[Call, ...] = ()
     reasoning: dict[str, Any] = {}
     cut: bool = False
+    read: int = 0  # the prompt's tokens, as the server counted them
 
 
 class _Function(Struct):
@@ -61,7 +62,8 @@ def read_reply(answer: Any) -> Reply:
         raise ValueError("not a chat completion") from None
     text = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content or ""
     reasoning = {key: message[key] for key in _REASONING if message.get(key) is not None}
-    return Reply(text, tuple(map(_call, said.tool_calls or ())), reasoning, choice.get("finish_reason") == "length")
+    calls, cut = tuple(map(_call, said.tool_calls or ())), choice.get("finish_reason") == "length"
+    return Reply(text, calls, reasoning, cut, _count(answer, "usage", "prompt_tokens"))
 
 
 def _call(call: _ToolCall) -> Call:

@@ -1,6 +1,6 @@
 """The tools that the model may call: their arguments, and the schemas that describe them to a server."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, get_args
 
 import msgspec
@@ -105,13 +105,17 @@ def native_tools(prompts: Prompts) -> list[Message]:
     ]
 
 
-def reply_schema(names: Iterable[str], statuses: Iterable[Status]) -> dict[str, Any]:
+def reply_schema(names: Iterable[str], statuses: Iterable[Status], quotes: Sequence[str]) -> dict[str, Any]:
     """One call as a JSON reply, for a server without native tool calls."""
     choices = []
     for name in names:
         arguments = _parameters(name)
         if name == "finish":
             arguments["properties"]["status"] = {"type": "string", "enum": list(statuses)}
+        if name == "plan" and quotes:
+            criteria = arguments["properties"]["criteria"]
+            criteria["items"]["properties"]["quote"]["enum"] = list(quotes)
+            criteria["maxItems"] = len(quotes)  # or a weak model repeats one until it is cut off
         properties = {"tool": {"type": "string", "enum": [name]}, "arguments": arguments}
         choices.append(
             {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -18,6 +18,7 @@ from dropline.models.replies import Call, Message, Reply, estimate_tokens
 # A blip is sat out here. A longer outage goes back to the line, which waits without holding a slot.
 _PAUSES = (0.5, 1.5)
 _LONGEST_PAUSE = 20
+_SUSPICIOUS_SHORTFALL = 2.5
 
 
 class Asker:
@@ -25,6 +26,7 @@ class Asker:
         self.model = model
         self.record = record
         self.deadline = deadline
+        self.warned = False
         self.tools = native_tools(model.prompts)
         # A server shows native tools to the model by itself. Otherwise the system prompt must.
         self.system = {
@@ -62,7 +64,7 @@ class Asker:
             self.record.log("The model made no native tool call. Asking for JSON replies instead.")
         reply = self.model.chat_in_json(self._messages(talk, native=False), schema, self.deadline)
         talk.native = False
-        self.record.event("reply", reply=reply)
+        self._record(reply, talk)
         wish = self.model.json_in(reply)
         if not isinstance(wish, dict) or not isinstance(wish.get("tool"), str):
             raise Unusable(f"models.{self.model.name}: the reply names no tool.")
@@ -71,13 +73,23 @@ class Asker:
 
     def _natively(self, talk: Conversation) -> Reply:
         reply = self.model.chat(self._messages(talk, native=True), self.tools, self.deadline)
-        self.record.event("reply", reply=reply)
+        self._record(reply, talk)
         # On trial, a reply without a call is the answer to the trial, in whatever state it is.
         if reply.calls or self._native(talk):
             self.model.require_whole(reply)
         ids = [call.id for call in reply.calls]
         calls = (call if call.id and ids.count(call.id) == 1 else replace(call, id=_new_id()) for call in reply.calls)
         return replace(reply, calls=tuple(calls))
+
+    def _record(self, reply: Reply, talk: Conversation) -> None:
+        self.record.event("reply", reply=reply)
+        # Ollama drops what does not fit and says nothing. Only its count gives that away.
+        if not self.warned and 0 < reply.read * _SUSPICIOUS_SHORTFALL < self.size(talk):
+            self.warned = True
+            self.record.log(
+                f"The server counted only {reply.read} tokens, so it may be dropping messages. "
+                f"Raise its context length, or lower models.{self.model.name}.context to match."
+            )
 
     def _native(self, talk: Conversation) -> bool | None:
         return {"native": True, "schema": False, "auto": talk.native}[self.model.settings.tools]

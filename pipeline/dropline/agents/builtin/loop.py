@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from dropline.agents.briefing import describe_assignment, describe_input
 from dropline.agents.builtin import rules
-from dropline.agents.builtin.actions import Finish, Mistake, Plan, parse, reply_schema
+from dropline.agents.builtin.actions import Finish, Mistake, Plan, parse
 from dropline.agents.builtin.asking import Asker
 from dropline.agents.builtin.conversation import Conversation, Note, Turn, compacted
 from dropline.agents.builtin.record import Record
@@ -64,7 +64,9 @@ class Loop:
             self.record.event("opened", model=self.model.settings.model, text=opening)
 
     def _next_reply(self) -> Reply:
-        schema = reply_schema(*rules.on_offer(planned=bool(self.talk.plan), confined=self.confined))
+        if rules.repeated_tool(self.talk):
+            self._tell(self._note("repeated", planned=bool(self.talk.plan)))
+        schema = rules.next_reply_schema(self.talk, self._words(), confined=self.confined)
         unusable = 0
         while True:
             self._check_time()
@@ -121,9 +123,9 @@ class Loop:
                     return action
                 raise Mistake("finish_alone")
             if isinstance(action, Plan):
-                rules.check_plan(action, rules.words_of_people(self.job.assignment, self.talk.heard))
+                rules.check_plan(action, self._words())
                 self.talk.plan = rules.plan_as_text(action)
-                result = self._note("planned")
+                result = self._note("planned", plan=self.talk.plan)
             else:
                 result = self.model.redact(self.tools.use(action, writable=bool(self.talk.plan)))
         except Mistake as mistake:
@@ -131,6 +133,9 @@ class Loop:
         self.record.event("result", tool=call.name, text=result)
         self.record.log(result)
         return result
+
+    def _words(self) -> list[str]:
+        return rules.words_of_people(self.job.assignment, self.talk.heard)
 
     def _hear(self, inputs: Iterable[Input]) -> None:
         for said in inputs:

@@ -1,13 +1,30 @@
 """What the model may do, and when: nothing changes until a plan rests on the person's own words."""
 
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
-from dropline.agents.builtin.actions import STATUSES, Action, Create, Edit, Finish, Mistake, Plan, Shell
-from dropline.agents.protocol import Assignment, Status
+from dropline.agents.builtin.actions import (
+    STATUSES,
+    TOOLS,
+    Action,
+    Create,
+    Edit,
+    Finish,
+    Mistake,
+    Plan,
+    Shell,
+    reply_schema,
+)
+from dropline.agents.builtin.conversation import Conversation, Turn
+from dropline.agents.protocol import Assignment
 from dropline.inputs import Input
 
+READ_ONLY = "Read-only file system"  # how programs report a write that came before the plan
 # Counted in UTF-8, so that twelve Latin letters weigh as much as four Chinese characters.
 _QUOTE_BYTES = 12
+_LISTED_CHARACTERS = 2000
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n(?=\s*[-*\n])")
 
 
 def words_of_people(task: Assignment, heard: Iterable[Input]) -> list[str]:
@@ -53,12 +70,43 @@ def check_allowed(action: Action, *, planned: bool, confined: bool) -> None:
         raise Mistake("plan_before_shell")
 
 
-def on_offer(*, planned: bool, confined: bool) -> tuple[list[str], list[Status]]:
-    """The tools and the endings that a schema leaves open, so that a weak model spends no step on a refusal."""
-    if planned:
-        return ["read", "search", "shell", "plan", "edit", "create", "finish"], list(STATUSES)
-    tools = ["read", "search", *(["shell"] if confined else []), "plan", "finish"]
-    return tools, [status for status in STATUSES if status != "done"]
+def next_reply_schema(talk: Conversation, words: Sequence[str], *, confined: bool) -> dict[str, Any]:
+    """Leaves open only what can help, because a weak model learns nothing from a refusal."""
+    names = list(TOOLS)
+    if not talk.plan:
+        names = ["read", "search", *(["shell"] if confined else []), "plan", "finish"]
+        if _tried_to_write(talk):
+            names = ["plan", "finish"]
+    statuses = [status for status in STATUSES if talk.plan or status != "done"]
+    return reply_schema([name for name in names if name != repeated_tool(talk)], statuses, _sentences(words))
+
+
+def repeated_tool(talk: Conversation) -> str:
+    """The tool's name, if the last two turns made the same call with the same result. Finishing is never a rut."""
+    turns = _turns(talk)[-2:]
+    deeds = [([(call.name, call.arguments) for call in turn.reply.calls], turn.results) for turn in turns]
+    name = turns[0].reply.calls[0].name if len(turns) == 2 and deeds[0] == deeds[1] and turns[0].results else ""
+    return "" if name == "finish" else name
+
+
+def _tried_to_write(talk: Conversation) -> bool:
+    return any(
+        call.name == "shell" and READ_ONLY in result
+        for turn in _turns(talk)[-1:]
+        for call, result in zip(turn.reply.calls, turn.results, strict=True)
+    )
+
+
+def _turns(talk: Conversation) -> list[Turn]:
+    return [entry for entry in talk.entries if isinstance(entry, Turn)]
+
+
+def _sentences(words: Sequence[str]) -> list[str]:
+    """Quotes to choose from, for a model that cannot copy one. Too many would swamp a server's grammar."""
+    if sum(map(len, words)) > _LISTED_CHARACTERS:
+        return []
+    parts = ((" ".join(part.split()), text) for text in words for part in _SENTENCE_END.split(text))
+    return list(dict.fromkeys(part for part, text in parts if _says_something(part, text)))
 
 
 def plan_as_text(plan: Plan) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from dropline.agents.builtin.actions import Action, Read, Search, Shell
+from dropline.agents.builtin.rules import READ_ONLY
 from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
 from dropline.text import ends_of, one_line, visible
@@ -32,7 +33,7 @@ class Tools:
     def use(self, action: Action, *, writable: bool) -> str:
         if isinstance(action, Shell):
             argv = ["/bin/sh", "-c", _BEST_SHELL, "sh", action.command]
-            return self._report(self._run(argv, seconds=action.seconds, writable=writable))
+            return self._report(self._run(argv, seconds=action.seconds, writable=writable), locked=not writable)
         if isinstance(action, Search):
             found = self._run([*_GREP, "-e", action.pattern, "--", action.path or "."])
             return self._note("nothing_found") if found.exit_code == 1 and not found.stdout else self._report(found)
@@ -59,14 +60,14 @@ class Tools:
         result: dict[str, Any] = json.loads(finished.stdout)
         return result | {"text": visible(result.get("text", "")), "path": request["path"]}
 
-    def _report(self, finished: Finished) -> str:
+    def _report(self, finished: Finished, *, locked: bool = False) -> str:
         output, spill = finished.output, ""
         if len(output) > self.shown:
             path = f"{self.job.cell.inside('out')}/output-{os.urandom(4).hex()}.txt"
             if self._run(["/bin/sh", "-c", 'cat > "$1"', "sh", path], stdin=output.encode()).ok:
                 spill = path
-        shown = ends_of(output, self.shown)
-        return self._note("ran", code=finished.exit_code, cut=finished.cut, output=shown, spill=spill)
+        shown, blocked = ends_of(output, self.shown), locked and READ_ONLY in output
+        return self._note("ran", code=finished.exit_code, cut=finished.cut, output=shown, spill=spill, blocked=blocked)
 
     def _run(
         self,
