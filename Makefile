@@ -1,0 +1,36 @@
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: help setup demo test lint test-real stress fuzz bench
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+setup: ## Install the system packages, and Dropline in .venv
+	sh setup.sh
+
+$(READY): pyproject.toml constraints.txt
+	sh setup.sh
+
+demo: $(READY) ## Take a sample repository through the line; needs no key
+	@$(BIN)/dropline demo
+
+test: $(READY) ## The test suite
+	$(BIN)/pytest -n auto tests
+
+lint: $(READY) ## Style and strict types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+test-real: $(READY) ## A real project and a real model, both downloaded
+	$(BIN)/pytest tests/real
+
+stress: $(READY) ## Kills at random instants, and races with a person's moves
+	$(BIN)/pytest -s tests/stress
+
+fuzz: $(READY) ## A long run of generated input through the parsers
+	$(BIN)/pytest -s tests/fuzz
+
+bench: $(READY) ## Measure each figure beside its floor
+	$(BIN)/python benchmarks/run.py
