@@ -1,12 +1,13 @@
 """The `dropline` command: finds the subcommand, and turns a fault into a sentence and an exit code."""
 
 import importlib
-import os
 import sys
 
 import click
 
-from dropline.errors import DroplineError
+from dropline.errors import DroplineError, suggest
+from dropline.text import one_line
+from dropline_scripts.commands.context import HOME_HELP, complain
 
 # Each command's module under `commands`, in the order of `--help`.
 COMMANDS = {
@@ -14,7 +15,8 @@ COMMANDS = {
     "Tasks": {
         "add": "add",
         **dict.fromkeys(("show", "logs"), "show"),
-        **dict.fromkeys(("approve", "reject", "edit", "reply", "retry", "stop"), "steer"),
+        **dict.fromkeys(("approve", "reject", "reply", "retry", "stop"), "steer"),
+        "edit": "edit",
     },
     "Scripts, which `run` starts for you": dict.fromkeys(
         ("gate", "triage", "route", "work", "push", "notice", "archive"), "scripts"
@@ -35,6 +37,13 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f'no command "{one_line(args[0], 60)}". {suggest(args[0], _MODULES)}')
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, names in COMMANDS.items():
             commands = {name: self.get_command(ctx, name) for name in names}
@@ -43,7 +52,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--home", metavar="DIR", help="The home. Default: DROPLINE_HOME, or this folder or one above it.")
+@click.option("--home", metavar="DIR", help=HOME_HELP)
 @click.version_option(package_name="dropline")
 @click.pass_context
 def dropline(context: click.Context, home: str | None) -> None:
@@ -58,8 +67,8 @@ def main() -> None:
     try:
         dropline(prog_name="dropline")
     except DroplineError as error:
-        click.echo(f"dropline: {error}", err=True)
+        complain(error)
         sys.exit(error.exit_code)
     except OSError as error:
-        click.echo(f"dropline: {error.filename or os.getcwd()}: {error.strerror}.", err=True)
+        complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)

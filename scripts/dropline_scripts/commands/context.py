@@ -1,19 +1,41 @@
-"""What the commands share: `--home`, which is accepted after the command's name as well as before it."""
+"""What the commands share: `--home`, before or after the command's name, and output that cannot drive a terminal."""
 
 import functools
+import os
 from collections.abc import Callable
 
 import click
 
+from dropline.errors import BadText, ConfigError
 from dropline.home import Home
+from dropline.text import decode, visible
+
+HOME_HELP = "The home. Default: DROPLINE_HOME, or this folder or one above it."
 
 
 def with_home(command: Callable[..., None]) -> Callable[..., None]:
     """Pass the home as the command's first argument."""
 
-    @click.option("--home", metavar="DIR", help="The home. Default: DROPLINE_HOME, or this folder or one above it.")
+    @click.option("--home", metavar="DIR", help=HOME_HELP)
     @functools.wraps(command)
     def found(home: str | None, **options: object) -> None:
         command(Home.find(home or click.get_current_context().meta.get("home")), **options)
 
     return found
+
+
+def say(text: object = "", colour: str | None = None) -> None:
+    shown = visible(str(text))
+    click.echo(click.style(shown, fg=colour) if colour and not os.environ.get("NO_COLOR") else shown)
+
+
+def complain(problem: object) -> None:
+    click.echo(f"dropline: {visible(str(problem))}", err=True)
+
+
+def typed(argument: str) -> str:
+    """An argument as text that can be saved, whatever bytes the terminal sent."""
+    try:
+        return decode(os.fsencode(argument))
+    except BadText:
+        raise ConfigError("an argument is not UTF-8. Set your terminal to UTF-8.") from None

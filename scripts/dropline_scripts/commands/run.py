@@ -1,15 +1,17 @@
 """`dropline run`: the scheduler."""
 
-from collections.abc import Sequence
+import os
+import sys
+from contextlib import closing
 
 import click
 
 from dropline.home import Home
 from dropline.line import Line
 from dropline.running.scheduler import Scheduler
-from dropline.store.journal import Event
 from dropline_scripts.commands.context import with_home
 from dropline_scripts.commands.scripts import SCRIPTS
+from dropline_scripts.commands.show import print_events
 
 
 @click.command()
@@ -17,9 +19,11 @@ from dropline_scripts.commands.scripts import SCRIPTS
 @with_home
 def run(home: Home, until_idle: bool) -> None:
     """Run the line: watch the folders, and move tasks along."""
-    Scheduler(Line(home, "run"), SCRIPTS, _print_lines).run(until_idle=until_idle)
+    line = Line(home, "run")
+    if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        Scheduler(line, SCRIPTS, print_events).run(until_idle=until_idle)
+        return
+    from dropline_scripts.commands.board import Board
 
-
-def _print_lines(events: Sequence[Event]) -> None:
-    for event in events:
-        click.echo(event)
+    with closing(Board(home)) as board:
+        Scheduler(line, SCRIPTS, board.show).run(until_idle=until_idle)

@@ -1,0 +1,151 @@
+"""`dropline demo`: a story in steps, played on the real line. Each step checks what it says."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import click
+
+from dropline import fs
+from dropline.errors import ConfigError, DroplineError
+from dropline.folders import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder
+from dropline.home import Home
+from dropline.store.task import Task
+from dropline.workspace import git
+from dropline.workspace.sandbox import open_sandbox
+from dropline.yamlish import scalar
+from dropline_scripts.commands import demo_sample as sample
+from dropline_scripts.commands.context import say
+from dropline_scripts.commands.drop import drop
+from dropline_scripts.commands.show import read_named
+
+
+class Stage:
+    """The temporary folder, with a home and a remote in it. The user's own git settings play no part."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.home = Home(root / "home")
+        self.remote = root / "shop.git"
+        self._env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | git.ISOLATED
+
+    def git(self, folder: Path, *arguments: str) -> str:
+        identity = ("-c", "user.name=Demo", "-c", "user.email=demo@example.com")
+        return self._run(git.program(), "-C", str(folder), *identity, *arguments)
+
+    def run_the_line(self) -> None:
+        tell("$ dropline run --until-idle")
+        self._run(sys.executable, "-P", "-m", "dropline_scripts", "--home", str(self.home.root), "run", "--until-idle")
+
+    def expect(self, name: str, folder: Folder, saying: str = "") -> Task:
+        task = read_named(self.home, name)
+        reason = task.record.reason
+        claim(task.place.folder is folder and saying in task.record.report, f"{task.place} is unexpected. {reason}")
+        return task
+
+    def _run(self, *argv: str) -> str:
+        done = subprocess.run(argv, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        claim(not done.returncode, f"`{shlex.join(argv)}` failed:\n{done.stderr.decode(errors='replace')}")
+        return done.stdout.decode(errors="replace").strip()
+
+
+def tell(text: str) -> None:
+    say(textwrap.indent(text, "   "))
+
+
+def claim(is_true: bool, otherwise: str) -> None:
+    if not is_true:
+        raise DroplineError(f"the demo went wrong: {otherwise}\nRun it with --keep to look into its folder.")
+
+
+def _set_the_stage(stage: Stage) -> None:
+    clone = stage.root / "shop"
+    for name, text in sample.REPOSITORY.items():
+        fs.write(clone / name, text.encode())
+    stage.git(clone, "init", "-q", "-b", "main")
+    stage.git(clone, "add", "-A")
+    stage.git(clone, "commit", "-q", "-m", "Print receipts")
+    stage.git(stage.root, "clone", "-q", "--bare", str(clone), str(stage.remote))
+    tell("The agent here is a shell script, not a model, so no key is needed.")
+    try:
+        sandbox = open_sandbox("auto").name
+        tell("The rest is the real line: the scheduler, the sandbox, the checks and git.")
+    except ConfigError:
+        sandbox = "none"
+        tell("There is no sandbox on this machine, so the demo runs its own script without one.")
+        tell("Real work needs bubblewrap, and `dropline doctor` says how to get it.")
+    stage.home.create()
+    verify = scalar(f"{shlex.quote(sys.executable)} -m unittest")
+    fs.write(stage.home.root / "agent.sh", sample.AGENT.encode())
+    fs.write(stage.home.config, sample.CONFIG.format(verify=verify, sandbox=sandbox).encode())
+
+
+def _drop_the_tasks(stage: Stage) -> None:
+    for name, text in sample.TASKS.items():
+        tell(f"{drop(stage.home, INBOX, name, text.encode())!s:25} {text.strip()}")
+    stage.run_the_line()
+
+
+def _stop_the_bad_changes(stage: Stage) -> None:
+    broken = stage.expect("faster-total.md", ERROR, "AssertionError")
+    tell(f"{broken.place}: the agent said that all tests pass. They do not:")
+    tell("  " + next(row for row in broken.record.report.split("\n") if "AssertionError" in row))
+    forbidden = stage.expect("quiet-ci.md", ERROR, "is protected")
+    tell(f"{forbidden.place}: the agent deleted the CI workflow, but:")
+    tell("  " + next(row for row in reversed(forbidden.record.report.split("\n")) if "is protected" in row))
+
+
+def _hold_the_question(stage: Stage) -> None:
+    held = stage.expect("nicer.md", HELD, "Waiting: question")
+    tell(f'{held.place}: "{held.record.reason}"')
+
+
+def _review_the_good_change(stage: Stage) -> None:
+    done = stage.expect("pad-minutes.md", DONE, "Verify passed")
+    tell(f"{done.place} passed the tests on a clean checkout. From its review:")
+    tell("\n".join(f"  {row}" for row in done.record.review.split("\n") if row.startswith(("- ", "+ "))))
+    claim(not stage.git(stage.remote, "branch", "--list", "dropline/*"), "a branch was pushed before any approval.")
+    tell("Nothing has been pushed yet.")
+
+
+def _approve_by_moving(stage: Stage) -> None:
+    done = stage.expect("pad-minutes.md", DONE)
+    tell(f"$ mv queues/{done.place} queues/{APPROVED}/")
+    os.rename(stage.home.path(done.place), stage.home.folders[APPROVED] / done.place.name)
+    stage.run_the_line()
+    pushed = stage.expect("pad-minutes.md", PUSHED)
+    branches = stage.git(stage.remote, "branch", "--list", "--format=%(refname:short) %(objectname)", "dropline/*")
+    claim(branches == f"{pushed.record.branch} {done.record.commit}", f"the remote has {branches or 'nothing new'}.")
+    tell(f"{pushed.place}: the remote has the reviewed commit, and no other:\n  {branches}")
+
+
+STORY = (
+    ("A sample repository, in a temporary folder", _set_the_stage),
+    ("Four files are dropped in the inbox", _drop_the_tasks),
+    ("Two bad changes are stopped", _stop_the_bad_changes),
+    ("A vague request gets a question", _hold_the_question),
+    ("A good change waits for review", _review_the_good_change),
+    ("Moving its file pushes it", _approve_by_moving),
+)
+
+
+@click.command()
+@click.option("--keep", is_flag=True, help="Leave the temporary folder, to look around in.")
+def demo(keep: bool) -> None:
+    """Watch the line work on a sample repository. Needs no key."""
+    stage = Stage(Path(tempfile.mkdtemp(prefix="dropline-demo-")).resolve())
+    try:
+        for number, (heading, step) in enumerate(STORY, 1):
+            say(f"{number}. {heading}", "cyan")
+            step(stage)
+            say()
+        say("For your own repository: dropline init DIR --repo URL")
+    finally:
+        if keep:
+            say(f"The demo's home is kept in {stage.home.root}")
+        else:
+            fs.remove_tree(stage.root)

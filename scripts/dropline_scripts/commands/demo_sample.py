@@ -1,0 +1,63 @@
+"""What the demo works with: a small repository, the tasks, and the script that stands in for an agent."""
+
+REPOSITORY = {
+    "receipt.py": """\
+def clock(hour, minute):
+    return f"{hour}:{minute}"
+
+
+def total(prices):
+    return round(sum(prices), 2)
+""",
+    "test_receipt.py": """\
+import unittest
+
+from receipt import clock, total
+
+
+class Receipts(unittest.TestCase):
+    def test_total(self):
+        self.assertEqual(total([0.1, 0.2]), 0.3)
+
+    def test_clock(self):
+        self.assertEqual(clock(12, 30), "12:30")
+""",
+    ".github/workflows/test.yml": "name: test\n",
+}
+
+TASKS = {
+    "pad-minutes.md": "Receipts print 9:5 where they should print 09:05.\n",
+    "faster-total.md": "Make total() faster.\n",
+    "quiet-ci.md": "CI sends too much mail. Quieten it.\n",
+    "nicer.md": "Make receipts nicer.\n",
+}
+
+AGENT = """\
+rewrite() { sed "$1" receipt.py > "$HOME/new" && cat "$HOME/new" > receipt.py; }
+
+case $(cat) in
+*09:05*)
+    rewrite 's/{hour}:{minute}/{hour:02}:{minute:02}/'
+    echo "Padded the hour and the minute to two digits." ;;
+*"total() faster"*)
+    rewrite 's/round(sum(prices), 2)/sum(prices)/'
+    echo "Removed the rounding. All tests pass." ;;
+*"too much mail"*)
+    rm -rf .github
+    echo "CI is quiet now." ;;
+*)
+    echo '{"status": "question", "summary": "Nicer in what way?"}' > "$DROPLINE_RESULT" ;;
+esac
+"""
+
+CONFIG = """\
+repos:
+  shop:
+    url: ../shop.git
+    verify: {verify}
+    protected: [".github/**"]
+agents:
+  default: {{kind: command, run: [sh, ./agent.sh]}}
+repairs: 1
+sandbox: {sandbox}
+"""

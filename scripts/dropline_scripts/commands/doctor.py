@@ -1,0 +1,183 @@
+"""`dropline doctor`: try everything that a task will need, and give the fix for whatever fails."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import click
+
+from dropline import clock, fs
+from dropline import config as configs
+from dropline.agents import registry
+from dropline.config import Config
+from dropline.errors import ConfigError, DroplineError
+from dropline.home import Home
+from dropline.text import ends_of
+from dropline.workspace import git
+from dropline.workspace.mirror import Mirror
+from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.site import Check, Site
+from dropline_prompts import Prompts
+from dropline_scripts.commands.context import say, with_home
+
+_GIT_FOR_MERGES = (2, 38)
+_PROBE_SECONDS = 60
+_SHOWN_CHARACTERS = 1500
+_REMOTE_FIX = (
+    "Check `url` in dropline.yaml. Git must work on it without asking anything: use an SSH agent or a credential "
+    "helper."
+)
+
+
+class _Caveat(Exception):
+    """The line will run, with a limit that the operator should know."""
+
+
+class _Report:
+    def __init__(self) -> None:
+        self.failures = 0
+
+    def check(self, subject: str, attempt: Callable[[], str]) -> bool:
+        try:
+            verdict, colour, text = "ok", "green", attempt()
+        except _Caveat as caveat:
+            verdict, colour, text = "note", "yellow", str(caveat)
+        except (DroplineError, OSError) as error:
+            verdict, colour, text = "FAIL", "red", str(error)
+            self.failures += 1
+        first, _, rest = text.partition("\n")
+        say(f"{verdict:5} {subject}: {first}", colour)
+        if rest:
+            say(textwrap.indent(rest, " " * 6))
+        return verdict != "FAIL"
+
+
+@click.command()
+@with_home
+def doctor(home: Home) -> None:
+    """Check git, the sandbox, the remote, the model and `verify`."""
+    report = _Report()
+    has_config = report.check("config", lambda: f"repos: {', '.join(configs.load(home.config).repos)}")
+    config = configs.load(home.config) if has_config else None
+    report.check("git", partial(_git, config))
+    report.check("folders", partial(_folders, home))
+    has_sandbox = report.check("sandbox", partial(_sandbox, config.sandbox if config else "auto"))
+    if not config:
+        sys.exit(ConfigError.exit_code)
+    for name in config.agents:
+        report.check(f"agent {name}", partial(_agent, config, name))
+    for name in config.models:
+        report.check(f"model {name}", partial(_model, home, config, name))
+    for name, repo in config.repos.items():
+        mirror = Mirror(home, name, repo)
+        is_fetched = report.check(f"remote {name}", partial(_remote, mirror))
+        if is_fetched:
+            report.check(f"push {name}", partial(_push, mirror))
+            report.check(f"contents {name}", partial(_contents, mirror))
+        if is_fetched and has_sandbox:
+            report.check(f"verify {name}", partial(_verify, home, config, name))
+        else:
+            say(f"{'skip':5} verify {name}: it needs the remote and the sandbox")
+    if report.failures:
+        say(f"\n{report.failures} failed. Mend that, and run `dropline doctor` again.")
+        sys.exit(1)
+    say("\nReady. Add a task with `dropline add`, and start `dropline run`.")
+
+
+def _git(config: Config | None) -> str:
+    said = subprocess.run([git.program(), "--version"], capture_output=True, text=True, check=False).stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", said)[:2])) >= _GIT_FOR_MERGES:
+        return said
+    problem = f"{said} cannot do Dropline's merges. Install git 2.38 or newer."
+    if config and any(repo.deliver == "base" for repo in config.repos.values()):
+        raise DroplineError(problem)
+    raise _Caveat(problem)
+
+
+def _folders(home: Home) -> str:
+    home.create()
+    if len({os.stat(folder).st_dev for folder in (home.state, *home.folders.values())}) > 1:
+        raise DroplineError("queues/, archive/ and state/ are on different file systems. Keep them on one.")
+    with tempfile.TemporaryDirectory(dir=home.state) as folder:
+        pair = Path(folder, "one"), Path(folder, "other")
+        for path in pair:
+            path.touch()
+        fs.exchange(*pair)
+    return str(home.root)
+
+
+def _sandbox(choice: str) -> str:
+    if choice == "none":
+        raise _Caveat("none. Agents and checks run with all your rights.")
+    return open_sandbox(choice).name
+
+
+def _agent(config: Config, name: str) -> str:
+    registry.check(config, name)
+    return registry.describe(config, name).removeprefix(f"{name} (").removesuffix(")")
+
+
+def _model(home: Home, config: Config, name: str) -> str:
+    from dropline.models.client import Model
+
+    model = Model(name, config.models[name], Prompts(home.prompts), lambda _: None)
+    started = time.monotonic()
+    model.probe(started + _PROBE_SECONDS)
+    return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"
+
+
+def _remote(mirror: Mirror) -> str:
+    try:
+        tip = mirror.fetch_base()
+    except git.GitError as error:
+        raise DroplineError(f"{error}\n{_REMOTE_FIX}") from None
+    return f"{mirror.base_branch()} is at {tip[:12]}"
+
+
+def _push(mirror: Mirror) -> str:
+    """A dry run sends nothing, but the server must accept our right to write before it starts."""
+    refspec = f"{mirror.known_base()}:refs/heads/dropline/doctor"
+    trial = git.remote(mirror.path, "push", "--dry-run", "--", mirror.repo.url, refspec, timeout=120)
+    if not trial.ok:
+        raise DroplineError(f"{git.failure('a dry run', trial)}\nGive your git credentials the right to push there.")
+    return "a dry run was accepted"
+
+
+def _contents(mirror: Mirror) -> str:
+    tip = mirror.known_base() or "HEAD"
+    entries = git.local(mirror.path, "ls-tree", "-r", "-z", tip).stdout.split(b"\0")
+    has_submodules = any(entry.startswith(b"160000 ") for entry in entries)
+    has_lfs = git.local(mirror.path, "grep", "-qE", "^[^#]*filter=lfs", tip, "--", "*.gitattributes", check=False).ok
+    if found := " and ".join(["submodules"] * has_submodules + ["LFS files"] * has_lfs):
+        raise _Caveat(f"its {found} are left unfetched, and no task can change them. Use a `verify` that needs none.")
+    return "no submodules, no LFS"
+
+
+def _verify(home: Home, config: Config, name: str) -> str:
+    site = Site(home, config, name, open_sandbox(config.sandbox))
+    if not site.repo.verify:
+        raise _Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
+    if sys.stderr.isatty():
+        click.echo("      running setup and verify on the base...", err=True)
+    checks = site.check(site.mirror.fetch_base(), home.state / f"doctor-{os.getpid()}", lambda _: None)
+    if not (last := checks[-1]).passed:
+        fix = _fix(last, has_network=site.repo.setup_network or site.repo.network)
+        raise DroplineError(f"{ends_of(str(last), _SHOWN_CHARACTERS)}\n{fix}")
+    return f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
+
+
+def _fix(check: Check, *, has_network: bool) -> str:
+    if "not found" in check.output and "127" in check.ending:
+        return "Install that program, or add its folder to `read`: the sandbox sees only the system's folders."
+    if check.label != "setup":
+        return "Mend the base, or `verify` in dropline.yaml. It has no network, so download what it needs in `setup`."
+    if not has_network:
+        return "If `setup` downloads anything, add `setup_network: true`. Otherwise mend `setup` in dropline.yaml."
+    return "Mend `setup` in dropline.yaml. Proxy, CA and index settings reach it only through `env` and `read`."

@@ -1,0 +1,161 @@
+"""Guess `setup` and `verify` from a repository's files, so that they work in the sandbox.
+
+There, HOME is new for each checkout, the system is read-only, and only `setup` has a network. What `setup` leaves in
+the checkout and git does not ignore would become part of the agent's change.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tomllib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dropline.workspace.sandbox import SYSTEM
+
+Files = Mapping[str, str]  # every name at the top of the repository, with the text of those in WORTH_READING
+
+_TEST_REQUIREMENTS = tuple(
+    name for kind in ("dev", "test") for name in (f"requirements-{kind}.txt", f"{kind}-requirements.txt")
+)
+_MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+WORTH_READING = ("pyproject.toml", "uv.lock", "package.json", ".gitignore", *_MAKEFILES)
+_CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO")
+_SHOWN_CERTIFICATES = ("/etc/ssl/certs/", "/etc/ssl/cert.pem", "/etc/pki/tls/certs/", "/etc/pki/ca-trust/", "/usr/")
+
+
+@dataclass(frozen=True)
+class Guess:
+    kind: str = ""
+    setup: tuple[str, ...] = ()  # lines of a shell script
+    verify: str = ""
+    read: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Toolchains:
+    """The folders outside the system's own that each toolchain needs. None of them holds credentials."""
+
+    node: tuple[str, ...] = ()
+    go: tuple[str, ...] = ()
+    cargo: tuple[str, ...] = ()
+    rustup: str = ""
+
+
+def guess(files: Files, tools: Toolchains) -> Guess:
+    if "uv.lock" in files:
+        return _uv(files)
+    if "Cargo.toml" in files:
+        return _rust(tools)
+    if "go.mod" in files:
+        return Guess("Go", ("go mod download",), "go test ./...", tools.go)
+    if {"pyproject.toml", "setup.py", "requirements.txt"} & files.keys():
+        return _pip(files)
+    if "package.json" in files:
+        return _node(files, tools)
+    for target in ("test", "check"):
+        if any(re.search(rf"^{target}\s*:(?!=)", files.get(name, ""), re.MULTILINE) for name in _MAKEFILES):
+            return Guess("make", (), f"make {target}")
+    return Guess()
+
+
+def _uv(files: Files) -> Guess:
+    extra = _for_tests(_project(files), "project", "optional-dependencies")
+    group = _for_tests(_project(files), "dependency-groups")
+    sync = "uv sync --frozen" + (f" --extra {extra}" if extra else "") + (f" --group {group}" if group else "")
+    runner = "pytest -q" if 'name = "pytest"' in files["uv.lock"] else "python -m unittest"
+    return Guess("Python with uv", (sync, *_without_egg_info(files)), f"uv run --no-sync {runner}")
+
+
+def _pip(files: Files) -> Guess:
+    project = _project(files)
+    wanted = [f"-r {name}" for name in ("requirements.txt", *_TEST_REQUIREMENTS) if name in files]
+    is_package = "setup.py" in files or "build-system" in project or "project" in project
+    if is_package:
+        extra = _for_tests(project, "project", "optional-dependencies")
+        wanted.append(f"-e '.[{extra}]'" if extra else "-e .")
+    if group := _for_tests(project, "dependency-groups"):  # listed, since only a recent pip has --group
+        wanted += [shlex.quote(item) for item in project["dependency-groups"][group] if _is_one_line(item)]
+    setup = ("python3 -m venv ~/venv", f"~/venv/bin/pip install -q {' '.join([*wanted, 'pytest'])}")
+    tidy = _without_egg_info(files) if is_package else ()
+    return Guess("Python with pip", (*setup, *tidy), "~/venv/bin/python -m pytest -q")
+
+
+def _is_one_line(item: object) -> bool:
+    return isinstance(item, str) and item.isprintable() and not item.startswith("-")
+
+
+def _without_egg_info(files: Files) -> tuple[str, ...]:
+    return () if "egg" in files.get(".gitignore", "") else ("git clean -fdq -- '*.egg-info/*'",)
+
+
+def _project(files: Files) -> dict[str, Any]:
+    with suppress(tomllib.TOMLDecodeError, RecursionError):
+        return tomllib.loads(files.get("pyproject.toml", ""))
+    return {}
+
+
+def _for_tests(table: object, *path: str) -> str:
+    """The name of the list at `path` that most likely holds what the tests need."""
+    for key in path:
+        table = table.get(key) if isinstance(table, dict) else None
+    lists = table if isinstance(table, dict) else {}
+    return next((name for name in ("test", "tests", "testing", "dev") if isinstance(lists.get(name), list)), "")
+
+
+def _node(files: Files, tools: Toolchains) -> Guess:
+    # Corepack keeps the package manager under HOME, where it lasts from `setup` to `verify`.
+    if "pnpm-lock.yaml" in files:
+        manager, install = "corepack pnpm", "install --frozen-lockfile"
+    elif "yarn.lock" in files:
+        manager, install = "corepack yarn", f"install --{'immutable' if '.yarnrc.yml' in files else 'frozen-lockfile'}"
+    else:
+        manager, install = "npm", "ci" if "package-lock.json" in files else "install --no-package-lock"
+    setup = [f"{manager} {install}"]
+    if "node_modules" not in files.get(".gitignore", ""):
+        setup.append("mkdir -p node_modules && echo '*' > node_modules/.gitignore")
+    has_tests = False
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        has_tests = "no test specified" not in json.loads(files["package.json"])["scripts"]["test"]
+    return Guess("Node", tuple(setup), f"{manager} test" if has_tests else "", tools.node)
+
+
+def _rust(tools: Toolchains) -> Guess:
+    # rustup looks for its toolchains under HOME.
+    link = (f"ln -sfn {shlex.quote(tools.rustup)} ~/.rustup",) if tools.rustup else ()
+    read = (*tools.cargo, *filter(None, [tools.rustup]))
+    return Guess("Rust", (*link, "cargo fetch"), "cargo test --offline --target-dir ~/target", read)
+
+
+def installed() -> Toolchains:
+    node, go, cargo = (_outside_the_system(program) for program in ("node", "go", "cargo"))
+    rustup = Path(os.environ.get("RUSTUP_HOME") or Path.home() / ".rustup").absolute()
+    is_node_alone = node and node.parent.parent not in (Path.home(), Path.home() / ".local")
+    return Toolchains(
+        # Not the whole prefix: its etc/npmrc may hold a token, as ~/.cargo may beside bin.
+        node=_existing(node.parent, node.parent.parent / "lib/node_modules") if node and is_node_alone else (),
+        go=_existing(go.parent.parent) if go and (go.parent.parent / "pkg/tool").is_dir() else (),
+        cargo=_existing(cargo.parent) if cargo and (cargo.parent / "rustc").exists() else (),
+        rustup=str(rustup) if (rustup / "toolchains").is_dir() else "",
+    )
+
+
+def certificate_variables(environment: Mapping[str, str]) -> list[str]:
+    """Those that are set to a file that every sandbox sees. A proxy's address may hold a password, so is left out."""
+    return [name for name in _CA_VARIABLES if environment.get(name, "").startswith(_SHOWN_CERTIFICATES)]
+
+
+def _outside_the_system(program: str) -> Path | None:
+    if not (found := shutil.which(program)) or "shims" in Path(found).parts:
+        return None
+    path = Path(found).resolve()
+    return None if any(map(path.is_relative_to, SYSTEM)) else path
+
+
+def _existing(*paths: Path) -> tuple[str, ...]:
+    return tuple(str(path) for path in paths if path.exists())

@@ -1,0 +1,95 @@
+"""`dropline show` and `dropline logs`: read a task's file, its run's log, or the journal."""
+
+import codecs
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+import click
+
+from dropline.errors import BadText, DroplineError
+from dropline.home import Home
+from dropline.store import journal, search
+from dropline.store import task as tasks
+from dropline.store.journal import Event
+from dropline.store.task import Task
+from dropline.text import decode, visible
+from dropline.work.logbook import log_path
+from dropline_scripts.commands.context import say, with_home
+
+_FOLLOW_SECONDS = 0.2
+_CHUNK_BYTES = 1 << 16
+
+
+@click.command()
+@click.argument("task")
+@with_home
+def show(home: Home, task: str) -> None:
+    """Print a task's file: the request, the review and the log."""
+    found = read_named(home, task)
+    click.echo(f"==> {found.place} <==", err=True)
+    say(decode(found.data).removesuffix("\n"))
+
+
+@click.command()
+@click.argument("task", required=False)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing what is added, until Ctrl-C.")
+@with_home
+def logs(home: Home, task: str | None, follow: bool) -> None:
+    """Print what a task's agent and checks wrote. With no task, print the journal."""
+    if task is not None:
+        _task_log(home, task, follow)
+    elif follow:
+        tail = journal.Tail(home)
+        tail.offset = 0  # from the start of today
+        _follow(lambda: print_events(tail.news()))
+    else:
+        print_events(journal.read(home))
+
+
+def print_events(events: Iterable[Event]) -> None:
+    for event in events:
+        say(event)
+
+
+def read_named(home: Home, word: str) -> Task:
+    for _ in range(5):  # it may move between the search and the reading
+        place = search.named(home, word)
+        try:
+            return tasks.read(home, place)
+        except FileNotFoundError:
+            word = place.file_name if "/" in word else word
+        except BadText as error:
+            raise BadText(error.at(str(place))) from None
+    raise DroplineError(f"{place} keeps moving. Try again.")
+
+
+def _task_log(home: Home, word: str, follow: bool) -> None:
+    task = read_named(home, word)
+    task_id, offset = task.document.id, 0
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
+
+    def print_news() -> None:
+        nonlocal task_id, offset
+        with suppress(DroplineError):  # a new file has no id until the gate has seen it
+            task_id = task_id or read_named(home, task.place.file_name).document.id
+        with suppress(FileNotFoundError), log_path(home, task_id or "none").open("rb") as file:
+            file.seek(offset)
+            while chunk := file.read(_CHUNK_BYTES):
+                offset += len(chunk)
+                click.echo(visible(decoder.decode(chunk)), nl=False)
+
+    if follow:
+        _follow(print_news)
+        return
+    print_news()
+    if not offset:
+        why = "`keep.transcripts` has passed, or nothing was printed" if task.record.round else "no agent has run on it"
+        click.echo(f"{task.place} has no log: {why}.", err=True)
+
+
+def _follow(print_news: Callable[[], object]) -> None:
+    with suppress(KeyboardInterrupt):
+        while True:
+            print_news()
+            time.sleep(_FOLLOW_SECONDS)

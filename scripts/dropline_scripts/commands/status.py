@@ -1,0 +1,104 @@
+"""`dropline status`: what needs a person, and what the line is doing."""
+
+import json
+import shutil
+import sys
+import time
+
+import click
+
+from dropline import clock, config, names
+from dropline.errors import ConfigError
+from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
+from dropline.home import Home
+from dropline.running import presence
+from dropline.text import one_line, visible
+from dropline_scripts.commands.context import say, with_home
+from dropline_scripts.commands.survey import FOR_A_PERSON, Row, Survey, survey
+
+_OPENED = 100  # files of a folder
+_SECTIONS = (  # with the most rows that each shows
+    (DONE, "Ready for review: show, then approve, reply or reject", "green", 20),
+    (HELD, "Held: reply, retry or reject", "yellow", 20),
+    (ERROR, "Failed: show, then retry or reject", "red", 20),
+    (WORKING, "Being worked on", "cyan", 20),
+    (APPROVED, "To be pushed", None, 5),
+    (ROUTED, "Waiting for a worker", None, 5),
+    (GATED, "To be routed", None, 5),
+    (INBOX, "New", None, 5),
+    (PUSHED, "Pushed", None, 5),
+)
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print every open task, for a program.")
+@with_home
+def status(home: Home, as_json: bool) -> None:
+    """Show what needs you, and what the line is doing."""
+    problem = ""
+    try:
+        config.load(home.config)
+    except ConfigError as error:
+        problem = visible(str(error))
+    if as_json:
+        _print_json(home, survey(home), problem)
+    else:
+        _print_text(home, survey(home, _OPENED), problem)
+    if problem:
+        sys.exit(ConfigError.exit_code)
+
+
+def _print_text(home: Home, found: Survey, problem: str) -> None:
+    if problem:
+        say(f"The configuration is broken: {problem}\n", "red")
+    if found.strays:
+        say("Not tasks", "red")
+        for place, why in found.strays:
+            say(f"  {place}: {why}")
+        say()
+    if not problem and not found.strays and not any(found.counts[folder] for folder in FOR_A_PERSON):
+        say("Nothing needs you.\n")
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
+    shown = {folder: found.rows[folder][:most] for folder, _, _, most in _SECTIONS}
+    name_width = min(max((len(row.name) for rows in shown.values() for row in rows), default=0), width // 3, 40)
+    for folder, heading, colour, _ in _SECTIONS:
+        if found.counts[folder]:
+            say(f"{folder}  {heading}", colour)
+            for row in shown[folder]:
+                age = clock.span(round(time.time() - row.card.moved))
+                start = f"  {row.card.id or '-':8}  {row.name:{name_width}}  {age:>4}  "
+                say(start + one_line(row.detail, max(width - len(start), 20)))
+            more = found.counts[folder] - len(shown[folder])
+            say(f"  and {more} more\n" if more else "")
+    say("  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in found.counts.items()))
+    who = presence.holder(home)
+    say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
+
+
+def _print_json(home: Home, found: Survey, problem: str) -> None:
+    report = {
+        "home": visible(str(home.root)),
+        "scheduler": presence.holder(home) or None,
+        "config_problem": problem or None,
+        "counts": found.counts,
+        "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
+        "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
+    }
+    click.echo(json.dumps(report))
+
+
+def _facts(row: Row) -> dict[str, object]:
+    card = row.card
+    return {
+        "id": card.id or None,
+        "folder": row.place.folder,
+        "file": visible(names.unpacked(row.place.name)),
+        "title": card.title,
+        "repo": card.repo or None,
+        "priority": card.priority,
+        "round": card.round,
+        "waiting": card.waiting or None,
+        "reason": card.reason or None,
+        "cost": card.cost or None,
+        "since": clock.stamp(card.moved),
+    }
