@@ -19,6 +19,7 @@ from dropline.store import records
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
 from dropline.workspace import git
+from dropline.workspace.sandbox import open_sandbox
 
 
 class Push(Script):
@@ -29,6 +30,8 @@ class Push(Script):
     @classmethod
     def preflight(cls, line: Line) -> None:
         git.program()
+        if any(repo.deliver == "base" for repo in line.config.repos.values()):
+            open_sandbox(line.config.sandbox)
 
     def consider(self, task: Task) -> Decision:
         record = task.record

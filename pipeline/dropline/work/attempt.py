@@ -112,8 +112,9 @@ class Attempt:
             elif self._round.repairs < self.config.repairs:
                 self._send_back(verdict)
                 continue
-            self.desk.forget()
-            return self._last_word(verdict, start)
+            ending = self._last_word(verdict, start)
+            self._discard()
+            return ending
 
     def _prepare(self) -> Start:
         record, mirror = self.record, self.site.mirror
@@ -129,13 +130,15 @@ class Attempt:
         if kept and kept.suits(record) and mirror.has(kept.tree):
             return kept
         start = self._choose_start(record)
-        self.record = replace(self.record, open_round=replace(self._round, claim=None))
+        if self._round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
+            self._save(lambda task: task.amend("", open_round=replace(self._round, claim=None)))
         self.desk.lay_out(mirror, start)
         if setup := self.site.set_up(self.cell, self.book.log):
-            if not setup.passed:
+            # Conflict markers may be what breaks it, and only the agent can remove those.
+            if not setup.passed and not start.conflicts:
                 hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
                 raise Transient(f"{setup}{hint}")
-            checkout.ignore_untracked(self.cell)
+            checkout.discount_setup(self.cell)
         self.desk.keep(start)
         return start
 
@@ -144,8 +147,15 @@ class Attempt:
         if not record.commit:
             return Start(base := self._newest_base(), (base,), base)
         other = record.merge and (self._newest_base() if record.merge == record.base else record.merge)
-        if not other or mirror.contains(record.commit, other):
+        if other and mirror.contains(record.commit, other):
+            self._save(lambda task: task.amend("", merge=""))
+        if not self.record.merge:
             return Start(record.base, (record.commit,), record.commit)
+        if self.site.repo.deliver == "base" and not mirror.contains(other, record.base):
+            raise DroplineError(
+                "the base was rewritten, and merging this work would bring back what was removed from it. "
+                "Reject this ticket, and ask again in a new file."
+            )
         merge = mirror.merge(record.commit, other)
         return Start(other, (record.commit, other), merge.tree, tuple(map(os.fsencode, merge.conflicts)))
 
@@ -210,6 +220,13 @@ class Attempt:
         note = f"{first_line(verdict.why)}; repair {repairs} of {self.config.repairs}"
         open_round = replace(self._round, claim=None, repairs=repairs)
         self._save(lambda task: task.amend(note, open_round=open_round, inputs=(*task.record.inputs, said)))
+
+    def _discard(self) -> None:
+        """The next round starts afresh, so what the agent was told about its change must be taken back."""
+        self.desk.forget()
+        if self._round.repairs:
+            said = self._note("discarded")
+            self._save(lambda task: task.amend("", inputs=(*task.record.inputs, said)))
 
     def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
         if verdict.by_repository_check:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dropline.errors import DroplineError
+from dropline.errors import DroplineError, Transient
 from dropline.folders import APPROVED
 from dropline.line import Line
 from dropline.store.task import Change, Task
@@ -13,10 +13,12 @@ from dropline.work.judge import scopes_of
 from dropline.work.logbook import Logbook
 from dropline.workspace import git, scope
 from dropline.workspace.mirror import Mirror
+from dropline.workspace.process import Finished
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.site import Site
 
 _RACES = 5  # how often the branch may move between our look and our push
+_ALLOW_IT = "Allow it and move this file to 6-approved, or reject it."
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
 
@@ -62,35 +64,53 @@ class Delivery:
 
     def run(self) -> Delivered | Refused | Returned | Withdrawn:
         """Raises `Transient` if the remote cannot be reached, and `DroplineError` if it says no."""
+        try:
+            return self._deliver()
+        except git.GitError:
+            if not self.mirror.heal():
+                raise
+            return self._deliver()
+
+    def _deliver(self) -> Delivered | Refused | Returned | Withdrawn:
         commit, mirror = self.record.approved, self.mirror
         branch = mirror.base_branch() if self.repo.deliver == "base" else f"dropline/{self.record.id}"
-        for _ in range(_RACES):
-            tip = mirror.fetch_base() if self.repo.deliver == "base" else mirror.fetch(branch)
-            if tip and mirror.contains(tip, commit):
-                return Delivered(branch, commit, tip)
+        tip = self._tip_of(branch)
+        races = 0
+        while not (tip and mirror.contains(tip, commit)):
             if self.record.push_attempts > self.line.config.retries + 1:
                 raise DroplineError(f"gave up after {self.record.push_attempts - 1} interrupted attempts to push")
+            if (races := races + 1) > _RACES:
+                raise Transient(f"{branch} on the remote does not hold the commit after {_RACES} pushes")
             head = self._refusal(tip) or self._head_on(tip, branch)
             if not isinstance(head, str):
                 return head
             if not self._announce(head, branch):
                 return Withdrawn()
-            self._push(head, branch)
-        raise git.GitError(f"{branch} on the remote does not hold the commit after {_RACES} pushes")
+            pushed = mirror.push(head, branch)
+            # Servers word a lost race in many ways, but the branch has always moved.
+            before, tip = tip, self._tip_of(branch)
+            if not pushed.ok and tip == before:
+                raise self._failure(pushed, branch)
+        return Delivered(branch, commit, tip)
+
+    def _tip_of(self, branch: str) -> str | None:
+        return self.mirror.fetch_base() if self.repo.deliver == "base" else self.mirror.fetch(branch)
 
     def _refusal(self, tip: str | None) -> Refused | None:
         record, mirror = self.record, self.mirror
         again = "Move this file to 1-inbox to have the work done again."
         if not mirror.has(record.approved):
             return Refused("commit_lost", "the approved commit is no longer in the mirror under state/", again)
-        touched = mirror.touched(record.base, record.approved)
-        if faults := scope.violations(touched, scopes_of(self.grant, self.repo.scope), self.repo.protected):
-            why = f"the configuration no longer allows this change: {faults[0]}"
-            return Refused("grant", why, "Allow it and move this file to 6-approved, or reject it.")
+        if fault := self._beyond_grant(record.base, record.approved):
+            return Refused("grant", f"the configuration no longer allows this change: {fault}", _ALLOW_IT)
         if self.repo.deliver == "base" and tip and not mirror.contains(tip, record.base):
             why = "the base was rewritten, and this commit would bring back what was removed from it"
             return Refused("base_rewritten", why, "Reject this ticket, and ask again in a new file.")
         return None
+
+    def _beyond_grant(self, old: str, new: str) -> str:
+        scopes = scopes_of(self.grant, self.repo.scope)
+        return next(iter(scope.violations(self.mirror.touched(old, new), scopes, self.repo.protected)), "")
 
     def _head_on(self, tip: str | None, branch: str) -> str | Returned | Refused:
         """What to push so that the branch gains the commit and loses nothing."""
@@ -99,6 +119,9 @@ class Delivery:
             merge = self.mirror.merge(tip, commit)
             if merge.conflicts:
                 return Returned(f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}", tip)
+            # A merge follows renames, so it can carry the change to a path that was never granted.
+            if self.repo.deliver == "base" and (fault := self._beyond_grant(tip, merge.tree)):
+                return Refused("grant", f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
             message = f"Merge task {self.record.id} into {branch}\n\nDropline-Task: {self.record.id}\n"
             head = self.mirror.commit(merge.tree, (tip, commit), message, self.line.config.author)
         if tip and (head != commit or self.repo.deliver == "base"):
@@ -127,13 +150,9 @@ class Delivery:
 
         return self.line.update(self.record.id, if_approved) is not None
 
-    def _push(self, head: str, branch: str) -> None:
-        pushed = self.mirror.push(head, branch)
-        lost_a_race = b"[rejected]" in pushed.stdout or b"cannot lock ref" in pushed.stderr + pushed.stdout
-        if pushed.ok or lost_a_race:
-            return
+    def _failure(self, pushed: Finished, branch: str) -> DroplineError:
         if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):
             said = readable(pushed.stdout + pushed.stderr)[-4000:]
             cause = next((row.rpartition("\t")[2] for row in said.split("\n") if row.startswith("!")), "access denied")
-            raise DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
-        raise git.failure(f"pushing to {self.repo.url}", pushed)
+            return DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
+        return git.failure(f"pushing to {self.repo.url}", pushed)

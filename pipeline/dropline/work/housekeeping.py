@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dropline import fs
-from dropline.folders import APPROVED, ROUTED, WORKING
+from dropline.folders import ERROR
 from dropline.line import Line
 from dropline.store import records
 from dropline.task.record import Record
@@ -20,7 +20,8 @@ def free_space(line: Line) -> None:
     home, keep = line.home, line.config.keep
     for path in _entries(home.workspaces):
         record = _owner(line, path)
-        is_in_use = record is not None and (bool(record.worker) or record.folder in (ROUTED, WORKING, APPROVED))
+        # A failed ticket's workspace is only there to be looked at. Any other may hold work that will go on.
+        is_in_use = record is not None and (bool(record.worker) or record.folder is not ERROR)
         if (record and record.ended) or (not is_in_use and _age(path, record) >= keep.workspaces):
             _discard(line, path, record)
     fs.remove_tree(home.state / "trash")

@@ -12,6 +12,7 @@ from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
 from dropline.workspace import checkout, git, scope
 from dropline.workspace.cell import Cell
+from dropline.workspace.mirror import Unfetched
 from dropline.workspace.scope import Touched
 from dropline.workspace.site import Log, Site
 
@@ -44,9 +45,11 @@ class Judge:
         except checkout.UnusableChange as error:
             return Rejected(str(error))
         touched = mirror.touched(start.tree, snapshot.tree)
-        if not touched and len(start.parents) == 1:
+        unfetched = mirror.unfetched(start.tree) if checkout.is_unusual(self.desk.root) else Unfetched()
+        faults = self._faults(snapshot, touched) + self._in_unfetched(snapshot.tree, touched, unfetched)
+        if not faults and not touched and len(start.parents) == 1:
             return None
-        if faults := self._faults(snapshot, touched):
+        if faults:
             more = [f"... and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
             return Rejected("\n".join([*faults[:_MOST_NAMED], *more]))
         commit = mirror.commit(snapshot.tree, start.parents, message, self.site.config.author)
@@ -60,7 +63,7 @@ class Judge:
         if diff.is_long or len(output.stdout) > 4 * limits.SHOWN_DIFF_BYTES:
             fs.replace(path := self.site.home.diffs / f"{self.task_id}-{commit[:12]}.diff", output.stdout)
             diff_file = str(path.relative_to(self.site.home.root))
-        return Work(start.base, commit, claim, checks, diff, diff_file)
+        return Work(start.base, commit, claim, checks, diff, diff_file, unfetched)
 
     def _faults(self, snapshot: checkout.Snapshot, touched: list[Touched]) -> list[str]:
         mirror, repo = self.site.mirror, self.site.repo
@@ -69,10 +72,18 @@ class Judge:
         if snapshot.pack_bytes > _SMALL_PACK and mirror.size_of(touched) > limits.CHANGE_BYTES:
             return [f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB"]
         faults = scope.violations(touched, scopes_of(self.grant, repo.scope), repo.protected)
-        if checkout.has_attributes(self.desk.root):
-            in_lfs = mirror.stored_in_lfs(self.start.tree, touched)
-            faults += [f"{one_line(path)} is kept in Git LFS, and such files cannot be changed" for path in in_lfs]
         return faults + self._unresolved(snapshot.tree)
+
+    def _in_unfetched(self, tree: str, touched: list[Touched], unfetched: Unfetched) -> list[str]:
+        paths = [change.path for change in touched]
+        in_lfs = set(unfetched.lfs).intersection(paths)
+        if checkout.is_unusual(self.desk.root) or any(path.endswith(".gitattributes") for path in paths):
+            in_lfs.update(self.site.mirror.stored_in_lfs(tree, paths))
+        edited = checkout.edited_submodules(self.cell, sorted(set(unfetched.submodules).difference(paths)))
+        return [
+            *(f"{one_line(path)} is kept in Git LFS, and such files cannot be changed" for path in sorted(in_lfs)),
+            *(f"{one_line(path)} is a submodule, and the files in it cannot be changed" for path in edited),
+        ]
 
     def _unresolved(self, tree: str) -> list[str]:
         if not self.start.conflicts:

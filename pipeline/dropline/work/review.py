@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from dropline import clock, limits
 from dropline.agents.protocol import Outcome
 from dropline.text import fenced, one_line, visible
+from dropline.workspace.mirror import Unfetched
 from dropline.workspace.site import Check
 
 _CLOSES = re.compile(
-    r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:?\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
+    r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
 )
 _SKIPS_CI = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
 
@@ -37,6 +38,7 @@ class Work:
     checks: Sequence[Check]
     diff: Diff
     diff_file: str  # from the home; empty unless the diff is long
+    unfetched: Unfetched
 
 
 def read_diff(output: bytes, *, is_cut: bool) -> Diff:
@@ -62,6 +64,10 @@ def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str,
         parts.append(fenced(visible(f"$ {check.command}\n") + check.output, "console"))
     if not work.checks:
         parts.append("**Unverified:** neither the repository nor the task has a `verify` command.\n")
+    for kind, paths in (("submodules", work.unfetched.submodules), ("Git LFS files", work.unfetched.lfs)):
+        if paths:
+            parts.append(f"The repository has {kind} ({len(paths)}), which Dropline did not fetch:\n")
+            parts.append(fenced(one_line(", ".join(paths))))
     parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)
@@ -81,10 +87,11 @@ def _patch(work: Work) -> list[str]:
 def commit_message(task_id: str, subject: str, summary: str) -> str:
     """Nothing that an agent or a sender wrote can close an issue, skip CI or pose as a trailer."""
     body = visible(summary.strip()[:4000])
-    body = re.sub(r"(?m)^(?=[\w-]+:\s|---|#)", " ", body)
     body = "\n".join(
         textwrap.fill(line, 72, break_long_words=False, break_on_hyphens=False) for line in body.split("\n")
     )
+    # After the wrapping, which can bring any word to the margin.
+    body = re.sub(r"(?m)^(?=[\w-]+[ \t]*:|---|#)", " ", body)
     text = "\n\n".join(filter(None, [one_line(subject, 72) or f"Carry out task {task_id}", body]))
     text = _SKIPS_CI.sub(r"(\1)", _CLOSES.sub(r"\1\2issue ", text))
     return f"{text}\n\nDropline-Task: {task_id}\n"

@@ -54,11 +54,13 @@ class Cell:
         if self.objects:
             parts["objects"] = self.objects
         walls = Walls(parts, may_write, self.read, self.hidden, self.network)
+        wrapper = self.sandbox.wrapper(walls)
         return process.run(
             argv,
-            wrapper=self.sandbox.wrapper(walls),
+            wrapper=wrapper,
             env={**self._plain_environment(), **self.env, **(env or {})},
-            cwd=os.fspath(self.root / "repo"),
+            # The wrapper runs on the host, where a relative LD_LIBRARY_PATH must not find the agent's files.
+            cwd="/" if wrapper else os.fspath(self.root / "repo"),
             timeout=timeout,
             stdin=stdin,
             hold=self.hold,

@@ -1,7 +1,7 @@
 """Fill a cell with a checkout, and take the changed tree out again without running the host's git on it."""
 
 import os
-import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,14 +15,51 @@ from dropline.workspace.process import Finished
 
 _SNAP = "snap"  # a git directory that the agent never sees, so nothing it configures shapes the snapshot
 _NEVER_WANTED = "__pycache__/\n"
-_SNAPSHOT = """\
-set -e
-git=$1 start=$2
-rm -f "$GIT_DIR/index.lock"
+_UNUSUAL = "unusual"  # marks a checkout that may have attributes or submodules
+_SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
+
+# These scripts run inside the sandbox.
+_AFTER_SETUP = r"""
+"$git" -c core.quotePath=false ls-files --others --exclude-standard --directory --no-empty-directory |
+    sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|' >>"$GIT_DIR/info/exclude"
 "$git" add -A
+"$git" write-tree >"$GIT_DIR/after-setup"
+"""
+_SNAPSHOT = r"""
+export start="$1"
+rm -f "$GIT_DIR/index.lock" "$GIT_DIR/change.lock"
+"$git" add -A
+# Attributes can make git see a change in a file that is byte for byte as it was checked out.
+if [ "$2" ] || [ -e .gitattributes ]; then
+    "$git" diff-index --cached -z --name-only --diff-filter=M "$start" | xargs -0 -r sh -ec 'for path; do
+        [ -f "$path" ] && [ ! -L "$path" ] || continue
+        "$git" cat-file --filters "$start:$path" | cmp -s - "./$path" || continue
+        mode=$("$git" ls-files -s -- ":(literal)$path" | cut -c1-6)
+        "$git" update-index --cacheinfo "$mode,$("$git" rev-parse "$start:$path"),$path"
+    done' sh
+fi
 tree=$("$git" write-tree)
+# Only what changed after `setup` is the agent's.
+if [ -s "$GIT_DIR/after-setup" ]; then
+    export GIT_INDEX_FILE="$GIT_DIR/change"
+    "$git" read-tree "$start"
+    "$git" diff-tree -r --no-renames "$(cat "$GIT_DIR/after-setup")" "$tree" >"$GIT_DIR/changed"
+    sed -E 's/^:[0-7]+ ([0-7]+) [0-9a-f]+ ([0-9a-f]+) ./\1 \2/' "$GIT_DIR/changed" | "$git" update-index --index-info
+    tree=$("$git" write-tree)
+fi
 echo "$tree"
-printf '%s\\n^%s^{tree}\\n' "$tree" "$start" | "$git" pack-objects -q --revs --window=0 --stdout
+printf '%s\n^%s^{tree}\n' "$tree" "$start" | "$git" pack-objects -q --revs --window=0 --stdout
+"""
+_EDITED_SUBMODULES = r"""
+unset GIT_DIR GIT_WORK_TREE
+for path; do
+    if [ -e "$path/.git" ]; then
+        found=$("$git" -C "$path" status --porcelain --untracked-files=no) || found=unreadable
+    else
+        found=$(ls -A -- "$path") || found=
+    fi
+    [ -z "$found" ] || printf '%s\0' "$path"
+done
 """
 
 
@@ -38,7 +75,7 @@ class Snapshot:
 
 def fill(root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bool = False) -> None:
     """A new checkout at `head`, or of `tree` on top of it, with a private .git that borrows the mirror's objects."""
-    for part in ("repo", "out", _SNAP):
+    for part in ("repo", "out", _SNAP, _UNUSUAL):
         if os.path.lexists(root / part):
             fs.remove_tree(root / part)
     for part in ("repo", "home", "out"):
@@ -55,8 +92,10 @@ def fill(root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bo
         _skeleton(root / _SNAP, mirror, head, "../../objects")
         # With its time, by which git knows which of the index's entries it may trust without reading the file.
         written = (own / "index").stat()
-        fs.write(root / _SNAP / "index", (own / "index").read_bytes())
+        fs.write(root / _SNAP / "index", index := (own / "index").read_bytes())
         os.utime(root / _SNAP / "index", ns=(written.st_atime_ns, written.st_mtime_ns))
+        if b".gitattributes" in index or _SUBMODULE_IN_INDEX in index:
+            (root / _UNUSUAL).touch()
 
 
 def _skeleton(git_dir: Path, mirror: Mirror, head: str, objects: str) -> None:
@@ -78,22 +117,26 @@ def _skeleton(git_dir: Path, mirror: Mirror, head: str, objects: str) -> None:
         fs.write(f"{git_dir}/{name}", text.encode())
 
 
-def has_attributes(root: Path) -> bool:
-    return b".gitattributes" in (root / _SNAP / "index").read_bytes()
+def is_unusual(root: Path) -> bool:
+    """False if what was checked out has neither attributes nor submodules, which spares looking for them."""
+    return (root / _UNUSUAL).exists()
 
 
-def ignore_untracked(cell: Cell) -> None:
-    """What `setup` has left in the checkout is not the agent's change."""
-    listing = "ls-files --others --exclude-standard --directory --no-empty-directory"
-    literal = r"""sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|'"""
-    script = f'{shlex.quote(git.program())} -c core.quotePath=false {listing} | {literal} >>"$GIT_DIR/info/exclude"'
-    _in_snap(cell, script)
+def discount_setup(cell: Cell) -> None:
+    """What `setup` has added to the checkout, or changed in it, is not the agent's change."""
+    if not (noted := _in_snap(cell, _AFTER_SETUP)).ok:
+        raise git.failure("noting what `setup` left", noted)
+
+
+def edited_submodules(cell: Cell, paths: Sequence[str]) -> list[str]:
+    """A snapshot would drop such edits without a word."""
+    return os.fsdecode(_in_snap(cell, _EDITED_SUBMODULES, *paths).stdout).split("\0")[:-1] if paths else []
 
 
 def snapshot(cell: Cell, mirror: Mirror, start: str) -> Snapshot:
     """Put the checkout's present tree into the mirror. `start` is what `fill` checked out."""
     chunks: list[bytes] = []
-    taken = _in_snap(cell, _SNAPSHOT, git.program(), start, chunks=chunks)
+    taken = _in_snap(cell, _SNAPSHOT, start, "yes" if is_unusual(cell.root) else "", chunks=chunks)
     if taken.cut == "output":
         raise UnusableChange(f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB")
     tree, _, pack = b"".join(chunks).partition(b"\n")
@@ -102,7 +145,7 @@ def snapshot(cell: Cell, mirror: Mirror, start: str) -> Snapshot:
         if is_empty or (taken := mirror.unpack(pack)).ok:
             return Snapshot(name, len(pack))
     said = ends_of(readable(taken.stderr), limits.SHOWN_OUTPUT_CHARACTERS)
-    if taken.exit_code < 0 or "No space left" in said:
+    if taken.exit_code < 0 or "No space left" in said or not mirror.has(start):
         raise git.failure("taking the change out", taken)
     raise UnusableChange(f"git cannot commit what is in the workspace\n{said}")
 
@@ -111,8 +154,8 @@ def _in_snap(cell: Cell, script: str, *arguments: str, chunks: list[bytes] | Non
     # HOME is the agent's to write, and git reads ignore rules and attributes from under it.
     env = {**git.ISOLATED, "GIT_DIR": cell.inside(_SNAP), "GIT_WORK_TREE": cell.inside("repo"), "HOME": os.devnull}
     return cell.run(
-        ["/bin/sh", "-c", script, "sh", *arguments],
-        env=env,
+        ["/bin/sh", "-ec", script, "sh", *arguments],
+        env={**env, "git": git.program()},
         extra_part=_SNAP,
         writable=False,
         timeout=1800,

@@ -15,7 +15,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.workspace import git
 from dropline.workspace.process import Finished
-from dropline.workspace.scope import Touched
+from dropline.workspace.scope import SUBMODULE, Touched
 
 _SETTINGS = """\
 [core]
@@ -34,6 +34,16 @@ _SETTINGS = """\
 \tgpgSign = false
 """
 OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
+# Old histories hold objects that fsck frowns on, such as a commit with a bad time zone. Those are no damage.
+_FROWN = re.compile(r"(error|warning) in \w+ [0-9a-f]+: |notice: ")
+
+
+@dataclass(frozen=True)
+class Unfetched:
+    """The paths of a tree whose content lives elsewhere."""
+
+    submodules: tuple[str, ...] = ()
+    lfs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,7 @@ class Mirror:
                 return name
         listing = self._ask("--symref", self.repo.url, "HEAD")
         if not (head := re.search(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)):
-            raise DroplineError(f"{self.repo.url} has no default branch. Push a first commit, or set `base`.")
+            raise self._no_base()
         fs.replace(note, head[1].encode())
         return head[1]
 
@@ -96,10 +106,14 @@ class Mirror:
             return self.known(branch)
 
     def fetch_base(self) -> str:
-        if not (tip := self.fetch(branch := self.base_branch())):
+        if not (tip := self.fetch(self.base_branch())):
             (self.path / "default-branch").unlink(missing_ok=True)
-            raise DroplineError(f'{self.repo.url} has no branch "{branch}". Set `base` in dropline.yaml.')
+            raise self._no_base()
         return tip
+
+    def _no_base(self) -> DroplineError:
+        branch = f'branch "{self.repo.base}"' if self.repo.base else "default branch"
+        return DroplineError(f"{self.repo.url} has no {branch}. Push a first commit, or set `base` in dropline.yaml.")
 
     def push(self, commit: str, branch: str) -> Finished:
         """Never forced."""
@@ -128,12 +142,18 @@ class Mirror:
         sizes = git.word(git.local(self.path, "cat-file", "--batch-check=%(objectsize)", stdin=blobs))
         return sum(int(size) for size in sizes.split("\n") if size.isdigit())
 
-    def stored_in_lfs(self, tree: str, touched: Sequence[Touched]) -> list[str]:
+    def unfetched(self, tree: str) -> Unfetched:
+        rows = os.fsdecode(git.local(self.path, "ls-tree", "-r", "-z", tree).stdout).split("\0")[:-1]
+        modes = {row.partition("\t")[2]: row[:6] for row in rows}
+        submodules = tuple(path for path, mode in modes.items() if mode == SUBMODULE)
+        return Unfetched(submodules, tuple(self.stored_in_lfs(tree, list(modes))))
+
+    def stored_in_lfs(self, tree: str, paths: Sequence[str]) -> list[str]:
         index = {"GIT_INDEX_FILE": str(self.path / f"index-{os.getpid()}")}
         try:
             git.local(self.path, "read-tree", tree, env=index)
-            paths = b"".join(os.fsencode(change.path) + b"\0" for change in touched)
-            found = git.local(self.path, "check-attr", "--cached", "--stdin", "-z", "filter", stdin=paths, env=index)
+            names = b"".join(os.fsencode(path) + b"\0" for path in paths)
+            found = git.local(self.path, "check-attr", "--cached", "--stdin", "-z", "filter", stdin=names, env=index)
         finally:
             Path(index["GIT_INDEX_FILE"]).unlink(missing_ok=True)
         fields = os.fsdecode(found.stdout).split("\0")
@@ -175,7 +195,10 @@ class Mirror:
     def heal(self) -> bool:
         """Set a damaged mirror aside, so that the next use fetches a new one. Returns whether it was damaged."""
         with self._locked():
-            if not self.path.exists() or git.local(self.path, "fsck", "--no-dangling", check=False).ok:
+            if not self.path.exists():
+                return False
+            fsck = git.local(self.path, "fsck", "--no-dangling", check=False)
+            if fsck.ok or all(map(_FROWN.match, fsck.output.splitlines())):
                 return False
             self.path.rename(self.path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
         return True
@@ -186,7 +209,10 @@ class Mirror:
         with self._locked():
             if (self.path / "HEAD").exists():
                 return
-            is_sha256 = re.match("[0-9a-f]{64}", self._ask(self.repo.url, "HEAD", self.repo.base or "HEAD"))
+            # An empty remote does not tell which hash it uses, so no mirror is made for it yet.
+            if not (listing := self._ask(self.repo.url, "HEAD", self.repo.base or "HEAD")):
+                raise self._no_base()
+            is_sha256 = re.match("[0-9a-f]{64}", listing)
             draft = self.path.with_suffix(".new")
             for leftover in (draft, self.path):
                 fs.remove_tree(leftover)

@@ -60,6 +60,8 @@ class Bubblewrap:
         # its first process holds no secret and no value shows in `ps`.
         words = [self.program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--new-session"]
         words += [*_system_mounts(), "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
+        if os.geteuid() == 0:  # root needs no capability to change the kernel's settings
+            words += ["--ro-bind", "/proc/sys", "/proc/sys"]
         if walls.network:
             words += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         words += _host_mounts(walls.read, walls.hidden)

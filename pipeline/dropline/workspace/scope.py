@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from dropline.text import one_line
 
-_SUBMODULE = "160000"
+SUBMODULE = "160000"
+_LINK = "120000"
 _MOST_PATTERNS = 1000
 
 
@@ -68,12 +69,21 @@ def violations(touched: Iterable[Touched], scopes: Iterable[Sequence[str]], prot
     for change in touched:
         name = one_line(change.path)
         outside = [scope for scope in scopes if not matches(change.path, scope)]
-        # In any case, because .GitHub is .github on the checkouts of macOS and Windows. With a child, because a
-        # link put in the place of a protected folder changes all that is in it.
-        if any(matches(path, protected, any_case=True) for path in (change.path, f"{change.path}/\0")):
+        if _is_protected(change, protected):
             found.append(f"{name} is protected")
         elif outside:
             found.append(f"{name} is outside the scope ({', '.join(outside[0])})")
-        elif _SUBMODULE in (change.old_mode, change.new_mode):
+        elif SUBMODULE in (change.old_mode, change.new_mode):
             found.append(f"{name} is a submodule or a nested repository, and those cannot be changed")
     return found
+
+
+def _is_protected(change: Touched, protected: Sequence[str]) -> bool:
+    """In any case, because .GitHub is .github on the checkouts of macOS and Windows."""
+    if matches(change.path, protected, any_case=True):
+        return True
+    if _LINK not in (change.old_mode, change.new_mode):
+        return False
+    # A link in the place of a folder decides all that is below it.
+    is_above = any(_stem(pattern).lower().startswith(f"{change.path.lower()}/") for pattern in protected)
+    return is_above or matches(f"{change.path}/\0", protected, any_case=True)

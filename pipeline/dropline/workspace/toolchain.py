@@ -26,6 +26,8 @@ def needed_by(programs: Iterable[str]) -> list[Path]:
     """The programs that the operator named, each with the virtual environment that it runs from, if any."""
     paths: list[Path] = []
     for program in programs:
+        if "/" in program and not os.path.isabs(program):
+            continue  # it is in the workspace, whatever the current folder holds under that name
         if not (found := shutil.which(program)) or Path(found).parent.name == "shims":
             continue
         for path in dict.fromkeys((Path(found).absolute(), Path(found).resolve())):
