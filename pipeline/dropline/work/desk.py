@@ -34,7 +34,7 @@ class Desk:
     def kept(self) -> Start | None:
         """The start of the work that lies here, if that can be continued."""
         with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            if all((self.root / part).exists() for part in ("repo", "home", "out", "snap/index", "objects")):
+            if checkout.is_whole(self.root):
                 return msgspec.json.decode(self._start.read_bytes(), type=Start)
         return None
 

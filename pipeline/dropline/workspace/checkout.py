@@ -1,5 +1,6 @@
 """Fill a cell with a checkout, and take the changed tree out again without running the host's git on it."""
 
+import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
@@ -115,6 +116,15 @@ def _skeleton(git_dir: Path, mirror: Mirror, head: str, objects: str) -> None:
         files["shallow"] = (mirror.path / "shallow").read_text()
     for name, text in files.items():
         fs.write(f"{git_dir}/{name}", text.encode())
+
+
+def is_whole(root: Path) -> bool:
+    """Whether a change can still be taken out of a checkout that was filled for an agent. May raise `OSError`."""
+    parts = ("repo", "home", "out", "objects", f"{_SNAP}/HEAD", f"{_SNAP}/objects/info/alternates")
+    if not all((root / part).exists() for part in parts):
+        return False
+    index = fs.read_plain(root / _SNAP / "index", limits.CHANGE_BYTES)[0]
+    return hashlib.sha1(index[:-20]).digest() == index[-20:] or hashlib.sha256(index[:-32]).digest() == index[-32:]
 
 
 def is_unusual(root: Path) -> bool:
