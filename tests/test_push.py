@@ -1,0 +1,92 @@
+"""What was approved is what is pushed, and 7-pushed means that the remote has it."""
+
+import pytest
+
+from homes import git
+
+pytestmark = [pytest.mark.promise(4), pytest.mark.promise(7)]
+EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
+
+
+def approve(home, name="fix.md"):
+    home.move(name, "6-approved")
+    home.run()
+    return home.task(name)
+
+
+def test_exactly_the_shown_commit_is_pushed_even_when_the_base_has_moved(home):
+    done = home.finish("fix.md", EDIT)
+    base = home.remote.commit({"a.txt": "other\n"})
+    assert approve(home).folder == "7-pushed"
+    assert home.remote.branches() == {"main": base, f"dropline/{done['id']}": done["commit"]}
+
+
+def test_a_rejected_push_never_reaches_pushed_and_a_retry_only_pushes(home):
+    home.remote.hook("pre-receive", "echo Closed for the day; exit 1")
+    failed = home.finish("fix.md", f"#auto-approve\n{EDIT}")
+    assert (failed.folder, list(home.remote.branches())) == ("8-error", ["main"])
+    assert "Closed for the day" in failed.text
+
+    home.remote.hook("pre-receive", "exit 0")
+    home.dropline("retry", "fix.md")
+    home.run()
+    assert home.task("fix.md").folder == "7-pushed"
+    assert home.remote.tip(f"dropline/{failed['id']}") == failed["commit"]
+    assert home.log("fix.md").count("== agent:") == 1
+
+
+def test_a_branch_in_the_way_is_named_as_the_cause(home):
+    git(home.remote.path, "branch", "dropline", "main")
+    task = home.finish("fix.md", f"#auto-approve\n{EDIT}")
+    assert task.folder == "8-error"
+    assert "'refs/heads/dropline' exists" in task.text
+
+
+def test_a_remote_that_is_down_is_tried_again_and_never_counts_as_pushed(home):
+    home.configure(retries=1, backoff="10ms")
+    done = home.finish("fix.md", EDIT)
+    away = home.remote.path.rename(home.folder / "away")
+    home.move("fix.md", "6-approved")
+    home.start()
+    assert home.wait_for("fix.md", "8-error").text.count("trying again in") == 1
+    assert "7-pushed" not in {event.get("to") for event in home.journal()}
+    away.rename(home.remote.path)
+    home.move("fix.md", "6-approved")
+    home.wait_for("fix.md", "7-pushed")
+    assert home.remote.tip(f"dropline/{done['id']}") == done["commit"]
+
+
+def test_a_remote_that_accepts_a_push_and_drops_it_never_counts_as_pushed(home):
+    home.configure(retries=0)
+    home.remote.hook("post-receive", 'read old new ref; git update-ref -d "$ref"')
+    assert home.finish("fix.md", f"#auto-approve\n{EDIT}").folder == "8-error"
+
+
+def test_an_edited_commit_key_pushes_nothing(home):
+    other = home.finish("other.md", "$ echo x >> b.txt\n")
+    done = home.finish("fix.md", EDIT)
+    done.path.write_text(done.text.replace(f"commit: {done['commit']}", f"commit: {other['commit']}"))
+    held = approve(home)
+    assert (held.folder, held["commit"], list(home.remote.branches())) == ("0-held", done["commit"], ["main"])
+
+
+def test_a_change_that_the_configuration_no_longer_allows_is_not_pushed(home):
+    home.finish("fix.md", EDIT)
+    home.configure({"protected": ["a.txt"]})
+    assert (approve(home)["waiting"], list(home.remote.branches())) == ("grant", ["main"])
+
+
+def test_a_persons_commits_on_the_tickets_branch_are_kept(home):
+    script = "#auto-approve\n$ echo round $DROPLINE_ROUND > a.txt\n"
+    home.drop("conflict.md", script)
+    home.finish("clean.md", script)
+    theirs = {}
+    for name, files in {"clean.md": {"b.txt": "mine\n"}, "conflict.md": {"a.txt": "mine\n"}}.items():
+        theirs[name] = home.remote.commit(files, home.task(name)["branch"])
+        home.note(name, "Again.")
+        home.move(name, "1-inbox")
+    home.run()
+    for name, rounds in {"clean.md": "2", "conflict.md": "3"}.items():
+        task = home.task(name)
+        assert (task.folder, task["round"]) == ("7-pushed", rounds)
+        assert {theirs[name], task["commit"]} <= set(git(home.remote.path, "rev-list", task["branch"]).split())
