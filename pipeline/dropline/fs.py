@@ -111,13 +111,26 @@ def append_lines(path: StrPath, data: bytes) -> None:
         os.close(descriptor)
 
 
+def put(source: StrPath, target: StrPath) -> None:
+    """Rename over whatever is there, making the target's folder if need be."""
+    try:
+        os.replace(source, target)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        os.replace(source, target)
+
+
 def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Replace a file in one step. A cache need not be `durable`."""
     draft = path.with_name(f".{os.getpid()}.tmp")
-    write(draft, data)
-    if durable:
-        sync([draft])
-    os.replace(draft, path)
+    try:
+        write(draft, data)
+        if durable:
+            sync([draft])
+        os.replace(draft, path)
+    except OSError:
+        draft.unlink(missing_ok=True)
+        raise
     if durable:
         sync([path.parent])
 

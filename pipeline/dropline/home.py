@@ -32,6 +32,7 @@ class Home:
         self.queues = self.root / "queues"
         self.state = self.root / "state"
         self.swap = self.state / "swap"
+        self.intent = self.state / "intent.json"
         self.records = self.state / "records"
         self.journal = self.state / "journal"
         self.locks = self.state / "locks"
@@ -63,6 +64,10 @@ class Home:
 
     def path(self, place: Place) -> str:
         return f"{self.folders[place.folder]}/{names.unpacked(place.name)}"
+
+    def reason_path(self, place: Place) -> str:
+        """The file that says what is wrong with one that could not be written to."""
+        return self.path(Place(place.folder, names.shortened(place.name, 240))) + names.REASON_SUFFIX
 
     def list(self, folder: Folder) -> list[Place]:
         """What lies directly in a folder, without editors' litter. In the archive, that is what awaits filing."""

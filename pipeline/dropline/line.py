@@ -74,15 +74,18 @@ class Line:
 
     def find(self, task_id: str) -> Task | None:
         """The task with this id, or None if its file is gone."""
-        with self.ledger.lock():
-            record = records.load(self.home, task_id)
-        for _ in range(3):  # it may move between the search and the reading
-            if not record or not (place := search.whereabouts(self.home, record)):
-                return None
+        searched_for = None
+        for _ in range(10):
+            with self.ledger.lock():
+                record = records.load(self.home, task_id)
+            if not record or record == searched_for:
+                break
+            place = search.whereabouts(self.home, record)
             with suppress(BadText):
-                if (task := self.open(place)) and task.id == task_id:
+                if place and (task := self.open(place)) and task.id == task_id:
                     return task
-            record = records.load(self.home, task_id)
+            # A script that moves it can hide it from one search, but then its record has changed too.
+            searched_for = None if place else record
         return None
 
     def update(

@@ -1,6 +1,6 @@
 """Record what people have done to the files: moves, renames, copies, deletions, and edits that came too late.
 
-Moves: whatever docs/tasks.md says follows from a person's move; a conflict copy from state/swap/ to 0-held.
+Moves: whatever docs/moves.md says follows from a person's move; a conflict copy from state/swap/ to 0-held.
 After a crash: a file that is not where its record says is noticed again.
 """
 
@@ -9,19 +9,18 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from msgspec.structs import replace
-
-from dropline import fs, names
-from dropline.errors import DroplineError
-from dropline.folders import DONE, HELD, INBOX, QUEUES
+from dropline.errors import ConfigError, DroplineError
+from dropline.folders import DONE, ERROR, INBOX, QUEUES
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Script
-from dropline.store import journal, records, search, swap
+from dropline.store import hands, journal, records, search, swap
 from dropline.store.index import Index
+from dropline.store.task import rests_at
 from dropline.task.record import OPERATOR
 
 _AWAY_SECONDS = 1.0  # an editor or a sync tool may take a file away and bring it back
+_RECENT_BYTES = 64 * 1024  # of the journal: this process starts a moment after the moves that wake it
 
 
 class Notice(Script):
@@ -34,6 +33,7 @@ class Notice(Script):
         super().__init__(line)
         self.indexes = {folder: Index(line.home, folder) for folder in QUEUES}
         self.missing: dict[str, float] = {}
+        self.tail = journal.Tail(line.home, back=_RECENT_BYTES)
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """The runner answers a person's move. Only a file that may have been moved or replaced is passed to it."""
@@ -50,14 +50,14 @@ class Notice(Script):
         return suspects
 
     def _has_reason(self, place: Place) -> bool:
-        return os.path.exists(
-            self.line.home.path(place._replace(name=names.shortened(place.name, 240))) + names.REASON_SUFFIX
-        )
+        return os.path.exists(self.line.home.reason_path(place))
 
     def _suspect(self, task_id: str) -> None:
         """Note an open task whose file is not where its record says."""
         with self.line.ledger.lock():
-            record = records.load(self.line.home, task_id)
+            record = None
+            with suppress(ConfigError):  # a newer Dropline's record; its file says so when it is opened
+                record = records.load(self.line.home, task_id)
             if record and record.place and not record.ended:
                 card = self.indexes[record.place.folder].look(record.place.name)
                 if not card or card.id != task_id:
@@ -66,9 +66,18 @@ class Notice(Script):
         self.missing.pop(task_id, None)
 
     def rescanned(self) -> None:
-        present = {card.id for index in self.indexes.values() for card in index.refresh().values() if card.in_place}
-        for task_id in set(records.ids(self.line.home, ended=False)) - present:
+        present = {
+            card.id: Place(folder, name)
+            for folder, index in self.indexes.items()
+            for name, card in index.refresh().items()
+            if card.in_place
+        }
+        known = set(records.ids(self.line.home, ended=False))
+        for task_id in known - present.keys():
             self._suspect(task_id)
+        for place in (present[task_id] for task_id in present.keys() - known):  # its record is lost
+            self.indexes[place.folder].forget(place.name)
+            self.again.append(place)
         self._sweep(only_due=False)
 
     @property
@@ -76,27 +85,36 @@ class Notice(Script):
         return bool(self.missing)
 
     def tick(self) -> float | None:
+        # A file that is deleted as it arrives was never indexed, so only the journal tells whose it was.
+        for task_id in {event.id for event in self.tail.news() if event.id}:
+            self._suspect(task_id)
         for task_id, due in list(self.missing.items()):
             self._suspect(task_id)
             if task_id in self.missing and due <= time.time():
-                self._look_for(task_id)
-                del self.missing[task_id]
+                self.missing[task_id] = time.time() + _AWAY_SECONDS
+                if self._look_for(task_id):
+                    del self.missing[task_id]
         self._sweep(only_due=True)
         is_keeping = any(swap.kept(self.line.home, only_due=False))
         return min([*self.missing.values(), *([time.time() + 2] if is_keeping else [])], default=None)
 
-    def _look_for(self, task_id: str) -> None:
+    def _look_for(self, task_id: str) -> bool:
+        """Record what became of the file. False if it is too early to say."""
         home = self.line.home
-        if not (record := records.load(home, task_id)):
-            return
+        if not (record := records.load(home, task_id)) or not record.place:
+            return True
         if place := search.whereabouts(home, record):
             with suppress(DroplineError):
-                self.line.open(place)
-        else:
-            note = f"{record.place} was deleted, or moved out of the home"
-            self.line.ledger.amend(
-                replace(record, place=None, outcome="deleted", reason=note, open_round=None), note, OPERATOR
-            )
+                return self.line.open(place) is not None
+            return True
+        gone = hands.gone(record)
+        with suppress(FileNotFoundError):
+            if rests_at(os.lstat(home.path(record.place)), None, self.line.config.settle):
+                return False  # an editor has emptied it, and is yet to fill it
+            gone = hands.gone(record, "was replaced by a file without its id")
+        if self.line.ledger.is_set_aside(Place(ERROR, record.place.file_name)):
+            gone = hands.gone(record, "can no longer be read, and lies in 8-error")
+        return self.line.ledger.amend(gone, gone.reason, OPERATOR) is not None
 
     def _sweep(self, *, only_due: bool) -> None:
         home = self.line.home
@@ -108,21 +126,10 @@ class Notice(Script):
                     for name in kept[start : start + 200]
                     if (stem := swap.written_to(home, name)) is not None
                 }
-                held = [self._hold(name, stem) for name, stem in found.items()]
+                held = [swap.hold(home, name, stem) for name, stem in found.items()]
             for place in held:
                 with suppress(DroplineError):
                     self.line.open(place)
-
-    def _hold(self, kept: str, stem: str) -> Place:
-        """The name marks it as a conflict copy, so it is held even if this process dies right after the rename."""
-        home = self.line.home
-        home.folders[HELD].mkdir(parents=True, exist_ok=True)
-        for name in names.with_suffixes(f"{stem}.edit-conflict.md", "copy"):
-            with suppress(FileExistsError):
-                fs.rename_new(home.swap / kept, home.path(place := Place(HELD, name)))
-                fs.sync([home.folders[HELD]])
-                return place
-        raise AssertionError("the names never run out")
 
     def close(self) -> None:
         for index in self.indexes.values():

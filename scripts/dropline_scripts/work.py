@@ -4,6 +4,7 @@ Moves: 3-routed to 4-working; the worker then moves it on. An orphan in 4-workin
 After a crash: the workers have died with this process, so every file in 4-working is an orphan.
 """
 
+import errno
 import os
 import shutil
 import time
@@ -16,15 +17,16 @@ from msgspec.structs import replace
 from dropline.agents import registry
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
-from dropline.folders import INBOX, ROUTED, WORKING
+from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Place
 from dropline.line import Line
+from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
 from dropline.store import journal, records
 from dropline.store.index import Index
-from dropline.store.task import Change, Task, holds
+from dropline.store.task import Change, Task, holds, rests_at
 from dropline.task.record import Round
-from dropline.task.wishes import Wishes, wishes_of
+from dropline.task.wishes import wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt
 from dropline.work.logbook import Logbook
@@ -35,7 +37,7 @@ from dropline.workspace.sandbox import Sandbox, open_sandbox
 from dropline_triage import grants
 
 _WATCH_SECONDS = 0.1
-_AWAY_SECONDS = 0.15  # vim takes a file away for an instant when it saves
+_AWAY_SECONDS = 1.0  # vim takes a file away while it saves
 _LEAST_FREE_BYTES = 2 * 1024 * 1024
 
 
@@ -53,6 +55,7 @@ class Work(Script):
         self._ready_for: Config | None = None
         self._sandbox: Sandbox | None = None
         self._retry: set[str] = set()
+        self._settled_at = 0.0
 
     @classmethod
     def preflight(cls, line: Line) -> None:
@@ -90,23 +93,24 @@ class Work(Script):
 
     @property
     def busy(self) -> bool:
-        return bool(self.pool.workers)
+        return bool(self.pool.workers) or (bool(self._retry) and time.time() < self._settled_at + 1)
 
     def descriptors(self) -> list[int]:
         return self.pool.descriptors()
 
     def tick(self) -> float | None:
         for worker in self.pool.ended():
-            self._account_for(worker)
             self.pool.release(worker)
+            self.again.append(worker.place)  # events were not heeded while it ran, and a file may still lie there
+            self._account_for(worker)
         for worker in self.pool.workers.values():
             if not worker.killed and self._is_taken(worker):
-                with self.line.ledger.lock():
-                    self.pool.kill(worker)
+                self.pool.kill(worker)
         for again in list(self._retry):
             self._queue(Place(ROUTED, again))
             self._retry.remove(again)
-        if sandbox := self._prepared():
+        # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
+        if (sandbox := self._prepared()) and not self.behind:
             while len(self.pool.workers) < self.line.config.workers and (
                 name := self.waiting.take(time.time(), self.pool.workers)
             ):
@@ -134,17 +138,24 @@ class Work(Script):
     def _start(self, place: Place, sandbox: Sandbox) -> bool:
         """False if the file must be looked at again."""
         if shutil.disk_usage(self.line.home.root).free < _LEAST_FREE_BYTES:
-            raise OSError(28, "The disk is full", str(self.line.home.root))
+            raise OSError(errno.ENOSPC, "The disk is full", str(self.line.home.root))
         with self.line.ledger.lock():
-            try:
+            task = None
+            with suppress(FileNotFoundError, BadText):
                 task = self.line.ledger.read(place)
-            except (FileNotFoundError, BadText):
+            if not task or task.record.place != place:
+                self.index.forget(place.name)
+                self.again.append(place)
                 return True
-            if task.record.place != place:
-                return True
-            change, wishes = self._opening(task)
+            if at_rest := rests_at(task.status, None, self.line.config.settle):
+                self._settled_at = at_rest
+                return False
+            change = guarded(self.line, task, self._opening)
+            assert isinstance(change, Change)
             record = self.line.ledger.apply(change)
-        if record and wishes and record.place and record.place.folder is WORKING:
+        if record and record.place and record.place.folder is WORKING:
+            self.again.append(record.place)  # if no process can be had, it is an orphan
+            wishes = wishes_of(task.document, task.record, self.line.config)
             started = altered(task, record=record, place=record.place)
             self.pool.start(
                 task.id,
@@ -154,21 +165,18 @@ class Work(Script):
             )
         return record is not None
 
-    def _opening(self, task: Task) -> tuple[Change, Wishes | None]:
+    def _opening(self, task: Task) -> Change:
         record, config = task.record, self.line.config
-        try:
-            wishes = wishes_of(task.document, record, config)
-        except BadText as error:
-            return task.fail(error.at(str(task.place))), None
+        wishes = wishes_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record.grant, wishes):
-            return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None), None
+            return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None)
         number = record.round + (record.open_round is None)
         open_round = record.open_round or Round()
         open_round = replace(open_round, attempts=open_round.attempts + 1)
         ran = registry.describe(config, wishes.agent)
         note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
         facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-        return task.move(WORKING, note, **facts), wishes
+        return task.move(WORKING, note, **facts)
 
     def _is_taken(self, worker: Worker) -> bool:
         home = self.line.home
@@ -178,12 +186,16 @@ class Work(Script):
         with self.line.ledger.lock():
             record = records.load(home, worker.task_id)
             if record and record.worker != worker.token:
-                return False  # it has moved the file on itself, and is tidying up
-            for place in [worker.place, *home.list(WORKING)] if record and record.open_round else []:
+                return bool(record.worker)  # with none, it has moved the file on itself and is tidying up
+            if not record or not record.open_round:
+                return True
+            for place in [worker.place, *home.list(WORKING)]:
                 if holds(home, place, worker.task_id):
                     with suppress(FileNotFoundError):
                         worker.place, worker.inode, worker.missing_since = place, os.lstat(home.path(place)).st_ino, 0
                     return False
+            if any(holds(home, Place(folder, worker.place.name), worker.task_id) for folder in QUEUES):
+                return True
         worker.missing_since = worker.missing_since or time.monotonic()
         return time.monotonic() - worker.missing_since >= _AWAY_SECONDS
 
@@ -199,7 +211,7 @@ class Work(Script):
             if task.place.folder is not WORKING:
                 return task.amend("its agent was stopped", **stopped)
             if shutting_down and (open_round := task.record.open_round):
-                uncounted = replace(open_round, attempts=open_round.attempts - 1)
+                uncounted = _uncounted(open_round)
                 return task.move(ROUTED, "the line was stopped; it will resume", open_round=uncounted, **stopped)
             return self._orphaned(task, "its worker died")
 
@@ -209,9 +221,16 @@ class Work(Script):
         if saved and saved.place and saved.place.folder is ROUTED:
             self._queue(saved.place)
         elif not saved and (record := records.load(self.line.home, worker.task_id)):
+            if shutting_down and record.open_round:
+                stopped["open_round"] = _uncounted(record.open_round)
             self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
 
     def close(self) -> None:
         for worker in self.pool.end_all():
-            self._account_for(worker, shutting_down=True)
+            with suppress(OSError):  # on a full disk it stays an orphan
+                self._account_for(worker, shutting_down=True)
         self.index.save()
+
+
+def _uncounted(open_round: Round) -> Round:
+    return replace(open_round, attempts=open_round.attempts - 1)

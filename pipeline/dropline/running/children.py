@@ -59,6 +59,11 @@ def _die_with(parent: int, name: str) -> None:
         os._exit(1)
 
 
+def leave_stopping_to_parent() -> None:
+    """For SIGTERM sent to a whole group. A handler, since programs would inherit an ignored signal."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+
+
 def kill(pid: int, number: signal.Signals = signal.SIGKILL) -> None:
     with suppress(ProcessLookupError):
         os.kill(pid, number)

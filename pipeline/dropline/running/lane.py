@@ -1,6 +1,7 @@
 """The scheduler's handle on one script's process, which is started when needed and let go when long idle."""
 
 import os
+import signal
 import socket
 import time
 from collections.abc import Callable, Iterable
@@ -97,9 +98,10 @@ class Lane:
         self.close()
         code = self.reap()
         # A kill from outside is answered at once. A script that fails by itself is given longer and longer.
-        self.failures += code > 0
+        by_itself = code not in (0, -signal.SIGKILL, -signal.SIGTERM)
+        self.failures += by_itself
         self._pending.append(Hint(None))
-        self._send_at = time.time() + (min(0.1 * 2**self.failures, _LONGEST_PAUSE) if code > 0 else 0.05)
+        self._send_at = time.time() + (min(0.1 * 2 ** min(self.failures, 10), _LONGEST_PAUSE) if by_itself else 0.05)
         return f"{self.kind.name} {f'exited with {code}' if code >= 0 else f'was killed by signal {-code}'}; restarting"
 
     def _start(self) -> Wire[Report]:

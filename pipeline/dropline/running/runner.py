@@ -3,16 +3,17 @@
 import os
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from dropline import fs, names
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.folders import ARCHIVE, ERROR, HELD, INBOX
 from dropline.home import Place
+from dropline.line import Line
 from dropline.running.script import Decision, Later, Script
 from dropline.store import journal
-from dropline.store.task import Change, Task
+from dropline.store.task import Change, Task, rests_at
 
 _AFTER_A_FAULT = 2.0
 _WHILE_OPEN = 0.25
@@ -30,6 +31,7 @@ class Runner:
         self._resting: dict[Place, float] = {}
         self._rescanning = False
         self._next_tick: float | None = None
+        self._faulty_until = 0.0
 
     def hint(self, place: Place, renamed_in: bool | None = None) -> None:
         self._resting.pop(place, None)
@@ -62,31 +64,36 @@ class Runner:
             self.hint(place)
         batch: dict[Place, bool | None] = {}
         try:
-            batch = self._take()
+            self._take(batch)
             self._serve(batch)
+            batch.clear()
             if self._rescanning and not self._ready:
                 self.script.rescanned()
                 self._rescanning = False
+            self.script.behind = bool(self._ready)
             self._next_tick = self.script.tick()
-            self.fault = ""
+            if now >= self._faulty_until:
+                self.fault = ""
         except OSError as error:
-            # Nothing is half done: the ledger finishes or forgets an interrupted change.
-            if not self.fault:
-                self.fault = (
-                    f"{error.strerror} ({error.filename or self.line.home.root}). Tasks wait until that is mended."
-                )
-                self.line.ledger.echo(journal.remark(self.line.home, self.script.name, self.fault))
-            self._settling |= {place: (now + _AFTER_A_FAULT, seen) for place, seen in batch.items()}
-            self._next_tick = now + _AFTER_A_FAULT
+            self._wait_out(error, batch)
+        while self.script.again:
+            self.hint(self.script.again.pop())
 
-    def _take(self) -> dict[Place, bool | None]:
-        batch: dict[Place, bool | None] = {}
+    def _wait_out(self, error: OSError, batch: dict[Place, bool | None]) -> None:
+        """Nothing is half done: the ledger finishes or forgets an interrupted change."""
+        if not self.fault:
+            self.fault = f"{error.strerror} ({error.filename or self.line.home.root}). Tasks wait until that is mended."
+            self.line.ledger.echo(journal.remark(self.line.home, self.script.name, self.fault))
+        self._next_tick = self._faulty_until = time.time() + _AFTER_A_FAULT
+        self._settling |= {place: (self._faulty_until, seen) for place, seen in (batch | self._ready).items()}
+        self._ready.clear()
+
+    def _take(self, batch: dict[Place, bool | None]) -> None:
         while self._ready and len(batch) < self.script.batch:
             some = [place for place, _ in zip(self._ready, range(self.script.batch - len(batch)), strict=False)]
             worth_opening = self.script.sift(some)
             seen = {place: self._ready.pop(place) for place in some}
             batch |= {place: seen[place] for place in worth_opening}
-        return batch
 
     def _serve(self, batch: dict[Place, bool | None]) -> None:
         if not batch:
@@ -96,17 +103,31 @@ class Runner:
         with self.line.ledger.lock():
             for place, renamed_in in batch.items():
                 if task := self._read(place, renamed_in):
-                    correction = self.line.correction(task)
-                    changes.append(correction) if correction else tasks.append(task)
+                    correction = guarded(self.line, task, self.line.correction)
+                    changes.append(correction) if isinstance(correction, Change) else tasks.append(task)
         corrected = len(changes)
-        self.script.consider_all(tasks)
+        decide = self.script.consider if self._consider_together(tasks) else self._consider_alone
         for task in sorted(tasks, key=lambda task: task.record.created):
-            match self._consider(task):
+            match guarded(self.line, task, decide):
                 case Later(at):
                     self._resting[task.place] = at
                 case Change() as change:
                     changes.append(change)
         self._apply(changes, corrected)
+
+    def _consider_together(self, tasks: Sequence[Task]) -> bool:
+        """False if one of the files broke that. Each is then shown alone, which finds out which."""
+        try:
+            self.script.consider_all(tasks)
+        except Exception as error:
+            if isinstance(error, ConfigError) or fs.is_disk_fault(error):
+                raise
+            return False
+        return True
+
+    def _consider_alone(self, task: Task) -> Decision:
+        self.script.consider_all([task])
+        return self.script.consider(task)
 
     def _apply(self, changes: Sequence[Change], corrected: int) -> None:
         if not changes:
@@ -114,7 +135,8 @@ class Runner:
         for number, (change, saved) in enumerate(zip(changes, self.line.ledger.apply_all(changes), strict=True)):
             place = change.task.place
             if not saved:
-                self._settling[place] = (time.time() + _AFTER_A_RACE, None)
+                if not self.line.ledger.is_set_aside(place):
+                    self._settling[place] = (time.time() + _AFTER_A_RACE, None)
             elif saved.place and not saved.ended and saved.place.folder in self.script.folders:
                 is_undecided = number < corrected or saved.place != place or saved.not_before
                 if is_undecided:
@@ -124,12 +146,12 @@ class Runner:
         """The task, if its file is there and at rest."""
         try:
             status = os.lstat(self.line.home.path(place))
-            rests_at = _rests_at(status, renamed_in, self.line.config.settle)
+            at_rest = rests_at(status, renamed_in, self.line.config.settle)
             try:
                 task = self.line.ledger.read(place)
             except BadText as error:
-                if rests_at:
-                    self._settling[place] = (rests_at, renamed_in)
+                if at_rest:
+                    self._settling[place] = (at_rest, renamed_in)
                 elif place.folder is INBOX or (
                     names.is_task(place.name) and place.folder not in (HELD, ERROR, ARCHIVE)
                 ):
@@ -144,33 +166,29 @@ class Runner:
             else:
                 self._settling[place] = (time.time() + _WHILE_OPEN, False)
             return None
-        is_as_written = task.record.place == place and task.status.st_mtime < task.record.moved + 0.05
-        if task.status.st_mtime_ns != status.st_mtime_ns or (rests_at and not is_as_written):
-            self._settling[place] = (rests_at or time.time() + _AFTER_A_RACE, renamed_in if rests_at else None)
+        is_as_written = task.record.place == place and task.status.st_mtime < task.record.moved
+        if task.status.st_mtime_ns != status.st_mtime_ns or (at_rest and not is_as_written):
+            self._settling[place] = (at_rest or time.time() + _AFTER_A_RACE, renamed_in if at_rest else None)
             return None
         return task
 
-    def _consider(self, task: Task) -> Decision:
-        try:
-            return self.script.consider(task)
-        except BadText as error:
-            return task.fail(error.at(str(task.place)))
-        except ConfigError:
+
+def guarded(line: Line, task: Task, decide: Callable[[Task], Decision]) -> Decision:
+    """The decision, or a move to 8-error if this file breaks it. A fault of the machine or the setup is passed on."""
+    try:
+        if isinstance(decision := decide(task), Change):
+            line.ledger.check(decision)
+        return decision
+    except BadText as error:
+        return task.fail(error.at(str(task.place)))
+    except ConfigError:
+        raise
+    except DroplineError as error:
+        return task.fail(str(error))
+    except Exception as error:
+        if fs.is_disk_fault(error):
             raise
-        except DroplineError as error:
-            return task.fail(str(error))
-        except Exception as error:
-            if fs.is_disk_fault(error):
-                raise
-            cause = f"{self.script.name} crashed on this file: {error!r}\n{traceback.format_exc()}"
-            with suppress(Exception):
-                task = self.line.ledger.read(task.place)
-            return task.fail(cause, "This is a fault in Dropline. Move this file to 1-inbox to try again.")
-
-
-def _rests_at(status: os.stat_result, renamed_in: bool | None, settle: float) -> float:
-    """When a file that was written in place will have rested for `settle`. 0 if it can be taken now."""
-    if renamed_in is None:
-        renamed_in = status.st_ctime_ns > status.st_mtime_ns  # a rename sets only the first
-    age = time.time() - status.st_ctime
-    return 0 if renamed_in or abs(age) >= settle else status.st_ctime + settle
+        cause = f"{line.script} crashed on this file: {error!r}\n{traceback.format_exc()}"
+        with suppress(Exception):
+            task = line.ledger.read(task.place)
+        return task.fail(cause, "This is a fault in Dropline. Move this file to 1-inbox to try again.")

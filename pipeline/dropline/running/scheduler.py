@@ -91,9 +91,12 @@ class Scheduler:
         self._next_glance = now + _GLANCE_SECONDS
         before, self._folders = self._folders, _look_at(self.home)
         identities = [{folder: inode for folder, (inode, _) in look.items()} for look in (before, self._folders)]
-        if before and (identities[0] != identities[1] or not self._claim.is_intact()):
+        if before and (identities[0] != identities[1] or len(before) < len(Folder) or not self._claim.is_intact()):
             self._rebuild()
+        watching = self.line.config.watch
         if self.line.live.refresh():
+            if self.line.config.watch != watching:
+                self._end_watcher()
             problem = self.line.live.problem
             self._remark(
                 f"{problem} The last good configuration stays in force." if problem else "configuration reloaded"
@@ -144,7 +147,8 @@ class Scheduler:
         def main() -> None:
             from dropline.running.watcher import watch
 
-            watch(self.home, self.line.config.watch, theirs)
+            with suppress(FileNotFoundError):  # a folder went just now; the next watcher finds it back
+                watch(self.home, self.line.config.watch, theirs)
 
         self._watcher_pid = children.fork("watch", main, [ours.fileno(), *self._descriptors()])
         theirs.close()

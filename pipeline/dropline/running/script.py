@@ -30,6 +30,8 @@ class Script:
 
     def __init__(self, line: Line) -> None:
         self.line = line
+        self.again: list[Place] = []  # places for the runner to look at, although no event may name them
+        self.behind = False  # the runner knows of files that it has yet to show to the script
 
     @classmethod
     def preflight(cls, line: Line) -> None:

@@ -25,13 +25,13 @@ def alone(kind: type[Script], line: Line) -> bool:
         with _running(kind, line, patience=0.5) as runner:
             while not stop.asked:
                 runner.step()
-                if runner.fault:
-                    raise DroplineError(runner.fault)
-                if not runner.busy:
+                if runner.fault or not runner.busy:
                     break
                 wire.wait([stop.descriptor, *runner.script.descriptors()], runner.next_time)
     except Timeout:
         return False
+    if runner.fault:
+        raise DroplineError(runner.fault)
     return True
 
 
@@ -67,6 +67,6 @@ def _running(kind: type[Script], line: Line, *, patience: float, rescan: bool = 
         if rescan:
             runner.rescan()
         yield runner
+        script.close()  # not after a crash, which must cost an attempt like any other
     finally:
-        script.close()
         lock.release()

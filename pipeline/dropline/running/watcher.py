@@ -37,6 +37,7 @@ def has_events(path: Path, mounts: str) -> bool:
 def watch(home: Home, mode: str, end: socket.socket) -> None:
     """Send hints until the observer stops working. The scheduler then starts a new watcher and looks at everything."""
     handler = _Handler(home, end)
+    home.create()
     if mode == "auto" and os.path.exists("/proc/mounts"):
         mode = "events" if has_events(home.root, Path("/proc/mounts").read_text(errors="replace")) else "poll"
     try:

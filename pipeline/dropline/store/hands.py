@@ -1,4 +1,4 @@
-"""What follows when a person moves, renames or copies a file. docs/tasks.md has this as a table."""
+"""What follows when a person moves, renames or copies a file. docs/moves.md has this as a table."""
 
 from msgspec.structs import replace
 
@@ -39,6 +39,11 @@ def moved(task: Task, to: Folder, person: str) -> Change:
         change.record = replace(change.record, approved="", approved_by="")
     change.record = replace(change.record, open_round=None, push_attempts=0, returns=0)
     return _by(person, change)
+
+
+def gone(record: Record, fate: str = "was deleted, or moved out of the home") -> Record:
+    """If the file comes back, that is a move like any other."""
+    return replace(record, place=None, outcome="deleted", reason=f"{record.place} {fate}", open_round=None)
 
 
 def _arrival(task: Task, to: Folder, person: str) -> Change:

@@ -4,9 +4,10 @@ import os
 from contextlib import suppress
 
 import msgspec
+from msgspec.structs import replace
 
 from dropline import fs
-from dropline.errors import BadText, DroplineError
+from dropline.errors import DroplineError
 from dropline.folders import Folder
 from dropline.home import Home, Place
 from dropline.store import task as tasks
@@ -52,18 +53,29 @@ class Index:
             signature = (status.st_ino, status.st_ctime_ns, status.st_size)
             # A file that is not in place may be half-way through a move, so its card is never relied on.
             if card is None or card.signature != signature or (card.id and not card.in_place):
-                card = self.cards[name] = _card(self.home, place, signature, status.st_mtime)
+                # While a change is under way the file may be ahead of its record: the card then serves only once.
+                is_final = not _is_changing(self.home)
+                card = _card(self.home, place, signature, status.st_mtime)
+                card = self.cards[name] = card if is_final or not card.id else replace(card, signature=(0, 0, 0))
                 self._unsaved = True
         except FileNotFoundError:
-            self._unsaved |= self.cards.pop(name, None) is not None
+            self.forget(name)
             return None
         return card
+
+    def forget(self, name: str) -> None:
+        """For a file whose record was lost or changed under it."""
+        self._unsaved |= self.cards.pop(name, None) is not None
 
     def refresh(self) -> dict[str, Card]:
         for name in {place.name for place in self.home.list(self.folder)}.union(self.cards):
             self.look(name)
         self.save()
         return self.cards
+
+    def rebuild(self) -> None:
+        self.cards, self._unsaved = {}, True
+        self.refresh()
 
     def save(self) -> None:
         if self._unsaved:
@@ -72,18 +84,25 @@ class Index:
                 self._unsaved = False
 
 
+def _is_changing(home: Home) -> bool:
+    with suppress(FileNotFoundError):
+        return os.stat(home.intent).st_size > 0
+    return False
+
+
 def _card(home: Home, place: Place, signature: tuple[int, int, int], modified: float) -> Card:
     try:
         task = tasks.read(home, place)
     except DroplineError as error:
         return Card(signature, created=modified, moved=modified, problem=str(error))
-    record, priority = task.record, 0
-    with suppress(BadText):
+    record, title, priority = task.record, "", 0
+    with suppress(Exception):  # the script that opens the file meets the same fault, and reports it
+        title = task.title
         priority = priority_of(Header() if record.origin else task.document.header)
     return Card(
         signature,
         id=task.document.id,
-        title=task.title,
+        title=title,
         in_place=record.place == place,
         priority=priority,
         created=record.created,

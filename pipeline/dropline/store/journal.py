@@ -67,10 +67,11 @@ def read(home: Home) -> Iterator[Event]:
 class Tail:
     """The events that have been added since the last look."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, back: int = 0) -> None:
+        """The first look also gives the events in the last `back` bytes."""
         self.home = home
         self.path = path_of(home, clock.stamp())
-        self.offset = self.path.stat().st_size if self.path.exists() else 0
+        self.offset = max(self.path.stat().st_size - back, 0) if self.path.exists() else 0
 
     def news(self) -> list[Event]:
         events = self._rest()

@@ -3,10 +3,10 @@
 Under one lock, for a batch of changes:
 
 1. Skip each change whose record or file is no longer as it was read, or whose file is open for writing.
-2. Write the new versions to state/swap/, then an intent that describes the whole batch, and sync both.
-3. Exchange each with its source. If the source is gone, the person won.
-4. Rename each to its destination without replacing anything, and sync the folders.
-5. Write the records and the journal, sync them, and clear the intent.
+2. Write the new versions and side files to state/swap/, then an intent that describes the batch, and sync both.
+3. Exchange each version with its source. If the source is gone, the person won.
+4. Rename it to its destination without replacing anything.
+5. Write the records and the journal, rename the side files into place, sync all that, and clear the intent.
 
 Whoever takes the lock and finds an intent completes steps 4 and 5 for the files that were exchanged. So a file
 that is not where its record says was moved by a person, and never by a script that crashed.
@@ -23,7 +23,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dropline import clock, folders, fs, limits, names
-from dropline.folders import ARCHIVE, DONE, Folder
+from dropline.folders import ARCHIVE, DONE, ERROR, Folder
 from dropline.home import Home, Place
 from dropline.store import journal, records, swap
 from dropline.store import task as tasks
@@ -43,7 +43,9 @@ class Step(msgspec.Struct):
     record: Record
     event: Event | None
     also: tuple[Record, ...] = ()
-    files: dict[str, bytes] = {}
+    # Each side file's path under state/, and its name in state/swap/. A rename cannot happen twice, so a file
+    # that its reader has dealt with and removed does not come back when the step is finished again.
+    files: dict[str, str] = {}
 
 
 class Ledger:
@@ -51,20 +53,21 @@ class Ledger:
         self.home = home
         self.script = script
         self.echo = echo
-        self._intent = f"{home.state}/intent.json"
         self._locked = False
+        self._unfinished = False
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Held for moments only, and freed by the kernel when its holder dies. Never fork while holding it."""
         if self._locked:
+            if self._unfinished:  # a fault cut a change short, and the next must not overwrite its intent
+                self._recover()
             yield
             return
-        path = f"{self.home.locks}/moves.lock"
-        if not os.path.exists(path):
+        if not os.path.exists(self.home.state):
             self.home.create()
-        # Not filelock, which polls: a waiter here must wake at once.
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        # On the folder, since deleting a lock file admits a second holder. Not filelock, which polls.
+        descriptor = os.open(self.home.state, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             self._locked = True
@@ -84,21 +87,22 @@ class Ledger:
 
     def apply_all(self, changes: Sequence[Change]) -> list[Record | None]:
         now = time.time()
-        planned = [self._plan(change, now) for change in changes]
+        planned = {number: plan for number, change in enumerate(changes) if (plan := self._try_plan(change, now))}
         with self.lock():
             steps: dict[int, Step] = {}
             claimed: set[str] = set()
-            for number, (change, (step, data)) in enumerate(zip(changes, planned, strict=True)):
+            staged: list[str] = []
+            for number, (step, data) in planned.items():
+                change = changes[number]
                 involved = {change.task.id, *(record.id for record in change.also)}
                 if claimed.isdisjoint(involved) and self._is_current(change, step):
                     claimed |= involved
                     steps[number] = step
-                    if step.swapped:
-                        fs.write(f"{self.home.swap}/{step.swapped}", data, like=change.task.status)
+                    staged += self._stage(change, step, data, now)
             if steps:
-                fs.sync([f"{self.home.swap}/{step.swapped}" for step in steps.values() if step.swapped])
+                fs.sync(staged)
                 self._intend(list(steps.values()))
-                steps = {number: step for number, step in steps.items() if self._exchange(step, changes[number])}
+                steps = {number: step for number, step in steps.items() if self._move(step, changes[number])}
                 self._finish(list(steps.values()), recovering=False)
         return [steps[number].record if number in steps else None for number in range(len(changes))]
 
@@ -114,35 +118,69 @@ class Ledger:
             self._finish(steps, recovering=False)
         return record
 
-    def set_aside(self, place: Place, reason: str) -> None:
-        """Move what cannot be read as a task to 8-error, untouched, with the reason in a file beside it."""
+    def set_aside(self, place: Place, reason: str, record: Record | None = None) -> None:
+        """Move what cannot be read or stamped to 8-error, untouched, with the reason in a file beside it."""
         with self.lock(), suppress(FileNotFoundError):
-            target = self._rename(place, Place(folders.ERROR, place.file_name), os.urandom(2).hex())
-            name = names.shortened(target.name, 240) + names.REASON_SUFFIX
-            fs.write(self.home.path(Place(target.folder, name)), f"{reason}\n".encode())
-            shown = one_line(names.unpacked(target.name))
-            event = Event(clock.stamp(), self.script, reason, file=shown, source=place.folder, target=target.folder)
-            fs.sync([self.home.folders[target.folder], journal.append(self.home, [event])])
+            if self.is_set_aside(place):
+                return
+            target = Place(ERROR, place.file_name)
+            if target != place:
+                target = self._rename(place, target, os.urandom(2).hex())
+            fs.write(self.home.reason_path(target), f"{reason}\n".encode(errors="replace"))
+            shown, reason = one_line(names.unpacked(target.name)), one_line(reason, 1000)
+            task_id = record.id if record and record.version else ""
+            event = Event(clock.stamp(), self.script, reason, task_id, file=shown, source=place.folder, target=ERROR)
+            fs.sync([self.home.folders[ERROR], journal.append(self.home, [event])])
             self.echo(event)
+            if record and record.place == place:
+                self.amend(replace(record, place=target, outcome="failed", reason=reason, open_round=None))
+
+    def is_set_aside(self, place: Place) -> bool:
+        return place.folder is ERROR and os.path.exists(self.home.reason_path(place))
+
+    def check(self, change: Change) -> None:
+        source = change.task.place
+        if not change.by and not folders.is_legal(self.script, source.folder, change.to):
+            raise AssertionError(f"{self.script} may not move a file from {source.folder} to {change.to}")
+
+    def _try_plan(self, change: Change, now: float) -> tuple[Step, bytes] | None:
+        self.check(change)
+        try:
+            step, data = self._plan(change, now)
+            msgspec.json.encode(step)  # here a failure costs this file alone, and not its batch
+        except Exception as error:
+            reason = f"{self.script} crashed while writing this file: {error!r}. This is a fault in Dropline."
+            self.set_aside(change.task.place, reason, change.task.record)
+            return None
+        return step, data
 
     def _plan(self, change: Change, now: float) -> tuple[Step, bytes]:
         task, source = change.task, change.task.place
-        if not change.by and not folders.is_legal(self.script, source.folder, change.to):
-            raise AssertionError(f"{self.script} may not move a file from {source.folder} to {change.to}")
         record = replace(change.record, version=change.record.version + 1)
         also = tuple(replace(other, version=other.version + 1) for other in change.also)
-        if not change.note:
-            return Step(None, None, "", record, None, also, dict(change.files)), b""
+        files = {name: swap.name_for("", data, data, now) for name, data in change.files.items()}
+        # A new file must get its id even so, or it would be new again, and the change be made twice.
+        if not change.note and task.record.version and change.to is source.folder:
+            return Step(None, None, "", record, None, also, files), b""
         # A person's move is told from where the line last saw the file.
         came_from = (record.folder if change.by else None) or source.folder
         if change.to is not record.folder:
             record = replace(record, moved=now)
         at, name = clock.stamp(now), one_line(names.unpacked(source.file_name))
-        by, note = change.by or self.script, one_line(change.note, 600)
+        by, note = change.by or self.script, one_line(change.note, 600) or "seen"
         event = Event(at, by, note, record.id, record.version, name, came_from, change.to)
         data = stamp(task.document, task.record, record, [f"- {at} {event.summary()}"], change.notes).encode()
         swapped = swap.name_for(source.file_name, task.data, data, now)
-        return Step(source, _target(source, change.to, at), swapped, record, event, also, dict(change.files)), data
+        return Step(source, _target(source, change.to, at), swapped, record, event, also, files), data
+
+    def _stage(self, change: Change, step: Step, data: bytes, now: float) -> list[str]:
+        """Returns the paths to sync."""
+        paths = [swap.stage(self.home, staged, change.files[name], now) for name, staged in step.files.items()]
+        if paths:
+            paths.append(str(self.home.swap))
+        if step.swapped:
+            paths.append(swap.stage(self.home, step.swapped, data, now, like=change.task.status))
+        return paths
 
     def _has_version(self, record: Record) -> bool:
         saved = records.load(self.home, record.id)
@@ -164,16 +202,27 @@ class Ledger:
         return data == task.data and not being_written
 
     def _intend(self, steps: list[Step]) -> None:
-        fs.write(self._intent, msgspec.json.encode(steps))
-        fs.sync([self._intent])
+        self._unfinished = True
+        fs.write(self.home.intent, msgspec.json.encode(steps))
+        fs.sync([self.home.intent])
 
-    def _exchange(self, step: Step, change: Change) -> bool:
-        if not step.source:
+    def _move(self, step: Step, change: Change) -> bool:
+        """Steps 3 and 4. False if a person got there first."""
+        if not step.source or not step.target:
             return True
-        new_version, source = f"{self.home.swap}/{step.swapped}", self.home.path(step.source)
+        if not self._exchange(f"{self.home.swap}/{step.swapped}", change.task):
+            return False
+        place = None
+        with suppress(FileNotFoundError):
+            place = self._rename(step.source, step.target, step.record.id)
+        _note_arrival(step, place)
+        return True
+
+    def _exchange(self, new_version: str, task: Task) -> bool:
+        source = self.home.path(task.place)
         # The syncs took a while. A write that still slips in after this look is kept as a conflict copy.
         with suppress(FileNotFoundError):
-            if _signature(os.lstat(source)) == _signature(change.task.status):
+            if _signature(os.lstat(source)) == _signature(task.status):
                 fs.exchange(new_version, source)
                 return True
         with suppress(FileNotFoundError):
@@ -182,32 +231,43 @@ class Ledger:
 
     def _recover(self) -> None:
         try:
-            if not os.stat(self._intent).st_size:
+            if not os.stat(self.home.intent).st_size:
                 return
-            with open(self._intent, "rb") as file:
-                steps = msgspec.json.decode(file.read(), type=list[Step])
+            steps = msgspec.json.decode(self.home.intent.read_bytes(), type=list[Step])
         except FileNotFoundError:
             return
         except (msgspec.MsgspecError, UnicodeDecodeError):
             steps = []  # cut short while it was written, so nothing had been exchanged
-        self._finish([s for s in steps if not s.swapped or swap.was_exchanged(self.home, s.swapped)], recovering=True)
+        steps = [step for step in steps if not step.swapped or swap.was_exchanged(self.home, step.swapped)]
+        for step in steps:
+            saved = records.load(self.home, step.record.id)
+            if saved and saved.version >= step.record.version:
+                step.record = saved  # its file had arrived, and any move since then is a person's
+            elif step.source and step.target:
+                _note_arrival(step, self._resume(step.source, step.target, step.record.id))
+        self._finish(steps, recovering=True)
+
+    def _resume(self, source: Place, target: Place, task_id: str) -> Place | None:
+        for place in islice(_places(target, task_id), 3):
+            if tasks.holds(self.home, place, task_id):
+                return place
+        with suppress(FileNotFoundError):
+            if tasks.holds(self.home, source, task_id):
+                return self._rename(source, target, task_id)
+        return None
 
     def _finish(self, steps: list[Step], *, recovering: bool) -> None:
         touched: set[fs.StrPath] = set()
         for step in steps:
-            if step.source and step.target:
-                place = self._arrive(step.source, step.target, step.record.id, recovering=recovering)
-                step.record = replace(step.record, place=place)
-                if place.folder is DONE and step.target.folder is DONE:
-                    step.record = replace(step.record, shown=step.record.commit)
-                touched |= {os.path.dirname(self.home.path(at)) for at in (step.source, place)}
-        for step in steps:
+            if step.source:
+                touched |= {os.path.dirname(self.home.path(at)) for at in (step.source, step.record.place) if at}
             for record in (step.record, *step.also):
                 path = records.save(self.home, record)
                 touched |= {path, os.path.dirname(path)}
-            for name, data in step.files.items():
-                fs.write(path := f"{self.home.state}/{name}", data)
-                touched |= {path, os.path.dirname(path)}
+            for name, staged in step.files.items():
+                touched.add(os.path.dirname(path := f"{self.home.state}/{name}"))
+                with suppress(FileNotFoundError):
+                    fs.put(f"{self.home.swap}/{staged}", path)
         events = [step.event for step in steps if step.event]
         if events and recovering:
             with suppress(FileNotFoundError):
@@ -217,22 +277,14 @@ class Ledger:
             touched.add(journal.append(self.home, events))
         fs.sync(touched)
         with suppress(FileNotFoundError):
-            os.truncate(self._intent, 0)
+            os.truncate(self.home.intent, 0)
+        self._unfinished = False
         for event in events:
             self.echo(event)
 
-    def _arrive(self, source: Place, target: Place, task_id: str, *, recovering: bool) -> Place:
-        """Where the file was last seen. If a person took it on the way, that is its source."""
+    def _rename(self, source: Place, target: Place, tag: str) -> Place:
         if source == target:
             return source
-        if recovering and not tasks.holds(self.home, source, task_id):
-            tried = islice(_places(target, task_id), 3)
-            return next((place for place in tried if tasks.holds(self.home, place, task_id)), source)
-        with suppress(FileNotFoundError):
-            return self._rename(source, target, task_id)
-        return source
-
-    def _rename(self, source: Place, target: Place, tag: str) -> Place:
         path = self.home.path(source)
         for place in _places(target, tag):
             destination = self.home.path(place)
@@ -244,6 +296,13 @@ class Ledger:
                     fs.rename_new(path, destination)
                 return place
         raise AssertionError("the names never run out")
+
+
+def _note_arrival(step: Step, place: Place | None) -> None:
+    """With no place, a person took the file on its way. That counts as their move from its target."""
+    step.record = replace(step.record, place=place or step.target)
+    if place and place.folder is DONE:
+        step.record = replace(step.record, shown=step.record.commit)
 
 
 def _signature(status: os.stat_result) -> tuple[int, int, int]:

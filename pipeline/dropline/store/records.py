@@ -19,21 +19,28 @@ def path_of(home: Home, task_id: str, *, ended: bool) -> str:
 
 def load(home: Home, task_id: str) -> Record | None:
     """None if the record is missing or damaged. Nothing in the task's file is then trusted."""
-    for ended in (False, True):
-        with suppress(FileNotFoundError, NotADirectoryError, msgspec.MsgspecError, UnicodeDecodeError):
-            with open(path_of(home, task_id, ended=ended), "rb", buffering=0) as file:
-                record = _DECODER.decode(file.read())
-            if record.format > FORMAT:
-                raise ConfigError(f"task {task_id} was written by a newer Dropline (format {record.format}). Upgrade.")
-            if record.id == task_id:
-                return record
+    for ended in (False, True, False):  # it may be reopened between the first two looks
+        if record := load_one(home, task_id, ended=ended):
+            return record
     return None
 
 
+def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
+    try:
+        with open(path_of(home, task_id, ended=ended), "rb", buffering=0) as file:
+            record = _DECODER.decode(file.read())
+    except (FileNotFoundError, NotADirectoryError, msgspec.MsgspecError, UnicodeDecodeError):
+        return None
+    if record.format > FORMAT:
+        raise ConfigError(f"task {task_id} was written by a newer Dropline (format {record.format}). Upgrade.")
+    return record if record.id == task_id else None
+
+
 def save(home: Home, record: Record) -> str:
-    """Only the ledger calls this: its intent file is what makes a write in place safe. Returns the path."""
+    """Only the ledger calls this, and syncs the path that it returns. A reader never sees half a record."""
     path = path_of(home, record.id, ended=record.ended)
-    fs.write(path, msgspec.json.encode(record) + b"\n")
+    fs.write(draft := f"{home.records}/draft", msgspec.json.encode(record) + b"\n")
+    fs.put(draft, path)
     if record.version > 1:
         with suppress(FileNotFoundError):
             os.unlink(path_of(home, record.id, ended=not record.ended))

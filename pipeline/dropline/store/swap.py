@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from dropline import fs, limits, names
-from dropline.home import Home
+from dropline.folders import HELD
+from dropline.home import Home, Place
 
 KEEP_SECONDS = 5
+_BACKDATED = 0.02  # seconds; more than one tick of the clock that dates files
 _NAME = re.compile(r"(\d+)-[0-9a-f]{6}-([0-9a-f]{16})-([0-9a-f]{16})-(.*)\.swap", re.DOTALL)
 
 
@@ -27,10 +29,33 @@ def name_for(file_name: str, old: bytes, new: bytes, now: float) -> str:
     return f"{now:.0f}-{os.urandom(3).hex()}-{_digest(old)}-{_digest(new)}-{stem}.swap"
 
 
+def stage(home: Home, name: str, data: bytes, now: float, like: os.stat_result | None = None) -> str:
+    """Named only once it is whole: half a version would look like a person's edit. Returns the path."""
+    draft, path = f"{home.swap}/draft", f"{home.swap}/{name}"
+    with suppress(FileNotFoundError):
+        os.unlink(draft)
+    fs.write(draft, data, like)
+    # A file that was last renamed after it was last written is known to be complete, and need not settle.
+    os.utime(draft, (now, now - _BACKDATED))
+    os.rename(draft, path)
+    return path
+
+
+def _content(home: Home, name: str) -> tuple[bytes, bool]:
+    """And whether it is open for writing."""
+    try:
+        data, _, being_written = fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or fs.is_disk_fault(error):
+            raise
+        return b"a link, a folder or a locked file, which a person put in the task's place", False
+    return data, being_written
+
+
 def was_exchanged(home: Home, name: str) -> bool:
     parts = _NAME.fullmatch(name)
     try:
-        return parts is not None and _digest(fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)[0]) != parts[3]
+        return parts is not None and _digest(_content(home, name)[0]) != parts[3]
     except FileNotFoundError:
         return False
 
@@ -43,7 +68,7 @@ def written_to(home: Home, name: str) -> str | None:
     if not (parts := _NAME.fullmatch(name)):
         return None
     with suppress(FileNotFoundError):
-        data, _, being_written = fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)
+        data, being_written = _content(home, name)
         if being_written:
             return None
         if _digest(data) not in (parts[2], parts[3]) and data:
@@ -51,6 +76,17 @@ def written_to(home: Home, name: str) -> str | None:
         if abs(time.time() - int(parts[1])) > KEEP_SECONDS:
             os.unlink(home.swap / name)
     return None
+
+
+def hold(home: Home, name: str, stem: str) -> Place:
+    """The new name marks it as a conflict copy, so it is held even if this process dies right after the rename."""
+    home.folders[HELD].mkdir(parents=True, exist_ok=True)
+    for new_name in names.with_suffixes(names.packed(f"{stem}.edit-conflict.md"), "copy"):
+        with suppress(FileExistsError):
+            fs.rename_new(home.swap / name, home.path(place := Place(HELD, new_name)))
+            fs.sync([home.folders[HELD]])
+            return place
+    raise AssertionError("the names never run out")
 
 
 def kept(home: Home, *, only_due: bool) -> Iterator[str]:

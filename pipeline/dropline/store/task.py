@@ -97,6 +97,18 @@ def read(home: Home, place: Place) -> Task:
         if error.errno == errno.EACCES:
             raise BadText("Dropline may not read this file. Change its owner or its mode.") from None
         raise
+    try:
+        document, record = _understand(home, place, data, status)
+    except (BadText, OSError):
+        raise
+    except ConfigError as error:
+        raise BadText(str(error)) from None
+    except Exception as error:
+        raise BadText(f"reading this file crashed: {error!r}. This is a fault in Dropline.") from error
+    return Task(place, data, status, being_written, document, record)
+
+
+def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -> tuple[Document, Record]:
     if not names.is_task(place.name):
         raise BadText(f"this is not a task. A task's name ends in one of {', '.join(names.TASK_SUFFIXES)}.")
     is_stamped = len(data) <= limits.TASK_BYTES and b"<!-- dropline " in data
@@ -106,7 +118,15 @@ def read(home: Home, place: Place) -> Task:
     if document.id and (written_as := document.header.first("format")).isdecimal() and int(written_as[:9]) > FORMAT:
         raise BadText(f"a newer Dropline wrote this file (format {written_as[:9]}). Upgrade to open it.")
     record = records.load(home, document.id) if document.id else None
-    return Task(place, data, status, being_written, document, record or blank_record(document, status, document.id))
+    return document, record or blank_record(document, status, document.id)
+
+
+def rests_at(status: os.stat_result, renamed_in: bool | None, settle: float) -> float:
+    """When a file that was written in place will have rested for `settle`. 0 if it can be taken now."""
+    if renamed_in is None:
+        renamed_in = status.st_ctime_ns > status.st_mtime_ns  # a rename sets only the first
+    age = time.time() - status.st_ctime
+    return 0 if renamed_in or abs(age) >= settle else status.st_ctime + settle
 
 
 def blank_record(document: Document, status: os.stat_result, task_id: str = "") -> Record:
@@ -128,5 +148,5 @@ def holds(home: Home, place: Place | None, task_id: str) -> bool:
     """Whether the file at this place is the task with this id."""
     try:
         return place is not None and read(home, place).document.id == task_id
-    except (FileNotFoundError, NotADirectoryError, BadText, ConfigError):
+    except (FileNotFoundError, NotADirectoryError, BadText):
         return False

@@ -34,8 +34,16 @@ class Pool:
 
     def start(self, task_id: str, token: str, place: Place, main: Callable[[int], None]) -> None:
         presence, held = os.pipe()
+
+        def work() -> None:
+            children.leave_stopping_to_parent()  # which then knows not to count the attempt
+            main(held)
+
         try:
-            pid = children.fork("worker", lambda: main(held), [presence, *self.descriptors()])
+            pid = children.fork("worker", work, [presence, *self.descriptors()])
+        except OSError:
+            os.close(presence)
+            raise
         finally:
             os.close(held)
         os.set_blocking(presence, False)
