@@ -1,0 +1,210 @@
+"""Everything on disk that is not one of the legal states of docs/state.md, and how to mend it where that is safe.
+
+Each file is judged under the ledger's lock and mended through the ledger, so the line may be running.
+"""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from dropline import names
+from dropline.errors import BadText, ConfigError
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
+from dropline.home import Home, Place
+from dropline.line import Line
+from dropline.store import hands, records, search, swap
+from dropline.store.index import Index
+from dropline.store.task import Change, Task, holds, rests_at
+from dropline.task.record import OPERATOR, Record
+from dropline.workspace.mirror import Mirror
+
+
+@dataclass(frozen=True)
+class Finding:
+    where: str
+    what: str
+    remedy: str  # what `mend` does or, with none, what a person can do
+    mend: Callable[[], object] | None = None
+
+
+def examine(line: Line) -> Iterator[Finding]:
+    home = line.home
+    for path in home.folders.values():
+        if not path.is_dir():
+            yield Finding(_shown(home, path), "the folder is missing", "make it", home.create)
+    yield from _of_record_files(line)
+    seen: set[str] = set()
+    for place in [*(place for folder in QUEUES for place in sorted(home.list(folder))), *search.archived(home)]:
+        yield from _of_file(line, place, seen)
+    for task_id in sorted({*records.ids(home, ended=False), *records.ids(home, ended=True)} - seen):
+        yield from _of_unseen(line, task_id)
+    yield from _of_leftovers(line)
+
+
+def rebuild_indexes(home: Home) -> None:
+    for folder in (*QUEUES, ARCHIVE):
+        Index(home, folder).rebuild()
+
+
+def _of_record_files(line: Line) -> Iterator[Finding]:
+    home = line.home
+    for ended in (False, True):
+        for task_id in records.ids(home, ended=ended):
+            path = records.path_of(home, task_id, ended=ended)
+            try:
+                problem = _spoils(line, task_id, ended)
+            except ConfigError as error:
+                yield Finding(_shown(home, path), str(error), "Run the newer Dropline.")
+                continue
+            if problem:
+                mend = partial(_shelve, line, task_id, ended)
+                yield Finding(_shown(home, path), problem, "rename it to *.damaged", mend)
+
+
+def _spoils(line: Line, task_id: str, ended: bool) -> str:
+    """Why this record file must not count, if it must not."""
+    with line.ledger.lock():
+        if not os.path.exists(records.path_of(line.home, task_id, ended=ended)):
+            return ""
+        if not (record := records.load_one(line.home, task_id, ended=ended)):
+            return "the record is damaged"
+        other = records.load_one(line.home, task_id, ended=not ended)
+    return "the task has a newer record too" if other and (other.version, ended) > (record.version, False) else ""
+
+
+def _shelve(line: Line, task_id: str, ended: bool) -> None:
+    with line.ledger.lock():
+        if _spoils(line, task_id, ended):
+            os.rename(path := records.path_of(line.home, task_id, ended=ended), f"{path}.damaged")
+
+
+def _of_file(line: Line, place: Place, seen: set[str]) -> Iterator[Finding]:
+    task = None
+    with line.ledger.lock():
+        try:
+            is_at_rest = not rests_at(os.lstat(line.home.path(place)), None, line.config.settle)
+            task = line.ledger.read(place)
+        except FileNotFoundError:
+            return
+        except BadText as error:
+            finding = _of_unreadable(line, place, error) if is_at_rest else None
+        else:
+            seen.add(task.document.id)
+            finding = _of_task(line, task) if is_at_rest and not task.being_written else None
+    if finding := finding or (_of_commit(line, task) if task else None):  # git is not run under the lock
+        yield finding
+
+
+def _of_unreadable(line: Line, place: Place, error: BadText) -> Finding | None:
+    if line.ledger.is_set_aside(place):
+        return None
+    if place.folder in (HELD, ARCHIVE):
+        return Finding(str(place), str(error), "Mend it, or take it out of the home.")
+    mend = partial(line.ledger.set_aside, place, error.at(str(place)))
+    return Finding(str(place), str(error), "put it in 8-error with that reason", mend)
+
+
+def _of_task(line: Line, task: Task) -> Finding | None:
+    record, place, header = task.record, task.place, task.document.header
+
+    def by_change(what: str, change: Change) -> Finding:
+        remedy = "rewrite its keys" if change.to is place.folder else f"move it to {change.to}"
+        change.by = "fsck"
+        return Finding(str(place), what, remedy, partial(line.ledger.apply, change))
+
+    is_lost = bool(task.document.id) and not record.version
+    if is_lost and place.folder in (HELD, ERROR, ARCHIVE):
+        # The file is left alone: it is now the only account of how the task ended. It gains no standing.
+        told = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
+        mend = partial(line.ledger.amend, replace(record, place=place, **told), "its lost record was made anew")
+        return Finding(str(place), "its record is missing", "make a record with no grant and no commit", mend)
+    if correction := line.correction(task):
+        what = "its record is missing" if is_lost else f"not yet recorded: {correction.note}"
+        return Finding(str(place), what, f"record that, and leave it in {correction.to}", partial(line.open, place))
+    if not record.version:
+        return None
+    needed = {DONE: record.commit, APPROVED: record.approved, PUSHED: record.pushed}.get(place.folder)
+    if needed is not None and (not needed or needed != record.commit):
+        what = f"its record does not bear out that it belongs in {place.folder}"
+        return by_change(what, task.hold("unchecked", what, "Move this file to 1-inbox to have it worked on."))
+    if place.folder is WORKING and not _is_held(line.home.locks / "work.lock"):
+        return by_change("no process is working on it", task.move(ROUTED, "its worker died; it will resume", worker=""))
+    if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.commit:
+        return by_change("its `commit` is not the checked commit", task.amend("its keys were restored"))
+    return None
+
+
+def _of_commit(line: Line, task: Task) -> Finding | None:
+    record = task.record
+    if task.place.folder not in (DONE, APPROVED) or not record.commit or not record.grant:
+        return None
+    if not (repo := line.config.repos.get(record.grant.repo)):
+        return Finding(str(task.place), f'its repo "{record.grant.repo}" is not in dropline.yaml', "Add it again.")
+    mirror = Mirror(line.home, record.grant.repo, repo)
+    if mirror.path.exists() and mirror.has(record.commit):
+        return None
+    remedy = "Move the file to 1-inbox to have the work done again."
+    return Finding(str(task.place), f"its commit {record.commit} is not in the mirror", remedy)
+
+
+def _of_unseen(line: Line, task_id: str) -> Iterator[Finding]:
+    if record := _without_file(line, task_id):
+        mend = partial(_record_loss, line, record)
+        yield Finding(str(record.place), f"the file of task {task_id} is gone", "record it as deleted", mend)
+
+
+def _without_file(line: Line, task_id: str) -> Record | None:
+    with line.ledger.lock(), suppress(ConfigError):
+        record = records.load(line.home, task_id)
+        if record and record.place and not holds(line.home, record.place, task_id):
+            is_there = line.ledger.is_set_aside(record.place)
+            with suppress(FileNotFoundError):
+                is_there |= bool(rests_at(os.lstat(line.home.path(record.place)), None, line.config.settle))
+            return None if is_there else record
+    return None
+
+
+def _record_loss(line: Line, record: Record) -> None:
+    if not search.whereabouts(line.home, record):
+        gone = hands.gone(record)
+        line.ledger.amend(gone, gone.reason, OPERATOR)
+
+
+def _of_leftovers(line: Line) -> Iterator[Finding]:
+    home = line.home
+    for name in list(swap.kept(home, only_due=False)):
+        with line.ledger.lock():
+            stem = swap.written_to(home, name)
+        if stem is not None:
+            what = "someone wrote to this version of a task after it was replaced"
+            yield Finding(_shown(home, home.swap / name), what, "hold it in 0-held", partial(_hold, line, name, stem))
+    with line.ledger.lock():
+        needed = {home.reason_path(place) for place in home.list(ERROR)}
+        stale = [path for path in home.folders[ERROR].glob(f"*{names.REASON_SUFFIX}") if str(path) not in needed]
+    for path in stale:
+        mend = partial(path.unlink, missing_ok=True)
+        yield Finding(_shown(home, path), "the file that this explains has left", "delete the explanation", mend)
+
+
+def _hold(line: Line, name: str, stem: str) -> None:
+    with line.ledger.lock(), suppress(FileNotFoundError):
+        line.open(swap.hold(line.home, name, stem))
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with lock.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _shown(home: Home, path: str | Path) -> str:
+    return os.path.relpath(path, home.root)
