@@ -61,8 +61,7 @@ class Board:
         if news:
             left_out = [f"({len(news) - _MOST_NEWS} more in `dropline logs`)"] if len(news) > _MOST_NEWS else []
             self._console.print(Text("\n".join([*left_out, *map(_told, news[-_MOST_NEWS:])])), soft_wrap=True)
-        else:
-            self._live.refresh()
+        self._live.refresh()
 
 
 def _told(event: Event) -> str:

@@ -1,0 +1,67 @@
+"""What needs a package index: Dropline installed outside its checkout, and the `setup` that `init` guesses for pip."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from homes import Remote, git
+
+ROOT = Path(__file__).parent.parent
+PACKAGED = ("pipeline", "scripts", "triage", "prompts", "pyproject.toml", "README.md")
+
+pytestmark = pytest.mark.timeout(900)
+
+
+def run(folder, *argv):
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "DROPLINE"))}
+    done = subprocess.run(argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert done.returncode == 0, f"{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def as_wheel(source):
+    run(source, sys.executable, "-m", "build", "--outdir", "dist")  # by way of the source archive
+    [wheel] = source.glob("dist/*.whl")
+    return wheel
+
+
+def as_git_url(source):
+    git(source, "init", "-q")
+    git(source, "add", "-A")
+    git(source, "commit", "-qm", "Dropline")
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+def test_the_demo_passes_once_installed_with_no_extras(tmp_path, package):
+    (source := tmp_path / "source").mkdir()
+    run(ROOT, "cp", "-R", *PACKAGED, ".gitignore", source)
+    run(tmp_path, sys.executable, "-m", "venv", "venv")
+    run(tmp_path, "venv/bin/pip", "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", package(source))
+    shutil.rmtree(source)
+    assert not (tmp_path / "venv/bin/pytest").exists()
+    story = run(tmp_path, "venv/bin/dropline", "demo")
+    assert "7-pushed/pad-minutes.md" in story
+    assert "8-error/faster-total.md" in story
+    assert "fsck" in run(tmp_path, "venv/bin/dropline", "--help")  # which imports every command
+
+
+def test_the_guess_for_pip_passes_in_the_sandbox_and_adds_nothing_to_the_change(home, tmp_path):
+    files = {
+        "pyproject.toml": '[project]\nname = "shop"\nversion = "1"\n',
+        "src/shop/__init__.py": "",
+        "tests/test_shop.py": "import shop\n\ndef test_price():\n    assert shop.PRICE == 3\n",
+    }
+    remote = Remote(tmp_path / "shop", files)
+    (path := home.root / "dropline.yaml").unlink()
+    home.dropline("init", "--repo", remote.path)
+    path.write_text(path.read_text() + "agents: {default: {kind: command, run: echo PRICE=3 > src/shop/__init__.py}}\n")
+    home.dropline("add", "Set the price", "--auto-approve")
+    home.dropline("run", "--until-idle", timeout=800)
+    task = home.task("set-the-price.md")
+    assert task.folder == "7-pushed", task
+    assert git(remote.path, "diff", "--name-only", "main", task["commit"]) == "src/shop/__init__.py"
