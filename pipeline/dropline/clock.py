@@ -4,7 +4,9 @@ import re
 import time
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?)?|d(?:ays?)?|w|)\s*")
+_UNIT = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?"
+_PART = re.compile(rf"(\d+(?:\.\d+)?|\.\d+)\s*({_UNIT}|)\s*")
+_LONGEST = 36500 * _SECONDS["d"]  # the system's timers overflow not far beyond
 
 
 class Duration(float):
@@ -13,10 +15,13 @@ class Duration(float):
     @classmethod
     def parse(cls, text: str) -> "Duration":
         text = text.strip().lower()
-        parts = _PART.findall(text)
-        if not parts or _PART.sub("", text) or len(text) > 30 or (len(parts) > 1 and not all(u for _, u in parts)):
+        parts = _PART.findall(text) if len(text) <= 30 else []
+        if not parts or _PART.sub("", text) or (len(parts) > 1 and not all(unit for _, unit in parts)):
             raise ValueError("write a duration such as 500ms, 90s, 30m, 2h or 7d")
-        return cls(sum(float(number) * _SECONDS["ms" if unit == "ms" else unit[:1] or "s"] for number, unit in parts))
+        seconds = sum(float(number) * _SECONDS["ms" if unit == "ms" else unit[:1] or "s"] for number, unit in parts)
+        if seconds > _LONGEST:
+            raise ValueError("write a duration of at most 36500d")
+        return cls(seconds)
 
 
 def stamp(moment: float | None = None) -> str:

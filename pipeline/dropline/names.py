@@ -9,7 +9,7 @@ TASK_SUFFIXES = (".md", ".markdown", ".txt")
 REASON_SUFFIX = ".reason"  # lies beside a file that cannot be written to, and says what is wrong with it
 
 _LITTER = re.compile(
-    r"^[.#]|^~(\$|syncthing~)|^(4913|5036|5159|thumbs\.db|desktop\.ini|(?-i:sed\w{6}))$|___jb_\w+___$|"
+    r"^\.|^#.*#$|^~(\$|syncthing~)|^(4913|5036|5159|thumbs\.db|desktop\.ini|(?-i:sed\w{6}))$|___jb_\w+___$|"
     r"(~|\.(sw[a-px]|te?mp(\.[\w.]{1,20})?|part|partial|filepart|crdownload|crswap|kate-swp|sb-[\w-]+|reason))$",
     re.IGNORECASE,
 )

@@ -16,7 +16,10 @@ _MARKS = (
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-_FENCE = re.compile(r"\s*(?:[-*+] +|\d+[.)] +)?(`{3,}(?=[^`]*$)|~{3,})")
+_FENCE = re.compile(r"(\s*+(?:[-*+] +|\d++[.)] +)?)(`{3,}+(?=[^`]*+$)|~{3,})")
+_CODE_MARK = re.compile(r"`+|<!--|-->|</?(?:pre|code)\b")
+_CLOSERS = {"<!--": "-->", "<pre": "</pre", "<code": "</code"}
+_BINARY = "this is a binary file, or it mixes encodings. Save it as UTF-8 text."
 
 
 def decode(data: bytes) -> str:
@@ -24,12 +27,14 @@ def decode(data: bytes) -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
+        if encoding == "utf-8" and b"\0" in data:
+            raise BadText(_BINARY) from None
         if encoding != "utf-8" or not _looks_western(data):
             line = data.count(b"\n", 0, error.start) + 1
             raise BadText("the text is in an unknown encoding. Save the file as UTF-8.", line) from None
         text = data.decode("cp1252")
     if "\0" in text:
-        raise BadText("this is a binary file. A task is Markdown or plain text.")
+        raise BadText(_BINARY)
     return text.lstrip("\ufeff")
 
 
@@ -45,9 +50,13 @@ def _encoding_of(data: bytes) -> str:
 
 
 def _looks_western(data: bytes) -> bool:
-    """Windows-1252 puts a stray high byte among plain letters. Other legacy encodings use long runs of them."""
-    high = sum(map(len, re.findall(rb"[\x80-\xff]+", data)))
-    return high * 4 < len(data) and not re.search(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]", data)
+    """Windows-1252 puts a stray high byte among plain letters. Other legacy encodings use long runs of them.
+
+    A letter or a sign that is valid UTF-8 marks a damaged UTF-8 file, whose other letters would be garbled.
+    """
+    high = len(data) - len(data.decode("ascii", errors="ignore"))
+    foreign = rb"[\xc0-\xff]{3}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[\xc2-\xdf][\x80-\xbf]|\xe2[\x80-\xbf]{2}"
+    return high * 4 < len(data) and not re.search(foreign, data)
 
 
 def lines_of(text: str) -> list[str]:
@@ -76,7 +85,7 @@ def readable(output: bytes) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
-    flat = visible(" ".join(text[: most * 20].split()))
+    flat = visible(" ".join(text.lstrip()[: most * 20].split()))
     return flat if len(flat) <= most else flat[: most - 3].rstrip() + "..."
 
 
@@ -95,16 +104,31 @@ def fenced(text: str, language: str = "text") -> str:
 
 
 def outside_code(text: str) -> list[str]:
-    """The lines that are in no fenced block, indented block or HTML comment."""
-    prose, fence, in_comment = [], "", False
-    for line in unix(text).split("\n"):
+    """The lines that start in no code block, code span or HTML comment. What is in doubt counts as code."""
+    prose, fence, closer, columns = [], "", "", range(0)
+    for line in unix(text).expandtabs(4).split("\n"):
+        bare, indent = line.strip(), len(line) - len(line.lstrip())
         if fence:
-            if line.strip().startswith(fence) and not line.strip().strip(fence[0]):
+            if indent in columns and bare.startswith(fence) and not bare.strip(fence[0]):
                 fence = ""
-        elif in_comment or line.lstrip().startswith("<!--"):
-            in_comment = "-->" not in line
-        elif opening := _FENCE.match(line):
-            fence = opening[1]
-        elif not line.expandtabs(4).startswith("    "):
-            prose.append(line)
+        elif closer[:1] in ("", "`") and (opening := _FENCE.match(line)):
+            column, fence, closer = len(opening[1]), opening[2], ""
+            # In a list, a fence further left would start a new block and not end this one.
+            columns = range(4) if column < 2 else range(column, max(4, column + 1))
+        elif not bare and closer.startswith("`"):
+            closer = ""  # a span ends with its paragraph
+        else:
+            if not closer and indent < 4:
+                prose.append(line)
+            closer = _still_open(line, closer)
     return prose
+
+
+def _still_open(line: str, closer: str) -> str:
+    """What must come to end the span, comment or element that is open after this line."""
+    for mark in _CODE_MARK.findall(line.lower()):
+        if mark == closer:
+            closer = ""
+        elif not closer:
+            closer = mark if mark[0] == "`" else _CLOSERS.get(mark, "")
+    return closer

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union
 import msgspec
 import yaml
 
-from dropline import yamlish
+from dropline import limits, yamlish
 from dropline.agents.settings import Command
 from dropline.clock import Duration
 from dropline.errors import BadText, suggest
@@ -18,35 +18,56 @@ from dropline.text import one_line, unix
 
 Settings = TypeVar("Settings")
 Key = tuple[str, ...]
-_VALUE = re.compile(r"(\s*(?:[\w.-]+:|-)[ \t]+)(\S.*)")
-_MOST_MENDS = 50
+_VALUE = re.compile(r"(\s*+(?:[\w.-]++:|-)[ \t]++)(\S.*)")
+_LEAD = re.compile(r"^[^\S\n]*+(?:[\w.-]++:|-)?[^\S\n]*+", re.MULTILINE)
+_CRAMPED = re.compile(r"\s*+[\w-]++(?::[^\s/]|:/(?!/)|\s*+=)")
+_UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
+_MOST_MENDS = 500
 _KINDS = {int: "a whole number", float: "a number", str: "text"}
 
 
 def read(text: str, kind: type[Settings]) -> tuple[Settings, dict[Key, int]]:
     """The settings, and the line of each key."""
-    source, node = _compose(unix(text))
+    source, node = _compose(_tidied(unix(text)))
     reader = _Reader(source)
     return reader.value(node or yaml.MappingNode("", []), kind, ()), reader.lines
+
+
+def _tidied(source: str) -> str:
+    """With plain spaces where a web page left non-breaking ones, or an editor indented with tabs alone."""
+    source = source.replace("\xa0", " ").removesuffix("\x1a")  # the end-of-file mark of old Windows tools
+    source = re.sub(r"(?m)^```\w*+ *+$", "", source)  # copied with the fence around an example
+    if odd := _UNREADABLE.search(source):
+        line = source.count("\n", 0, odd.start()) + 1
+        raise BadText(f"YAML does not allow the character U+{ord(odd[0]):04X}. Remove it.", line)
+    odd_space = r"[^ \t]" if re.search(r"^ ++[^\s#]", source, re.MULTILINE) else r"[^ ]"
+    source = _LEAD.sub(lambda lead: re.sub(rf"(?=\s){odd_space}", " ", lead[0]), source)
+    source = re.sub(r"(?m)^[ \t]++(?=#|$)", lambda blank: " " * len(blank[0]), source)
+    return source.rstrip().removesuffix("\n---") + "\n"  # closed like a task's header
 
 
 def _compose(source: str) -> tuple[list[str], yaml.Node | None]:
     """A value that YAML refuses, such as `*.md` or `echo a: b`, is quoted and so kept as text."""
     lines = source.split("\n")
-    first: BadText | None = None
-    for _ in range(_MOST_MENDS):
+    mends_left = min(_MOST_MENDS, 2 * limits.CONFIG_BYTES // len(source))  # each costs a reading of the whole file
+    while True:
         try:
             return lines, yamlish.compose("\n".join(lines))
         except yaml.MarkedYAMLError as error:
-            marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark and mark.line < len(lines)]
-            at = marks[0] if marks else len(lines) - 1
-            fix = "Indent with spaces." if re.match(r" *\t", lines[at]) else "Check the indentation and the quotes."
-            first = first or BadText(f"this is not YAML ({error.problem}). {fix}", at + 1)
-            if not any(_quote(lines, number) for number in marks):
-                break
-        except yaml.YAMLError as error:
-            raise BadText(f"this is not YAML ({one_line(str(error))}). Remove that character.") from None
-    raise first or BadText("this is not YAML.")
+            marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
+            if not mends_left or not any(_quote(lines, number) for number in marks):
+                raise _refusal(error, lines, marks or [0]) from None
+            mends_left -= 1
+
+
+def _refusal(error: yaml.MarkedYAMLError, lines: list[str], marks: list[int]) -> BadText:
+    # What was left open is noticed only further down.
+    at = marks[-1] if re.search("quoted|flow|simple key", error.context or "") else marks[0]
+    for number in (at, max(at - 1, 0)):
+        if _CRAMPED.match(lines[number]):
+            return BadText("this is not YAML. Write `key: value`, with a space after the colon.", number + 1)
+    fix = "Indent with spaces." if re.match(r" *\t", lines[at]) else "Check the indentation and the quotes."
+    return BadText(f"this is not YAML ({error.problem}). {fix}", at + 1)
 
 
 def _quote(lines: list[str], number: int) -> bool:
@@ -57,7 +78,7 @@ def _quote(lines: list[str], number: int) -> bool:
     except yaml.YAMLError:
         if match[2].startswith("{") or (match[2][0] in "\"'" and match[2].count(match[2][0]) == 1):
             return False
-        lines[number] = match[1] + json.dumps(match[2].strip(), ensure_ascii=False)
+        lines[number] = match[1] + json.dumps(yamlish.without_comment(match[2]), ensure_ascii=False)
         return True
     return False
 
@@ -86,7 +107,9 @@ class _Reader:
                 item = typing.get_args(kind)[1]
                 return {name: self.value(value, item, (*key, name)) for name, value in self._pairs(node, key).items()}
             if kind is Command and isinstance(node, yaml.ScalarNode):
-                return Command(["/bin/sh", "-c", self._text(node)])
+                text = self._text(node)
+                is_list = re.fullmatch(r"\[[^\s[].*\]", text)  # one that YAML refused, such as [codespell, *.md]
+                return Command(yamlish.as_list(text) if is_list else ["/bin/sh", "-c", text])
             if kind is Command or typing.get_origin(kind) is tuple:
                 return (Command if kind is Command else tuple)(self._items(node))
             return _scalar(self._text(node), kind)
@@ -97,6 +120,8 @@ class _Reader:
         fields = fields_of(kind)
         required = [field.name for field in msgspec.structs.fields(kind) if field.required]
         if isinstance(node, yaml.ScalarNode) and len(required) == 1 and key and not _is_empty(node):
+            if (cramped := re.match(r"(\w++)\s*+[:=]", node.value)) and cramped[1].lower() in fields:
+                raise BadText(f"write `{cramped[1]}: value`, with a space after the colon.", node.start_mark.line + 1)
             return kind(self.value(node, fields[required[0]], key))  # `app: URL` is short for `app: {url: URL}`
         values = {}
         for name, value in self._pairs(node, key, fold=True).items():
@@ -118,17 +143,21 @@ class _Reader:
         if not isinstance(node, yaml.MappingNode):
             raise ValueError("expected `key: value` lines here")
         own: dict[str, yaml.Node] = {}
-        merged: dict[str, yaml.Node] = {}
         for name_node, value in node.value:
             name = self._text(name_node)
-            name = name.lower().replace("-", "_") if fold else name
+            name = re.sub("[- ]", "_", name.lower()) if fold else name
             line = name_node.start_mark.line + 1
-            if name == "<<" and value.start_mark.index < node.start_mark.index and value.end_mark.line < line:
-                merged = self._pairs(value, key, fold=fold)
-            elif name in own:
+            if name in own:
                 raise BadText(f'"{name}" is given twice, first on line {self.lines[*key, name]}. Keep one.', line)
-            else:
-                own[name], self.lines[*key, name] = value, line
+            own[name], self.lines[*key, name] = value, line
+        if (shared := own.pop("<<", None)) is None:
+            return own
+        # Only what ends above can be merged, so that a mapping never includes itself.
+        if not isinstance(shared, yaml.MappingNode) or shared.end_mark.index > node.start_mark.index:
+            raise BadText("`<<` takes one alias of a mapping above it, as in `<<: *common`.", self.lines[*key, "<<"])
+        own_lines = {(*key, name): self.lines[*key, name] for name in own}
+        merged = self._pairs(shared, key, fold=fold)
+        self.lines |= own_lines
         return merged | own
 
     def _items(self, node: yaml.Node) -> list[str]:
@@ -139,17 +168,22 @@ class _Reader:
     def _text(self, node: yaml.Node) -> str:
         """YAML takes `! grep x` for a tag and `[ -f x ]` for a list. Where text belongs, both are text."""
         start, end = node.start_mark, node.end_mark
-        written = self.source[start.line][start.column : end.column] if start.line == end.line else ""
+        line = self.source[start.line] if start.line == end.line < len(self.source) else ""
+        written = line[start.column : end.column]
         if isinstance(node, yaml.ScalarNode):
-            return written if written.startswith("!") else str(node.value)
+            if "\0" in node.value:
+                raise ValueError("the value holds a NUL character. Remove it")
+            if not node.style and line.startswith(" #", end.column) and not written.startswith("&"):
+                return yamlish.unquoted(yamlish.without_comment(line[start.column :]))  # as in: grep "a #1" b
+            if written.startswith("!"):
+                return written
+            return str(node.value) if node.style else yamlish.unquoted(node.value.strip())
         if written.startswith("[ ") and len(node.value) == 1:
             return written
         raise ValueError("expected one value, not a list or a mapping")
 
 
 def _scalar(text: str, kind: Any) -> Any:
-    if "\0" in text:
-        raise ValueError("the value holds a NUL character. Remove it")
     if kind is bool:
         return yamlish.as_truth(text)
     if kind is Duration:

@@ -3,8 +3,9 @@
 The person's lines are kept as written. Only the keys that Dropline reads are ever parsed.
 """
 
+import difflib
+import functools
 import re
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,17 +14,25 @@ from frontmatter.default_handlers import YAMLHandler
 
 from dropline import limits, yamlish
 from dropline.errors import BadText
-from dropline.text import lines_of, unix
+from dropline.text import lines_of, one_line, unix
 
 OPERATOR_KEYS = ("title", "repo", "agent", "scope", "verify", "priority", "after", "machine", "auto_approve")
 CHANNEL_KEYS = ("source", "event", "thread", "sender", "addressed", "url")
 _READ = (*OPERATOR_KEYS, *CHANNEL_KEYS)
 
 _HANDLER = YAMLHandler()
-_KEY = re.compile(r"""([ \t]*)["']?(\w[\w.-]{0,80}|(?i:auto approve))["']?[ \t]*:(?=\s|$)""")
-_CRAMPED_KEY = re.compile(rf"()({'|'.join(_READ)})[ \t]*[:：]", re.IGNORECASE)
-_KEY_WITHOUT_COLON = re.compile(r"(repo|agent|scope|verify)(\s*=|\s+\S+\s*$|\s+[\[\"'])", re.IGNORECASE)
-_SIMPLY_QUOTED = re.compile(r'"([^"\\]*)"')
+_GAP = r"(?:[^\S\r\n]|[\u200b-\u200d\u2060\ufeff])*+"  # pasted text brings odd spaces, and some have no width
+_KEY = re.compile(
+    rf"""({_GAP})["'“‘]?(\w[\w.-]{{0,80}}+(?: [\w.-]{{1,40}}+){{0,2}})["'”’]?{_GAP}:(?=\s|$)""",
+)
+_CRAMPED_KEY = re.compile(rf"({_GAP})({'|'.join(_READ)}){_GAP}[:：]", re.IGNORECASE)
+_KEY_WITHOUT_COLON = re.compile(r"\W*+(repo|agent|scope|verify|source)\b", re.IGNORECASE)
+_SIMPLY_QUOTED = re.compile(r'"([^"\\\n]*)"')
+_SIMPLE_LIST = re.compile(r'\[(?:"[^"\\]++"|[\w./*-]++)(?:, *+(?:"[^"\\]++"|[\w./*-]++))*+\]')  # needs no YAML parser
+_BLOCK = re.compile(r"[|>][-+0-9]{0,2}")
+_BULLET = re.compile(r"[-–•]\s*|[*+]\s+")
+_REMARK = "# Dropline does not read "
+_ROOM_FOR_OWN_LINES = 100
 
 Value = str | int | list[str]
 
@@ -37,7 +46,18 @@ class Entry:
 
     @property
     def value(self) -> str:
-        return unix(self.written[self.value_from :]).rstrip()
+        return unix(self.written[self.value_from :]).replace("\xa0", " ").rstrip()
+
+    @property
+    def text(self) -> str:
+        text = _as_text(self.value)
+        # A command that is only a comment would pass, and the work would count as checked.
+        is_idle = self.key == "verify" and not any(map(yamlish.without_comment, text.split("\n")))
+        return "" if is_idle else text
+
+    @property
+    def is_stray(self) -> bool:
+        return not self.key and bool(yamlish.without_comment(self.written))
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +75,7 @@ class Header:
         for entry in self.entries:
             if entry.key == key:
                 try:
-                    return _as_text(entry.value).replace("\0", "")
+                    return entry.text.replace("\0", "")
                 except (ValueError, BadText):
                     return entry.value.strip()
         return ""
@@ -64,7 +84,7 @@ class Header:
         """Text in which `#` is no comment, as in `title: Fix #12`."""
         entry = self._only(key)
         try:
-            text = _as_text(entry.value) if entry else ""
+            text = entry.text if entry else ""
             if "\0" in text:
                 raise ValueError("the value holds a NUL character. Remove it")
         except (ValueError, BadText) as error:
@@ -72,7 +92,7 @@ class Header:
         return text
 
     def word(self, key: str) -> str:
-        return yamlish.without_comment(self.text(key))
+        return yamlish.unquoted(yamlish.without_comment(self.text(key)))
 
     def items(self, key: str) -> list[str] | None:
         """None where the key is absent or has no value."""
@@ -86,9 +106,44 @@ class Header:
         return BadText(f"{key}: {str(what).removesuffix('.')}.", self.line(key))
 
     def check_colons(self) -> None:
+        """Refuse a line without a key that may be meant as a restriction, or as the rest of one."""
+        above = None
         for entry in self.entries:
-            if not entry.key and (meant := _KEY_WITHOUT_COLON.match(entry.written)):
-                raise BadText(f'"{meant[1]}" has no colon after it. Write `{meant[1]}: value`.', entry.line)
+            if entry.key:
+                above = entry
+            elif not entry.is_stray:
+                continue
+            elif meant := _KEY_WITHOUT_COLON.match(entry.written):
+                fix = f"Write `{meant[1].lower()}: value`."
+                raise BadText(f'"{meant[1]}" has no colon after it, or something before it. {fix}', entry.line)
+            elif above and above.key in ("scope", "verify") and _may_go_on(above):
+                fix = "Indent it if it does, or else move it below the header."
+                raise BadText(f'this line has no key, and may belong to "{above.key}". {fix}', entry.line)
+            else:
+                above = None
+
+    def prose(self, owned: Mapping[str, Value]) -> str:
+        """A header with lines that are no keys has caught some of the request. This is all of it that is not read."""
+        if not any(entry.is_stray for entry in self.entries):
+            return ""
+        return "".join(entry.written for entry in self.entries if entry.key not in _READ and entry.key not in owned)
+
+    def near_misses(self) -> dict[str, str]:
+        """Keys that are not read but look meant to be, each with the key that it resembles."""
+        found = {}
+        for entry in self.entries:
+            if entry.key and entry.key not in _READ:
+                if (meant := _resembled(entry.key)) and not self.has(meant):
+                    found[entry.key] = meant
+                for line in lines_of(entry.written)[1:]:
+                    if (nested := _KEY.match(line)) and nested[2].lower() in ("scope", "verify", "source"):
+                        found[f"{entry.key}.{nested[2]}"] = nested[2].lower()
+        return found
+
+    @property
+    def is_the_lines_alone(self) -> bool:
+        """The person wrote no header. The line puts its keys below theirs, and `format` first."""
+        return not self.entries or (self.entries[0].key == "format" and not any(e.key in _READ for e in self.entries))
 
     def _only(self, key: str) -> Entry | None:
         found = [entry for entry in self.entries if entry.key == key]
@@ -106,74 +161,109 @@ class Header:
         for entry in self.entries:
             if entry.key not in owned:
                 kept.append(entry.written)
-            elif disown:
+            elif disown or entry.line > self.entries[-1].line:  # the latter: from a mended header further down
                 kept += [f"# ignored, as Dropline sets this key: {line}" for line in lines_of(entry.written)]
+        for key, meant in list(self.near_misses().items())[:10]:
+            kept.append(f'{_REMARK}"{one_line(key)}". Did you mean "{meant}"?\n')
         own = [f"{key}: {yamlish.scalar(value)}\n" for key, value in owned.items() if value]
         return "".join(["---\n", *kept, *own, "---\n"])
 
 
+@functools.lru_cache(maxsize=1024)
+def _resembled(key: str) -> str:
+    return "".join(difflib.get_close_matches(key, (*OPERATOR_KEYS, "source"), n=1, cutoff=0.8))
+
+
+def _may_go_on(entry: Entry) -> bool:
+    return not yamlish.without_comment(entry.value) or bool(lines_of(entry.written)[-1].strip())
+
+
 def split(text: str, first_line: int = 1) -> tuple[Header, str]:
     """The header and the rest. A leading block with no `key: value` line, or with no end, is part of the rest."""
-    lines, opening = _opening(text)
-    if opening is None:
+    lines, start, end = _block(text)
+    block = lines[start:end]
+    if end == len(lines) or not any(map(_is_surely_a_key, block)):
         return Header(), text
-    for closing in range(opening + 1, min(len(lines), opening + limits.HEADER_LINES)):
-        if _is_rule(lines[closing]) or lines[closing].rstrip() == "...":
-            entries = _entries(lines[opening + 1 : closing], first_line + opening + 1)
-            if any(entry.key for entry in entries):
-                return Header(tuple(entries)), "".join(lines[closing + 1 :])
-            break
-    return Header(), text
+    is_stamped = any(line.startswith("asked_by:") for line in block)
+    if len(block) > limits.HEADER_LINES + is_stamped * _ROOM_FOR_OWN_LINES:
+        raise BadText(f"the header is longer than {limits.HEADER_LINES} lines. Shorten it.", first_line + start - 1)
+    return Header(_entries(block, first_line + start)), "".join(lines[end + 1 :])
 
 
 def unclosed(text: str) -> Header | None:
     """The keys of a header that opens and never ends. Taking it for prose would drop its `scope` or `source`."""
-    lines, opening = _opening(text)
-    if opening is None:
+    lines, start, end = _block(text)
+    if end < len(lines):
         return None
-    block = []
-    for line in lines[opening + 1 :]:
-        if _is_rule(line):
-            break
-        block.append(line)
-    header = Header(tuple(_entries(block, opening + 2)))
-    return header if any(entry.key in _READ for entry in header.entries) else None
+    found: dict[str, Entry] = {}
+    for number, line in enumerate(lines[start:], start + 1):
+        if (key := _key_in(line)) and (name := _name(key)) in (*_READ, "asked_by"):
+            found.setdefault(name, Entry(name, line, key.end(), number))
+    return Header(tuple(found.values())) if found else None
 
 
-def _opening(text: str) -> tuple[list[str], int | None]:
+def _block(text: str) -> tuple[list[str], int, int]:
+    """The lines, and the range of those that follow a leading rule, up to the next. No lines without such a rule."""
     if not text.lstrip().startswith("---"):
-        return [], None
+        return [], 0, 0
     lines = lines_of(text)
     opening = next(number for number, line in enumerate(lines) if line.strip())
-    return lines, opening if _is_rule(lines[opening].lstrip()) else None
+    if not is_rule(lines[opening].lstrip()):
+        return [], 0, 0
+    margin = lines[opening][: lines[opening].index("-")]
+    for number in range(opening + 1, len(lines)):
+        line = lines[number].removeprefix(margin)
+        if line.startswith("<!-- dropline "):  # what follows may be foreign, and must not end a header
+            return lines[:number], opening + 1, number
+        if is_rule(line) or line.rstrip() == "...":
+            return lines, opening + 1, number
+    return lines, opening + 1, len(lines)
 
 
-def _is_rule(line: str) -> bool:
+def is_rule(line: str) -> bool:
     return line.startswith("---") and bool(_HANDLER.detect(line))
 
 
-def _entries(lines: list[str], first_line: int) -> list[Entry]:
-    entries: list[Entry] = []
-    indent = 0
+def _key_in(line: str) -> re.Match[str] | None:
+    return _KEY.match(line) or _CRAMPED_KEY.match(line)
+
+
+def _name(key: re.Match[str]) -> str:
+    return key[2].lower().replace("-", "_").replace(" ", "_")
+
+
+def _is_surely_a_key(line: str) -> bool:
+    """A name of several words, as in `Fix the crash: it hangs`, is a key only in the company of others."""
+    return bool((key := _key_in(line)) and (" " not in key[2] or _name(key) in _READ))
+
+
+def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
+    groups: list[tuple[Entry, list[str]]] = []
+    # Of the key whose value is being read: its name, its indentation and the value's first line.
+    name, indent, opened, in_brackets = "", 0, "", False
     for number, line in enumerate(lines, first_line):
-        last = entries[-1] if entries and entries[-1].key else None
-        key = _KEY.match(line) or _CRAMPED_KEY.match(line)
-        if key and (not last or len(key[1]) <= indent):
-            indent = len(key[1])
-            entries.append(Entry(re.sub("[- ]", "_", key[2].lower()), line, key.end(), number))
-        elif last and _continues(last, line):
-            last.written += line
+        if line.startswith(_REMARK):
+            continue  # written anew each time, so that it goes when its cause is mended
+        key = _key_in(line)
+        if key and (not name or len(key[1]) <= indent or (_name(key) in _READ and not _nests(name, opened))):
+            name, indent, opened = _name(key), len(key[1]), yamlish.without_comment(line[key.end() :])
+            in_brackets = opened.startswith("[") and "]" not in opened
+            groups.append((Entry(name, "", key.end(), number), [line]))
+        elif name and (line[0].isspace() or in_brackets or (line[0] in "-#" and opened[:1] in ("", "-"))):
+            in_brackets = in_brackets and "]" not in line
+            groups[-1][1].append(line)
         else:
-            entries.append(Entry("", line, 0, number))
-    return entries
+            name = ""
+            groups.append((Entry("", "", 0, number), [line]))
+    for entry, written in groups:
+        entry.written = "".join(written)
+    return tuple(entry for entry, _ in groups)
 
 
-def _continues(entry: Entry, line: str) -> bool:
-    opened = entry.written[entry.value_from :].lstrip()
-    is_list = not yamlish.without_comment(opened.partition("\n")[0]) or opened.startswith("-")
-    if line[0] in " \t\r\n" or (is_list and line[0] in "-#"):
-        return True
-    return opened.startswith("[") and "]" not in opened
+def _nests(name: str, opened: str) -> bool:
+    """Whether an indented key is part of this value. Anywhere else, the indentation is a slip."""
+    is_open = opened[:1] in ("", "&", "!") or (opened[0] in "{[" and opened[-1] not in "]}")
+    return bool(_BLOCK.fullmatch(opened[:4])) or (is_open and name not in _READ)
 
 
 def _node(value: str) -> yaml.Node | None:
@@ -190,26 +280,32 @@ def _as_text(value: str) -> str:
     bare = value.strip()
     if simple := _SIMPLY_QUOTED.fullmatch(bare):
         return simple[1]
-    if bare.startswith(("'", '"', "|", ">")) and isinstance(node := _node(value), yaml.ScalarNode):
-        return str(node.value).strip()
-    if "\n" not in value:
-        return "" if bare in ("~", "null") else bare
-    if re.match(r"\s*\n\s*(- |[\w-]+:(\s|$))", value):
+    if bare.startswith(("'", '"', "|", ">")) and isinstance(node := _node(f" {bare}"), yaml.ScalarNode):
+        return str(node.value).strip() if bare[0] in "|>" else str(node.value)
+    first, *rest = (line.strip() for line in value.split("\n"))
+    if rest and _BLOCK.fullmatch(yamlish.without_comment(first)):  # YAML refused it, as it does tabs
+        return ("\n" if first[0] == "|" else " ").join(rest)
+    if not (rest := list(filter(None, map(yamlish.without_comment, rest)))):
+        return "" if first in ("~", "null") else yamlish.unquoted(first)
+    if not (first := yamlish.without_comment(first)) and re.match(r"- |[\w-]++:(\s|$)", rest[0]):
         raise ValueError("expected one value, not a list or a mapping")
-    return " ".join(line.strip() for line in bare.split("\n") if line.strip())
+    return yamlish.unquoted(" ".join([first, *rest]).strip())
 
 
 def _as_items(value: str) -> list[str] | None:
-    lines = [line.strip() for line in textwrap.dedent(value).split("\n") if yamlish.without_comment(line)]
+    lines = list(filter(None, map(yamlish.without_comment, value.split("\n"))))
     if not lines or lines in (["~"], ["null"]):
         return None
-    if all(line.startswith("- ") for line in lines):
-        return [yamlish.without_comment(_as_text(line[2:])) for line in lines]
-    node = None if "!" in value else _node(value)  # YAML would take a leading ! for a tag
+    if len(lines) == 1 and _SIMPLE_LIST.fullmatch(lines[0]):
+        return yamlish.as_list(lines[0])
+    bullets = [_BULLET.match(line) for line in lines]
+    if all(bullets):
+        return [_as_text(line[bullet.end() :]) for line, bullet in zip(lines, bullets, strict=True) if bullet]
+    node = _node(value)
+    # YAML takes a leading ! for a tag, and keeps curled quotes as part of an item.
     if isinstance(node, yaml.SequenceNode) and all(isinstance(item, yaml.ScalarNode) for item in node.value):
-        return [str(item.value) for item in node.value]
-    if isinstance(node, yaml.CollectionNode):
+        if all(item.style for item in node.value):
+            return [str(item.value) for item in node.value]
+    elif isinstance(node, yaml.CollectionNode) or any(bullets):
         raise ValueError('expected a plain list, such as ["src/**", "tests/**"]')
-    if node and lines[0].startswith(("|", ">")):
-        lines = lines[1:]
-    return yamlish.as_list("\n".join(map(yamlish.without_comment, lines)))
+    return yamlish.as_list("\n".join(lines[1:] if _BLOCK.fullmatch(lines[0]) else lines))

@@ -1,6 +1,8 @@
 """Write a record into its file: the line's keys, the conversation, the report and one more log line."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from dropline import clock
@@ -9,7 +11,7 @@ from dropline.task import document as documents
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.record import Record
-from dropline.text import fenced, lines_of, one_line, unix
+from dropline.text import fenced, one_line, unix
 
 _SPEAKERS = {"person": "{}", "context": "{} (to others)", "system": "The system", "agent": "The agent ({})"}
 
@@ -42,20 +44,27 @@ def stamp(document: Document, before: Record, record: Record, log_lines: list[st
     """The file's next text. `notes`, if given, replaces all that `notes_in` finds."""
     report = documents.defused(record.report)
     report_digest = documents.digest(report)
-    if notes is None and report_digest == document.report_digest:
+    conversation = document.conversation
+    is_written_in = documents.digest(conversation) != document.conversation_digest
+    if notes is None and report_digest == document.report_digest and not is_written_in:
         report, notes = document.report, document.notes  # remarks written into it stay where they are
     elif notes is None:
         notes = notes_in(document, before)
-    conversation = document.conversation
+    if is_written_in:
+        conversation = _continued("", before.inputs[: document.inputs_shown])
     shown = record.inputs[:-1] if report and record.inputs and record.inputs[-1].in_report else record.inputs
-    if unseen := shown[document.inputs_shown :]:
-        conversation = (conversation or "## Conversation\n\n") + "".join(map(_describe, unseen))
+    conversation = _continued(conversation, shown[document.inputs_shown :])
     is_first_sight = not document.id
+    request = document.request
+    if is_first_sight and _is_foreign(document, record):
+        own_mark = f"<!-- dropline {record.id}: "  # a sender cannot know a new id, but safety need not rest on that
+        request = fenced(request.replace(own_mark, f" {own_mark}"))
     next_document = replace(
         document,
         id=record.id,
-        request=fenced(document.request) if is_first_sight and _is_foreign(document, record) else document.request,
+        request=request,
         conversation=conversation,
+        conversation_digest=documents.digest(conversation),
         inputs_shown=max(len(shown), min(document.inputs_shown, len(record.inputs))),
         report=report,
         report_digest=report_digest,
@@ -73,26 +82,45 @@ def words_in(document: Document, record: Record) -> str:
     """The request as it was made, without the fence that the line put around a channel's message."""
     words = documents.trimmed(unix(document.request))
     if record.origin and document.id and (fence := re.fullmatch(r"(`{3,})text\n(.*)\n\1", words, re.DOTALL)):
-        return documents.trimmed(fence[2])
+        words = documents.trimmed(fence[2])
+    if any(entry.is_stray for entry in document.header.entries):
+        words = documents.trimmed(f"{unix(document.header.prose(keys_of(record))).rstrip()}\n\n{words}")
     return words
 
 
 def notes_in(document: Document, record: Record) -> str:
-    """The notes, with any remarks that were written into the report, each under the line that it follows."""
-    if documents.digest(document.report) == document.report_digest:
-        return document.notes
-    is_known = documents.digest(record.report) == document.report_digest
-    original = {line.strip() for line in lines_of(record.report)} if is_known else None
+    """The notes, with any remarks written into the conversation or the report, each under the line that it follows."""
+    found = []
+    if documents.digest(document.conversation) != document.conversation_digest:
+        original = _continued("", record.inputs[: document.inputs_shown])
+        is_known = documents.digest(original) == document.conversation_digest
+        if not document.report_digest:  # without its mark, the report runs on from the conversation
+            original += record.report
+        found.append(_remarks(document.conversation, original, is_known=is_known))
+    if documents.digest(document.report) != document.report_digest:
+        is_known = documents.digest(record.report) == document.report_digest
+        found.append(_remarks(document.report, record.report, is_known=is_known))
+    return "\n\n".join(filter(None, [*found, document.notes]))
+
+
+def _remarks(written: str, original: str, *, is_known: bool) -> str:
+    """The lines that were added. If the original is of another version, they may not be a person's, and are quoted."""
+    expected = Counter(line.strip() for line in [*documents.defused(original).split("\n"), *documents.FURNITURE])
     remarks, above = [], ""
-    for line in filter(str.strip, unix(document.report).split("\n")):
-        if original is None:  # whose line is whose can no longer be told, so all are kept, as a quote
-            remarks.append(f"> {line}")
-        elif line.strip() in original:
+    for line in filter(str.strip, unix(written).split("\n")):
+        if expected[line.strip()]:
+            expected[line.strip()] -= 1
             above = line
+        elif not is_known:
+            remarks.append(f"> {line}")
         else:
             remarks += [f"> {above}", "", line] if above else [line]
             above = ""
-    return "\n\n".join(filter(None, ["\n".join(remarks), document.notes]))
+    return "\n".join(remarks)
+
+
+def _continued(conversation: str, inputs: Sequence[Input]) -> str:
+    return (conversation or "## Conversation\n\n") + "".join(map(_describe, inputs)) if inputs else conversation
 
 
 def _describe(said: Input) -> str:

@@ -11,11 +11,14 @@ from dropline.task.document import Document
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record
 from dropline.task.stamp import words_in
-from dropline.text import one_line, outside_code
+from dropline.text import lines_of, one_line, outside_code
 from dropline.workspace.scope import bad_pattern
 
 _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
 _AUTO_APPROVE = "#auto-approve"
+_ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
+_ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
+_RESTRICTION = re.compile(r"\W*+(scope|verify|source)\b(?:[\"'*\s]*+[:=]|\s++(?:[\[\"']|\S++\s*+$))", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,8 @@ class Wishes:
 def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     """Raises `BadText` with the line and the fix."""
     words = words_in(document, record)
-    if not record.origin and _has_no_own_header(document) and headers.unclosed(document.request):
-        raise BadText("the header never ends. Add a line `---` after its last key.", 1)
+    if not record.origin and document.header.is_the_lines_alone:
+        _refuse_broken_header(document)
     # In a channel's file the operator's keys mean nothing, whoever released it.
     header = Header() if record.origin else document.header
     header.check_colons()
@@ -48,13 +51,13 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
         raise BadText(f'the repo "{repo}" is no longer in dropline.yaml. Add it again, or set `repo` to another.')
     agent = _choice(header, "agent", list(config.agents)) or config.agent_for(repo)
     priority_of(header)
-    auto_approve = not record.origin and _wants_auto_approval(header, words)
+    auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve)
 
 
 def origin_of(document: Document) -> Origin | None:
     """A file that has a `source` at all, even an empty one or in a broken header, is not the operator's."""
-    header = document.header if document.header.has("source") else headers.unclosed(document.request)
+    header = headers.unclosed(document.request) if document.header.is_the_lines_alone else document.header
     if not header or not header.has("source"):
         return None
     source, event, thread, sender, addressed, url = (header.first(key)[:2000] for key in headers.CHANNEL_KEYS)
@@ -81,7 +84,7 @@ def priority_of(header: Header) -> int:
 
 
 def _is_request(line: str) -> bool:
-    return line.strip().lower() not in ("", "---", _AUTO_APPROVE)
+    return line.strip().strip("\u200b\ufeff").lower() not in ("", "---", _AUTO_APPROVE)
 
 
 def _choice(header: Header, key: str, choices: list[str]) -> str:
@@ -100,13 +103,43 @@ def _scope(header: Header) -> tuple[str, ...] | None:
 
 
 def _wants_auto_approval(header: Header, words: str) -> bool:
+    """Not while a restriction may be misspelt: the remark on that would be read only after the push."""
     if word := header.word("auto_approve"):
         try:
-            return yamlish.as_truth(word)
+            is_wanted = yamlish.as_truth(word)
         except ValueError as error:
             raise header.problem("auto_approve", error) from None
-    return _AUTO_APPROVE in words.lower() and any(line.strip().lower() == _AUTO_APPROVE for line in outside_code(words))
+    else:
+        is_wanted = _AUTO_APPROVE in words.lower() and _AUTO_APPROVE in map(str.strip, outside_code(words.lower()))
+    return is_wanted and {"scope", "verify", "source"}.isdisjoint(header.near_misses().values())
 
 
-def _has_no_own_header(document: Document) -> bool:
-    return not any(map(document.header.has, headers.OPERATOR_KEYS))
+def _refuse_broken_header(document: Document) -> None:
+    """For a file in which no header was found. Running it as prose would drop the restrictions in it."""
+    above = document.header.entries[-1].line + 1 if document.header.entries else 0
+    if header := headers.unclosed(document.request):
+        first = header.entries[0]
+        fix = "Add a line `---` after its last key."
+        raise BadText(f'the header with "{first.key}" never ends. {fix}', above + _blank_lines(document.request) + 1)
+    if found := _misplaced_restriction(lines_of(document.request[:8000])):
+        fix = "Put `key: value` lines between two lines `---`, above all your text, or reword this line."
+        raise BadText(f'"{found[1]}" is not in a header, so it would not hold. {fix}', above + found[0])
+
+
+def _blank_lines(text: str) -> int:
+    return len(lines_of(text[: len(text) - len(text.lstrip())] + "-")) - 1
+
+
+def _misplaced_restriction(lines: list[str]) -> tuple[int, str] | None:
+    """The line and the key, if the first paragraph is a header with wrong or missing rules, or under a heading."""
+    start = next((at for at, line in enumerate(lines) if line.strip() and not line.startswith(("#", "<!--"))), None)
+    if start is None or not (_ANY_RULE.match(lines[start]) or _ANY_KEY.match(lines[start])):
+        return None
+    ends = (at for at in range(start + 1, len(lines)) if not lines[at].strip() or _ANY_RULE.match(lines[at]))
+    end = next(ends, len(lines))
+    is_closed = any(map(str.strip, lines[end : end + 1]))
+    for at in range(start, end):
+        # With a capital, as in "Verify: it prints 09:05", it is prose unless a rule follows.
+        if (found := _RESTRICTION.match(lines[at])) and (found[1].islower() or (is_closed and found[0][-1] in ":=")):
+            return at + 1, found[1]
+    return None
