@@ -57,7 +57,8 @@ def test_codespell_mends_a_real_project_whose_own_tests_stop_a_bad_change(home, 
     home.move("typos.md", "6-approved")
     home.run()
     assert home.task("typos.md").folder == "7-pushed"
-    assert set(remote.branches()) == {"main", branch := f"dropline/{done['id']}"}
+    branch = f"dropline/{done['id']}"
+    assert set(remote.branches()) == {"main", branch}
     assert remote.tip(branch) == done["commit"]
     git(remote.clone, "pull", "-q", "--ff-only", remote.path, branch)
     assert subprocess.run(spell, cwd=remote.clone).returncode == 0
