@@ -138,9 +138,9 @@ def installed() -> Toolchains:
     is_node_alone = node and node.parent.parent not in (Path.home(), Path.home() / ".local")
     return Toolchains(
         # Not the whole prefix: its etc/npmrc may hold a token, as ~/.cargo may beside bin.
-        node=_existing(node.parent, node.parent.parent / "lib/node_modules") if node and is_node_alone else (),
-        go=_existing(go.parent.parent) if go and (go.parent.parent / "pkg/tool").is_dir() else (),
-        cargo=_existing(cargo.parent) if cargo and (cargo.parent / "rustc").exists() else (),
+        node=_with_link("node", node.parent, node.parents[1] / "lib/node_modules") if node and is_node_alone else (),
+        go=_with_link("go", go.parent.parent) if go and (go.parent.parent / "pkg/tool").is_dir() else (),
+        cargo=_with_link("cargo", cargo.parent) if cargo and (cargo.parent / "rustc").exists() else (),
         rustup=str(rustup) if (rustup / "toolchains").is_dir() else "",
     )
 
@@ -157,5 +157,8 @@ def _outside_the_system(program: str) -> Path | None:
     return None if any(map(path.is_relative_to, SYSTEM)) else path
 
 
-def _existing(*paths: Path) -> tuple[str, ...]:
-    return tuple(str(path) for path in paths if path.exists())
+def _with_link(program: str, *folders: Path) -> tuple[str, ...]:
+    """Also the folder of a link on PATH. Shown alone, the link would be a copy that cannot find its installation."""
+    on_path = Path(shutil.which(program) or "").absolute().parent
+    is_needed = on_path.name == "bin" and not any(map(on_path.is_relative_to, (*folders, *map(Path, SYSTEM))))
+    return tuple(str(folder) for folder in (*folders, *[on_path] * is_needed) if folder.exists())

@@ -1,11 +1,11 @@
 """`dropline status`: what needs a person, and what the line is doing."""
 
-import json
 import shutil
 import sys
 import time
 
 import click
+import msgspec
 
 from dropline import clock, config, names
 from dropline.errors import ConfigError
@@ -84,15 +84,15 @@ def _print_json(home: Home, found: Survey, problem: str) -> None:
         "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
-    click.echo(json.dumps(report))
+    click.echo(msgspec.json.encode(report))
 
 
 def _facts(row: Row) -> dict[str, object]:
-    card = row.card
+    card, name = row.card, row.place.name
     return {
         "id": card.id or None,
         "folder": row.place.folder,
-        "file": visible(names.unpacked(row.place.name)),
+        "file": name if name.isprintable() else visible(names.unpacked(name)),
         "title": card.title,
         "repo": card.repo or None,
         "priority": card.priority,

@@ -4,6 +4,8 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from dropline import names
 from dropline.folders import DONE, ERROR, HELD, QUEUES, Folder
 from dropline.home import Home, Place
@@ -14,8 +16,7 @@ FOR_A_PERSON = (DONE, HELD, ERROR)
 _COMPANIONS = (".#", "._", "~$")  # what Emacs, macOS and Word put beside a file
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True, gc=False):
     place: Place
     card: Card
 
