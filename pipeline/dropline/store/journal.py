@@ -1,6 +1,7 @@
 """The append-only journal: one JSON line an event, in one file a day."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -48,8 +49,11 @@ def append(home: Home, events: Sequence[Event]) -> Path:
 def remark(home: Home, by: str, note: str, file: str = "") -> Event:
     """Record something that is no task's move. A full disk must not stop the report of a full disk."""
     event = Event(clock.stamp(), by, one_line(note, 1000), file=file)
-    with suppress(OSError):
+    try:
         fs.sync([append(home, [event])])
+    except OSError:
+        with suppress(OSError):
+            print(event, file=sys.stderr, flush=True)
     return event
 
 
