@@ -1,0 +1,164 @@
+"""The primitive, interrupted at each of its system calls by a crash, a full disk or a person."""
+
+import errno
+import itertools
+import os
+import shutil
+
+import pytest
+from msgspec.structs import replace
+
+import stressing
+from crashes import at_call, crash
+from dropline.folders import GATED, HELD, INBOX
+from dropline.home import Home, Place
+from dropline.line import Line
+from dropline.store import findings, records, swap
+from dropline.store.index import Index
+
+
+def fill_disk():
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def fresh(home):
+    """A line as a new process has it."""
+    return Line(Home(home.root), "gate")
+
+
+def start_again(home):
+    shutil.rmtree(home.root / "state", ignore_errors=True)
+    for path in home.paths():
+        path.unlink()
+    line, ids = fresh(home), []
+    with at_call(-1, None):
+        for name in ("t.md", "other.md"):
+            home.drop(name, "Request.\n")
+            ids.append(line.ledger.apply(line.ledger.read(Place(INBOX, name)).amend("seen")).id)
+    return line, *ids
+
+
+def at_each_call(home, action):
+    for number in itertools.count():
+        started = start_again(home)
+        interruption = at_call(number, action)
+        reached = []
+
+        def run(work, interruption=interruption, reached=reached):
+            with interruption as calls:
+                try:
+                    work()
+                except OSError as error:
+                    if error.errno != errno.ENOSPC:
+                        raise
+            reached += calls
+
+        yield run, *started
+        if not reached:
+            assert number > 10
+            return
+
+
+@pytest.mark.promise(1)
+@pytest.mark.parametrize("fault", [crash, fill_disk])
+@pytest.mark.parametrize("note", ["admitted", ""])
+def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(home, fault, note):
+    outbox = home.root / "state/outbox/message"
+
+    def step(line, task_id, other_id):
+        if not (task := line.find(task_id)).record.round:
+            change = task.move(GATED, note, round=1) if note else task.amend("", round=1)
+            other = records.load(line.home, other_id)
+            change.also, change.files = (replace(other, returns=other.returns + 1),), {"outbox/message": b"whole"}
+            assert line.ledger.apply(change)
+
+    def send():
+        """Like a reader that takes no lock."""
+        if outbox.exists():
+            sent.append(outbox.read_bytes())
+            outbox.unlink()
+
+    for run, line, *ids in at_each_call(home, fault):
+        sent = []
+        run(lambda line=line, ids=ids: step(line, *ids))
+        send()
+        step(fresh(home), *ids)
+        send()
+        assert sent == [b"whole"]
+        assert records.load(line.home, ids[1]).returns == 1
+        assert home.task("t.md").folder == ("2-gated" if note else "1-inbox")
+        assert [event["note"] for event in home.journal()] == ["seen", "seen", *[note] * bool(note)]
+        assert list(findings.examine(fresh(home))) == []
+
+
+@pytest.mark.promise(5)
+@pytest.mark.parametrize("act", ["move", "delete", "append", "save"])
+def test_a_person_wins_at_every_instant_of_a_change(home, act):
+    def person():
+        path = home.task("t.md").path
+        if act in ("append", "save"):
+            getattr(stressing, act)(path, "My words.\n")
+        else:
+            path.unlink() if act == "delete" else path.rename(home.queue("0-held") / "t.md")
+        acted.append(act)
+
+    for run, line, task_id, _ in at_each_call(home, person):
+        acted = []
+        run(lambda line=line, task_id=task_id: line.ledger.apply(line.find(task_id).move(GATED, "admitted")))
+        task = line.find(task_id)
+        if not acted:
+            continue
+        if act == "delete":
+            assert (task, len(home.paths())) == (None, 1)
+        elif act == "move":
+            assert (task.place.folder, task.record.waiting, len(home.paths())) == (HELD, "stopped", 2)
+        else:
+            kept = [name for name in swap.kept(line.home, only_due=False) if swap.written_to(line.home, name)]
+            texts = [task.data, *((line.home.swap / name).read_bytes() for name in kept)]
+            assert sum(b"My words." in text for text in texts) == 1
+
+
+def test_a_reader_with_no_lock_never_sees_half_a_record_or_keeps_a_stale_card(home):
+    def read():
+        assert records.load(line.home, task_id)
+        index.look("t.md")
+
+    for run, line, task_id, _ in at_each_call(home, read):
+        index = Index(line.home, INBOX)
+        run(lambda line=line, task_id=task_id: line.ledger.apply(line.find(task_id).amend("waits", waiting="quota")))
+        assert index.look("t.md").waiting == "quota"
+
+
+def test_a_change_with_no_note_gives_a_new_file_its_id(home):
+    home.drop("t.md", "Request.\n")
+    ledger = fresh(home).ledger
+    saved = ledger.apply(ledger.read(Place(INBOX, "t.md")).amend("", round=1))
+    assert ledger.read(Place(INBOX, "t.md")).record == saved
+
+
+def test_a_change_is_refused_once_another_has_come_first(home):
+    line, task_id, _ = start_again(home)
+    task = line.find(task_id)
+    assert line.ledger.apply(task.amend("", round=1))
+    assert line.ledger.apply(task.move(GATED, "too late")) is None
+    assert home.task("t.md").folder == "1-inbox"
+
+
+def test_a_clash_of_names_replaces_nothing(home):
+    line, task_id, _ = start_again(home)
+    draft = home.drop("t.md", "A draft.\n", "0-held")
+    saved = line.ledger.apply(line.find(task_id).hold("question", "why?", "Answer."))
+    assert (saved.place, draft.read_text()) == (Place(HELD, f"t-{task_id}.md"), "A draft.\n")
+
+
+def test_what_a_change_rests_on_is_synced_before_it_and_what_it_did_after_it(home, monkeypatch):
+    line, task_id, _ = start_again(home)
+    synced = {"1-inbox": set(), "2-gated": set()}
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: synced[home.task("t.md").folder].add(os.readlink(f"/proc/self/fd/{fd}"))
+    )
+    line.ledger.apply(line.find(task_id).move(GATED, "admitted"))
+    assert {os.path.splitext(path)[1] for path in synced["1-inbox"]} == {".swap", ".json"}
+    journal = next(line.home.journal.iterdir())
+    record = records.path_of(line.home, task_id, ended=False)
+    assert synced["2-gated"] >= set(map(str, [home.queue("1-inbox"), home.queue("2-gated"), journal, record]))

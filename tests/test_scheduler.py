@@ -1,0 +1,129 @@
+"""The scheduler and its watcher."""
+
+import os
+import shutil
+import signal
+import socket
+
+import pytest
+
+from crashes import descendants
+from dropline.folders import INBOX
+from dropline.home import Home, Place
+from dropline.running import children, watcher
+from dropline.running.wire import Hint, Wire
+from dropline.store.index import Card
+from dropline.work.waiting import Waiting
+from homes import until
+
+TASK = "$ echo x >> a.txt\n"
+
+
+def running(home):
+    """A scheduler that is past its first look at everything."""
+    scheduler = home.start()
+    home.drop("first.md", TASK)
+    home.wait_for("first.md", "5-done")
+    return scheduler
+
+
+def scripts_of(scheduler):
+    return {names[0]: pid for pid, names in descendants(scheduler.pid).items() if len(names) == 1}
+
+
+def remarked(home, words):
+    return until(lambda: [event for event in home.journal() if words in event["note"]], words)
+
+
+def goes_on(home, name="next.md"):
+    home.drop(name, TASK + "\n#auto-approve\n")
+    home.wait_for(name, "7-pushed")
+
+
+def test_a_second_scheduler_says_who_holds_the_home(home):
+    scheduler = running(home)
+    assert f"process {scheduler.pid} on" in home.dropline("run", code=1).stderr
+    goes_on(home)
+
+
+@pytest.mark.promise(1)
+def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
+    scripts = scripts_of(running(home))
+    assert {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"} <= set(scripts)
+    for pid in scripts.values():
+        os.kill(pid, signal.SIGKILL)
+    remarked(home, "the file watcher stopped")
+    remarked(home, "gate was killed by signal 9")
+    goes_on(home)
+
+
+def test_lost_events_only_delay_a_task(home):
+    os.kill(scripts_of(running(home))["dl-watch"], signal.SIGSTOP)
+    home.move("first.md", "6-approved")
+    home.wait_for("first.md", "7-pushed")
+
+
+@pytest.mark.parametrize("folder", ["queues/1-inbox", "queues", "state"])
+def test_a_deleted_folder_comes_back_and_is_served(home, folder):
+    running(home)
+    until(lambda: shutil.rmtree(home.root / folder, ignore_errors=True) or not (home.root / folder).exists())
+    until(lambda: home.queue("1-inbox").is_dir() and (home.root / "state/locks/scheduler.who").exists())
+    goes_on(home)
+    home.dropline("run", code=1)
+
+
+def test_polling_serves_the_line_without_any_watch(home):
+    home.configure(watch="poll")
+    pid = scripts_of(running(home))["dl-watch"]
+    assert not any("inotify" in os.path.realpath(entry) for entry in os.scandir(f"/proc/{pid}/fd"))
+    home.move("first.md", "0-held")
+    home.wait_for("first.md", "0-held", waiting="stopped")
+
+
+def test_a_file_system_with_no_events_is_known_by_its_mount(tmp_path):
+    mounts = f"/dev/a / ext4 rw 0 0\nhost:/x {tmp_path}/far\\040away nfs4 rw 0 0\n"
+    assert watcher.has_events(tmp_path / "far", mounts)
+    assert not watcher.has_events(tmp_path / "far away/home", mounts)
+
+
+def test_a_broken_edit_of_the_configuration_leaves_the_last_good_one_in_force(home):
+    running(home)
+    home.configure(wrokers=2)
+    assert "workers" in remarked(home, "The last good configuration stays in force")[0]["note"]
+    goes_on(home)
+    home.configure(wrokers=None, repairs=0, repo={"verify": "test ! -e new.txt"})
+    remarked(home, "configuration reloaded")
+    home.drop("stricter.md", "$ touch new.txt\n")
+    home.wait_for("stricter.md", "8-error")
+
+
+def test_a_rename_out_of_the_watch_holds_back_no_later_event(home):
+    def watch():
+        # With this, any waiting for the other half of a rename would outlast the test.
+        from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
+
+        InotifyMoveEventGrouper.delay = 3600
+        watcher.watch(Home(home.root), "events", theirs)
+
+    leaving = home.drop("leaving.md", TASK)
+    ours, theirs = socket.socketpair()
+    pid, wire = children.fork("watch", watch), Wire(ours, Hint)
+    try:
+        until(lambda: Hint(None) in wire.receive())
+        leaving.rename(home.folder / "left.md")
+        home.drop("later.md", TASK)
+        until(lambda: Hint(Place(INBOX, "later.md"), True) in wire.receive())
+    finally:
+        children.kill(pid)
+        os.waitpid(pid, 0)
+
+
+def test_tickets_start_by_priority_then_age_and_none_before_its_time():
+    waiting = Waiting()
+    cards = {"young": (0, 2, 0), "old": (0, 1, 0), "urgent": (5, 3, 0), "later": (9, 0, 50), "gone": (9, 0, 0)}
+    for name, (priority, created, not_before) in cards.items():
+        waiting.update(name, Card((1, 1, 1), name, priority=priority, created=created, not_before=not_before))
+    waiting.update("gone", None)
+    assert waiting.take(10, busy={"urgent"}) == "old"
+    assert [waiting.take(10, ()) for _ in range(3)] == ["urgent", "young", None]
+    assert (waiting.next_time, waiting.take(50, ())) == (50, "later")
