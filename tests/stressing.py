@@ -222,7 +222,7 @@ class Siege:
         roles = defaultdict(list, scheduler=[self.scheduler.pid])
         for pid, lineage in found.items():
             roles[lineage[-1] if lineage[-1].startswith("dl-") else _role_of_program(lineage)].append(pid)
-        if len(roles) < 3 or not self.listed(*IN_FLIGHT):
+        if "dl-work" not in roles or not self.listed(*IN_FLIGHT):
             return False  # it is still starting
         if self.chance.random() < 1 / 3:
             if (pid := self.changer()) not in found:

@@ -10,10 +10,13 @@ import pytest
 from crashes import descendants
 from dropline.folders import INBOX
 from dropline.home import Home, Place
+from dropline.line import Line
 from dropline.running import children, watcher
+from dropline.running.runner import Runner
 from dropline.running.wire import Hint, Wire
 from dropline.store.index import Card
 from dropline.work.waiting import Waiting
+from dropline_scripts.gate import Gate
 from homes import until
 
 TASK = "$ echo x >> a.txt\n"
@@ -116,6 +119,18 @@ def test_a_rename_out_of_the_watch_holds_back_no_later_event(home):
     finally:
         children.kill(pid)
         os.waitpid(pid, 0)
+
+
+def test_after_a_restart_files_are_served_in_the_order_of_their_arrival(home):
+    class OneByOne(Gate):
+        batch = 1
+
+    for written_at, name in enumerate(["z.md", "a.md", "m.md"]):
+        os.utime(home.drop(name, TASK), (written_at, written_at))
+    runner = Runner(OneByOne(Line(Home(home.root), "gate")))
+    runner.rescan()
+    until(lambda: runner.step() or not runner.busy)
+    assert [event["file"] for event in home.journal()] == ["z.md", "a.md", "m.md"]
 
 
 def test_tickets_start_by_priority_then_age_and_none_before_its_time():

@@ -89,6 +89,8 @@ class Work(Script):
         return endings.conclude(task, endings.Interrupted(why, wait=False), self.line.config)
 
     def rescanned(self) -> None:
+        if not self._sandbox:
+            self._ready_for = None  # what was lacking may have been supplied outside dropline.yaml
         self.index.save()
 
     @property

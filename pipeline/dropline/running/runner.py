@@ -41,8 +41,14 @@ class Runner:
     def rescan(self) -> None:
         self._rescanning = True
         for folder in self.script.folders:
-            for place in sorted(self.line.home.list(folder)):
+            for place in sorted(self.line.home.list(folder), key=self._written_at):  # first come, first served
                 self.hint(place)
+
+    def _written_at(self, place: Place) -> tuple[int, str]:
+        try:
+            return os.lstat(self.line.home.path(place)).st_mtime_ns, place.name
+        except OSError:
+            return 0, place.name
 
     @property
     def busy(self) -> bool:
