@@ -80,7 +80,10 @@ class _Handler(events.FileSystemEventHandler):
         self.folders = {str(path): folder for folder, path in home.folders.items()}
 
     def send(self, hint: Hint) -> None:
-        self.end.sendall(msgspec.json.encode(hint) + b"\n")
+        try:
+            self.end.sendall(msgspec.json.encode(hint) + b"\n")
+        except OSError:
+            os._exit(0)  # the scheduler has gone
 
     def dispatch(self, event: events.FileSystemEvent) -> None:
         if isinstance(event, events.EventsLostEvent):

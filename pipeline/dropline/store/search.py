@@ -14,6 +14,10 @@ from dropline.task.record import Record
 from dropline.text import one_line
 
 
+class Ambiguous(DroplineError):
+    """A name fits more than one task."""
+
+
 def archived(home: Home) -> Iterator[Place]:
     """Every file in the archive, the newest day first."""
     root = str(home.folders[ARCHIVE])
@@ -51,7 +55,7 @@ def named(home: Home, word: str) -> Place:
             return found[0]
         if found:
             choices = ", ".join(map(str, found[:8])) + (" and more" if len(found) > 8 else "")
-            raise DroplineError(f'"{one_line(word)}" fits several tasks: {choices}. Give the id or the path.')
+            raise Ambiguous(f'"{one_line(word)}" fits several tasks: {choices}. Give the id or the path.')
     raise DroplineError(f'no task "{one_line(word)}". `dropline status` lists the ids and names.')
 
 

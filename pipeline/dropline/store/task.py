@@ -111,10 +111,10 @@ def read(home: Home, place: Place) -> Task:
 def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -> tuple[Document, Record]:
     if not names.is_task(place.name):
         raise BadText(f"this is not a task. A task's name ends in one of {', '.join(names.TASK_SUFFIXES)}.")
-    is_stamped = len(data) <= limits.TASK_BYTES and b"<!-- dropline " in data
-    if len(data) > limits.REQUEST_BYTES and not is_stamped:
+    may_be_stamped = len(data) <= limits.TASK_BYTES and b"<!-- dropline " in data
+    document = documents.parse(decode(data)) if may_be_stamped or len(data) <= limits.REQUEST_BYTES else None
+    if not document or (len(data) > limits.REQUEST_BYTES and not document.id):
         raise BadText(f"the file is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-    document = documents.parse(decode(data))
     if document.id and (written_as := document.header.first("format")).isdecimal() and int(written_as[:9]) > FORMAT:
         raise BadText(f"a newer Dropline wrote this file (format {written_as[:9]}). Upgrade to open it.")
     record = records.load(home, document.id) if document.id else None

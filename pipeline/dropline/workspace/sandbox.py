@@ -89,7 +89,9 @@ def _host_mounts(read: tuple[Path, ...], hidden: tuple[Path, ...]) -> list[str]:
     for path in sorted(map(str, read)):
         covered = any(path.startswith(f"{root}/") for root in shown)
         if not covered or any(path.startswith(f"{secret}/") for secret in hidden):
-            mounts[path] = ["--ro-bind-try", path, path]
+            # A program that is a link finds its installation only if it stays one.
+            is_link = os.path.islink(path) and os.path.isfile(path) and Path(_real(path)) in read
+            mounts[path] = ["--symlink", _real(path), path] if is_link else ["--ro-bind-try", path, path]
             shown.append(path)
     for root in shown:
         real = _real(root)

@@ -28,6 +28,8 @@ def bad_pattern(patterns: Sequence[str]) -> str:
     for pattern in patterns:
         if not pattern.strip() or ".." in pattern.split("/"):
             return f'"{one_line(pattern, 60)}" names nothing in the repository. Write a path from its root'
+        if "\\" in pattern:
+            return f'"{one_line(pattern, 60)}" has a backslash. Separate folders with /'
         # Matching backtracks once for each wildcard, and expands every brace.
         if len(pattern) > 1000 or len(re.findall(r"\*+", pattern)) > 6 or pattern.count(",") > 30:
             return f'"{one_line(pattern, 60)}" is too intricate. Split it into several patterns'

@@ -121,7 +121,7 @@ def _means_a_task(home: Home, word: str) -> bool:
     try:
         search.named(home, word)
     except DroplineError as error:
-        return "fits several tasks" in str(error) or (names.is_task(word) and " " not in word)
+        return isinstance(error, search.Ambiguous) or (names.is_task(word) and " " not in word)
     return True
 
 
