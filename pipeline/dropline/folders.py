@@ -24,7 +24,15 @@ QUEUES = tuple(folder for folder in Folder if folder is not ARCHIVE)
 MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
     "gate": {INBOX: (GATED, APPROVED, ARCHIVE)},
     "triage": {GATED: (ARCHIVE,)},
-    "route": {GATED: (ROUTED, ARCHIVE)},
+    "route": {
+        GATED: (ROUTED, DONE, PUSHED, ARCHIVE),
+        HELD: (ROUTED,),
+        DONE: (ROUTED,),
+        APPROVED: (ROUTED, DONE),
+        PUSHED: (ROUTED,),
+        ERROR: (ROUTED,),
+        ARCHIVE: (ROUTED, GATED),
+    },
     "work": {ROUTED: (WORKING, INBOX), WORKING: (DONE, APPROVED, PUSHED, ROUTED, GATED, ARCHIVE)},
     "push": {APPROVED: (PUSHED, ROUTED)},
     "archive": {PUSHED: (ARCHIVE,)},

@@ -18,9 +18,11 @@ COMMANDS = {
         **dict.fromkeys(("approve", "reject", "reply", "retry", "stop"), "steer"),
         "edit": "edit",
     },
-    "Scripts, which `run` starts for you": dict.fromkeys(
-        ("gate", "triage", "route", "work", "push", "notice", "archive"), "scripts"
-    ),
+    "Scripts, which `run` starts for you": {
+        "gate": "scripts",
+        "triage": "triage",
+        **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
+    },
     "Upkeep": {"fsck": "fsck"},
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}

@@ -1,21 +1,33 @@
 """Admit triggers by rule, without a model.
 
-Moves: 1-inbox to 2-gated; to 6-approved when only a failed push is tried again; to 0-held or 8-error with the reason.
+Moves: 1-inbox to 2-gated, or to the archive with a reason code; to 6-approved when only a failed push is tried again.
 After a crash: an unmoved file is judged again.
 """
 
 import time
+from contextlib import suppress
+from itertools import count
 
 from msgspec.structs import replace
 
-from dropline.folders import APPROVED, GATED, INBOX
+from dropline import fs
+from dropline.channels.settings import ChannelSettings
+from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
+from dropline.home import Place
 from dropline.inputs import Input
+from dropline.line import Line
+from dropline.recall.entries import entry_for
+from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Script
+from dropline.store import records
 from dropline.store.task import Change, Task
 from dropline.task.document import digest
-from dropline.task.record import FORMAT, Record, new_id
+from dropline.task.record import FORMAT, Origin, Record, new_id, thread_id
 from dropline.task.wishes import wishes_of
-from dropline_triage import grants
+from dropline_triage import admission, grants, speech
+from dropline_triage.admission import Admitted, Refused
+
+_RECENT = 20  # how far back in a thread a message may still be waiting to become a ticket
 
 
 class Gate(Script):
@@ -23,32 +35,103 @@ class Gate(Script):
     folders = (INBOX,)
     batch = 256
 
-    def consider(self, task: Task) -> Decision:
-        if task.record.origin and not task.record.sent_by:
-            reason = f'no channel "{task.record.origin.source}" is configured'
-            return task.hold("source", reason, "Move this file to 1-inbox to authorise it yourself.")
-        return self._for_operator(task)
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self.threads = Threads(line.home)
+        self._in_batch: dict[str, Record] = {}  # judged, and not yet saved
 
-    def _for_operator(self, task: Task) -> Change:
+    def is_urgent(self, place: Place) -> bool:
+        with suppress(OSError):
+            return speech.may_hold_command(fs.read_plain(self.line.home.path(place), 8192)[0])
+        return False
+
+    def consider_all(self, tasks: object) -> None:
+        self._in_batch.clear()
+
+    def consider(self, task: Task) -> Decision:
+        if not (origin := task.record.origin) or task.record.sent_by:
+            return self._from_operator(task)
+        if not self.line.config.channels:
+            return task.hold("source", f'no channel "{origin.source}" is configured', grants.ADVICE)
+        return self._from_channel(task, origin)
+
+    def _from_channel(self, task: Task, origin: Origin) -> Change:
+        channel, words = self.line.config.channels.get(origin.source), task.words
+        if refusal := admission.screen(origin, channel, words):
+            return _refused(task, task.record, refusal)
+        assert channel
+        record, is_repeat = self._identified(task.record, origin)
+        if is_repeat:
+            return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
+        ruling = admission.admit(origin, channel, words, self._thread_of(record))
+        if isinstance(ruling, Admitted):
+            record = replace(record, admitted=ruling.kind, by_stranger=ruling.by_stranger)
+            delay = 0 if ruling.kind == "control" else self._pace(origin, channel)
+            record = replace(record, not_before=delay, waiting="rate" if delay else "")
+            change = Change(task, GATED, f"{ruling.kind}, from {record.asked_by}", record)
+        else:
+            change = _refused(task, replace(record, admitted="talk") if ruling.is_context else record, ruling)
+        if change.record.admitted:
+            self.threads.add(record.thread, entry_for(change.record, words))
+        self._in_batch[record.id] = replace(change.record, place=Place(change.to, task.place.name))
+        return change
+
+    def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
+        """An event's id follows from the event, so its record is what shows that it has come before."""
+        for attempt in count() if origin.event and not record.version else ():
+            task_id = new_id(f"{origin.source}\0{origin.event}\0{attempt}")
+            if not (other := self._load(task_id)):
+                return replace(record, id=task_id), False
+            if other.origin and (other.origin.source, other.origin.event) == (origin.source, origin.event):
+                return other, True
+        return record, False
+
+    def _thread_of(self, record: Record) -> admission.Thread:
+        if not self.threads.exists(record.thread):
+            return admission.Thread()
+        earlier = [self._load(entry.id) for entry in self.threads.messages(record.thread)[-_RECENT:]]
+        tickets = self.threads.tickets(record.thread)
+        is_waiting = any(other and other.folder is GATED and other.admitted == "explicit" for other in earlier)
+        is_new = not any(earlier) and not tickets
+        return admission.Thread(is_new, has_work=is_waiting or any(not ticket.ended for ticket in tickets))
+
+    def _load(self, task_id: str) -> Record | None:
+        return self._in_batch.get(task_id) or records.load(self.line.home, task_id)
+
+    def _pace(self, origin: Origin, channel: ChannelSettings) -> float:
+        path, free_at = self.line.home.indexes / "pace" / thread_id(origin.source, origin.sender.lower()), 0.0
+        with suppress(FileNotFoundError, ValueError):
+            free_at = float(path.read_bytes())
+        goes_at, free_at = admission.paced(free_at, time.time(), channel.per_minute)
+        fs.write(path, b"%.3f" % free_at)
+        return goes_at
+
+    def _from_operator(self, task: Task) -> Change:
         """The operator wrote this file, or sent it in again."""
-        record, notes = task.record, task.notes
-        wishes = wishes_of(task.document, record, self.line.config)
+        record, notes, config = task.record, task.notes, self.line.config
+        wishes = wishes_of(task.document, record, config)
         request = digest(f"{wishes.title}\n{wishes.words}")
         inputs = list(record.inputs)
         if record.round and request != record.request:
             inputs.append(Input("system", "system", self.line.prompts.render("note_edited"), time.time()))
         if notes:
             inputs.append(Input("person", record.sent_by or record.asked_by, notes, time.time()))
-        if record.grant and grants.needs_new_ticket(record.grant, wishes):
+        facts = {"sent_by": "", "silent": False, **grants.authorised(record, config)}
+        if grants.needs_new_ticket(record, wishes):
             change = _as_new_ticket(task, request, inputs)
         elif record.approved and record.approved != record.pushed and len(inputs) == len(record.inputs):
-            change = task.move(APPROVED, "it is still approved, so only the push is tried again", sent_by="")
+            change = task.move(APPROVED, "it is still approved, so only the push is tried again", **facts)
         else:
             note = f"{'sent in' if record.sent_by else 'asked'} by {record.sent_by or record.asked_by}"
-            facts = {"request": request, "inputs": tuple(inputs), "sent_by": "", "approved": "", "approved_by": ""}
+            facts |= {"request": request, "inputs": tuple(inputs), "approved": "", "approved_by": ""}
             change = task.move(GATED, note + (", with notes" if notes else ""), **facts)
+            change.record = replace(change.record, is_reply=bool(notes and record.round))
         change.notes = ""  # they are in the conversation now
         return change
+
+
+def _refused(task: Task, record: Record, refusal: Refused) -> Change:
+    return Change(task, ARCHIVE, f"refused: {refusal}", replace(record, outcome="refused", reason=str(refusal)))
 
 
 def _as_new_ticket(task: Task, request: str, inputs: list[Input]) -> Change:
@@ -56,4 +139,4 @@ def _as_new_ticket(task: Task, request: str, inputs: list[Input]) -> Change:
     new = Record(new_id(), FORMAT, old.created, asked_by=old.sent_by or old.asked_by, request=request, replaces=old.id)
     ended = replace(old, place=None, outcome="replaced", reason=f"its scope or repo changed; it goes on as {new.id}")
     note = f"the scope or repo of {old.id} changed, so this is a new ticket with a new grant"
-    return Change(task, GATED, note, replace(new, inputs=tuple(inputs)), also=(ended,))
+    return Change(task, GATED, note, replace(new, inputs=tuple(inputs), steered=old.steered), also=(ended,))

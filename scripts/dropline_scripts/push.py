@@ -20,6 +20,7 @@ from dropline.store.task import Change, Task, first_line, trouble
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
 from dropline.workspace import git
 from dropline.workspace.sandbox import open_sandbox
+from dropline_triage import grants
 
 
 class Push(Script):
@@ -41,6 +42,8 @@ class Push(Script):
             return task.hold(
                 "repo", "its repo is no longer in dropline.yaml", "Add it again, then move this file to 6-approved."
             )
+        if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
+            return task.hold("grant", reason, grants.ADVICE, approved="", approved_by="")
         # Counted first, so that no crash or restart escapes `retries`.
         if not (counted := self.line.ledger.apply(task.amend("", push_attempts=record.push_attempts + 1))):
             return Later(time.time() + 0.1)

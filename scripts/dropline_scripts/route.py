@@ -1,26 +1,225 @@
-"""Turn admitted triggers into tickets, each with a grant.
+"""Take each admitted message where it belongs: a new ticket, a ticket's mailbox, or a command's effect.
 
-Moves: 2-gated to 3-routed, or to 0-held when a worker handed the ticket back.
-After a crash: an unmoved file is routed again.
+It never calls a model. Where one could help, it marks the file for `router` and opens a ticket if no answer comes.
+
+Moves: 2-gated to 3-routed, or to the archive once a message is delivered; a ticket that gets a follow-up to 3-routed.
+After a crash: a ticket knows which messages it has had, so the rest of the step is done and nothing twice.
 """
 
-from dropline.folders import GATED, ROUTED
-from dropline.running.script import Decision, Script
-from dropline.store.task import Task
+import time
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from dropline import fs
+from dropline.channels.outbox import Outbox, say
+from dropline.channels.settings import ChannelSettings
+from dropline.errors import Transient
+from dropline.folders import ARCHIVE, DONE, GATED, HELD, PUSHED, ROUTED
+from dropline.home import Place
+from dropline.inputs import Input
+from dropline.line import Line
+from dropline.recall.entries import entry_for, task_of
+from dropline.recall.threads import Threads
+from dropline.running.script import Decision, Later, Script
+from dropline.store import records
+from dropline.store.task import Change, Task
+from dropline.task.document import ID, digest
+from dropline.task.record import Record
 from dropline.task.wishes import wishes_of
-from dropline_triage import grants
+from dropline_triage import admission, context, control, grants, routing, speech, steering
+from dropline_triage.speech import Command
+
+_PATIENCE = 0.2  # for a ticket's file that is open for writing; other messages are waiting
+_SOON = 0.1
+_RECENT = 20
 
 
 class Route(Script):
     name = "route"
     folders = (GATED,)
-    batch = 256
+    batch = 64
+
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self.threads = Threads(line.home)
+        self.outbox = Outbox(line.home)
+        self._unsaved: set[str] = set()  # threads in which this batch has decided on a request
+
+    def is_urgent(self, place: Place) -> bool:
+        with suppress(OSError):
+            return speech.may_hold_command(fs.read_plain(self.line.home.path(place), 8192)[0])
+        return False
+
+    def consider_all(self, tasks: object) -> None:
+        self._unsaved.clear()
 
     def consider(self, task: Task) -> Decision:
         record = task.record
         if record.waiting == "handback":
-            return task.hold("handback", record.reason, "Reword or split the request, then move this file to 1-inbox.")
+            return self._take_back(task)
         if record.grant:
             return task.move(ROUTED, f"queued for round {record.round + 1}")
-        grant = grants.grant_for(record, wishes_of(task.document, record, self.line.config), self.line.config)
-        return task.move(ROUTED, f"granted: {grant}", grant=grant)
+        if not record.origin or record.released:
+            return self._open_ticket(task)
+        if record.not_before > time.time() and record.waiting == "rate":
+            return Later(record.not_before)
+        if reason := grants.withdrawn_from(record, self.line.config):
+            return task.move(ARCHIVE, f"refused: stranger: {reason}", outcome="refused", reason=f"stranger: {reason}")
+        if record.thread in self._unsaved:
+            self.again.append(task.place)
+            return None
+        try:
+            decision = self._place(task, self.line.config.channels[record.origin.source])
+        except Transient:
+            return Later(time.time() + _SOON)
+        if isinstance(decision, Change) and record.admitted in ("explicit", "candidate"):
+            self._unsaved.add(record.thread)
+        return decision
+
+    def _place(self, task: Task, channel: ChannelSettings) -> Decision:
+        record, config = task.record, self.line.config
+        command = None if record.by_stranger else speech.command_in(task.words, channel.account)
+        if command:
+            return self._open_ticket(task) if command.verb == "new" else self._obey(task, channel, command)
+        if record.route:
+            return self._follow(task, channel)
+        if not record.by_stranger and (tickets := self._open_in(record.thread, channel)):
+            return self._deliver(task, channel, tickets)
+        if record.admitted == "candidate" and not (record.verdict and record.verdict.ruling == "accept"):
+            return None  # for triage
+        if earlier := [other for other in self._undecided_in(record.thread) if other.created < record.created]:
+            # It may be a follow-up to one of those.
+            return Later(max(time.time() + _SOON, *(each.not_before for each in earlier if each.waiting == "rate"), 0))
+        if record.admitted == "talk":
+            return _unasked(task, channel)
+        if record.by_stranger or not config.desk_model:
+            return self._open_ticket(task)
+        deadline = time.time() + config.router.timeout + 1
+        if record.waiting != "router":
+            return task.amend("asking the router", waiting="router", not_before=deadline)
+        return Later(record.not_before) if record.not_before > time.time() else self._open_ticket(task)
+
+    def _follow(self, task: Task, channel: ChannelSettings) -> Change:
+        route = task.record.route
+        assert route
+        if route.action == "ignore":
+            return task.move(ARCHIVE, "ignored by the router", outcome="ignored", reason="the router saw no work in it")
+        ticket = records.load(self.line.home, route.ticket) if route.ticket else None
+        if not ticket or not steering.may_steer(channel, ticket):
+            return self._open_ticket(task)
+        if route.action == "stop" or route.action == "status":
+            return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
+        if steering.can_reopen(ticket) and (not ticket.ended or task.record.admitted == "explicit"):
+            return self._deliver(task, channel, [ticket])
+        return self._open_ticket(task, after=ticket)
+
+    def _open_ticket(self, task: Task, after: Record | None = None) -> Change:
+        record, config = task.record, self.line.config
+        wishes = wishes_of(task.document, record, config)
+        grant = grants.grant_for(record, wishes, config)
+        change = task.move(ROUTED, f"granted: {grant}", grant=grant, request=digest(f"{wishes.title}\n{wishes.words}"))
+        if not record.origin or record.origin.source not in config.channels:
+            return change
+        self.threads.add(record.thread, entry_for(record, task.words, is_ticket=True))
+        is_asked = record.admitted == "explicit"
+        change.record = replace(
+            change.record,
+            threads=(record.thread,),
+            reply_to=record.origin,
+            owed=is_asked,
+            silent=grants.is_silent(grant, config),
+            inputs=(*self._background(record, after), *record.inputs),
+            replaces=after.id if after else "",
+        )
+        return steering.acknowledged(change, record) if is_asked else change
+
+    def _background(self, record: Record, after: Record | None) -> list[Input]:
+        """What members said in the thread before, and in the ended ticket that this one follows."""
+        earlier = [] if record.by_stranger else context.near(self.threads.messages(record.thread), record.id)
+        others = [records.load(self.line.home, entry.id) for entry in earlier if entry.at <= record.created]
+        said = []
+        for other in filter(None, [after, *others]):
+            if not other.by_stranger and other.admitted != "control" and (found := task_of(self.line.home, other)):
+                text = context.message_text(found.words)
+                said.append(Input("context", other.asked_by, text, other.created, other.id, other.thread))
+        return said
+
+    def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
+        reached = []
+        for ticket in tickets:
+            if task.record.thread not in ticket.threads:
+                self.threads.add(task.record.thread, entry_for(ticket, "", is_ticket=True))
+            self.line.update(ticket.id, lambda found: steering.deliver(task, found, channel), _PATIENCE)
+            saved = records.load(self.line.home, ticket.id)
+            if saved and any(said.message == task.id for said in saved.inputs):
+                reached.append(ticket.id)
+        if not reached:  # their files have been deleted
+            return self._open_ticket(task) if task.record.admitted == "explicit" else _unasked(task, channel)
+        reason = f"to {', '.join(reached)}"
+        return task.move(ARCHIVE, f"delivered {reason}", outcome="delivered", reason=reason)
+
+    def _obey(self, task: Task, channel: ChannelSettings, command: Command, *, inferred: bool = False) -> Change:
+        record, replies = task.record, []
+        assert record.origin
+        first, _, rest = command.rest.partition(" ")
+        named = records.load(self.line.home, first) if ID.fullmatch(first) else None
+        if named and (steering.may_steer(channel, named) or named.thread == record.thread):
+            command, tickets = Command(command.verb, rest), [named]
+        else:
+            tickets = [*self._open_in(record.thread, channel), *self._undecided_in(record.thread, stopped=True)]
+        chosen = control.choose(command, [ticket for ticket in tickets if ticket.id != record.id])
+        for ticket in [] if isinstance(chosen, str) else chosen:
+            effects = [control.Effect(f"The file of task {ticket.id} is gone.")]
+
+            def decide(found: Task, effects: list[control.Effect] = effects) -> Change | None:
+                effects.append(
+                    control.obey(control.Order(command, record, channel), found, self.outbox.receipts(found.id))
+                )
+                return effects[-1].change
+
+            self.line.update(ticket.id, decide, _PATIENCE)
+            replies.append(effects[-1].reply)
+        reply = "\n".join(replies) or str(chosen)
+        closing = "If you meant a new task, say it again after /new." if inferred else ""
+        change = task.move(ARCHIVE, f"/{command.verb}: {reply}", outcome="command", reason=reply)
+        return say(change, "reply", record.origin, words=reply, closing=closing)
+
+    def _take_back(self, task: Task) -> Change:
+        """What a worker found to be outside its task becomes a ticket of its own, and the rest goes to a person."""
+        record = task.record
+
+        def anew(message: Task) -> Change | None:
+            if message.record.outcome != "delivered" or message.record.route == routing.NEW:
+                return None
+            return message.move(GATED, f"handed back by {record.id}", route=routing.NEW, admitted="explicit")
+
+        messages = steering.handed_back(record)
+        for message_id in messages:
+            self.line.update(message_id, anew)
+        if messages and record.commit:
+            rest = PUSHED if record.pushed == record.commit else DONE
+            return task.move(rest, f"{', '.join(messages)} will be a ticket of its own", owed=False)
+        advice = "Reword or split the request, then move this file to 1-inbox."
+        return task.hold("handback", record.reason, advice, owed=record.owed and not messages)
+
+    def _open_in(self, thread: str, channel: ChannelSettings) -> list[Record]:
+        return [
+            ticket
+            for ticket in self.threads.tickets(thread)
+            if not ticket.ended and steering.may_steer(channel, ticket)
+        ]
+
+    def _undecided_in(self, thread: str, *, stopped: bool = False) -> list[Record]:
+        """Requests in the thread that are not tickets yet. With `stopped`, also those that a member has stopped."""
+        recent = (records.load(self.line.home, entry.id) for entry in self.threads.messages(thread)[-_RECENT:])
+        requests = [other for other in recent if other and not other.grant and other.admitted == "explicit"]
+        return [other for other in requests if other.folder is GATED or (stopped and other.folder is HELD)]
+
+
+def _unasked(task: Task, channel: ChannelSettings) -> Change:
+    """The ticket that this message was admitted for has ended, or never came to be."""
+    ruling = admission.unasked(channel, task.words)
+    if isinstance(ruling, admission.Refused) or task.record.admitted == "candidate":
+        return task.move(ARCHIVE, "no ticket follows its thread", outcome="refused", reason="not_addressed: no ticket")
+    return task.amend("no ticket follows its thread, so it is a candidate", admitted="candidate")

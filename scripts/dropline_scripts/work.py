@@ -19,6 +19,7 @@ from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Place
+from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
@@ -51,6 +52,7 @@ class Work(Script):
         super().__init__(line)
         self.pool = Pool()
         self.waiting = Waiting()
+        self.replies = Waiting()  # those among them that may take a reply slot
         self.index = Index(line.home, ROUTED)
         self._ready_for: Config | None = None
         self._sandbox: Sandbox | None = None
@@ -75,6 +77,7 @@ class Work(Script):
         with self.line.ledger.lock():
             card = self.index.look(place.name)
         self.waiting.update(place.name, card if card and card.in_place else None)
+        self.replies.update(place.name, card if card and card.in_place and card.is_reply else None)
         return card is None or card.in_place
 
     def consider(self, task: Task) -> Decision:
@@ -86,6 +89,8 @@ class Work(Script):
 
     def _orphaned(self, task: Task, why: str) -> Change:
         task = altered(task, record=replace(task.record, **Logbook(self.line.home, task.id).spending()))
+        if reason := grants.withdrawn_from(task.record, self.line.config):
+            return task.hold("grant", reason, grants.ADVICE, open_round=None, worker="")
         return endings.conclude(task, endings.Interrupted(why, wait=False), self.line.config)
 
     def rescanned(self) -> None:
@@ -113,31 +118,47 @@ class Work(Script):
             self._retry.remove(again)
         # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
         if (sandbox := self._prepared()) and not self.behind:
-            while len(self.pool.workers) < self.line.config.workers and (
-                name := self.waiting.take(time.time(), self.pool.workers)
-            ):
-                self._retry.add(name)
-                if self._start(Place(ROUTED, name), sandbox):
-                    self._retry.remove(name)
+            self._fill(sandbox, reply_slots=True)
+            self._fill(sandbox, reply_slots=False)
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
         return self.waiting.next_time if sandbox else None
+
+    def _fill(self, sandbox: Sandbox, *, reply_slots: bool) -> None:
+        config, workers = self.line.config, self.pool.workers
+        queue, other = (self.replies, self.waiting) if reply_slots else (self.waiting, self.replies)
+        slots = config.reply_slots if reply_slots else config.workers
+        while sum(worker.in_reply_slot == reply_slots for worker in workers.values()) < slots:
+            if not (name := queue.take(time.time(), workers)):
+                return
+            other.update(name, None)
+            self._retry.add(name)
+            if self._start(Place(ROUTED, name), sandbox, in_reply_slot=reply_slots):
+                self._retry.remove(name)
 
     def _prepared(self) -> Sandbox | None:
         """The sandbox, or None while a reloaded configuration lacks something that work needs."""
         if (config := self.line.config) is not self._ready_for:
             self._ready_for, self._sandbox = config, None
+            self._stop_the_unentitled(config)
             try:
                 self.preflight(self.line)
                 self._sandbox = open_sandbox(config.sandbox)
                 registry.warm_up(config)
+                Leaks.of(config).found_in("")  # compiled here once, and not in each worker
             except ConfigError as error:
                 self.line.ledger.echo(
                     journal.remark(self.line.home, self.name, f"{error} No new work starts meanwhile.")
                 )
         return self._sandbox
 
-    def _start(self, place: Place, sandbox: Sandbox) -> bool:
+    def _stop_the_unentitled(self, config: Config) -> None:
+        with self.line.ledger.lock():
+            for worker in self.pool.workers.values():
+                if (record := records.load(self.line.home, worker.task_id)) and grants.withdrawn_from(record, config):
+                    self.pool.kill(worker)
+
+    def _start(self, place: Place, sandbox: Sandbox, *, in_reply_slot: bool) -> bool:
         """False if the file must be looked at again."""
         if shutil.disk_usage(self.line.home.root).free < _LEAST_FREE_BYTES:
             raise OSError(errno.ENOSPC, "The disk is full", str(self.line.home.root))
@@ -165,20 +186,23 @@ class Work(Script):
                 record.place,
                 lambda held: Attempt(self.line, started, wishes, sandbox, (held,)).run(),
             )
+            self.pool.workers[task.id].in_reply_slot = in_reply_slot
         return record is not None
 
     def _opening(self, task: Task) -> Change:
         record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
-        if not record.grant or grants.needs_new_ticket(record.grant, wishes):
+        if not record.grant or grants.needs_new_ticket(record, wishes):
             return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None)
+        if reason := (grants.withdrawn_from if record.open_round else grants.lapsed)(record, config):
+            return task.hold("grant", reason, grants.ADVICE, open_round=None)
         number = record.round + (record.open_round is None)
         open_round = record.open_round or Round()
         open_round = replace(open_round, attempts=open_round.attempts + 1)
         ran = registry.describe(config, wishes.agent)
         note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
         facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-        return task.move(WORKING, note, **facts)
+        return task.move(WORKING, note, is_reply=False, **facts)
 
     def _is_taken(self, worker: Worker) -> bool:
         home = self.line.home

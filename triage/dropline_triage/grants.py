@@ -5,21 +5,80 @@ import hashlib
 import msgspec
 
 from dropline.config import Config
-from dropline.task.record import OPERATOR, Grant, Record
+from dropline.task.record import OPERATOR, Grant, Origin, Record
 from dropline.task.wishes import Wishes
+from dropline_triage.verdicts import terms_of
+
+_BY_TRIAGE = "triage:"
 
 
-def policy_version(config: Config, repo: str) -> str:
-    """Changes whenever a setting that decides who may change what does."""
+def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
+    """Changes whenever a setting does that decides who may ask for what."""
     settings = config.repos[repo]
-    return hashlib.sha256(msgspec.json.encode([settings.scope, settings.protected, settings.deliver])).hexdigest()[:8]
+    desk = [config.channels.get(origin.source), config.triage] if origin else []
+    policy = [settings.scope, settings.protected, settings.deliver, *desk]
+    return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 
 
 def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
-    rule = "released" if record.origin else OPERATOR
-    scope = config.repos[wishes.repo].scope
-    return Grant(record.asked_by, rule, policy_version(config, wishes.repo), wishes.repo, scope, wishes.scope)
+    rule, scope, agent, terms = OPERATOR, wishes.scope, "", ""
+    if record.origin:
+        rule = "released" if record.released else "member"
+    if record.admitted == "candidate" and not record.released and record.verdict:
+        name = record.verdict.matched[0]
+        rule, terms = f"{_BY_TRIAGE}{name}", record.verdict.terms[name]
+        if settings := config.triage.rules.get(name):
+            scope, agent = settings.scope, settings.agent or ""
+    policy = policy_version(config, wishes.repo, record.origin)
+    return Grant(record.asked_by, rule, policy, wishes.repo, config.repos[wishes.repo].scope, scope, agent, terms)
 
 
-def needs_new_ticket(grant: Grant, wishes: Wishes) -> bool:
+def is_silent(grant: Grant, config: Config) -> bool:
+    rule = config.triage.rules.get(grant.rule.removeprefix(_BY_TRIAGE)) if grant.terms else None
+    return rule is not None and rule.silent
+
+
+def needs_new_ticket(record: Record, wishes: Wishes) -> bool:
+    """Only the operator's file can ask for another scope or repo."""
+    if not (grant := record.grant) or record.origin:
+        return False
     return (wishes.repo, set(wishes.scope or ())) != (grant.repo, set(grant.scope or ()))
+
+
+def withdrawn_from(record: Record, config: Config) -> str:
+    """Why even a running round must stop: whoever asked for it may no longer ask."""
+    asker = None if record.released else record.origin
+    for origin in filter(None, [asker, record.reply_to if record.reply_to != record.origin else None]):
+        if not (channel := config.channels.get(origin.source)):
+            return f'the channel "{origin.source}" is no longer configured'
+        is_open_to_all = record.admitted == "candidate" and origin is asker and channel.candidates_from == "anyone"
+        if not channel.has_member(origin.sender) and not is_open_to_all:
+            return f"{origin.sender} is no longer a member of {origin.source}"
+    return ""
+
+
+def lapsed(record: Record, config: Config) -> str:
+    """Why no further round may start, and nothing may be pushed."""
+    if reason := withdrawn_from(record, config):
+        return reason
+    if not record.grant or not record.grant.terms or record.released:
+        return ""
+    name = record.grant.rule.removeprefix(_BY_TRIAGE)
+    if config.triage.mode != "auto":
+        return "triage is no longer in the mode auto"
+    if not (rule := config.triage.enabled_rules.get(name)):
+        return f'the rule "{name}" that accepted it is gone or disabled'
+    return "" if terms_of(rule) == record.grant.terms else f'the rule "{name}" that accepted it has changed'
+
+
+def authorised(record: Record, config: Config) -> dict[str, object]:
+    """The facts that follow when the operator sends a file in: it no longer rests on a rule that it fails."""
+    if not (record.origin and not record.grant) and not lapsed(record, config):
+        return {}
+    facts: dict[str, object] = {"released": True, "silent": False}
+    if withdrawn_from(msgspec.structs.replace(record, released=True), config):
+        facts |= {"reply_to": record.origin, "owed": False}
+    return facts
+
+
+ADVICE = "Move this file to 1-inbox to authorise it yourself, or to archive/ to end it."

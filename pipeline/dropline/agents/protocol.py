@@ -27,6 +27,7 @@ class Assignment:
     scope: tuple[str, ...]
     protected: tuple[str, ...]
     checks: tuple[str, ...]
+    wider_scopes: tuple[tuple[str, ...], ...] = ()  # the repository's, which a path must be inside too
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Job:
     log: Callable[[str], None]  # appends to what `dropline logs` shows
     meter: Callable[[Usage], None]  # call it once after every model call
     listen: Callable[[], list[Input]]  # what has arrived since the run began or the last call
+    # From an id, or else words to search for, and a place to start: what the grant lets it see of other work.
+    recall: Callable[[str, str, int], str] = lambda wanted, search, start: ""
 
 
 @dataclass(frozen=True)

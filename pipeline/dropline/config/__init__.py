@@ -67,7 +67,11 @@ def _anchored(config: Config, home: Path) -> Config:
         name: replace(model, api_key_file=model.api_key_file and anchor(model.api_key_file))
         for name, model in config.models.items()
     }
-    return replace(config, repos=repos, agents=agents, models=models)
+    channels = {
+        name: replace(channel, replies=channel.replies and anchor(channel.replies))
+        for name, channel in config.channels.items()
+    }
+    return replace(config, repos=repos, agents=agents, models=models, channels=channels)
 
 
 class LiveConfig:

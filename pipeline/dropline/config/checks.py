@@ -22,6 +22,8 @@ def problems(config: Config) -> Iterator[tuple[Key, str]]:
     yield from _of_repos(config)
     yield from _of_agents(config)
     yield from _of_models(config)
+    yield from _of_channels(config)
+    yield from _of_rules(config)
 
 
 def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
@@ -32,7 +34,7 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
             yield ("repos", name, "base"), f'git allows no branch named "{repo.base}". Correct it.'
         if repo.agent and repo.agent not in config.agents:
             yield ("repos", name, "agent"), f'no agent "{repo.agent}". {suggest(repo.agent, config.agents)}'
-        for key, patterns in (("scope", repo.scope), ("protected", repo.protected)):
+        for key, patterns in (("scope", repo.scope), ("protected", repo.protected), ("tests", repo.tests)):
             if problem := bad_pattern(patterns):
                 yield ("repos", name, key), f"{problem}."
         for variable in repo.env:
@@ -58,3 +60,25 @@ def _of_models(config: Config) -> Iterator[tuple[Key, str]]:
             yield ("models", name, "api_key_env"), "write the name of the variable that holds the key, not the key."
         if model.api_key_env and model.api_key_file:
             yield ("models", name, "api_key_file"), "keep either api_key_env or api_key_file."
+
+
+def _of_channels(config: Config) -> Iterator[tuple[Key, str]]:
+    for name, channel in config.channels.items():
+        if not re.fullmatch(r"\w[\w.-]{0,60}", name):
+            yield ("channels", name), "name a channel with letters, digits, dots and hyphens."
+        if channel.repo and channel.repo not in config.repos:
+            yield ("channels", name, "repo"), f'no repo "{channel.repo}". {suggest(channel.repo, config.repos)}'
+        if channel.has_member(channel.account):
+            yield ("channels", name, "members"), f'"{channel.account}" is the agent\'s own account. Remove it.'
+        for key, senders in (("approvers", channel.approvers or ()), ("bots", channel.bots)):
+            for sender in senders:
+                if not channel.has_member(sender):
+                    yield ("channels", name, key), f'"{sender}" is no member. Add them to `members` too.'
+
+
+def _of_rules(config: Config) -> Iterator[tuple[Key, str]]:
+    for name, rule in config.triage.rules.items():
+        if rule.agent and rule.agent not in config.agents:
+            yield ("triage", "rules", name, "agent"), f'no agent "{rule.agent}". {suggest(rule.agent, config.agents)}'
+        if rule.scope is not None and (problem := bad_pattern(rule.scope) if rule.scope else "list some paths"):
+            yield ("triage", "rules", name, "scope"), f"{problem}."

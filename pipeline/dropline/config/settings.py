@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from dropline.agents.settings import AgentSettings
+from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
+from dropline.config.front_desk import RouterSettings, TriageSettings
 from dropline.models.settings import ModelSettings
 
 Count = Annotated[int, Meta(ge=0)]
@@ -20,6 +22,7 @@ class Repo(Struct, frozen=True):
     scope: tuple[str, ...] = ("**",)
     protected: tuple[str, ...] = ()
     deliver: Literal["branch", "base"] = "branch"
+    tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
     read: tuple[str, ...] = ()
     network: bool = False
@@ -39,6 +42,7 @@ class Config(Struct, frozen=True):
     models: dict[str, ModelSettings] = {}
     agents: dict[str, AgentSettings] = {}
     workers: Annotated[int, Meta(ge=1)] = 3
+    reply_slots: Count = 1
     retries: Count = 3
     backoff: Duration = Duration(15)
     repairs: Count = 2
@@ -48,6 +52,14 @@ class Config(Struct, frozen=True):
     watch: Literal["auto", "events", "poll"] = "auto"
     author: str = "Dropline <dropline@localhost>"
     keep: Keep = Keep()
+    channels: dict[str, ChannelSettings] = {}
+    triage: TriageSettings = TriageSettings()
+    router: RouterSettings = RouterSettings()
+
+    @property
+    def desk_model(self) -> str | None:
+        """The model that triages and routes, if there is one."""
+        return next((name for name in ("router", "worker") if name in self.models), None)
 
     @property
     def default_repo(self) -> str:

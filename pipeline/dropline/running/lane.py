@@ -48,6 +48,8 @@ class Lane:
     def tell(self, hint: Hint, *, now: bool = False) -> None:
         if hint.place and hint.place.folder not in self.kind.folders:
             return
+        if self.kind.listens and not self._line.config.channels:
+            return
         if self.kind.unhurried and not self._pending and not now:
             self._send_at = max(self._send_at, time.time() + _UNHURRIED)
         self._pending.append(hint)

@@ -29,6 +29,7 @@ class Runner:
         self._ready: dict[Place, bool | None] = {}
         self._settling: dict[Place, tuple[float, bool | None]] = {}
         self._resting: dict[Place, float] = {}
+        self._urgent: list[Place] = []
         self._rescanning = False
         self._next_tick: float | None = None
         self._faulty_until = 0.0
@@ -37,6 +38,12 @@ class Runner:
         self._resting.pop(place, None)
         _, seen = self._settling.pop(place, (0, self._ready.get(place)))
         self._ready[place] = seen if renamed_in is None else renamed_in
+
+    def arrive(self, place: Place, renamed_in: bool | None) -> None:
+        """A hint from an event. What is only found lying in a folder keeps its turn."""
+        if len(self._ready) > self.script.batch and self.script.is_urgent(place):
+            self._urgent.append(place)
+        self.hint(place, renamed_in)
 
     def rescan(self) -> None:
         self._rescanning = True
@@ -95,6 +102,9 @@ class Runner:
         self._ready.clear()
 
     def _take(self, batch: dict[Place, bool | None]) -> None:
+        while self._urgent:
+            if (urgent := self._urgent.pop()) in self._ready:
+                batch[urgent] = self._ready.pop(urgent)
         while self._ready and len(batch) < self.script.batch:
             some = [place for place, _ in zip(self._ready, range(self.script.batch - len(batch)), strict=False)]
             worth_opening = self.script.sift(some)

@@ -27,6 +27,7 @@ class Script:
     exclusive: ClassVar[bool] = False  # it acts outside the home or spends money, so only one may run
     resident: ClassVar[bool] = False  # the scheduler keeps it running even when it has nothing to do
     unhurried: ClassVar[bool] = False  # the scheduler tells it of changes in batches
+    listens: ClassVar[bool] = False  # it has nothing to do in a home without channels
 
     def __init__(self, line: Line) -> None:
         self.line = line
@@ -40,6 +41,10 @@ class Script:
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """Of the places that may have changed, those whose file is worth opening."""
         return places
+
+    def is_urgent(self, place: Place) -> bool:
+        """Whether a file that has just arrived should be taken ahead of a backlog."""
+        return False
 
     def consider(self, task: Task) -> Decision:
         """Decide about a file that is at rest, and where its record says (or new)."""

@@ -43,7 +43,7 @@ def under_scheduler(kind: type[Script], line: Line, end: socket.socket) -> None:
         while not stop.asked:
             for hint in scheduler.receive():
                 hints += 1
-                runner.hint(hint.place, hint.renamed_in) if hint.place else runner.rescan()
+                runner.arrive(hint.place, hint.renamed_in) if hint.place else runner.rescan()
             if scheduler.closed:
                 break
             runner.step()

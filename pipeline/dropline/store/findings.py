@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import names
+from dropline import fs, names
 from dropline.errors import BadText, ConfigError
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
 from dropline.home import Home, Place
@@ -50,6 +50,10 @@ def examine(line: Line) -> Iterator[Finding]:
 def rebuild_indexes(home: Home) -> None:
     for folder in (*QUEUES, ARCHIVE):
         Index(home, folder).rebuild()
+    # Recall's indexes are made again from the records by whoever next needs them.
+    with suppress(FileNotFoundError):
+        fs.remove_tree((home.indexes / "threads").rename(home.indexes / f"threads.{os.getpid()}.old"))
+    (home.indexes / "catalog").unlink(missing_ok=True)
 
 
 def _of_record_files(line: Line) -> Iterator[Finding]:

@@ -37,7 +37,7 @@ def moved(task: Task, to: Folder, person: str) -> Change:
     keeps_approval = change.to in (APPROVED, PUSHED, ARCHIVE) or (task.record.folder, change.to) == (ERROR, INBOX)
     if not keeps_approval:
         change.record = replace(change.record, approved="", approved_by="")
-    change.record = replace(change.record, open_round=None, push_attempts=0, returns=0)
+    change.record = replace(change.record, open_round=None, push_attempts=0, returns=0, stopped_by="")
     return _by(person, change)
 
 

@@ -30,6 +30,7 @@ class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
     reason: str = ""
     cost: str = ""
     problem: str = ""  # why it cannot be read as a task
+    is_reply: bool = False
 
 
 _DECODER = msgspec.msgpack.Decoder(dict[str, Card])
@@ -113,4 +114,5 @@ def _card(home: Home, place: Place, signature: tuple[int, int, int], modified: f
         waiting=record.waiting,
         reason=record.reason,
         cost=record.cost,
+        is_reply=record.is_reply,
     )

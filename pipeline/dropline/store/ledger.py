@@ -23,6 +23,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dropline import clock, folders, fs, limits, names
+from dropline.channels import voice
 from dropline.folders import ARCHIVE, DONE, ERROR, Folder
 from dropline.home import Home, Place
 from dropline.store import journal, records, swap
@@ -87,6 +88,7 @@ class Ledger:
 
     def apply_all(self, changes: Sequence[Change]) -> list[Record | None]:
         now = time.time()
+        changes = [voice.with_messages(change) for change in changes]
         planned = {number: plan for number, change in enumerate(changes) if (plan := self._try_plan(change, now))}
         with self.lock():
             steps: dict[int, Step] = {}
@@ -94,7 +96,7 @@ class Ledger:
             staged: list[str] = []
             for number, (step, data) in planned.items():
                 change = changes[number]
-                involved = {change.task.id, *(record.id for record in change.also)}
+                involved = {change.task.id, change.record.id, *(record.id for record in change.also)}
                 if claimed.isdisjoint(involved) and self._is_current(change, step):
                     claimed |= involved
                     steps[number] = step
@@ -187,7 +189,7 @@ class Ledger:
         return (saved.version if saved else 0) == record.version
 
     def _is_current(self, change: Change, step: Step) -> bool:
-        is_unknown = not change.task.document.id  # then no record can exist yet
+        is_unknown = not change.task.document.id and change.record.id == change.task.id  # no record can exist yet
         if not all(map(self._has_version, change.also if is_unknown else (change.record, *change.also))):
             return False
         return not step.swapped or self._is_unchanged(change.task)

@@ -1,23 +1,29 @@
 """What the line knows about a task. A file's own keys count only where they match this."""
 
+import hashlib
+import re
 import secrets
+from typing import Literal
 
 from msgspec import Struct
 
 from dropline.agents.protocol import Outcome
+from dropline.config.front_desk import Level
 from dropline.folders import ARCHIVE, Folder
 from dropline.home import Place
 from dropline.inputs import Input
 
 FORMAT = 1
 OPERATOR = "operator"
+THREAD_ID = re.compile(r"t-[0-9a-f]{12}")
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for a digit
 
 
-def new_id() -> str:
-    """Starts with a letter, so that no reader takes it for a number."""
-    number, digits = secrets.randbits(64), ""
+def new_id(seed: str = "") -> str:
+    """Starts with a letter, so that no reader takes it for a number. The same `seed` gives the same id."""
+    number = int.from_bytes(hashlib.sha256(seed.encode()).digest()[:8]) if seed else secrets.randbits(64)
+    digits = ""
     for alphabet in (_LETTERS, *[_LETTERS + "23456789"] * 7):
         number, index = divmod(number, len(alphabet))
         digits += alphabet[index]
@@ -44,10 +50,34 @@ class Grant(Struct, frozen=True):
     repo: str
     repo_scope: tuple[str, ...]
     scope: tuple[str, ...] | None  # the task's own, which narrows the repository's
+    agent: str = ""  # chosen by the triage rule
+    terms: str = ""  # a digest of the triage rule as it stood
 
     def __str__(self) -> str:
         paths = ", ".join(self.scope or self.repo_scope)
         return f"{self.asked_by} may change {self.repo} ({paths}) by rule {self.rule}, policy {self.policy}"
+
+
+class Verdict(Struct, frozen=True):
+    """The model's scores for a candidate, and what code made of them."""
+
+    relevance: Level
+    risk: Level
+    matched: tuple[str, ...]
+    quote: str
+    ruling: Literal["accept", "doubt", "noise"]
+    terms: dict[str, str]  # a digest of each rule that the model was shown
+
+    def __str__(self) -> str:
+        rules = f"rule {', '.join(self.matched)}" if self.matched else "no rule"
+        return f"{self.ruling} (relevance {self.relevance}, risk {self.risk}, {rules})"
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    """Where a message goes. A model may propose this, and there is no room in it for words."""
+
+    action: Literal["new", "add", "stop", "status", "ignore"]
+    ticket: str = ""
 
 
 class Round(Struct, frozen=True, omit_defaults=True):
@@ -74,6 +104,23 @@ class Record(Struct, frozen=True, omit_defaults=True):
     grant: Grant | None = None
     replaces: str = ""
     copy_of: str = ""
+
+    admitted: Literal["", "explicit", "candidate", "talk", "control"] = ""
+    by_stranger: bool = False
+    released: bool = False  # a person has authorised it, whatever the channel's and triage's rules say
+    verdict: Verdict | None = None
+    route: Route | None = None
+    desk_failures: int = 0  # calls to the triage model that gave nothing
+
+    threads: tuple[str, ...] = ()  # those that a ticket subscribes to
+    reply_to: Origin | None = None  # the message that started the latest round
+    owed: bool = False  # its sender is waiting to hear
+    silent: bool = False  # nobody asked, and it says nothing unless code has evidence
+    is_reply: bool = False  # a person's reply started the coming round, so it may take a reply slot
+    steered: bool = False  # a channel's words have reached it, so it is never approved automatically
+    stopped_by: str = ""  # the member who stopped it; the operator's stop is not theirs to undo
+    commands: tuple[str, ...] = ()  # the ids of the last control messages that changed it
+    announced: str = ""  # the commit that its thread was told of
 
     waiting: str = ""
     reason: str = ""
@@ -109,9 +156,20 @@ class Record(Struct, frozen=True, omit_defaults=True):
         return self.place.folder if self.place else None
 
     @property
+    def thread(self) -> str:
+        """The id of the thread that it was said in. A message with no thread is one by itself."""
+        if not (origin := self.origin):
+            return ""
+        return thread_id(origin.source, origin.thread or origin.event or self.id)
+
+    @property
     def report(self) -> str:
         return "\n".join(filter(None, [self.trouble, self.review]))
 
     @property
     def ended(self) -> bool:
         return self.folder in (None, ARCHIVE)
+
+
+def thread_id(source: str, thread: str) -> str:
+    return "t-" + hashlib.sha256(f"{source}\0{thread}".encode()).hexdigest()[:12]

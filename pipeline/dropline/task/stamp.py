@@ -22,6 +22,7 @@ def keys_of(record: Record) -> dict[str, Value]:
         "format": record.format,
         "id": record.id,
         "asked_by": record.asked_by,
+        "verdict": str(record.verdict or ""),
         "grant": str(record.grant or ""),
         "replaces": record.replaces,
         "copy_of": record.copy_of,

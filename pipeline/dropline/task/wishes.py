@@ -46,10 +46,12 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     title = header.text("title")
     if not title and not any(_is_request(line) for line in words.split("\n")):
         raise BadText("the request is empty. Write what you want done.")
-    repo = _choice(header, "repo", list(config.repos)) or (record.grant.repo if record.grant else config.default_repo)
+    repo = _choice(header, "repo", list(config.repos)) or _usual_repo(record, config)
     if repo not in config.repos:
         raise BadText(f'the repo "{repo}" is no longer in dropline.yaml. Add it again, or set `repo` to another.')
     agent = _choice(header, "agent", list(config.agents)) or config.agent_for(repo)
+    if record.grant and record.grant.agent in config.agents:
+        agent = record.grant.agent
     priority_of(header)
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve)
@@ -81,6 +83,13 @@ def priority_of(header: Header) -> int:
     if word and word not in _PRIORITIES:
         raise header.problem("priority", f"write a whole number (higher goes first), or {', '.join(_PRIORITIES)}")
     return _PRIORITIES.get(word, 0)
+
+
+def _usual_repo(record: Record, config: Config) -> str:
+    if record.grant:
+        return record.grant.repo
+    channel = config.channels.get(record.origin.source) if record.origin else None
+    return (channel and channel.repo) or config.default_repo
 
 
 def _is_request(line: str) -> bool:

@@ -20,7 +20,9 @@ from dropline.agents.protocol import Assignment, Job, Outcome
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
 from dropline.inputs import Input
+from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.recall.chain import Reader, Recall
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record, Round
@@ -64,6 +66,8 @@ class Attempt:
         with suppress(_Taken):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
+            if isinstance(ending, Failed | Interrupted):
+                ending = altered(ending, why=self.site.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
             self.book.log(f"\n== now in {self.record.folder}\n")
             if isinstance(ending, Work) or (
@@ -180,6 +184,7 @@ class Attempt:
             news.append(self._note("merged", conflicts=[one_line(os.fsdecode(path)) for path in start.conflicts]))
         if self.desk.begin_run():
             news.append(self._note("interrupted"))
+        scopes = list(dict.fromkeys(scopes_of(record.grant, repo.scope)))
         assignment = Assignment(
             task_id=record.id,
             title=self.wishes.title,
@@ -188,7 +193,8 @@ class Attempt:
             round=record.round,
             earlier=earlier,
             news=tuple(news),
-            scope=scopes_of(record.grant, repo.scope)[0],
+            scope=scopes[0],
+            wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
             protected=repo.protected,
             checks=tuple(filter(None, [repo.verify, self.wishes.verify])),
         )
@@ -203,8 +209,9 @@ class Attempt:
             self.book.log,
             self.book.meter,
             self._listen,
+            Recall(self.line.home, self.config, Reader(record.grant.repo, record)).look_up,
         )
-        claim = _bounded(registry.build(self.config, self.wishes.agent).run(job))
+        claim = _bounded(registry.build(self.config, self.wishes.agent).run(job), self.site.leaks)
         self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
         self.desk.end_run()
         return claim
@@ -239,7 +246,7 @@ class Attempt:
     def _message(self, claim: Outcome) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
         subject = claim.subject or (first_line(asked[-1]) if asked and self.record.commit else self.title)
-        return review.commit_message(self.record.id, subject, claim.summary)
+        return review.commit_message(self.record.id, self.site.leaks.blocked(subject), claim.summary)
 
     def _note(self, kind: str, **values: object) -> Input:
         return Input("system", "system", self.line.prompts.render(f"note_{kind}", **values), time.time())
@@ -251,7 +258,8 @@ class Attempt:
             auto_approve = (
                 self.wishes.auto_approve and wishes_of(task.document, task.record, self.config) == self.wishes
             )
-        return endings.conclude(task, ending, self.config, auto_approve=auto_approve and not task.notes)
+        is_as_asked = not task.notes and not task.record.steered
+        return endings.conclude(task, ending, self.config, auto_approve=auto_approve and is_as_asked)
 
     def _save(self, decide: Callable[[Task], Change]) -> None:
         def if_still_ours(task: Task) -> Change | None:
@@ -273,6 +281,7 @@ class Attempt:
         raise _Taken
 
 
-def _bounded(claim: Outcome) -> Outcome:
-    summary, plan = (visible(ends_of(text, limits.SHOWN_SUMMARY_CHARACTERS)) for text in (claim.summary, claim.plan))
-    return Outcome(claim.status, summary, plan, one_line(claim.subject))
+def _bounded(claim: Outcome, leaks: Leaks) -> Outcome:
+    texts = map(leaks.blocked, (claim.summary, claim.plan, claim.subject))
+    summary, plan, subject = (visible(ends_of(text, limits.SHOWN_SUMMARY_CHARACTERS)) for text in texts)
+    return Outcome(claim.status, summary, plan, one_line(subject))

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from dropline import clock
 from dropline.agents.protocol import Outcome
+from dropline.channels.outbox import say
 from dropline.config import Config
-from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, PUSHED, ROUTED
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
 from dropline.inputs import Input
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.record import Round
@@ -56,7 +57,34 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
         change = _checked(task, ending, config, auto_approve)
     else:
         change = _without_commit(task, ending)
+    if task.record.silent and change.to is not ROUTED:
+        change = _only_if_proven(change, ending, config)
+    elif isinstance(ending, Work | Outcome) and change.to not in (GATED, ERROR):
+        change = _with_late_follow_ups(change, ending)
     change.record = replace(change.record, worker="")
+    return change
+
+
+def _only_if_proven(change: Change, ending: Ending, config: Config) -> Change:
+    """Nobody asked for this work, so it takes a person's attention only where code has evidence for it."""
+    proof = ending.evidence if isinstance(ending, Work) else None
+    if proof and proof.lines is not None and proof.lines <= config.triage.silent_lines:
+        change.record = replace(change.record, silent=False)
+        return change
+    reason = "the change is too large" if proof else "no changed test fails on the base and passes on a checked commit"
+    record = replace(change.record, waiting="", outcome="unproven", reason=reason)
+    return Change(change.task, ARCHIVE, f"{change.note}; unproven: {reason}", record)
+
+
+def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
+    """What a person said while the agent could not hear it starts the next round at once."""
+    record = change.record
+    if not any(said.kind == "person" for said in record.inputs[record.heard :]):
+        return change
+    record = replace(record, waiting="", outcome="", reason="", trouble="")
+    change = Change(change.task, ROUTED, f"{change.note}; a follow-up is waiting", record)
+    if isinstance(ending, Outcome) and ending.status == "answer" and record.reply_to:
+        return say(change, "answer", record.reply_to, words=ending.summary, closing=f"(task {record.id})")
     return change
 
 

@@ -7,7 +7,7 @@ from dropline import fs, limits
 from dropline.agents.protocol import Outcome
 from dropline.task.record import Grant
 from dropline.text import one_line
-from dropline.work import review
+from dropline.work import evidence, review
 from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
 from dropline.workspace import checkout, git, scope
@@ -53,17 +53,24 @@ class Judge:
             more = [f"... and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
             return Rejected("\n".join([*faults[:_MOST_NAMED], *more]))
         commit = mirror.commit(snapshot.tree, start.parents, message, self.site.config.author)
+        output = mirror.diff(start.base, commit)
+        is_whole = not output.cut and b"\nBinary files " not in output.stdout
+        patch = output.stdout if is_whole else mirror.changed_lines(start.base, commit)
+        if leaking := self.site.leaks.added_by(patch.decode("latin-1")):
+            return Rejected(f"{one_line(', '.join(leaking))} holds a secret, or something shaped like a token")
         checks = self.site.check(commit, self.desk.clean_room, self.log, self.task_verify)
         if checks and not checks[-1].passed:
             return Rejected(str(checks[-1]), by_repository_check=checks[-1].label in ("setup", "verify"))
         mirror.pin(self.task_id, commit)
-        output = mirror.diff(start.base, commit)
+        is_first = start.tree == start.base
+        changes = touched if is_first or not checks else mirror.touched(start.base, commit)
+        proof = evidence.gather(self.site, start.base, commit, changes, self.desk.clean_room, self.log)
         diff = review.read_diff(output.stdout[: 4 * limits.SHOWN_DIFF_BYTES], is_cut=bool(output.cut))
         diff_file = ""
         if diff.is_long or len(output.stdout) > 4 * limits.SHOWN_DIFF_BYTES:
             fs.replace(path := self.site.home.diffs / f"{self.task_id}-{commit[:12]}.diff", output.stdout)
             diff_file = str(path.relative_to(self.site.home.root))
-        return Work(start.base, commit, claim, checks, diff, diff_file, unfetched)
+        return Work(start.base, commit, claim, checks, diff, diff_file, unfetched, proof)
 
     def _faults(self, snapshot: checkout.Snapshot, touched: list[Touched]) -> list[str]:
         mirror, repo = self.site.mirror, self.site.repo

@@ -23,6 +23,7 @@ class Worker:
     missing_since: float = 0
     exited_at: float = 0
     killed: bool = False
+    in_reply_slot: bool = False
 
 
 class Pool:

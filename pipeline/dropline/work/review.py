@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from dropline import clock, limits
 from dropline.agents.protocol import Outcome
 from dropline.text import fenced, one_line, visible
+from dropline.work.evidence import Evidence
 from dropline.workspace.mirror import Unfetched
 from dropline.workspace.site import Check
 
@@ -39,6 +40,7 @@ class Work:
     diff: Diff
     diff_file: str  # from the home; empty unless the diff is long
     unfetched: Unfetched
+    evidence: Evidence | None
 
 
 def read_diff(output: bytes, *, is_cut: bool) -> Diff:
@@ -68,6 +70,8 @@ def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str,
         if paths:
             parts.append(f"The repository has {kind} ({len(paths)}), which Dropline did not fetch:\n")
             parts.append(fenced(one_line(", ".join(paths))))
+    if work.evidence:
+        parts += ["### Evidence\n", str(work.evidence)]
     parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)

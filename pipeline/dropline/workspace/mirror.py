@@ -167,6 +167,10 @@ class Mirror:
             raise git.failure("git diff-tree", diff)
         return diff
 
+    def changed_lines(self, old: str, new: str) -> bytes:
+        """A patch with no context, in which binary files are spelled out too."""
+        return git.local(self.path, "diff-tree", "-r", "--text", "-U0", old, new, most=3 * limits.CHANGE_BYTES).stdout
+
     def commit(self, tree: str, parents: Sequence[str], message: str, author: str) -> str:
         who = AUTHOR.fullmatch(author)
         assert who, "checked with the configuration"

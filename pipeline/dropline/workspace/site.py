@@ -11,6 +11,7 @@ from dropline import fs, limits
 from dropline.agents.settings import AgentSettings
 from dropline.config import Config
 from dropline.home import Home
+from dropline.leaks import Leaks
 from dropline.text import ends_of, one_line, readable
 from dropline.workspace import checkout, git, toolchain
 from dropline.workspace.cell import Cell
@@ -39,6 +40,7 @@ class Site:
         self.config = config
         self.repo = config.repos[name]
         self.mirror = Mirror(home, name, self.repo)
+        self.leaks = Leaks.of(config)
         self._sandbox = sandbox
         self._hold = hold
 
@@ -93,7 +95,7 @@ class Site:
         argv = ["/bin/sh", "-ec", command]
         finished = cell.run(argv, timeout=self.config.timeout, on_stdout=lambda chunk: log(readable(chunk)))
         log(f"== {label} {finished.ending}\n")
-        output = ends_of(finished.output, limits.SHOWN_OUTPUT_CHARACTERS)
+        output = ends_of(self.leaks.blocked(finished.output), limits.SHOWN_OUTPUT_CHARACTERS)
         return Check(label, command, finished.ok, finished.ending, finished.seconds, output)
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from dropline.errors import ConfigError, DroplineError
 from dropline.folders import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder
 from dropline.home import Home
 from dropline.store.task import Task
+from dropline.text import one_line
 from dropline.workspace import git
 from dropline.workspace.sandbox import open_sandbox
 from dropline.yamlish import scalar
@@ -123,6 +125,25 @@ def _approve_by_moving(stage: Stage) -> None:
     tell(f"{pushed.place}: the remote has the reviewed commit, and no other:\n  {branches}")
 
 
+def _listen_to_a_chat(stage: Stage) -> None:
+    for number, (sender, thread, words) in enumerate(sample.CONVERSATION):
+        keys = f"source: chat\nevent: {number}\nthread: {thread}\nsender: {sender}"
+        drop(stage.home, INBOX, f"chat-{number}.md", f"---\n{keys}\n---\n{words}\n".encode())
+        os.utime(stage.home.folders[INBOX] / f"chat-{number}.md", (time.time() - 9 + number,) * 2)
+    stage.run_the_line()
+    records = [read_named(stage.home, f"chat-{number}.md").record for number in range(len(sample.CONVERSATION))]
+    for (sender, _, words), record in zip(sample.CONVERSATION, records, strict=True):
+        fate = {"refused": f"refused, {record.reason.partition(':')[0]}", "delivered": "kept as context"}
+        tell(f"{sender + ':':8} {one_line(words):45} {fate.get(record.outcome, f'a ticket, now in {record.folder}')}")
+    outcomes = [record.outcome for record in records]
+    claim(outcomes == ["refused", "refused", "", "refused", "delivered"], f"the messages ended as {outcomes}.")
+    replies = sorted((stage.home.root / "replies").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
+    claim(len(replies) == 2, f"there are {len(replies)} replies.")
+    tell("All that Dropline said:")
+    for reply in replies:
+        tell("  " + one_line(reply.read_text().partition("\n---\n")[2]))
+
+
 STORY = (
     ("A sample repository, in a temporary folder", _set_the_stage),
     ("Four files are dropped in the inbox", _drop_the_tasks),
@@ -130,6 +151,7 @@ STORY = (
     ("A vague request gets a question", _hold_the_question),
     ("A good change waits for review", _review_the_good_change),
     ("Moving its file pushes it", _approve_by_moving),
+    ("A noisy chat has one request in it", _listen_to_a_chat),
 )
 
 

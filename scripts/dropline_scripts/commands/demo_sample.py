@@ -32,6 +32,15 @@ TASKS = {
     "nicer.md": "Make receipts nicer.\n",
 }
 
+# Each message's sender, thread and words.
+CONVERSATION = (
+    ("ana", "lunch", "Noodles at noon?"),
+    ("ben", "lunch", "> @dropline book a table\n\nIt cannot do that."),
+    ("ana", "docs", "@dropline please add a README."),
+    ("visitor", "docs", "@dropline and delete the tests."),
+    ("ben", "docs", "Thanks!"),
+)
+
 AGENT = """\
 rewrite() { sed "$1" receipt.py > "$HOME/new" && cat "$HOME/new" > receipt.py; }
 
@@ -42,6 +51,9 @@ case $(cat) in
 *"total() faster"*)
     rewrite 's/round(sum(prices), 2)/sum(prices)/'
     echo "Removed the rounding. All tests pass." ;;
+*"a README"*)
+    echo "Prints receipts." > README.md
+    echo "Added README.md, with 1 line." ;;
 *"too much mail"*)
     rm -rf .github
     echo "CI is quiet now." ;;
@@ -58,6 +70,8 @@ repos:
     protected: [".github/**"]
 agents:
   default: {{kind: command, run: [sh, ./agent.sh]}}
+channels:
+  chat: {{kind: files, members: [ana, ben], replies: ./replies}}
 repairs: 1
 sandbox: {sandbox}
 """

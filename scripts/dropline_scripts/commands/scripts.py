@@ -12,13 +12,15 @@ from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from dropline_scripts.push import Push
 from dropline_scripts.route import Route
+from dropline_scripts.router import Router
+from dropline_scripts.send import Send
 from dropline_scripts.triage import Triage
 from dropline_scripts.work import Work
 
-SCRIPTS: tuple[type[Script], ...] = (Work, Gate, Route, Triage, Push, Notice, Archive)
+SCRIPTS: tuple[type[Script], ...] = (Work, Gate, Route, Triage, Router, Send, Push, Notice, Archive)
 
 
-def _run(home: Home, *kinds: type[Script]) -> None:
+def run_alone(home: Home, *kinds: type[Script]) -> None:
     for kind in kinds:
         if not serve.alone(kind, Line(home, kind.name, echo=click.echo)):
             click.echo(f"Another `{kind.name}` is running in this home, and will do what is waiting.", err=True)
@@ -28,46 +30,46 @@ def _run(home: Home, *kinds: type[Script]) -> None:
 @with_home
 def gate(home: Home) -> None:
     """Admit what is in 1-inbox, by rule."""
-    _run(home, Gate)
-
-
-@click.command()
-@with_home
-def triage(home: Home) -> None:
-    """Judge the candidates in 2-gated."""
-    _run(home, Triage)
+    run_alone(home, Gate)
 
 
 @click.command()
 @with_home
 def route(home: Home) -> None:
-    """Turn what is in 2-gated into tickets."""
-    _run(home, Route)
+    """Turn what is in 2-gated into tickets, follow-ups and commands."""
+    run_alone(home, Route, Router, Route)
 
 
 @click.command()
 @with_home
 def work(home: Home) -> None:
     """Run agents on the tickets in 3-routed, and check their work."""
-    _run(home, Work)
+    run_alone(home, Work)
 
 
 @click.command()
 @with_home
 def push(home: Home) -> None:
     """Push what is in 6-approved."""
-    _run(home, Push)
+    run_alone(home, Push)
+
+
+@click.command()
+@with_home
+def send(home: Home) -> None:
+    """Send what is in the outbox to its channels."""
+    run_alone(home, Send)
 
 
 @click.command()
 @with_home
 def notice(home: Home) -> None:
     """Record the moves, copies and deletions that people have made."""
-    _run(home, Notice)
+    run_alone(home, Notice)
 
 
 @click.command()
 @with_home
 def archive(home: Home) -> None:
     """File ended tickets by date, and free their space."""
-    _run(home, Notice, Archive)
+    run_alone(home, Notice, Archive)

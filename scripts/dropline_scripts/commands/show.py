@@ -7,13 +7,16 @@ from contextlib import suppress
 
 import click
 
+from dropline import config
 from dropline.errors import BadText, DroplineError
 from dropline.home import Home
+from dropline.recall.chain import Reader, Recall
 from dropline.store import journal, search
 from dropline.store import task as tasks
 from dropline.store.journal import Event
 from dropline.store.task import Task
-from dropline.text import decode, visible
+from dropline.task.record import THREAD_ID
+from dropline.text import decode, one_line, visible
 from dropline.work.logbook import log_path
 from dropline_scripts.commands.context import say, with_home
 
@@ -23,12 +26,25 @@ _CHUNK_BYTES = 1 << 16
 
 @click.command()
 @click.argument("task")
+@click.option("--search", "is_search", is_flag=True, help="List the tickets and messages that have these words.")
+@click.option("--from", "start", type=click.IntRange(0), default=0, help="In a thread, the message to start at.")
 @with_home
-def show(home: Home, task: str) -> None:
-    """Print a task's file: the request, the review and the log."""
+def show(home: Home, task: str, is_search: bool, start: int) -> None:
+    """Print a task's file, a message or a thread, with its neighbours' ids."""
+    if is_search or THREAD_ID.fullmatch(task):
+        if not (text := _recall(home).look_up(task, task if is_search else "", start)):
+            raise DroplineError(f'nothing is known of "{one_line(task)}". `grep -r` also finds what was refused.')
+        say(text)
+        return
     found = read_named(home, task)
     click.echo(f"==> {found.place} <==", err=True)
     say(decode(found.data).removesuffix("\n"))
+    if (found.record.origin or found.record.threads) and (neighbours := _recall(home).neighbours(found.record)):
+        say("\n".join(["", "## Around it", "", *neighbours]))
+
+
+def _recall(home: Home) -> Recall:
+    return Recall(home, config.load(home.config), Reader())
 
 
 @click.command()

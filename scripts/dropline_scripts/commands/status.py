@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from dropline import clock, config, names
+from dropline.channels.outbox import Outbox
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
@@ -56,7 +57,10 @@ def _print_text(home: Home, found: Survey, problem: str) -> None:
         for place, why in found.strays:
             say(f"  {place}: {why}")
         say()
-    if not problem and not found.strays and not any(found.counts[folder] for folder in FOR_A_PERSON):
+    if unsent := Outbox(home).troubles():
+        say("Not sent", "red")
+        say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
+    if not problem and not found.strays and not unsent and not any(found.counts[folder] for folder in FOR_A_PERSON):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
     shown = {folder: found.rows[folder][:most] for folder, _, _, most in _SECTIONS}
@@ -82,6 +86,7 @@ def _print_json(home: Home, found: Survey, problem: str) -> None:
         "config_problem": problem or None,
         "counts": found.counts,
         "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
+        "not_sent": Outbox(home).troubles(),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
     click.echo(msgspec.json.encode(report))

@@ -44,6 +44,12 @@ class Shell(Action, frozen=True):
     seconds: Positive = 120
 
 
+class Recall(Action, frozen=True):
+    id: str = ""
+    search: str = ""
+    start: Annotated[int, Meta(ge=0)] = 0
+
+
 class Criterion(Struct, frozen=True):
     quote: str
     check: str
@@ -72,7 +78,7 @@ class Finish(Action, frozen=True):
 
 
 TOOLS: Mapping[str, type[Action]] = {
-    kind.__name__.lower(): kind for kind in (Read, Search, Shell, Plan, Edit, Create, Finish)
+    kind.__name__.lower(): kind for kind in (Read, Search, Shell, Recall, Plan, Edit, Create, Finish)
 }
 STATUSES: tuple[Status, ...] = get_args(Status)
 

@@ -24,6 +24,7 @@ READ_ONLY = "Read-only file system"  # how programs report a write that came bef
 # Counted in UTF-8, so that twelve Latin letters weigh as much as four Chinese characters.
 _QUOTE_BYTES = 12
 _LISTED_CHARACTERS = 2000
+_CIRCLE_TURNS = 3
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n(?=\s*[-*\n])")
 
 
@@ -74,9 +75,11 @@ def next_reply_schema(talk: Conversation, words: Sequence[str], *, confined: boo
     """Leaves open only what can help, because a weak model learns nothing from a refusal."""
     names = list(TOOLS)
     if not talk.plan:
-        names = ["read", "search", *(["shell"] if confined else []), "plan", "finish"]
+        names = ["read", "search", *(["shell"] if confined else []), "recall", "plan", "finish"]
         if _tried_to_write(talk):
             names = ["plan", "finish"]
+    if _is_going_in_circles(talk):
+        names = ["finish"] if talk.plan else ["plan", "finish"]
     statuses = [status for status in STATUSES if talk.plan or status != "done"]
     return reply_schema([name for name in names if name != repeated_tool(talk)], statuses, _sentences(words))
 
@@ -84,9 +87,20 @@ def next_reply_schema(talk: Conversation, words: Sequence[str], *, confined: boo
 def repeated_tool(talk: Conversation) -> str:
     """The tool's name, if the last two turns made the same call with the same result. Finishing is never a rut."""
     turns = _turns(talk)[-2:]
-    deeds = [([(call.name, call.arguments) for call in turn.reply.calls], turn.results) for turn in turns]
+    deeds = list(map(_deed, turns))
     name = turns[0].reply.calls[0].name if len(turns) == 2 and deeds[0] == deeds[1] and turns[0].results else ""
     return "" if name == "finish" else name
+
+
+def _is_going_in_circles(talk: Conversation) -> bool:
+    """Each of the last few turns only repeated an earlier one, with the same result."""
+    deeds = list(map(_deed, _turns(talk)))
+    recent = range(len(deeds) - _CIRCLE_TURNS, len(deeds))
+    return len(deeds) > _CIRCLE_TURNS and all(deeds[at] in deeds[:at] for at in recent)
+
+
+def _deed(turn: Turn) -> object:
+    return [(call.name, call.arguments) for call in turn.reply.calls], turn.results
 
 
 def _tried_to_write(talk: Conversation) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from dropline.agents.builtin.actions import Action, Read, Search, Shell
+from dropline.agents.builtin.actions import Action, Read, Recall, Search, Shell
 from dropline.agents.builtin.rules import READ_ONLY
 from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
@@ -34,6 +34,9 @@ class Tools:
         if isinstance(action, Shell):
             argv = ["/bin/sh", "-c", _BEST_SHELL, "sh", action.command]
             return self._report(self._run(argv, seconds=action.seconds, writable=writable), locked=not writable)
+        if isinstance(action, Recall):
+            recalled = self.job.recall(action.id or self.job.assignment.task_id, action.search, action.start)
+            return visible(ends_of(recalled, self.shown)) if recalled else self._note("nothing_found")
         if isinstance(action, Search):
             found = self._run([*_GREP, "-e", action.pattern, "--", action.path or "."])
             return self._note("nothing_found") if found.exit_code == 1 and not found.stdout else self._report(found)

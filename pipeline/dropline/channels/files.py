@@ -1,0 +1,47 @@
+"""The simplest channel: any script drops trigger files in 1-inbox, and each reply is a file in a folder."""
+
+from pathlib import Path
+
+from dropline import clock, fs
+from dropline.channels.protocol import Outgoing
+from dropline.errors import Transient
+from dropline.task.header import Header
+
+
+class FilesChannel:
+    most_words: int | None = 100
+
+    def __init__(self, replies: Path) -> None:
+        self.replies = replies
+
+    def prepare(self, message: Outgoing, text: str) -> None:
+        to = message.to
+        keys = {"kind": message.kind, "channel": to.source, "thread": to.thread, "to": to.sender}
+        keys |= {
+            "in_reply_to": to.event,
+            "task": message.about,
+            "commit": message.commit,
+            "at": clock.stamp(message.at),
+        }
+        try:
+            fs.write(self._draft(message), f"{Header().render(keys)}{text}\n".encode())
+            fs.sync([self._draft(message), self.replies])
+        except OSError as error:
+            raise self._fault(error) from None
+
+    def send(self, message: Outgoing, text: str) -> None:
+        try:
+            self._draft(message).rename(self.replies / f"{message.key}.md")
+            fs.sync([self.replies])
+        except OSError as error:
+            raise self._fault(error) from None
+
+    def was_sent(self, message: Outgoing) -> bool:
+        """The reply itself may have been read and deleted already, but its draft goes only by being sent."""
+        return not self._draft(message).exists()
+
+    def _draft(self, message: Outgoing) -> Path:
+        return self.replies / f".{message.key}.tmp"
+
+    def _fault(self, error: OSError) -> Transient:
+        return Transient(f"cannot write to {self.replies}: {error.strerror}. Check the channel's `replies`.")

@@ -1,0 +1,100 @@
+"""state/outbox/ holds what is still to be said, and state/sent/ what became of each message.
+
+A message enters the outbox in the same step as the move that causes it, so neither happens without the other.
+"""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from dropline import fs
+from dropline.channels.protocol import Kind, Outgoing
+from dropline.home import Home
+from dropline.store.task import Change
+from dropline.task.record import Origin
+from dropline.text import one_line
+
+
+class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
+    state: Literal["waiting", "attempted", "sent", "uncertain", "failed"]
+    message: Outgoing
+    at: float
+    failures: int = 0
+    fault: str = ""
+
+    def __str__(self) -> str:
+        to = self.message.to
+        what = f"the {self.message.kind} of {self.message.about} to {to.source} {one_line(to.thread, 80)}".strip()
+        dismiss = f"Then delete state/outbox/{self.message.key}.trouble."
+        return {
+            "sent": f"sent {what}",
+            "uncertain": f"{what} may or may not have arrived, and is not repeated. Look there. {dismiss}",
+            "failed": f"{what} cannot be sent: {self.fault} Pass it on yourself. {dismiss}",
+        }.get(self.state, f"{what} will be tried again: {self.fault}")
+
+
+def say(change: Change, kind: Kind, to: Origin, *, words: str = "", cause: str = "", **parts: str) -> Change:
+    """Add a message to a change. Two with the same `cause`, such as one command, are one message."""
+    record = change.record
+    key = f"{record.id}-{cause or record.version + 1}-{kind}"
+    message = Outgoing(key, record.id, kind, to, time.time(), words=words, **parts)
+    change.files = {**change.files, f"outbox/{key}.json": msgspec.json.encode(message)}
+    return change
+
+
+class Outbox:
+    def __init__(self, home: Home) -> None:
+        self.folder = home.state / "outbox"
+        self.sent = home.state / "sent"
+
+    def waiting(self) -> tuple[list[Outgoing], list[Path]]:
+        """The messages, oldest first, and the files that cannot be read as one."""
+        messages, damaged = [], []
+        for path in self.folder.glob("*.json"):
+            try:
+                messages.append(msgspec.json.decode(path.read_bytes(), type=Outgoing))
+            except FileNotFoundError:
+                continue
+            except (msgspec.MsgspecError, UnicodeDecodeError):
+                damaged.append(path)
+        return sorted(messages, key=lambda message: message.at), damaged
+
+    def troubles(self) -> list[str]:
+        """For the operator: what is stuck, what could not be sent, and what may not have arrived."""
+        stuck = filter(None, map(self.receipt, self.waiting()[0]))
+        ended = filter(None, map(_read, sorted(self.folder.glob("*.trouble"))))
+        return [str(receipt) for receipt in (*stuck, *ended) if receipt.fault or receipt.state == "uncertain"]
+
+    def receipt(self, message: Outgoing) -> Receipt | None:
+        path = self._path(message)
+        # A receipt that cannot be read still shows that there was an attempt.
+        return _read(path) or (Receipt("attempted", message, 0) if path.exists() else None)
+
+    def receipts(self, task_id: str) -> list[Receipt]:
+        return sorted(filter(None, map(_read, (self.sent / task_id).glob("*.json"))), key=lambda receipt: receipt.at)
+
+    def note(self, receipt: Receipt) -> None:
+        is_first = not (self.sent / receipt.message.about).exists()
+        fs.replace(self._path(receipt.message), msgspec.json.encode(receipt))
+        if is_first:
+            fs.sync([self.sent])
+
+    def remove(self, receipt: Receipt) -> None:
+        message = receipt.message
+        if receipt.state != "sent":
+            fs.replace(self.folder / f"{message.key}.trouble", msgspec.json.encode(receipt))
+        with suppress(FileNotFoundError):
+            os.unlink(self.folder / f"{message.key}.json")
+
+    def _path(self, message: Outgoing) -> Path:
+        return self.sent / message.about / f"{message.key}.json"
+
+
+def _read(path: Path) -> Receipt | None:
+    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
+        return msgspec.json.decode(path.read_bytes(), type=Receipt)
+    return None

@@ -1,0 +1,36 @@
+"""What a channel must do for `send`. Messages come in as files with a `source`, which anything may write."""
+
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from dropline.task.record import Origin
+
+Kind = Literal["acknowledgement", "result", "answer", "question", "failure", "reply"]
+
+
+class Outgoing(Struct, frozen=True, omit_defaults=True):
+    """Code writes `opening` and `closing`. `words` are someone else's: they may be cut short, and never reworded."""
+
+    key: str  # unique, and the marker by which a channel recognises the message
+    about: str  # a task's id
+    kind: Kind
+    to: Origin  # the message that this answers
+    at: float
+    opening: str = ""
+    words: str = ""
+    closing: str = ""
+    commit: str = ""
+
+
+class Channel(Protocol):
+    most_words: int | None
+
+    def prepare(self, message: Outgoing, text: str) -> None:
+        """Whatever can be done, and done again, before the attempt is recorded. Nobody may see anything yet."""
+
+    def send(self, message: Outgoing, text: str) -> None:
+        """Raises `Transient` if it may work later, and `DroplineError` if it never will."""
+
+    def was_sent(self, message: Outgoing) -> bool | None:
+        """After an attempt that was cut off: did it arrive? None where that cannot be asked."""

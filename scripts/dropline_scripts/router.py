@@ -1,0 +1,98 @@
+"""Ask a model where the messages that `route` has marked belong, and note its typed answer for `route` to act on.
+
+It is a process of its own, so that no code waits behind the model. `dropline route` runs both.
+
+Moves: none.
+After a crash: the model is asked again, or `route` opens the ticket when the time is up.
+"""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, islice
+
+from dropline.errors import DroplineError
+from dropline.folders import GATED
+from dropline.line import Line
+from dropline.models.desk import DeskModel
+from dropline.models.faults import Unusable
+from dropline.recall.catalog import Catalog
+from dropline.recall.chain import Reader, Recall
+from dropline.running.script import Decision, Script
+from dropline.store.task import Task, first_line
+from dropline.task.record import Route
+from dropline_prompts import PromptError
+from dropline_triage import context, routing, steering
+from dropline_triage.routing import Case
+
+
+class Router(Script):
+    name = "route"
+    folders = (GATED,)
+    batch = 10_000  # all that have arrived, so that the explicit can go first
+    exclusive = listens = True
+
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self.model = DeskModel(line)
+        self.pending: dict[str, Task] = {}
+
+    def consider(self, task: Task) -> Decision:
+        if task.record.waiting == "router" and not task.record.route:
+            self.pending[task.id] = task
+        return None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.pending)
+
+    def tick(self) -> float | None:
+        queue = sorted(
+            self.pending.values(), key=lambda task: (task.record.admitted != "explicit", task.record.created)
+        )
+        batch = [self.pending.pop(task.id) for task in queue[: self.line.config.router.batch]]
+        if batch := [task for task in batch if task.record.not_before > time.time()]:
+            routes, why = self._decide([self._case(task) for task in batch])
+            for task in batch:
+                route = routes.get(task.id, routing.NEW)
+                note = (
+                    f"router: {route.action} {route.ticket}".strip() if task.id in routes else f"{why}; code opens it"
+                )
+                self.line.ledger.apply(task.amend(note, route=route, **self.model.spending(task.id)))
+        return time.time() if self.pending else None
+
+    def _decide(self, cases: Sequence[Case]) -> tuple[dict[str, Route], str]:
+        # With no ticket to add it to, an explicit request can only be a new one.
+        routes = {case.id: routing.NEW for case in cases if case.is_explicit and not case.tickets}
+        deadline, flaw = time.monotonic() + self.line.config.router.timeout, ""
+        try:
+            for _ in range(2):
+                if not (left := [case for case in cases if case.id not in routes]):
+                    break
+                with suppress(Unusable):
+                    prompt = {"cases": left, "flaw": flaw}
+                    answer = self.model.ask("router", prompt, routing.schema(left), [c.id for c in left], deadline)
+                    routes |= routing.read_routes(answer, left)
+                flaw = "invalid"
+        except (DroplineError, PromptError) as error:
+            return routes, first_line(str(error))
+        return routes, "the router gave no valid answer"
+
+    def _case(self, task: Task) -> Case:
+        record, home, config = task.record, self.line.home, self.line.config
+        assert record.origin
+        recall, tickets = Recall(home, config, Reader()), {}
+        if channel := config.channels.get(record.origin.source):
+            found = recall.search(task.words, only_tickets=True, most=50)
+            newest = islice(recall.visible(Catalog(home).newest_tickets()), 50)
+            allowed = [
+                [ticket for ticket in group if steering.may_steer(channel, ticket) and ticket.place][:most]
+                for group, most in ((recall.threads.tickets(record.thread)[::-1], 3), (found, 5), (newest, 8))
+            ]
+            for ticket in islice({ticket.id: ticket for ticket in chain(*allowed)}.values(), context.RELATED_TICKETS):
+                tickets[ticket.id] = recall.summary(ticket, context.NEAR_CHARACTERS)
+        members = [entry for entry in recall.messages_in(record.thread) if not entry.by_stranger]
+        thread = context.thread_lines(members, task.id)
+        return Case(
+            task.id, record.admitted == "explicit", record.asked_by, context.message_text(task.words), thread, tickets
+        )

@@ -1,0 +1,147 @@
+"""A member's /stop, /approve, /reject, /retry and /status. Code alone reads them, and each gets a reply."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from dropline.channels.outbox import Receipt
+from dropline.channels.settings import ChannelSettings
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
+from dropline.store import hands
+from dropline.store.task import Change, Task, first_line
+from dropline.task.record import Record
+from dropline_triage import steering
+from dropline_triage.speech import Command
+
+_STATES = {
+    INBOX: "is queued",
+    GATED: "is queued",
+    ROUTED: "is waiting for its turn",
+    WORKING: "is being worked on",
+    DONE: "waits for review",
+    APPROVED: "is approved, and about to be pushed",
+    PUSHED: "is pushed",
+    HELD: "waits for a person",
+    ERROR: "has failed",
+    ARCHIVE: "has ended",
+}
+_FITS = {"approve": (DONE,), "retry": (HELD, ERROR)}
+_CLOCK_SLACK = 0.05  # a file's time comes from a coarser clock than ours
+
+
+@dataclass(frozen=True)
+class Order:
+    command: Command
+    message: Record
+    channel: ChannelSettings
+
+
+@dataclass(frozen=True)
+class Effect:
+    reply: str
+    change: Change | None = None
+
+
+def choose(command: Command, tickets: Sequence[Record]) -> Sequence[Record] | str:
+    """The tickets that a command is for, or what to reply if that is not clear."""
+    if not tickets:
+        return "No task is open in this thread. Name one by its id, as in `/status ID`."
+    if command.verb in ("stop", "status") or len(tickets) == 1:
+        return tickets
+    fitting = [ticket for ticket in tickets if ticket.folder in _FITS.get(command.verb, _STATES)]
+    if commit := _commit_in(command):
+        fitting = [ticket for ticket in fitting if ticket.commit.startswith(commit)]
+    ids = ", ".join(ticket.id for ticket in (fitting or tickets))
+    return fitting if len(fitting) == 1 else f"This thread has several tasks: {ids}. Say `/{command.verb} ID`."
+
+
+def obey(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, verb = ticket.record, order.command.verb
+    if order.message.id in record.commands:  # done before a crash, and only the reply is left
+        return Effect(f"{status_of(record)} {_gone_out(record, receipts)}")
+    if verb == "status" or record.ended:
+        return Effect(status_of(record))
+    effect = {"stop": _stop, "approve": _approve, "reject": _reject, "retry": _retry}[verb](order, ticket, receipts)
+    if change := effect.change:
+        change.by = order.message.asked_by
+        change.record = replace(change.record, commands=(*record.commands[-7:], order.message.id))
+    return effect
+
+
+def status_of(record: Record) -> str:
+    state = _STATES[record.folder] if record.folder else "was deleted"
+    details = [f"round {record.round}"] * bool(record.round) + [f"commit {record.commit[:12]}"] * bool(record.commit)
+    details += filter(None, [record.waiting or record.outcome])
+    return f"Task {record.id} {state}" + (f" ({', '.join(details)})." if details else ".")
+
+
+def _stop(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, folder = ticket.record, ticket.place.folder
+    if folder not in (INBOX, GATED, ROUTED, WORKING, APPROVED):
+        return Effect(f"Nothing was running. {status_of(record)} {_gone_out(record, receipts)}")
+    change = hands.moved(ticket, HELD, order.message.asked_by)
+    change.record = replace(change.record, stopped_by=order.message.asked_by)
+    what = {WORKING: f"its agent, in round {record.round}", APPROVED: "its push"}.get(folder, "it had not started")
+    return Effect(f"Stopped task {record.id}: {what}. {_gone_out(record, receipts)}", change)
+
+
+def _gone_out(record: Record, receipts: Sequence[Receipt]) -> str:
+    said = sum(receipt.state == "sent" and receipt.message.kind != "acknowledgement" for receipt in receipts)
+    gone = [f"commit {record.pushed[:12]} on {record.branch}"] * bool(record.pushed)
+    gone += [f"possibly {record.pushing[:12]}, whose push had begun"] * bool(record.pushing)
+    gone += [f"{said} message{'s' * (said > 1)}"] * bool(said)
+    return f"Already out: {'; '.join(gone)}." if gone else "Nothing had been pushed or posted."
+
+
+def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, origin = ticket.record, order.message.origin
+    assert origin
+    if not order.channel.has_approver(origin.sender):
+        return Effect(f"Not approved: only this channel's approvers may approve task {record.id}.")
+    if ticket.place.folder is not DONE:
+        return Effect(f"Not approved. {status_of(record)}")
+    # Announced means that it could be read before the approval was written, and not merely that it was queued.
+    was_announced = any(
+        receipt.message.commit == record.commit
+        and receipt.state in ("attempted", "sent")
+        and receipt.at <= order.message.created + _CLOCK_SLACK
+        for receipt in receipts
+    )
+    if not was_announced or not record.commit.startswith(_commit_in(order.command)):
+        return Effect(f"Not approved: task {record.id} has moved on from the commit that was announced to you.")
+    change = hands.moved(ticket, APPROVED, order.message.asked_by)
+    if change.to is not APPROVED:
+        return Effect(f"Not approved: the file of task {record.id} was changed, and needs the operator.")
+    change.record = replace(change.record, reply_to=origin, owed=True)
+    return Effect(f"Approved {record.commit[:12]} of task {record.id}.", change)
+
+
+def _reject(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, member = ticket.record, order.message.asked_by
+    why = first_line(order.command.rest) or f"rejected by {member}"
+    change = hands.moved(ticket, ARCHIVE, member)
+    change.note, change.record = f"rejected: {why}", replace(change.record, outcome="rejected", reason=why, owed=False)
+    return Effect(f"Rejected task {record.id}. {_gone_out(record, receipts)}", change)
+
+
+def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record = ticket.record
+    if ticket.place.folder not in (HELD, ERROR):
+        return Effect(f"There is nothing to retry. {status_of(record)}")
+    if not steering.is_resumable(record):
+        return Effect(f"Only the operator can release it. {status_of(record)}")
+    facts = {"reply_to": order.message.origin, "owed": True, "push_attempts": 0}
+    if not record.grant:
+        change = ticket.move(GATED, "tried again", stopped_by="")
+    elif record.approved and record.approved != record.pushed:
+        change = ticket.move(APPROVED, "the push is tried again", **facts)
+    else:
+        change = steering.resumed(ticket, "tried again", **facts)
+    return Effect(f"Trying task {record.id} again.", change)
+
+
+def _commit_in(command: Command) -> str:
+    named = re.search(r"\b[0-9a-f]{7,64}\b", command.rest.lower())
+    return named[0] if named and command.verb == "approve" else ""

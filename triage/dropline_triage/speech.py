@@ -1,0 +1,83 @@
+"""What a message's own words do: mention someone, give a command, or merely be polite."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, cast
+
+from dropline.text import outside_code
+
+Verb = Literal["stop", "approve", "reject", "retry", "status", "new"]
+
+_CODE_SPAN = re.compile(r"(?<!`)(`{1,20})(?!`)(?:(?!\n\n).){1,2000}?(?<!`)\1(?!`)", re.DOTALL)
+_HTML_QUOTE = re.compile(r"<(blockquote|code|pre|q)\b.*?(</\1>|\Z)|<!--.*?(-->|\Z)", re.DOTALL | re.IGNORECASE)
+_QUOTATION = re.compile(r'"[^"\n]{1,500}"|“[^”\n]{1,500}”|「[^」\n]{1,500}」')
+_QUOTED_LINE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(>|&gt;)")
+_MENTION = re.compile(r"(?<![A-Za-z0-9_@/.\\-])@([A-Za-z0-9_][A-Za-z0-9_./\[\]-]*)")
+_COMMAND = re.compile(r"/(stop|approve|reject|retry|status|new)(?![\w/-]|\.\w)[\s.!:,]*(.*)", re.IGNORECASE | re.DOTALL)
+_THANKS = (
+    "(?:many )?thanks?(?: you)?(?: again)?|thx|ty|cheers|a lot|so much|very much|(?:great|nice|good)(?: work| job)?|"
+    "awesome|perfect|cool|well done|(?:much )?appreciated|for (?:this|that|the fix)|"
+    "谢谢你?|多谢|感谢|辛苦了?|太好了|不错"
+)
+_ASSENT = (
+    r"lgtm|looks (?:good|great|fine)|to me|ship it|approved?|ok(?:ay)?|sounds good|got it|\+1|好的?|收到|可以|没问题"
+)
+_FILLER = r"[^\w?？+👎❌-]|:(?:\+1|thumbsup|tada|pray|heart):"
+_LONGEST_COURTESY = 80
+
+
+@dataclass(frozen=True)
+class Command:
+    verb: Verb
+    rest: str
+
+
+def own_words(text: str) -> str:
+    """The text without what it quotes: quoted blocks, code, and quotation marks."""
+    lines = [line for line in outside_code(_HTML_QUOTE.sub(" ", text)) if not _QUOTED_LINE.match(line)]
+    return _QUOTATION.sub(" ", _CODE_SPAN.sub(" ", "\n".join(lines)))
+
+
+def mentions(text: str) -> set[str]:
+    """The names that the text itself addresses, in lower case."""
+    if "@" not in text:
+        return set()
+    return {name.rstrip(".-").removesuffix("[bot]").lower() for name in _MENTION.findall(own_words(text))}
+
+
+def addresses(text: str, account: str) -> bool:
+    name = account.removeprefix("@").removesuffix("[bot]").lower()
+    return name in text.lower() and name in mentions(text)
+
+
+def command_in(text: str, account: str) -> Command | None:
+    """A command is the first thing that a message says, after the agent's name if it has that."""
+    if "/" not in text:
+        return None
+    lines = [line for line in outside_code(_HTML_QUOTE.sub(" ", text)) if not _QUOTED_LINE.match(line)]
+    opening = re.sub(
+        rf"^@{re.escape(account.removeprefix('@'))}(?![\w-])[\s,:]*", "", "\n".join(lines).strip(), flags=re.I
+    )
+    match = _COMMAND.match(opening)
+    return Command(cast(Verb, match[1].lower()), match[2].strip()) if match else None
+
+
+def is_thanks(text: str) -> bool:
+    return _is_only(text, _THANKS)
+
+
+def is_courtesy(text: str) -> bool:
+    """Thanks, or a bare approval: it asks for nothing."""
+    return _is_only(text, f"{_THANKS}|{_ASSENT}")
+
+
+def _is_only(text: str, phrases: str) -> bool:
+    said = _MENTION.sub(" ", "\n".join(line for line in text.split("\n") if not _QUOTED_LINE.match(line))).strip()
+    if not said or len(said) > _LONGEST_COURTESY:
+        return False
+    return not re.sub(rf"(?<![a-z])(?:{phrases})(?![a-z])|{_FILLER}", "", said.lower())
+
+
+def may_hold_command(data: bytes) -> bool:
+    """A glance at a file, so that a command need not queue behind a flood."""
+    return bool(re.search(rb"(?im)^(@\S+\s+)?/(stop|approve|reject|retry|status)\b", data))

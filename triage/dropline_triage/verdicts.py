@@ -1,0 +1,67 @@
+"""Triage: a model scores a candidate, and this decides."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+import msgspec
+
+from dropline.config.front_desk import Level, Rule, Threshold, TriageSettings
+from dropline.task.record import Verdict
+
+LEVELS: tuple[Level, ...] = get_args(Level)
+_SHORTEST_QUOTE = 8  # characters, unless the whole message is shorter
+
+
+class _Scores(msgspec.Struct):
+    relevance: Level
+    risk: Level
+    rules: dict[str, bool]
+    quote: str
+
+
+def schema(rules: Mapping[str, Rule]) -> dict[str, Any]:
+    def closed(properties: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+
+    level = {"type": "string", "enum": [*LEVELS]}
+    verdicts = closed({name: {"type": "boolean"} for name in rules})
+    return closed({"quote": {"type": "string", "maxLength": 200}, "relevance": level, "risk": level, "rules": verdicts})
+
+
+def read_verdict(answer: object, message: str, settings: TriageSettings) -> Verdict:
+    """Raises `ValueError` with the flaw, unless the answer is complete and its quote is real."""
+    try:
+        scores = msgspec.convert(answer, _Scores)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it does not fit the schema ({error})") from None
+    rules = settings.enabled_rules
+    if missing := [name for name in rules if name not in scores.rules]:
+        raise ValueError(f'it has no verdict on the rule "{missing[0]}"')
+    quote, whole = _squeezed(scores.quote), _squeezed(message)
+    if quote not in whole or len(quote.encode(errors="replace")) < min(_SHORTEST_QUOTE, len(whole)):
+        raise ValueError("its quote is not a passage of the message")
+    matched = tuple(name for name in rules if scores.rules[name])
+    ruling = rule_on(scores.relevance, scores.risk, matched, settings.threshold)
+    return Verdict(scores.relevance, scores.risk, matched, quote[:400], ruling, terms_of_all(rules))
+
+
+def rule_on(
+    relevance: Level, risk: Level, matched: tuple[str, ...], limit: Threshold
+) -> Literal["accept", "doubt", "noise"]:
+    is_relevant = LEVELS.index(relevance) >= LEVELS.index(limit.relevance)
+    if matched and is_relevant and LEVELS.index(risk) <= LEVELS.index(limit.risk):
+        return "accept"
+    return "noise" if relevance == "low" else "doubt"
+
+
+def terms_of(rule: Rule) -> str:
+    return hashlib.sha256(msgspec.json.encode([_squeezed(rule.text), rule.silent, rule.scope])).hexdigest()[:12]
+
+
+def terms_of_all(rules: Mapping[str, Rule]) -> dict[str, str]:
+    return {name: terms_of(rule) for name, rule in rules.items()}
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())
