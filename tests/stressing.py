@@ -28,6 +28,10 @@ IN_FLIGHT = ("1-inbox", "2-gated", "3-routed", "4-working", "6-approved")
 # Killing these two ends all work under way, and the programs live for moments only, so the odds are evened.
 WEIGHTS = {"scheduler": 0.5, "dl-work": 0.5, "dl-worker": 3, "dl-push": 2}
 
+# The shell's own commands only: a shell can mistake the kill of a child for an answer.
+AGENTS = {"default": {"kind": "command", "run": ["sh", "-c", 'while read -r a b; do [ "$a" != $ ] || eval "$b"; done']}}
+VERIFY = 'for file in *.txt; do read -r word < $file; [ "$word" != BAD ] || exit 1; done'
+
 
 class Tally:
     def __init__(self):
@@ -171,7 +175,8 @@ class Siege:
     @contextmanager
     def running(self):
         with _served(self.home.remote) as url:
-            self.home.configure(repo={"url": url}, retries=1000, backoff="0s", repairs=1)
+            self.home.configure(repo={"url": url, "verify": VERIFY}, agents=AGENTS)
+            self.home.configure(retries=1000, backoff="0s", repairs=1)
             self.scheduler = self.home.start()
             until((self.home.root / "state/locks/scheduler.who").exists)
             yield
@@ -221,13 +226,13 @@ class Siege:
         found = descendants(self.scheduler.pid)
         roles = defaultdict(list, scheduler=[self.scheduler.pid])
         for pid, lineage in found.items():
-            roles[lineage[-1] if lineage[-1].startswith("dl-") else _role_of_program(lineage)].append(pid)
+            roles[_role(lineage)].append(pid)
         if "dl-work" not in roles or not self.listed(*IN_FLIGHT):
             return False  # it is still starting
         if self.chance.random() < 1 / 3:
             if (pid := self.changer()) not in found:
                 return False
-            role = found[pid][-1]
+            role = _role(found[pid])
             if role == "dl-work" and self.chance.random() < 0.7:
                 return False  # or no ticket would ever get past it
         else:
@@ -316,9 +321,9 @@ class Siege:
         self.tally.expect(task["id"] in self.touched or not by_a_person, f"a crash was taken for a person: {task}")
 
 
-def _role_of_program(lineage):
-    if len(lineage) == 1:
-        return "a script that is starting"
+def _role(lineage):
+    if lineage[-1].startswith("dl-") or len(lineage) == 1:
+        return lineage[-1] if lineage[-1].startswith("dl-") else "a script that is starting"
     if "bwrap" in lineage:
         return "a program in the sandbox"
     return "git, for a push" if "dl-push" in lineage else "git, for a worker"
