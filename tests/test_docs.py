@@ -13,6 +13,9 @@ from dropline import config
 from dropline_scripts import cli
 
 ROOT = Path(__file__).parent.parent
+SETTINGS_PAGES = [
+    page for page in ROOT.glob("docs/*.md") if page.stem in ("configuration", "agents", "money", "security", "github")
+]
 
 
 def keys_of(kind):
@@ -46,7 +49,7 @@ def test_every_command_and_option_is_documented():
 
 
 def test_every_configuration_key_is_documented():
-    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", (ROOT / "docs/configuration.md").read_text()))
+    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", "".join(page.read_text() for page in SETTINGS_PAGES)))
     keys = set(keys_of(config.Config))
     assert {"workers", "verify", "cached"} <= keys
     assert keys - set(re.findall(r"\w+", first_cells)) == set()

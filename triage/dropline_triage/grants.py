@@ -30,6 +30,8 @@ def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
         if settings := config.triage.rules.get(name):
             scope, agent = settings.scope, settings.agent or ""
     policy = policy_version(config, wishes.repo, record.origin)
+    if parent := record.inherits:
+        return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope)
     return Grant(record.asked_by, rule, policy, wishes.repo, config.repos[wishes.repo].scope, scope, agent, terms)
 
 

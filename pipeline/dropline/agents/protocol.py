@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
+from dropline.errors import DroplineError
 from dropline.inputs import Input
 from dropline.models.usage import Usage
 from dropline.workspace.cell import Cell
@@ -42,6 +43,12 @@ class Job:
     listen: Callable[[], list[Input]]  # what has arrived since the run began or the last call
     # From an id, or else words to search for, and a place to start: what the grant lets it see of other work.
     recall: Callable[[str, str, int], str] = lambda wanted, search, start: ""
+    # From a title and a text: the id of a draft that now waits for a person, or nothing if there are too many.
+    propose: Callable[[str, str], str] = lambda title, text: ""
+    # Before every model call. It raises a `DroplineError`, which must end the run, if the call may not be made.
+    permit: Callable[[], None] = lambda: None
+    # After every model call that failed, with its fault from `models.faults`.
+    report: Callable[[DroplineError], None] = lambda fault: None
 
 
 @dataclass(frozen=True)

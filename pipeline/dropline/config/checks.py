@@ -66,6 +66,8 @@ def _of_channels(config: Config) -> Iterator[tuple[Key, str]]:
     for name, channel in config.channels.items():
         if not re.fullmatch(r"\w[\w.-]{0,60}", name):
             yield ("channels", name), "name a channel with letters, digits, dots and hyphens."
+        if name in ("agent", "scenario"):
+            yield ("channels", name), "that is the source of Dropline's own drafts. Choose another name."
         if channel.repo and channel.repo not in config.repos:
             yield ("channels", name, "repo"), f'no repo "{channel.repo}". {suggest(channel.repo, config.repos)}'
         if channel.has_member(channel.account):

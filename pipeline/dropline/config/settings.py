@@ -9,6 +9,8 @@ from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
 from dropline.config.front_desk import RouterSettings, TriageSettings
 from dropline.models.settings import ModelSettings
+from dropline.money.settings import Budget
+from dropline.workspace.settings import Limits
 
 Count = Annotated[int, Meta(ge=0)]
 _DAY = 86400
@@ -25,8 +27,8 @@ class Repo(Struct, frozen=True):
     tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
     read: tuple[str, ...] = ()
-    network: bool = False
-    setup_network: bool = False
+    network: bool | tuple[str, ...] = False  # or a list of hosts
+    setup_network: bool | tuple[str, ...] = False
     env: tuple[str, ...] = ()
 
 
@@ -52,6 +54,8 @@ class Config(Struct, frozen=True):
     watch: Literal["auto", "events", "poll"] = "auto"
     author: str = "Dropline <dropline@localhost>"
     keep: Keep = Keep()
+    budget: Budget = Budget()
+    limits: Limits = Limits()
     channels: dict[str, ChannelSettings] = {}
     triage: TriageSettings = TriageSettings()
     router: RouterSettings = RouterSettings()

@@ -27,11 +27,21 @@ _SECRET_LENGTH = 12
 class Model:
     """Every deadline is on `time.monotonic()`. A fault is raised at once: trying again is the caller's choice."""
 
-    def __init__(self, name: str, settings: ModelSettings, prompts: Prompts, meter: Callable[[Usage], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        prompts: Prompts,
+        meter: Callable[[Usage], None],
+        permit: Callable[[], None] = lambda: None,
+        report: Callable[[DroplineError], None] = lambda fault: None,
+    ) -> None:
         self.name = name
         self.settings = settings
         self.prompts = prompts
         self.meter = meter
+        self.permit = permit
+        self.report = report
         # Some servers refuse a cap that leaves the prompt no room.
         self.max_output = min(settings.max_output, settings.context // 2)
         self._host = _host_of(name, settings.base_url)

@@ -102,6 +102,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     request: str = ""  # a digest of the words last worked from
     sent_by: str = ""  # the person who sent it to 1-inbox, until the gate has seen that
     grant: Grant | None = None
+    inherits: Grant | None = None  # a draft's parent's, which its own can never be wider than
     replaces: str = ""
     copy_of: str = ""
 

@@ -86,8 +86,8 @@ def priority_of(header: Header) -> int:
 
 
 def _usual_repo(record: Record, config: Config) -> str:
-    if record.grant:
-        return record.grant.repo
+    if grant := record.grant or record.inherits:
+        return grant.repo
     channel = config.channels.get(record.origin.source) if record.origin else None
     return (channel and channel.repo) or config.default_repo
 

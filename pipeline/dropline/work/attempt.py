@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace as altered
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -28,7 +29,7 @@ from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import endings, review
+from dropline.work import drafts, endings, review
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
@@ -66,6 +67,7 @@ class Attempt:
         with suppress(_Taken):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
+            self._log_remarks()
             if isinstance(ending, Failed | Interrupted):
                 ending = altered(ending, why=self.site.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
@@ -210,11 +212,17 @@ class Attempt:
             self.book.meter,
             self._listen,
             Recall(self.line.home, self.config, Reader(record.grant.repo, record)).look_up,
+            lambda title, text: drafts.propose(self.line, record, *map(self.site.leaks.blocked, (title, text))),
         )
         claim = _bounded(registry.build(self.config, self.wishes.agent).run(job), self.site.leaks)
         self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
         self.desk.end_run()
+        self._log_remarks()
         return claim
+
+    def _log_remarks(self) -> None:
+        while self.site.remarks:
+            self._save(partial(Task.amend, note=self.site.remarks.pop(0)))
 
     def _listen(self) -> list[Input]:
         inputs = saved.inputs if (saved := records.load(self.line.home, self.record.id)) else ()

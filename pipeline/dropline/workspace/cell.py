@@ -9,6 +9,7 @@ from dropline import limits
 from dropline.workspace import process
 from dropline.workspace.process import Finished, Sink
 from dropline.workspace.sandbox import Sandbox, Walls
+from dropline.workspace.settings import Limits
 from dropline.workspace.toolchain import search_path
 
 OWN_PARTS = ("repo", "home", "out")
@@ -29,6 +30,7 @@ class Cell:
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict)
     hold: tuple[int, ...] = ()  # descriptors that stay open for as long as any command's process lives
+    limits: Limits = field(default_factory=Limits)
 
     def inside(self, part: str) -> str:
         """The path of a part as commands see it."""
@@ -53,7 +55,7 @@ class Cell:
         may_write = frozenset(parts) - (set() if writable else {"repo"})
         if self.objects:
             parts["objects"] = self.objects
-        walls = Walls(parts, may_write, self.read, self.hidden, self.network)
+        walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
         wrapper = self.sandbox.wrapper(walls)
         return process.run(
             argv,

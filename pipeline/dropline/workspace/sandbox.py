@@ -4,12 +4,13 @@ import functools
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from dropline.errors import ConfigError
 from dropline.workspace import process
+from dropline.workspace.settings import Limits
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # /etc also holds secrets, which a sandbox started by root could read, so only these are shown.
@@ -28,6 +29,7 @@ class Walls:
     read: tuple[Path, ...]  # more of the host, read-only and at its own path
     hidden: tuple[Path, ...]  # stays out of sight even where `read` covers it
     network: bool
+    limits: Limits = field(default_factory=Limits)
 
 
 class Sandbox(Protocol):

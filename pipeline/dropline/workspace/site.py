@@ -41,6 +41,7 @@ class Site:
         self.repo = config.repos[name]
         self.mirror = Mirror(home, name, self.repo)
         self.leaks = Leaks.of(config)
+        self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
         self._sandbox = sandbox
         self._hold = hold
 
@@ -62,7 +63,8 @@ class Site:
             objects=self.mirror.objects,
             read=tuple(dict.fromkeys(read)),
             hidden=(self.home.root, *key_files),
-            network=self.repo.network,
+            network=self.repo.network is True,
+            limits=self.config.limits,
             env={name: os.environ[name] for name in self.repo.env if name in os.environ},
             hold=self._hold,
         )
@@ -70,7 +72,9 @@ class Site:
     def set_up(self, cell: Cell, log: Log) -> Check | None:
         if not self.repo.setup:
             return None
-        return self._run(replace(cell, network=self.repo.setup_network or cell.network), "setup", self.repo.setup, log)
+        return self._run(
+            replace(cell, network=self.repo.setup_network is True or cell.network), "setup", self.repo.setup, log
+        )
 
     def check(self, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
         """Run the checks on a clean checkout with a clean HOME, up to the first that fails. Empty if there are none."""

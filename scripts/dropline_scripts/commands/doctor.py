@@ -168,7 +168,7 @@ def _verify(home: Home, config: Config, name: str) -> str:
         click.echo("      running setup and verify on the base...", err=True)
     checks = site.check(site.mirror.fetch_base(), home.state / f"doctor-{os.getpid()}", lambda _: None)
     if not (last := checks[-1]).passed:
-        fix = _fix(last, has_network=site.repo.setup_network or site.repo.network)
+        fix = _fix(last, has_network=bool(site.repo.setup_network or site.repo.network))
         raise DroplineError(f"{ends_of(str(last), _SHOWN_CHARACTERS)}\n{fix}")
     return f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
 

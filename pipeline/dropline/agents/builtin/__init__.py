@@ -17,4 +17,5 @@ class BuiltinAgent:
         from dropline.agents.builtin.loop import Loop
         from dropline.models.client import Model
 
-        return Loop(job, Model(self.model_name, self.model, job.prompts, job.meter)).run(self.steps)
+        model = Model(self.model_name, self.model, job.prompts, job.meter, job.permit, job.report)
+        return Loop(job, model).run(self.steps)

@@ -1,0 +1,1 @@
+"""What model calls may cost, what they have cost, and when they must wait."""
