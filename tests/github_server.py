@@ -1,0 +1,194 @@
+"""A stand-in for GitHub's REST API on loopback, over a real bare repository.
+
+    with GitHub(home.remote) as github:
+        number = github.issue("ann", "Pad the minutes", "@acme-bot please")
+        ...  # use github.url as `api_url`, with github.token
+        assert len(github.comments_by_bot(number)) == 1
+
+What people do is in `github_state.State`, and the routes are in `github_routes`. Any other route fails the test when
+the server closes.
+
+The clock, `now`, starts at the real time and moves only with `advance(seconds)`. What is made inside
+`with github.late(seconds)` can be fetched by its number at once, but is listed only that much later.
+
+`fault` is called with each request before it is served, and may block. It returns None, a status,
+(status, headers), or "drop_after", which serves the request and cuts the connection instead of answering.
+"""
+
+import hashlib
+import json
+import socket
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import formatdate
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from github_routes import ROUTES, Answer, access_token, elsewhere, installation, refusal
+from github_state import State
+
+PREFIX = "/api/v3"
+
+
+@dataclass
+class Request:
+    method: str
+    path: str  # without PREFIX
+    query: dict
+    body: object
+    headers: dict  # lower-case names
+    status: int | None = None  # None until it is answered
+    answer: object = None
+    login: str | None = None
+    injected: bool = False  # the answer came from `fault`
+
+
+class GitHub(State):
+    def __init__(self, remote, slug="acme/app", token="dummy-github-token-1", account="acme-bot"):
+        self._server = _Server(self)
+        super().__init__(remote, f"http://127.0.0.1:{self._server.server_port}", slug, account)
+        self.url, self.token = self.shapes.root, token
+        self.fault = self.app_key = None
+        self.requests, self.app_tokens, self.mistakes = [], [], []
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+        if self.mistakes:
+            raise self.mistakes[0]
+
+    @property
+    def cost(self):
+        return sum(request.status != 304 for request in self.requests)
+
+    def serve(self, request, under_prefix):
+        """The status, headers and content to send, or None to cut the connection."""
+        self.requests.append(request)
+        fault = None
+        try:
+            fault = self.fault and self.fault(request)
+            request.injected = fault not in (None, "drop_after")
+            with self.mutex:
+                serve = self._route if under_prefix else self._log
+                reply = self._encode(request, _injected(fault) if request.injected else serve(request))
+        except Answer as answer:
+            reply = self._encode(request, answer)
+        except Exception as mistake:
+            self.mistakes.append(mistake)
+            reply = self._encode(request, refusal(400, f"the stand-in raised {mistake!r}"))
+        return None if fault == "drop_after" else reply
+
+    def _route(self, request):
+        for method, pattern, function in ROUTES:
+            if method == request.method and (match := pattern.fullmatch(request.path)):
+                slug, parts = match.groupdict().get("slug"), match.groups()
+                if function not in (installation, access_token):
+                    request.login = self._login(request)
+                if slug and slug.lower() != self.slug.lower():
+                    return self._other_repository(request)
+                self.notice_pushes()
+                answer = function(self, request, *(parts[1:] if slug else parts))
+                return answer if isinstance(answer, Answer) else Answer(200, answer)
+        raise AssertionError(f"the bot must not ask for {request.method} {request.path}")
+
+    def _login(self, request):
+        scheme, _, token = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() not in ("token", "bearer") or token not in (self.token, *self.app_tokens):
+            raise refusal(401, "Bad credentials")
+        return self.account if token == self.token else f"{self.account}[bot]"
+
+    def _other_repository(self, request):
+        """A transferred issue can be read where it went, and nothing else can."""
+        there = elsewhere(self)
+        for number in self.transferred:
+            if (request.method, request.path) == ("GET", f"/repos/{there.slug}/issues/{number}"):
+                return Answer(200, json.loads(json.dumps(self.issues[number]).replace(self.slug, there.slug)))
+        return refusal(404, "Not Found")
+
+    def _log(self, request):
+        assert request.path.startswith("/logs/"), f"{request.path} is outside {PREFIX}"
+        if "authorization" in request.headers:
+            return refusal(403, "A signed address takes no Authorization header")
+        return Answer(200, self.logs[int(request.path.removeprefix("/logs/"))])
+
+    def _encode(self, request, answer):
+        status, plain = answer.status, isinstance(answer.body, str)
+        content = (answer.body if plain else "" if answer.body is None else json.dumps(answer.body)).encode()
+        headers = {"date": formatdate(self.now, usegmt=True)}
+        headers["content-type"] = f"{'text/plain' if plain else 'application/json'}; charset=utf-8"
+        if (request.method, status) == ("GET", 200):
+            headers["etag"] = f'W/"{hashlib.sha256(content).hexdigest()}"'
+            if request.headers.get("if-none-match") == headers["etag"]:
+                status, content = 304, b""
+        # Read back from the content, so that later changes of the state leave the record alone.
+        request.answer = content.decode() if plain else json.loads(content or "null")
+        request.status = status
+        return status, headers | _lowered(answer.headers) | {"content-length": len(content)}, content
+
+
+def _lowered(headers):
+    return {name.lower(): str(value) for name, value in headers.items()}
+
+
+def _injected(fault):
+    """PyGithub tells the kinds of 403 apart by their messages."""
+    status, headers = fault if isinstance(fault, tuple) else (fault, {})
+    headers = _lowered(headers)
+    if headers.get("x-ratelimit-remaining") == "0":
+        return refusal(status, "API rate limit exceeded", headers)
+    if status == 429 or (status == 403 and "retry-after" in headers):
+        return refusal(status, "You have exceeded a secondary rate limit", headers)
+    messages = {401: "Bad credentials", 403: "Resource not accessible by personal access token", 404: "Not Found"}
+    return refusal(status, messages.get(status, "Injected fault"), headers)
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, github):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.github, self.connections = github, set()
+
+    def server_close(self):
+        """A kept-alive connection would go on being served."""
+        super().server_close()
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self):
+        self.server.connections.add(self.connection)
+        with suppress(ConnectionError):  # the client may have given up, or been killed
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def respond(self):
+        url, length, reply = urlsplit(self.path), int(self.headers.get("content-length", 0)), None
+        if len(body := self.rfile.read(length)) == length:
+            path, query = unquote(url.path).removeprefix(PREFIX), dict(parse_qsl(url.query))
+            request = Request(self.command, path, query, json.loads(body or "null"), _lowered(self.headers))
+            reply = self.server.github.serve(request, url.path.startswith(PREFIX))
+        if reply is None:
+            self.close_connection = True
+            return
+        status, headers, content = reply
+        self.send_response_only(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = do_HEAD = respond
+
+    def log_message(self, *_):
+        pass
