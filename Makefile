@@ -32,5 +32,5 @@ stress: $(READY) ## Kills at random instants, and races with a person's moves
 fuzz: $(READY) ## A long run of generated input through the parsers
 	$(BIN)/pytest -s tests/fuzz
 
-bench: $(READY) ## Measure each figure beside its floor
-	$(BIN)/python benchmarks/run.py
+bench: $(READY) ## Measure each figure beside its floor; ONLY="latency idle" chooses
+	$(BIN)/python benchmarks/run.py $(ONLY)

@@ -1,0 +1,75 @@
+"""The floors: the line's own git and sandbox commands, with no queue, record, guard or sync of Dropline's."""
+
+import shutil
+import subprocess
+import time
+from unittest import mock
+
+from dropline.home import Home
+from dropline.line import Line
+from dropline.workspace import checkout, git, process
+from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.site import Site
+from rig import TRIVIAL, stamps_in
+
+
+def run(argv, env, stdin=None):
+    return subprocess.run(argv, env=env, input=stdin, stdout=subprocess.PIPE, check=True).stdout
+
+
+def recorded(action):
+    """The command line and the environment of the last program that `action` starts in a sandbox."""
+    with mock.patch.object(process, "run", wraps=process.run) as spy:
+        action()
+    (argv,), options = next(call for call in reversed(spy.call_args_list) if "wrapper" in call.kwargs)
+    return [*options["wrapper"], *argv], options["env"]
+
+
+class Bare:
+    """One workspace, on a test home's repository, with a mirror of its own."""
+
+    def __init__(self, home, folder):
+        config = Line(Home(home.root), "bench").config
+        site = Site(Home(folder / "home"), config, "app", open_sandbox(config.sandbox))
+        site.home.create()
+        self.mirror, self.base, self.root = site.mirror, site.mirror.fetch_base(), folder / "workspace"
+        checkout.fill(self.root, self.mirror, self.base, for_agent=True)
+        cell = site.cell(self.root, config.agents["default"])
+        self.agent = recorded(lambda: cell.run(TRIVIAL, timeout=60))
+        self.snapshot = recorded(lambda: checkout.snapshot(cell, self.mirror, self.base))
+        self.verify = recorded(lambda: site.check(self.base, self.root / "check", lambda _: None))
+        self.git("update-ref", "refs/heads/main", self.base)
+        self.git("symbolic-ref", "HEAD", "refs/heads/main")
+
+    def git(self, *arguments, stdin=None):
+        who = {f"GIT_{role}_{part}": "bare" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+        return run([git.program(), *arguments], {**git.ISOLATED, **who, "GIT_DIR": str(self.mirror.path)}, stdin)
+
+    def start_commands(self):
+        """Clears the way for a shared clone and a start of the agent, and returns those two commands."""
+        shutil.rmtree(self.root / "repo")
+        clone = [git.program(), "clone", "-q", "--shared", "--template=", str(self.mirror.path), f"{self.root}/repo"]
+        return [(clone, git.ISOLATED), self.agent]
+
+    def start(self):
+        """Seconds to the agent's first instruction."""
+        return self.time_of(self.start_commands())
+
+    @staticmethod
+    def time_of(commands):
+        began = time.time()
+        outputs = [run(*command) for command in commands]
+        return stamps_in(outputs[-1].decode())[0] - began
+
+    def task(self):
+        """From a checkout to a checked commit. It checks out as the line does, which is faster than a clone."""
+        shutil.rmtree(self.root)
+        checkout.fill(self.root, self.mirror, self.base, for_agent=True)
+        run(*self.agent)
+        tree, _, pack = run(*self.snapshot).partition(b"\n")
+        self.git("unpack-objects", "-q", "--strict", stdin=pack)
+        self.git("diff-tree", "-r", "--raw", "-z", "--no-renames", self.base, tree)
+        commit = self.git("commit-tree", tree, "-p", self.base, stdin=b"Bare\n").decode().strip()
+        self.git("diff-tree", "-r", "-M", "--stat", "--summary", "-p", self.base, commit)
+        checkout.fill(self.root / "check", self.mirror, commit)
+        run(*self.verify)

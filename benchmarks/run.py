@@ -1,0 +1,38 @@
+"""Measure each figure beside its floor: `python benchmarks/run.py [MEASURE...]`. docs/figures.md has the methods."""
+
+import compileall
+import importlib
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from figures import report
+
+ROOT = Path(__file__).resolve().parent.parent
+MEASURES = ("latency", "throughput", "status", "scale", "resume", "idle", "refusals", "control")
+
+
+def main(chosen):
+    if unknown := set(chosen) - set(MEASURES):
+        sys.exit(f"no measure {', '.join(sorted(unknown))}. Choose from {', '.join(MEASURES)}.")
+    sys.path.append(str(ROOT / "tests"))  # for its homes, its channel and its model server
+    for folder in ("pipeline", "scripts", "triage", "prompts"):
+        compileall.compile_dir(ROOT / folder, quiet=1)  # as installing does
+    (ROOT / ".cache").mkdir(exist_ok=True)
+    load, figures = os.getloadavg()[0], []
+    # Not in /tmp, which may be memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=ROOT / ".cache") as scratch:
+        from rig import Rig
+
+        for name in chosen or MEASURES:
+            print(f"measuring {name}", file=sys.stderr, flush=True)
+            with ExitStack() as stack:
+                figures += importlib.import_module(name).measure(Rig(Path(scratch), stack))
+    print(report(figures, load))
+    return any(figure.misses(figure.must) for figure in figures)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
