@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dropline import limits
+from dropline.limits import OUTPUT_BYTES
 from dropline.workspace import process
 from dropline.workspace.process import Finished, Sink
 from dropline.workspace.sandbox import Sandbox, Walls
@@ -48,7 +48,7 @@ class Cell:
         apart: bool = False,
         on_stdout: Sink | None = None,
         on_stderr: Sink | None = None,
-        most: int = limits.OUTPUT_BYTES,
+        most: int = OUTPUT_BYTES,
     ) -> Finished:
         """Run a command in the checkout. Unless `writable`, the checkout is read-only; `home` and `out` never are."""
         parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
