@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 from contextlib import ExitStack
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from figures import report
@@ -29,9 +30,19 @@ def main(chosen):
         for name in chosen or MEASURES:
             print(f"measuring {name}", file=sys.stderr, flush=True)
             with ExitStack() as stack:
-                figures += importlib.import_module(name).measure(Rig(Path(scratch), stack))
-    print(report(figures, load))
+                for figure in importlib.import_module(name).measure(Rig(Path(scratch), stack)):
+                    print(f"  {figure.name}: {figure.shown(figure.value)}", file=sys.stderr, flush=True)
+                    figures.append(figure)
+        print(report(figures, load), flush=True)
+        _remove_files(scratch)
     return any(figure.misses(figure.must) for figure in figures)
+
+
+def _remove_files(folder):
+    """Many at once: a disk that is told of each freed block makes each removal wait."""
+    paths = [f"{at}/{name}" for at, _, names in os.walk(folder) for name in names]
+    with ThreadPool(16) as pool:
+        pool.map(os.unlink, paths)
 
 
 if __name__ == "__main__":

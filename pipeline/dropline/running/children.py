@@ -1,6 +1,7 @@
 """Child processes that are forked, so that they start warm, and that die with their parent."""
 
 import ctypes
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,7 @@ def fork(name: str, main: Callable[[], object], close: Iterable[int] = ()) -> in
         return child
     code = 1
     try:
+        gc.freeze()  # or the collector would touch, and so copy, every page that is shared with the parent
         _die_with(parent, name)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)

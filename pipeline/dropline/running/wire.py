@@ -10,6 +10,8 @@ import msgspec
 
 from dropline.home import Place
 
+_CHUNK = 1 << 16  # a larger buffer is mapped and unmapped for each read
+
 
 class Hint(msgspec.Struct, array_like=True):
     """Something may have changed here. With no place: look at everything."""
@@ -50,14 +52,16 @@ class Wire(Generic[Message]):
             self.unsent.clear()
 
     def receive(self) -> list[Message]:
+        chunks = [self._partial]
         try:
-            data = self.socket.recv(1 << 20, socket.MSG_DONTWAIT)
+            while chunk := self.socket.recv(_CHUNK, socket.MSG_DONTWAIT):
+                chunks.append(chunk)
+            self.closed = True
         except BlockingIOError:
-            return []
+            pass
         except OSError:
-            data = b""
-        self.closed = not data
-        whole, _, self._partial = (self._partial + data).rpartition(b"\n")
+            self.closed = True
+        whole, _, self._partial = b"".join(chunks).rpartition(b"\n")
         return self._decoder.decode_lines(whole)
 
 

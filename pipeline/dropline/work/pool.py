@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from dropline.home import Place
 from dropline.running import children, wire
+from dropline.workspace import scope
+from dropline_prompts import Prompts
 
 _STRAGGLER_SECONDS = 2  # without a sandbox, a daemon that left its process group cannot be ended
 
@@ -29,6 +31,7 @@ class Worker:
 class Pool:
     def __init__(self) -> None:
         self.workers: dict[str, Worker] = {}
+        _warm_up()
 
     def descriptors(self) -> list[int]:
         return [worker.presence for worker in self.workers.values()]
@@ -77,3 +80,10 @@ class Pool:
         if not worker.exited_at and os.waitpid(worker.pid, 0 if is_silent else os.WNOHANG)[0]:
             worker.exited_at = time.monotonic()
         return is_silent or 0 < worker.exited_at < time.monotonic() - _STRAGGLER_SECONDS
+
+
+def _warm_up() -> None:
+    """Loaded once before forking, these cost a worker nothing. Each would cost it more than its sandbox's start."""
+    for name in ("assignment", "input", "note_interrupted"):
+        Prompts().load(name)
+    scope.matches("path", ("**",))

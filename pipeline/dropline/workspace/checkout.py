@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,20 +16,20 @@ from dropline.workspace.mirror import OBJECT_ID, Mirror
 from dropline.workspace.process import Finished
 
 _SNAP = "snap"  # a git directory that the agent never sees, so nothing it configures shapes the snapshot
-_NEVER_WANTED = "__pycache__/\n"
+_NEVER_WANTED = b"__pycache__/\n"
 _UNUSUAL = "unusual"  # marks a checkout that may have attributes or submodules
 _SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
 
 # These scripts run inside the sandbox.
 _AFTER_SETUP = r"""
 "$git" -c core.quotePath=false ls-files --others --exclude-standard --directory --no-empty-directory |
-    sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|' >>"$GIT_DIR/info/exclude"
+    sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|' >>"$GIT_DIR/exclude"
 "$git" add -A
 "$git" write-tree >"$GIT_DIR/after-setup"
 """
 _SNAPSHOT = r"""
 export start="$1"
-rm -f "$GIT_DIR/index.lock" "$GIT_DIR/change.lock"
+for lock in "$GIT_DIR"/*.lock; do [ ! -e "$lock" ] || rm -f "$lock"; done
 "$git" add -A
 # Attributes can make git see a change in a file that is byte for byte as it was checked out.
 if [ "$2" ] || [ -e .gitattributes ]; then
@@ -52,7 +53,7 @@ echo "$tree"
 printf '%s\n^%s^{tree}\n' "$tree" "$start" | "$git" pack-objects -q --revs --window=0 --stdout
 """
 _EDITED_SUBMODULES = r"""
-unset GIT_DIR GIT_WORK_TREE
+unset GIT_DIR GIT_WORK_TREE GIT_ALTERNATE_OBJECT_DIRECTORIES
 for path; do
     if [ -e "$path/.git" ]; then
         found=$("$git" -C "$path" status --porcelain --untracked-files=no) || found=unreadable
@@ -76,51 +77,53 @@ class Snapshot:
 
 def fill(root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bool = False) -> None:
     """A new checkout at `head`, or of `tree` on top of it, with a private .git that borrows the mirror's objects."""
-    for part in ("repo", "out", _SNAP, _UNUSUAL):
-        if os.path.lexists(root / part):
-            fs.remove_tree(root / part)
-    for part in ("repo", "home", "out"):
-        os.makedirs(root / part, exist_ok=True)
+    os.makedirs(root, exist_ok=True)
+    for part in {"repo", "out", "objects", _SNAP, _UNUSUAL}.intersection(present := os.listdir(root)):
+        fs.remove_tree(root / part)
+    for part in ("repo", "out", *(() if "home" in present else ["home"])):
+        os.mkdir(f"{root}/{part}")
     # Inside a sandbox the objects are mounted at this same relative place.
-    (root / "objects").unlink(missing_ok=True)
-    (root / "objects").symlink_to(mirror.objects)
+    os.symlink(mirror.objects, f"{root}/objects")
     own = root / "repo" / ".git"
-    _skeleton(own, mirror, head, "../../../objects")
-    with suppress(FileNotFoundError):
-        fs.write(own / "packed-refs", (mirror.path / "tags").read_bytes())
-    git.local(own, "read-tree", "--reset", "-u", tree or head, env={"GIT_WORK_TREE": str(root / "repo")})
+    files = {
+        "HEAD": b"ref: refs/heads/work\n",
+        "refs/heads/work": f"{head}\n".encode(),
+        "config": _settings(head) + b"[user]\nname = Agent\nemail = agent@localhost\n",
+        "objects/info/alternates": b"../../../objects\n",
+        "info/exclude": _NEVER_WANTED,
+    }
+    for name, source in (("shallow", "shallow"), ("packed-refs", "tags")):
+        with suppress(FileNotFoundError), open(f"{mirror.path}/{source}", "rb", buffering=0) as file:
+            files[name] = file.read()
+    _lay_out(own, ("objects/info", "refs/heads", "info"), files)
+    git.local(own, "read-tree", "--reset", "-u", tree or head, env={"GIT_WORK_TREE": f"{root}/repo"})
     if for_agent:
-        _skeleton(root / _SNAP, mirror, head, "../../objects")
+        index, written, _ = fs.read_plain(f"{own}/index", sys.maxsize)
+        settings = _settings(head) + f"[core]\nexcludesFile = ../{_SNAP}/exclude\n".encode()
+        files = {"HEAD": f"{head}\n".encode(), "config": settings, "exclude": _NEVER_WANTED, "index": index}
+        _lay_out(root / _SNAP, (), files)
         # With its time, by which git knows which of the index's entries it may trust without reading the file.
-        written = (own / "index").stat()
-        fs.write(root / _SNAP / "index", index := (own / "index").read_bytes())
-        os.utime(root / _SNAP / "index", ns=(written.st_atime_ns, written.st_mtime_ns))
+        os.utime(f"{root}/{_SNAP}/index", ns=(written.st_atime_ns, written.st_mtime_ns))
         if b".gitattributes" in index or _SUBMODULE_IN_INDEX in index:
             (root / _UNUSUAL).touch()
 
 
-def _skeleton(git_dir: Path, mirror: Mirror, head: str, objects: str) -> None:
-    """Written here because `git clone` takes several times as long."""
-    for folder in ("", "objects", "objects/info", "refs", "refs/heads", "info"):
-        os.mkdir(git_dir / folder)
+def _lay_out(git_dir: Path, folders: Sequence[str], files: Mapping[str, bytes]) -> None:
+    """Written here because `git clone` takes several times as long. A folder costs as much as five files."""
+    for folder in ("", "objects", "refs", *folders):
+        os.mkdir(f"{git_dir}/{folder}")
+    for name, data in files.items():
+        fs.write(f"{git_dir}/{name}", data)
+
+
+def _settings(head: str) -> bytes:
     hashing = "[extensions]\nobjectFormat = sha256\n" if len(head) == 64 else ""
-    settings = f"[core]\nrepositoryFormatVersion = {int(bool(hashing))}\n{hashing}[gc]\nauto = 0\n"
-    files = {
-        "HEAD": "ref: refs/heads/work\n",
-        "refs/heads/work": f"{head}\n",
-        "config": f"{settings}[user]\nname = Agent\nemail = agent@localhost\n",
-        "objects/info/alternates": f"{objects}\n",
-        "info/exclude": _NEVER_WANTED,
-    }
-    with suppress(FileNotFoundError):
-        files["shallow"] = (mirror.path / "shallow").read_text()
-    for name, text in files.items():
-        fs.write(f"{git_dir}/{name}", text.encode())
+    return f"[core]\nrepositoryFormatVersion = {int(bool(hashing))}\n{hashing}[gc]\nauto = 0\n".encode()
 
 
 def is_whole(root: Path) -> bool:
     """Whether a change can still be taken out of a checkout that was filled for an agent. May raise `OSError`."""
-    parts = ("repo", "home", "out", "objects", f"{_SNAP}/HEAD", f"{_SNAP}/objects/info/alternates")
+    parts = ("repo", "home", "out", "objects", *(f"{_SNAP}/{name}" for name in ("HEAD", "objects", "refs", "exclude")))
     if not all((root / part).exists() for part in parts):
         return False
     index = fs.read_plain(root / _SNAP / "index", limits.CHANGE_BYTES)[0]
@@ -163,6 +166,7 @@ def snapshot(cell: Cell, mirror: Mirror, start: str) -> Snapshot:
 def _in_snap(cell: Cell, script: str, *arguments: str, chunks: list[bytes] | None = None) -> Finished:
     # HOME is the agent's to write, and git reads ignore rules and attributes from under it.
     env = {**git.ISOLATED, "GIT_DIR": cell.inside(_SNAP), "GIT_WORK_TREE": cell.inside("repo"), "HOME": os.devnull}
+    env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = "../objects"  # from the checkout; a colon would split a full path
     return cell.run(
         ["/bin/sh", "-ec", script, "sh", *arguments],
         env={**env, "git": git.program()},
