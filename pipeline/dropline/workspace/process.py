@@ -1,23 +1,44 @@
-"""Run a program under a deadline and a cap on its output, so that none of its processes outlives the caller."""
+"""Run a program under a deadline and its limits, so that none of its processes outlives the caller."""
 
 import os
 import selectors
-import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import IO, Literal
 
 from dropline import limits
 from dropline.text import readable
+from dropline.workspace import census
+from dropline.workspace.settings import Limits
 
 # Run as `sh -c GUARD sh FD PROGRAM...`. The guard waits on a pipe that only the caller can write to, so it
 # sees the end of it even when the caller dies by `kill -9`, and then ends the whole process group.
 GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
 
+# A shorter command is never counted, so the limits cost it nothing.
+_CENSUS_SECONDS = 0.2
+
 Sink = Callable[[bytes], object]
+Cut = Literal["timeout", "output", "memory", "processes", "stopped"]
+
+# A descriptor. Once it can be read, whatever the thread that set it is running is ended.
+stop_signal: ContextVar[int | None] = ContextVar("stop_signal", default=None)
+
+
+class Wrapper(list[str]):
+    """The words that put a command in a sandbox, and the limits that hold for it there."""
+
+    def __init__(
+        self, words: Iterable[str], limits: Limits, *, preamble: str = "", in_memory: Sequence[str] = ()
+    ) -> None:
+        super().__init__(words)
+        self.limits = limits
+        self.preamble = preamble  # for the guard's shell, which spares starting another
+        self.in_memory = in_memory  # folders whose files take memory
 
 
 @dataclass(frozen=True)
@@ -25,8 +46,9 @@ class Finished:
     exit_code: int
     stdout: bytes  # holds standard error too, unless that was asked for apart
     stderr: bytes
-    cut: Literal["timeout", "output"] | None  # why the program was ended, if it was
+    cut: Cut | None  # why the program was ended, if it was
     seconds: float
+    limits: Limits | None = None  # the settings, if it was one of them that ended it
 
     @property
     def ok(self) -> bool:
@@ -38,8 +60,17 @@ class Finished:
 
     @property
     def ending(self) -> str:
+        if allowed := self.limits:
+            deed, key = {
+                "memory": (f"using more than {allowed.memory_mb} MiB of memory", "memory_mb"),
+                "processes": (f"running more than {allowed.processes} processes and threads", "processes"),
+                "output": (f"printing more than {allowed.output_mb} MiB", "output_mb"),
+            }[self.cut or "output"]
+            return f"was ended for {deed} (to allow more, raise `limits.{key}`)"
+        if self.cut == "output":
+            return "was ended for printing more than the limit"
         if self.cut:
-            return "timed out" if self.cut == "timeout" else "was ended for printing more than the limit"
+            return "timed out" if self.cut == "timeout" else "was stopped"
         return f"exited with {self.exit_code}" if self.exit_code >= 0 else f"was killed by signal {-self.exit_code}"
 
 
@@ -81,14 +112,22 @@ def run(
     """`wrapper` is the sandbox's command line, and `hold` are descriptors that stay open while anything runs.
 
     Only a trusted program that ends by itself within moments may go without being `guarded`.
+    A `most` other than the default holds in place of the wrapper's limit on output.
     """
     started = time.monotonic()
+    walled = wrapper if isinstance(wrapper, Wrapper) else None
+    settings: dict[Cut | None, Limits] = {}
+    if walled is not None:
+        settings = {"memory": walled.limits, "processes": walled.limits}
+        if most == limits.OUTPUT_BYTES:
+            most, settings["output"] = walled.limits.output_mb * limits.MIB, walled.limits
     with ExitStack() as stack:
         if guarded:
             lifeline, held_end = os.pipe()
             stack.callback(os.close, lifeline)
             stack.callback(os.close, held_end)
-            argv, hold = ["/bin/sh", "-c", GUARD, "sh", str(lifeline), *argv], [lifeline, *hold]
+            script = GUARD if walled is None else walled.preamble + GUARD
+            argv, hold = ["/bin/sh", "-c", script, "sh", str(lifeline), *argv], [lifeline, *hold]
         child = subprocess.Popen(
             [*wrapper, *argv],
             stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
@@ -103,15 +142,14 @@ def run(
         stack.callback(_end_group, child)
         out, err = _Ends(keep), _Ends(limits.OUTPUT_KEPT_BYTES)
         streams = {child.stdout: (out, on_stdout), child.stderr: (err, on_stderr)}
-        cut = _pump(child, stdin, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most)
-    return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started)
+        cut = _pump(child, stdin, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most, walled)
+    return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started, settings.get(cut))
 
 
 def _end_group(child: "subprocess.Popen[bytes]") -> None:
     # Until the child is reaped its number cannot name another group. After that, the guard does this.
     if child.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.pid, signal.SIGKILL)
+        census.end_family(child.pid)
 
 
 def _pump(
@@ -120,7 +158,8 @@ def _pump(
     streams: dict[IO[bytes], tuple[_Ends, Sink | None]],
     deadline: float,
     most: int,
-) -> Literal["timeout", "output"] | None:
+    walled: Wrapper | None,
+) -> Cut | None:
     """Feed and drain the child until it exits. What it left running in the background is not waited for."""
     unsent, received = memoryview(stdin), 0
     with selectors.PollSelector() as selector, ExitStack() as stack:
@@ -129,15 +168,19 @@ def _pump(
         if child.stdin:
             os.set_blocking(child.stdin.fileno(), False)
             selector.register(child.stdin, selectors.EVENT_WRITE)
-        pause = 0.005
+        if (stop := stop_signal.get()) is not None:
+            selector.register(stop, selectors.EVENT_READ)
+        pause, census_at = 0.005, time.monotonic() + _CENSUS_SECONDS
         with suppress(AttributeError, OSError):  # without a pidfd, the exit is found by polling
             exit_signal = os.pidfd_open(child.pid)
             stack.callback(os.close, exit_signal)
             selector.register(exit_signal, selectors.EVENT_READ)
-            pause = 3600
+            pause = 3600 if walled is None else _CENSUS_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             exited, before = child.poll() is not None, received
             for key, _ in selector.select(0 if exited else min(left, pause)):
+                if key.fd == stop and not exited:
+                    return "stopped"
                 if child.stdin and key.fileobj is child.stdin:
                     try:
                         unsent = unsent[os.write(key.fd, unsent[:65536]) :]
@@ -158,4 +201,8 @@ def _pump(
                 return "output"
             if exited and received == before:
                 return None
+            if walled is not None and not exited and time.monotonic() >= census_at:
+                if over := census.excess(child.pid, walled.limits, walled.in_memory):
+                    return over
+                census_at = time.monotonic() + _CENSUS_SECONDS
     return "timeout"

@@ -5,11 +5,14 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from dropline.workspace.sandbox import Sandbox
+from dropline.workspace.walls import Sandbox
 
 _STANDARD = ("/usr/local/bin", "/usr/bin", "/bin")
+_NEEDED = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+_HARMLESS = (".gitignore", "CACHEDIR.TAG", "share/man", "share/doc")
 
 
 def own_python() -> list[Path]:
@@ -18,8 +21,19 @@ def own_python() -> list[Path]:
 
 
 def _installation(prefix: Path) -> list[Path]:
-    parts = (prefix / name for name in ("bin", "lib", "lib64", "include", "pyvenv.cfg"))
-    return [part for part in parts if part.exists()]
+    """As one path where that shows nothing more, because each mount slows every command."""
+    parts = [part for part in (prefix / name for name in _NEEDED) if part.exists()]
+    with suppress(OSError):
+        stays_inside = all(part.resolve().is_relative_to(prefix.resolve()) for part in parts if part.is_symlink())
+        if parts and stays_inside and all(path in parts or _tells_nothing(path, prefix) for path in prefix.iterdir()):
+            return [prefix]
+    return parts
+
+
+def _tells_nothing(path: Path, prefix: Path) -> bool:
+    if path == prefix / "share":
+        return all(_tells_nothing(inner, prefix) for inner in path.iterdir())
+    return str(path.relative_to(prefix)) in _HARMLESS or (path.is_file() and not path.stat().st_size)
 
 
 def needed_by(programs: Iterable[str]) -> list[Path]:

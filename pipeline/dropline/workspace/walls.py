@@ -1,0 +1,40 @@
+"""What a sandbox is asked to hold, and what every sandbox can do."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from dropline.workspace.settings import Limits
+
+
+@dataclass(frozen=True)
+class Walls:
+    """Everything that a command may reach."""
+
+    parts: Mapping[str, Path]  # the workspace's folders, by name
+    writable: frozenset[str]  # names among `parts`
+    read: tuple[Path, ...]  # more of the host, read-only and at its own path
+    hidden: tuple[Path, ...]  # stays out of sight even where `read` covers it
+    network: bool
+    limits: Limits = field(default_factory=Limits)
+
+
+class Sandbox(Protocol):
+    name: str
+
+    def inside(self, part: str, host: Path) -> str:
+        """The path at which a command finds one of the workspace's folders."""
+
+    def shows(self, path: Path, read: tuple[Path, ...]) -> bool:
+        """Whether a command can see this path of the host."""
+
+    def wrapper(self, walls: Walls) -> list[str]:
+        """The words to put before a command, which then starts in the part `repo`.
+
+        They carry the limits to `process.run`, so pass on the list itself and not a copy.
+        """
+
+
+def is_under(path: Path | str, roots: Iterable[Path | str]) -> bool:
+    return any(f"{path}/".startswith(f"{root}/".replace("//", "/")) for root in roots)
