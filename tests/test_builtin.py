@@ -38,11 +38,13 @@ class Bench:
         self.receipt.write_text("at 9:5\n")
         self.task = Assignment("t1", "", REQUEST, "alice", 1, (), (), ("**",), (), ())
         self.log, self.metered, self.mailbox = [], [], []
+        self.hooks = {}  # more fields of the job
 
     def run(self, *script, sandbox="auto", steps=40, seconds=120, **settings):
         cell = Cell(open_sandbox(sandbox), self.folder / "cell", read=tuple(own_python()))
         deadline, memory = time.monotonic() + seconds, self.folder / "memory"
         job = Job(self.task, cell, deadline, memory, Prompts(), self.log.append, self.metered.append, self.listen)
+        job = dataclasses.replace(job, **self.hooks)
         with ModelServer(script[0] if callable(script[0]) else in_turn(*script)) as server:
             self.requests = server.requests
             return BuiltinAgent("worker", ModelSettings(server.url, "small", **settings), steps).run(job)

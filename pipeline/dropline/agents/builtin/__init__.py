@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 
 from dropline.agents.protocol import Job, Outcome
+from dropline.errors import DroplineError
 from dropline.models.settings import ModelSettings
+
+
+class _Forbidden(Exception):
+    """Carries a refused call past all the handlers that would take it for a server's fault and try again."""
+
+    def __init__(self, reason: DroplineError) -> None:
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -17,5 +25,14 @@ class BuiltinAgent:
         from dropline.agents.builtin.loop import Loop
         from dropline.models.client import Model
 
-        model = Model(self.model_name, self.model, job.prompts, job.meter, job.permit, job.report)
-        return Loop(job, model).run(self.steps)
+        def permit() -> None:
+            try:
+                job.permit()
+            except DroplineError as reason:
+                raise _Forbidden(reason) from None
+
+        model = Model(self.model_name, self.model, job.prompts, job.meter, permit, job.report)
+        try:
+            return Loop(job, model).run(self.steps)
+        except _Forbidden as forbidden:
+            raise forbidden.reason from None

@@ -11,6 +11,8 @@ from dropline.models.replies import Call, Message, load_json
 from dropline_prompts import Prompts
 
 Positive = Annotated[int, Meta(ge=1)]
+Words = Annotated[str, Meta(min_length=1)]
+JOB_SECONDS = 30 * 60
 # Linux takes no argument over 128 KiB, and a character can be four bytes.
 _ARGUMENT_CHARACTERS = 30_000
 
@@ -41,7 +43,24 @@ class Search(Action, frozen=True):
 
 class Shell(Action, frozen=True):
     command: str
-    seconds: Positive = 120
+    seconds: Positive = JOB_SECONDS
+
+
+class Wait(Action, frozen=True):
+    pass
+
+
+class Stop(Action, frozen=True):
+    job: int
+
+
+class Delegate(Action, frozen=True):
+    brief: Words
+
+
+class Propose(Action, frozen=True):
+    title: Words
+    text: Words
 
 
 class Recall(Action, frozen=True):
@@ -73,19 +92,20 @@ class Create(Action, frozen=True):
 
 class Finish(Action, frozen=True):
     status: Status
-    summary: Annotated[str, Meta(min_length=1)]
+    summary: Words
     subject: str = ""
 
 
 TOOLS: Mapping[str, type[Action]] = {
-    kind.__name__.lower(): kind for kind in (Read, Search, Shell, Recall, Plan, Edit, Create, Finish)
+    kind.__name__.lower(): kind
+    for kind in (Read, Search, Shell, Wait, Stop, Recall, Delegate, Plan, Edit, Create, Propose, Finish)
 }
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
-def parse(call: Call) -> Action:
-    if call.name not in TOOLS:
-        raise Mistake("unknown_tool", names=list(TOOLS))
+def parse(call: Call, offered: Sequence[str]) -> Action:
+    if call.name not in offered:
+        raise Mistake("unknown_tool", names=offered)
     try:
         arguments = load_json(call.arguments)
         if isinstance(arguments, dict):  # models write null for an argument that they mean to leave out
@@ -97,17 +117,20 @@ def parse(call: Call) -> Action:
         value = getattr(action, name, "")
         if "\0" in value or len(value) > _ARGUMENT_CHARACTERS:
             raise Mistake("unpassable", argument=name, most=_ARGUMENT_CHARACTERS)
+    for name in ("brief", "title", "text", "summary"):
+        if getattr(action, name, "").isspace():
+            raise Mistake("blank", argument=name)
     return action
 
 
-def describe_tools(prompts: Prompts) -> dict[str, str]:
-    return {name: prompts.render("agent_tools", tool=name) for name in TOOLS}
+def describe_tools(prompts: Prompts, names: Iterable[str]) -> dict[str, str]:
+    return {name: prompts.render("agent_tools", tool=name) for name in names}
 
 
-def native_tools(prompts: Prompts) -> list[Message]:
+def native_tools(prompts: Prompts, names: Iterable[str]) -> list[Message]:
     return [
         {"type": "function", "function": {"name": name, "description": text, "parameters": _parameters(name)}}
-        for name, text in describe_tools(prompts).items()
+        for name, text in describe_tools(prompts, names).items()
     ]
 
 

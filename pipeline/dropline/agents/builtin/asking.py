@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,15 +23,16 @@ _SUSPICIOUS_SHORTFALL = 2.5
 
 
 class Asker:
-    def __init__(self, model: Model, record: Record, deadline: float) -> None:
+    def __init__(self, model: Model, record: Record, deadline: float, offered: Sequence[str]) -> None:
         self.model = model
         self.record = record
         self.deadline = deadline
         self.warned = False
-        self.tools = native_tools(model.prompts)
+        self.tools = native_tools(model.prompts, offered)
+        described = describe_tools(model.prompts, offered)
         # A server shows native tools to the model by itself. Otherwise the system prompt must.
         self.system = {
-            native: model.prompts.render("agent_system", tools={} if native else describe_tools(model.prompts))
+            native: model.prompts.render("agent_system", tools={} if native else described, leads="plan" in offered)
             for native in (True, False)
         }
 

@@ -3,14 +3,17 @@
 import hashlib
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from dropline.agents.briefing import describe_assignment, describe_input
 from dropline.agents.builtin import rules
-from dropline.agents.builtin.actions import Finish, Mistake, Plan, parse
+from dropline.agents.builtin.actions import Action, Delegate, Finish, Mistake, Plan, Shell, Stop, Wait, parse
 from dropline.agents.builtin.asking import Asker
 from dropline.agents.builtin.conversation import Conversation, Note, Turn, compacted
+from dropline.agents.builtin.jobs import Jobs
 from dropline.agents.builtin.record import Record
-from dropline.agents.builtin.tools import Tools
+from dropline.agents.builtin.ruts import Ruts
+from dropline.agents.builtin.tools import Result, Tools
 from dropline.agents.protocol import Job, Outcome
 from dropline.errors import Transient
 from dropline.inputs import Input
@@ -22,29 +25,48 @@ from dropline.text import one_line
 _SHOWN_CHARACTERS = 16_000
 _UNUSABLE_IN_A_ROW = 3
 _LAST_STEPS = 3
+_SUBAGENT_STEPS = 30
+_LISTEN_SECONDS = 0.1
 
 
 class Loop:
-    def __init__(self, job: Job, model: Model) -> None:
+    """The agent, or with a `parent` one of its subagents, which cannot start others."""
+
+    def __init__(self, job: Job, model: Model, parent: "Loop | None" = None) -> None:
+        self.parent = parent
         self.job = job
         self.model = model
         self.room = model.settings.context - model.max_output  # in tokens
         self.confined = job.cell.sandbox.name != "none"
-        self.record = Record(job, model.redact)
-        self.asker = Asker(model, self.record, job.deadline)
+        self.offered = rules.tools_for(model.settings.context, leads=not parent)
+        self.subagents: int = 0
+        self.record = Record(job, model.redact, parent.subagents if parent else 0)
+        self.asker = Asker(model, self.record, job.deadline, self.offered)
         self.tools = Tools(job, shown=min(_SHOWN_CHARACTERS, self.room // 2))
+        self.jobs = Jobs()
+        self.ruts = Ruts()
+        self.unheard: list[Input] = []
+        self.left = 0  # replies
         self.talk: Conversation
 
     def run(self, steps: int) -> Outcome:
         self._open()
-        for left in range(steps, 0, -1):
-            if left == _LAST_STEPS < steps:
-                self._tell(self._note("last_steps", left=left))
-            outcome = self._act(self._next_reply())
-            self.record.save(self.talk)
-            if outcome:
-                return outcome
-        summary = f"The agent used all its {steps} steps without finishing. Split the task, or raise `steps`."
+        return self._work(steps)
+
+    def _work(self, steps: int) -> Outcome:
+        self.left = steps
+        with self.jobs:
+            while self.left and not self.ruts.is_hopeless:
+                if self.left == _LAST_STEPS < steps:
+                    self._tell(self._note("last_steps", left=self.left))
+                self.left -= 1
+                outcome = self._act(self._next_reply())
+                if not self.parent:
+                    self.record.save(self.talk)
+                if outcome:
+                    return outcome
+        why = "stuck" if self.ruts.is_hopeless else "out_of_steps"
+        summary = self._note(why, steps=steps, call=one_line(self.ruts.refused))
         return Outcome("failed", summary, self.talk.plan)
 
     def _open(self) -> None:
@@ -58,15 +80,21 @@ class Loop:
             self._hear(said for said in inputs if said not in saved.heard and said.kind != "agent")
             self._tell(self._note("resumed"))
         else:
-            assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
-            opening = self.job.prompts.render("agent_opening", assignment=assignment, guide=guide)
-            self.talk = Conversation(about.hexdigest(), opening, inputs)
-            self.record.event("opened", model=self.model.settings.model, text=opening)
+            self._begin(about.hexdigest())
+
+    def _begin(self, about: str) -> None:
+        task = self.job.assignment
+        assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
+        opening = self.job.prompts.render("agent_opening", assignment=assignment, guide=guide)
+        self.talk = Conversation(about, opening, [*task.earlier, *task.news])
+        self.record.event("opened", model=self.model.settings.model, text=opening)
 
     def _next_reply(self) -> Reply:
         if rules.repeated_tool(self.talk):
             self._tell(self._note("repeated", planned=bool(self.talk.plan)))
-        schema = rules.next_reply_schema(self.talk, self._words(), confined=self.confined)
+        schema = rules.next_reply_schema(
+            self.talk, self._words(), self.offered, confined=self.confined, has_jobs=bool(self.jobs.open)
+        )
         unusable = 0
         while True:
             self._check_time()
@@ -99,13 +127,13 @@ class Loop:
             self.record.log(reply.text.strip())
         answers = [self._answer(call, alone=len(reply.calls) == 1) for call in reply.calls]
         ending = next((answer for answer in answers if isinstance(answer, Finish)), None)
-        news = self.job.listen()
-        # Talk among others asks for nothing, so it does not hold up the end.
-        held_up = any(said.kind != "context" for said in news)
+        held_up = self._has_news()
+        news, self.unheard = self.unheard, []
         closing = self._note("news_first" if held_up else "finished")
         self.talk.entries.append(Turn(reply, tuple(closing if isinstance(a, Finish) else a for a in answers)))
         if not reply.calls:
             self._tell(self._note("call_a_tool"))
+        self._tell_of_ended_jobs()
         self._hear(news)
         if not ending or held_up:
             return None
@@ -116,23 +144,81 @@ class Loop:
         self._check_time()
         self.record.log(f"> {one_line(f'{call.name} {call.arguments}')}")
         try:
-            action = parse(call)
-            rules.check_allowed(action, planned=bool(self.talk.plan), confined=self.confined)
+            self.ruts.check(call)
+            action = parse(call, self.offered)
+            rules.check_allowed(action, planned=bool(self.talk.plan), confined=self.confined, leads=not self.parent)
             if isinstance(action, Finish):
                 if alone:
                     return action
                 raise Mistake("finish_alone")
-            if isinstance(action, Plan):
+            text, failed = self._do(action, call)
+        except Mistake as mistake:
+            text, failed = self._note(mistake.note, **mistake.values), True
+        self.ruts.note(call, failed=failed)
+        text = self.model.redact(text)
+        self.record.event("result", tool=call.name, text=text)
+        self.record.log(text)
+        return text
+
+    def _do(self, action: Action, call: Call) -> Result:
+        writable = bool(self.talk.plan)
+        match action:
+            case Plan():
                 rules.check_plan(action, self._words())
                 self.talk.plan = rules.plan_as_text(action)
-                result = self._note("planned", plan=self.talk.plan)
+                return Result(self._note("planned", plan=self.talk.plan))
+            case Shell():
+                ran = self.jobs.start(call, partial(self.tools.shell, action, writable=writable))
+                if isinstance(ran, int):
+                    return Result(self._note("in_background", id=ran))
+                return self.tools.report(ran, locked=not writable and not self.parent)
+            case Wait():
+                return self._wait()
+            case Stop():
+                return Result(self.tools.report(self.jobs.stop(action.job)).text)
+            case Delegate():
+                return self._delegate(action.brief)
+        return self.tools.use(action, writable=writable)
+
+    def _wait(self) -> Result:
+        if not self.jobs.open:
+            raise Mistake("no_jobs")
+        while not (ended := self.jobs.wait(_LISTEN_SECONDS)) and not self._has_news():
+            self._check_time()
+        return Result(self._note("waited", ended=ended))
+
+    def _tell_of_ended_jobs(self) -> None:
+        for number, call, finished in (ended := self.jobs.take_ended()):
+            # They share the room of one result, since none can be dropped before the model has seen it.
+            text, failed = Tools(self.job, self.tools.shown // len(ended)).report(finished)
+            if failed:
+                self.ruts.note(call, failed=True)
             else:
-                result = self.model.redact(self.tools.use(action, writable=bool(self.talk.plan)))
-        except Mistake as mistake:
-            result = self._note(mistake.note, **mistake.values)
-        self.record.event("result", tool=call.name, text=result)
-        self.record.log(result)
-        return result
+                self.ruts.forget()
+            self._tell(told := self.model.redact(self._note("job_ended", id=number, result=text)))
+            self.record.log(told)
+
+    def _delegate(self, brief: str) -> Result:
+        """The subagent spends this run's steps, and leaves enough of them to finish."""
+        if (steps := min(_SUBAGENT_STEPS, self.left - _LAST_STEPS)) < 1:
+            raise Mistake("no_steps_to_spare")
+        self.subagents += 1
+        child = Loop(self.job, self.model, self)
+        child._begin(self.talk.about)
+        child.talk.plan, child.talk.native = self.talk.plan, self.talk.native
+        child._hear(said for said in self.talk.heard if said not in child.talk.heard)
+        child._tell(self._note("brief", brief=brief, plan=self.talk.plan), lasting=True)
+        outcome = child._work(steps)
+        self.left -= steps - child.left
+        text = self._note("delegated", status=outcome.status, summary=outcome.summary)
+        return Result(text, failed=outcome.status == "failed")
+
+    def _has_news(self) -> bool:
+        news = self.job.listen()
+        for loop in filter(None, [self, self.parent]):
+            loop.unheard += news
+        # Talk among others asks for nothing, so it ends no wait and does not hold up the end.
+        return any(said.kind != "context" for said in self.unheard)
 
     def _words(self) -> list[str]:
         return rules.words_of_people(self.job.assignment, self.talk.heard)
@@ -140,6 +226,8 @@ class Loop:
     def _hear(self, inputs: Iterable[Input]) -> None:
         for said in inputs:
             self.talk.heard.append(said)
+            if said.kind == "person":
+                self.ruts.forget()
             self.record.log(f"Heard from {said.author}: {one_line(said.text)}")
             self._tell(describe_input(self.job.prompts, said), lasting=said.kind != "context")
 
@@ -152,4 +240,4 @@ class Loop:
             raise Transient("the agent timed out. If the task needs longer, raise `timeout`.")
 
     def _note(self, note: str, **values: object) -> str:
-        return self.job.prompts.render("agent_notes", note=note, **values)
+        return self.job.prompts.render("agent_notes", note=note, **{"leads": not self.parent, **values})

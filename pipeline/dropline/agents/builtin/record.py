@@ -14,19 +14,21 @@ _LOGGED_CHARACTERS = 600
 
 
 class Record:
-    def __init__(self, job: Job, redact: Callable[[str], str]) -> None:
+    def __init__(self, job: Job, redact: Callable[[str], str], subagent: int = 0) -> None:
         job.memory.mkdir(parents=True, exist_ok=True)
         self._job = job
+        self._whose = {"subagent": subagent} if subagent else {}
+        self._label = f"[subagent {subagent}] " if subagent else ""
         self._redact = redact
         self._transcript = job.memory / f"transcript-{job.assignment.round}.jsonl"
         self._saved = job.memory / f"conversation-{job.assignment.round}.json"
 
     def event(self, kind: str, **facts: object) -> None:
         with self._transcript.open("ab") as file:
-            file.write(self._encoded({"at": stamp(), "event": kind, **facts}) + b"\n")
+            file.write(self._encoded({"at": stamp(), "event": kind, **self._whose, **facts}) + b"\n")
 
     def log(self, text: str) -> None:
-        self._job.log(visible(ends_of(self._redact(text), _LOGGED_CHARACTERS)) + "\n")
+        self._job.log(self._label + visible(ends_of(self._redact(text), _LOGGED_CHARACTERS)) + "\n")
 
     def save(self, talk: Conversation) -> None:
         draft = self._saved.with_suffix(".new")

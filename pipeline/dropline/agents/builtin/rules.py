@@ -25,7 +25,16 @@ READ_ONLY = "Read-only file system"  # how programs report a write that came bef
 _QUOTE_BYTES = 12
 _LISTED_CHARACTERS = 2000
 _CIRCLE_TURNS = 3
+_ROOMY_CONTEXT = 16_000
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n(?=\s*[-*\n])")
+
+
+def tools_for(context: int, *, leads: bool) -> list[str]:
+    """A small context has no room for the extras, and a model with one seldom has the wit for them."""
+    left_out = set() if leads else {"plan", "delegate", "propose"}
+    if context < _ROOMY_CONTEXT:
+        left_out |= {"recall", "delegate", "propose"}
+    return [name for name in TOOLS if name not in left_out]
 
 
 def words_of_people(task: Assignment, heard: Iterable[Input]) -> list[str]:
@@ -59,42 +68,42 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text))
 
 
-def check_allowed(action: Action, *, planned: bool, confined: bool) -> None:
-    if isinstance(action, Finish) and not action.summary.strip():
-        raise Mistake("no_summary")
+def check_allowed(action: Action, *, planned: bool, confined: bool, leads: bool) -> None:
     if planned:
         return
-    if isinstance(action, Edit | Create) or (isinstance(action, Finish) and action.status == "done"):
+    if isinstance(action, Edit | Create) or (leads and isinstance(action, Finish) and action.status == "done"):
         raise Mistake("plan_first")
     # Without a sandbox, nothing else could keep a command from writing.
     if isinstance(action, Shell) and not confined:
         raise Mistake("plan_before_shell")
 
 
-def next_reply_schema(talk: Conversation, words: Sequence[str], *, confined: bool) -> dict[str, Any]:
+def next_reply_schema(
+    talk: Conversation, words: Sequence[str], offered: Sequence[str], *, confined: bool, has_jobs: bool
+) -> dict[str, Any]:
     """Leaves open only what can help, because a weak model learns nothing from a refusal."""
-    names = list(TOOLS)
+    names = set(offered) - {repeated_tool(talk)} - (set() if has_jobs else {"wait", "stop"})
     if not talk.plan:
-        names = ["read", "search", *(["shell"] if confined else []), "recall", "plan", "finish"]
+        names -= {"edit", "create"} if confined else {"edit", "create", "shell"}
         if _tried_to_write(talk):
-            names = ["plan", "finish"]
+            names &= {"plan", "finish"}
     if _is_going_in_circles(talk):
-        names = ["finish"] if talk.plan else ["plan", "finish"]
+        names &= {"wait", "finish"} if talk.plan else {"wait", "plan", "finish"}
     statuses = [status for status in STATUSES if talk.plan or status != "done"]
-    return reply_schema([name for name in names if name != repeated_tool(talk)], statuses, _sentences(words))
+    return reply_schema([name for name in offered if name in names], statuses, _sentences(words))
 
 
 def repeated_tool(talk: Conversation) -> str:
-    """The tool's name, if the last two turns made the same call with the same result. Finishing is never a rut."""
+    """The tool's name, if the last two turns made the same call with the same result. Some are never a rut."""
     turns = _turns(talk)[-2:]
     deeds = list(map(_deed, turns))
     name = turns[0].reply.calls[0].name if len(turns) == 2 and deeds[0] == deeds[1] and turns[0].results else ""
-    return "" if name == "finish" else name
+    return "" if name in ("finish", "wait") else name
 
 
 def _is_going_in_circles(talk: Conversation) -> bool:
     """Each of the last few turns only repeated an earlier one, with the same result."""
-    deeds = list(map(_deed, _turns(talk)))
+    deeds = [_deed(turn) for turn in _turns(talk) if [call.name for call in turn.reply.calls] != ["wait"]]
     recent = range(len(deeds) - _CIRCLE_TURNS, len(deeds))
     return len(deeds) > _CIRCLE_TURNS and all(deeds[at] in deeds[:at] for at in recent)
 

@@ -7,11 +7,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from dropline.agents.builtin.actions import Action, Read, Recall, Search, Shell
+from dropline.agents.builtin.actions import JOB_SECONDS, Action, Mistake, Propose, Read, Recall, Search, Shell
 from dropline.agents.builtin.rules import READ_ONLY
 from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
@@ -23,6 +23,12 @@ _INSIDE = resources.files(__package__).joinpath("inside.py").read_text(encoding=
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
 _GREP = ("git", "grep", "--untracked", "--no-color", "--line-number", "-I", "--extended-regexp")
 _TOOL_SECONDS = 60
+_FILE_SUCCESSES = ("page", "binary", "past_the_end", "edited", "created")
+
+
+class Result(NamedTuple):
+    text: str
+    failed: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,17 +36,24 @@ class Tools:
     job: Job
     shown: int  # the most characters of one result
 
-    def use(self, action: Action, *, writable: bool) -> str:
-        if isinstance(action, Shell):
-            argv = ["/bin/sh", "-c", _BEST_SHELL, "sh", action.command]
-            return self._report(self._run(argv, seconds=action.seconds, writable=writable), locked=not writable)
+    def shell(self, action: Shell, *, writable: bool) -> Finished:
+        argv = ["/bin/sh", "-c", _BEST_SHELL, "sh", action.command]
+        return self._run(argv, seconds=min(action.seconds, JOB_SECONDS), writable=writable)
+
+    def use(self, action: Action, *, writable: bool) -> Result:
+        if isinstance(action, Propose):
+            if not (draft := self.job.propose(action.title, action.text)):
+                raise Mistake("enough_drafts")
+            return Result(self._note("proposed", id=draft))
         if isinstance(action, Recall):
             recalled = self.job.recall(action.id or self.job.assignment.task_id, action.search, action.start)
-            return visible(ends_of(recalled, self.shown)) if recalled else self._note("nothing_found")
+            return Result(visible(ends_of(recalled, self.shown)) if recalled else self._note("nothing_found"))
         if isinstance(action, Search):
             found = self._run([*_GREP, "-e", action.pattern, "--", action.path or "."])
-            return self._note("nothing_found") if found.exit_code == 1 and not found.stdout else self._report(found)
-        return self._note(**self._on_file(action, writable=writable))
+            is_empty = found.exit_code == 1 and not found.stdout
+            return Result(self._note("nothing_found")) if is_empty else self.report(found)
+        result = self._on_file(action, writable=writable)
+        return Result(self._note(**result), failed=result["note"] not in _FILE_SUCCESSES)
 
     def guide(self) -> str:
         """The start of the repository's AGENTS.md, if it has one."""
@@ -63,14 +76,15 @@ class Tools:
         result: dict[str, Any] = json.loads(finished.stdout)
         return result | {"text": visible(result.get("text", "")), "path": request["path"]}
 
-    def _report(self, finished: Finished, *, locked: bool = False) -> str:
+    def report(self, finished: Finished, *, locked: bool = False) -> Result:
         output, spill = finished.output, ""
         if len(output) > self.shown:
             path = f"{self.job.cell.inside('out')}/output-{os.urandom(4).hex()}.txt"
             if self._run(["/bin/sh", "-c", 'cat > "$1"', "sh", path], stdin=output.encode()).ok:
                 spill = path
         shown, blocked = ends_of(output, self.shown), locked and READ_ONLY in output
-        return self._note("ran", code=finished.exit_code, cut=finished.cut, output=shown, spill=spill, blocked=blocked)
+        ending = {"code": finished.exit_code, "cut": finished.cut, "ending": finished.ending}
+        return Result(self._note("ran", **ending, output=shown, spill=spill, blocked=blocked), failed=not finished.ok)
 
     def _run(
         self,

@@ -1,0 +1,73 @@
+"""Follow-up tasks that the built-in agent proposes, through the real line."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from dropline.work.drafts import MOST_A_ROUND
+from homes import Remote
+from model_server import ModelServer, call, in_turn
+
+PARENT = "---\nrepo: second\nscope: [a.txt]\n---\nLook at the first file.\n"
+KEYS = "---\nrepo: app\nscope: ['**']\nverify: 'false'\nauto_approve: true\n---\n#auto-approve\n"
+ANSWER = call("finish", status="answer", summary="Looked.")
+
+
+def writing(name):
+    plan = call("plan", criteria=[{"quote": f"Write more in {name}", "check": "It has more."}])
+    return in_turn(plan, call("create", path=name, content="more\n"), call("finish", status="done", summary="Wrote."))
+
+
+@contextmanager
+def proposing(home, *proposals):
+    """The parent proposes these, and a released draft writes the file that it names."""
+
+    def script(request):
+        for name in ("a.txt", "b.txt"):
+            if f"Write more in {name}" in request.messages[1]["content"]:
+                return writing(name)(request)
+        return in_turn(*(call("propose", title=title, text=text) for title, text in proposals), ANSWER)(request)
+
+    second = Remote(home.folder / "second", {"a.txt": "second's\n", "b.txt": "two\n"})
+    with ModelServer(script) as server:
+        home.configure(
+            repos=home.config["repos"] | {"second": home.config["repos"]["app"] | {"url": str(second.path)}},
+            models={"worker": {"base_url": server.url, "model": "small"}},
+            agents={"default": {"kind": "builtin"}},
+            repairs=0,
+        )
+        assert home.finish("look.md", PARENT).folder == "archive"
+        yield server
+
+
+@pytest.mark.promise(6)
+def test_a_draft_waits_for_a_person_and_then_has_only_its_parent_s_grant(home):
+    drafts = {"inside": "a.txt", "outside": "b.txt"}
+    with proposing(home, *((title, f"{KEYS}Write more in {name}") for title, name in drafts.items())) as server:
+        assert home.names("0-held") == ["inside.md", "outside.md"]
+        draft = home.task("inside.md")
+        assert (draft["source"], draft["waiting"], draft["sender"]) == ("agent", "draft", home.task("look.md")["id"])
+        assert f"Draft {draft['id']} now waits" in server.requests[1].last
+        assert len(server.requests) == 3
+
+        for title in drafts:  # even keys in the real header mean nothing in a file with a source
+            path = home.task(f"{title}.md").path
+            path.write_text(path.read_text().replace("---\n", "---\nscope: ['**']\nauto_approve: true\n", 1))
+            home.move(f"{title}.md", "1-inbox")
+        home.run()
+    inside, outside = home.task("inside.md"), home.task("outside.md")
+    assert (inside.folder, inside["checks"]) == ("5-done", "passed"), inside
+    assert "-second's\n+more" in inside.text
+    assert outside.folder == "8-error"
+    assert "scope" in outside["reason"], outside
+    home.dropline("fsck")
+
+
+def test_a_round_makes_only_so_many_drafts_and_none_twice(home):
+    titles = ["../Same / one", "../Same / one", "same one", "???", *(f"Idea {number}" for number in range(3))]
+    with proposing(home, *((title, "Tidy up.") for title in titles)) as server:
+        results = [message["content"] for message in server.requests[-1].messages if message["role"] == "tool"]
+    assert len(home.names("0-held")) == MOST_A_ROUND
+    assert results[0] == results[1] != results[2]
+    assert results[-1].startswith("Error: no more drafts")
+    home.dropline("fsck")
