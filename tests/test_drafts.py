@@ -1,10 +1,14 @@
 """Follow-up tasks that the built-in agent proposes, through the real line."""
 
+import sys
 from contextlib import contextmanager
 
 import pytest
 
-from dropline.work.drafts import MOST_A_ROUND
+from dropline.home import Home
+from dropline.line import Line
+from dropline.store import records
+from dropline.work.drafts import MOST_A_ROUND, propose
 from homes import Remote
 from model_server import ModelServer, call, in_turn
 
@@ -48,6 +52,7 @@ def test_a_draft_waits_for_a_person_and_then_has_only_its_parent_s_grant(home):
         draft = home.task("inside.md")
         assert (draft["source"], draft["waiting"], draft["sender"]) == ("agent", "draft", home.task("look.md")["id"])
         assert f"Draft {draft['id']} now waits" in server.requests[1].last
+        assert draft["reason"].endswith("for a.txt in second")
         assert len(server.requests) == 3
 
         for title in drafts:  # even keys in the real header mean nothing in a file with a source
@@ -71,3 +76,19 @@ def test_a_round_makes_only_so_many_drafts_and_none_twice(home):
     assert results[0] == results[1] != results[2]
     assert results[-1].startswith("Error: no more drafts")
     home.dropline("fsck")
+
+
+@pytest.mark.promise(1)
+def test_a_crash_before_the_grant_is_recorded_leaves_no_words_to_run_and_no_second_draft(home, monkeypatch):
+    parent_id = home.finish("fix.md", "$ echo x >> a.txt\n")["id"]
+    line = Line(Home(home.root), "work")
+    parent = records.load(line.home, parent_id)
+    with monkeypatch.context() as patch:
+        patch.setattr(line.ledger, "apply", lambda change: sys.exit())
+        with pytest.raises(SystemExit):
+            propose(line, parent, "Tidy", "Rewrite everything.")
+    assert "Rewrite" not in home.task("tidy.md").text
+    draft_id = propose(line, parent, "Tidy", "Rewrite everything.")
+    assert home.names("0-held") == ["tidy.md"]
+    assert "Rewrite everything." in home.task("tidy.md").text
+    assert records.load(line.home, draft_id).inherits == parent.grant

@@ -3,12 +3,14 @@
 import os
 import re
 from contextlib import suppress
+from dataclasses import replace
 
 from dropline import fs, names
 from dropline.folders import HELD
-from dropline.home import Place
+from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import records
+from dropline.task import document
 from dropline.task.header import Header
 from dropline.task.record import Record, new_id
 from dropline.text import one_line, visible
@@ -30,16 +32,29 @@ def propose(line: Line, parent: Record, title: str, text: str) -> str:
 
 
 def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> str:
+    assert parent.grant
     header = Header().render({"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id})
     name = "-".join(re.findall(r"\w+", title.lower())[:8])[:60] or "draft"
+    paths = ", ".join(parent.grant.scope or parent.grant.repo_scope)
+    reason = f"proposed by the agent of task {parent.id}, for {paths} in {parent.grant.repo}"
+    advice = "Move this file to 1-inbox to have it worked on, or delete it."
+    facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}"}
     with line.ledger.lock():
-        fs.write(draft := line.home.swap / f".{os.getpid()}.draft", (header + words).encode())
-        for place in (Place(HELD, each) for each in names.with_suffixes(f"{name}.md", task_id)):
-            with suppress(FileExistsError):
-                fs.rename_new(draft, line.home.path(place))
-                break
-        advice = "Move this file to 1-inbox to have it worked on, or delete it."
-        reason = f"proposed by the agent of task {parent.id}"
-        facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}"}
-        line.ledger.apply(line.ledger.read(place).hold("draft", reason, advice, **facts))
+        # The words enter the file in the step that records its grant, so a crash leaves nothing that could run.
+        blank = line.ledger.read(_place(line.home, f"{name}.md", task_id, header.encode()))
+        draft = replace(blank, document=document.parse(header + words))
+        line.ledger.apply(draft.hold("draft", reason, advice, **facts))
     return task_id
+
+
+def _place(home: Home, name: str, task_id: str, header: bytes) -> Place:
+    """A file in 0-held with nothing but this header: a new one, or the one that a crash left."""
+    fs.write(blank := home.swap / f".{os.getpid()}.draft", header)
+    for place in (Place(HELD, each) for each in names.with_suffixes(name, task_id)):
+        with suppress(OSError):
+            if fs.read_plain(home.path(place), len(header) + 1)[0] == header:
+                os.unlink(home.path(place))
+        with suppress(FileExistsError):
+            fs.rename_new(blank, home.path(place))
+            return place
+    raise AssertionError("the names never run out")
