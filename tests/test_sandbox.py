@@ -73,19 +73,35 @@ def test_no_secret_is_read_and_the_home_is_not_written_unless_the_operator_allow
     assert pry(home, home.run) == ((SECRETS, True) if sandbox == "none" else (set(), False))
 
 
+def run_unprivileged(unprivileged, home):
+    _, python, env, user = unprivileged
+    if user:
+        subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home.folder], check=True)
+    argv = [python, "-P", "-m", "dropline_scripts", "run", "--until-idle"]
+    subprocess.run(argv, cwd=home.root, env=home.env | env, stdin=subprocess.DEVNULL, check=True, **user)
+
+
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
 def test_the_walls_hold_for_a_user_who_is_not_root(unprivileged, sandbox):
-    folder, python, env, user = unprivileged
-    home = Home(folder / sandbox)
+    home = Home(unprivileged[0] / sandbox)
     home.configure({"env": ["PASSED"] if sandbox == "none" else None}, sandbox=sandbox)
+    found = pry(home, lambda: run_unprivileged(unprivileged, home))
+    assert found == ((SECRETS, True) if sandbox == "none" else (set(), False))
 
-    def run():
-        if user:
-            subprocess.run(["chown", "-R", f"{NOBODY}:{NOBODY}", home.folder], check=True)
-        argv = [python, "-P", "-m", "dropline_scripts", "run", "--until-idle"]
-        subprocess.run(argv, cwd=home.root, env=home.env | env, stdin=subprocess.DEVNULL, check=True, **user)
 
-    assert pry(home, run) == ((SECRETS, True) if sandbox == "none" else (set(), False))
+def test_the_limits_hold_for_a_user_who_is_not_root(unprivileged):
+    home = Home(unprivileged[0] / "limits")
+    home.configure(limits={"memory_mb": 32, "processes": 20}, retries=0)
+    hogs = {
+        "heap": ("memory_mb", "head -c 48M /dev/zero | tail -c 48M | sleep 60"),
+        "files": ("memory_mb", "head -c 48M /dev/zero > /tmp/big; sleep 60"),
+        "many": ("processes", "for _ in $(seq 25); do sleep 60 & done; wait"),
+    }
+    for name, (_, script) in hogs.items():
+        home.drop(f"{name}.md", f"$ {script}\n")
+    run_unprivileged(unprivileged, home)
+    for name, (key, _) in hogs.items():
+        assert f"`limits.{key}`" in home.task(f"{name}.md")["reason"]
 
 
 def test_the_network_is_reached_only_by_the_steps_that_were_given_it(home):
