@@ -12,7 +12,9 @@ from dropline import limits
 from dropline.agents.briefing import describe_assignment
 from dropline.agents.protocol import Job, Outcome, Status
 from dropline.errors import DroplineError, Transient
+from dropline.models.settings import ModelSettings
 from dropline.text import decode, ends_of, readable
+from dropline.workspace.process import Finished, Sink
 
 _NOT_RUNNABLE = (126, 127)
 
@@ -23,8 +25,10 @@ class _Result(msgspec.Struct):
 
 
 class CommandAgent:
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str], model_name: str = "", model: ModelSettings | None = None) -> None:
         self.argv = argv
+        self.model_name = model_name
+        self.model = model
 
     def run(self, job: Job) -> Outcome:
         # A new name for each run, so that an earlier run's result is never taken for this one's.
@@ -33,27 +37,45 @@ class CommandAgent:
         def log(chunk: bytes) -> None:
             job.log(readable(chunk))
 
-        finished = job.cell.run(
-            self.argv,
-            stdin=(describe_assignment(job.prompts, job.assignment) + "\n").encode(errors="replace"),
-            env={
-                "DROPLINE_TASK_ID": job.assignment.task_id,
-                "DROPLINE_ROUND": str(job.assignment.round),
-                "DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}",
-            },
-            timeout=job.deadline - time.monotonic(),
-            apart=True,
-            on_stdout=log,
-            on_stderr=log,
-        )
+        prompt = describe_assignment(job.prompts, job.assignment) + "\n"
+        env = {
+            "DROPLINE_TASK_ID": job.assignment.task_id,
+            "DROPLINE_ROUND": str(job.assignment.round),
+            "DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}",
+        }
+        if self.model:
+            finished = self._run_with_model(job, self.model, prompt, env, log)
+        else:
+            stdin, timeout = prompt.encode(errors="replace"), job.deadline - time.monotonic()
+            finished = job.cell.run(
+                self.argv, stdin=stdin, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log
+            )
         if not finished.ok:
-            message = f"the agent {finished.ending}\n{ends_of(finished.output, limits.SHOWN_OUTPUT_CHARACTERS)}"
-            if finished.exit_code in _NOT_RUNNABLE and not finished.cut:
-                raise DroplineError(f"{message}\nIf the program lives outside the system's folders, add it to `read`.")
-            raise (DroplineError if finished.cut == "output" else Transient)(message)
+            raise failure_of(finished, finished.output)
         result = _read_result(job.cell.root / "out" / result_name)
         summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
         return Outcome(result.status, summary.strip())
+
+    def _run_with_model(self, job: Job, model: ModelSettings, prompt: str, env: dict[str, str], log: Sink) -> Finished:
+        # Imported here, so that a command with no model pays nothing for the proxy.
+        from dropline.agents.tether import Tether
+        from dropline.proxy.upstream import Upstream
+
+        with Tether(job, Upstream(self.model_name, model)) as tether:
+            assert tether.access
+            tether.say(prompt)
+            tether.hang_up()
+            finished = tether.run(self.argv, env | tether.access.environment(), log, log)
+        if tether.fault and not finished.ok and not finished.cut:
+            raise tether.fault
+        return finished
+
+
+def failure_of(finished: Finished, output: str) -> DroplineError:
+    message = f"the agent {finished.ending}\n{ends_of(output, limits.SHOWN_OUTPUT_CHARACTERS)}"
+    if finished.exit_code in _NOT_RUNNABLE and not finished.cut:
+        return DroplineError(f"{message}\nIf the program lives outside the system's folders, add it to `read`.")
+    return (DroplineError if finished.cut == "output" else Transient)(message)
 
 
 def _read_result(path: Path) -> _Result:

@@ -4,11 +4,15 @@ import importlib
 import os
 import shutil
 
+from dropline.agents import login
 from dropline.agents.command import CommandAgent
 from dropline.agents.protocol import Agent
+from dropline.agents.settings import GUESTS
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.models.keys import read_key
+
+_PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code", "opencode": "opencode-ai"}
 
 
 def check(config: Config, name: str) -> None:
@@ -19,36 +23,51 @@ def check(config: Config, name: str) -> None:
         program = settings.run[0]
         is_from_workspace = "/" in program and not os.path.isabs(program)
         if not is_from_workspace and not shutil.which(program):
+            how = f" (`npm install -g {_PACKAGES[settings.kind]}`)" if settings.kind in _PACKAGES else ""
             raise ConfigError(
-                f'dropline.yaml: agents.{name}.run: no program "{program}". Install it, or give its path.'
+                f'dropline.yaml: agents.{name}.run: no program "{program}". Install it{how}, or give its path.'
             )
-    elif settings.model not in config.models:
+    if settings.login:
+        login.read(name, settings)
+    elif settings.model in config.models:
+        read_key(settings.model, config.models[settings.model])
+    elif settings.model:
+        otherwise = "make it a command: `agents: {default: {kind: command, run: [...]}}`"
         raise ConfigError(
             f'dropline.yaml: the agent "{name}" has no model. Add `models: {{{settings.model}: {{base_url: URL, '
-            "model: NAME, api_key_env: VARIABLE}}`, or make it a command: "
-            "`agents: {default: {kind: command, run: [...]}}`."
+            "model: NAME, api_key_env: VARIABLE}}`, or "
+            f"{'set `login` to use your subscription' if settings.kind in GUESTS else otherwise}."
         )
-    else:
-        read_key(settings.model, config.models[settings.model])
 
 
 def warm_up(config: Config) -> None:
-    """Import the model client once, so that no worker forked afterwards pays a second for it."""
-    if any(settings.kind == "builtin" for settings in config.agents.values()):
-        importlib.import_module("dropline.agents.builtin")
+    """Import what the agents need once, so that no worker forked afterwards pays for it."""
+    for settings in config.agents.values():
+        if settings.kind == "builtin":
+            importlib.import_module("dropline.agents.builtin")
+        elif settings.kind in GUESTS:
+            importlib.import_module("dropline.agents.guests.agent")
 
 
 def describe(config: Config, name: str) -> str:
     settings = config.agents[name]
-    if settings.run:
-        return f"{name} (command {os.path.basename(settings.run[0])})"
-    return f"{name} ({settings.kind}, {config.models[settings.model].model})"
+    facts: list[str] = [settings.kind]
+    if settings.kind in ("command", "acp") and settings.run:
+        facts = [f"{settings.kind} {os.path.basename(settings.run[0])}"]
+    if settings.model or settings.login:
+        facts.append(config.models[settings.model].model if settings.model else "own login")
+    return f"{name} ({', '.join(facts)})"
 
 
 def build(config: Config, name: str) -> Agent:
     settings = config.agents[name]
+    model = config.models[settings.model] if settings.model else None
+    if settings.kind in GUESTS:
+        from dropline.agents.guests.agent import GuestAgent
+
+        return GuestAgent(name, settings, model)
     if settings.run:
-        return CommandAgent(settings.run)
+        return CommandAgent(settings.run, settings.model, model)
     from dropline.agents.builtin import BuiltinAgent
 
     return BuiltinAgent(settings.model, config.models[settings.model], settings.steps)

@@ -2,17 +2,19 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from dropline import limits
-from dropline.agents.settings import AgentSettings, Command
+from dropline.agents import checks as agent_checks
+from dropline.agents.settings import GUESTS, AgentSettings, Command
 from dropline.config import checks, reader
 from dropline.config.settings import Config, Repo
 from dropline.errors import BadText, ConfigError
-from dropline.text import decode
+from dropline.text import decode, one_line
 
 __all__ = ["Config", "LiveConfig", "Repo", "is_local", "load", "parse"]
 
@@ -35,9 +37,28 @@ def parse(text: str, home: Path) -> Config:
     config, lines = reader.read(text, Config)
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
         config = replace(config, agents={"default": AgentSettings(), **config.agents})
-    for key, problem in checks.problems(config):
+    agents = {
+        name: agent_checks.completed(agent, names_model=("agents", name, "model") in lines)
+        for name, agent in config.agents.items()
+    }
+    for key, problem in _problems(config, agents):
         raise BadText(f"{'.'.join(key)}: {problem}", lines.get(key))
-    return _anchored(config, home)
+    return _anchored(replace(config, agents=agents), home)
+
+
+def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tuple[reader.Key, str]]:
+    guests_runs = [("agents", name, "run") for name, agent in agents.items() if agent.kind in GUESTS]
+    yield from ((key, problem) for key, problem in checks.problems(config) if key not in guests_runs)
+    for name, agent in agents.items():
+        yield from ((("agents", name, key), problem) for key, problem in agent_checks.problems(agent))
+    for name, repo in config.repos.items():
+        for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
+            if listed and isinstance(listed, tuple):
+                from dropline.proxy.hosts import is_entry
+
+                fix = 'Write example.com, "*.example.com" or example.com:8443.'
+                wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))
+                yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
 
 
 def is_local(url: str) -> bool:

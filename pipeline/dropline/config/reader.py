@@ -99,7 +99,12 @@ class _Reader:
 
     def value(self, node: yaml.Node, kind: Any, key: Key) -> Any:
         if typing.get_origin(kind) in (Union, types.UnionType):
-            kind = typing.get_args(kind)[0]
+            kind, other, *_ = typing.get_args(kind)
+            # Where a list may stand for true or false, one word such as "ture" is a slip and not a list of one.
+            if typing.get_origin(other) is tuple and (
+                not isinstance(node.value, str) or re.search("[.:/]", node.value)
+            ):
+                kind = other
         try:
             if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
                 return self._struct(node, kind, key)

@@ -9,6 +9,7 @@ from dropline import fs
 from dropline.home import Home
 from dropline.task.record import Record
 from dropline.workspace import checkout
+from dropline.workspace.cell import SESSION
 from dropline.workspace.mirror import Mirror
 
 
@@ -61,5 +62,11 @@ class Desk:
         self._running.unlink(missing_ok=True)
 
     def clear(self) -> None:
+        """An agent's own conversation stays for the next round, until housekeeping finds that the ticket has ended."""
         self.forget()
-        fs.remove_tree(self.root)
+        if not (self.root / SESSION).exists():
+            fs.remove_tree(self.root)
+            return
+        for path in (*self.root.iterdir(), self.root / "home" / ".cache"):
+            if path.name not in (SESSION, "home"):
+                fs.remove_tree(path)

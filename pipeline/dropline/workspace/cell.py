@@ -1,9 +1,11 @@
 """A folder with a checkout in it, and the walls around every command that runs there."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dropline.limits import OUTPUT_BYTES
 from dropline.workspace import process
@@ -12,7 +14,11 @@ from dropline.workspace.sandbox import Sandbox, Walls
 from dropline.workspace.settings import Limits
 from dropline.workspace.toolchain import search_path
 
+if TYPE_CHECKING:
+    from dropline.proxy.doorway import ModelCalls
+
 OWN_PARTS = ("repo", "home", "out")
+SESSION = "session.json"  # beside the parts, where no command can write: it says that `home` holds a conversation
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,8 @@ class Cell:
     env: Mapping[str, str] = field(default_factory=dict)
     hold: tuple[int, ...] = ()  # descriptors that stay open for as long as any command's process lives
     limits: Limits = field(default_factory=Limits)
+    hosts: tuple[str, ...] = ()  # what commands may reach through the proxy when `network` is off
+    on_refusal: Callable[[str], None] = lambda host: None
 
     def inside(self, part: str) -> str:
         """The path of a part as commands see it."""
@@ -49,6 +57,7 @@ class Cell:
         on_stdout: Sink | None = None,
         on_stderr: Sink | None = None,
         most: int = OUTPUT_BYTES,
+        model_calls: "ModelCalls | None" = None,
     ) -> Finished:
         """Run a command in the checkout. Unless `writable`, the checkout is read-only; `home` and `out` never are."""
         parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
@@ -57,20 +66,28 @@ class Cell:
             parts["objects"] = self.objects
         walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
         wrapper = self.sandbox.wrapper(walls)
-        return process.run(
-            argv,
-            wrapper=wrapper,
-            env={**self._plain_environment(), **self.env, **(env or {})},
-            # The wrapper runs on the host, where a relative LD_LIBRARY_PATH must not find the agent's files.
-            cwd="/" if wrapper else os.fspath(self.root / "repo"),
-            timeout=timeout,
-            stdin=stdin,
-            hold=self.hold,
-            apart=apart,
-            on_stdout=on_stdout,
-            on_stderr=on_stderr,
-            most=most,
-        )
+        env, hold = {**self._plain_environment(), **self.env, **(env or {})}, self.hold
+        hosts = () if self.network or extra_part else self.hosts  # only Dropline's own commands have an extra part
+        with ExitStack() as stack:
+            if hosts or model_calls:
+                from dropline.proxy.doorway import Doorway  # here, so that other commands pay nothing for it
+
+                doorway = stack.enter_context(closing(Doorway(hosts, self.on_refusal, model_calls)))
+                argv, env, hold = doorway.wrap(argv), env | doorway.environment(), (*hold, doorway.descriptor)
+            return process.run(
+                argv,
+                wrapper=wrapper,
+                env=env,
+                # The wrapper runs on the host, where a relative LD_LIBRARY_PATH must not find the agent's files.
+                cwd="/" if wrapper else os.fspath(self.root / "repo"),
+                timeout=timeout,
+                stdin=stdin,
+                hold=hold,
+                apart=apart,
+                on_stdout=on_stdout,
+                on_stderr=on_stderr,
+                most=most,
+            )
 
     def _plain_environment(self) -> dict[str, str]:
         path = search_path(self.sandbox, self.read)

@@ -2,12 +2,15 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from dropline import fs, limits
+from dropline.agents import login
 from dropline.agents.settings import AgentSettings
 from dropline.config import Config
 from dropline.home import Home
@@ -19,6 +22,7 @@ from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import Sandbox
 
 Log = Callable[[str], None]
+_MOST_REFUSALS = 10
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Site:
         self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
         self._sandbox = sandbox
         self._hold = hold
+        self._name = name
+        self._refused: set[str] = set()
 
     def cell(self, root: Path, agent: AgentSettings | None = None) -> Cell:
         run: list[str] = agent.run if agent and agent.run else []
@@ -53,6 +59,7 @@ class Site:
         read = [
             *toolchain.own_python(),
             *toolchain.needed_by([git.program(), *(argv[0] for argv in words if argv)]),
+            *(path for argv in words if argv for path in _node_package(argv[0])),
             *(Path(word) for argv in words for word in argv[1:] if _is_script(word, argv)),
             *map(Path, (*self.repo.read, *(agent.read if agent else ()))),
         ]
@@ -67,14 +74,20 @@ class Site:
             limits=self.config.limits,
             env={name: os.environ[name] for name in self.repo.env if name in os.environ},
             hold=self._hold,
+            hosts=(*_listed(self.repo.network), *(login.hosts_of(agent) if agent else ())),
+            on_refusal=partial(self._note_refusal, "network"),
         )
 
     def set_up(self, cell: Cell, log: Log) -> Check | None:
         if not self.repo.setup:
             return None
-        return self._run(
-            replace(cell, network=self.repo.setup_network is True or cell.network), "setup", self.repo.setup, log
+        cell = replace(
+            cell,
+            network=self.repo.setup_network is True or cell.network,
+            hosts=(*_listed(self.repo.network), *_listed(self.repo.setup_network)),
+            on_refusal=partial(self._note_refusal, "setup_network"),
         )
+        return self._run(cell, "setup", self.repo.setup, log)
 
     def check(self, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
         """Run the checks on a clean checkout with a clean HOME, up to the first that fails. Empty if there are none."""
@@ -101,6 +114,27 @@ class Site:
         log(f"== {label} {finished.ending}\n")
         output = ends_of(self.leaks.blocked(finished.output), limits.SHOWN_OUTPUT_CHARACTERS)
         return Check(label, command, finished.ok, finished.ending, finished.seconds, output)
+
+    def _note_refusal(self, setting: str, host: str) -> None:
+        if host in self._refused or len(self._refused) > _MOST_REFUSALS:
+            return
+        self._refused.add(host)
+        remark = f"refused a connection to {host}; to allow it, add it to repos.{self._name}.{setting}"
+        is_one_too_many = len(self._refused) > _MOST_REFUSALS
+        self.remarks.append(
+            "refused more hosts, which are not named" if is_one_too_many else self.leaks.blocked(remark)
+        )
+
+
+def _listed(network: bool | tuple[str, ...]) -> tuple[str, ...]:
+    return network if isinstance(network, tuple) else ()
+
+
+def _node_package(program: str) -> list[Path]:
+    """A program from npm needs node, and the packages that were installed with it, which may lie beside its own."""
+    found = shutil.which(program) if os.path.isabs(program) or "/" not in program else None
+    before, modules, _ = os.path.realpath(found).partition("/node_modules/") if found else ("", "", "")
+    return [Path(before + modules), *toolchain.needed_by(["node"])] if modules else []
 
 
 def _words(command: str) -> list[str]:

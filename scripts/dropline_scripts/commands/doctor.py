@@ -1,13 +1,16 @@
 """`dropline doctor`: try everything that a task will need, and give the fix for whatever fails."""
 
+import asyncio
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +18,15 @@ import click
 
 from dropline import clock, fs
 from dropline import config as configs
-from dropline.agents import registry
+from dropline.agents import login, registry
+from dropline.agents.settings import GUESTS
 from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.text import ends_of
+from dropline.proxy.wires import Wire
+from dropline.text import ends_of, one_line, readable
 from dropline.workspace import git
+from dropline.workspace.cell import OWN_PARTS
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.site import Check, Site
@@ -30,6 +36,7 @@ from dropline_scripts.commands.context import say, with_home
 _GIT_FOR_MERGES = (2, 38)
 _PROBE_SECONDS = 60
 _SHOWN_CHARACTERS = 1500
+_WIRES: dict[str, Wire] = {"codex": "responses", "claude": "messages"}
 _REMOTE_FIX = (
     "Check `url` in dropline.yaml. Git must work on it without asking anything: use an SSH agent or a credential "
     "helper."
@@ -72,7 +79,7 @@ def doctor(home: Home) -> None:
     if not config:
         sys.exit(ConfigError.exit_code)
     for name in config.agents:
-        report.check(f"agent {name}", partial(_agent, config, name))
+        report.check(f"agent {name}", partial(_agent, home, config, name, has_sandbox=has_sandbox))
     for name in config.models:
         report.check(f"model {name}", partial(_model, home, config, name))
     for name, repo in config.repos.items():
@@ -119,17 +126,53 @@ def _sandbox(choice: str) -> str:
     return open_sandbox(choice).name
 
 
-def _agent(config: Config, name: str) -> str:
+def _agent(home: Home, config: Config, name: str, *, has_sandbox: bool) -> str:
     registry.check(config, name)
-    return registry.describe(config, name).removeprefix(f"{name} (").removesuffix(")")
+    settings = config.agents[name]
+    described = registry.describe(config, name).removeprefix(f"{name} (").removesuffix(")")
+    if has_sandbox and settings.kind in GUESTS and settings.kind != "acp":
+        described += f", version {_version(home, config, name)}"
+    if settings.login:
+        hosts = ", ".join(login.hosts_of(settings)) or "only what `network` allows, so list its servers there"
+        raise _Caveat(
+            f"{described}\nThe login in {login.read(name, settings).sources()} is put into the sandbox. The agent and "
+            "every command that it runs can read it, act as your account, and send it to any host that they reach.\n"
+            f"It reaches {hosts}. Its calls are not seen, so budgets count its own figures, between turns."
+        )
+    return described
+
+
+def _version(home: Home, config: Config, name: str) -> str:
+    """Asked in the sandbox, where the program may miss something that it finds on the host."""
+    settings = config.agents[name]
+    site = Site(home, config, config.default_repo, open_sandbox(config.sandbox))
+    if not settings.run or not shutil.which(settings.run[0]):
+        return "unknown, since the program is in the workspace"
+    with tempfile.TemporaryDirectory(dir=home.state) as root:
+        for part in OWN_PARTS:
+            Path(root, part).mkdir()
+        cell = replace(site.cell(Path(root), settings), objects=None)
+        asked = cell.run([settings.run[0], "--version"], timeout=_PROBE_SECONDS, apart=True)
+    if not asked.ok:
+        raise DroplineError(
+            f"in the sandbox, `{settings.run[0]} --version` {asked.ending}\n"
+            f"{ends_of(asked.output, _SHOWN_CHARACTERS)}\nAdd the folders that it needs to `read`."
+        )
+    return one_line(readable(asked.stdout), 60)
 
 
 def _model(home: Home, config: Config, name: str) -> str:
     from dropline.models.client import Model
+    from dropline.proxy.upstream import Upstream
 
     model = Model(name, config.models[name], Prompts(home.prompts), lambda _: None)
     started = time.monotonic()
-    model.probe(started + _PROBE_SECONDS)
+    # A server need speak only the APIs of the agents that use it.
+    wires = {_WIRES.get(agent.kind) for agent in config.agents.values() if agent.model == name}
+    for wire in filter(None, wires):
+        asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("model_probe"), _PROBE_SECONDS))
+    if not wires or None in wires or (name == config.desk_model and config.channels):
+        model.probe(started + _PROBE_SECONDS)
     return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"
 
 

@@ -1,0 +1,122 @@
+"""Any agent that speaks version 1 of the Agent Client Protocol on its standard input and output.
+
+Dropline offers it no files and no terminal, so whatever it does, it does itself, inside the sandbox.
+"""
+
+import json
+import os
+
+from dropline.agents.guests import opencode
+from dropline.agents.guests.dialect import Event, Sign, Start, count
+from dropline.agents.tether import Tether
+from dropline.errors import DroplineError
+from dropline.models.usage import Usage
+
+_VERSION = 1
+_NO_SUCH_METHOD = -32601
+_LOGGED_OUT = -32000
+_SECONDS_TO_LEAVE = 3
+_UNINTERESTING = ("agent_thought_chunk", "user_message_chunk", "available_commands_update", "usage_update")
+
+
+class Acp:
+    def __init__(self, start: Start, tether: Tether) -> None:
+        self.start = start
+        self._tether = tether
+        self._session = start.session
+        self._awaited = ""  # the method that was called last, which also serves as the call's id
+        self._message = ""
+        self._call("initialize", protocolVersion=_VERSION, clientCapabilities={})
+
+    def argv(self) -> list[str]:
+        return list(self.start.program)
+
+    def env(self) -> dict[str, str]:
+        access = self.start.access
+        is_opencode = os.path.basename(self.start.program[0]) == "opencode"
+        return opencode.environment(access) if is_opencode else access.environment() if access else {}
+
+    def read(self, event: Event) -> Sign | None:
+        match event:
+            case {"method": "session/update", "params": {"update": dict(update)}}:
+                # Loading a session plays it back.
+                return self._updated(update) if self._awaited == "session/prompt" else Sign()
+            case {"method": "session/request_permission", "id": asked, "params": {"options": list(options)}}:
+                self._send(id=asked, result={"outcome": _permission(options)})
+                return Sign()
+            case {"method": _, "id": asked}:
+                self._send(id=asked, error={"code": _NO_SUCH_METHOD, "message": "Method not found"})
+            case {"id": self._awaited, "error": dict(error)}:
+                if error.get("code") == _LOGGED_OUT and self._awaited != "session/prompt":
+                    raise DroplineError("the agent is logged out. Log in, and list its login files under `login`.")
+                return self._leave(Sign(error=json.dumps(error, ensure_ascii=False)))
+            case {"id": self._awaited, "result": result}:
+                return self._answered(result if isinstance(result, dict) else {})
+        return None
+
+    def _answered(self, result: Event) -> Sign:
+        place: Event = {"cwd": self.start.folder, "mcpServers": []}
+        match self._awaited, result:
+            case "initialize", {"protocolVersion": version} if version != _VERSION:
+                raise DroplineError(f"the agent does not speak version {_VERSION} of ACP. Use a release that does.")
+            case "initialize", _ if not self._session:
+                self._call("session/new", **place)
+            case "initialize", {"agentCapabilities": {"sessionCapabilities": {"resume": dict()}}}:
+                self._call("session/resume", sessionId=self._session, **place)
+            case "initialize", {"agentCapabilities": {"loadSession": True}}:
+                self._call("session/load", sessionId=self._session, **place)
+            case "initialize", _:
+                return self._leave(Sign(error="the agent cannot resume a conversation"))
+            case "session/prompt", _:
+                counts, why = result.get("usage"), result.get("stopReason")
+                read = count(counts, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
+                usage = Usage("acp", read, count(counts, "cachedReadTokens"), count(counts, "outputTokens"))
+                error = "" if why == "end_turn" else f"it stopped with the reason {why}"
+                return self._leave(Sign(said=self._message, ended=True, error=error, usage=usage))
+            case _:
+                self._session = self._session or str(result.get("sessionId"))
+                self._call(
+                    "session/prompt", sessionId=self._session, prompt=[{"type": "text", "text": self.start.prompt}]
+                )
+                return Sign(session=self._session)
+        return Sign()
+
+    def _updated(self, update: Event) -> Sign | None:
+        match update:
+            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
+                self._message += text
+                return Sign()
+            case {"sessionUpdate": "tool_call"}:
+                before, self._message = self._message, ""
+                return Sign(did=f"{before}\n> {update.get('title')}")
+            case {"sessionUpdate": "tool_call_update", "status": "completed" | "failed", "content": [first, *_]}:
+                match first:
+                    case {"content": {"text": str(text)}}:
+                        return Sign(did=f"{update.get('title') or ''}\n{text}")
+                return Sign()
+            case {"sessionUpdate": kind} if kind in (*_UNINTERESTING, "tool_call_update"):
+                return Sign()
+        return None
+
+    def _call(self, method: str, **params: object) -> None:
+        self._awaited = method
+        self._send(id=method, method=method, params=params)
+
+    def _send(self, **message: object) -> None:
+        self._tether.say(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+
+    def _leave(self, sign: Sign) -> Sign:
+        """The protocol has no goodbye, and not every agent exits at the end of its input."""
+        self._awaited = ""
+        self._tether.hang_up()
+        self._tether.end(after=_SECONDS_TO_LEAVE)
+        return sign
+
+
+def _permission(options: list[object]) -> Event:
+    """The sandbox is the limit, and nobody is there to ask."""
+    for option in options:
+        match option:
+            case {"kind": "allow_once" | "allow_always", "optionId": choice}:
+                return {"outcome": "selected", "optionId": choice}
+    return {"outcome": "cancelled"}

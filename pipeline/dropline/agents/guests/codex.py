@@ -1,0 +1,56 @@
+"""Codex, as `codex exec --json`."""
+
+import json
+
+from dropline.agents.guests.dialect import Event, OneWay, Sign, count
+from dropline.models.usage import Usage
+
+_KEY_VARIABLE = "DROPLINE_MODEL_KEY"
+_SETTINGS: dict[str, object] = {
+    # Its own sandbox cannot start inside Dropline's.
+    "sandbox_mode": "danger-full-access",
+    "approval_policy": "never",
+    "web_search": "disabled",
+    "check_for_update_on_startup": False,
+    "analytics.enabled": False,
+}
+
+
+class Codex(OneWay):
+    def argv(self) -> list[str]:
+        settings = dict(_SETTINGS)
+        if access := self.start.access:
+            provider = {"name": "dropline", "base_url": access.url, "env_key": _KEY_VARIABLE, "wire_api": "responses"}
+            settings |= {f"model_providers.dropline.{name}": value for name, value in provider.items()}
+            settings |= {"model_provider": "dropline", "model": access.model.model}
+        options = [word for name, value in settings.items() for word in ("-c", f"{name}={json.dumps(value)}")]
+        resume = ["resume", self.start.session] if self.start.session else []
+        program, *own_options = self.start.program
+        return [program, "exec", "--json", *options, *own_options, *resume, "-"]
+
+    def env(self) -> dict[str, str]:
+        return {_KEY_VARIABLE: self.start.access.key} if self.start.access else {}
+
+    def read(self, event: Event) -> Sign | None:
+        match event:
+            case {"type": "thread.started", "thread_id": str(thread)}:
+                return Sign(session=thread)
+            case {"type": "turn.completed"}:
+                counts = (count(event.get("usage"), f"{name}_tokens") for name in ("input", "cached_input", "output"))
+                return Sign(ended=True, usage=Usage("codex", next(counts), next(counts), next(counts)))
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                return Sign(error=message)
+            # These also come in a good run, for instance before it tries a call again.
+            case {"type": "error", "message": str(message)} | {"item": {"type": "error", "message": str(message)}}:
+                return Sign(remark=message)
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                return Sign(said=text)
+            case {"type": "item.started", "item": {"type": "command_execution", "command": str(command)}}:
+                return Sign(did=f"> {command}")
+            case {"type": "item.completed", "item": {"type": "command_execution", "aggregated_output": str(output)}}:
+                return Sign(did=output)
+            case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
+                return Sign(did=f"> change {json.dumps(changes)}")
+            case {"type": "turn.started" | "item.started" | "item.updated"} | {"item": {"type": "reasoning"}}:
+                return Sign()
+        return None

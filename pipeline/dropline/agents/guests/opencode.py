@@ -1,0 +1,56 @@
+"""OpenCode, as `opencode run --format json`."""
+
+import json
+
+from dropline.agents.guests.dialect import Event, OneWay, Sign, count
+from dropline.agents.tether import Access
+from dropline.models.usage import Usage
+
+
+def environment(access: Access | None) -> dict[str, str]:
+    config: dict[str, object] = {"permission": "allow", "share": "disabled", "snapshot": False}
+    unwanted = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD"]
+    if access:
+        unwanted.append("DEFAULT_PLUGINS")  # which is where its logins are
+        model = access.model
+        provider = {
+            "npm": "@ai-sdk/openai-compatible",
+            "options": {"baseURL": access.url, "apiKey": access.key},
+            "models": {model.model: {"limit": {"context": model.context, "output": model.max_output}}},
+        }
+        config |= {"provider": {"dropline": provider}, "enabled_providers": ["dropline"]}
+        config |= dict.fromkeys(("model", "small_model"), f"dropline/{model.model}")
+    # Naming the conversation would cost a model call.
+    config["agent"] = {"title": {"disable": True}}
+    return {"OPENCODE_CONFIG_CONTENT": json.dumps(config), **{f"OPENCODE_DISABLE_{name}": "1" for name in unwanted}}
+
+
+class OpenCode(OneWay):
+    def argv(self) -> list[str]:
+        resume = ["--session", self.start.session] if self.start.session else []
+        program, *own_options = self.start.program
+        return [program, "run", "--pure", "--format", "json", *own_options, *resume]
+
+    def env(self) -> dict[str, str]:
+        return environment(self.start.access)
+
+    def read(self, event: Event) -> Sign | None:
+        match event:
+            case {"type": "step_start", "sessionID": str(session)}:
+                return Sign(session=session, ended=False)
+            case {"type": "text", "part": {"text": str(text)}}:
+                return Sign(said=text)
+            case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:
+                call = f"> {tool} {json.dumps(state.get('input'), ensure_ascii=False)}"
+                return Sign(did=f"{call}\n{state.get('output') or state.get('error') or ''}")
+            case {"type": "step_finish", "part": dict(part)}:
+                return Sign(ended=part.get("reason") == "stop", usage=_usage(part.get("tokens")))
+            case {"type": "error", "error": error}:
+                return Sign(error=json.dumps(error, ensure_ascii=False))
+        return None
+
+
+def _usage(counts: object) -> Usage:
+    cache = counts.get("cache") if isinstance(counts, dict) else None
+    read = count(counts, "input") + count(cache, "read", "write")
+    return Usage("opencode", read, count(cache, "read"), count(counts, "output", "reasoning"))

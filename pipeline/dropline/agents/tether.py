@@ -1,0 +1,107 @@
+"""One start of an agent's program, which any thread can talk to or end, and whose model calls pass the proxy."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+from dropline.agents.protocol import Job
+from dropline.errors import DroplineError
+from dropline.models.settings import ModelSettings
+from dropline.proxy.doorway import ADDRESS
+from dropline.proxy.relay import Relay
+from dropline.proxy.upstream import Upstream
+from dropline.workspace.process import GUARD, Finished, Sink
+
+_FROM_PIPE = 'pipe=$1; shift; exec "$@" </dev/fd/"$pipe"'
+
+
+@dataclass(frozen=True)
+class Access:
+    """How a program in the sandbox calls its model."""
+
+    model: ModelSettings
+    key: str  # a dummy
+    origin: str = ADDRESS
+
+    @property
+    def url(self) -> str:
+        return f"{self.origin}/v1"
+
+    def environment(self) -> dict[str, str]:
+        """For a program that Dropline knows nothing about."""
+        return {
+            "DROPLINE_MODEL": self.model.model,
+            "OPENAI_BASE_URL": self.url,
+            "OPENAI_API_KEY": self.key,
+            "ANTHROPIC_BASE_URL": self.origin,
+            "ANTHROPIC_API_KEY": self.key,
+        }
+
+
+class Tether:
+    def __init__(self, job: Job, upstream: Upstream | None) -> None:
+        self._job = job
+        self._relay = Relay(upstream, job.permit, job.meter, job.report, self.end) if upstream else None
+        self.access = Access(self._relay.upstream.settings, self._relay.dummy_key) if self._relay else None
+        self._their_input, speaking = os.pipe()
+        self._their_signal, signalling = os.pipe()
+        self._input = os.fdopen(speaking, "wb")
+        self._signal = os.fdopen(signalling, "wb", buffering=0)
+        # A program that is not reading must not keep its own output from being read.
+        self._speaker = ThreadPoolExecutor(1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
+        os.close(self._their_signal)
+        os.close(self._their_input)
+        self.hang_up()
+        self._speaker.shutdown()
+
+    @property
+    def fault(self) -> DroplineError | None:
+        """Why the last model call failed, if it did."""
+        return self._relay.fault if self._relay else None
+
+    def say(self, text: str) -> None:
+        self._speaker.submit(self._input.write, text.encode(errors="replace"))
+        self._speaker.submit(self._input.flush)
+
+    def hang_up(self) -> None:
+        self._speaker.submit(self._input.close)
+
+    def end(self, after: float = 0) -> None:
+        if after:
+            timer = threading.Timer(after, self.end)
+            timer.daemon = True
+            timer.start()
+        else:
+            with suppress(OSError):
+                self._signal.close()
+
+    def run(
+        self, argv: Sequence[str], env: Mapping[str, str], on_stdout: Sink, on_stderr: Sink, *, writable: bool = True
+    ) -> Finished:
+        """Raises what made the proxy end the program, such as a spent budget."""
+        cell = replace(self._job.cell, hold=(*self._job.cell.hold, self._their_signal, self._their_input))
+        guard = ["/bin/sh", "-c", GUARD, "sh", str(self._their_signal)]
+        finished = cell.run(
+            [*guard, "/bin/sh", "-c", _FROM_PIPE, "sh", str(self._their_input), *argv],
+            env=env,
+            timeout=self._job.deadline - time.monotonic(),
+            writable=writable,
+            apart=True,
+            on_stdout=on_stdout,
+            on_stderr=on_stderr,
+            model_calls=self._relay.answer if self._relay else None,
+        )
+        if self._relay and self._relay.halt:
+            raise self._relay.halt
+        return finished

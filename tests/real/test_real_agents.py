@@ -1,0 +1,58 @@
+"""The real Codex, Claude Code and OpenCode, in the sandbox with no network, against a scripted server."""
+
+import json
+
+import pytest
+
+import guests
+from wire_server import CACHED, WireServer
+
+# Whatever a command can learn of the processes around it, and of the agent's own files.
+LOOK_AROUND = "cat /proc/*/environ /proc/*/cmdline | tr '\\\\0' ' ' > ~/seen; cp -r /tmp ~/seen-tmp"
+
+
+@pytest.fixture(scope="module")
+def programs():
+    return guests.install_real()
+
+
+@pytest.mark.promise(8)
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", guests.KINDS)
+def test_a_real_agent_edits_and_resumes_without_ever_holding_the_key(home, programs, kind):
+    home.remote.commit(dict.fromkeys(("AGENTS.md", "CLAUDE.md"), "Mind the house style.\n"))
+    with WireServer() as server:
+        guests.use(home, kind, programs, server)
+        first = home.finish("fix.md", f"Add a line.\n$ echo first >> a.txt; {LOOK_AROUND}\n")
+        assert (first.folder, "+first" in first.text) == ("5-done", True), (first, home.log("fix.md"))
+        calls_in_first = len(server.requests)
+        second = guests.next_round(home, "fix.md", "$ echo second >> b.txt")
+    log = home.log("fix.md")
+    assert (second.folder, second["round"]) == ("5-done", "2"), (second, log)
+    assert all(words in second.text for words in ("+first", "+second", "I ran it."))
+    assert "echo second >> b.txt" in log
+    assert "Mind the house style." in json.dumps(server.requests[0].body)
+
+    resumed = server.requests[calls_in_first]
+    assert "Add a line." in "".join(resumed.prompts[:-1])
+    assert "Add a line." not in resumed.prompts[-1]
+    assert "I ran it." in json.dumps(resumed.items)
+
+    used = [(call["input"], call["cached"], call["output"]) for call in guests.metered(home, "fix.md")]
+    assert used == [(call.read, CACHED, call.written) for call in server.requests]
+    assert all(guests.KEY in str(call.headers) for call in server.requests)
+    [seen] = home.root.glob("state/workspaces/*/home/seen")
+    assert b"dropline-" in seen.read_bytes(), "the dummy key shows that the agent's variables were seen"
+    assert guests.files_holding(guests.KEY, home.folder) == []
+
+
+@pytest.mark.parametrize("kind", guests.KINDS)
+def test_a_real_agent_whose_conversation_is_gone_starts_a_new_one(home, programs, kind):
+    with WireServer() as server:
+        guests.use(home, kind, programs, server, plan=False)
+        home.finish("fix.md", "Add a line.\n$ echo first >> a.txt\n")
+        [own_files] = home.root.glob("state/workspaces/*/home")
+        own_files.rename(home.folder / "lost")
+        second = guests.next_round(home, "fix.md", "$ echo second >> b.txt")
+    assert (second.folder, "+second" in second.text) == ("5-done", True), (second, home.log("fix.md"))
+    assert "Add a line." in server.requests[-1].prompts[-1]
