@@ -23,7 +23,7 @@ COMMANDS = {
         "triage": "triage",
         **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
     },
-    "Upkeep": {"fsck": "fsck"},
+    "Upkeep": {"cost": "cost", "fsck": "fsck"},
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
 

@@ -15,6 +15,7 @@ from dropline.folders import ARCHIVE, GATED
 from dropline.line import Line
 from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
+from dropline.money.pauses import Pause, Paused
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store.task import Change, Task, first_line
@@ -74,6 +75,8 @@ class Triage(Script):
         text, thread = context.message_text(task.words), context.thread_lines(members, task.id)
         try:
             verdict = score(self.model, task.id, record.asked_by, text, thread)
+        except Paused as paused:
+            return self._wait(task, paused.pause)
         except DroplineError as error:
             return self._without_verdict(task, error)
         change = self._act_on(task, verdict)
@@ -89,6 +92,13 @@ class Triage(Script):
             return task.move(GATED, str(verdict), **facts)
         ruling = f"observe would {verdict}" if verdict.ruling == "accept" else str(verdict)
         return task.hold("triage", f"{ruling}\nEvidence: {verdict.quote}", _ADVICE, **facts)
+
+    def _wait(self, task: Task, pause: Pause) -> Decision:
+        """No retry time is recorded, so a reloaded configuration ends the wait at once."""
+        if pause.is_shown_in(task.record):
+            return Later(pause.until)
+        self.again.append(task.place)
+        return pause.shown_in(task)
 
     def _without_verdict(self, task: Task, error: DroplineError) -> Change:
         config, failures = self.line.config, task.record.desk_failures + 1

@@ -1,6 +1,7 @@
 """Give each ticket a worker process, up to `workers` at once, and end the worker if a person takes the file.
 
 Moves: 3-routed to 4-working; the worker then moves it on. An orphan in 4-working goes back to 3-routed.
+A ticket whose model is paused stays in 3-routed, and says why.
 After a crash: the workers have died with this process, so every file in 4-working is an orphan.
 """
 
@@ -21,6 +22,8 @@ from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Place
 from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.money import fallbacks, pauses
+from dropline.money.pauses import Pause
 from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
 from dropline.store import journal, records
@@ -31,6 +34,7 @@ from dropline.task.wishes import wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt
 from dropline.work.logbook import Logbook
+from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker
 from dropline.work.waiting import Waiting
 from dropline.workspace import git
@@ -53,7 +57,9 @@ class Work(Script):
         self.pool = Pool()
         self.waiting = Waiting()
         self.replies = Waiting()  # those among them that may take a reply slot
+        self.parking = Parking(line)
         self.index = Index(line.home, ROUTED)
+        self._models: dict[str, str] = {}  # what each worker calls, by its ticket's id
         self._ready_for: Config | None = None
         self._sandbox: Sandbox | None = None
         self._retry: set[str] = set()
@@ -65,6 +71,7 @@ class Work(Script):
         open_sandbox(line.config.sandbox)
         for name in line.config.agents:
             registry.check(line.config, name)
+        fallbacks.check(line.config)
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """A waiting ticket is only put in order here. It is opened when its turn comes."""
@@ -76,6 +83,8 @@ class Work(Script):
     def _queue(self, place: Place) -> bool:
         with self.line.ledger.lock():
             card = self.index.look(place.name)
+        if self.parking.keeps(place.name, card):
+            return True
         self.waiting.update(place.name, card if card and card.in_place else None)
         self.replies.update(place.name, card if card and card.in_place and card.is_reply else None)
         return card is None or card.in_place
@@ -100,7 +109,8 @@ class Work(Script):
 
     @property
     def busy(self) -> bool:
-        return bool(self.pool.workers) or (bool(self._retry) and time.time() < self._settled_at + 1)
+        is_settling = bool(self._retry) and time.time() < self._settled_at + 1
+        return bool(self.pool.workers) or is_settling or (bool(self._sandbox) and self.parking.has_full_batch)
 
     def descriptors(self) -> list[int]:
         return self.pool.descriptors()
@@ -118,18 +128,24 @@ class Work(Script):
             self._retry.remove(again)
         # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
         if (sandbox := self._prepared()) and not self.behind:
+            self._models = {ticket: model for ticket, model in self._models.items() if ticket in self.pool.workers}
+            for name in self.parking.release(self._models.values()):
+                self._queue(Place(ROUTED, name))
             self._fill(sandbox, reply_slots=True)
             self._fill(sandbox, reply_slots=False)
+            self.parking.write_notices()
+            if self.parking.has_full_batch:
+                return time.time()
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
-        return self.waiting.next_time if sandbox else None
+        return min(filter(None, [self.waiting.next_time, self.parking.next_time]), default=None) if sandbox else None
 
     def _fill(self, sandbox: Sandbox, *, reply_slots: bool) -> None:
         config, workers = self.line.config, self.pool.workers
         queue, other = (self.replies, self.waiting) if reply_slots else (self.waiting, self.replies)
         slots = config.reply_slots if reply_slots else config.workers
         while sum(worker.in_reply_slot == reply_slots for worker in workers.values()) < slots:
-            if not (name := queue.take(time.time(), workers)):
+            if self.parking.has_full_batch or not (name := queue.take(time.time(), workers)):
                 return
             other.update(name, None)
             self._retry.add(name)
@@ -173,8 +189,8 @@ class Work(Script):
             if at_rest := rests_at(task.status, None, self.line.config.settle):
                 self._settled_at = at_rest
                 return False
-            change = guarded(self.line, task, self._opening)
-            assert isinstance(change, Change)
+            if not isinstance(change := guarded(self.line, task, self._opening), Change):
+                return True
             record = self.line.ledger.apply(change)
         if record and record.place and record.place.folder is WORKING:
             self.again.append(record.place)  # if no process can be had, it is an orphan
@@ -184,23 +200,30 @@ class Work(Script):
                 task.id,
                 record.worker,
                 record.place,
-                lambda held: Attempt(self.line, started, wishes, sandbox, (held,)).run(),
+                lambda held: Attempt(self.line, started, wishes, self._models.get(task.id), sandbox, (held,)).run(),
             )
             self.pool.workers[task.id].in_reply_slot = in_reply_slot
         return record is not None
 
-    def _opening(self, task: Task) -> Change:
+    def _opening(self, task: Task) -> Change | None:
+        """None for a ticket that has been parked."""
         record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, wishes):
             return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None)
         if reason := (grants.withdrawn_from if record.open_round else grants.lapsed)(record, config):
             return task.hold("grant", reason, grants.ADVICE, open_round=None)
+        if model := fallbacks.model_of(config, wishes.agent):
+            if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
+                self.parking.park(task, self.index.cards.get(task.place.name), model, choice)
+                return None
+            config, self._models[task.id] = fallbacks.with_model(config, wishes.agent, choice), choice
         number = record.round + (record.open_round is None)
         open_round = record.open_round or Round()
         open_round = replace(open_round, attempts=open_round.attempts + 1)
         ran = registry.describe(config, wishes.agent)
         note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
+        note += f"; the fallback, while models.{model} is paused" if model and model != self._models[task.id] else ""
         facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
         return task.move(WORKING, note, is_reply=False, **facts)
 
@@ -237,7 +260,7 @@ class Work(Script):
             if task.place.folder is not WORKING:
                 return task.amend("its agent was stopped", **stopped)
             if shutting_down and (open_round := task.record.open_round):
-                uncounted = _uncounted(open_round)
+                uncounted = endings.uncounted(open_round)
                 return task.move(ROUTED, "the line was stopped; it will resume", open_round=uncounted, **stopped)
             return self._orphaned(task, "its worker died")
 
@@ -248,7 +271,7 @@ class Work(Script):
             self._queue(saved.place)
         elif not saved and (record := records.load(self.line.home, worker.task_id)):
             if shutting_down and record.open_round:
-                stopped["open_round"] = _uncounted(record.open_round)
+                stopped["open_round"] = endings.uncounted(record.open_round)
             self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
 
     def close(self) -> None:
@@ -256,7 +279,3 @@ class Work(Script):
             with suppress(OSError):  # on a full disk it stays an orphan
                 self._account_for(worker, shutting_down=True)
         self.index.save()
-
-
-def _uncounted(open_round: Round) -> Round:
-    return replace(open_round, attempts=open_round.attempts - 1)

@@ -25,7 +25,10 @@ _SECRET_LENGTH = 12
 
 
 class Model:
-    """Every deadline is on `time.monotonic()`. A fault is raised at once: trying again is the caller's choice."""
+    """Every deadline is on `time.monotonic()`. A fault is raised at once: trying again is the caller's choice.
+
+    Threads may share one. A call keeps its state to itself, and only leaves behind what the server accepted.
+    """
 
     def __init__(
         self,
@@ -108,6 +111,17 @@ class Model:
 
     def _call(self, messages: Sequence[Message], options: dict[str, Any], cap: int, deadline: float) -> Reply:
         request = {"model": self.settings.model, "messages": messages, **options}
+        self.permit()
+        try:
+            reply, usage = self._complete(request, cap, deadline)
+        except DroplineError as fault:
+            if time.monotonic() < deadline:  # the caller's own time running out says nothing about the server
+                self.report(fault)
+            raise
+        self.meter(usage)
+        return reply
+
+    def _complete(self, request: dict[str, Any], cap: int, deadline: float) -> tuple[Reply, Usage]:
         try:
             answer = self._post({**request, self._cap_name: cap}, deadline)
         except WrongCap:
@@ -124,8 +138,7 @@ class Model:
                 f"({one_line(self._without_key(answer.body), 200) or 'an empty answer'}). "
                 "If this lasts, check `base_url`, which for most servers ends in /v1."
             ) from None
-        self.meter(read_usage(completion, self.settings, request))
-        return reply
+        return reply, read_usage(completion, self.settings, request)
 
     def _post(self, request: dict[str, Any], deadline: float) -> transport.Answer:
         seconds = min(self.settings.timeout, deadline - time.monotonic())

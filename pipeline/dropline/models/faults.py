@@ -54,7 +54,7 @@ def fault_for(name: str, settings: ModelSettings, status: int, body: str, retry_
     body = body[:4000]
     said = f"models.{name}: the server answered {status} ({one_line(body) or 'no message'})."
     if status == 402 or _SPENT.search(body):
-        return OutOfCredit(f"{said} The account's quota or balance is spent. Add credit, then retry.")
+        return OutOfCredit(f"{said} The account's quota or balance is spent. Add credit.")
     if status in (401, 403) or _BAD_KEY.search(body):
         if source := settings.api_key_env or settings.api_key_file:
             return DroplineError(f"{said} Check that the key in {source} is valid and may use {settings.model}.")

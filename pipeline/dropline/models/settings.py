@@ -1,10 +1,12 @@
 """One entry under `models` in dropline.yaml."""
 
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
+from dropline.errors import suggest
 
 Money = Annotated[float, Meta(ge=0)]
 
@@ -27,3 +29,10 @@ class ModelSettings(Struct, frozen=True):
     max_output: Annotated[int, Meta(ge=16)] = 8000
     tools: Literal["auto", "native", "schema"] = "auto"
     timeout: Duration = Duration(300)
+    fallback: str | None = None  # another entry, which takes over while this one is paused
+
+
+def fallback_problems(models: Mapping[str, ModelSettings]) -> Iterator[tuple[tuple[str, ...], str]]:
+    for name, model in models.items():
+        if model.fallback is not None and model.fallback not in (others := set(models) - {name}):
+            yield ("models", name, "fallback"), f'no other model "{model.fallback}". {suggest(model.fallback, others)}'

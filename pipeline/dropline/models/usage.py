@@ -13,13 +13,17 @@ class Usage(Struct, frozen=True):
     cost: float | None = None  # None where no price is configured
 
 
+def describe_amount(cost: float) -> str:
+    return f"{cost:.4f}" if cost >= 0.0001 or not cost else f"{cost:.8f}"
+
+
 def describe_cost(calls: Iterable[Usage]) -> str:
     """An unknown price is never shown as 0."""
     calls = list(calls)
     if not calls:
         return "no metered calls"
     known = sum(call.cost or 0 for call in calls)
-    amount = f"{known:.4f}" if known >= 0.0001 or not known else f"{known:.8f}"
+    amount = describe_amount(known)
     if unpriced := sorted({call.model for call in calls if call.cost is None}):
         return f"{f'over {amount}' if known else 'unknown'} (no price for {', '.join(unpriced)})"
     return amount

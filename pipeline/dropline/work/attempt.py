@@ -23,6 +23,9 @@ from dropline.folders import WORKING
 from dropline.inputs import Input
 from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.money.fallbacks import models_in, with_model
+from dropline.money.pauses import Paused
+from dropline.money.purse import OverBudget, Purse
 from dropline.recall.chain import Reader, Recall
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line
@@ -47,12 +50,15 @@ class _Taken(BaseException):
 
 
 class Attempt:
-    def __init__(self, line: Line, task: Task, wishes: Wishes, sandbox: Sandbox, hold: tuple[int, ...]) -> None:
+    def __init__(
+        self, line: Line, task: Task, wishes: Wishes, model: str | None, sandbox: Sandbox, hold: tuple[int, ...]
+    ) -> None:
         self.line = line
         self.title = task.title
         self.record = task.record
         self.wishes = wishes
-        self.config = line.config
+        self.config = with_model(line.config, wishes.agent, model)
+        self.purse = Purse(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.site = Site(line.home, self.config, wishes.repo, sandbox, hold)
         self.desk = Desk(line.home, task.id)
         self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
@@ -80,6 +86,10 @@ class Attempt:
     def _ending(self) -> Ending:
         try:
             return self._work()
+        except Paused as paused:
+            return paused.pause
+        except OverBudget as over:
+            return over
         except GitError as error:
             if self.site.mirror.heal():
                 return Interrupted("the mirror was damaged, and is fetched again", wait=False)
@@ -209,12 +219,17 @@ class Attempt:
             self.book.folder,
             self.line.prompts,
             self.book.log,
-            self.book.meter,
+            self.purse.meter,
             self._listen,
             Recall(self.line.home, self.config, Reader(record.grant.repo, record)).look_up,
             lambda title, text: drafts.propose(self.line, record, *map(self.site.leaks.blocked, (title, text))),
+            permit=self.purse.permit,
+            report=self.purse.report,
         )
-        claim = _bounded(registry.build(self.config, self.wishes.agent).run(job), self.site.leaks)
+        with self.purse.explaining():
+            claim = _bounded(registry.build(self.config, self.wishes.agent).run(job), self.site.leaks)
+        if claim.status == "failed":
+            self.purse.raise_if_cut_off()
         self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
         self.desk.end_run()
         self._log_remarks()

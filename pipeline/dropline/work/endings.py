@@ -11,6 +11,8 @@ from dropline.channels.outbox import say
 from dropline.config import Config
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
 from dropline.inputs import Input
+from dropline.money.pauses import Pause
+from dropline.money.purse import OverBudget
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.record import Round
 from dropline.work import review
@@ -39,12 +41,19 @@ class Interrupted:
     wait: bool = True
 
 
-Ending = Work | Outcome | Failed | BaseBroken | Interrupted
+Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget
 
 
 def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool = False) -> Change:
     if isinstance(ending, Interrupted):
         change = _retry(task, ending, config)
+    elif isinstance(ending, Pause):
+        open_round = uncounted(task.record.open_round or Round(attempts=1))
+        change = task.move(ROUTED, f"paused: {ending.reason}", open_round=open_round, **ending.facts)
+    elif isinstance(ending, OverBudget):
+        advice = "Its work so far is kept. To let it spend another `budget.task`, move this file to 1-inbox."
+        change = task.hold("budget", str(ending), advice, open_round=None)
+        change.files = ending.files
     elif isinstance(ending, Failed):
         change = task.fail(ending.why, ending.advice, open_round=None)
     elif isinstance(ending, BaseBroken):
@@ -63,6 +72,11 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
         change = _with_late_follow_ups(change, ending)
     change.record = replace(change.record, worker="")
     return change
+
+
+def uncounted(open_round: Round) -> Round:
+    """For an attempt that ended through no fault of the ticket's."""
+    return replace(open_round, attempts=open_round.attempts - 1)
 
 
 def _only_if_proven(change: Change, ending: Ending, config: Config) -> Change:

@@ -9,9 +9,11 @@ import msgspec
 
 from dropline import clock, config, names
 from dropline.channels.outbox import Outbox
+from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
+from dropline.money.standing import Standing, standing
 from dropline.running import presence
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
@@ -36,20 +38,20 @@ _SECTIONS = (  # with the most rows that each shows
 @with_home
 def status(home: Home, as_json: bool) -> None:
     """Show what needs you, and what the line is doing."""
-    problem = ""
+    problem, settings = "", Config({})
     try:
-        config.load(home.config)
+        settings = config.load(home.config)
     except ConfigError as error:
         problem = visible(str(error))
     if as_json:
-        _print_json(home, survey(home), problem)
+        _print_json(home, survey(home), standing(home, settings), problem)
     else:
-        _print_text(home, survey(home, _OPENED), problem)
+        _print_text(home, survey(home, _OPENED), standing(home, settings), problem)
     if problem:
         sys.exit(ConfigError.exit_code)
 
 
-def _print_text(home: Home, found: Survey, problem: str) -> None:
+def _print_text(home: Home, found: Survey, money: Standing, problem: str) -> None:
     if problem:
         say(f"The configuration is broken: {problem}\n", "red")
     if found.strays:
@@ -60,7 +62,10 @@ def _print_text(home: Home, found: Survey, problem: str) -> None:
     if unsent := Outbox(home).troubles():
         say("Not sent", "red")
         say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
-    if not problem and not found.strays and not unsent and not any(found.counts[folder] for folder in FOR_A_PERSON):
+    if money.pauses:
+        say("Paused", "yellow")
+        say("".join(f"  {pause}\n" for pause in money.pauses))
+    if not any([problem, found.strays, unsent, money.pauses, *(found.counts[folder] for folder in FOR_A_PERSON)]):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
     shown = {folder: found.rows[folder][:most] for folder, _, _, most in _SECTIONS}
@@ -75,17 +80,21 @@ def _print_text(home: Home, found: Survey, problem: str) -> None:
             more = found.counts[folder] - len(shown[folder])
             say(f"  and {more} more\n" if more else "")
     say("  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in found.counts.items()))
+    for line in money.lines():
+        say(line)
     who = presence.holder(home)
     say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
 
 
-def _print_json(home: Home, found: Survey, problem: str) -> None:
+def _print_json(home: Home, found: Survey, money: Standing, problem: str) -> None:
     report = {
         "home": visible(str(home.root)),
         "scheduler": presence.holder(home) or None,
         "config_problem": problem or None,
         "counts": found.counts,
         "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
+        "pauses": money.pauses,
+        "spending": money.spending,
         "not_sent": Outbox(home).troubles(),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }

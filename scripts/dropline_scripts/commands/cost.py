@@ -1,0 +1,110 @@
+"""`dropline cost`: what model calls have cost, by day, ticket, repository and model."""
+
+import functools
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import click
+import msgspec
+
+from dropline import clock, names
+from dropline.home import Home
+from dropline.money import accounts
+from dropline.money.accounts import Entry
+from dropline.money.totals import Total
+from dropline.store import records
+from dropline.text import one_line
+from dropline_scripts.commands.context import say, with_home
+
+_GROUPS = ("day", "ticket", "repo", "model")
+_SHOWN = 10  # rows of each table, unless one table is asked for
+_NO_REPO = "(none)"
+
+
+@dataclass
+class Sum:
+    calls: int = 0
+    input: int = 0
+    cached: int = 0
+    output: int = 0
+    is_priced: bool = False
+    total: Total = field(default_factory=Total)
+
+    def add(self, entry: Entry, *, is_call: bool) -> None:
+        usage = entry.usage
+        self.calls += is_call
+        self.input += usage.input
+        self.cached += usage.cached
+        self.output += usage.output
+        self.is_priced |= usage.cost is not None
+        self.total = self.total.plus([usage])
+
+    def facts(self) -> dict[str, object]:
+        """`cost` is null where any part of it is unknown, so that no program takes that part for free."""
+        tokens = {"calls": self.calls, "input": self.input, "cached": self.cached, "output": self.output}
+        known = self.total.cost if self.is_priced else None
+        cost = None if self.total.unpriced else known
+        return tokens | {"cost": cost, "known_cost": known, "unpriced_tokens": self.total.unpriced}
+
+
+@click.command()
+@click.option("--by", type=click.Choice(_GROUPS), help="Show this table alone, with every row.")
+@click.option("--days", type=click.IntRange(1, 10_000), default=31, metavar="N", help="How far back. Default: 31.")
+@click.option("--json", "as_json", is_flag=True, help="Print every row, for a program.")
+@with_home
+def cost(home: Home, by: str | None, days: int, as_json: bool) -> None:
+    """Show what model calls have cost."""
+    since, groups = time.time() - (days - 1) * 86400, (by,) if by else _GROUPS
+    about = functools.cache(functools.partial(_about, home))
+    whole, tables = _summed(home, since, lambda ticket: about(ticket)[0])
+    first_day = clock.stamp(since)[:10]
+    if as_json:
+        rows = {f"by_{group}": [{group: key, **row.facts()} for key, row in tables[group]] for group in groups}
+        click.echo(msgspec.json.encode({"since": first_day, "total": whole.facts(), **rows}))
+        return
+    if not whole.calls:
+        say(f"No metered model calls since {first_day}.")
+        return
+    say(f"Since {first_day} (UTC), {whole.calls:,} calls cost: {whole.total}")
+    for group in groups:
+        shown = tables[group][: None if by else _SHOWN]
+        _print(group, [(f"{key} {about(key)[1]}" if group == "ticket" else key, row) for key, row in shown])
+        if more := len(tables[group]) - len(shown):
+            say(f"and {more} more: `dropline cost --by {group}`")
+
+
+def _summed(home: Home, since: float, repo_of: Callable[[str], str]) -> tuple[Sum, dict[str, list[tuple[str, Sum]]]]:
+    """The newest day comes first, and otherwise the dearest."""
+    whole, sums = Sum(), {group: defaultdict[str, Sum](Sum) for group in _GROUPS}
+    for entry in accounts.entries(home, since):
+        whole.add(entry, is_call=not entry.is_share)
+        keys = (entry.at[:10], entry.ticket, repo_of(entry.ticket), entry.usage.model)
+        for group, key in zip(_GROUPS, keys, strict=True):
+            sums[group][key].add(entry, is_call=not entry.is_share or group in ("ticket", "repo"))
+    tables = {
+        group: sorted(rows.items(), key=lambda row: (-row[1].total.cost, -row[1].total.unpriced, row[0]))
+        for group, rows in sums.items()
+    }
+    return whole, tables | {"day": sorted(sums["day"].items(), reverse=True)}
+
+
+def _about(home: Home, ticket: str) -> tuple[str, str]:
+    """Its repository and its file's name. A message that never became a ticket has no repository."""
+    if not (record := records.load(home, ticket)):
+        return _NO_REPO, ""
+    return record.grant.repo if record.grant else _NO_REPO, names.unpacked(
+        record.place.file_name
+    ) if record.place else ""
+
+
+def _print(group: str, rows: list[tuple[str, Sum]]) -> None:
+    lines: list[tuple[str, ...]] = [(group, "calls", "input", "cached", "output", "cost")]
+    for key, row in rows:
+        counts = (f"{count:,}" for count in (row.calls, row.input, row.cached, row.output))
+        lines.append((one_line(key, 50), *counts, str(row.total)))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    say()
+    for key, *numbers, amount in lines:
+        say("  ".join([key.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), amount]))
