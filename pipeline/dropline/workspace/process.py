@@ -64,7 +64,7 @@ class Finished:
             deed, key = {
                 "memory": (f"using more than {allowed.memory_mb} MiB of memory", "memory_mb"),
                 "processes": (f"running more than {allowed.processes} processes and threads", "processes"),
-                "output": (f"printing more than {allowed.output_mb} MiB", "output_mb"),
+                "output": (f"printing more than the limit of {allowed.output_mb} MiB", "output_mb"),
             }[self.cut or "output"]
             return f"was ended for {deed} (to allow more, raise `limits.{key}`)"
         if self.cut == "output":
