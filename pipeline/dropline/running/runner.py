@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from dropline import fs, names
 from dropline.errors import BadText, ConfigError, DroplineError
-from dropline.folders import ARCHIVE, ERROR, HELD, INBOX
+from dropline.folders import ARCHIVE, ERROR, HELD, INBOX, Folder
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Decision, Later, Script
@@ -31,6 +31,7 @@ class Runner:
         self._resting: dict[Place, float] = {}
         self._urgent: list[Place] = []
         self._rescanning = False
+        self._unlisted: list[Folder] = []  # what the rescan has yet to look at
         self._next_tick: float | None = None
         self._faulty_until = 0.0
 
@@ -47,9 +48,16 @@ class Runner:
 
     def rescan(self) -> None:
         self._rescanning = True
-        for folder in self.script.folders:
-            for place in sorted(self.line.home.list(folder), key=self._written_at):  # first come, first served
-                self.hint(place)
+        self._unlisted = list(self.script.folders)
+        self._list_next()
+
+    def _list_next(self) -> None:
+        """One folder that holds something at a time, so that orphans resume before a long queue is read."""
+        places: list[Place] = []
+        while self._unlisted and not places:
+            places = self.line.home.list(self._unlisted.pop(0))
+        for place in sorted(places, key=self._written_at):  # first come, first served
+            self.hint(place)
 
     def _written_at(self, place: Place) -> tuple[int, str]:
         try:
@@ -63,7 +71,7 @@ class Runner:
 
     @property
     def next_time(self) -> float | None:
-        if self._ready:
+        if self._ready or (self._rescanning and not self.fault):
             return 0
         times = [*(at for at, _ in self._settling.values()), *self._resting.values(), self._next_tick]
         return min(filter(None, times), default=None)
@@ -80,11 +88,13 @@ class Runner:
             self._take(batch)
             self._serve(batch)
             batch.clear()
-            if self._rescanning and not self._ready:
+            if self._rescanning and not self._ready and not self._unlisted:
                 self.script.rescanned()
                 self._rescanning = False
             self.script.behind = bool(self._ready)
             self._next_tick = self.script.tick()
+            if not self._ready:
+                self._list_next()
             if now >= self._faulty_until:
                 self.fault = ""
         except OSError as error:
@@ -105,6 +115,8 @@ class Runner:
         while self._urgent:
             if (urgent := self._urgent.pop()) in self._ready:
                 batch[urgent] = self._ready.pop(urgent)
+        if batch:
+            return  # in company, it would wait for all the others to be decided and synced
         while self._ready and len(batch) < self.script.batch:
             some = [place for place, _ in zip(self._ready, range(self.script.batch - len(batch)), strict=False)]
             worth_opening = self.script.sift(some)

@@ -3,7 +3,7 @@
 import signal
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from filelock import FileLock, Timeout
 
@@ -58,15 +58,12 @@ def under_scheduler(kind: type[Script], line: Line, end: socket.socket) -> None:
 
 @contextmanager
 def _running(kind: type[Script], line: Line, *, patience: float, rescan: bool = True) -> Iterator[Runner]:
-    lock = FileLock(line.home.locks / f"{kind.__name__.lower()}.lock")
-    if kind.exclusive:
-        lock.acquire(timeout=patience, poll_interval=0.05)
-    script = kind(line)
-    try:
-        runner = Runner(script)
+    with ExitStack() as stack:
+        if kind.exclusive:
+            lock = FileLock(line.home.locks / f"{kind.__name__.lower()}.lock")
+            stack.enter_context(lock.acquire(timeout=patience, poll_interval=0.05))
+        runner = Runner(script := kind(line))
         if rescan:
             runner.rescan()
         yield runner
         script.close()  # not after a crash, which must cost an attempt like any other
-    finally:
-        lock.release()
