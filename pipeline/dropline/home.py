@@ -43,6 +43,7 @@ class Home:
         self.diffs = self.state / "diffs"
         self.usage = self.state / "usage"
         self.folders = {folder: (self.root if folder is ARCHIVE else self.queues) / folder for folder in Folder}
+        self._prefixes = {folder: f"{path}/" for folder, path in self.folders.items()}
 
     @classmethod
     def find(cls, given: str | None = None) -> "Home":
@@ -63,7 +64,7 @@ class Home:
             folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, place: Place) -> str:
-        return f"{self.folders[place.folder]}/{names.unpacked(place.name)}"
+        return self._prefixes[place.folder] + names.unpacked(place.name)
 
     def reason_path(self, place: Place) -> str:
         """The file that says what is wrong with one that could not be written to."""

@@ -9,8 +9,9 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from dropline import fs, limits, names
 from dropline.errors import ConfigError, DroplineError
-from dropline.folders import DONE, ERROR, INBOX, QUEUES
+from dropline.folders import ARCHIVE, DONE, ERROR, INBOX, QUEUES
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Script
@@ -20,6 +21,7 @@ from dropline.store.task import rests_at
 from dropline.task.record import OPERATOR
 
 _AWAY_SECONDS = 1.0  # an editor or a sync tool may take a file away and bring it back
+_SWEEP_SECONDS = 2
 _RECENT_BYTES = 64 * 1024  # of the journal: this process starts a moment after the moves that wake it
 
 
@@ -34,13 +36,17 @@ class Notice(Script):
         self.indexes = {folder: Index(line.home, folder) for folder in QUEUES}
         self.missing: dict[str, float] = {}
         self.tail = journal.Tail(line.home, back=_RECENT_BYTES)
+        self._sweep_at = 0.0
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """The runner answers a person's move. Only a file that may have been moved or replaced is passed to it."""
         suspects = []
         for place in places:
             index = self.indexes[place.folder]
-            before, card = index.cards.get(place.name), index.look(place.name)
+            before = index.cards.get(place.name)
+            if place.folder is INBOX and not before and self._is_new(place):
+                continue  # the gate's alone; reading a flood twice would halve its pace
+            card = index.look(place.name)
             if before and before.id and (not card or card.id != before.id):
                 self._suspect(before.id)
             if card and card.problem and card != before and place.folder is not INBOX and not self._has_reason(place):
@@ -48,6 +54,13 @@ class Notice(Script):
             if card and (not card.in_place or (place.folder is DONE and card != before)):
                 suspects.append(place)
         return suspects
+
+    def _is_new(self, place: Place) -> bool:
+        with suppress(OSError):
+            data = fs.read_plain(self.line.home.path(place), limits.TASK_BYTES)[0]
+            # A stamped file has this key, in whichever encoding.
+            return b"format" not in data.replace(b"\0", b"").lower() and not names.is_sync_conflict(place.name)
+        return False
 
     def _has_reason(self, place: Place) -> bool:
         return os.path.exists(self.line.home.reason_path(place))
@@ -86,7 +99,7 @@ class Notice(Script):
 
     def tick(self) -> float | None:
         # A file that is deleted as it arrives was never indexed, so only the journal tells whose it was.
-        for task_id in {event.id for event in self.tail.news() if event.id}:
+        for task_id in {event.id for event in self.tail.news() if event.id and event.target != ARCHIVE}:
             self._suspect(task_id)
         for task_id, due in list(self.missing.items()):
             self._suspect(task_id)
@@ -94,9 +107,12 @@ class Notice(Script):
                 self.missing[task_id] = time.time() + _AWAY_SECONDS
                 if self._look_for(task_id):
                     del self.missing[task_id]
-        self._sweep(only_due=True)
-        is_keeping = any(swap.kept(self.line.home, only_due=False))
-        return min([*self.missing.values(), *([time.time() + 2] if is_keeping else [])], default=None)
+        # On a timer, since a tick follows every batch and a flood leaves thousands of files to list.
+        if not time.time() < self._sweep_at <= time.time() + _SWEEP_SECONDS:
+            self._sweep(only_due=True)
+            is_keeping = any(swap.kept(self.line.home, only_due=False))
+            self._sweep_at = time.time() + _SWEEP_SECONDS if is_keeping else 0
+        return min(filter(None, [*self.missing.values(), self._sweep_at]), default=None)
 
     def _look_for(self, task_id: str) -> bool:
         """Record what became of the file. False if it is too early to say."""
@@ -118,18 +134,13 @@ class Notice(Script):
 
     def _sweep(self, *, only_due: bool) -> None:
         home = self.line.home
-        kept = list(swap.kept(home, only_due=only_due))
-        for start in range(0, len(kept), 200):
-            with self.line.ledger.lock():
-                found = {
-                    name: stem
-                    for name in kept[start : start + 200]
-                    if (stem := swap.written_to(home, name)) is not None
-                }
-                held = [swap.hold(home, name, stem) for name, stem in found.items()]
-            for place in held:
-                with suppress(DroplineError):
-                    self.line.open(place)
+        # Only the listing needs the lock. Deleting is slow, and would keep every other script waiting.
+        with self.line.ledger.lock():
+            kept = list(swap.kept(home, only_due=only_due))
+        for name in kept:
+            if (stem := swap.written_to(home, name)) is not None:
+                with suppress(DroplineError, FileNotFoundError):
+                    self.line.open(swap.hold(home, name, stem))
 
     def close(self) -> None:
         for index in self.indexes.values():

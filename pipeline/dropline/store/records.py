@@ -37,11 +37,13 @@ def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
 
 
 def save(home: Home, record: Record) -> str:
-    """Only the ledger calls this, and syncs the path that it returns. A reader never sees half a record."""
+    """Only the ledger calls this, and syncs the path that it returns. A reader gets a whole record or none."""
     path = path_of(home, record.id, ended=record.ended)
-    fs.write(draft := f"{home.records}/draft", msgspec.json.encode(record) + b"\n")
-    fs.put(draft, path)
+    # Half a first version reads as no record, which is what there was before. So that needs no draft.
+    draft = f"{home.records}/draft" if record.version > 1 else path
+    fs.write(draft, msgspec.json.encode(record) + b"\n")
     if record.version > 1:
+        fs.put(draft, path)
         with suppress(FileNotFoundError):
             os.unlink(path_of(home, record.id, ended=not record.ended))
     return path

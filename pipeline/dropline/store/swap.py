@@ -63,7 +63,7 @@ def was_exchanged(home: Home, name: str) -> bool:
 def written_to(home: Home, name: str) -> str | None:
     """Delete a kept file whose time is up. If a person wrote to it, return the task's name, without its suffix.
 
-    Call it under the ledger's lock, so that no new version is still on its way in.
+    The name must have been listed under the ledger's lock, so that it is no new version still on its way in.
     """
     if not (parts := _NAME.fullmatch(name)):
         return None

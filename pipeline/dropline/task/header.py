@@ -29,6 +29,7 @@ _CRAMPED_KEY = re.compile(rf"({_GAP})({'|'.join(_READ)}){_GAP}[:：]", re.IGNORE
 _KEY_WITHOUT_COLON = re.compile(r"\W*+(repo|agent|scope|verify|source)\b", re.IGNORECASE)
 _SIMPLY_QUOTED = re.compile(r'"([^"\\\n]*)"')
 _SIMPLE_LIST = re.compile(r'\[(?:"[^"\\]++"|[\w./*-]++)(?:, *+(?:"[^"\\]++"|[\w./*-]++))*+\]')  # needs no YAML parser
+_PLAIN_LINE = re.compile(r'([a-z_]{1,80}+): (?:(?!null\n)(\w[\w./@:-]*+)|"(\w[ !#-\[\]-~]*+)")\n')
 _BLOCK = re.compile(r"[|>][-+0-9]{0,2}")
 _BULLET = re.compile(r"[-–•]\s*|[*+]\s+")
 _REMARK = "# Dropline does not read "
@@ -43,6 +44,7 @@ class Entry:
     written: str
     value_from: int
     line: int
+    plain: str = ""  # its text, where that is too simple to need reading
 
     @property
     def value(self) -> str:
@@ -50,6 +52,8 @@ class Entry:
 
     @property
     def text(self) -> str:
+        if self.plain:
+            return self.plain
         text = _as_text(self.value)
         # A command that is only a comment would pass, and the work would count as checked.
         is_idle = self.key == "verify" and not any(map(yamlish.without_comment, text.split("\n")))
@@ -65,7 +69,7 @@ class Header:
     entries: tuple[Entry, ...] = ()
 
     def has(self, key: str) -> bool:
-        return any(entry.key == key for entry in self.entries)
+        return key in [entry.key for entry in self.entries]
 
     def line(self, key: str) -> int | None:
         return next((entry.line for entry in self.entries if entry.key == key), None)
@@ -184,7 +188,7 @@ def split(text: str, first_line: int = 1) -> tuple[Header, str]:
     block = lines[start:end]
     if end == len(lines) or not any(map(_is_surely_a_key, block)):
         return Header(), text
-    is_stamped = any(line.startswith("asked_by:") for line in block)
+    is_stamped = len(block) > limits.HEADER_LINES and any(line.startswith("asked_by:") for line in block)
     if len(block) > limits.HEADER_LINES + is_stamped * _ROOM_FOR_OWN_LINES:
         raise BadText(f"the header is longer than {limits.HEADER_LINES} lines. Shorten it.", first_line + start - 1)
     return Header(_entries(block, first_line + start)), "".join(lines[end + 1 :])
@@ -215,7 +219,7 @@ def _block(text: str) -> tuple[list[str], int, int]:
         line = lines[number].removeprefix(margin)
         if line.startswith("<!-- dropline "):  # what follows may be foreign, and must not end a header
             return lines[:number], opening + 1, number
-        if is_rule(line) or line.rstrip() == "...":
+        if line.startswith(("---", "...")) and (is_rule(line) or line.rstrip() == "..."):
             return lines, opening + 1, number
     return lines, opening + 1, len(lines)
 
@@ -238,6 +242,9 @@ def _is_surely_a_key(line: str) -> bool:
 
 
 def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
+    # Most headers are a program's, one simple value a line, and are read several times faster.
+    if len(plain := list(filter(None, map(_PLAIN_LINE.fullmatch, lines)))) == len(lines):
+        return tuple(Entry(m[1], m[0], m.end(1) + 1, at, m[2] or m[3]) for at, m in enumerate(plain, first_line))
     groups: list[tuple[Entry, list[str]]] = []
     # Of the key whose value is being read: its name, its indentation and the value's first line.
     name, indent, opened, in_brackets = "", 0, "", False
