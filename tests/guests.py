@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 from filelock import FileLock
@@ -22,6 +23,19 @@ def install_real():
             subprocess.run(["npm", "install", "--prefix", _CACHE, "--no-audit", "--no-fund", *PINNED], check=True)
             mark.write_text(str(PINNED))
     return _CACHE / "node_modules" / ".bin"
+
+
+def install_stand_ins(folder):
+    """Laid out as npm does it: links to a package that needs another one beside it."""
+    programs, modules = folder / "bin", folder / "lib" / "node_modules"
+    for made in (programs, modules / "launcher", modules / "engine"):
+        made.mkdir(parents=True)
+    (engine := modules / "engine" / "main.py").write_text(Path(__file__).with_name("stand_in.py").read_text())
+    (launcher := modules / "launcher" / "cli").write_text(f"#!{sys.executable} -IS\nexec(open('{engine}').read())\n")
+    launcher.chmod(0o755)
+    for name in ("codex", "claude", "opencode"):
+        (programs / name).symlink_to(launcher)
+    return programs
 
 
 def use(home, kind, programs, server, **settings):

@@ -10,6 +10,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler
+from itertools import takewhile
 
 from model_server import ModelServer
 
@@ -40,9 +41,10 @@ class Call:
         return [_text(item["content"]) for item in self.items if item.get("role") == "user" and not _is_result(item)]
 
     @property
-    def has_result(self):
-        """Whether a tool has run since the last prompt."""
-        return _is_result([item for item in self.items if item.get("role") == "user" or _is_result(item)][-1])
+    def results(self):
+        """How many tools have run since the last prompt."""
+        heard = [item for item in self.items if item.get("role") == "user" or _is_result(item)]
+        return len(list(takewhile(_is_result, reversed(heard))))
 
     @property
     def is_planning(self):
@@ -87,7 +89,7 @@ def obedient(call):
     command = re.findall(r"(?m)^\$ (.*)", "\n".join(call.prompts))[-1]
     if call.is_planning:
         return plan(f"$ {command}")
-    return Say("I ran it.") if call.has_result else Shell(command)
+    return Say("I ran it.") if call.results else Shell(command)
 
 
 def _chat(call, answer):

@@ -50,6 +50,8 @@ def test_a_real_agent_edits_and_resumes_without_ever_holding_the_key(home, progr
 def test_a_real_agent_whose_conversation_is_gone_starts_a_new_one(home, programs, kind):
     with WireServer() as server:
         guests.use(home, kind, programs, server, plan=False)
+        # With a list of hosts, the agent must still find its model past the proxy variables.
+        home.configure({"network": ["unused.invalid"]})
         home.finish("fix.md", "Add a line.\n$ echo first >> a.txt\n")
         [own_files] = home.root.glob("state/workspaces/*/home")
         own_files.rename(home.folder / "lost")

@@ -75,7 +75,7 @@ def failure_of(finished: Finished, output: str) -> DroplineError:
     message = f"the agent {finished.ending}\n{ends_of(output, limits.SHOWN_OUTPUT_CHARACTERS)}"
     if finished.exit_code in _NOT_RUNNABLE and not finished.cut:
         return DroplineError(f"{message}\nIf the program lives outside the system's folders, add it to `read`.")
-    return (DroplineError if finished.cut == "output" else Transient)(message)
+    return (Transient if finished.cut in (None, "timeout") else DroplineError)(message)
 
 
 def _read_result(path: Path) -> _Result:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -15,7 +16,7 @@ from dropline.models.settings import ModelSettings
 from dropline.proxy.doorway import ADDRESS
 from dropline.proxy.relay import Relay
 from dropline.proxy.upstream import Upstream
-from dropline.workspace.process import GUARD, Finished, Sink
+from dropline.workspace.process import Finished, Sink, stop_signal
 
 _FROM_PIPE = 'pipe=$1; shift; exec "$@" </dev/fd/"$pipe"'
 
@@ -49,7 +50,7 @@ class Tether:
         self._relay = Relay(upstream, job.permit, job.meter, job.report, self.end) if upstream else None
         self.access = Access(self._relay.upstream.settings, self._relay.dummy_key) if self._relay else None
         self._their_input, speaking = os.pipe()
-        self._their_signal, signalling = os.pipe()
+        self._stop, signalling = os.pipe()
         self._input = os.fdopen(speaking, "wb")
         self._signal = os.fdopen(signalling, "wb", buffering=0)
         # A program that is not reading must not keep its own output from being read.
@@ -60,7 +61,7 @@ class Tether:
 
     def __exit__(self, *_: object) -> None:
         self.end()
-        os.close(self._their_signal)
+        os.close(self._stop)
         os.close(self._their_input)
         self.hang_up()
         self._speaker.shutdown()
@@ -90,10 +91,12 @@ class Tether:
         self, argv: Sequence[str], env: Mapping[str, str], on_stdout: Sink, on_stderr: Sink, *, writable: bool = True
     ) -> Finished:
         """Raises what made the proxy end the program, such as a spent budget."""
-        cell = replace(self._job.cell, hold=(*self._job.cell.hold, self._their_signal, self._their_input))
-        guard = ["/bin/sh", "-c", GUARD, "sh", str(self._their_signal)]
-        finished = cell.run(
-            [*guard, "/bin/sh", "-c", _FROM_PIPE, "sh", str(self._their_input), *argv],
+        cell = replace(self._job.cell, hold=(*self._job.cell.hold, self._their_input))
+        context = copy_context()
+        context.run(stop_signal.set, self._stop)
+        finished = context.run(
+            cell.run,
+            ["/bin/sh", "-c", _FROM_PIPE, "sh", str(self._their_input), *argv],
             env=env,
             timeout=self._job.deadline - time.monotonic(),
             writable=writable,
@@ -104,4 +107,4 @@ class Tether:
         )
         if self._relay and self._relay.halt:
             raise self._relay.halt
-        return finished
+        return replace(finished, cut=None) if finished.cut == "stopped" else finished

@@ -11,7 +11,12 @@ import sys
 
 
 def main(descriptor: str, mark: str, *argv: str) -> None:
-    with socket.socket(fileno=int(descriptor)) as host, socket.create_server(("127.0.0.1", 0)) as listener:
+    try:
+        listener = socket.create_server(("127.0.0.1", 0))
+    except PermissionError:
+        print("This sandbox has no loopback of its own for the proxy. Set `network: true`.", file=sys.stderr)
+        sys.exit(126)
+    with listener, socket.socket(fileno=int(descriptor)) as host:
         socket.send_fds(host, [b"."], [listener.fileno()])
         port = str(listener.getsockname()[1])
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
