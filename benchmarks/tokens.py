@@ -60,13 +60,13 @@ def bare(home):
     assert (cell.root / "repo" / "a.txt").read_text() == "one\nthree\n", finished.output
 
 
-def tokens(run, kind, programs, **settings):
+def tokens(way, kind, programs, **settings):
     with (
         tempfile.TemporaryDirectory() as folder,
         WireServer(lambda call: (PLAN if call.is_planning else WORK)[call.results]) as server,
     ):
         guests.use(home := Home(Path(folder)), kind, programs, server, **settings)
-        run(home)
+        way(home)
         return sum(call.read + call.written for call in server.requests)
 
 

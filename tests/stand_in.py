@@ -1,7 +1,8 @@
 """Stands in for codex, claude or opencode, by the name that it is called with, and speaks that program's stream.
 
 It calls its model as the real one is told to, runs the commands that the model asks for, and keeps its conversation
-in its home. Without a model it answers with its login. Before its result it prints ~/noise, and stops if ~/cut exists.
+in its home. Without a model it answers with its login. Before its result it prints ~/noise, and if
+~/cut exists it loses the conversation and stops.
 """
 
 import http.client
@@ -40,8 +41,11 @@ def ask(messages):
         url, key, model = access()
     except KeyError:
         login = subprocess.run(
-            "date > a.txt; cat ~/.codex/auth.json", shell=True, capture_output=True, text=True
+            "date >> a.txt; cat ~/.codex/auth.json", shell=True, capture_output=True, text=True
         ).stdout
+        if trouble := messages[-1]["content"].partition("Fail with: ")[2].partition("\n")[0]:
+            emit(type="turn.failed", error={"message": trouble})
+            sys.exit(1)
         return {"content": f"My login is {login}"}
     server = http.client.HTTPConnection(url.split("/")[2])
     body = json.dumps({"model": model, "messages": messages, "stream": True})
@@ -64,7 +68,9 @@ def converse(session, prompt, on_command):
     path.write_text(json.dumps([*messages, reply]))
     if (noise := Path.home() / "noise").exists():
         print(noise.read_text(), flush=True)
-    if (Path.home() / "cut").exists():
+    if (cut := Path.home() / "cut").exists():
+        cut.unlink()
+        path.unlink()
         print('{"type": "resu', end="")
         sys.exit(0)
     return reply["content"]
@@ -86,7 +92,10 @@ def codex():
     emit(type="thread.started", thread_id=(session := opened(option("resume"))))
     emit(type="item.completed", item={"type": "error", "message": "A warning."})
     emit(type="item.completed", item={"type": "agent_message", "text": converse(session, sys.stdin.read(), show)})
-    emit(type="turn.completed", usage={"input_tokens": 70, "cached_input_tokens": 30, "output_tokens": 9})
+    turns = sum(
+        message["role"] == "user" for message in json.loads((SESSIONS / session).read_text()) if "role" in message
+    )
+    emit(type="turn.completed", usage={"input_tokens": 70 * turns, "cached_input_tokens": 30 * turns})
 
 
 def claude():

@@ -57,15 +57,12 @@ def test_an_agent_plans_works_and_resumes_with_a_key_that_it_never_holds(home, p
 
 
 @pytest.mark.parametrize("kind", guests.KINDS)
-def test_a_cut_stream_is_no_result_and_a_lost_conversation_is_started_afresh(home, programs, server, kind):
+def test_a_cut_stream_is_tried_again_and_a_lost_conversation_is_started_afresh(home, programs, server, kind):
     guests.use(home, kind, programs, server, plan=False)
     command = "if [ -e ~/once ]; then echo x >> a.txt; else touch ~/once ~/cut; fi"
-    cut = home.finish("fix.md", f"Add a line.\n$ {command}\n")
-    assert (cut.folder, "stream ended before" in cut.text) == ("8-error", True), cut
-    [own_files] = home.root.glob("state/workspaces/*/home")
-    (own_files / "cut").unlink()
-    (own_files / "sessions").rename(own_files / "lost")
-    assert guests.next_round(home, "fix.md", "Try again.").folder == "5-done"
+    home.configure(retries=1, backoff="0s")
+    task = home.finish("fix.md", f"Add a line.\n$ {command}\n")
+    assert (task.folder, "stream ended before" in task.text) == ("5-done", True), task
     assert "conversation is gone" in home.log("fix.md")
     assert ["Add a line." in text for text in server.requests[-1].prompts] == [True]
 

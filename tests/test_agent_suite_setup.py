@@ -64,14 +64,26 @@ def test_a_login_is_lent_for_the_run_only_and_doctor_says_what_that_exposes(home
     home.drop("fix.md", "Show your login.\n")
     home.run()
     assert 'My login is {"token": "[secret blocked]"}' in home.log("fix.md")
-    assert [(call["input"], call["cached"], call["cost"]) for call in guests.metered(home, "fix.md")] == [
-        (70, 30, None)
-    ]
+    guests.next_round(home, "fix.md", "Once more.")
+    used = [(call["input"], call["cached"], call["cost"]) for call in guests.metered(home, "fix.md")]
+    assert used == [(70, 30, None)] * 2
     assert list(home.root.glob("state/workspaces/*/home/.codex"))
     assert [path for path in guests.files_holding(TOKEN, home.root) if path.parent.name != "sessions"] == []
     said = home.dropline("doctor").stdout
     assert re.search(r"note +agent default: codex, own login, version 9.9", said)
     assert all(words in said for words in ("~/.codex/auth.json", "can read it", "chatgpt.com"))
+
+
+@pytest.mark.parametrize(
+    ("said", "folder", "told"),
+    [("401 Unauthorized", "8-error", "Log in again"), ("You've hit your usage limit.", "3-routed", "quota")],
+)
+def test_an_expired_login_is_an_error_and_a_spent_subscription_waits(home, programs, tmp_path, said, folder, told):
+    (tmp_path / "login.json").write_text(TOKEN)
+    home.env["HOME"] = str(tmp_path)
+    home.configure(agents={"default": {"kind": "codex", "run": [str(programs / "codex")], "login": ["~/login.json"]}})
+    task = home.finish("fix.md", f"Fail with: {said}\n")
+    assert (task.folder, told in task.text) == (folder, True), task
 
 
 def test_doctor_tries_a_model_in_the_api_of_the_agent_that_uses_it(home, programs):

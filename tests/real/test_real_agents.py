@@ -5,7 +5,7 @@ import json
 import pytest
 
 import guests
-from wire_server import CACHED, WireServer
+from wire_server import CACHED, Plain, WireServer
 
 # Whatever a command can learn of the processes around it, and of the agent's own files.
 LOOK_AROUND = "cat /proc/*/environ /proc/*/cmdline | tr '\\\\0' ' ' > ~/seen; cp -r /tmp ~/seen-tmp"
@@ -58,3 +58,12 @@ def test_a_real_agent_whose_conversation_is_gone_starts_a_new_one(home, programs
         second = guests.next_round(home, "fix.md", "$ echo second >> b.txt")
     assert (second.folder, "+second" in second.text) == ("5-done", True), (second, home.log("fix.md"))
     assert "Add a line." in server.requests[-1].prompts[-1]
+
+
+@pytest.mark.parametrize("kind", guests.KINDS)
+def test_a_refused_key_ends_a_real_agent_after_one_call(home, programs, kind):
+    with WireServer(lambda call: Plain(401, f"Bad key {guests.KEY}")) as server:
+        guests.use(home, kind, programs, server)
+        task = home.finish("fix.md", "Add a line.\n")
+    assert (task.folder, "MODEL_KEY is valid" in task.text, len(server.requests)) == ("8-error", True, 1), task
+    assert guests.files_holding(guests.KEY, home.folder) == []

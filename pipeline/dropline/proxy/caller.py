@@ -8,7 +8,7 @@ import h11
 
 from dropline import limits
 
-_BODY_BYTES = 64 * limits.MIB
+_BODY_BYTES = 32 * limits.MIB
 
 
 class Caller:

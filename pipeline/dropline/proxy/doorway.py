@@ -73,7 +73,8 @@ class Doorway:
                         connections.create_task(self._answer(connection)).add_done_callback(lambda _: room.release())
 
     async def _answer(self, connection: socket.socket) -> None:
-        with suppress(OSError, h11.ProtocolError):
+        # A request that makes no sense costs only its own connection.
+        with suppress(OSError, h11.ProtocolError, ValueError, RecursionError):
             caller = Caller(*await asyncio.open_connection(sock=connection))
             with closing(caller.writer):
                 request = await caller.request()

@@ -1,5 +1,6 @@
 """Model calls from the sandbox: admit each, ask whether it may be made, pass the answer back, and meter it."""
 
+import asyncio
 import hmac
 import secrets
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from dropline.proxy.upstream import Upstream
 from dropline.proxy.wires import Tally, Wire
 
 _ANSWER_BYTES = 64 * limits.MIB
+_MOST_CALLS = 16  # at once. Each is held in the worker's memory, which the sandbox's limits do not cover.
 
 
 class Relay:
@@ -39,8 +41,13 @@ class Relay:
         self._meter = meter
         self._report = report
         self._end_agent = end_agent
+        self._room = asyncio.Semaphore(_MOST_CALLS)
 
     async def answer(self, caller: Caller, request: h11.Request) -> None:
+        async with self._room:
+            await self._admit(caller, request)
+
+    async def _admit(self, caller: Caller, request: h11.Request) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in request.headers}
         offered = (headers.get("x-api-key", ""), headers.get("authorization", "").removeprefix("Bearer "))
         has_key = any(hmac.compare_digest(key.encode(), self.dummy_key.encode()) for key in offered)

@@ -22,7 +22,7 @@ from dropline.agents.settings import AgentSettings
 from dropline.agents.tether import Tether
 from dropline.errors import DroplineError, Transient
 from dropline.leaks import Leaks
-from dropline.models.faults import Refused, TooLong
+from dropline.models.faults import OutOfCredit, Refused, TooLong
 from dropline.models.settings import ModelSettings
 from dropline.proxy.upstream import Upstream
 from dropline.text import one_line
@@ -33,6 +33,7 @@ DIALECTS: dict[str, type[Dialect]] = {"codex": Codex, "claude": Claude, "opencod
 _PLAN_TRIES = 3
 _SESSION_ID = re.compile(r"[^\x00-\x20-][^\x00-\x1f]{0,500}")  # it becomes an argument, and must not pass for an option
 _LOGGED_OUT = re.compile(r"not logged in|/login\b|(log|sign) in again|401 unauthorized|token has expired", re.I)
+_QUOTA_SPENT = re.compile(r"usage limit|hit your .{0,20}limit", re.I)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class _Run:
         self.upstream = Upstream(agent.settings.model, agent.model) if agent.model else None
         self.env = dict(own.env) if own else {}
         self.redact: Callable[[str], str] = Leaks(own.secrets()).blocked if own else str
+        self.awaited = ""  # the conversation that the program was told to resume, until it shows that it has
         self.place = job.cell.root / SESSION
         self.session = session.load(self.place, session.fingerprint(agent.settings.kind, agent.settings.run))
 
@@ -117,6 +119,7 @@ class _Run:
         if not self.upstream:  # with a login the calls cannot be seen, so a whole turn counts as one
             self.job.permit()
         resumed, task = self.session.id, self.job.assignment
+        self.awaited = resumed
         with Tether(self.job, self.upstream) as tether:
             start = Start(self.settings.run or (), prompt + "\n", resumed, self.job.cell.inside("repo"), tether.access)
             dialect = DIALECTS[self.settings.kind](start, tether)
@@ -128,24 +131,36 @@ class _Run:
             return stream.result
         if tether.fault and not finished.cut:
             raise tether.fault
-        if resumed and not stream.has_worked and not finished.cut:
+        if not self.upstream and (trouble := _account_trouble(stream.error)):
+            raise trouble
+        # A damaged conversation can also crash the program after it has been found.
+        if resumed and not finished.cut and (self.awaited or not (stream.has_worked or stream.error)):
             raise _SessionGone
         raise self._failure(finished, stream)
 
     def _note(self, sign: Sign) -> None:
         if sign.usage and not self.upstream:
-            self.job.meter(sign.usage)
-        if sign.session != self.session.id and _SESSION_ID.fullmatch(sign.session):
-            if self.session.id:  # it has begun a new one in silence, and knows nothing of the task
+            self.job.meter(self.session.added_by(sign.usage) if sign.is_running_total else sign.usage)
+        if _SESSION_ID.fullmatch(sign.session):
+            if self.awaited not in ("", sign.session):  # it has begun a new one in silence, knowing nothing of the task
                 raise _SessionGone
-            self.session.id = sign.session
-            self.session.save(self.place)
+            self.awaited = ""
+            if not self.session.id:
+                self.session.id = sign.session
+                self.session.save(self.place)
 
     def _failure(self, finished: Finished, stream: Stream) -> DroplineError:
-        if not self.upstream and _LOGGED_OUT.search(stream.error):
-            return DroplineError(f"the agent is logged out ({one_line(stream.error)}). Log in again on this machine.")
         if stream.error and not finished.cut:
             return Transient(f"the agent failed: {one_line(stream.error, 1000)}")
         if finished.ok:
             return Transient("the agent's stream ended before its turn did")
         return failure_of(finished, self.redact(finished.stderr.decode(errors="replace")))
+
+
+def _account_trouble(error: str) -> DroplineError | None:
+    """With a login, the agent's own words are all there is to go by."""
+    if _QUOTA_SPENT.search(error):
+        return OutOfCredit(f"the subscription's quota is spent ({one_line(error)}).")
+    if _LOGGED_OUT.search(error):
+        return DroplineError(f"the agent is logged out ({one_line(error)}). Log in again on this machine.")
+    return None

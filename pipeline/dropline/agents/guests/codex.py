@@ -13,6 +13,7 @@ _SETTINGS: dict[str, object] = {
     "web_search": "disabled",
     "check_for_update_on_startup": False,
     "analytics.enabled": False,
+    "features.plugins": False,  # it would try to download them at each start
 }
 
 
@@ -37,7 +38,9 @@ class Codex(OneWay):
                 return Sign(session=thread)
             case {"type": "turn.completed"}:
                 counts = (count(event.get("usage"), f"{name}_tokens") for name in ("input", "cached_input", "output"))
-                return Sign(ended=True, usage=Usage("codex", next(counts), next(counts), next(counts)))
+                return Sign(
+                    ended=True, usage=Usage("codex", next(counts), next(counts), next(counts)), is_running_total=True
+                )
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 return Sign(error=message)
             # These also come in a good run, for instance before it tries a call again.

@@ -30,6 +30,7 @@ class Sign:
     error: str = ""
     ended: bool | None = None  # whether the turn is over, if the event tells
     usage: Usage | None = None  # the agent's own count, which is used only with a login
+    is_running_total: bool = False  # the count covers the conversation's earlier turns too
 
 
 class Dialect(Protocol):

@@ -9,6 +9,7 @@ import msgspec
 from dropline import fs
 from dropline.agents.protocol import Assignment
 from dropline.inputs import Input
+from dropline.models.usage import Usage
 
 
 class Session(msgspec.Struct):
@@ -18,12 +19,20 @@ class Session(msgspec.Struct):
     heard: list[Input] = []
     planned: str = ""  # the fingerprint of the words that the plan rests on
     plan: str = ""
+    counted: tuple[int, int, int] = (0, 0, 0)  # the agent's last running total
 
     def save(self, path: Path) -> None:
         fs.replace(path, msgspec.json.encode(self), durable=False)
 
     def forget_conversation(self) -> None:
-        self.id, self.briefed, self.heard = "", "", []
+        self.id, self.briefed, self.heard, self.counted = "", "", [], (0, 0, 0)
+
+    def added_by(self, total: Usage) -> Usage:
+        before, self.counted = self.counted, (total.input, total.cached, total.output)
+        if total.input <= before[0]:  # it has counted from nothing again
+            return total
+        read, cached, written = (max(now - then, 0) for now, then in zip(self.counted, before, strict=True))
+        return Usage(total.model, read, cached, written)
 
 
 def load(path: Path, agent: str) -> Session:
