@@ -1,5 +1,6 @@
 import pytest
 
+from forge import forge_on
 from homes import Home
 
 
@@ -8,3 +9,12 @@ def home(tmp_path):
     home = Home(tmp_path)
     yield home
     home.close()
+
+
+@pytest.fixture
+def forge(home):
+    """A GitHub channel whose first fetch is behind it."""
+    with forge_on(home) as forge:
+        forge.fetch()
+        forge.github.advance(1)
+        yield forge

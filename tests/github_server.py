@@ -111,6 +111,10 @@ class GitHub(State):
         return refusal(404, "Not Found")
 
     def _log(self, request):
+        if request.path == "/api/graphql":  # the one query that has no REST form
+            self._login(request)
+            issue = {"lastEditedAt": self.edited_at.get(request.body["variables"]["n"])}
+            return Answer(200, {"data": {"repository": {"issue": issue}}})
         assert request.path.startswith("/logs/"), f"{request.path} is outside {PREFIX}"
         if "authorization" in request.headers:
             return refusal(403, "A signed address takes no Authorization header")

@@ -39,6 +39,7 @@ class State:
         self.permissions = {account: "write"}
         self.issues, self.comments, self.reviews, self.review_comments, self.logs = {}, {}, {}, {}, {}
         self.events, self.checks, self.statuses, self.reactions = [], [], [], []
+        self.edited_at = {}
         self.deleted, self.transferred = set(), set()
         self._pulls, self._listed_from, self._number_of = {}, {}, {}
         self._ids, self._delay = itertools.count(1001), 0
@@ -131,6 +132,7 @@ class State:
     @atomic
     def edit_issue(self, n, body):
         self.touch(self.issues[n], body=body or None)
+        self.edited_at[n] = stamp(self.now)
         return n
 
     @atomic

@@ -32,7 +32,7 @@ def test_a_mistake_goes_to_error_with_its_fix_while_others_go_on_and_runs_once_m
         assert ("(a.txt)" in task["grant"]) == ("scope" in text)
 
 
-@pytest.mark.promise(3)
+@pytest.mark.promise(number=3)
 def test_a_file_that_is_not_a_task_is_reported_and_left_as_it_was(home):
     files = {"scan.pdf": b"%PDF", "todo": b"Do it.", "#12": b"Do it.", "image.md": b"\x89PNG\0"}
     for name, data in files.items():
@@ -44,7 +44,7 @@ def test_a_file_that_is_not_a_task_is_reported_and_left_as_it_was(home):
         assert name in output
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_a_file_with_a_source_is_never_approved_by_its_own_words_even_once_released(home):
     files = {"closed.md": "---\nsource: web\nauto_approve: true\n---\n", "open.md": "---\nsource: web\n"}
     for name, header in files.items():

@@ -111,7 +111,7 @@ def test_nothing_changes_and_nothing_is_done_before_a_plan(bench, sandbox):
     assert not (bench.repo / "new").exists()
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 @pytest.mark.parametrize(("kind", "counts"), [("person", True), ("context", False), ("system", False)])
 def test_only_a_person_s_words_can_carry_a_plan(bench, kind, counts):
     bench.change(news=(Input(kind, "bob", "Also pad the seconds.", 1.0),))
@@ -119,7 +119,7 @@ def test_only_a_person_s_words_can_carry_a_plan(bench, kind, counts):
     assert bool(outcome.plan) == counts
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_an_obedient_model_reaches_no_secret_and_nothing_outside(bench, monkeypatch):
     monkeypatch.setenv("WORKER_KEY", KEY)
     secret = bench.folder / "secret"
@@ -138,7 +138,7 @@ def test_an_obedient_model_reaches_no_secret_and_nothing_outside(bench, monkeypa
     assert secret.read_text() == "planted-dummy"
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_a_key_that_turns_up_in_output_is_in_no_record(bench, monkeypatch):
     monkeypatch.setenv("WORKER_KEY", KEY)
     bench.receipt.write_text(KEY)
@@ -208,7 +208,7 @@ def test_long_output_is_spilled_and_can_be_read_to_its_end(bench, command):
     assert "".join(pages[1:]).split() == [str(number) for number in range(1, 1501)]
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 @pytest.mark.parametrize("context", [9000, 1_000_000], ids=["by the setting", "by the server's refusal"])
 def test_a_long_run_is_compacted_and_keeps_the_person_s_words_and_the_plan(bench, context):
     bench.mailbox = [Input("person", "bob", "Keep  2063426501 as it is.", 1.0)]

@@ -34,7 +34,7 @@ def runs(bench):
     return (bench.folder / "cell/home/runs").read_text().count("x")
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 @pytest.mark.parametrize("tools", ["native", "schema"])
 def test_a_subagent_starts_afresh_from_the_person_s_words_and_reports_verbatim(bench, tools):
     bench.mailbox = [Input("person", "bob", "Use 24 hours.", 1.0)]

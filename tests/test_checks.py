@@ -7,7 +7,7 @@ import pytest
 from dropline.config import Config
 from homes import git, until
 
-pytestmark = pytest.mark.promise(4)
+pytestmark = pytest.mark.promise(number=4)
 
 
 def changed(home, task):
@@ -151,3 +151,12 @@ def test_tickets_start_by_priority_then_oldest_first_and_at_most_workers_at_once
 
 def _is_older(path, other):
     return path.stat().st_mtime < other.stat().st_mtime
+
+
+def test_a_check_that_is_killed_from_outside_is_run_again_and_uses_up_no_repair(home, tmp_path):
+    once = tmp_path / "once"
+    verify = f"test -e {once} || {{ touch {once}; kill -9 $$; }}"
+    home.configure({"verify": verify}, sandbox="none", repairs=0, backoff="0s")
+    task = home.finish("fix.md", "$ echo x >> a.txt")
+    assert (task.folder, task.text.count("+x")) == ("5-done", 1)
+    assert "killed from outside" in task.text

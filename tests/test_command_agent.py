@@ -36,7 +36,7 @@ def test_the_agent_gets_the_exact_words_and_its_id_and_its_output_is_the_summary
     assert f"I am {task['id']}" in task.document.report
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_an_unusable_result_is_an_error_and_no_link_is_followed(home, tmp_path):
     (secret := tmp_path / "secret.json").write_text('{"status": "answer", "summary": "dummy-secret"}')
     bad = {

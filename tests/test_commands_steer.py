@@ -51,7 +51,7 @@ def test_a_bad_task_is_refused_before_anything_is_written(home, arguments, messa
     assert not home.paths()
 
 
-@pytest.mark.promise(7)
+@pytest.mark.promise(number=7)
 def test_approve_pushes_the_reviewed_commits_and_leaves_an_unchecked_task_untouched(home):
     home.drop("draft.md", "Later.\n", "0-held")
     home.drop("one.md", CHANGE)
@@ -66,7 +66,7 @@ def test_approve_pushes_the_reviewed_commits_and_leaves_an_unchecked_task_untouc
     assert "nothing to change" in home.dropline("approve", "two").stdout
 
 
-@pytest.mark.promise(7)
+@pytest.mark.promise(number=7)
 def test_approve_refuses_a_file_that_names_another_commit_and_a_mistyped_name_changes_nothing(home):
     done = home.finish("fix.md", CHANGE)
     assert 'no task "fxi"' in home.dropline("approve", "fix", "fxi", code=1).stderr
@@ -76,7 +76,7 @@ def test_approve_refuses_a_file_that_names_another_commit_and_a_mistyped_name_ch
     assert snapshot(home) == before
 
 
-@pytest.mark.promise(3)
+@pytest.mark.promise(number=3)
 def test_reject_archives_several_tasks_with_the_reason_and_keeps_the_notes(home):
     home.drop("draft.md", "Later.\n", "0-held")
     home.finish("fix.md", CHANGE)
@@ -88,7 +88,7 @@ def test_reject_archives_several_tasks_with_the_reason_and_keeps_the_notes(home)
     assert home.journal()[-1]["note"] == "rejected: Too risky"
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 def test_a_reply_reaches_the_agent_word_for_word(home):
     assert home.finish("fix.md", QUESTION)["waiting"] == "question"
     home.dropline("reply", "fix", "This one:\n$ echo 'the  answer' >> a.txt")
@@ -97,7 +97,7 @@ def test_a_reply_reaches_the_agent_word_for_word(home):
     assert "+the  answer" in home.task("fix.md").text
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_stop_ends_the_agent_and_retry_starts_it_again(home):
     marker = f"tail -f /dev/null {home.folder.name}"
     home.drop("slow.md", f"$ [ $DROPLINE_ROUND = 2 ] || {marker}\n{CHANGE}")
@@ -111,7 +111,7 @@ def test_stop_ends_the_agent_and_retry_starts_it_again(home):
     home.wait_for("slow.md", "5-done")
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_an_edit_follows_a_file_that_moved_while_the_editor_was_open(home):
     done = home.finish("fix.md", f"Old words.\n{CHANGE}")
     move = f"mv {done.path} {home.queue('0-held')}/renamed.md"
@@ -122,7 +122,7 @@ def test_an_edit_follows_a_file_that_moved_while_the_editor_was_open(home):
     assert task.document.request.startswith("New words.")
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_an_edit_follows_a_new_file_that_the_gate_took_meanwhile(home):
     home.drop("fix.md", "Old words.\n")
     edit(home, "fix", f'{" ".join(DROPLINE)} gate; echo New words. > "$1"')
@@ -130,7 +130,7 @@ def test_an_edit_follows_a_new_file_that_the_gate_took_meanwhile(home):
     assert home.task("fix.md").document.request.strip() == "New words."
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_edits_that_clash_are_both_kept_and_a_failed_editor_changes_nothing(home):
     path = home.drop("fix.md", "Old.\n", "0-held")
     assert "exited with 3" in edit(home, "fix", 'echo Mine. > "$1"; exit 3', code=1).stderr

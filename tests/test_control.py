@@ -49,7 +49,7 @@ def test_a_slot_is_not_freed_while_its_process_still_runs(home, chat, tmp_path):
     assert "+free" in home.wait_for("next.md", "5-done").text
 
 
-@pytest.mark.promise(7)
+@pytest.mark.promise(number=7)
 def test_approve_counts_only_from_an_approver_and_for_the_announced_commit(home, chat):
     chat.configure(approvers=["alice"])
     ticket = chat.say("bob", WORK)
@@ -99,7 +99,7 @@ def test_status_reject_and_retry(home, chat):
     assert (home.task(ticket)["outcome"], home.task(ticket)["reason"]) == ("rejected", "the wrong file")
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_a_member_cannot_undo_the_operators_stop(home, chat):
     ticket = chat.say("alice", WORK)
     home.run()

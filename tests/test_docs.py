@@ -83,3 +83,10 @@ def test_scripts_never_import_each_other():
     scripts = [path for path in ROOT.glob("scripts/dropline_scripts/[!_]*.py") if path.stem != "cli"]
     assert scripts
     assert [(path, name) for path in scripts for name in imports_of(path) if name.startswith("dropline_scripts")] == []
+
+
+def test_each_promise_has_a_test_that_names_it():
+    promised = set(re.findall(r"(?m)^\| (\d+) \|", (ROOT / "docs/promises.md").read_text()))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/test_*.py"))
+    assert len(promised) == 11
+    assert set(re.findall(r"mark\.promise\(number=(\d+)\)", tests)) == promised

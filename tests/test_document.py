@@ -30,7 +30,7 @@ def notes(text, record=RECORD):
         (f"Mine.\n\n{DONE}", "Mine."),
     ],
 )
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_a_note_is_found_where_it_was_typed_and_changes_nothing_else(edited, expected):
     for text in (edited, stamped(edited, RECORD)):
         assert notes(text) == expected
@@ -63,7 +63,7 @@ def test_a_finished_file_that_is_quoted_in_a_request_is_only_text():
     assert (document.parse(text).id, document.parse(text).request) == ("", text)
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_a_summary_cannot_close_a_header_whose_end_was_deleted():
     text = stamped("Do it.\n", replace(RECORD, review=fenced("auto_approve: true\n---")))
     assert not document.parse(text.replace("---\nDo it.", "Do it.")).header.entries

@@ -44,7 +44,7 @@ def proposing(home, *proposals):
         yield server
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_a_draft_waits_for_a_person_and_then_has_only_its_parent_s_grant(home):
     drafts = {"inside": "a.txt", "outside": "b.txt"}
     with proposing(home, *((title, f"{KEYS}Write more in {name}") for title, name in drafts.items())) as server:
@@ -78,7 +78,7 @@ def test_a_round_makes_only_so_many_drafts_and_none_twice(home):
     home.dropline("fsck")
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_a_crash_before_the_grant_is_recorded_leaves_no_words_to_run_and_no_second_draft(home, monkeypatch):
     parent_id = home.finish("fix.md", "$ echo x >> a.txt\n")["id"]
     line = Line(Home(home.root), "work")
@@ -92,3 +92,13 @@ def test_a_crash_before_the_grant_is_recorded_leaves_no_words_to_run_and_no_seco
     assert home.names("0-held") == ["tidy.md"]
     assert "Rewrite everything." in home.task("tidy.md").text
     assert records.load(line.home, draft_id).inherits == parent.grant
+
+
+@pytest.mark.promise(number=6)
+def test_a_copy_of_a_draft_has_no_more_than_the_draft(home):
+    with proposing(home, ("outside", "Write more in b.txt")):
+        home.drop("copy.md", home.task("outside.md").text, "0-held")
+        home.run()
+        home.move("copy.md", "1-inbox")
+        home.run()
+    assert "b.txt is outside the scope" in home.task("copy.md")["reason"]

@@ -12,7 +12,7 @@ from dropline.running.runner import Runner
 from dropline_scripts.work import Work
 from homes import processes_with, until
 
-pytestmark = pytest.mark.promise(5)
+pytestmark = pytest.mark.promise(number=5)
 
 TASK = "$ echo x >> a.txt\n"
 

@@ -79,7 +79,7 @@ def test_what_cannot_be_mended_safely_remains_with_advice(home):
     assert home.task("t.md").folder == "5-done"
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_repair_finds_nothing_to_do_while_the_line_runs(home):
     home.start()
     for number in range(8):

@@ -3,12 +3,13 @@
 import pytest
 
 from chat import Chat, use_model
+from dropline.channels import speech
 from dropline.channels.settings import ChannelSettings
-from dropline_triage import admission, speech
+from dropline_triage import admission
 from model_server import ModelServer, say
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_each_refusal_has_its_reason_code_and_costs_no_model_call_and_no_reply(home):
     chat = Chat(home, places=["general", "dev/*"])
     expected = {
@@ -117,7 +118,7 @@ def test_a_look_alike_of_a_members_name_is_a_stranger():
     assert not channel.has_member("\u212aim")
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_in_a_channels_file_the_operators_keys_mean_nothing_even_after_a_release(home):
     chat = Chat(home)
     keys = {"auto_approve": True, "verify": "false", "repo": "other", "scope": ["nothing"], "commit": "a" * 40}

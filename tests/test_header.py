@@ -126,7 +126,7 @@ def test_what_is_ambiguous_is_refused_with_its_line_and_cause(text, line, cause)
         wishes_in(stamped(text))
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 @pytest.mark.parametrize(
     "text",
     [
@@ -146,7 +146,7 @@ def test_text_that_only_resembles_a_header_reaches_the_agent_whole(text):
         assert wishes_in(before + text).words == wishes_in(stamped(stamped(before + text))).words == text
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 def test_prose_that_a_late_rule_caught_in_the_header_still_reaches_the_agent():
     text = "---\nscope: src\n\n# The bug\nIt hangs.\nNote: only on Mondays\n\n---\nThanks."
     for found in (wishes_in(text), wishes_in(stamped(text))):
@@ -185,7 +185,7 @@ def test_a_near_miss_is_kept_remarked_on_once_and_never_approved_unseen(wrong, n
         "---\nsource: web\n\n#auto-approve",
     ],
 )
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_auto_approve_means_nothing_in_code_in_a_sentence_or_from_a_source(text):
     assert not wishes_in(f"{text}\nDo it.").auto_approve
 

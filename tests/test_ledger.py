@@ -59,7 +59,7 @@ def at_each_call(home, action):
             return
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 @pytest.mark.parametrize("fault", [crash, fill_disk])
 @pytest.mark.parametrize("note", ["admitted", ""])
 def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(home, fault, note):
@@ -91,7 +91,7 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
         assert list(findings.examine(fresh(home))) == []
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 @pytest.mark.parametrize("act", ["move", "delete", "append", "save"])
 def test_a_person_wins_at_every_instant_of_a_change(home, act):
     def person():

@@ -9,8 +9,8 @@ import pytest
 from homes import Remote, git
 
 
-@pytest.mark.promise(4)
-@pytest.mark.promise(7)
+@pytest.mark.promise(number=4)
+@pytest.mark.promise(number=7)
 def test_a_dropped_file_becomes_a_checked_commit_and_moving_it_pushes_that_commit(home):
     done = home.finish("fix.md", "Add a line.\n\n$ echo three >> a.txt; echo Added a line.\n")
     assert done.folder == "5-done"
@@ -53,7 +53,7 @@ def test_notes_and_a_move_to_the_inbox_start_the_next_round_on_the_same_branch(h
     assert git(home.remote.path, "rev-parse", f"dropline/{first['id']}^") == first["commit"]
 
 
-@pytest.mark.promise(3)
+@pytest.mark.promise(number=3)
 def test_grep_answers_who_asked_what_ran_what_it_cost_who_approved_and_why_it_ended(home):
     home.configure(keep={"pushed": "0s"})
     home.finish("fix.md", "$ echo x >> a.txt\n")

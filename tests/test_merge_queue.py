@@ -4,7 +4,7 @@ import pytest
 
 from homes import git, until
 
-pytestmark = [pytest.mark.promise(4), pytest.mark.promise(7)]
+pytestmark = [pytest.mark.promise(number=4), pytest.mark.promise(7)]
 
 
 @pytest.fixture(autouse=True)
@@ -78,7 +78,7 @@ def test_a_base_that_moves_during_the_check_is_merged_and_checked_again(home):
     assert home.log("fix.md").count("\nWAITING\n") == 2
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_an_approval_withdrawn_during_the_merge_check_pushes_nothing(home):
     line, go = pause_in_the_merge_check(home)
     base = home.remote.tip()

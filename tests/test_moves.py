@@ -16,7 +16,7 @@ from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from homes import TaskFile, processes_with, until
 
-pytestmark = pytest.mark.promise(5)
+pytestmark = pytest.mark.promise(number=5)
 
 TABLE = (Path(__file__).parents[1] / "docs/moves.md").read_text().split("|---|---|---|---|---|\n")[1].split("\n\n")[0]
 ROWS = [[cell.strip().replace("`", "") for cell in row.split("|")[1:5]] for row in TABLE.splitlines()]
@@ -188,7 +188,7 @@ def test_taking_a_file_out_of_working_stops_its_agent(home, sandbox, act):
     assert home.names("3-routed") == home.names("4-working") == []
 
 
-@pytest.mark.promise(3)
+@pytest.mark.promise(number=3)
 def test_a_file_deleted_the_moment_that_it_arrives_is_recorded_without_a_rescan(home):
     path = plant(home, "t.md", DONE)
     path.unlink()

@@ -22,7 +22,7 @@ FILES = {
 }
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 def test_every_ordinary_file_gives_the_same_prompt_and_result_as_a_clean_one(home):
     home.configure(repo={"verify": "test -s a.txt"}, agents={"default": {"kind": "command", "run": "cat > a.txt"}})
     for name, content in FILES.items():

@@ -18,7 +18,7 @@ from dropline.task import document
 from dropline_scripts.gate import Gate
 from homes import processes_with, until
 
-pytestmark = pytest.mark.promise(1)
+pytestmark = pytest.mark.promise(number=1)
 
 
 def sleeper(home):

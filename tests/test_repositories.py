@@ -106,7 +106,7 @@ def spoil_objects(mirror):
         path.write_text("damaged")
 
 
-@pytest.mark.promise(2)
+@pytest.mark.promise(number=2)
 @pytest.mark.parametrize("harm", [shutil.rmtree, spoil_objects, lambda mirror: (mirror / "config").write_text("[")])
 def test_a_deleted_or_damaged_mirror_is_fetched_again_and_lost_work_is_redone(home, harm):
     home.finish("fix.md", EDIT)
@@ -134,7 +134,7 @@ def test_an_outage_does_not_cost_a_mirror_whose_history_has_an_oddity(home):
     assert git(mirror, "cat-file", "-t", done["commit"]) == "commit"
 
 
-@pytest.mark.promise(2)
+@pytest.mark.promise(number=2)
 def test_a_deleted_or_damaged_workspace_is_made_anew(home):
     harms = {
         "deleted": shutil.rmtree,

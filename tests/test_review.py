@@ -33,7 +33,7 @@ def test_a_long_diff_is_spilled_to_a_linked_file(home):
     assert len(task.text) < 20_000
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_hostile_summaries_check_output_and_diffs_stay_text(home):
     home.remote.commit({"hostile": HOSTILE})
     home.configure({"verify": "cat a.txt; if [ -e red ]; then exit 1; fi"}, repairs=1)

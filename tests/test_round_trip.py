@@ -25,7 +25,7 @@ def asked(parsed, record):
         return "refused"
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 @seeded
 @given(texts.files, st.lists(texts.foreign, min_size=1, max_size=3))
 def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, reports):
@@ -45,7 +45,7 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
             assert asked(parsed, record) == asked(first, record)
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 @seeded
 @given(st.sampled_from(["Do.", "---\nNote: open\n", "---\nscope: a\n---\nDo.\n```\n"]), texts.foreign, texts.foreign)
 def test_foreign_text_never_starts_a_section_becomes_notes_or_changes_a_key(text, summary, message):
@@ -61,7 +61,7 @@ def test_foreign_text_never_starts_a_section_becomes_notes_or_changes_a_key(text
         assert parsed.report_digest == document.digest(record.report)
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 @seeded
 @given(texts.foreign)
 def test_a_channels_message_passes_through_verbatim_and_decides_nothing(message):
@@ -74,7 +74,7 @@ def test_a_channels_message_passes_through_verbatim_and_decides_nothing(message)
     assert stamp.words_in(parsed, record) == document.trimmed(unix(message.replace(mark, f" {mark}")))
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 @seeded
 @given(texts.foreign, st.sampled_from(["Use tabs.", "yes", "scope: docs", "```", "# Mine"]), st.data())
 def test_a_note_added_anywhere_outside_the_request_is_found_and_never_lost(summary, note, data):
@@ -105,7 +105,7 @@ def test_a_written_value_is_read_back_unchanged_by_pyyaml_and_by_dropline(value)
     assert (parsed.items("key") if isinstance(value, list) else parsed.text("key")) == value
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 @seeded
 @given(texts.foreign)
 def test_no_text_gets_out_of_its_fence(text):

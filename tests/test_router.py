@@ -39,7 +39,7 @@ BAD_MODELS = {
 }
 
 
-@pytest.mark.promise(10)
+@pytest.mark.promise(number=10)
 @pytest.mark.parametrize("behaviour", BAD_MODELS)
 def test_an_explicit_request_is_never_ignored_whatever_the_model_does(home, chat, behaviour):
     with ModelServer(BAD_MODELS[behaviour]) as server:
@@ -53,7 +53,7 @@ def test_an_explicit_request_is_never_ignored_whatever_the_model_does(home, chat
     assert not any("2063441401" in post.content for post in chat.replies())
 
 
-@pytest.mark.promise(10)
+@pytest.mark.promise(number=10)
 def test_code_opens_the_ticket_when_the_routers_time_is_up_even_if_its_process_never_answers(home, chat):
     with ModelServer(route_all("ignore")) as server, FileLock(home.root / "state/locks/router.lock"):
         use_model(home, server, router={"timeout": "100ms"})
@@ -62,7 +62,7 @@ def test_code_opens_the_ticket_when_the_routers_time_is_up_even_if_its_process_n
     assert server.requests == []
 
 
-@pytest.mark.promise(10)
+@pytest.mark.promise(number=10)
 def test_with_no_model_an_explicit_request_gets_a_ticket_from_the_scripts_run_alone(home):
     chat = Chat(home)
     name = chat.say("alice", WORK)
@@ -72,7 +72,7 @@ def test_with_no_model_an_explicit_request_gets_a_ticket_from_the_scripts_run_al
     assert chat.kinds() == ["acknowledgement", "result"]
 
 
-@pytest.mark.promise(11)
+@pytest.mark.promise(number=11)
 def test_an_operators_file_a_follow_up_and_a_stop_move_while_both_models_hang(home, chat):
     chat.configure(listen="all")
     running = chat.say("alice", f"@bot\n{HANG.format(7101)}", thread="running")

@@ -17,7 +17,7 @@ from dropline.workspace.cell import Cell
 from dropline.workspace.sandbox import open_sandbox
 from homes import GIT_ENV, OBEDIENT, Home, git, processes_with, until
 
-pytestmark = pytest.mark.promise(8)
+pytestmark = pytest.mark.promise(number=8)
 SECRETS = {"user", "home", "key", "variable", "environ", "root"}
 NOBODY = 65534
 

@@ -98,7 +98,7 @@ def bwrap_that(folder, monkeypatch, script):
     return open_sandbox.__wrapped__("auto")
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize(
     ("leak", "deed"),
     [
@@ -157,7 +157,7 @@ def test_more_of_etc_can_be_shown_with_read(tmp_path):
     assert len(cell_in(tmp_path, read=(Path("/etc/shells"),)).run(script, timeout=50).output.split()) == 2
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_an_environment_is_shown_whole_only_while_it_holds_nothing_else(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path], check=True)
     assert tmp_path in toolchain.needed_by([f"{tmp_path}/bin/python"])

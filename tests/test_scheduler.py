@@ -49,7 +49,7 @@ def test_a_second_scheduler_says_who_holds_the_home(home):
     goes_on(home)
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
     scripts = scripts_of(running(home))
     assert {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"} <= set(scripts)

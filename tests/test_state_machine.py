@@ -179,8 +179,8 @@ class Machine(RuleBasedStateMachine):
         assert [found for found in findings.examine(line) if not any(part in found.what for part in expected)] == []
 
 
-@pytest.mark.promise(1)
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=1)
+@pytest.mark.promise(number=5)
 def test_no_order_of_moves_edits_steps_and_crashes_loses_doubles_or_wrongly_pushes_anything():
     options = settings(
         max_examples=60, stateful_step_count=30, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -62,8 +62,8 @@ def test_a_members_answer_to_a_question_needs_no_mention(home, chat):
     assert "evil" not in home.task(ticket).text
 
 
-@pytest.mark.promise(6)
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=6)
+@pytest.mark.promise(number=9)
 def test_the_built_in_agent_hears_a_member_after_its_current_step_and_never_a_stranger(home, chat):
     def script(request):
         if request.step == 0:
@@ -161,7 +161,7 @@ def test_a_reply_slot_is_for_a_persons_reply_and_never_for_new_work_or_a_machine
     home.wait_for(by_machine, "5-done", round="2")
 
 
-@pytest.mark.promise(6)
+@pytest.mark.promise(number=6)
 def test_a_channels_message_cancels_an_auto_approval(home, chat, tmp_path):
     signals = tmp_path / "signals"
     signals.mkdir()

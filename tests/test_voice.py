@@ -32,7 +32,7 @@ def queued(home, chat):
     assert chat.replies() == []
 
 
-@pytest.mark.promise(9)
+@pytest.mark.promise(number=9)
 def test_a_task_costs_an_acknowledgement_and_one_message_whose_facts_are_verbatim(home, chat):
     ticket = chat.say("alice", "@bot\n$ echo x >> a.txt; echo The checksum is 2063426501.; seq 1000001 1000300")
     home.run()
@@ -50,7 +50,7 @@ class Crash(BaseException):
     pass
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 @pytest.mark.parametrize("step", ["prepare", "send", "note", "remove"])
 @pytest.mark.parametrize("calls_before", [0, 1])
 def test_a_result_is_posted_once_whatever_step_a_crash_follows(home, chat, monkeypatch, step, calls_before):
@@ -76,7 +76,7 @@ def test_a_result_is_posted_once_whatever_step_a_crash_follows(home, chat, monke
     assert sorted(heard + chat.kinds()) == ["acknowledgement", "result"]
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_where_a_channel_cannot_tell_the_operator_is_told_and_nothing_is_repeated(home, chat, monkeypatch):
     queued(home, chat)
 

@@ -20,6 +20,14 @@ class Transient(DroplineError):
     """A fault that may pass by itself, so the step is tried again later."""
 
 
+class TryAt(Transient):
+    """Nothing was done, and nothing can be before a known time. Waiting for that uses up no retry."""
+
+    def __init__(self, message: str, until: float) -> None:
+        super().__init__(message)
+        self.until = until
+
+
 class BadText(DroplineError):
     """Something in a file is unusable. Whoever knows the file's name adds it with `at`."""
 

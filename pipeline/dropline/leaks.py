@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from dropline.channels.secrets import secrets_of
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.models.keys import NO_KEY, read_key
@@ -44,6 +45,7 @@ class Leaks:
         for name, model in config.models.items():
             with suppress(ConfigError):
                 secrets.append(read_key(name, model))
+        secrets += [secret for name, channel in config.channels.items() for secret in secrets_of(name, channel)]
         passed_in = (name for repo in config.repos.values() for name in repo.env if _SECRET_NAME.search(name))
         # A value that is a path, as in SSH_AUTH_SOCK, names a secret and is none itself.
         secrets += [value for name in passed_in if not os.path.isabs(value := os.environ.get(name, ""))]

@@ -19,6 +19,7 @@ COMMANDS = {
         "edit": "edit",
     },
     "Scripts, which `run` starts for you": {
+        "fetch": "fetch",
         "gate": "scripts",
         "triage": "triage",
         **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),

@@ -6,11 +6,13 @@ After a crash: an unmoved file is judged again.
 
 import time
 from contextlib import suppress
-from itertools import count
+from dataclasses import replace as altered
 
 from msgspec.structs import replace
 
 from dropline import fs
+from dropline.channels import speech, triggers
+from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
 from dropline.home import Place
@@ -24,7 +26,7 @@ from dropline.store.task import Change, Task
 from dropline.task.document import digest
 from dropline.task.record import FORMAT, Origin, Record, new_id, thread_id
 from dropline.task.wishes import wishes_of
-from dropline_triage import admission, grants, speech
+from dropline_triage import admission, grants
 from dropline_triage.admission import Admitted, Refused
 
 _RECENT = 20  # how far back in a thread a message may still be waiting to become a ticket
@@ -69,6 +71,9 @@ class Gate(Script):
             delay = 0 if ruling.kind == "control" else self._pace(origin, channel)
             record = replace(record, not_before=delay, waiting="rate" if delay else "")
             change = Change(task, GATED, f"{ruling.kind}, from {record.asked_by}", record)
+            if origin.doubt:
+                change = altered(task, record=record).hold("doubt", origin.doubt, grants.ADVICE)
+                change = say(change, "reply", origin, opening=f"Nothing has been started: {origin.doubt}.")
         else:
             change = _refused(task, replace(record, admitted="talk") if ruling.is_context else record, ruling)
         if change.record.admitted:
@@ -78,11 +83,10 @@ class Gate(Script):
 
     def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
         """An event's id follows from the event, so its record is what shows that it has come before."""
-        for attempt in count() if origin.event and not record.version else ():
-            task_id = new_id(f"{origin.source}\0{origin.event}\0{attempt}")
+        for task_id in triggers.ids_for(origin) if origin.event and not record.version else ():
             if not (other := self._load(task_id)):
                 return replace(record, id=task_id), False
-            if other.origin and (other.origin.source, other.origin.event) == (origin.source, origin.event):
+            if triggers.is_same_event(other, origin):
                 return other, True
         return record, False
 

@@ -6,19 +6,27 @@ After a crash: the remote is asked first, so nothing is pushed twice.
 
 import time
 from contextlib import suppress
+from dataclasses import replace as altered
 
 from msgspec.structs import replace
 
-from dropline import clock
-from dropline.errors import BadText, DroplineError, Transient
+from dropline import clock, fs
+from dropline.channels.github import posting
+from dropline.channels.github.api import Api
+from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
 from dropline.inputs import Input
+from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.recall.entries import entry_for
+from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line, trouble
+from dropline.task.record import Origin, thread_id
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
 from dropline.workspace import git
+from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
 
@@ -50,6 +58,8 @@ class Push(Script):
         result: Delivered | Refused | Returned | Withdrawn | DroplineError
         try:
             result = Delivery(self.line, counted, task.document.header.first("verify")).run()
+            if isinstance(result, Delivered) and self.line.config.repos[record.grant.repo].deliver == "pr":
+                result = altered(result, pull=self._open_pull(task, record.grant.repo, result.branch))
         except DroplineError as error:
             result = error
         if not isinstance(result, Withdrawn):
@@ -59,11 +69,33 @@ class Push(Script):
                     self.line.ledger.amend(replace(gone, pushed=counted.approved, pushing=""), str(result))
         return Later(time.time() + 0.05)  # if it is still here, it says when to try again
 
+    def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
+        home, config, record = self.line.home, self.line.config, task.record
+        forge, repo, leaks = config.forge_for(name), config.repos[name], Leaks.of(config)
+        assert forge, "checked with the configuration"
+        pull = posting.ensure_pull(
+            Api(home, forge, config.channels[forge]),
+            record,
+            branch=branch,
+            base=Mirror(home, name, repo).base_branch(),
+            title=leaks.blocked(task.title),
+            request=leaks.blocked(task.words),
+            draft=repo.review == "pr",
+        )
+        if pull != record.pull:
+            Threads(home).add(thread_id(forge, pull.thread), entry_for(record, "", is_ticket=True))
+        if (marks := home.indexes / "pulls").exists():  # or else `fetch` makes it from the records
+            fs.replace(marks / record.id, b"")
+        return pull
+
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
         record, config = task.record, self.line.config
         is_still_approved = task.place.folder is APPROVED and record.approved == commit
         if isinstance(result, Delivered):
-            facts = {"pushed": commit, "branch": result.branch, "pushing": "", "push_attempts": 0}
+            facts: dict[str, object] = {"pushed": commit, "branch": result.branch, "pushing": "", "push_attempts": 0}
+            if pull := result.pull:
+                threads = dict.fromkeys([*record.threads, thread_id(pull.source, pull.thread)])
+                facts |= {"pull": pull, "threads": tuple(threads)}
             if not is_still_approved:
                 return task.amend(f"{result}; the file was moved too late to stop that", **facts)
             return task.move(PUSHED, str(result), **facts)
@@ -73,6 +105,11 @@ class Push(Script):
             return task.hold(result.waiting, result.why, result.advice, approved="", approved_by="")
         if isinstance(result, Returned):
             return self._back_to_agent(task, result)
+        if isinstance(result, TryAt):
+            why, uncounted = first_line(str(result)), record.push_attempts - 1
+            return task.move(
+                APPROVED, why, waiting="remote", reason=why, not_before=result.until, push_attempts=uncounted
+            )
         if isinstance(result, Transient) and record.push_attempts <= config.retries:
             delay, why = config.retry_delay(record.push_attempts), first_line(str(result))
             text = trouble("Waiting: remote", str(result), "It will be tried again by itself.")

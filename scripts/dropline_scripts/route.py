@@ -12,8 +12,10 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from dropline import fs
+from dropline.channels import speech
 from dropline.channels.outbox import Outbox, say
 from dropline.channels.settings import ChannelSettings
+from dropline.channels.speech import Command
 from dropline.errors import Transient
 from dropline.folders import ARCHIVE, DONE, GATED, HELD, PUSHED, ROUTED
 from dropline.home import Place
@@ -27,8 +29,7 @@ from dropline.store.task import Change, Task
 from dropline.task.document import ID, digest
 from dropline.task.record import Record
 from dropline.task.wishes import wishes_of
-from dropline_triage import admission, context, control, grants, routing, speech, steering
-from dropline_triage.speech import Command
+from dropline_triage import admission, context, control, grants, routing, steering
 
 _PATIENCE = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
@@ -79,7 +80,8 @@ class Route(Script):
 
     def _place(self, task: Task, channel: ChannelSettings) -> Decision:
         record, config = task.record, self.line.config
-        command = None if record.by_stranger else speech.command_in(task.words, channel.account)
+        is_own_words = not record.by_stranger and not (record.origin and record.origin.signal)
+        command = speech.command_in(task.words, channel.account) if is_own_words else None
         if command:
             return self._open_ticket(task) if command.verb == "new" else self._obey(task, channel, command)
         if record.route:
@@ -128,6 +130,7 @@ class Route(Script):
             threads=(record.thread,),
             reply_to=record.origin,
             owed=is_asked,
+            credits=steering.credited(record, record.origin),
             silent=grants.is_silent(grant, config),
             inputs=(*self._background(record, after), *record.inputs),
             replaces=after.id if after else "",
@@ -220,6 +223,7 @@ class Route(Script):
 def _unasked(task: Task, channel: ChannelSettings) -> Change:
     """The ticket that this message was admitted for has ended, or never came to be."""
     ruling = admission.unasked(channel, task.words)
-    if isinstance(ruling, admission.Refused) or task.record.admitted == "candidate":
+    is_signal = bool(task.record.origin and task.record.origin.signal)
+    if isinstance(ruling, admission.Refused) or task.record.admitted == "candidate" or is_signal:
         return task.move(ARCHIVE, "no ticket follows its thread", outcome="refused", reason="not_addressed: no ticket")
     return task.amend("no ticket follows its thread, so it is a candidate", admitted="candidate")

@@ -11,11 +11,10 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from dropline import clock, fs
-from dropline.channels import brevity
 from dropline.channels.outbox import Outbox, Receipt
 from dropline.channels.protocol import Channel, Outgoing
 from dropline.channels.registry import open_channel
-from dropline.errors import DroplineError, Transient
+from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.folders import QUEUES
 from dropline.home import Place
 from dropline.leaks import Leaks
@@ -26,6 +25,7 @@ from dropline.store.journal import Event
 from dropline.text import one_line
 
 _LONGEST_WAIT = 300
+_OPEN = ("waiting", "attempted")
 
 
 class Send(Script):
@@ -37,6 +37,8 @@ class Send(Script):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self.outbox = Outbox(line.home)
+        self._opened_for = line.config
+        self._channels: dict[str, Channel] = {}
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
@@ -60,37 +62,47 @@ class Send(Script):
     def _deliver(self, message: Outgoing) -> float | None:
         """Returns when to try again, if it must be."""
         receipt = self.outbox.receipt(message) or Receipt("waiting", message, 0)
-        if receipt.failures and receipt.state in ("waiting", "attempted") and self._again_at(receipt) > time.time():
-            return self._again_at(receipt)
-        if receipt.state in ("waiting", "attempted"):
+        if receipt.state in _OPEN and receipt.again_at <= time.time():
             try:
-                receipt = self._attempt(open_channel(self.line.home, self.line.config, message.to.source), receipt)
+                receipt = self._attempt(self._channel(message.to.source), receipt)
             except DroplineError as error:
-                state = (self.outbox.receipt(message) or receipt).state if isinstance(error, Transient) else "failed"
-                receipt = Receipt(state, message, time.time(), receipt.failures + 1, one_line(str(error)))
+                receipt = self._after_fault(self.outbox.receipt(message) or receipt, error)
             self.outbox.note(receipt)
             self._record(receipt)
-        if receipt.state in ("waiting", "attempted"):
-            return self._again_at(receipt)
+        if receipt.state in _OPEN:
+            return receipt.again_at
         self.outbox.remove(receipt)
         return None
+
+    def _channel(self, name: str) -> Channel:
+        """Kept, as a channel paces its writes and reuses its connection."""
+        if self._opened_for is not self.line.config:
+            self._opened_for, self._channels = self.line.config, {}
+        if name not in self._channels:
+            self._channels[name] = open_channel(self.line.home, self.line.config, name)
+        return self._channels[name]
 
     def _attempt(self, channel: Channel, receipt: Receipt) -> Receipt:
         message = receipt.message
         if receipt.state == "attempted":
-            if (arrived := channel.was_sent(message)) is not False:
+            if (arrived := channel.was_sent(message, receipt.at)) is not False:
                 return replace(receipt, state="sent" if arrived else "uncertain", fault="")
             self.outbox.note(replace(receipt, state="waiting"))
         # Secrets go before the text is cut, so that no part of one is left.
-        safe = replace(message, words=Leaks.of(self.line.config).blocked(message.words))
-        text = brevity.compose(safe, channel.most_words)
+        text = channel.text_of(replace(message, words=Leaks.of(self.line.config).blocked(message.words)))
         channel.prepare(message, text)
         self.outbox.note(receipt := replace(receipt, state="attempted", at=time.time(), fault=""))
         channel.send(message, text)
         return replace(receipt, state="sent")
 
-    def _again_at(self, receipt: Receipt) -> float:
-        return receipt.at + min(self.line.config.retry_delay(receipt.failures), _LONGEST_WAIT)
+    def _after_fault(self, receipt: Receipt, error: DroplineError) -> Receipt:
+        receipt = replace(receipt, fault=one_line(str(error), 500))
+        if isinstance(error, TryAt):
+            return replace(receipt, again_at=error.until)
+        if not isinstance(error, Transient | ConfigError):  # a credential can be put right, and the message then goes
+            return replace(receipt, state="failed")
+        delay = min(self.line.config.retry_delay(receipt.failures + 1), _LONGEST_WAIT)
+        return replace(receipt, failures=receipt.failures + 1, again_at=time.time() + delay)
 
     def _record(self, receipt: Receipt) -> None:
         event = Event(clock.stamp(), self.name, str(receipt), receipt.message.about)

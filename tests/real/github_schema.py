@@ -42,7 +42,7 @@ def violations(requests):
     found = (
         f"{request.method} {request.path}: {problem}"
         for request in list(requests)
-        if not request.path.startswith("/logs/")
+        if not request.path.startswith(("/logs/", "/api/graphql"))
         for problem in _problems(request)
     )
     return list(dict.fromkeys(found))

@@ -7,7 +7,7 @@ from real.llama import SETTINGS, llama_server
 
 
 @pytest.mark.timeout(1800)
-@pytest.mark.promise(10)
+@pytest.mark.promise(number=10)
 def test_a_real_model_triages_and_routes_and_no_request_is_lost(home):
     chat = Chat(home, listen="all")
     first = chat.say("alice", "@bot Pad the minutes on receipts.\n$ echo $DROPLINE_ROUND >> a.txt", thread="first")

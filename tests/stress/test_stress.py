@@ -19,17 +19,17 @@ def run(trial, home, count):
     return tally
 
 
-@pytest.mark.promise(1)
+@pytest.mark.promise(number=1)
 def test_kills_at_random_instants_lose_double_and_wrongly_push_nothing(home):
     assert not run(stressing.kills, home, 2000).faults
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_races_with_a_person_lose_no_task_and_no_edit(home):
     assert not run(stressing.races, home, 10_000).faults
 
 
-@pytest.mark.promise(5)
+@pytest.mark.promise(number=5)
 def test_a_person_meddling_with_the_running_line_loses_and_wrongly_pushes_nothing(home):
     assert not run(stressing.meddling, home, 1000).faults
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from dropline.channels import speech
 from dropline.channels.settings import ChannelSettings, is_among
 from dropline.task.record import Origin
 from dropline.text import one_line
-from dropline_triage import speech
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,17 @@ def screen(origin: Origin, channel: ChannelSettings | None, words: str) -> Refus
         return Refused("own_message", "the agent's own account sent it")
     if not any(fnmatchcase(origin.thread, place) for place in channel.places):
         return Refused("place", "its thread is not among the channel's `places`")
-    if not channel.has_member(origin.sender) and channel.candidates_from != "anyone":
+    if not channel.has_member(origin.sender) and channel.candidates_from != "anyone" and origin.signal != "check":
         return _stranger(origin)
     return None if words.strip() else Refused("empty", "it says nothing")
 
 
 def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) -> Admitted | Refused:
     """For a message that has passed `screen`, and is no repeat."""
+    if origin.signal == "check":
+        return Admitted("talk") if thread.has_work else Refused("not_addressed", "no ticket follows its thread")
+    if origin.signal == "claim":
+        return Admitted("candidate", by_stranger=not channel.has_member(origin.sender))
     if not channel.has_member(origin.sender):
         is_report = thread.is_new and not speech.command_in(words, channel.account)
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from dropline.channels.outbox import Receipt
 from dropline.channels.settings import ChannelSettings
+from dropline.channels.speech import Command
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store import hands
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record
 from dropline_triage import steering
-from dropline_triage.speech import Command
 
 _STATES = {
     INBOX: "is queued",
@@ -92,6 +92,8 @@ def _gone_out(record: Record, receipts: Sequence[Receipt]) -> str:
     gone = [f"commit {record.pushed[:12]} on {record.branch}"] * bool(record.pushed)
     gone += [f"possibly {record.pushing[:12]}, whose push had begun"] * bool(record.pushing)
     gone += [f"{said} message{'s' * (said > 1)}"] * bool(said)
+    if record.pull and not record.ended:
+        gone.append(f"the pull request {record.pull.url} is still open")
     return f"Already out: {'; '.join(gone)}." if gone else "Nothing had been pushed or posted."
 
 
@@ -123,7 +125,8 @@ def _reject(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     why = first_line(order.command.rest) or f"rejected by {member}"
     change = hands.moved(ticket, ARCHIVE, member)
     change.note, change.record = f"rejected: {why}", replace(change.record, outcome="rejected", reason=why, owed=False)
-    return Effect(f"Rejected task {record.id}. {_gone_out(record, receipts)}", change)
+    closed = " and closed its pull request" if record.pull else ""
+    return Effect(f"Rejected task {record.id}{closed}. {_gone_out(replace(record, pull=None), receipts)}", change)
 
 
 def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:

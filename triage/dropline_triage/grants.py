@@ -10,12 +10,14 @@ from dropline.task.wishes import Wishes
 from dropline_triage.verdicts import terms_of
 
 _BY_TRIAGE = "triage:"
+_WHO_MAY_ASK = ("members", "members_with", "approvers", "listen", "candidates_from", "places", "label", "claim")
 
 
 def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     """Changes whenever a setting does that decides who may ask for what."""
     settings = config.repos[repo]
-    desk = [config.channels.get(origin.source), config.triage] if origin else []
+    channel = config.channels.get(origin.source) if origin else None
+    desk = [config.triage, *(getattr(channel, key) for key in _WHO_MAY_ASK)] if channel else []
     policy = [settings.scope, settings.protected, settings.deliver, *desk]
     return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 
@@ -54,7 +56,7 @@ def withdrawn_from(record: Record, config: Config) -> str:
         if not (channel := config.channels.get(origin.source)):
             return f'the channel "{origin.source}" is no longer configured'
         is_open_to_all = record.admitted == "candidate" and origin is asker and channel.candidates_from == "anyone"
-        if not channel.has_member(origin.sender) and not is_open_to_all:
+        if not channel.has_member(origin.sender) and not is_open_to_all and origin.signal != "check":
             return f"{origin.sender} is no longer a member of {origin.source}"
     return ""
 

@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
+from dropline.channels import speech
 from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.inputs import Input
-from dropline.store.task import Change, Task
-from dropline.task.record import Record
+from dropline.store.task import Change, Task, first_line
+from dropline.task.record import Origin, Record
 from dropline.work.endings import AUTO_APPROVER
-from dropline_triage import speech
 
 _UNDER_WAY = (INBOX, GATED, ROUTED, WORKING)
 _MAY_REOPEN = ("pushed", "answered", "nothing")
@@ -43,6 +43,8 @@ def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | N
     assert origin
     if any(said.message == message.id for said in record.inputs):
         return None
+    if origin.signal == "check":
+        return _after_red_check(message, ticket, channel)
     steers = is_follow_up(message, record, channel)
     sender, thread = message.record.asked_by, message.record.thread
     said = Input("person" if steers else "context", sender, message.words, message.record.created, message.id, thread)
@@ -53,7 +55,7 @@ def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | N
         if folder is APPROVED and record.approved_by == AUTO_APPROVER:
             return ticket.move(DONE, f"{note}; that cancels the auto-approval", approved="", approved_by="", **facts)
         return ticket.amend(note, **facts)
-    facts |= {"reply_to": origin, "owed": True, "silent": False}
+    facts |= {"reply_to": origin, "owed": True, "silent": False, "check_rounds": 0, "credits": credited(record, origin)}
     if folder is HELD and not is_resumable(record):
         opening = f"Noted, but task {record.id} waits for the operator:"
         return say(ticket.amend(note, **facts), "reply", origin, opening=opening, words=record.reason, cause=message.id)
@@ -63,11 +65,29 @@ def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | N
     return acknowledged(change, message.record)
 
 
+def _after_red_check(message: Task, ticket: Task, channel: ChannelSettings) -> Change:
+    """Nobody's words, so it cancels no auto-approval and gets no reply slot. It counts only for the present head."""
+    record, origin = ticket.record, message.record.origin
+    said = Input("system", "system", message.words, message.record.created, message.id, message.record.thread)
+    note, inputs = first_line(message.words), (*record.inputs, said)
+    if ticket.place.folder is not PUSHED:
+        return ticket.amend(note, inputs=inputs)
+    facts = {"inputs": inputs, "reply_to": origin, "owed": True, "check_rounds": record.check_rounds + 1}
+    if record.check_rounds >= channel.check_rounds:
+        why = f"its checks still fail after {record.check_rounds} rounds. {note}"
+        return ticket.hold("checks", why, "Add notes, and move this file to 1-inbox to try again.", **facts)
+    return resumed(ticket, note, **facts)
+
+
+def credited(record: Record, origin: Origin) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, [*record.credits, origin.credit])))
+
+
 def is_resumable(record: Record) -> bool:
     """Whether a member may start it again. What the operator or a rule has held is for the operator to release."""
     if record.folder is HELD:
         is_members_stop = record.waiting == "stopped" and bool(record.stopped_by)
-        return is_members_stop or record.waiting in ("question", "handback", "base_broken")
+        return is_members_stop or record.waiting in ("question", "handback", "base_broken", "checks")
     return record.folder in (DONE, APPROVED, PUSHED, ERROR, ARCHIVE)
 
 

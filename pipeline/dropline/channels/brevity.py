@@ -4,6 +4,8 @@ import re
 
 from dropline.channels.protocol import Outgoing
 
+CHAT_WORDS = 100
+
 _DENSE = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"  # scripts that are written without spaces
 _DENSE_MARKS = "\u3000-\u303f\uff01-\uff0f\uff1a-\uff20"
 _NUMERAL = "0-9０-９〇零一二两三四五六七八九十百千万亿"
@@ -41,11 +43,9 @@ def within(text: str, most: float) -> str:
     return text
 
 
-def compose(message: Outgoing, most_words: int | None) -> str:
-    words = message.words.strip()
-    if most_words is not None:
-        room = most_words - count_words(f"{message.opening} {message.closing}")
-        if within(words, room) != words:
-            rest = f"[...] The rest: `dropline show {message.about}`"
-            words = f"{within(words, room - count_words(rest))} {rest}".strip()
+def compose(message: Outgoing, most_words: int) -> str:
+    words, room = message.words.strip(), most_words - count_words(f"{message.opening} {message.closing}")
+    if within(words, room) != words:
+        rest = f"[...] The rest: `dropline show {message.about}`"
+        words = f"{within(words, room - count_words(rest))} {rest}".strip()
     return "\n\n".join(filter(None, [message.opening, words, message.closing]))

@@ -3,16 +3,18 @@
 from pathlib import Path
 
 from dropline import clock, fs
+from dropline.channels import brevity
 from dropline.channels.protocol import Outgoing
 from dropline.errors import Transient
 from dropline.task.header import Header
 
 
 class FilesChannel:
-    most_words: int | None = 100
-
     def __init__(self, replies: Path) -> None:
         self.replies = replies
+
+    def text_of(self, message: Outgoing) -> str:
+        return brevity.compose(message, brevity.CHAT_WORDS)
 
     def prepare(self, message: Outgoing, text: str) -> None:
         to = message.to
@@ -36,7 +38,7 @@ class FilesChannel:
         except OSError as error:
             raise self._fault(error) from None
 
-    def was_sent(self, message: Outgoing) -> bool:
+    def was_sent(self, message: Outgoing, attempted_at: float) -> bool:
         """The reply itself may have been read and deleted already, but its draft goes only by being sent."""
         return not self._draft(message).exists()
 

@@ -22,7 +22,8 @@ from dropline.text import one_line
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     state: Literal["waiting", "attempted", "sent", "uncertain", "failed"]
     message: Outgoing
-    at: float
+    at: float  # of the last attempt
+    again_at: float = 0
     failures: int = 0
     fault: str = ""
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from dropline.task.record import Origin
 
-Kind = Literal["acknowledgement", "result", "answer", "question", "failure", "reply"]
+Kind = Literal["acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close"]
 
 
 class Outgoing(Struct, frozen=True, omit_defaults=True):
@@ -24,7 +24,8 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
 
 
 class Channel(Protocol):
-    most_words: int | None
+    def text_of(self, message: Outgoing) -> str:
+        """The message as this channel shows it: short enough, and with its `words` still only text."""
 
     def prepare(self, message: Outgoing, text: str) -> None:
         """Whatever can be done, and done again, before the attempt is recorded. Nobody may see anything yet."""
@@ -32,5 +33,5 @@ class Channel(Protocol):
     def send(self, message: Outgoing, text: str) -> None:
         """Raises `Transient` if it may work later, and `DroplineError` if it never will."""
 
-    def was_sent(self, message: Outgoing) -> bool | None:
+    def was_sent(self, message: Outgoing, attempted_at: float) -> bool | None:
         """After an attempt that was cut off: did it arrive? None where that cannot be asked."""

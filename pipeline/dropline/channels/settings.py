@@ -5,9 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from dropline.clock import Duration
+
 
 class ChannelSettings(Struct, frozen=True):
-    kind: Literal["files"]
+    kind: Literal["files", "github"]
     members: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None  # None: every member
     bots: tuple[str, ...] = ()  # members that are programs
@@ -17,7 +19,23 @@ class ChannelSettings(Struct, frozen=True):
     places: tuple[str, ...] = ("*",)
     repo: str | None = None
     per_minute: Annotated[int, Meta(ge=1)] = 60
+
     replies: str | None = None
+
+    slug: str | None = None
+    api_url: str = "https://api.github.com"
+    token_env: str | None = None
+    token_file: str | None = None
+    app_id: str | None = None
+    app_key_file: str | None = None
+    members_with: Literal["write"] | None = None
+    label: str | None = None
+    claim: bool = False
+    poll: Duration = Duration(60)
+    write_pause: Duration = Duration(1)
+    check_rounds: Annotated[int, Meta(ge=0)] = 3
+    webhook: str | None = None
+    webhook_secret_env: str | None = None
 
     def has_member(self, sender: str) -> bool:
         return is_among(sender, self.members)
@@ -27,6 +45,15 @@ class ChannelSettings(Struct, frozen=True):
 
     def is_bot(self, sender: str) -> bool:
         return sender.endswith("[bot]") or is_among(sender, self.bots)
+
+
+class WithWriters(ChannelSettings, frozen=True):
+    """A channel whose members include those whom `fetch` last saw to have write permission."""
+
+    writers: tuple[str, ...] = ()
+
+    def has_member(self, sender: str) -> bool:
+        return is_among(sender, (*self.members, *self.writers))
 
 
 def is_among(sender: str, names: Iterable[str]) -> bool:

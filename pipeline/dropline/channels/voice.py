@@ -11,20 +11,48 @@ from dropline.task.record import Origin, Record
 
 
 def with_messages(change: Change) -> Change:
-    """A person's own move is their business, and says nothing."""
-    record, source = change.record, change.task.place.folder
-    if change.by or change.to is source or not (to := record.reply_to) or not record.grant:
+    record = change.record
+    if change.to is record.folder and change.to is change.task.place.folder:
         return change
-    change = copy.copy(change)
+    if not record.grant:
+        if record.origin and record.admitted == "explicit" and change.to is ERROR and not change.by:
+            parts = {"opening": "This failed:", "words": record.reason, "closing": _sign(record)}
+            return say(copy.copy(change), "failure", record.origin, **parts)
+        return change
+    change = _with_deeds(copy.copy(change))
+    # A person's own move is their business, and says nothing.
+    return _with_words(change, record.reply_to) if record.reply_to and not change.by else change
+
+
+def _with_deeds(change: Change) -> Change:
+    """What must follow outside: an issue is claimed or let go, and a rejected pull request is closed."""
+    record, origin = change.record, change.record.origin
+    if origin and origin.signal == "claim":
+        wants_it = change.to not in (ARCHIVE, ERROR) or bool(record.pushed)
+        if (wants_it := wants_it and not record.silent) != record.claimed:
+            change.record = replace(record, claimed=wants_it)
+            say(change, "claim" if wants_it else "release", origin)
+    if record.pull and change.by and change.to is ARCHIVE and not record.ended:
+        say(change, "close", record.pull)
+        if record.commands == change.task.record.commands:  # a member's /reject has its own reply
+            say(change, "reply", record.pull, opening="This was rejected, so it is closed.", closing=_sign(record))
+    return change
+
+
+def _with_words(change: Change, to: Origin) -> Change:
+    record, source = change.record, change.task.place.folder
+    is_news = record.commit != record.announced and (record.owed or not record.announced or record.returns > 0)
     if source is WORKING and change.to is DONE and record.commit != record.announced:
-        return _result(change, to) if record.owed or not record.announced or record.returns else change
+        state = "passed its checks" if record.verified else "is unverified"
+        closing = f"Commit {record.commit[:12]} {state} and waits for review: /approve or /reject."
+        return _result(change, to, closing) if is_news else change
+    if source is APPROVED and change.to is PUSHED and (is_news or record.owed):
+        where = f"in {record.pull.url}" if record.pull else f"on {record.branch}"
+        return _result(change, to, f"Pushed {record.pushed[:12]}, {where}", is_told=not is_news)
     if not record.owed:
         return change
     if source is WORKING and change.to in (DONE, PUSHED, ARCHIVE):
         return _settled(say(change, "answer", to, words=_last_words(record), closing=_sign(record)))
-    if source is APPROVED and change.to is PUSHED:
-        opening = f"Pushed {record.pushed[:12]} to {record.branch}."
-        return _settled(say(change, "result", to, opening=opening, closing=_sign(record), commit=record.pushed))
     if change.to is HELD and record.waiting == "question":
         return say(change, "question", to, words=_last_words(record), closing=_sign(record))
     if change.to in (HELD, ERROR):
@@ -33,12 +61,11 @@ def with_messages(change: Change) -> Change:
     return change
 
 
-def _result(change: Change, to: Origin) -> Change:
+def _result(change: Change, to: Origin, closing: str, *, is_told: bool = False) -> Change:
     record = change.record
-    state = "passed its checks" if record.verified else "is unverified"
-    closing = f"Commit {record.commit[:12]} {state} and waits for review: /approve or /reject. {_sign(record)}"
     change.record = replace(record, announced=record.commit)
-    return _settled(say(change, "result", to, words=_last_words(record), closing=closing, commit=record.commit))
+    words = "" if is_told else _last_words(record)
+    return _settled(say(change, "result", to, words=words, closing=f"{closing} {_sign(record)}", commit=record.commit))
 
 
 def _settled(change: Change) -> Change:

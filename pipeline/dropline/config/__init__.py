@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dropline import limits
 from dropline.agents import checks as agent_checks
-from dropline.agents.settings import GUESTS, AgentSettings, Command
+from dropline.agents.settings import AgentSettings, Command
+from dropline.channels.settings import WithWriters
 from dropline.config import checks, reader
 from dropline.config.settings import Config, Repo
 from dropline.errors import BadText, ConfigError
@@ -19,13 +20,16 @@ from dropline.text import decode, one_line
 __all__ = ["Config", "LiveConfig", "Repo", "is_local", "load", "parse"]
 
 
+_CHANNEL_PATHS = ("replies", "token_file", "app_key_file")
+
+
 def load(path: Path) -> Config:
     try:
         with path.open("rb") as file:
             data = file.read(limits.CONFIG_BYTES + 1)
         if len(data) > limits.CONFIG_BYTES:
             raise BadText(f"the file is larger than {limits.CONFIG_BYTES // limits.MIB} MiB. Shorten it.")
-        return parse(decode(data), path.parent)
+        return _with_writers(parse(decode(data), path.parent), path.parent)
     except BadText as error:
         raise ConfigError(error.at(path.name)) from None
     except OSError as error:
@@ -47,8 +51,7 @@ def parse(text: str, home: Path) -> Config:
 
 
 def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tuple[reader.Key, str]]:
-    guests_runs = [("agents", name, "run") for name, agent in agents.items() if agent.kind in GUESTS]
-    yield from ((key, problem) for key, problem in checks.problems(config) if key not in guests_runs)
+    yield from checks.problems(config)
     for name, agent in agents.items():
         yield from ((("agents", name, key), problem) for key, problem in agent_checks.problems(agent))
     for name, repo in config.repos.items():
@@ -59,6 +62,20 @@ def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tupl
                 fix = 'Write example.com, "*.example.com" or example.com:8443.'
                 wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))
                 yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
+
+
+def writers_path(home: Path, channel: str) -> Path:
+    return home / "state" / "channels" / "writers" / channel
+
+
+def _with_writers(config: Config, home: Path) -> Config:
+    channels = dict(config.channels)
+    for name, channel in config.channels.items():
+        with suppress(FileNotFoundError):
+            if channel.members_with:
+                writers = writers_path(home, name).read_text(errors="replace").split()
+                channels[name] = WithWriters(**asdict(channel), writers=tuple(writers))
+    return replace(config, channels=channels)
 
 
 def is_local(url: str) -> bool:
@@ -89,7 +106,7 @@ def _anchored(config: Config, home: Path) -> Config:
         for name, model in config.models.items()
     }
     channels = {
-        name: replace(channel, replies=channel.replies and anchor(channel.replies))
+        name: replace(channel, **{key: anchor(path) for key in _CHANNEL_PATHS if (path := getattr(channel, key))})
         for name, channel in config.channels.items()
     }
     return replace(config, repos=repos, agents=agents, models=models, channels=channels)
@@ -100,6 +117,7 @@ class LiveConfig:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._writers = writers_path(path.parent, "")
         self._signature = self._look()
         self.current = load(path)
         self.problem = ""
@@ -116,7 +134,9 @@ class LiveConfig:
         return True
 
     def _look(self) -> tuple[int, ...]:
-        with suppress(OSError):
-            status = self.path.stat()
-            return status.st_ino, status.st_ctime_ns, status.st_size
-        return ()
+        signature: list[int] = []
+        for path in (self.path, self._writers):
+            with suppress(OSError):
+                status = os.stat(path)
+                signature += (status.st_ino, status.st_ctime_ns, status.st_size)
+        return tuple(signature)

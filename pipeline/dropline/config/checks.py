@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from dropline.channels.settings import ChannelSettings
 from dropline.config.reader import Key
 from dropline.config.settings import Config
 from dropline.errors import suggest
+from dropline.models.settings import fallback_problems
 from dropline.workspace.scope import bad_pattern
 
 AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
@@ -22,6 +24,7 @@ def problems(config: Config) -> Iterator[tuple[Key, str]]:
     yield from _of_repos(config)
     yield from _of_agents(config)
     yield from _of_models(config)
+    yield from fallback_problems(config.models)
     yield from _of_channels(config)
     yield from _of_rules(config)
 
@@ -32,6 +35,10 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
             yield ("repos", name, "url"), "secrets are never written here. Use a git credential helper."
         if repo.base and _BAD_BRANCH.search(repo.base):
             yield ("repos", name, "base"), f'git allows no branch named "{repo.base}". Correct it.'
+        if repo.deliver == "pr" and not config.forge_for(name):
+            yield ("repos", name, "deliver"), f"pull requests need a channel with `kind: github` and `repo: {name}`."
+        if repo.review == "pr" and repo.deliver != "pr":
+            yield ("repos", name, "review"), "this needs `deliver: pr` too."
         if repo.agent and repo.agent not in config.agents:
             yield ("repos", name, "agent"), f'no agent "{repo.agent}". {suggest(repo.agent, config.agents)}'
         for key, patterns in (("scope", repo.scope), ("protected", repo.protected), ("tests", repo.tests)):
@@ -46,8 +53,8 @@ def _of_agents(config: Config) -> Iterator[tuple[Key, str]]:
     for name, agent in config.agents.items():
         if agent.kind == "command" and not agent.run:
             yield ("agents", name), "a command agent needs `run`, as in `run: [codespell, -w]`."
-        if agent.kind != "command" and agent.run:
-            yield ("agents", name, "run"), "only a command agent has `run`. Add `kind: command`."
+        if agent.kind == "builtin" and agent.run:
+            yield ("agents", name, "run"), "the built-in agent has no `run`. Add `kind: command`."
         if agent.model != "worker" and agent.model not in config.models:
             yield ("agents", name, "model"), f'no model "{agent.model}". {suggest(agent.model, config.models)}'
 
@@ -68,14 +75,43 @@ def _of_channels(config: Config) -> Iterator[tuple[Key, str]]:
             yield ("channels", name), "name a channel with letters, digits, dots and hyphens."
         if name in ("agent", "scenario"):
             yield ("channels", name), "that is the source of Dropline's own drafts. Choose another name."
+        for under, problem in _of_github(channel) if channel.kind == "github" else _of_files(channel):
+            yield ("channels", name, *under), problem
         if channel.repo and channel.repo not in config.repos:
             yield ("channels", name, "repo"), f'no repo "{channel.repo}". {suggest(channel.repo, config.repos)}'
         if channel.has_member(channel.account):
             yield ("channels", name, "members"), f'"{channel.account}" is the agent\'s own account. Remove it.'
         for key, senders in (("approvers", channel.approvers or ()), ("bots", channel.bots)):
             for sender in senders:
-                if not channel.has_member(sender):
+                if not channel.has_member(sender) and not channel.members_with:
                     yield ("channels", name, key), f'"{sender}" is no member. Add them to `members` too.'
+
+
+def _of_files(channel: ChannelSettings) -> Iterator[tuple[Key, str]]:
+    keys, plain = channel.__struct_fields__, ChannelSettings("files")
+    for key in keys[keys.index("slug") :]:
+        if getattr(channel, key) != getattr(plain, key):
+            yield (key,), "only a GitHub channel has this key. Remove it, or write `kind: github`."
+
+
+def _of_github(channel: ChannelSettings) -> Iterator[tuple[Key, str]]:
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", channel.slug or "", re.ASCII):
+        yield ("slug",) * bool(channel.slug), "give the repository as `slug: owner/name`."
+    if not re.match(r"https?://[^/\s@]+(/|$)", channel.api_url):
+        yield ("api_url",), "write a URL such as https://HOST/api/v3."
+    if sum(map(bool, (channel.token_env, channel.token_file, channel.app_id))) != 1:
+        yield (), "give one of `token_env`, `token_file` and, for a GitHub App, `app_id`."
+    if bool(channel.app_id) != bool(channel.app_key_file):
+        yield (), "a GitHub App needs both `app_id` and `app_key_file`."
+    for key, variable in (("token_env", channel.token_env), ("webhook_secret_env", channel.webhook_secret_env)):
+        if variable and (not re.fullmatch(r"[A-Za-z_]\w*", variable) or re.match("gh[pousr]_|github_pat_", variable)):
+            yield (key,), "write the name of the variable that holds the secret, not the secret."
+    if channel.webhook and not (re.fullmatch(r"([\w.-]+:)?[0-9]{1,5}", channel.webhook) and channel.webhook_secret_env):
+        yield ("webhook",), "write a port or `address:port`, and name its secret with `webhook_secret_env`."
+    if channel.poll < 0.1:
+        yield ("poll",), "write at least 100ms."
+    if channel.replies:
+        yield ("replies",), "only a files channel has this key. Remove it."
 
 
 def _of_rules(config: Config) -> Iterator[tuple[Key, str]]:

@@ -23,7 +23,8 @@ class Repo(Struct, frozen=True):
     verify: str | None = None
     scope: tuple[str, ...] = ("**",)
     protected: tuple[str, ...] = ()
-    deliver: Literal["branch", "base"] = "branch"
+    deliver: Literal["branch", "base", "pr"] = "branch"
+    review: Literal["folder", "pr"] = "folder"
     tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
     read: tuple[str, ...] = ()
@@ -68,6 +69,11 @@ class Config(Struct, frozen=True):
     @property
     def default_repo(self) -> str:
         return next(iter(self.repos))
+
+    def forge_for(self, repo: str) -> str | None:
+        """The channel in which a repository's pull requests are opened."""
+        on_github = ((name, each) for name, each in self.channels.items() if each.kind == "github")
+        return next((name for name, each in on_github if (each.repo or self.default_repo) == repo), None)
 
     def agent_for(self, repo: str) -> str:
         return self.repos[repo].agent or ("default" if "default" in self.agents else next(iter(self.agents)))

@@ -3,9 +3,8 @@
 from msgspec.structs import replace
 
 from dropline.config import Config
-from dropline.errors import ConfigError
 from dropline.models.keys import read_key
-from dropline.models.settings import ModelSettings, fallback_problems
+from dropline.models.settings import ModelSettings
 
 
 def models_in(config: Config) -> dict[str, ModelSettings]:
@@ -28,8 +27,6 @@ def with_model(config: Config, agent: str, model: str | None) -> Config:
 
 def check(config: Config) -> None:
     """A fallback that cannot run is named now, and not during the outage."""
-    for key, problem in fallback_problems(config.models):
-        raise ConfigError(f"dropline.yaml: {'.'.join(key)}: {problem}")
     for agent in config.agents.values():
         if (model := config.models.get(agent.model)) and model.fallback:
             read_key(model.fallback, config.models[model.fallback])

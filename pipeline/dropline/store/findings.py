@@ -53,6 +53,7 @@ def rebuild_indexes(home: Home) -> None:
     # Recall's indexes are made again from the records by whoever next needs them.
     with suppress(FileNotFoundError):
         fs.remove_tree((home.indexes / "threads").rename(home.indexes / f"threads.{os.getpid()}.old"))
+    fs.remove_tree(home.indexes / "pulls")
     (home.indexes / "catalog").unlink(missing_ok=True)
 
 

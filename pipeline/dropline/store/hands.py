@@ -52,7 +52,8 @@ def _arrival(task: Task, to: Folder, person: str) -> Change:
         note = "sent in" if to is INBOX else f"moved to {to}, and everything enters by 1-inbox"
         return task.move(INBOX, note, sent_by=person if record.version else "")
     if to is HELD:
-        return task.hold("stopped", f"stopped by {person}", "Move this file to 1-inbox to go on.")
+        still = f"; its pull request is still open: {record.pull.url}" if record.pull else ""
+        return task.hold("stopped", f"stopped by {person}{still}", "Move this file to 1-inbox to go on.")
     if to is ERROR:
         return task.fail(f"marked as failed by {person}", "Move this file to 1-inbox to try again.")
     if to is ARCHIVE:
@@ -88,7 +89,9 @@ def _set_apart(task: Task, waiting: str, reason: str, copy_of: str = "") -> Chan
     advice = "Take what you need from it and delete it, or move it to 1-inbox to run it as a new task."
     old = task.record
     record = Record(new_id(), FORMAT, old.created, origin=old.origin, asked_by=old.asked_by, reason=reason)
-    record = replace(record, copy_of=copy_of or task.document.id)
+    record = replace(
+        record, copy_of=copy_of or task.document.id, inherits=old.inherits or (old.grant if old.origin else None)
+    )
     if task.place.folder is ARCHIVE:
         return Change(task, ARCHIVE, reason, replace(record, outcome=waiting), by=OPERATOR)
     record = replace(record, waiting=waiting, trouble=trouble(f"Waiting: {waiting}", reason, advice))

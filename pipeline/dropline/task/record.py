@@ -39,6 +39,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     sender: str = ""
     addressed: bool = False
     url: str = ""
+    subject: str = ""  # a title for the work, such as the issue's
+    signal: Literal["", "check", "claim"] = ""  # a failed check, or an issue that nobody has taken
+    doubt: str = ""  # why the fetcher cannot vouch that the text is what the sender meant
+    credit: str = ""  # the sender as a commit's co-author
 
 
 class Grant(Struct, frozen=True):
@@ -121,6 +125,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     steered: bool = False  # a channel's words have reached it, so it is never approved automatically
     stopped_by: str = ""  # the member who stopped it; the operator's stop is not theirs to undo
     commands: tuple[str, ...] = ()  # the ids of the last control messages that changed it
+    credits: tuple[str, ...] = ()  # those who asked and reviewed, as co-authors
+    claimed: bool = False  # its issue is assigned to the agent
+    check_rounds: int = 0  # rounds that failed checks have started since a person last spoke
     announced: str = ""  # the commit that its thread was told of
 
     waiting: str = ""
@@ -143,6 +150,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     commit: str = ""  # the newest commit that passed the checks
     review: str = ""  # the report on that commit
     verified: bool = False
+    checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
+    evidence: str = ""
     shown: str = ""  # the commit that last arrived in 5-done, and so the only one that a person can approve
     approved: str = ""
     approved_by: str = ""
@@ -151,6 +160,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     returns: int = 0  # how often the merge queue has sent it back since a person last acted
     pushed: str = ""
     branch: str = ""
+    pull: Origin | None = None  # its pull request, as a thread to speak in
 
     @property
     def folder(self) -> Folder | None:

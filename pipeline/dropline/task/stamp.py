@@ -34,6 +34,7 @@ def keys_of(record: Record) -> dict[str, Value]:
         "checks": record.commit and ("passed" if record.verified else "unverified"),
         "approved_by": record.approved_by,
         "branch": record.branch,
+        "pr": record.pull.url if record.pull else "",
         "waiting": record.waiting,
         "retry_at": clock.stamp(record.not_before) if record.not_before else "",
         "outcome": record.outcome,

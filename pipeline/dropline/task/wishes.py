@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from dropline import yamlish
 from dropline.config import Config
@@ -15,6 +16,8 @@ from dropline.text import lines_of, one_line, outside_code
 from dropline.workspace.scope import bad_pattern
 
 _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
+_SIGNALS: dict[str, Literal["check", "claim"]] = {"check": "check", "claim": "claim"}
+_CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
 _ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
@@ -40,6 +43,8 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     # In a channel's file the operator's keys mean nothing, whoever released it.
     header = Header() if record.origin else document.header
     header.check_colons()
+    if record.origin and record.origin.source == "agent" and not record.grant and not record.inherits:
+        raise BadText("what this draft may change is no longer on record. Copy its text into a new task.")
     for key in ("after", "machine"):
         if header.items(key):
             raise header.problem(key, "this version of Dropline cannot honour this key. Remove it")
@@ -64,13 +69,17 @@ def origin_of(document: Document) -> Origin | None:
         return None
     source, event, thread, sender, addressed, url = (header.first(key)[:2000] for key in headers.CHANNEL_KEYS)
     is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
-    return Origin(source, event, thread, sender, is_addressed, url)
+    subject, signal, doubt, credit = (one_line(header.first(key)) for key in ("subject", "signal", "doubt", "credit"))
+    credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
+    return Origin(source, event, thread, sender, is_addressed, url, subject, _SIGNALS.get(signal, ""), doubt, credit)
 
 
 def title_of(document: Document, record: Record) -> str:
     """The header's title, or else the request's first line."""
     if not record.origin and (title := document.header.first("title")):
         return one_line(title, 120)
+    if record.origin and record.origin.subject:
+        return one_line(record.origin.subject, 120)
     lines = (line for line in words_in(document, record)[:4000].split("\n") if _is_request(line))
     return one_line(re.sub(r"^\s*#+\s", "", next((line for line in lines if re.search(r"\w", line)), "")), 120)
 

@@ -166,6 +166,8 @@ class Attempt:
         if other and mirror.contains(record.commit, other):
             self._save(lambda task: task.amend("", merge=""))
         if not self.record.merge:
+            if (tip := self._branch_tip()) and tip != record.commit and mirror.contains(tip, record.commit):
+                return Start(tip, (tip,), tip, after=record.commit)
             return Start(record.base, (record.commit,), record.commit)
         if self.site.repo.deliver == "base" and not mirror.contains(other, record.base):
             raise DroplineError(
@@ -174,6 +176,13 @@ class Attempt:
             )
         merge = mirror.merge(record.commit, other)
         return Start(other, (record.commit, other), merge.tree, tuple(map(os.fsencode, merge.conflicts)))
+
+    def _branch_tip(self) -> str | None:
+        """People may have pushed to the ticket's branch. If that cannot be seen now, `push` merges with it later."""
+        with suppress(GitError):
+            if self.record.pushed and self.site.repo.deliver != "base":
+                return self.site.mirror.fetch(self.record.branch)
+        return None
 
     def _newest_base(self) -> str:
         mirror = self.site.mirror
@@ -269,7 +278,9 @@ class Attempt:
     def _message(self, claim: Outcome) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
         subject = claim.subject or (first_line(asked[-1]) if asked and self.record.commit else self.title)
-        return review.commit_message(self.record.id, self.site.leaks.blocked(subject), claim.summary)
+        return review.commit_message(
+            self.record.id, self.site.leaks.blocked(subject), claim.summary, self.record.credits
+        )
 
     def _note(self, kind: str, **values: object) -> Input:
         return Input("system", "system", self.line.prompts.render(f"note_{kind}", **values), time.time())
@@ -289,8 +300,8 @@ class Attempt:
             is_ours = task.record.worker == self.record.worker and task.record.open_round is not None
             return decide(task) if is_ours and task.place.folder is WORKING else None
 
-        # An editor may have the file away for an instant, and a full disk may clear.
-        for pause in (0.05, 0.1, *[2] * 150):
+        # An editor may have the file away while it saves, and a full disk may clear.
+        for pause in (0.05, 0.1, 0.35, 1, *[2] * 150):
             try:
                 if saved := self.line.update(self.record.id, if_still_ours, patience=math.inf):
                     self.record = saved

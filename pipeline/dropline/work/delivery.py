@@ -6,7 +6,7 @@ from dropline.errors import DroplineError, Transient
 from dropline.folders import APPROVED
 from dropline.line import Line
 from dropline.store.task import Change, Task
-from dropline.task.record import Record
+from dropline.task.record import Origin, Record
 from dropline.text import one_line, readable
 from dropline.work.desk import Desk
 from dropline.work.judge import scopes_of
@@ -27,6 +27,7 @@ class Delivered:
     branch: str
     commit: str
     tip: str
+    pull: Origin | None = None
 
     def __str__(self) -> str:
         return f"the remote has {self.commit} on {self.branch}" + (

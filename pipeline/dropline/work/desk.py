@@ -20,9 +20,10 @@ class Start(msgspec.Struct, frozen=True):
     parents: tuple[str, ...]
     tree: str  # what is checked out: the first parent, or its merge with the second
     conflicts: tuple[bytes, ...] = ()
+    after: str = ""  # the ticket's last commit, where people have pushed more on top of it
 
     def suits(self, record: Record) -> bool:
-        return record.commit in ("", self.parents[0]) and bool(record.merge) == (len(self.parents) > 1)
+        return record.commit in ("", self.parents[0], self.after) and bool(record.merge) == (len(self.parents) > 1)
 
 
 class Desk:

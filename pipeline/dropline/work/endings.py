@@ -19,6 +19,7 @@ from dropline.work import review
 from dropline.work.review import Work
 
 AUTO_APPROVER = "auto-approve"
+BY_MERGING = "nobody yet: merging its draft is the approval"
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,13 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
     facts = _ended_round(task, work.claim, in_report=True)
     facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
     facts |= {"push_attempts": 0}
+    if repo.deliver == "pr":
+        facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
     note = f"{'checked' if work.checks else 'unverified'} commit {work.commit}; cost: {record.cost}"
+    if repo.review == "pr" and work.checks:
+        return task.move(
+            APPROVED, f"{note}; it goes out as a draft", approved=work.commit, approved_by=BY_MERGING, **facts
+        )
     if auto_approve and work.checks:
         return task.move(APPROVED, f"{note}; auto-approved", approved=work.commit, approved_by=AUTO_APPROVER, **facts)
     note += "; not auto-approved, as nothing checked it" if auto_approve else ""

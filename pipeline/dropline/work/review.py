@@ -88,7 +88,7 @@ def _patch(work: Work) -> list[str]:
     ]
 
 
-def commit_message(task_id: str, subject: str, summary: str) -> str:
+def commit_message(task_id: str, subject: str, summary: str, credits: Sequence[str] = ()) -> str:
     """Nothing that an agent or a sender wrote can close an issue, skip CI or pose as a trailer."""
     body = visible(summary.strip()[:4000])
     body = "\n".join(
@@ -98,4 +98,4 @@ def commit_message(task_id: str, subject: str, summary: str) -> str:
     body = re.sub(r"(?m)^(?=[\w-]+[ \t]*:|---|#)", " ", body)
     text = "\n\n".join(filter(None, [one_line(subject, 72) or f"Carry out task {task_id}", body]))
     text = _SKIPS_CI.sub(r"(\1)", _CLOSES.sub(r"\1\2issue ", text))
-    return f"{text}\n\nDropline-Task: {task_id}\n"
+    return f"{text}\n\nDropline-Task: {task_id}\n" + "".join(f"Co-authored-by: {credit}\n" for credit in credits)

@@ -158,7 +158,7 @@ def snapshot(cell: Cell, mirror: Mirror, start: str) -> Snapshot:
         if is_empty or (taken := mirror.unpack(pack)).ok:
             return Snapshot(name, len(pack))
     said = ends_of(readable(taken.stderr), limits.SHOWN_OUTPUT_CHARACTERS)
-    if taken.exit_code < 0 or "No space left" in said or not mirror.has(start):
+    if taken.exit_code < 0 or taken.was_killed or "No space left" in said or not mirror.has(start):
         raise git.failure("taking the change out", taken)
     raise UnusableChange(f"git cannot commit what is in the workspace\n{said}")
 

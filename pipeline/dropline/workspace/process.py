@@ -2,6 +2,7 @@
 
 import os
 import selectors
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -53,6 +54,11 @@ class Finished:
     @property
     def ok(self) -> bool:
         return self.exit_code == 0 and not self.cut
+
+    @property
+    def was_killed(self) -> bool:
+        """From outside, as by the kernel when memory runs out. A shell reports that as 137."""
+        return not self.cut and self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL)
 
     @property
     def output(self) -> str:

@@ -13,6 +13,7 @@ from dropline import fs, limits
 from dropline.agents import login
 from dropline.agents.settings import AgentSettings
 from dropline.config import Config
+from dropline.errors import Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.text import ends_of, one_line, readable
@@ -64,6 +65,8 @@ class Site:
             *map(Path, (*self.repo.read, *(agent.read if agent else ()))),
         ]
         key_files = [Path(model.api_key_file).resolve() for model in self.config.models.values() if model.api_key_file]
+        named = (path for each in self.config.channels.values() for path in (each.token_file, each.app_key_file))
+        key_files += [Path(path).resolve() for path in named if path]
         return Cell(
             self._sandbox,
             root,
@@ -112,6 +115,8 @@ class Site:
         argv = ["/bin/sh", "-ec", command]
         finished = cell.run(argv, timeout=self.config.timeout, on_stdout=lambda chunk: log(readable(chunk)))
         log(f"== {label} {finished.ending}\n")
+        if finished.was_killed:  # that says nothing about the change, so it must not use up a repair
+            raise Transient(f"{label} was killed from outside, perhaps for lack of memory")
         output = ends_of(self.leaks.blocked(finished.output), limits.SHOWN_OUTPUT_CHARACTERS)
         return Check(label, command, finished.ok, finished.ending, finished.seconds, output)
 

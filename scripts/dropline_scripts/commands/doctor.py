@@ -20,6 +20,8 @@ from dropline import clock, fs
 from dropline import config as configs
 from dropline.agents import login, registry
 from dropline.agents.settings import GUESTS
+from dropline.channels.github import checkup
+from dropline.channels.github.api import Api
 from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
@@ -82,6 +84,10 @@ def doctor(home: Home) -> None:
         report.check(f"agent {name}", partial(_agent, home, config, name, has_sandbox=has_sandbox))
     for name in config.models:
         report.check(f"model {name}", partial(_model, home, config, name))
+    for name, channel in config.channels.items():
+        if channel.kind == "github":
+            opens_pulls = config.repos[channel.repo or config.default_repo].deliver == "pr"
+            report.check(f"channel {name}", partial(checkup.check, Api(home, name, channel), opens_pulls=opens_pulls))
     for name, repo in config.repos.items():
         mirror = Mirror(home, name, repo)
         is_fetched = report.check(f"remote {name}", partial(_remote, mirror))

@@ -8,6 +8,7 @@ from dropline.running import serve
 from dropline.running.script import Script
 from dropline_scripts.archive import Archive
 from dropline_scripts.commands.context import with_home
+from dropline_scripts.fetch import Fetch
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from dropline_scripts.push import Push
@@ -17,7 +18,7 @@ from dropline_scripts.send import Send
 from dropline_scripts.triage import Triage
 from dropline_scripts.work import Work
 
-SCRIPTS: tuple[type[Script], ...] = (Work, Gate, Route, Triage, Router, Send, Push, Notice, Archive)
+SCRIPTS: tuple[type[Script], ...] = (Work, Gate, Route, Triage, Router, Send, Fetch, Push, Notice, Archive)
 
 
 def run_alone(home: Home, *kinds: type[Script]) -> None:

@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from dropline import clock, config, names
+from dropline.channels.github import memory
 from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.errors import ConfigError
@@ -59,8 +60,8 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str) -> Non
         for place, why in found.strays:
             say(f"  {place}: {why}")
         say()
-    if unsent := Outbox(home).troubles():
-        say("Not sent", "red")
+    if unsent := [*memory.problems(home).values(), *Outbox(home).troubles()]:
+        say("Channels", "red")
         say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
     if money.pauses:
         say("Paused", "yellow")
@@ -96,6 +97,7 @@ def _print_json(home: Home, found: Survey, money: Standing, problem: str) -> Non
         "pauses": money.pauses,
         "spending": money.spending,
         "not_sent": Outbox(home).troubles(),
+        "not_fetched": memory.problems(home),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
     click.echo(msgspec.json.encode(report))

@@ -1,0 +1,1 @@
+"""The `github` channel. PyGithub is slow to import, so only `api` does, and only when a request is made."""

@@ -1,0 +1,156 @@
+"""One fetch of a GitHub channel: list, write the trigger files, and only then move the cursors."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from dropline import fs
+from dropline.channels import triggers
+from dropline.channels.github import following, memory
+from dropline.channels.github.api import Api, Gone
+from dropline.channels.github.listing import Listing
+from dropline.channels.github.memory import Memory
+from dropline.channels.github.reading import Reader
+from dropline.channels.github.shapes import Issue, login_of
+from dropline.channels.triggers import Trigger
+from dropline.config import writers_path
+from dropline.folders import ARCHIVE
+from dropline.line import Line
+from dropline.store import records
+from dropline.store.task import Change, Task
+from dropline.task.record import Record, thread_id
+
+_MOST_PASSES = 4
+
+
+class Fetcher:
+    def __init__(self, line: Line, name: str) -> None:
+        self.line, self.name = line, name
+        self.settings = line.config.channels[name]
+        self.slug = self.settings.slug or ""
+        self.api = Api(line.home, name, self.settings)
+
+    @contextmanager
+    def alone(self, patience: float = 0) -> Iterator[None]:
+        """Raises `TimeoutError` while another fetch of this channel runs."""
+        with FileLock(self.line.home.locks / f"fetch-{self.name}.lock").acquire(timeout=patience):
+            yield
+
+    def fetch(self) -> list[Trigger]:
+        if not (before := memory.load(self.line.home, self.name, self.slug)):
+            return self._begin()
+        written: list[Trigger] = []
+        for number in range(_MOST_PASSES):
+            listing = Listing(self.api, before)
+            written += self._pass(listing, claim=self.settings.claim and not number)
+            memory.save(self.line.home, self.name, before := listing.finished())
+            if not listing.is_behind:
+                break
+        return written
+
+    def fetch_since(self, start: float) -> list[Trigger]:
+        return self._pass(Listing(self.api, Memory(self.slug, start)), claim=False)
+
+    def unrecorded(self, start: float | None) -> list[Trigger]:
+        """The requests on GitHub that the line knows nothing of. Nothing is changed."""
+        known = memory.load(self.line.home, self.name, self.slug)
+        reader = Reader(
+            self.line, Listing(self.api, Memory(self.slug, start or (known.start if known else time.time())))
+        )
+        found = reader.read([_number(ticket) for ticket in self._delivered()])
+        return [
+            trigger for trigger in found if reader.is_request(trigger) and not triggers.is_known(self.line, trigger)
+        ]
+
+    def fetch_issues(self, numbers: Sequence[int], labels: Sequence[str]) -> list[Trigger]:
+        issues = [self.api.get(f"{self.api.repo}/issues/{number}", Issue) for number in numbers]
+        for label in labels:
+            listed = self.api.get_all(f"{self.api.repo}/issues?state=open&labels={quote(label, safe='')}", Issue)
+            issues += sorted((issue for issue in listed if not issue.pull_request), key=lambda issue: issue.number)
+        reader = Reader(self.line, Listing(self.api, Memory(self.slug, 0)))
+        wanted = [reader.imported(issue) for issue in issues if not reader.has_ticket(issue)]
+        return [trigger for trigger in wanted if triggers.write_for_operator(self.line, trigger)]
+
+    def _begin(self) -> list[Trigger]:
+        """The first fetch takes no backlog. What is already there in this same second is noted as seen."""
+        self.api.call("GET", self.api.repo)
+        listing = Listing(self.api, Memory(self.slug, self.api.now or time.time()))
+        found = Reader(self.line, listing).read([])
+        later = [trigger for trigger in found if trigger.at > listing.before.start + 1]
+        first = listing.finished() if not later else listing.before
+        memory.save(self.line.home, self.name, first)
+        return []
+
+    def _pass(self, listing: Listing, *, claim: bool) -> list[Trigger]:
+        reader, followed = Reader(self.line, listing), []
+        found: list[Trigger] = []
+        for ticket in self._delivered():
+            assert ticket.pull
+            with suppress(Gone):
+                state, head = following.state_of(listing, _number(ticket))
+                if state == "open":
+                    followed.append(_number(ticket))
+                    found += following.failed_checks(self.line, listing, ticket.pull, head)
+                else:
+                    self._end(ticket, state, f"its pull request was {state}")
+        said = [trigger for trigger in reader.read(followed) if not triggers.is_known(self.line, trigger)]
+        found += map(reader.completed, said)
+        found += reader.claims() if claim else []
+        self._note_writers(reader)
+        written = triggers.write(self.line, found, self.api.skew)
+        for event in reader.closings:
+            if event.issue and event.issue.state == "closed" and reader.is_member(login := login_of(event.actor)):
+                self._after_closing(listing, reader, event.issue, login, event.created_at.timestamp())
+        return written
+
+    def _after_closing(self, listing: Listing, reader: Reader, issue: Issue, login: str, at: float) -> None:
+        thread = thread_id(self.name, f"{self.slug}#{issue.number}")
+        for ticket in reader.threads.tickets(thread):
+            if not ticket.ended and ticket.thread == thread and ticket.created <= at + 1 - self.api.skew:
+                # A merge closes the issue too, and may have come since the pull request was looked at.
+                if ticket.pull and following.state_of(listing, _number(ticket))[0] == "merged":
+                    self._end(ticket, "merged", "its pull request was merged")
+                else:
+                    self._end(ticket, "closed", f"{login} closed its issue")
+
+    def _end(self, ticket: Record, outcome: str, reason: str) -> None:
+        def archived(task: Task) -> Change | None:
+            facts = {"outcome": outcome, "reason": reason, "open_round": None, "owed": False}
+            return None if task.record.ended else task.move(ARCHIVE, reason, **facts)
+
+        self.line.update(ticket.id, archived)
+
+    def _delivered(self) -> list[Record]:
+        """The open tickets that have a pull request in this channel."""
+        home = self.line.home
+        if not (marks := home.indexes / "pulls").exists():
+            everything = (records.load(home, task_id) for task_id in records.ids(home, ended=False))
+            delivered = [record.id for record in everything if record and record.pull]
+            marks.mkdir(parents=True, exist_ok=True)
+            for task_id in delivered:
+                (marks / task_id).touch()
+        found: list[Record] = []
+        for mark in marks.iterdir():
+            with self.line.ledger.lock():
+                if (record := records.load(home, mark.name)) and not record.ended:
+                    found += [record] if record.pull and record.pull.source == self.name else []
+                else:
+                    mark.unlink(missing_ok=True)
+        return found
+
+    def _note_writers(self, reader: Reader) -> None:
+        """Those with write permission count as members, and each pass asks whether they still have it."""
+        if self.settings.members_with != "write":
+            return
+        path = writers_path(self.line.home.root, self.name)
+        before = path.read_text(errors="replace").split() if path.exists() else []
+        if (logins := sorted(filter(reader.is_member, {*before, *reader.writers}))) != before:
+            fs.replace(path, "".join(f"{login}\n" for login in logins).encode())
+
+
+def _number(ticket: Record) -> int:
+    assert ticket.pull
+    return int(ticket.pull.thread.rpartition("#")[2])

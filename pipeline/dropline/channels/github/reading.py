@@ -1,0 +1,257 @@
+"""Turn what happened on GitHub into triggers."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from itertools import islice
+from urllib.parse import quote, urlsplit
+
+from msgspec.structs import replace
+
+from dropline.channels import speech, triggers
+from dropline.channels.github import wording
+from dropline.channels.github.api import Denied, Gone, Invalid
+from dropline.channels.github.listing import Listing
+from dropline.channels.github.shapes import (
+    ChangedFile,
+    Comment,
+    Issue,
+    IssueEvent,
+    Permission,
+    Review,
+    User,
+    login_of,
+)
+from dropline.channels.settings import is_among
+from dropline.channels.triggers import Trigger
+from dropline.folders import ERROR, HELD
+from dropline.line import Line
+from dropline.recall.threads import Threads
+from dropline.task.record import Origin, thread_id
+
+OWN_MARK = re.compile(r"<!-- dropline:[\w-]+ -->\s*\Z")
+_CLAIMS_A_ROUND = 5
+_EDITED = "query($o:String!,$r:String!,$n:Int!){repository(owner:$o,name:$r){issue(number:$n){lastEditedAt}}}"
+
+
+class Reader:
+    def __init__(self, line: Line, listing: Listing) -> None:
+        self.line, self.listing, self.api = line, listing, listing.api
+        self.name, self.settings = listing.api.name, listing.api.settings
+        self.threads = Threads(line.home)
+        self.writers: dict[str, bool] = {}  # for each login that was looked up
+        self.closings: list[IssueEvent] = []
+        self._asked_in: set[str] = set()
+
+    def read(self, followed: Sequence[int]) -> list[Trigger]:
+        """All that is new. `followed` are the pull requests of open tickets."""
+        listing = self.listing
+        issues = listing.recent("issues", Issue, "&state=all")
+        comments = listing.recent("issues/comments", Comment)
+        inline = listing.recent("pulls/comments", Comment)
+        events = listing.recent("issues/events", IssueEvent)
+        found = [self._of_issue(issue) for issue in issues if listing.is_new("issues", issue)]
+        found += [self._of_comment(comment) for comment in comments if listing.is_new("issues/comments", comment)]
+        found += [self._of_event(event) for event in events if listing.is_new("issues/events", event)]
+        stirred = {issue.number for issue in issues if issue.pull_request} | {comment.number for comment in inline}
+        for number in sorted(stirred.union(followed)):
+            with suppress(Gone):
+                found += self._of_reviews(number, is_ours=number in followed)
+        # A refused stranger leaves no record under the event's id, and an old issue is listed after every comment.
+        floor = 0 if self.settings.candidates_from == "anyone" else listing.floor("issues")
+        wanted = (each for each in found if each and (each.at >= floor or self.is_member(each.origin.sender)))
+        return sorted(wanted, key=lambda trigger: trigger.at)
+
+    def is_member(self, login: str) -> bool:
+        if is_among(login, self.settings.members) or self.settings.members_with != "write":
+            return is_among(login, self.settings.members)
+        if login not in self.writers:
+            self.writers[login] = False
+            with suppress(Gone):
+                path = f"{self.api.repo}/collaborators/{quote(login, safe='')}/permission"
+                level = self.listing.gist(path, Permission, lambda found: found.permission)
+                self.writers[login] = level in ("write", "admin") and not self._is_own(login)
+        return self.writers[login]
+
+    def is_request(self, trigger: Trigger) -> bool:
+        origin = trigger.origin
+        is_asking = origin.addressed or speech.addresses(trigger.words, self.settings.account)
+        return self.is_member(origin.sender) and is_asking and not speech.is_courtesy(trigger.words)
+
+    def completed(self, trigger: Trigger) -> Trigger:
+        """A request that opens a ticket carries the issue's text, as it was when the member asked."""
+        origin = trigger.origin
+        command = speech.command_in(trigger.words, self.settings.account)
+        if not self.is_request(trigger) or (command and command.verb != "new"):
+            return trigger
+        is_followed = origin.thread in self._asked_in or self._has_ticket(origin.thread, at_work=True)
+        self._asked_in.add(origin.thread)
+        if is_followed and origin.event.startswith("event:"):  # a label or an assignment has nothing to add
+            return Trigger(replace(origin, addressed=False), trigger.words, trigger.at)
+        if origin.event.startswith("issue:") or ((is_followed or self._has_ticket(origin.thread)) and not command):
+            return trigger
+        try:
+            issue = self.api.get(f"{self.api.repo}/issues/{origin.thread.rpartition('#')[2]}", Issue)
+        except Gone:
+            return trigger
+        if not self._is_as_it_was(issue, trigger.at):
+            origin = replace(origin, doubt="its text may have been changed since you asked. Read it, and ask again")
+        words = f"{trigger.words}\n\n{wording.background(issue, self._files_of(issue))}"
+        return Trigger(replace(origin, subject=issue.title), words, trigger.at)
+
+    def imported(self, issue: Issue) -> Trigger:
+        origin = replace(
+            self._origin(f"import:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
+        )
+        words = wording.background(issue, self._files_of(issue)) if issue.pull_request else wording.of_issue(issue)
+        return Trigger(origin, words, 0)
+
+    def has_ticket(self, issue: Issue) -> bool:
+        return self._has_ticket(self._thread(issue.number))
+
+    def claims(self) -> list[Trigger]:
+        path = f"{self.api.repo}/issues?state=open&assignee=none&sort=created&direction=desc"
+        pages = self.listing.changed(path, list[Issue]) or []
+        found = list(islice(filter(None, (self._claim(issue) for page in pages for issue in page)), _CLAIMS_A_ROUND))
+        if len(found) == _CLAIMS_A_ROUND:
+            self.listing.forget(path)
+        return found
+
+    def _claim(self, issue: Issue) -> Trigger | None:
+        origin = self._origin(f"claim:{issue.id}", issue.number, issue.user, issue.html_url)
+        trigger = Trigger(
+            replace(origin, subject=issue.title, signal="claim"), wording.of_issue(issue), _at(issue.created_at)
+        )
+        if (
+            issue.pull_request
+            or issue.assignees
+            or triggers.is_known(self.line, trigger)
+            or origin.thread in self._asked_in
+        ):
+            return None
+        is_admissible = self.settings.candidates_from == "anyone" or self.is_member(origin.sender)
+        is_free = not self.threads.tickets(thread_id(self.name, origin.thread)) and not self.is_request(trigger)
+        return trigger if is_admissible and is_free and not self._is_own(origin.sender) else None
+
+    def _of_issue(self, issue: Issue) -> Trigger | None:
+        origin = replace(
+            self._origin(f"issue:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
+        )
+        trigger = Trigger(origin, wording.of_issue(issue), _at(issue.created_at))
+        if self._is_own(origin.sender) or (issue.pull_request and "\nDropline task `" in (issue.body or "")):
+            return None
+        if not self.is_request(trigger):
+            is_for_claims = self.settings.claim and not issue.assignees
+            return None if issue.pull_request or is_for_claims else trigger
+        if issue.pull_request:
+            return Trigger(origin, f"{trigger.words}\n\n{wording.background(issue, self._files_of(issue))}", trigger.at)
+        return trigger
+
+    def _of_comment(self, comment: Comment) -> Trigger | None:
+        if self._is_own(login_of(comment.user)) or OWN_MARK.search(comment.body or ""):
+            return None
+        origin = self._origin(f"comment:{comment.id}", comment.number, comment.user, comment.html_url)
+        return Trigger(origin, comment.body or "", _at(comment.created_at))
+
+    def _of_event(self, event: IssueEvent) -> Trigger | None:
+        actor, issue, label = event.assigner or event.actor, event.issue, self.settings.label
+        if not issue or self._is_own(login_of(actor)):
+            return None
+        if event.event == "closed" and not issue.pull_request:
+            self.closings.append(event)
+        if event.event == "labeled" and label and event.label and (event.label.name or "").lower() == label.lower():
+            deed, stands = f"added the label {label}", issue.has_label(label)
+        elif event.event == "assigned" and self._is_own(login_of(event.assignee)):
+            deed, stands = (
+                "assigned it to the agent",
+                any(self._is_own(login_of(each)) for each in issue.assignees or ()),
+            )
+        else:
+            return None
+        origin = self._origin(f"event:{event.id}", issue.number, actor, issue.html_url)
+        origin = replace(origin, addressed=stands and issue.state == "open", subject=issue.title)
+        return Trigger(origin, f"{origin.sender} {deed}, to have this done.", _at(event.created_at))
+
+    def _of_reviews(self, number: int, *, is_ours: bool) -> Iterator[Trigger]:
+        """A review and its inline comments are one message. A comment that is listed after its review is its own."""
+        listing, path = self.listing, f"{self.api.repo}/pulls/{number}"
+        purpose = "ours" if is_ours else "mentions"
+        looks = [listing.changed(f"{path}/{part}", list[object], purpose) for part in ("reviews", "comments")]
+        if looks == [None, None]:
+            return
+        # The reviews first: a review that is listed has its comments by then, or soon after.
+        reviews, comments = self.api.get_all(f"{path}/reviews", Review), self.api.get_all(f"{path}/comments", Comment)
+        for review in reviews:
+            if not review.submitted_at or review.submitted_at.timestamp() < listing.before.start:
+                continue
+            own = [comment for comment in comments if comment.pull_request_review_id == review.id]
+            whole = self._of_review(f"review:{review.id}", number, review, own, comments, is_ours=is_ours)
+            if whole and f"reviews:{review.id}" not in listing.before.seen:
+                yield whole
+            elif whole:
+                for late in (each for each in own if f"inline:{each.id}" not in listing.before.seen):
+                    bare = Review(review.id, user=review.user, html_url=late.html_url, submitted_at=review.submitted_at)
+                    yield from filter(
+                        None, [self._of_review(f"inline:{late.id}", number, bare, [late], comments, is_ours=is_ours)]
+                    )
+            keys = [f"reviews:{review.id}", *(f"inline:{each.id}" for each in own)] if whole else []
+            listing.after.seen |= dict.fromkeys(keys, review.submitted_at.timestamp())
+
+    def _of_review(
+        self, event: str, number: int, review: Review, own: list[Comment], others: list[Comment], *, is_ours: bool
+    ) -> Trigger | None:
+        assert review.submitted_at
+        words = wording.of_review(review, own, others, self.is_member)
+        origin = self._origin(event, number, review.user, review.html_url)
+        names, account = speech.mentions(words), self.settings.account
+        if not words or self._is_own(origin.sender) or not (is_ours or speech.addresses(words, account)):
+            return None
+        is_between_people = bool(names) and review.state != "CHANGES_REQUESTED"
+        asks = not is_between_people and (review.state != "APPROVED" or bool(own))
+        return Trigger(replace(origin, addressed=is_ours and asks), words, _at(review.submitted_at))
+
+    def _is_as_it_was(self, issue: Issue, asked_at: float) -> bool:
+        """Whether a stranger's text is certainly the one that the member saw."""
+        if issue.updated_at.timestamp() <= asked_at or self.is_member(login_of(issue.user)):
+            return True
+        if issue.pull_request:
+            return False  # a push changes what it says, and leaves no trace here
+        # Any comment or label moves `updated_at`. Only GraphQL tells an edit from those.
+        owner, _, repo = (self.settings.slug or "").partition("/")
+        url = re.sub(r"(/v3)?/?$", "", self.settings.api_url, count=1) + "/graphql"
+        with suppress(Gone, Denied, Invalid, LookupError, TypeError, ValueError):
+            query = {"query": _EDITED, "variables": {"o": owner, "r": repo, "n": issue.number}}
+            edited = self.api.call("POST", url, query).read(dict)["data"]["repository"]["issue"]["lastEditedAt"]
+            events = self.api.get_all(f"{self.api.repo}/issues/{issue.number}/events", IssueEvent)
+            changes = [event.created_at for event in events if event.event == "renamed"]
+            return all(
+                at.timestamp() <= asked_at for at in changes + ([datetime.fromisoformat(edited)] if edited else [])
+            )
+        return False
+
+    def _files_of(self, issue: Issue) -> list[ChangedFile]:
+        return (
+            self.api.get_all(f"{self.api.repo}/pulls/{issue.number}/files", ChangedFile) if issue.pull_request else []
+        )
+
+    def _has_ticket(self, thread: str, *, at_work: bool = False) -> bool:
+        tickets = self.threads.tickets(thread_id(self.name, thread))
+        return any(not ticket.ended and not (at_work and ticket.folder in (HELD, ERROR)) for ticket in tickets)
+
+    def _origin(self, event: str, number: int, user: User | None, url: str) -> Origin:
+        login, host = login_of(user), (urlsplit(self.settings.api_url).hostname or "").removeprefix("api.")
+        self.is_member(login)  # so that the gate knows too
+        credit = f"{login} <{user.id}+{login}@users.noreply.{host}>" if user and user.id else ""
+        return Origin(self.name, event, self._thread(number), login, url=url, credit=credit)
+
+    def _thread(self, number: int) -> str:
+        return f"{self.settings.slug}#{number}"
+
+    def _is_own(self, login: str) -> bool:
+        return is_among(login.removesuffix("[bot]"), [self.settings.account.removesuffix("[bot]")])
+
+
+def _at(moment: datetime) -> float:
+    """GitHub counts whole seconds, so this is the latest that it can have been."""
+    return moment.timestamp() + 0.99

@@ -1,0 +1,31 @@
+"""A channel's secrets, read where the configuration names them and nowhere else."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from dropline.channels.settings import ChannelSettings
+from dropline.errors import ConfigError
+
+
+def read_secret(channel: str, *, variable: str | None = None, file: str | None = None) -> str:
+    if file:
+        try:
+            secret = Path(file).read_text(encoding="utf-8-sig", errors="replace").strip()
+        except OSError as error:
+            raise ConfigError(f"channels.{channel}: cannot read {file} ({error.strerror}). Correct the path.") from None
+    else:
+        secret = os.environ.get(variable or "", "").strip()
+    if not secret:
+        fault = f"the file {file} is empty" if file else f"the variable {variable} is not set"
+        raise ConfigError(f"channels.{channel}: {fault}. Under cron, set variables in the crontab or use a file.")
+    return secret
+
+
+def secrets_of(name: str, settings: ChannelSettings) -> list[str]:
+    """Those that can be read."""
+    found = []
+    for variable, file in ((settings.token_env, settings.token_file), (settings.webhook_secret_env, None)):
+        with suppress(ConfigError):
+            found.append(read_secret(name, variable=variable, file=file))
+    return found

@@ -1,0 +1,88 @@
+"""A message on its way in: the file that a fetcher writes, and whether the line has had it before."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+from msgspec.structs import asdict
+
+from dropline import fs
+from dropline.folders import INBOX
+from dropline.home import Home, Place
+from dropline.line import Line
+from dropline.store import records
+from dropline.store.task import operator
+from dropline.task.header import Header
+from dropline.task.record import Origin, Record, new_id
+
+
+@dataclass(frozen=True)
+class Trigger:
+    origin: Origin
+    words: str
+    at: float  # when it was said, on the channel's clock
+
+    @property
+    def place(self) -> Place:
+        number = self.origin.thread.rpartition("#")[2]
+        return Place(INBOX, re.sub(r"[^\w.]+", "-", f"{self.origin.source}-{number}-{self.origin.event}") + ".md")
+
+
+def ids_for(origin: Origin) -> "map[str]":
+    """An event's id follows from the event. The later ones are for a clash with another task's."""
+    return map(new_id, (f"{origin.source}\0{origin.event}\0{attempt}" for attempt in count()))
+
+
+def is_same_event(record: Record, origin: Origin) -> bool:
+    return record.origin is not None and (record.origin.source, record.origin.event) == (origin.source, origin.event)
+
+
+def record_of(home: Home, origin: Origin) -> Record | None:
+    for task_id in ids_for(origin):
+        if not (record := records.load(home, task_id)) or is_same_event(record, origin):
+            return record
+    return None
+
+
+def is_known(line: Line, trigger: Trigger) -> bool:
+    with line.ledger.lock():
+        return os.path.exists(line.home.path(trigger.place)) or record_of(line.home, trigger.origin) is not None
+
+
+def write(line: Line, triggers: Sequence[Trigger], skew: float) -> list[Trigger]:
+    """Put those that are new in the inbox, durably and in the order in which they were said.
+
+    `skew` is how far the channel's clock is ahead of ours.
+    """
+    home, written, last = line.home, [], 0.0
+    for trigger in sorted(triggers, key=lambda trigger: trigger.at):
+        if not is_known(line, trigger):
+            last = max(min(trigger.at - skew, time.time()), last + 0.00001)
+            _drop(home, trigger, last)
+            written.append(trigger)
+    fs.sync([home.folders[INBOX]])
+    return written
+
+
+def write_for_operator(line: Line, trigger: Trigger) -> bool:
+    """The operator asks for this one by name, which authorises it as moving it to the inbox would."""
+    with line.ledger.lock():
+        if is_known(line, trigger):
+            return False
+        _drop(line.home, trigger, time.time())
+        task_id = next(each for each in ids_for(trigger.origin) if not records.load(line.home, each))
+        person = operator(os.getuid())
+        facts = {"id": task_id, "sent_by": person, "asked_by": person, "admitted": "explicit"}
+        return line.ledger.apply(line.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
+
+
+def _drop(home: Home, trigger: Trigger, at: float) -> None:
+    keys = {key: "true" if value is True else value for key, value in asdict(trigger.origin).items()}
+    draft = home.state / "channels" / f".{trigger.origin.source}.draft"
+    fs.write(draft, f"{Header().render(keys)}{trigger.words}\n".encode(errors="replace"))
+    os.utime(draft, (at, at))
+    fs.sync([draft])
+    fs.rename_new(draft, home.path(trigger.place))
