@@ -5,6 +5,11 @@ import pytest
 from chat import Chat, use_model
 from dropline.channels import speech
 from dropline.channels.settings import ChannelSettings
+from dropline.folders import INBOX
+from dropline.home import Home, Place
+from dropline.line import Line
+from dropline.running.runner import Runner
+from dropline_scripts.gate import Gate
 from dropline_triage import admission
 from model_server import ModelServer, say
 
@@ -170,3 +175,22 @@ def test_pacing_allows_a_minutes_worth_at_once_and_then_spaces_the_rest():
         start, free_at = admission.paced(free_at, 1000, per_minute=3)
         starts.append(start)
     assert starts == [0, 0, 0, 1020, 1040]
+
+
+@pytest.mark.parametrize(
+    "text", ["@bot, Pad it", "@bot\n\nPad it\nand more", "> On a.py:\n\nPad it", "@bot /new Pad it"]
+)
+def test_a_messages_headline_is_its_own_first_words(text):
+    assert speech.headline(text) == "Pad it"
+
+
+def test_a_command_that_arrives_behind_a_flood_is_taken_first(home):
+    chat = Chat(home)
+    line = Line(Home(home.root), "gate")
+    runner = Runner(Gate(line))
+    names = [chat.say("mallory", "Noise.") for _ in range(Gate.batch * 2)] + [chat.say("alice", "/stop")]
+    for name in names:
+        runner.arrive(Place(INBOX, name), renamed_in=True)
+    runner.step()
+    assert home.names("2-gated") == names[-1:]
+    assert len(home.names("1-inbox")) > Gate.batch

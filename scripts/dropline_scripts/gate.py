@@ -11,7 +11,7 @@ from dataclasses import replace as altered
 from msgspec.structs import replace
 
 from dropline import fs
-from dropline.channels import speech, triggers
+from dropline.channels import triggers
 from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
@@ -43,9 +43,7 @@ class Gate(Script):
         self._in_batch: dict[str, Record] = {}  # judged, and not yet saved
 
     def is_urgent(self, place: Place) -> bool:
-        with suppress(OSError):
-            return speech.may_hold_command(fs.read_plain(self.line.home.path(place), 8192)[0])
-        return False
+        return triggers.may_hold_command(self.line.home, place)
 
     def consider_all(self, tasks: object) -> None:
         self._in_batch.clear()

@@ -7,12 +7,10 @@ After a crash: a ticket knows which messages it has had, so the rest of the step
 """
 
 import time
-from contextlib import suppress
 
 from msgspec.structs import replace
 
-from dropline import fs
-from dropline.channels import speech
+from dropline.channels import speech, triggers
 from dropline.channels.outbox import Outbox, say
 from dropline.channels.settings import ChannelSettings
 from dropline.channels.speech import Command
@@ -48,9 +46,7 @@ class Route(Script):
         self._unsaved: set[str] = set()  # threads in which this batch has decided on a request
 
     def is_urgent(self, place: Place) -> bool:
-        with suppress(OSError):
-            return speech.may_hold_command(fs.read_plain(self.line.home.path(place), 8192)[0])
-        return False
+        return triggers.may_hold_command(self.line.home, place)
 
     def consider_all(self, tasks: object) -> None:
         self._unsaved.clear()

@@ -14,6 +14,7 @@ _QUOTATION = re.compile(r'"[^"\n]{1,500}"|“[^”\n]{1,500}”|「[^」\n]{1,50
 _QUOTED_LINE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(>|&gt;)")
 _MENTION = re.compile(r"(?<![A-Za-z0-9_@/.\\-])@([A-Za-z0-9_][A-Za-z0-9_./\[\]-]*)")
 _COMMAND = re.compile(r"/(stop|approve|reject|retry|status|new)(?![\w/-]|\.\w)[\s.!:,]*(.*)", re.IGNORECASE | re.DOTALL)
+_OPENING = re.compile(r"^\s*(?:(?:@[\w.\[\]-]+|/new\b|#+\s)[\s,:]*)*")
 _THANKS = (
     "(?:many )?thanks?(?: you)?(?: again)?|thx|ty|cheers|a lot|so much|very much|(?:great|nice|good)(?: work| job)?|"
     "awesome|perfect|cool|well done|(?:much )?appreciated|for (?:this|that|the fix)|"
@@ -78,6 +79,7 @@ def _is_only(text: str, phrases: str) -> bool:
     return not re.sub(rf"(?<![a-z])(?:{phrases})(?![a-z])|{_FILLER}", "", said.lower())
 
 
-def may_hold_command(data: bytes) -> bool:
-    """A glance at a file, so that a command need not queue behind a flood."""
-    return bool(re.search(rb"(?im)^(@\S+\s+)?/(stop|approve|reject|retry|status)\b", data))
+def headline(text: str) -> str:
+    """The first line of a message's own words, without the names and the command that it opens with."""
+    lines = (_OPENING.sub("", line) for line in text[:4000].split("\n") if not _QUOTED_LINE.match(line))
+    return next((line for line in lines if re.search(r"\w", line)), "")

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 
@@ -50,6 +51,14 @@ def record_of(home: Home, origin: Origin) -> Record | None:
 def is_known(line: Line, trigger: Trigger) -> bool:
     with line.ledger.lock():
         return os.path.exists(line.home.path(trigger.place)) or record_of(line.home, trigger.origin) is not None
+
+
+def may_hold_command(home: Home, place: Place) -> bool:
+    """A glance at a file, so that a command need not queue behind a flood."""
+    with suppress(OSError):
+        start = fs.read_plain(home.path(place), 8192)[0]
+        return bool(re.search(rb"(?im)^(@\S+\s+)?/(stop|approve|reject|retry|status)\b", start))
+    return False
 
 
 def write(line: Line, triggers: Sequence[Trigger], skew: float) -> list[Trigger]:

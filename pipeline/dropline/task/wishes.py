@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dropline import yamlish
+from dropline.channels import speech
 from dropline.config import Config
 from dropline.errors import BadText, suggest
 from dropline.task import header as headers
@@ -78,8 +79,8 @@ def title_of(document: Document, record: Record) -> str:
     """The header's title, or else the request's first line."""
     if not record.origin and (title := document.header.first("title")):
         return one_line(title, 120)
-    if record.origin and record.origin.subject:
-        return one_line(record.origin.subject, 120)
+    if record.origin:
+        return one_line(record.origin.subject or speech.headline(words_in(document, record)), 120)
     lines = (line for line in words_in(document, record)[:4000].split("\n") if _is_request(line))
     return one_line(re.sub(r"^\s*#+\s", "", next((line for line in lines if re.search(r"\w", line)), "")), 120)
 

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from dropline import clock, fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.channels import speech
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
 from dropline.inputs import Input
@@ -277,7 +278,7 @@ class Attempt:
 
     def _message(self, claim: Outcome) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
-        subject = claim.subject or (first_line(asked[-1]) if asked and self.record.commit else self.title)
+        subject = claim.subject or (speech.headline(asked[-1]) if asked and self.record.commit else "") or self.title
         return review.commit_message(
             self.record.id, self.site.leaks.blocked(subject), claim.summary, self.record.credits
         )
