@@ -1,5 +1,6 @@
 """Lists of hosts under `network` and `setup_network`."""
 
+import socket
 import sys
 import threading
 from functools import partial
@@ -10,6 +11,9 @@ import pytest
 from dropline import config
 from dropline.errors import BadText
 from dropline.proxy.hosts import allowing
+from dropline.workspace.cell import OWN_PARTS, Cell
+from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.toolchain import own_python
 
 # As `get.py HOW HOST...`: by a tunnel, by plain HTTP through the proxy, or straight.
 GET = """
@@ -65,6 +69,18 @@ def test_only_listed_hosts_are_reached_and_a_refusal_names_the_setting_once(home
     ) in task.text
     assert task.text.count(f"refused a connection to {index}; to allow it, add it to repos.app.network") == 1
     assert task.text.count(f"refused a connection to {other}; to allow it, add it to repos.app.setup_network") == 1
+
+
+@pytest.mark.promise(8)
+def test_a_name_under_a_wildcard_cannot_lead_to_this_machine(serve, tmp_path, monkeypatch):
+    port, look_up = serve("private").partition(":")[2], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: look_up("127.0.0.1", *rest, **options))
+    for part in OWN_PARTS:
+        (tmp_path / "cell" / part).mkdir(parents=True)
+    named, other, wildcard = (f"{name}.example.test:{port}" for name in ("named", "other", "*"))
+    cell = Cell(open_sandbox("auto"), tmp_path / "cell", read=tuple(own_python()), hosts=(wildcard, named))
+    finished = cell.run([sys.executable, "-IS", "-c", GET, "tunnel", named, other], timeout=60)
+    assert finished.output == "tunnel private\ntunnel refused\n"
 
 
 def test_a_flood_of_refusals_does_not_flood_the_file(home, serve):
