@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 
+from dropline.folders import GATED, INBOX, Folder
 from dropline.line import Line
 from dropline.running import children, serve
 from dropline.running.script import Script
@@ -47,12 +48,18 @@ class Lane:
 
     def tell(self, hint: Hint, *, now: bool = False) -> None:
         if hint.place and hint.place.folder not in self.kind.folders:
+            if self._is_next_after(hint.place.folder):
+                self._pending.append(Hint(None))  # so that it starts up while the gate is still at work
             return
         if self.kind.listens and not self._line.config.channels:
             return
         if self.kind.unhurried and not self._pending and not now:
             self._send_at = max(self._send_at, time.time() + _UNHURRIED)
         self._pending.append(hint)
+
+    def _is_next_after(self, folder: Folder) -> bool:
+        is_at_rest = not self.wire and not self._pending
+        return folder is INBOX and is_at_rest and self.kind.folders == (GATED,) and not self.kind.listens
 
     def hurry(self) -> None:
         if not self.failures:
