@@ -47,13 +47,15 @@ class Bare:
 
     def start_commands(self):
         """Clears the way for a shared clone and a start of the agent, and returns those two commands."""
-        shutil.rmtree(self.root / "repo")
+        shutil.rmtree(self.root / "repo", ignore_errors=True)
         clone = [git.program(), "clone", "-q", "--shared", "--template=", str(self.mirror.path), f"{self.root}/repo"]
         return [(clone, git.ISOLATED), self.agent]
 
     def start(self):
         """Seconds to the agent's first instruction."""
-        return self.time_of(self.start_commands())
+        taken = self.time_of(self.start_commands())
+        shutil.rmtree(self.root / "repo")  # afterwards, as the line does: ext4 creates slowly just after deleting
+        return taken
 
     @staticmethod
     def time_of(commands):
