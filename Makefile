@@ -23,7 +23,8 @@ lint: $(READY) ## Style and strict types
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test-real: $(READY) ## A real project and a real model, both downloaded
+test-real: ## A real project, model and agents, all downloaded
+	sh setup.sh --real
 	$(BIN)/pytest tests/real
 
 stress: $(READY) ## Kills at random instants, and races with a person's moves

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Install what Dropline and its tests need: the missing system packages, then the project in .venv.
-# Safe to run again. PYTHON names the interpreter to use.
+# Safe to run again. PYTHON names the interpreter to use, and --real adds what `make test-real` needs.
 set -eu
 cd "$(dirname "$0")"
 
@@ -19,6 +19,7 @@ missing=""
 has git || missing="$missing git"
 has make || missing="$missing make"
 has bwrap || [ "$(uname)" != Linux ] || missing="$missing bubblewrap"
+[ "${1:-}" != --real ] || has npm || missing="$missing nodejs npm"
 find_python || missing="$missing python3"
 
 if [ -n "$missing" ]; then

@@ -21,8 +21,8 @@ def server():
         yield server
 
 
-@pytest.mark.promise(5)
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=5)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize("kind", [*guests.KINDS, "command"])
 def test_an_agent_is_confined_streams_to_the_log_and_dies_on_a_stop(home, programs, server, kind, tmp_path):
     if kind != "command":
@@ -37,7 +37,7 @@ def test_an_agent_is_confined_streams_to_the_log_and_dies_on_a_stop(home, progra
     assert not (tmp_path / "escaped").exists()
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize("kind", guests.KINDS)
 def test_an_agent_plans_works_and_resumes_with_a_key_that_it_never_holds(home, programs, server, kind):
     guests.use(home, kind, programs, server)

@@ -53,7 +53,7 @@ def test_a_missing_or_logged_out_agent_is_named_before_a_ticket_is_taken(home, p
     assert path.read_text() == "Do it.\n"
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_a_login_is_lent_for_the_run_only_and_doctor_says_what_that_exposes(home, programs, tmp_path):
     (tmp_path / "user" / ".codex").mkdir(parents=True)
     (tmp_path / "user" / ".codex" / "auth.json").write_text(f'{{"token": "{TOKEN}"}}')

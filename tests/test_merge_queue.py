@@ -4,7 +4,7 @@ import pytest
 
 from homes import git, until
 
-pytestmark = [pytest.mark.promise(number=4), pytest.mark.promise(7)]
+pytestmark = [pytest.mark.promise(number=4), pytest.mark.promise(number=7)]
 
 
 @pytest.fixture(autouse=True)

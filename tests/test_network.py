@@ -55,7 +55,7 @@ def get(how, *hosts):
     return f"{sys.executable} -IS get.py {how} {' '.join(hosts)}"
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_only_listed_hosts_are_reached_and_a_refusal_names_the_setting_once(home, serve):
     docs, index, other = serve("docs"), serve("index"), serve("other")
     setup = f"{get('plain', index, docs, other)} > ~/fetched"
@@ -71,7 +71,7 @@ def test_only_listed_hosts_are_reached_and_a_refusal_names_the_setting_once(home
     assert task.text.count(f"refused a connection to {other}; to allow it, add it to repos.app.setup_network") == 1
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_a_name_under_a_wildcard_cannot_lead_to_this_machine(serve, tmp_path, monkeypatch):
     port, look_up = serve("private").partition(":")[2], socket.getaddrinfo
     monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **options: look_up("127.0.0.1", *rest, **options))

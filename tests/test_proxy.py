@@ -58,7 +58,7 @@ def bench(tmp_path, monkeypatch):
         yield Bench(tmp_path / "cell", server)
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize("path", WIRES)
 def test_a_call_gets_the_real_key_and_is_metered_with_cached_tokens_at_their_own_price(bench, path):
     said = bench.run(f"call({path!r}); print(os.environ)")
@@ -79,7 +79,7 @@ def test_an_answer_that_is_not_streamed_is_metered_too(bench):
     assert [(used.input, used.output) for used in bench.used] == [(7, 3)]
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_only_plain_calls_of_the_configured_model_pass(bench):
     refused = "call('/v1/files'), call(method='PUT'), call('/v1/responses/../files'), call(model='dearer'), "
     refused += "call(tools=[{'type': 'web_search'}]), call(mcp_servers=[{}])"
@@ -87,7 +87,7 @@ def test_only_plain_calls_of_the_configured_model_pass(bench):
     assert (bench.server.requests, bench.used) == ([], [])
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize(("sandbox", "network"), [("bubblewrap", True), ("none", False)])
 def test_on_the_hosts_network_only_this_runs_dummy_key_works(bench, sandbox, network):
     bench.sandbox, bench.network = sandbox, network
@@ -96,7 +96,7 @@ def test_on_the_hosts_network_only_this_runs_dummy_key_works(bench, sandbox, net
     assert len(bench.server.requests) == 1
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.parametrize(
     "answer",
     [Say(f"It is {KEY}."), Plain(200, json.dumps({"key": KEY}), {"retry-after": KEY, "x-key": KEY}), Plain(500, KEY)],
@@ -107,7 +107,7 @@ def test_a_key_that_the_server_echoes_does_not_reach_the_agent(bench, answer):
     assert ("[key]" in said, KEY in said, KEY in str(bench.faults)) == (True, False, False)
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_a_redirect_is_not_followed(bench):
     with WireServer() as elsewhere:
         bench.server.script = lambda call: Plain(307, "", {"location": f"{elsewhere.url}/chat/completions"})
@@ -160,7 +160,7 @@ def test_a_server_that_is_down_is_reported_and_costs_nothing(bench):
     assert (bench.used, len(bench.faults)) == ([], 1)
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 def test_the_checks_have_no_way_to_the_model(home, bench):
     model = {"base_url": bench.url, "model": "scripted", "api_key_env": "MODEL_KEY"}
     home.env["MODEL_KEY"] = KEY
@@ -170,3 +170,24 @@ def test_the_checks_have_no_way_to_the_model(home, bench):
     home.configure({"verify": f"! env | grep OPENAI && ! {listening}"}, models={"worker": model}, agents=agents)
     task = home.finish("fix.md", f"$ echo listening: $({listening}) >> a.txt\n")
     assert (task.folder, "+listening: 1" in task.text) == ("5-done", True), task
+
+
+def through_the_line(home, server, code, **settings):
+    home.env["MODEL_KEY"] = KEY
+    model = {"base_url": server.url, "model": "scripted", "api_key_env": "MODEL_KEY", "price": PRICE}
+    agent = {"kind": "command", "model": "worker", "run": [sys.executable, "-IS", "-c", CLIENT + code]}
+    home.configure(models={"worker": model}, agents={"default": agent}, **settings)
+    return home.finish("task.md", "Go.")
+
+
+def test_a_spent_budget_ends_an_agent_behind_the_proxy(home):
+    with WireServer(lambda call: Say("Hello there.")) as server:
+        task = through_the_line(home, server, "while True: call()", budget={"task": 0.0000001})
+    assert (task.folder, task["waiting"], len(server.requests)) == ("0-held", "budget", 1)
+
+
+def test_streams_that_are_cut_again_and_again_trip_the_breaker(home):
+    code = "for _ in range(9):\n    try: call()\n    except http.client.HTTPException: pass\nsys.exit(1)"
+    with WireServer(lambda call: Say("Half an answer", cut=True)) as server:
+        task = through_the_line(home, server, code, backoff="1h")
+    assert (task.folder, task["waiting"], len(server.requests)) == ("3-routed", "outage", 3)

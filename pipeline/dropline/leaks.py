@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
+from dropline.agents import login
 from dropline.channels.secrets import secrets_of
 from dropline.config import Config
 from dropline.errors import ConfigError
@@ -46,6 +47,9 @@ class Leaks:
             with suppress(ConfigError):
                 secrets.append(read_key(name, model))
         secrets += [secret for name, channel in config.channels.items() for secret in secrets_of(name, channel)]
+        for name, agent in config.agents.items():
+            with suppress(ConfigError):
+                secrets += login.read(name, agent).secrets() if agent.login else []
         passed_in = (name for repo in config.repos.values() for name in repo.env if _SECRET_NAME.search(name))
         # A value that is a path, as in SSH_AUTH_SOCK, names a secret and is none itself.
         secrets += [value for name in passed_in if not os.path.isabs(value := os.environ.get(name, ""))]

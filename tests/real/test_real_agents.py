@@ -16,7 +16,7 @@ def programs():
     return guests.install_real()
 
 
-@pytest.mark.promise(8)
+@pytest.mark.promise(number=8)
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("kind", guests.KINDS)
 def test_a_real_agent_edits_and_resumes_without_ever_holding_the_key(home, programs, kind):

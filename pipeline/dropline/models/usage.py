@@ -11,6 +11,7 @@ class Usage(Struct, frozen=True):
     cached: int = 0
     output: int = 0
     cost: float | None = None  # None where no price is configured
+    is_cut: bool = False  # it is billed, but says nothing for the provider's health
 
 
 def describe_amount(cost: float) -> str:

@@ -51,7 +51,8 @@ class Purse:
             share = replace(usage, cost=usage.cost and usage.cost / shares, **tokens)
             accounts.record(self.line.home, ticket, share, is_share=number > 0)
             Logbook(self.line.home, ticket).meter(share)
-        self._note(None)
+        if not usage.is_cut:
+            self._note(None)
 
     def report(self, fault: DroplineError) -> None:
         self._note(fault)

@@ -9,6 +9,7 @@ from typing import Any
 
 import h11
 import httpx2
+from msgspec.structs import replace
 
 from dropline import limits
 from dropline.errors import DroplineError
@@ -92,7 +93,8 @@ class Relay:
         finally:
             # Also when the agent has hung up or been ended. Nothing is awaited here, so nothing can cancel it.
             if is_billed:
-                self._tell(lambda: self._meter(tally.usage(self.upstream.settings, call)))
+                usage = replace(tally.usage(self.upstream.settings, call), is_cut=bool(fault) or not tally.is_whole)
+                self._tell(lambda: self._meter(usage))
             self._note(fault, is_answered=tally.is_whole)
         await caller.end()
 
