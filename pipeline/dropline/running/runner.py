@@ -18,6 +18,7 @@ from dropline.store.task import Change, Task, rests_at
 _AFTER_A_FAULT = 2.0
 _WHILE_OPEN = 0.25
 _AFTER_A_RACE = 0.02
+_READ_AT_ONCE = 128
 
 
 class Runner:
@@ -128,11 +129,15 @@ class Runner:
             return
         changes: list[Change] = []
         tasks: list[Task] = []
-        with self.line.ledger.lock():
-            for place, renamed_in in batch.items():
-                if task := self._read(place, renamed_in):
-                    correction = guarded(self.line, task, self.line.correction)
-                    changes.append(correction) if isinstance(correction, Change) else tasks.append(task)
+        places = list(batch)
+        for start in range(0, len(places), _READ_AT_ONCE):
+            if start:
+                time.sleep(0.001)  # the lock is not fair, and a stop may be waiting for it
+            with self.line.ledger.lock():
+                for place in places[start : start + _READ_AT_ONCE]:
+                    if task := self._read(place, batch[place]):
+                        correction = guarded(self.line, task, self.line.correction)
+                        changes.append(correction) if isinstance(correction, Change) else tasks.append(task)
         corrected = len(changes)
         decide = self.script.consider if self._consider_together(tasks) else self._consider_alone
         for task in sorted(tasks, key=lambda task: task.record.created):
