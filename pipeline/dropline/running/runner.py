@@ -1,5 +1,6 @@
 """The loop around a script: which files to look at, when each is at rest, and what a fault on one of them costs."""
 
+import math
 import os
 import time
 import traceback
@@ -19,6 +20,7 @@ _AFTER_A_FAULT = 2.0
 _WHILE_OPEN = 0.25
 _AFTER_A_RACE = 0.02
 _READ_AT_ONCE = 128
+_GIVE_WAY = 0.4  # how long a backlog rests after an urgent file, so that the next scripts get the lock for it
 
 
 class Runner:
@@ -31,6 +33,7 @@ class Runner:
         self._settling: dict[Place, tuple[float, bool | None]] = {}
         self._resting: dict[Place, float] = {}
         self._urgent: list[Place] = []
+        self._gave_way = -math.inf
         self._rescanning = False
         self._unlisted: list[Folder] = []  # what the rescan has yet to look at
         self._next_tick: float | None = None
@@ -73,9 +76,13 @@ class Runner:
     @property
     def next_time(self) -> float | None:
         if self._ready or (self._rescanning and not self.fault):
-            return 0
+            return time.time() + _AFTER_A_RACE if self._is_giving_way else 0
         times = [*(at for at, _ in self._settling.values()), *self._resting.values(), self._next_tick]
         return min(filter(None, times), default=None)
+
+    @property
+    def _is_giving_way(self) -> bool:
+        return time.monotonic() < self._gave_way + _GIVE_WAY and len(self._ready) > self.script.batch
 
     def step(self) -> None:
         """Deal with one batch of what is due."""
@@ -116,8 +123,10 @@ class Runner:
         while self._urgent:
             if (urgent := self._urgent.pop()) in self._ready:
                 batch[urgent] = self._ready.pop(urgent)
-        if batch:
-            return  # in company, it would wait for all the others to be decided and synced
+        if batch and time.monotonic() > self._gave_way + 3 * _GIVE_WAY:  # endless commands must not starve the rest
+            self._gave_way = time.monotonic()
+        if batch or self._is_giving_way:
+            return  # in company, an urgent file would wait for all the others to be decided and synced
         while self._ready and len(batch) < self.script.batch:
             some = [place for place, _ in zip(self._ready, range(self.script.batch - len(batch)), strict=False)]
             worth_opening = self.script.sift(some)
