@@ -3,6 +3,7 @@
 import compileall
 import importlib
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -18,6 +19,7 @@ MEASURES = ("latency", "throughput", "status", "scale", "resume", "idle", "refus
 def main(chosen):
     if unknown := set(chosen) - set(MEASURES):
         sys.exit(f"no measure {', '.join(sorted(unknown))}. Choose from {', '.join(MEASURES)}.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lines and homes are cleared away
     sys.path.append(str(ROOT / "tests"))  # for its homes, its channel and its model server
     for folder in ("pipeline", "scripts", "triage", "prompts"):
         compileall.compile_dir(ROOT / folder, quiet=1)  # as installing does
