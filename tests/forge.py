@@ -107,7 +107,7 @@ def tell_the_whole_story(forge):
     assert prompt.count("installing") < 200
     assert "an old head" not in prompt
     assert github.pulls[number]["head"]["sha"] == ticket["commit"]
-    assert "Did round 3." in github.pulls[number]["body"]
+    assert "Did round 1.\n\nThen: Did round 2.\n\nThen: Did round 3." in github.pulls[number]["body"]
 
     github.review(number, "bob", "APPROVED", "Nice, ship it.")
     forge.turn()

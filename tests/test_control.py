@@ -56,7 +56,7 @@ def test_approve_counts_only_from_an_approver_and_for_the_announced_commit(home,
     home.run()
     first = home.task(ticket)["commit"]
     assert first[:12] in chat.wait_for("result").content
-    assert "only this channel's approvers" in chat.answer_to("bob", "/approve")
+    assert "only the approvers" in chat.answer_to("bob", "/approve")
     chat.say("mallory", "/approve")
 
     written_at = time.time()
@@ -153,3 +153,35 @@ def test_a_changed_rule_lets_the_round_finish_and_stops_the_push_and_the_next_ro
     home.move(names[1], "1-inbox")
     home.wait_for(names[1], "5-done", round="2")
     assert [home.task(name)["grant"] for name in names] == grant
+
+
+@pytest.mark.promise(number=6)
+def test_another_channel_is_no_way_around_the_approvers_or_into_another_repo(home, chat):
+    chat.configure(approvers=["alice"])
+    home.configure(repos=home.config["repos"] | {"private": {"url": str(home.remote.path)}})
+    other = Chat(home, "other", members=["zed"])
+    ticket = chat.say("alice", WORK)
+    private = home.finish("private.md", "---\nrepo: private\n---\n$ echo x >> a.txt")
+    assert "Not approved" in other.answer_to("zed", f"/approve {home.task(ticket)['id']}")
+    assert "Nothing was done" in other.answer_to("zed", f"/reject {private['id']}")
+    assert len(home.names("5-done")) == 2
+
+
+def test_an_id_may_be_a_prefix_or_in_backticks_and_a_mistyped_one_hits_no_other_ticket(home, chat):
+    here, there = (chat.say("alice", WORK, thread=thread) for thread in ("general", "there"))
+    home.run()
+    assert "Nothing was done" in chat.answer_to("bob", "/reject zz9zz9")
+    assert "Rejected" in chat.answer_to("bob", f"/reject `{home.task(there)['id'][:6]}` not needed")
+    assert [home.task(name).folder for name in (here, there)] == ["5-done", "archive"]
+
+
+def test_a_removed_members_steering_counts_even_if_another_has_spoken_since(home, chat):
+    ticket = chat.say("alice", WORK)
+    home.run()
+    chat.say("bob", "@bot Do it my way.")
+    chat.say("alice", "@bot And mine.")
+    home.dropline("gate")
+    home.dropline("route")
+    chat.configure(members=["alice"])
+    home.run()
+    assert (home.task(ticket)["waiting"], home.task(ticket)["round"]) == ("grant", "1")

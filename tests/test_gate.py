@@ -78,7 +78,17 @@ def test_a_quoted_or_partial_mention_is_no_mention(text):
 
 
 @pytest.mark.parametrize(
-    "text", ["@bot", "@Bot, fix it", "Fix it, @bot.", "(@bot)", "请@bot修一下", "> a\n\n@bot fix `x`"]
+    "text",
+    [
+        "@bot",
+        "@Bot, fix it",
+        "Text in `<pre>` overflows. @bot",
+        "The <code> tag, and `<!--`. @bot fix",
+        "Fix it, @bot.",
+        "(@bot)",
+        "请@bot修一下",
+        "> a\n\n@bot fix `x`",
+    ],
 )
 def test_a_plain_mention_counts(text):
     assert speech.addresses(text, "bot")
@@ -98,6 +108,9 @@ def test_a_plain_mention_counts(text):
         ("/status/page returns 500", None),
         ("/status.json is missing", None),
         ("/stopwatch", None),
+        ("@bot stop, this is wrong", ("stop", "")),
+        ("@bot stop printing the seconds", None),
+        ("stop", None),
     ],
 )
 def test_a_command_is_the_first_thing_that_a_message_says(text, command):
@@ -112,7 +125,9 @@ def test_thanks_and_a_bare_approval_ask_for_nothing(text):
     assert speech.is_courtesy(text)
 
 
-@pytest.mark.parametrize("text", ["Thanks, now do b.txt", "ok?", "not good", "@bot", "👎", "@bot again", "@bot work"])
+@pytest.mark.parametrize(
+    "text", ["Thanks, now do b.txt", "ok?", "not good", "@bot", "👎", "@bot again", "@bot ^", "@bot ...", "@bot work"]
+)
 def test_anything_more_is_no_courtesy(text):
     assert not speech.is_courtesy(text)
 
@@ -194,3 +209,7 @@ def test_a_command_that_arrives_behind_a_flood_is_taken_first(home):
     runner.step()
     assert home.names("2-gated") == names[-1:]
     assert len(home.names("1-inbox")) > Gate.batch
+
+
+def test_a_thumbs_up_is_assent_and_so_can_answer_a_question():
+    assert (speech.is_thanks("👍"), speech.is_thanks("thanks 👍")) == (False, True)

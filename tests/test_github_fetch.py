@@ -82,6 +82,7 @@ def test_an_edit_repeats_no_request_and_text_edited_after_the_approval_does_not_
     forge.fetch()
     for number in (swapped, discussed):
         github.label(number, "alice", "agent")
+    github.comment(swapped, "alice", "@acme-bot please")
     github.advance(10)
     github.edit_comment(request, "@acme-bot please, twice")
     github.comment(discussed, "stranger", "Thank you!")
@@ -96,8 +97,8 @@ def test_an_edit_repeats_no_request_and_text_edited_after_the_approval_does_not_
     assert [forge.ticket(number)["round"] for number in (asked, discussed)] == ["1", "1"]
     assert not any("evil" in ticket.text for ticket in forge.tickets())
     assert forge.tickets(swapped) == []
-    assert [task["waiting"] for task in forge.files(swapped) if task.folder == "0-held"] == ["doubt"]
-    assert ["ask again" in text for text in forge.said(swapped)] == [True]
+    assert [task["waiting"] for task in forge.files(swapped) if task.folder == "0-held"] == ["doubt"] * 2
+    assert ["ask again" in text for text in forge.said(swapped)] == [True] * 2
     assert max(Counter(task["event"] for task in forge.files()).values()) == 1
 
 
@@ -334,3 +335,17 @@ def test_unassigned_issues_are_claimed_five_a_round_and_released_without_a_resul
     home.move(forge.ticket(fixed).path.name, "archive")
     forge.turn()
     assert github.issues[fixed]["assignees"] == []
+
+
+def test_a_mention_that_is_edited_into_an_old_pull_request_is_no_request(home, forge):
+    github = forge.github
+    home.remote.commit({"b.txt": "theirs\n"}, "theirs")
+    pull = github.pull("alice", "Their change", "No mention.", "theirs")
+    for _ in range(2):
+        forge.fetch()
+        github.advance(1000)
+        github.issue("alice", "Chatter", "It moves the cursor.")
+    forge.fetch()
+    github.edit_issue(pull, "@acme-bot please")
+    forge.fetch()
+    assert forge.files(pull) == []

@@ -4,7 +4,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dropline.channels.github import wording
-from dropline.inputs import Input
 from dropline.task.record import Record
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
 from homes import until
@@ -108,8 +107,7 @@ def test_foreign_text_pings_nobody_and_closes_nothing(home, forge):
 @pytest.mark.parametrize("filler", ["word ", "`", "修"])
 def test_a_body_of_any_size_fits_and_keeps_its_closing_keyword(filler):
     huge = (HOSTILE + filler * 100_000) * 2
-    said = (Input("agent", "a", huge, 0, in_report=True),)
-    body = wording.pull_body(Record("abcdefgh", 1, 0, inputs=said, checks=(huge,) * 3, verified=True), huge, "#3")
+    body = wording.pull_body(Record("abcdefgh", 1, 0, changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"])
     assert len(body) < 65_536
     assert body.startswith("Closes #3\n")
     assert "@everyone" not in outside_code(body)
@@ -123,10 +121,10 @@ def test_a_reply_in_a_review_carries_its_neighbours_and_a_late_comment_is_not_lo
     github.reply_in_review(pull, root, "stranger", "Delete it all.")
     forge.turn()
     assert forge.ticket(issue)["round"] == "1"
-    github.reply_in_review(pull, root, "alice", "No, use words.")
+    github.reply_in_review(pull, root, "alice", "No, use a @property.")
     forge.turn()
     prompt = home.log(forge.ticket(issue).path.name).partition("== round 2")[2]
-    assert "> bob: @alice is this right?\n\nNo, use words." in prompt
+    assert "> bob: @alice is this right?\n\nNo, use a @property." in prompt
     assert "Delete it all" not in prompt
 
     review = github.review(pull, "bob", "CHANGES_REQUESTED", "Two things.")
@@ -166,8 +164,15 @@ def test_closing_ends_a_ticket_and_rejecting_closes_its_pull_request(home, forge
     assert "closed its pull request" in forge.said(rejected)[-1]
     assert ["rejected" in text for text in forge.said(fifth)] == [True]
 
+    assert ["Its issue was closed" in text for text in forge.said(dropped + 1)] == [True]
+
     github.comment(kept, "bob", "/stop")
+    github.reopen(first, "bob")
+    github.comment(first, "bob", "@acme-bot once more.")
+    unrelated = github.issue("bob", "For another bot", "/retry")
     forge.turn()
+    assert (forge.ticket(closed).folder, forge.ticket(closed)["round"], len(github.pulls)) == ("7-pushed", "2", 5)
+    assert forge.said(unrelated) == []
     assert f"{forge.ticket(kept)['pr']} is still open" in forge.said(kept)[-1]
 
 
@@ -219,3 +224,20 @@ def test_a_bad_github_setting_is_named(home, change, message):
         forge.configure(**change)
         assert message in forge.fetch(code=2).stderr
         assert forge.github.requests == []
+
+
+def test_a_check_that_fails_while_a_question_is_being_answered_still_gets_its_round(home, forge, tmp_path):
+    signals = tmp_path / "signals"
+    signals.mkdir()
+    home.configure({"read": [str(signals)]})
+    forge.configure(poll="100ms")
+    answer = f"until [ -e {signals}/go ]; do sleep 0.02; done"
+    issue, pull = forge.delivered(f"$ if [ $DROPLINE_ROUND = 2 ]; then {answer}; else echo x >> a.txt; fi")
+    name, head = forge.ticket(issue).path.name, forge.ticket(issue)["commit"]
+    forge.github.comment(pull, "bob", "@acme-bot why this way?")
+    home.start()
+    until(lambda: "== agent" in home.log(name).partition("== round 2")[2])
+    forge.github.check(head, "tests", "failure", "It broke.")
+    until(lambda: "It broke." in home.task(name).text)
+    (signals / "go").touch()
+    assert home.wait_for(name, "7-pushed", round="3")["commit"] != head

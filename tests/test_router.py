@@ -165,7 +165,7 @@ def test_the_router_is_offered_no_ticket_of_a_repo_that_the_channel_may_not_chan
         home.run()
     assert "may change lib" in home.task(name)["grant"]
     assert home.task(chat.first)["round"] == "1"
-    assert "Name one" in other.answer_to("alice", f"/stop {home.task(chat.first)['id']}", thread="x")
+    assert "Nothing was done" in other.answer_to("alice", f"/stop {home.task(chat.first)['id']}", thread="x")
 
 
 def test_the_prompt_is_bounded_with_a_stable_start_and_the_rules_last(home, chat):

@@ -22,7 +22,7 @@ QUEUES = tuple(folder for folder in Folder if folder is not ARCHIVE)
 # A person may make any move, and `notice` answers it. Any script may also rewrite a file where it is, or move
 # it to 0-held or 8-error.
 MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
-    "fetch": dict.fromkeys(QUEUES, (ARCHIVE,)),
+    "fetch": {**dict.fromkeys(QUEUES, (ARCHIVE,)), ARCHIVE: (DONE, PUSHED)},
     "gate": {INBOX: (GATED, APPROVED, ARCHIVE)},
     "triage": {GATED: (ARCHIVE,)},
     "route": {

@@ -65,7 +65,7 @@ class Gate(Script):
             return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
-            record = replace(record, admitted=ruling.kind, by_stranger=ruling.by_stranger)
+            record = replace(record, admitted=ruling.kind, by_stranger=ruling.by_stranger or bool(origin.doubt))
             delay = 0 if ruling.kind == "control" else self._pace(origin, channel)
             record = replace(record, not_before=delay, waiting="rate" if delay else "")
             change = Change(task, GATED, f"{ruling.kind}, from {record.asked_by}", record)

@@ -7,6 +7,7 @@ After a crash: a ticket knows which messages it has had, so the rest of the step
 """
 
 import time
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -83,7 +84,7 @@ class Route(Script):
         if record.route:
             return self._follow(task, channel)
         if not record.by_stranger and (tickets := self._open_in(record.thread, channel)):
-            return self._deliver(task, channel, tickets)
+            return self._deliver(task, channel, [each for each in tickets if each.id in task.words] or tickets)
         if record.admitted == "candidate" and not (record.verdict and record.verdict.ruling == "accept"):
             return None  # for triage
         if earlier := [other for other in self._undecided_in(record.thread) if other.created < record.created]:
@@ -142,6 +143,8 @@ class Route(Script):
             if not other.by_stranger and other.admitted != "control" and (found := task_of(self.line.home, other)):
                 text = context.message_text(found.words)
                 said.append(Input("context", other.asked_by, text, other.created, other.id, other.thread))
+        if any(other and other.by_stranger for other in others):
+            said.append(Input("system", "system", self.line.prompts.render("note_stranger"), record.created))
         return said
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
@@ -161,20 +164,20 @@ class Route(Script):
     def _obey(self, task: Task, channel: ChannelSettings, command: Command, *, inferred: bool = False) -> Change:
         record, replies = task.record, []
         assert record.origin
-        first, _, rest = command.rest.partition(" ")
-        named = records.load(self.line.home, first) if ID.fullmatch(first) else None
-        if named and (steering.may_steer(channel, named) or named.thread == record.thread):
-            command, tickets = Command(command.verb, rest), [named]
-        else:
-            tickets = [*self._open_in(record.thread, channel), *self._undecided_in(record.thread, stopped=True)]
-        chosen = control.choose(command, [ticket for ticket in tickets if ticket.id != record.id])
+        command, chosen = self._targets(record, channel, command)
+        if (
+            chosen == control.NO_TASK
+            and channel.kind == "github"
+            and not admission.is_addressed(record.origin, channel, task.words)
+        ):
+            reason = "not_addressed: no ticket follows its thread, so it may be for another bot"
+            return task.move(ARCHIVE, f"refused: {reason}", outcome="refused", reason=reason)
+        order = control.Order(command, record, self.line.config.channels)
         for ticket in [] if isinstance(chosen, str) else chosen:
             effects = [control.Effect(f"The file of task {ticket.id} is gone.")]
 
             def decide(found: Task, effects: list[control.Effect] = effects) -> Change | None:
-                effects.append(
-                    control.obey(control.Order(command, record, channel), found, self.outbox.receipts(found.id))
-                )
+                effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
                 return effects[-1].change
 
             self.line.update(ticket.id, decide, _PATIENCE)
@@ -183,6 +186,20 @@ class Route(Script):
         closing = "If you meant a new task, say it again after /new." if inferred else ""
         change = task.move(ARCHIVE, f"/{command.verb}: {reply}", outcome="command", reason=reply)
         return say(change, "reply", record.origin, words=reply, closing=closing)
+
+    def _targets(
+        self, message: Record, channel: ChannelSettings, command: Command
+    ) -> tuple[Command, Sequence[Record] | str]:
+        """The command without any id, and the tickets that it is for or else the reply."""
+        home = self.line.home
+        ended = [word for word in ID.findall(command.rest[:12]) if records.load(home, word)]
+        command, named = control.split_id(command, {*records.ids(home, ended=False), *ended})
+        if named is None:
+            tickets = [*self._open_in(message.thread, channel), *self._undecided_in(message.thread, stopped=True)]
+            return command, control.choose(command, [ticket for ticket in tickets if ticket.id != message.id])
+        found = filter(None, (records.load(home, task_id) for task_id in named))
+        allowed = [each for each in found if steering.may_steer(channel, each) or each.thread == message.thread]
+        return command, allowed if len(allowed) == 1 else "Nothing was done: that is not the id of one task here."
 
     def _take_back(self, task: Task) -> Change:
         """What a worker found to be outside its task becomes a ticket of its own, and the rest goes to a person."""

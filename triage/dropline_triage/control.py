@@ -1,7 +1,7 @@
 """A member's /stop, /approve, /reject, /retry and /status. Code alone reads them, and each gets a reply."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -14,6 +14,8 @@ from dropline.store import hands
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record
 from dropline_triage import steering
+
+NO_TASK = "No task is open in this thread. Name one by its id, as in `/status ID`."
 
 _STATES = {
     INBOX: "is queued",
@@ -35,7 +37,7 @@ _CLOCK_SLACK = 0.05  # a file's time comes from a coarser clock than ours
 class Order:
     command: Command
     message: Record
-    channel: ChannelSettings
+    channels: Mapping[str, ChannelSettings]
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,23 @@ class Effect:
     change: Change | None = None
 
 
+def split_id(command: Command, known: Iterable[str]) -> tuple[Command, list[str] | None]:
+    """The command without the id that it starts with, and the ids which that fits. None if it names no task."""
+    first, _, rest = command.rest.partition(" ")
+    word = first.strip("`'\".,:;()#").lower()
+    if not re.fullmatch("[a-z][a-z0-9]{3,8}", word):
+        return command, None
+    has_digit, is_commit = not word.isalpha(), bool(_commit_in(Command(command.verb, word)))
+    fitting = [each for each in known if each.startswith(word)] if has_digit or len(word) > 4 else []
+    if fitting or (has_digit and not is_commit):
+        return Command(command.verb, rest), fitting
+    return command, None
+
+
 def choose(command: Command, tickets: Sequence[Record]) -> Sequence[Record] | str:
     """The tickets that a command is for, or what to reply if that is not clear."""
     if not tickets:
-        return "No task is open in this thread. Name one by its id, as in `/status ID`."
+        return NO_TASK
     if command.verb in ("stop", "status") or len(tickets) == 1:
         return tickets
     fitting = [ticket for ticket in tickets if ticket.folder in _FITS.get(command.verb, _STATES)]
@@ -73,7 +88,7 @@ def obey(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
 def status_of(record: Record) -> str:
     state = _STATES[record.folder] if record.folder else "was deleted"
     details = [f"round {record.round}"] * bool(record.round) + [f"commit {record.commit[:12]}"] * bool(record.commit)
-    details += filter(None, [record.waiting or record.outcome])
+    details += [f"waiting: {record.waiting}"] if record.waiting else filter(None, [record.outcome])
     return f"Task {record.id} {state}" + (f" ({', '.join(details)})." if details else ".")
 
 
@@ -100,13 +115,15 @@ def _gone_out(record: Record, receipts: Sequence[Receipt]) -> str:
 def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record, origin = ticket.record, order.message.origin
     assert origin
-    if not order.channel.has_approver(origin.sender):
-        return Effect(f"Not approved: only this channel's approvers may approve task {record.id}.")
+    # Where the ticket's own channel narrows who approves, no other channel is a way around that.
+    own = order.channels.get(record.origin.source) if record.origin and record.origin.source != origin.source else None
+    if not order.channels[origin.source].has_approver(origin.sender) or (own and own.approvers is not None):
+        return Effect(f"Not approved: only the approvers of its own channel may approve task {record.id}.")
     if ticket.place.folder is not DONE:
         return Effect(f"Not approved. {status_of(record)}")
     # Announced means that it could be read before the approval was written, and not merely that it was queued.
     was_announced = any(
-        receipt.message.commit == record.commit
+        (receipt.message.commit, receipt.message.to.source) == (record.commit, origin.source)
         and receipt.state in ("attempted", "sent")
         and receipt.at <= order.message.created + _CLOCK_SLACK
         for receipt in receipts

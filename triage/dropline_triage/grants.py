@@ -52,7 +52,9 @@ def needs_new_ticket(record: Record, wishes: Wishes) -> bool:
 def withdrawn_from(record: Record, config: Config) -> str:
     """Why even a running round must stop: whoever asked for it may no longer ask."""
     asker = None if record.released else record.origin
-    for origin in filter(None, [asker, record.reply_to if record.reply_to != record.origin else None]):
+    for origin in filter(
+        None, [asker, record.reply_to if record.reply_to != record.origin else None, *record.steerers]
+    ):
         if not (channel := config.channels.get(origin.source)):
             return f'the channel "{origin.source}" is no longer configured'
         is_open_to_all = record.admitted == "candidate" and origin is asker and channel.candidates_from == "anyone"
@@ -81,7 +83,7 @@ def authorised(record: Record, config: Config) -> dict[str, object]:
         return {}
     facts: dict[str, object] = {"released": True, "silent": False}
     if withdrawn_from(msgspec.structs.replace(record, released=True), config):
-        facts |= {"reply_to": record.origin, "owed": False}
+        facts |= {"reply_to": record.origin, "owed": False, "steerers": ()}
     return facts
 
 

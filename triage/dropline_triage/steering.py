@@ -16,8 +16,8 @@ _MAY_REOPEN = ("pushed", "answered", "nothing")
 
 
 def may_steer(channel: ChannelSettings, ticket: Record) -> bool:
-    """A channel that names a repo gives its members no say in another."""
-    return ticket.grant is not None and channel.repo in (None, ticket.grant.repo)
+    """A channel gives its members no say in any repository but its own."""
+    return ticket.grant is not None and channel.repo == ticket.grant.repo
 
 
 def can_reopen(ticket: Record) -> bool:
@@ -31,10 +31,14 @@ def is_follow_up(message: Task, ticket: Record, channel: ChannelSettings) -> boo
     origin, asked_in = message.record.origin, ticket.reply_to
     if ticket.folder is not HELD or ticket.waiting != "question" or not origin or channel.is_bot(origin.sender):
         return False
-    was_asked_here = asked_in is not None and (asked_in.source, asked_in.thread) == (origin.source, origin.thread)
+    was_asked_here = ticket.owed and asked_in is not None and _same_thread(asked_in, origin)
     is_for_another = bool(speech.mentions(message.words)) and not speech.addresses(message.words, channel.account)
     is_in_time = message.record.created >= ticket.moved - 0.05
     return was_asked_here and is_in_time and not is_for_another and not speech.is_thanks(message.words)
+
+
+def _same_thread(one: Origin, other: Origin) -> bool:
+    return (one.source, one.thread) == (other.source, other.thread)
 
 
 def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | None:
@@ -56,6 +60,8 @@ def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | N
             return ticket.move(DONE, f"{note}; that cancels the auto-approval", approved="", approved_by="", **facts)
         return ticket.amend(note, **facts)
     facts |= {"reply_to": origin, "owed": True, "silent": False, "check_rounds": 0, "credits": credited(record, origin)}
+    if not any(_same_thread(each, origin) and each.sender == origin.sender for each in record.steerers):
+        facts["steerers"] = (*record.steerers, origin)
     if folder is HELD and not is_resumable(record):
         opening = f"Noted, but task {record.id} waits for the operator:"
         return say(ticket.amend(note, **facts), "reply", origin, opening=opening, words=record.reason, cause=message.id)
@@ -74,7 +80,7 @@ def _after_red_check(message: Task, ticket: Task, channel: ChannelSettings) -> C
         return ticket.amend(note, inputs=inputs)
     facts = {"inputs": inputs, "reply_to": origin, "owed": True, "check_rounds": record.check_rounds + 1}
     if record.check_rounds >= channel.check_rounds:
-        why = f"its checks still fail after {record.check_rounds} rounds. {note}"
+        why = f"its checks still fail, and `check_rounds` ({channel.check_rounds}) is used up. {note}"
         return ticket.hold("checks", why, "Add notes, and move this file to 1-inbox to try again.", **facts)
     return resumed(ticket, note, **facts)
 

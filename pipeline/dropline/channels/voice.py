@@ -30,7 +30,8 @@ def _with_deeds(change: Change) -> Change:
     if origin and origin.signal == "claim":
         wants_it = change.to not in (ARCHIVE, ERROR) or bool(record.pushed)
         if (wants_it := wants_it and not record.silent) != record.claimed:
-            change.record = replace(record, claimed=wants_it)
+            # Having taken the issue in public, it owes the thread its question or its failure.
+            change.record = replace(record, claimed=wants_it, owed=record.owed or wants_it)
             say(change, "claim" if wants_it else "release", origin)
     if record.pull and change.by and change.to is ARCHIVE and not record.ended:
         say(change, "close", record.pull)

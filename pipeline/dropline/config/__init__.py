@@ -106,7 +106,11 @@ def _anchored(config: Config, home: Path) -> Config:
         for name, model in config.models.items()
     }
     channels = {
-        name: replace(channel, **{key: anchor(path) for key in _CHANNEL_PATHS if (path := getattr(channel, key))})
+        name: replace(
+            channel,
+            repo=channel.repo or config.default_repo,
+            **{key: anchor(path) for key in _CHANNEL_PATHS if (path := getattr(channel, key))},
+        )
         for name, channel in config.channels.items()
     }
     return replace(config, repos=repos, agents=agents, models=models, channels=channels)

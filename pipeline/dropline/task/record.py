@@ -119,6 +119,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     threads: tuple[str, ...] = ()  # those that a ticket subscribes to
     reply_to: Origin | None = None  # the message that started the latest round
+    steerers: tuple[Origin, ...] = ()  # each member who has steered it, once for each thread
     owed: bool = False  # its sender is waiting to hear
     silent: bool = False  # nobody asked, and it says nothing unless code has evidence
     is_reply: bool = False  # a person's reply started the coming round, so it may take a reply slot
@@ -152,6 +153,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     verified: bool = False
     checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
     evidence: str = ""
+    changes: tuple[str, ...] = ()  # the summary of each of its commits
     shown: str = ""  # the commit that last arrived in 5-done, and so the only one that a person can approve
     approved: str = ""
     approved_by: str = ""

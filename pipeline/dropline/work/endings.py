@@ -94,7 +94,10 @@ def _only_if_proven(change: Change, ending: Ending, config: Config) -> Change:
 def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
     """What a person said while the agent could not hear it starts the next round at once."""
     record = change.record
-    if not any(said.kind == "person" for said in record.inputs[record.heard :]):
+    # A failed check is a system's note that came as a message. It stands only while the head is the same.
+    unheard = record.inputs[record.heard :]
+    is_red = change.to is PUSHED and any(said.kind == "system" and said.message for said in unheard)
+    if not is_red and not any(said.kind == "person" for said in unheard):
         return change
     record = replace(record, waiting="", outcome="", reason="", trouble="")
     change = Change(change.task, ROUTED, f"{change.note}; a follow-up is waiting", record)
@@ -143,6 +146,7 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
     facts |= {"push_attempts": 0}
     if repo.deliver == "pr":
         facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
+        facts |= {"changes": (*record.changes, work.claim.summary)}
     note = f"{'checked' if work.checks else 'unverified'} commit {work.commit}; cost: {record.cost}"
     if repo.review == "pr" and work.checks:
         return task.move(

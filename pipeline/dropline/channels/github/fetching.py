@@ -15,9 +15,10 @@ from dropline.channels.github.listing import Listing
 from dropline.channels.github.memory import Memory
 from dropline.channels.github.reading import Reader
 from dropline.channels.github.shapes import Issue, login_of
+from dropline.channels.outbox import say
 from dropline.channels.triggers import Trigger
 from dropline.config import writers_path
-from dropline.folders import ARCHIVE
+from dropline.folders import ARCHIVE, DONE, PUSHED
 from dropline.line import Line
 from dropline.store import records
 from dropline.store.task import Change, Task
@@ -100,11 +101,12 @@ class Fetcher:
         found += map(reader.completed, said)
         found += reader.claims() if claim else []
         self._note_writers(reader)
-        written = triggers.write(self.line, found, self.api.skew)
-        for event in reader.closings:
-            if event.issue and event.issue.state == "closed" and reader.is_member(login := login_of(event.actor)):
-                self._after_closing(listing, reader, event.issue, login, event.created_at.timestamp())
-        return written
+        for event in reader.turnings:
+            if event.issue and event.issue.pull_request and event.issue.state == "open":
+                self._after_reopening(reader, event.issue, login_of(event.actor))
+            elif event.issue and not event.issue.pull_request and event.issue.state == "closed":
+                self._after_closing(listing, reader, event.issue, login_of(event.actor), event.created_at.timestamp())
+        return triggers.write(self.line, found, self.api.skew)
 
     def _after_closing(self, listing: Listing, reader: Reader, issue: Issue, login: str, at: float) -> None:
         thread = thread_id(self.name, f"{self.slug}#{issue.number}")
@@ -114,12 +116,32 @@ class Fetcher:
                 if ticket.pull and following.state_of(listing, _number(ticket))[0] == "merged":
                     self._end(ticket, "merged", "its pull request was merged")
                 else:
-                    self._end(ticket, "closed", f"{login} closed its issue")
+                    self._end(ticket, "closed", f"{login} closed its issue", leaves_pull=True)
 
-    def _end(self, ticket: Record, outcome: str, reason: str) -> None:
+    def _after_reopening(self, reader: Reader, pull: Issue, login: str) -> None:
+        def revived(task: Task) -> Change | None:
+            record = task.record
+            if task.place.folder is not ARCHIVE or record.outcome == "merged":
+                return None
+            rest = PUSHED if record.pushed == record.commit else DONE
+            change = task.move(rest, f"{login} reopened its pull request")
+            change.files = {f"indexes/pulls/{record.id}": b""}
+            return change
+
+        for ticket in reader.threads.tickets(thread_id(self.name, f"{self.slug}#{pull.number}")):
+            if ticket.pull and _number(ticket) == pull.number:
+                self.line.update(ticket.id, revived)
+
+    def _end(self, ticket: Record, outcome: str, reason: str, *, leaves_pull: bool = False) -> None:
         def archived(task: Task) -> Change | None:
             facts = {"outcome": outcome, "reason": reason, "open_round": None, "owed": False}
-            return None if task.record.ended else task.move(ARCHIVE, reason, **facts)
+            if task.record.ended:
+                return None
+            change = task.move(ARCHIVE, reason, **facts)
+            if leaves_pull and task.record.pull:
+                opening = "Its issue was closed, so nothing more will be done here. Merge or close this as you see fit."
+                return say(change, "reply", task.record.pull, opening=opening)
+            return change
 
         self.line.update(ticket.id, archived)
 

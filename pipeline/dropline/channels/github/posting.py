@@ -24,6 +24,8 @@ class GitHubChannel:
     def text_of(self, message: Outgoing) -> str:
         """In a fence, the agent's words ping nobody."""
         words, rest = message.words.strip(), ""
+        if message.kind == "reply" and not message.opening:  # the reply to a command is all code's own
+            return "\n\n".join(filter(None, [words, message.closing, _mark(message)]))
         while len(block := fenced(words) if words else "") > wording.MOST_CHARACTERS:
             words, rest = words[: len(words) * 3 // 4].rpartition(" ")[0], f"The rest: `dropline show {message.about}`"
         return "\n\n".join(filter(None, [message.opening, block.rstrip(), rest, message.closing, _mark(message)]))
@@ -72,10 +74,10 @@ class GitHubChannel:
 
 def ensure_pull(api: Api, record: Record, *, branch: str, base: str, title: str, request: str, draft: bool) -> Origin:
     """The ticket's one pull request, opened if need be and with its body up to date. GitHub is asked first."""
-    origin, slug = record.origin, api.settings.slug or ""
-    is_from_issue = origin and origin.source == api.name and "/pull/" not in origin.url
-    closes = origin.thread.removeprefix(slug) if origin and is_from_issue else ""
-    body = wording.pull_body(record, request, closes if closes[1:].isdecimal() else "")
+    slug = api.settings.slug or ""
+    asked_in = (each for each in (record.origin, *record.steerers) if each and each.source == api.name)
+    issues = dict.fromkeys(each.thread.removeprefix(slug) for each in asked_in if "/pull/" not in each.url)
+    body = wording.pull_body(record, request, [issue for issue in issues if issue[1:].isdecimal()])
     head = quote(f"{slug.partition('/')[0]}:{branch}", safe="")
     search = f"{api.repo}/pulls?state=all&head={head}"
     if pull := next((each for each in api.get_all(search, Pull) if each.head.ref == branch), None):

@@ -41,7 +41,7 @@ class Reader:
         self.name, self.settings = listing.api.name, listing.api.settings
         self.threads = Threads(line.home)
         self.writers: dict[str, bool] = {}  # for each login that was looked up
-        self.closings: list[IssueEvent] = []
+        self.turnings: list[IssueEvent] = []  # a member closed an issue, or reopened a pull request
         self._asked_in: set[str] = set()
 
     def read(self, followed: Sequence[int]) -> list[Trigger]:
@@ -86,6 +86,7 @@ class Reader:
         if not self.is_request(trigger) or (command and command.verb != "new"):
             return trigger
         is_followed = origin.thread in self._asked_in or self._has_ticket(origin.thread, at_work=True)
+        was_asked = origin.thread in self._asked_in
         self._asked_in.add(origin.thread)
         if is_followed and origin.event.startswith("event:"):  # a label or an assignment has nothing to add
             return Trigger(replace(origin, addressed=False), trigger.words, trigger.at)
@@ -97,6 +98,8 @@ class Reader:
             return trigger
         if not self._is_as_it_was(issue, trigger.at):
             origin = replace(origin, doubt="its text may have been changed since you asked. Read it, and ask again")
+            if not was_asked:  # it opens no ticket, so the next request here must be looked at as closely
+                self._asked_in.remove(origin.thread)
         words = f"{trigger.words}\n\n{wording.background(issue, self._files_of(issue))}"
         return Trigger(replace(origin, subject=issue.title), words, trigger.at)
 
@@ -141,6 +144,9 @@ class Reader:
         trigger = Trigger(origin, wording.of_issue(issue), _at(issue.created_at))
         if self._is_own(origin.sender) or (issue.pull_request and "\nDropline task `" in (issue.body or "")):
             return None
+        # These leave no record unless they are requests, so only their age shows that a mention is an edit.
+        if (issue.pull_request or self.settings.claim) and trigger.at < self.listing.floor("issues"):
+            return None
         if not self.is_request(trigger):
             is_for_claims = self.settings.claim and not issue.assignees
             return None if issue.pull_request or is_for_claims else trigger
@@ -158,8 +164,8 @@ class Reader:
         actor, issue, label = event.assigner or event.actor, event.issue, self.settings.label
         if not issue or self._is_own(login_of(actor)):
             return None
-        if event.event == "closed" and not issue.pull_request:
-            self.closings.append(event)
+        if event.event == ("reopened" if issue.pull_request else "closed") and self.is_member(login_of(actor)):
+            self.turnings.append(event)
         if event.event == "labeled" and label and event.label and (event.label.name or "").lower() == label.lower():
             deed, stands = f"added the label {label}", issue.has_label(label)
         elif event.event == "assigned" and self._is_own(login_of(event.assignee)):
@@ -204,11 +210,11 @@ class Reader:
         assert review.submitted_at
         words = wording.of_review(review, own, others, self.is_member)
         origin = self._origin(event, number, review.user, review.html_url)
-        names, account = speech.mentions(words), self.settings.account
-        if not words or self._is_own(origin.sender) or not (is_ours or speech.addresses(words, account)):
+        if not words or self._is_own(origin.sender) or not (is_ours or speech.addresses(words, self.settings.account)):
             return None
-        is_between_people = bool(names) and review.state != "CHANGES_REQUESTED"
-        asks = not is_between_people and (review.state != "APPROVED" or bool(own))
+        remarks = [*([review.body] if review.state != "APPROVED" else []), *(comment.body for comment in own)]
+        for_the_agent = (text for text in remarks if text and not any(map(self.is_member, speech.mentions(text))))
+        asks = review.state == "CHANGES_REQUESTED" or not all(map(speech.is_courtesy, for_the_agent))
         return Trigger(replace(origin, addressed=is_ours and asks), words, _at(review.submitted_at))
 
     def _is_as_it_was(self, issue: Issue, asked_at: float) -> bool:

@@ -64,17 +64,17 @@ def inert(text: str) -> str:
     return _REFERENCE.sub(lambda match: f"{match[0]}\u200b", text)
 
 
-def pull_body(record: Record, request: str, closes: str) -> str:
+def pull_body(record: Record, request: str, closes: Sequence[str]) -> str:
     """All that a person or an agent wrote stands in fences, where it pings nobody and closes nothing."""
-    summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent" and said.in_report), "")
-    sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(ends_of(summary, 12_000))}
+    change = ends_of("\n\nThen: ".join(record.changes), 16_000)
+    sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(change)}
     checks = [
         f"`{record.commit}` passed the scope check." + ("" if record.verified else " **Nothing else checked it.**")
     ]
     sections["The checks"] = "\n\n".join([*checks, *(fenced(ends_of(text, 5000), "console") for text in record.checks)])
     if record.evidence:
         sections["The evidence"] = record.evidence
-    parts = [f"Closes {closes}\n"] * bool(closes) + [f"## {title}\n\n{text}" for title, text in sections.items()]
+    parts = [f"Closes {issue}\n" for issue in closes] + [f"## {title}\n\n{text}" for title, text in sections.items()]
     sign = f"Dropline task `{record.id}`, round {record.round}.\n"
     while len(body := "\n".join([*parts, sign])) > MOST_CHARACTERS:
         parts.remove(max(parts, key=len))  # cutting inside a fence would let its text out
