@@ -73,9 +73,8 @@ def test_a_spent_task_budget_holds_that_ticket_alone_and_a_release_goes_on_with_
     def script(request):
         if "What does it say" in request.text:
             return ANSWER
-        return in_turn(PLAN, DONE if released else EDIT, LOOK)(request)
+        return in_turn(PLAN, EDIT, LOOK, DONE)(request)
 
-    released = False
     with ModelServer(costing(script)) as server:
         use(home, server, budget={"task": 2})
         home.drop("cheap.md", "What does it say?")
@@ -84,11 +83,10 @@ def test_a_spent_task_budget_holds_that_ticket_alone_and_a_release_goes_on_with_
         assert "budget.task (2) is spent" in held["reason"]
         assert "move this file to 1-inbox" in held.text
         assert home.task("cheap.md")["outcome"] == "answered"
-        released = True
         home.dropline("retry", "dear.md")
         home.run()
     done = home.task("dear.md")
-    assert (done.folder, done["cost"]) == ("5-done", "4.0000")
+    assert (done.folder, done["cost"], done["round"]) == ("5-done", "4.0000", "1")
     assert "+changed" in done.text
 
 

@@ -160,3 +160,21 @@ def test_a_check_that_is_killed_from_outside_is_run_again_and_uses_up_no_repair(
     task = home.finish("fix.md", "$ echo x >> a.txt")
     assert (task.folder, task.text.count("+x")) == ("5-done", 1)
     assert "killed from outside" in task.text
+
+
+@pytest.mark.promise(number=3)
+def test_a_review_says_what_was_edited_while_the_round_ran(home, tmp_path):
+    signals = tmp_path / "signals"
+    signals.mkdir()
+    home.configure({"read": [str(signals)]})
+    home.start()
+    home.drop("fix.md", f"Use red.\n#auto-approve\n$ echo x >> a.txt; until [ -e {signals}/go ]; do sleep 0.02; done")
+    text = home.wait_for("fix.md", "4-working").text
+    home.drop("fix.md", text.replace("---\n", "---\nverify: 'false'\n", 1).replace("red", "blue"), "4-working")
+    (signals / "go").touch()
+    assert "not heeded by it: the request, verify" in home.wait_for("fix.md", "5-done").document.report
+
+
+def test_a_failed_ticket_shows_what_was_tried(home):
+    home.configure(repairs=0)
+    assert "+BAD" in home.finish("fix.md", "$ echo BAD >> a.txt").text.partition("was not accepted")[2]

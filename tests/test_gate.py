@@ -199,15 +199,16 @@ def test_a_messages_headline_is_its_own_first_words(text):
     assert speech.headline(text) == "Pad it"
 
 
-def test_a_command_that_arrives_behind_a_flood_is_taken_first(home):
+def test_a_command_that_arrives_behind_a_flood_is_taken_first_with_its_thread(home):
     chat = Chat(home)
     line = Line(Home(home.root), "gate")
     runner = Runner(Gate(line))
-    names = [chat.say("mallory", "Noise.") for _ in range(Gate.batch * 2)] + [chat.say("alice", "/stop")]
+    names = [chat.say("mallory", "Noise.", thread="noise") for _ in range(Gate.batch * 2)]
+    names += [chat.say("alice", "@bot Do it."), chat.say("alice", "/stop")]
     for name in names:
         runner.arrive(Place(INBOX, name), renamed_in=True)
     runner.step()
-    assert home.names("2-gated") == names[-1:]
+    assert home.names("2-gated") == names[-2:]
     assert len(home.names("1-inbox")) > Gate.batch
 
 

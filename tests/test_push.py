@@ -90,3 +90,27 @@ def test_a_persons_commits_on_the_tickets_branch_are_kept(home):
         task = home.task(name)
         assert (task.folder, task["round"]) == ("7-pushed", rounds)
         assert {theirs[name], task["commit"]} <= set(git(home.remote.path, "rev-list", task["branch"]).split())
+
+
+@pytest.mark.promise(number=7)
+def test_what_was_reviewed_for_a_branch_does_not_go_to_the_base_unasked(home):
+    base, done = home.remote.tip(), home.finish("fix.md", "$ echo x >> a.txt")
+    home.configure({"deliver": "base"})
+    home.move("fix.md", "6-approved")
+    home.run()
+    assert (home.task("fix.md")["waiting"], home.remote.branches()) == ("destination", {"main": base})
+    home.move("fix.md", "6-approved")
+    home.run()
+    assert home.remote.tip() == done["commit"]
+
+
+def test_retrying_a_push_that_waits_for_the_remote_runs_no_agent(home):
+    done = home.finish("fix.md", "$ echo x >> a.txt")
+    away = home.remote.path.rename(home.folder / "away")
+    home.move("fix.md", "6-approved")
+    home.run()
+    assert home.task("fix.md")["waiting"] == "remote"
+    away.rename(home.remote.path)
+    home.dropline("retry", "fix.md")
+    home.run()
+    assert (home.task("fix.md")["round"], home.remote.tip(f"dropline/{done['id']}")) == ("1", done["commit"])

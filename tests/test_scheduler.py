@@ -51,8 +51,10 @@ def test_a_second_scheduler_says_who_holds_the_home(home):
 
 @pytest.mark.promise(number=1)
 def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
-    scripts = scripts_of(running(home))
-    assert {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"} <= set(scripts)
+    scheduler = running(home)
+    wanted = {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"}
+    until(lambda: wanted <= set(scripts_of(scheduler)), "every script to start")
+    scripts = scripts_of(scheduler)
     for pid in scripts.values():
         os.kill(pid, signal.SIGKILL)
     remarked(home, "the file watcher stopped")

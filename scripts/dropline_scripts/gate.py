@@ -5,6 +5,7 @@ After a crash: an unmoved file is judged again.
 """
 
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace as altered
 
@@ -42,8 +43,8 @@ class Gate(Script):
         self.threads = Threads(line.home)
         self._in_batch: dict[str, Record] = {}  # judged, and not yet saved
 
-    def is_urgent(self, place: Place) -> bool:
-        return triggers.may_hold_command(self.line.home, place)
+    def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
+        return triggers.command_with_thread(self.line.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._in_batch.clear()

@@ -52,6 +52,18 @@ class Push(Script):
             )
         if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
             return task.hold("grant", reason, grants.ADVICE, approved="", approved_by="")
+        destination = self.line.config.repos[record.grant.repo].destination(record.id)
+        if destination != record.destination:
+            why = f"it was approved for {record.destination}, but dropline.yaml now sends it to {destination}"
+            facts = {"destination": destination, "review": record.review.replace(record.destination, destination, 1)}
+            return task.hold(
+                "destination",
+                why,
+                "Move this file to 6-approved to push it there.",
+                shown=record.commit,
+                approved="",
+                **facts,
+            )
         # Counted first, so that no crash or restart escapes `retries`.
         if not (counted := self.line.ledger.apply(task.amend("", push_attempts=record.push_attempts + 1))):
             return Later(time.time() + 0.1)

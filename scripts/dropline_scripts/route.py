@@ -7,7 +7,7 @@ After a crash: a ticket knows which messages it has had, so the rest of the step
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -46,8 +46,8 @@ class Route(Script):
         self.outbox = Outbox(line.home)
         self._unsaved: set[str] = set()  # threads in which this batch has decided on a request
 
-    def is_urgent(self, place: Place) -> bool:
-        return triggers.may_hold_command(self.line.home, place)
+    def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
+        return triggers.command_with_thread(self.line.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._unsaved.clear()

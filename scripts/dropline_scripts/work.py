@@ -218,14 +218,14 @@ class Work(Script):
                 self.parking.park(task, self.index.cards.get(task.place.name), model, choice)
                 return None
             config, self._models[task.id] = fallbacks.with_model(config, wishes.agent, choice), choice
-        number = record.round + (record.open_round is None)
+        number = record.round + (record.open_round is None and not record.round_goes_on)
         open_round = record.open_round or Round()
         open_round = replace(open_round, attempts=open_round.attempts + 1)
         ran = registry.describe(config, wishes.agent)
         note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
         note += f"; the fallback, while models.{model} is paused" if model and model != self._models[task.id] else ""
         facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-        return task.move(WORKING, note, is_reply=False, **facts)
+        return task.move(WORKING, note, is_reply=False, round_goes_on=False, **facts)
 
     def _is_taken(self, worker: Worker) -> bool:
         home = self.line.home

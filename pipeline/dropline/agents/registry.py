@@ -44,7 +44,8 @@ def warm_up(config: Config) -> None:
     """Import what the agents need once, so that no worker forked afterwards pays for it."""
     for settings in config.agents.values():
         if settings.kind == "builtin":
-            importlib.import_module("dropline.agents.builtin")
+            for module in ("dropline.agents.builtin.loop", "dropline.models.client", "openai.resources.chat"):
+                importlib.import_module(module)
         elif settings.kind in GUESTS:
             importlib.import_module("dropline.agents.guests.agent")
 

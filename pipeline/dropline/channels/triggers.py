@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -18,6 +18,10 @@ from dropline.store import records
 from dropline.store.task import operator
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, new_id
+
+_COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
+_THREAD = re.compile(rb"\nthread:.*\n")
+_MOST_EARLIER = 256
 
 
 @dataclass(frozen=True)
@@ -53,12 +57,24 @@ def is_known(line: Line, trigger: Trigger) -> bool:
         return os.path.exists(line.home.path(trigger.place)) or record_of(line.home, trigger.origin) is not None
 
 
-def may_hold_command(home: Home, place: Place) -> bool:
-    """A glance at a file, so that a command need not queue behind a flood."""
+def command_with_thread(home: Home, arrival: Place, backlog: Iterable[Place]) -> list[Place]:
+    """If a glance finds a command: the file, after what its thread said before. A stop must not pass its request."""
+    start = _start_of(home, arrival)
+    if not _COMMAND.search(start):
+        return []
+    thread = _THREAD.search(start)
+    earlier = [place for place in backlog if thread and thread[0] in _start_of(home, place)]
+    return [*earlier[-_MOST_EARLIER:], arrival]
+
+
+def _start_of(home: Home, place: Place) -> bytes:
     with suppress(OSError):
-        start = fs.read_plain(home.path(place), 8192)[0]
-        return bool(re.search(rb"(?im)^(@\S+\s+)?/(stop|approve|reject|retry|status)\b", start))
-    return False
+        descriptor = os.open(home.path(place), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    return b""
 
 
 def write(line: Line, triggers: Sequence[Trigger], skew: float) -> list[Trigger]:

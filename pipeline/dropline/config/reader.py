@@ -23,6 +23,7 @@ _LEAD = re.compile(r"^[^\S\n]*+(?:[\w.-]++:|-)?[^\S\n]*+", re.MULTILINE)
 _CRAMPED = re.compile(r"\s*+[\w-]++(?::[^\s/]|:/(?!/)|\s*+=)")
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _MOST_MENDS = 500
+_NOT_BUILT = ("stall", "schedules", "machines")
 _KINDS = {int: "a whole number", float: "a number", str: "text"}
 
 
@@ -119,7 +120,10 @@ class _Reader:
                 return (Command if kind is Command else tuple)(self._items(node))
             return _scalar(self._text(node), kind)
         except ValueError as error:
-            raise BadText(f"{'.'.join(key) or 'the file'}: {error}.", self.lines.get(key, 1)) from None
+            raise BadText(
+                f"{'.'.join(key) or 'the file'}: {error}{'' if str(error).endswith('?') else '.'}",
+                self.lines.get(key, 1),
+            ) from None
 
     def _struct(self, node: yaml.Node, kind: Any, key: Key) -> Any:
         fields = fields_of(kind)
@@ -133,6 +137,8 @@ class _Reader:
             if name not in fields:
                 place = f" under {'.'.join(key)}" if key else ""
                 fix = suggest(name, fields)
+                if not key and name in _NOT_BUILT:
+                    fix = "This version of Dropline does not have it. Remove it."
                 if f"{name}_env" in fields:
                     fix = f'Secrets are named, never written: use "{name}_env".'
                 raise BadText(f'unknown key "{one_line(name, 60)}"{place}. {fix}', self.lines[*key, name])

@@ -32,6 +32,12 @@ class Repo(Struct, frozen=True):
     setup_network: bool | tuple[str, ...] = False
     env: tuple[str, ...] = ()
 
+    def destination(self, task_id: str) -> str:
+        """Where an approval sends a ticket's commit, in words."""
+        if self.deliver != "base":
+            return f"the branch `dropline/{task_id}`"
+        return f"the base, `{self.base}`" if self.base else "the remote's default branch"
+
 
 class Keep(Struct, frozen=True):
     pushed: Duration = Duration(7 * _DAY)

@@ -68,6 +68,7 @@ def fault_for(name: str, settings: ModelSettings, status: int, body: str, retry_
         return Unavailable(said, float(retry_after) if re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after) else None)
     if status < 400 or status in (404, 405) or _NO_MODEL.search(body):
         return DroplineError(
-            f'{said} Check `model` ("{settings.model}") and `base_url`, which for most servers ends in /v1.'
+            f'{said} Check `model` ("{settings.model}") and `base_url`, which for most servers ends in /v1. '
+            "Codex needs a server that speaks the Responses API, and Claude Code one that speaks Anthropic's."
         )
     return WrongCap(refusal) if "max_completion_tokens" in body else Refused(refusal)

@@ -35,4 +35,5 @@ class ModelSettings(Struct, frozen=True):
 def fallback_problems(models: Mapping[str, ModelSettings]) -> Iterator[tuple[tuple[str, ...], str]]:
     for name, model in models.items():
         if model.fallback is not None and model.fallback not in (others := set(models) - {name}):
-            yield ("models", name, "fallback"), f'no other model "{model.fallback}". {suggest(model.fallback, others)}'
+            fix = suggest(model.fallback, others) if others else "Add it under `models`."
+            yield ("models", name, "fallback"), f'no other model "{model.fallback}". {fix}'

@@ -46,8 +46,8 @@ class Runner:
 
     def arrive(self, place: Place, renamed_in: bool | None) -> None:
         """A hint from an event. What is only found lying in a folder keeps its turn."""
-        if len(self._ready) > self.script.batch and self.script.is_urgent(place):
-            self._urgent.append(place)
+        if len(self._ready) > self.script.batch:
+            self._urgent += self.script.urgent(place, self._ready)
         self.hint(place, renamed_in)
 
     def rescan(self) -> None:

@@ -1,6 +1,6 @@
 """What a script is: the folders that it serves, and what it decides about one file in them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -42,9 +42,9 @@ class Script:
         """Of the places that may have changed, those whose file is worth opening."""
         return places
 
-    def is_urgent(self, place: Place) -> bool:
-        """Whether a file that has just arrived should be taken ahead of a backlog."""
-        return False
+    def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
+        """The files to take ahead of a backlog, now that this one has arrived."""
+        return ()
 
     def consider(self, task: Task) -> Decision:
         """Decide about a file that is at rest, and where its record says (or new)."""

@@ -34,7 +34,8 @@ def answer(task: Task, copy_of: str = "") -> Change | None:
 def moved(task: Task, to: Folder, person: str) -> Change:
     """`person` has moved the file to `to`, or asks for that."""
     change = _arrival(task, to, person)
-    keeps_approval = change.to in (APPROVED, PUSHED, ARCHIVE) or (task.record.folder, change.to) == (ERROR, INBOX)
+    push_has_failed = task.record.folder is ERROR or task.record.waiting == "remote"
+    keeps_approval = change.to in (APPROVED, PUSHED, ARCHIVE) or (push_has_failed and change.to is INBOX)
     if not keeps_approval:
         change.record = replace(change.record, approved="", approved_by="")
     change.record = replace(change.record, open_round=None, push_attempts=0, returns=0, stopped_by="")

@@ -56,7 +56,11 @@ def named(home: Home, word: str) -> Place:
         if found:
             choices = ", ".join(map(str, found[:8])) + (" and more" if len(found) > 8 else "")
             raise Ambiguous(f'"{one_line(word)}" fits several tasks: {choices}. Give the id or the path.')
-    raise DroplineError(f'no task "{one_line(word)}". `dropline status` lists the ids and names.')
+    near = next(
+        (place for folder in QUEUES for place in home.list(folder) if word and place.name.startswith(word)), None
+    )
+    fix = f'Did you mean "{one_line(near.name)}"?' if near else "`dropline status` lists the ids and names."
+    raise DroplineError(f'no task "{one_line(word)}". {fix}')
 
 
 def _by_path(home: Home, word: str) -> Iterator[Place]:

@@ -141,6 +141,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     heard: int = 0  # how many of them earlier rounds have dealt with
     round: int = 0
     open_round: Round | None = None
+    round_goes_on: bool = False  # a budget cut it short, so a release starts no new one
     worker: str = ""  # names the one process that may end the running attempt
     ran: str = ""
     cost: str = ""
@@ -154,6 +155,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
     evidence: str = ""
     changes: tuple[str, ...] = ()  # the summary of each of its commits
+    destination: str = ""  # where the review says that it will go
     shown: str = ""  # the commit that last arrived in 5-done, and so the only one that a person can approve
     approved: str = ""
     approved_by: str = ""

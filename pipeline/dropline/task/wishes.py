@@ -35,6 +35,10 @@ class Wishes:
     verify: str = ""
     auto_approve: bool = False
 
+    def differences(self, other: "Wishes") -> list[str]:
+        changed = (name for name, value in vars(self).items() if value != getattr(other, name))
+        return ["the request" if name == "words" else name for name in changed]
+
 
 def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     """Raises `BadText` with the line and the fix."""

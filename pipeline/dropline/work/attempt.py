@@ -274,7 +274,12 @@ class Attempt:
             checks = self.site.check(start.base, self.desk.clean_room, self.book.log)
             if checks and not checks[-1].passed:
                 return BaseBroken(str(checks[-1]), self.record.base)
-        return Failed(verdict.why)
+        if not verdict.tree:
+            return Failed(verdict.why)
+        tried = self.site.leaks.blocked(
+            self.site.mirror.diff(start.tree, verdict.tree).stdout[:99_000].decode("latin-1")
+        )
+        return Failed(verdict.why, f"{Failed('').advice}\n\n{review.describe_rejected(tried.encode('latin-1'))}")
 
     def _message(self, claim: Outcome) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
@@ -288,13 +293,13 @@ class Attempt:
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
         task = altered(task, record=replace(task.record, **self.book.spending()))
-        auto_approve = False
-        with suppress(BadText):  # it holds only if the file still asks for exactly what was done
-            auto_approve = (
-                self.wishes.auto_approve and wishes_of(task.document, task.record, self.config) == self.wishes
-            )
-        is_as_asked = not task.notes and not task.record.steered
-        return endings.conclude(task, ending, self.config, auto_approve=auto_approve and is_as_asked)
+        edited = ["the notes"] * bool(task.notes)
+        try:
+            edited += self.wishes.differences(wishes_of(task.document, task.record, self.config))
+        except BadText:
+            edited.append("the header")
+        auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
+        return endings.with_warning(endings.conclude(task, ending, self.config, auto_approve=auto_approve), edited)
 
     def _save(self, decide: Callable[[Task], Change]) -> None:
         def if_still_ours(task: Task) -> Change | None:

@@ -1,6 +1,7 @@
 """Where a ticket goes when an attempt ends. Pure: each function turns a task and a result into a change."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -53,7 +54,7 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
         change = task.move(ROUTED, f"paused: {ending.reason}", open_round=open_round, **ending.facts)
     elif isinstance(ending, OverBudget):
         advice = "Its work so far is kept. To let it spend another `budget.task`, move this file to 1-inbox."
-        change = task.hold("budget", str(ending), advice, open_round=None)
+        change = task.hold("budget", str(ending), advice, open_round=None, round_goes_on=True)
         change.files = ending.files
     elif isinstance(ending, Failed):
         change = task.fail(ending.why, ending.advice, open_round=None)
@@ -72,6 +73,19 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
     elif isinstance(ending, Work | Outcome) and change.to not in (GATED, ERROR):
         change = _with_late_follow_ups(change, ending)
     change.record = replace(change.record, worker="")
+    return change
+
+
+def with_warning(change: Change, edited: Sequence[str]) -> Change:
+    """A review must not pass for one of a request, a scope or a check that the round never saw."""
+    if not edited or change.to is not DONE:
+        return change
+    cause = f"edited during the round, and not heeded by it: {', '.join(edited)}"
+    advice = (
+        "The work below was done and checked as the file stood before. Move it to 1-inbox for a round that heeds this."
+    )
+    change.note += f"; {cause}"
+    change.record = replace(change.record, trouble=trouble("This file was edited meanwhile", cause, advice))
     return change
 
 
@@ -137,13 +151,13 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
     record = task.record
     assert record.grant
     repo = config.repos[record.grant.repo]
-    destination = (repo.base or "the base") if repo.deliver == "base" else f"dropline/{record.id}"
+    destination = repo.destination(record.id)
     text = review.describe(
         work, round_number=record.round, ran=record.ran, cost=record.cost, tokens=record.tokens, destination=destination
     )
     facts = _ended_round(task, work.claim, in_report=True)
     facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
-    facts |= {"push_attempts": 0}
+    facts |= {"push_attempts": 0, "destination": destination}
     if repo.deliver == "pr":
         facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
         facts |= {"changes": (*record.changes, work.claim.summary)}

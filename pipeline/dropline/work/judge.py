@@ -24,6 +24,7 @@ _MOST_NAMED = 20
 class Rejected:
     why: str
     by_repository_check: bool = False
+    tree: str = ""  # what was rejected, where that may be shown
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,10 @@ class Judge:
             return None
         if faults:
             more = [f"... and {len(faults) - _MOST_NAMED} more"] if len(faults) > _MOST_NAMED else []
-            return Rejected("\n".join([*faults[:_MOST_NAMED], *more]))
+            return Rejected(
+                "\n".join([*faults[:_MOST_NAMED], *more]),
+                tree=snapshot.tree if snapshot.pack_bytes <= _SMALL_PACK else "",
+            )
         commit = mirror.commit(snapshot.tree, start.parents, message, self.site.config.author)
         output = mirror.diff(start.base, commit)
         is_whole = not output.cut and b"\nBinary files " not in output.stdout
@@ -60,7 +64,7 @@ class Judge:
             return Rejected(f"{one_line(', '.join(leaking))} holds a secret, or something shaped like a token")
         checks = self.site.check(commit, self.desk.clean_room, self.log, self.task_verify)
         if checks and not checks[-1].passed:
-            return Rejected(str(checks[-1]), by_repository_check=checks[-1].label in ("setup", "verify"))
+            return Rejected(str(checks[-1]), checks[-1].label in ("setup", "verify"), snapshot.tree)
         mirror.pin(self.task_id, commit)
         is_first = start.tree == start.base
         changes = touched if is_first or not checks else mirror.touched(start.base, commit)

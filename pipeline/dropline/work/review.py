@@ -54,7 +54,7 @@ def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str,
     parts = [
         f"## Review of round {round_number}\n",
         f"Commit `{work.commit}`, on top of `{work.base[:12]}`.\n"
-        f"Move this file to 6-approved to push it to `{one_line(destination)}`, or to archive/ to reject it.\n",
+        f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it.\n",
         "### The agent's summary\n",
         fenced(work.claim.summary or "(none)"),
     ]
@@ -75,6 +75,13 @@ def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str,
     parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)
+
+
+def describe_rejected(output: bytes) -> str:
+    """The start of a change that did not pass, so that a person can see what was tried."""
+    diff = read_diff(output[: limits.SHOWN_DIFF_BYTES // 4], is_cut=False)
+    start = "\n".join(diff.patch.split("\n")[: limits.SHOWN_DIFF_LINES // 4])
+    return f"### The change that was not accepted\n\n{fenced(diff.stat)}\n{fenced(start, 'diff')}"
 
 
 def _patch(work: Work) -> list[str]:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import click
 
@@ -25,6 +26,7 @@ from dropline.channels.github.api import Api
 from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
+from dropline.money.settings import Budget, Period
 from dropline.proxy.wires import Wire
 from dropline.text import ends_of, one_line, readable
 from dropline.workspace import git
@@ -84,6 +86,8 @@ def doctor(home: Home) -> None:
         report.check(f"agent {name}", partial(_agent, home, config, name, has_sandbox=has_sandbox))
     for name in config.models:
         report.check(f"model {name}", partial(_model, home, config, name))
+    if config.budget != Budget():
+        report.check("budget", partial(_budget, config))
     for name, channel in config.channels.items():
         if channel.kind == "github":
             opens_pulls = config.repos[channel.repo or config.default_repo].deliver == "pr"
@@ -180,6 +184,13 @@ def _model(home: Home, config: Config, name: str) -> str:
     if not wires or None in wires or (name == config.desk_model and config.channels):
         model.probe(started + _PROBE_SECONDS)
     return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"
+
+
+def _budget(config: Config) -> str:
+    if unpriced := [name for name, model in config.models.items() if not model.price]:
+        caps = (f"{tokens:,.0f} a {period}" for period in get_args(Period) if (tokens := config.budget.caps(period)[1]))
+        raise _Caveat(f"{', '.join(unpriced)} has no `price`, so its calls are capped by tokens: {', '.join(caps)}.")
+    return "every model has a price. `dropline status` shows what is spent"
 
 
 def _remote(mirror: Mirror) -> str:
