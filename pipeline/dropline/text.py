@@ -85,6 +85,8 @@ def readable(output: bytes) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
+    if len(text) <= most and text.isascii() and text.isprintable() and "  " not in text:
+        return text.strip()  # most texts, several times faster
     flat = visible(" ".join(text.lstrip()[: most * 20].split()))
     return flat if len(flat) <= most else flat[: most - 3].rstrip() + "..."
 

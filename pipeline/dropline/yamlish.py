@@ -10,6 +10,7 @@ from dropline import limits
 from dropline.errors import BadText
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_AS_JSON = json.JSONEncoder(ensure_ascii=False).encode
 _PLAIN = re.compile(r"[A-Za-z][\w ./@()+,;'=-]*(?<! )", re.ASCII)
 _SPECIAL_WORDS = {"y", "n", "yes", "no", "true", "false", "on", "off", "null"}
 _TRUTH = {"true": True, "yes": True, "y": True, "on": True, "1": True}
@@ -96,11 +97,13 @@ def as_truth(value: str) -> bool:
 
 def scalar(value: str | int | list[str]) -> str:
     """`value` on one line, in a form that every YAML reader takes back unchanged."""
+    if isinstance(value, int):
+        return json.dumps(value) if isinstance(value, bool) else str(value)
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _SPECIAL_WORDS:
         return value
     if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{40,64}", value) and re.search("[acdf]", value):
         return value
-    return _UNPRINTABLE.sub(_escaped, json.dumps(value, ensure_ascii=False))
+    return _UNPRINTABLE.sub(_escaped, _AS_JSON(value))
 
 
 def _escaped(match: re.Match[str]) -> str:

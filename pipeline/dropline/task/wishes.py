@@ -72,9 +72,13 @@ def origin_of(document: Document) -> Origin | None:
     header = headers.unclosed(document.request) if document.header.is_the_lines_alone else document.header
     if not header or not header.has("source"):
         return None
-    source, event, thread, sender, addressed, url = (header.first(key)[:2000] for key in headers.CHANNEL_KEYS)
+    given = {entry.key for entry in header.entries}
+    keys = (*headers.CHANNEL_KEYS, "subject", "signal", "doubt", "credit")
+    source, event, thread, sender, addressed, url, *rest = [
+        header.first(key)[:2000] if key in given else "" for key in keys
+    ]
     is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
-    subject, signal, doubt, credit = (one_line(header.first(key)) for key in ("subject", "signal", "doubt", "credit"))
+    subject, signal, doubt, credit = map(one_line, rest)
     credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
     return Origin(source, event, thread, sender, is_addressed, url, subject, _SIGNALS.get(signal, ""), doubt, credit)
 
