@@ -1,7 +1,6 @@
 """What editors and sync tools do to files, against the running line."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
@@ -68,8 +67,6 @@ def test_a_waiting_ticket_that_is_half_saved_does_not_start(home):
 
 
 def vim(path):
-    if not shutil.which("vim"):
-        pytest.skip("vim is not installed")
     keys = ["set writebackup backupcopy=no backupskip= updatecount=1", "$put ='My words.'", "wq"]
     subprocess.run(["vim", "-Nes", "-u", "NONE", "-i", "NONE", *(f"+{key}" for key in keys), path], check=True)
 

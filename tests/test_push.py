@@ -77,16 +77,21 @@ def test_a_change_that_the_configuration_no_longer_allows_is_not_pushed(home):
 
 
 def test_a_persons_commits_on_the_tickets_branch_are_kept(home):
-    script = "#auto-approve\n$ echo round $DROPLINE_ROUND > a.txt\n"
-    home.drop("conflict.md", script)
-    home.finish("clean.md", script)
-    theirs = {}
-    for name, files in {"clean.md": {"b.txt": "mine\n"}, "conflict.md": {"a.txt": "mine\n"}}.items():
-        theirs[name] = home.remote.commit(files, home.task(name)["branch"])
+    names = ("before.md", "clean.md", "conflict.md")
+    for name in names:
+        home.drop(name, "#auto-approve\n$ echo round $DROPLINE_ROUND > a.txt\n")
+    home.run()
+    theirs = {"before.md": home.remote.commit({"a.txt": "mine\n"}, home.task("before.md")["branch"])}
+    for name in names:
         home.note(name, "Again.")
         home.move(name, "1-inbox")
+    for script in ("gate", "route", "work"):
+        home.dropline(script)
+    # These two come after the round has ended, so `push` meets them.
+    for name, files in {"clean.md": {"b.txt": "mine\n"}, "conflict.md": {"a.txt": "mine\n"}}.items():
+        theirs[name] = home.remote.commit(files, home.task(name)["branch"])
     home.run()
-    for name, rounds in {"clean.md": "2", "conflict.md": "3"}.items():
+    for name, rounds in {"before.md": "2", "clean.md": "2", "conflict.md": "3"}.items():
         task = home.task(name)
         assert (task.folder, task["round"]) == ("7-pushed", rounds)
         assert {theirs[name], task["commit"]} <= set(git(home.remote.path, "rev-list", task["branch"]).split())

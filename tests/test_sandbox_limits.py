@@ -83,7 +83,6 @@ def test_the_configured_limit_fails_a_check_and_the_file_says_which(home):
     assert "raise `limits.processes`" in task.text
 
 
-@pytest.mark.skipif(not os.path.exists("/bin/ps"), reason="there is no ps")
 def test_without_proc_the_processes_are_listed_by_ps():
     (me,) = (each for each in census._from_ps() if each.pid == os.getpid())
     assert (me.parent, me.group) == (os.getppid(), os.getpgrp())
