@@ -11,8 +11,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
+from dropline.channels import triggers
 from dropline.errors import DroplineError
 from dropline.folders import GATED
+from dropline.home import Place
 from dropline.line import Line
 from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
@@ -36,6 +38,10 @@ class Router(Script):
         super().__init__(line)
         self.model = DeskModel(line)
         self.pending: dict[str, Task] = {}
+
+    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+        """A file that is wrongly passed over loses only its turn with the model: `route` then opens its ticket."""
+        return [place for place in places if b"\nwaiting: router\n" in triggers.start_of(self.line.home, place)]
 
     def consider(self, task: Task) -> Decision:
         if task.record.waiting == "router" and not task.record.route:

@@ -10,8 +10,10 @@ from collections.abc import Sequence
 import msgspec
 
 from dropline import clock
+from dropline.channels import triggers
 from dropline.errors import DroplineError, Transient
 from dropline.folders import ARCHIVE, GATED
+from dropline.home import Place
 from dropline.line import Line
 from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
@@ -54,12 +56,17 @@ def score(model: DeskModel, about: str, sender: str, text: str, thread: Sequence
 class Triage(Script):
     name = "triage"
     folders = (GATED,)
-    exclusive = listens = True
+    exclusive = listens = unhurried = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self.model = DeskModel(line)
         self.threads = Threads(line.home)
+
+    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+        """A flood of other messages is passed over without the lock, which a command may be waiting for."""
+        glimpses = ((place, triggers.glimpse(self.line.home, place)) for place in places)
+        return [place for place, record in glimpses if not record or record.admitted in ("candidate", "talk")]
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.line.config

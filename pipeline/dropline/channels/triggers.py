@@ -21,6 +21,7 @@ from dropline.task.record import Origin, Record, new_id
 
 _COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
 _THREAD = re.compile(rb"\nthread:.*\n")
+_ID = re.compile(rb"\nid: ([a-z2-9]{8})\n")
 _MOST_EARLIER = 256
 
 
@@ -59,15 +60,22 @@ def is_known(line: Line, trigger: Trigger) -> bool:
 
 def command_with_thread(home: Home, arrival: Place, backlog: Iterable[Place]) -> list[Place]:
     """If a glance finds a command: the file, after what its thread said before. A stop must not pass its request."""
-    start = _start_of(home, arrival)
+    start = start_of(home, arrival)
     if not _COMMAND.search(start):
         return []
     thread = _THREAD.search(start)
-    earlier = [place for place in backlog if thread and thread[0] in _start_of(home, place)]
+    earlier = [place for place in backlog if thread and thread[0] in start_of(home, place)]
     return [*earlier[-_MOST_EARLIER:], arrival]
 
 
-def _start_of(home: Home, place: Place) -> bytes:
+def glimpse(home: Home, place: Place) -> Record | None:
+    """The record of the file here, without the lock and without parsing it. None unless that is plain."""
+    stamped = _ID.search(start_of(home, place))
+    record = records.load_one(home, stamped[1].decode(), ended=False) if stamped else None
+    return record if record and record.place == place else None
+
+
+def start_of(home: Home, place: Place) -> bytes:
     with suppress(OSError):
         descriptor = os.open(home.path(place), os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
         try:
