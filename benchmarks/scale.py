@@ -17,7 +17,8 @@ _names = numbers()
 def measure(rig):
     homes = [crowded(rig, 10_000), crowded(rig, 1_000)]
     for home in homes:
-        home.start()
+        # A worker that is frozen just after its fork has yet to learn to die with its parent.
+        rig.stack.callback(os.killpg, home.start().pid, signal.SIGCONT)
         _cost(home, tasks=60)  # the start-up scan is paid once, and `resume` measures it
     large, small = zip(*([_cost(home) for home in homes] for _ in range(ROUNDS)), strict=True)
     ratio = median(one / other for one, other in zip(large, small, strict=True))
