@@ -16,7 +16,7 @@ from dropline.channels.outbox import Outbox, say
 from dropline.channels.settings import ChannelSettings
 from dropline.channels.speech import Command
 from dropline.errors import Transient
-from dropline.folders import ARCHIVE, DONE, GATED, HELD, PUSHED, ROUTED
+from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
 from dropline.home import Place
 from dropline.inputs import Input
 from dropline.line import Line
@@ -214,8 +214,7 @@ class Route(Script):
         for message_id in messages:
             self.line.update(message_id, anew)
         if messages and record.commit:
-            rest = PUSHED if record.pushed == record.commit else DONE
-            return task.move(rest, f"{', '.join(messages)} will be a ticket of its own", owed=False)
+            return task.move(record.resting_folder, f"{', '.join(messages)} will be a ticket of its own", owed=False)
         advice = "Reword or split the request, then move this file to 1-inbox."
         return task.hold("handback", record.reason, advice, owed=record.owed and not messages)
 

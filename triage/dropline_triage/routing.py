@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from dropline.models.schemas import closed
 from dropline.task.record import Route
 
 NEW = Route("new")
@@ -25,9 +26,6 @@ class Case:
 
 
 def schema(cases: Sequence[Case]) -> dict[str, Any]:
-    def closed(properties: dict[str, Any]) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-
     def decision(case: Case) -> dict[str, Any]:
         actions = ["new", "add", "stop", "status"] if case.is_explicit else ["new", "add", "ignore"]
         tickets = ["", *case.tickets]

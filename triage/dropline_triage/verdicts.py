@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from dropline.config.front_desk import Level, Rule, Threshold, TriageSettings
+from dropline.models.schemas import closed
 from dropline.task.record import Verdict
 
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -21,9 +22,6 @@ class _Scores(msgspec.Struct):
 
 
 def schema(rules: Mapping[str, Rule]) -> dict[str, Any]:
-    def closed(properties: dict[str, Any]) -> dict[str, Any]:
-        return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-
     level = {"type": "string", "enum": [*LEVELS]}
     verdicts = closed({name: {"type": "boolean"} for name in rules})
     return closed({"quote": {"type": "string", "maxLength": 200}, "relevance": level, "risk": level, "rules": verdicts})

@@ -46,7 +46,7 @@ class Recall:
         channel = self.config.channels.get(record.origin.source) if record.origin else None
         if own and record.thread in own.threads:
             return True
-        return channel is not None and (channel.repo or self.config.default_repo) == self.reader.repo
+        return channel is not None and channel.repo == self.reader.repo
 
     def show(self, wanted: str, start: int = 0) -> str | None:
         """One page, from character or message number `start`. None if this reader can see no such thing."""

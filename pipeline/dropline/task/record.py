@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from dropline.agents.protocol import Outcome
 from dropline.config.front_desk import Level
-from dropline.folders import ARCHIVE, Folder
+from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.home import Place
 from dropline.inputs import Input
 
@@ -180,6 +180,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
     @property
     def report(self) -> str:
         return "\n".join(filter(None, [self.trouble, self.review]))
+
+    @property
+    def resting_folder(self) -> Folder:
+        """Where a ticket with a commit belongs while nothing is being done to it."""
+        return PUSHED if self.pushed == self.commit else DONE
 
     @property
     def ended(self) -> bool:

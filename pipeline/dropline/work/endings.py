@@ -184,7 +184,7 @@ def _without_commit(task: Task, claim: Outcome) -> Change:
     if claim.status == "handback":
         return task.move(GATED, f"handed back: {said}", waiting="handback", reason=said, **facts)
     if record.commit:
-        return task.move(PUSHED if record.pushed == record.commit else DONE, f"no new commit: {said}", **facts)
+        return task.move(record.resting_folder, f"no new commit: {said}", **facts)
     outcome = "answered" if claim.status == "answer" else "nothing"
     reason = said if claim.summary else "the agent changed nothing"
     return task.move(ARCHIVE, f"{outcome}: {reason}", outcome=outcome, reason=reason, **facts)

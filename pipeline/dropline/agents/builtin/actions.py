@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from dropline.agents.protocol import Status
 from dropline.models.replies import Call, Message, load_json
+from dropline.models.schemas import closed
 from dropline_prompts import Prompts
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -145,10 +146,7 @@ def reply_schema(names: Iterable[str], statuses: Iterable[Status], quotes: Seque
             criteria = arguments["properties"]["criteria"]
             criteria["items"]["properties"]["quote"]["enum"] = list(quotes)
             criteria["maxItems"] = len(quotes)  # or a weak model repeats one until it is cut off
-        properties = {"tool": {"type": "string", "enum": [name]}, "arguments": arguments}
-        choices.append(
-            {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-        )
+        choices.append(closed({"tool": {"type": "string", "enum": [name]}, "arguments": arguments}))
     return {"anyOf": choices}
 
 

@@ -18,7 +18,7 @@ from dropline.channels.github.shapes import Issue, login_of
 from dropline.channels.outbox import say
 from dropline.channels.triggers import Trigger
 from dropline.config import writers_path
-from dropline.folders import ARCHIVE, DONE, PUSHED
+from dropline.folders import ARCHIVE
 from dropline.line import Line
 from dropline.store import records
 from dropline.store.task import Change, Task
@@ -123,8 +123,7 @@ class Fetcher:
             record = task.record
             if task.place.folder is not ARCHIVE or record.outcome == "merged":
                 return None
-            rest = PUSHED if record.pushed == record.commit else DONE
-            change = task.move(rest, f"{login} reopened its pull request")
+            change = task.move(record.resting_folder, f"{login} reopened its pull request")
             change.files = {f"indexes/pulls/{record.id}": b""}
             return change
 
