@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dropline.agents import login
-from dropline.channels.secrets import secrets_of
-from dropline.config import Config
+from dropline.config import Config, tree
 from dropline.errors import ConfigError
-from dropline.models.keys import NO_KEY, read_key
 
 BLOCKED = "[secret blocked]"
 
@@ -42,18 +40,14 @@ class Leaks:
 
     @classmethod
     def of(cls, config: Config) -> "Leaks":
-        secrets = []
-        for name, model in config.models.items():
-            with suppress(ConfigError):
-                secrets.append(read_key(name, model))
-        secrets += [secret for name, channel in config.channels.items() for secret in secrets_of(name, channel)]
+        secrets = tree.secrets(config)
         for name, agent in config.agents.items():
             with suppress(ConfigError):
                 secrets += login.read(name, agent).secrets() if agent.login else []
         passed_in = (name for repo in config.repos.values() for name in repo.env if _SECRET_NAME.search(name))
         # A value that is a path, as in SSH_AUTH_SOCK, names a secret and is none itself.
         secrets += [value for name in passed_in if not os.path.isabs(value := os.environ.get(name, ""))]
-        return cls(secret for secret in secrets if secret != NO_KEY)
+        return cls(secrets)
 
     def found_in(self, text: str) -> set[str]:
         return {match[0] for pattern in self._patterns for match in re.finditer(pattern, text, re.ASCII)}

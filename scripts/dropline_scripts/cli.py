@@ -24,7 +24,7 @@ COMMANDS = {
         "triage": "triage",
         **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
     },
-    "Upkeep": {"cost": "cost", "fsck": "fsck"},
+    "Upkeep": {**dict.fromkeys(("pause", "resume"), "pause"), "cost": "cost", "fsck": "fsck"},
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
 

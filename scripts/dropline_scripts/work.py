@@ -24,6 +24,7 @@ from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
 from dropline.money.pauses import Pause
+from dropline.running import halt
 from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
 from dropline.store import journal, records
@@ -43,6 +44,7 @@ from dropline_triage import grants
 
 _WATCH_SECONDS = 0.1
 _AWAY_SECONDS = 1.0  # vim takes a file away while it saves
+_PAUSED_SECONDS = 0.5
 _LEAST_FREE_BYTES = 2 * 1024 * 1024
 
 
@@ -126,8 +128,9 @@ class Work(Script):
         for again in list(self._retry):
             self._queue(Place(ROUTED, again))
             self._retry.remove(again)
+        is_paused = bool(halt.halted(self.line.home))
         # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
-        if (sandbox := self._prepared()) and not self.behind:
+        if (sandbox := self._prepared()) and not self.behind and not is_paused:
             self._models = {ticket: model for ticket, model in self._models.items() if ticket in self.pool.workers}
             for name in self.parking.release(self._models.values()):
                 self._queue(Place(ROUTED, name))
@@ -138,6 +141,8 @@ class Work(Script):
                 return time.time()
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
+        if is_paused:
+            return time.time() + _PAUSED_SECONDS
         return min(filter(None, [self.waiting.next_time, self.parking.next_time]), default=None) if sandbox else None
 
     def _fill(self, sandbox: Sandbox, *, reply_slots: bool) -> None:

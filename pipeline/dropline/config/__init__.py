@@ -8,19 +8,16 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from dropline import limits
+from dropline import limits, paths
 from dropline.agents import checks as agent_checks
 from dropline.agents.settings import AgentSettings, Command
 from dropline.channels.settings import WithWriters
-from dropline.config import checks, reader
+from dropline.config import checks, reader, tree
 from dropline.config.settings import Config, Repo
 from dropline.errors import BadText, ConfigError
 from dropline.text import decode, one_line
 
 __all__ = ["Config", "LiveConfig", "Repo", "is_local", "load", "parse"]
-
-
-_CHANNEL_PATHS = ("replies", "token_file", "app_key_file")
 
 
 def load(path: Path) -> Config:
@@ -52,6 +49,7 @@ def parse(text: str, home: Path) -> Config:
 
 def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tuple[reader.Key, str]]:
     yield from checks.problems(config)
+    yield from tree.problems(config)
     for name, agent in agents.items():
         yield from ((("agents", name, key), problem) for key, problem in agent_checks.problems(agent))
     for name, repo in config.repos.items():
@@ -85,7 +83,7 @@ def is_local(url: str) -> bool:
 
 def _anchored(config: Config, home: Path) -> Config:
     def anchor(path: str) -> str:
-        return os.path.normpath(home / os.path.expanduser(path))
+        return paths.anchored(path, home)
 
     def word(argument: str) -> str:
         """An argument that names a file from the home, as in `[sh, ./agent.sh]`, still names it in a workspace."""
@@ -101,19 +99,14 @@ def _anchored(config: Config, home: Path) -> Config:
         name: replace(agent, run=agent.run and Command(map(word, agent.run)), read=tuple(map(anchor, agent.read)))
         for name, agent in config.agents.items()
     }
-    models = {
-        name: replace(model, api_key_file=model.api_key_file and anchor(model.api_key_file))
-        for name, model in config.models.items()
-    }
     channels = {
         name: replace(
-            channel,
-            repo=channel.repo or config.default_repo,
-            **{key: anchor(path) for key in _CHANNEL_PATHS if (path := getattr(channel, key))},
+            channel, repo=channel.repo or config.default_repo, replies=channel.replies and anchor(channel.replies)
         )
         for name, channel in config.channels.items()
     }
-    return replace(config, repos=repos, agents=agents, models=models, channels=channels)
+    whole: Config = tree.anchored(replace(config, repos=repos, agents=agents, channels=channels), home)
+    return whole
 
 
 class LiveConfig:

@@ -14,6 +14,7 @@ from dropline import limits, yamlish
 from dropline.agents.settings import Command
 from dropline.clock import Duration
 from dropline.errors import BadText, suggest
+from dropline.paths import HomePath
 from dropline.text import one_line, unix
 
 Settings = TypeVar("Settings")
@@ -23,7 +24,6 @@ _LEAD = re.compile(r"^[^\S\n]*+(?:[\w.-]++:|-)?[^\S\n]*+", re.MULTILINE)
 _CRAMPED = re.compile(r"\s*+[\w-]++(?::[^\s/]|:/(?!/)|\s*+=)")
 _UNREADABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 _MOST_MENDS = 500
-_NOT_BUILT = ("stall", "schedules", "machines")
 _KINDS = {int: "a whole number", float: "a number", str: "text"}
 
 
@@ -116,8 +116,10 @@ class _Reader:
                 text = self._text(node)
                 is_list = re.fullmatch(r"\[[^\s[].*\]", text)  # one that YAML refused, such as [codespell, *.md]
                 return Command(yamlish.as_list(text) if is_list else ["/bin/sh", "-c", text])
-            if kind is Command or typing.get_origin(kind) is tuple:
-                return (Command if kind is Command else tuple)(self._items(node))
+            if kind is Command:
+                return Command(self._items(node))
+            if typing.get_origin(kind) is tuple:
+                return tuple(_scalar(item, typing.get_args(kind)[0]) for item in self._items(node))
             return _scalar(self._text(node), kind)
         except ValueError as error:
             raise BadText(
@@ -137,8 +139,6 @@ class _Reader:
             if name not in fields:
                 place = f" under {'.'.join(key)}" if key else ""
                 fix = suggest(name, fields)
-                if not key and name in _NOT_BUILT:
-                    fix = "This version of Dropline does not have it. Remove it."
                 if f"{name}_env" in fields:
                     fix = f'Secrets are named, never written: use "{name}_env".'
                 raise BadText(f'unknown key "{one_line(name, 60)}"{place}. {fix}', self.lines[*key, name])
@@ -197,6 +197,8 @@ class _Reader:
 def _scalar(text: str, kind: Any) -> Any:
     if kind is bool:
         return yamlish.as_truth(text)
+    if kind is HomePath:
+        return HomePath(text)
     if kind is Duration:
         return Duration.parse(text)
     if typing.get_origin(kind) is Literal:

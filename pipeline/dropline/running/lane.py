@@ -51,7 +51,7 @@ class Lane:
             if self._is_next_after(hint.place.folder):
                 self._pending.append(Hint(None))  # so that it starts up while the gate is still at work
             return
-        if self.kind.listens and not self._line.config.channels:
+        if not self.kind.is_needed(self._line.config):
             return
         if self.kind.unhurried and not self._pending and not now:
             self._send_at = max(self._send_at, time.time() + _UNHURRIED)

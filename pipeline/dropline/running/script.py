@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
+from dropline.config import Config
 from dropline.folders import Folder
 from dropline.home import Place
 from dropline.line import Line
@@ -27,12 +28,17 @@ class Script:
     exclusive: ClassVar[bool] = False  # it acts outside the home or spends money, so only one may run
     resident: ClassVar[bool] = False  # the scheduler keeps it running even when it has nothing to do
     unhurried: ClassVar[bool] = False  # the scheduler tells it of changes in batches
-    listens: ClassVar[bool] = False  # it has nothing to do in a home without channels
+    listens: ClassVar[bool] = False  # it serves the channels
 
     def __init__(self, line: Line) -> None:
         self.line = line
         self.again: list[Place] = []  # places for the runner to look at, although no event may name them
         self.behind = False  # the runner knows of files that it has yet to show to the script
+
+    @classmethod
+    def is_needed(cls, config: Config) -> bool:
+        """The scheduler never starts a script that has nothing to do in this home."""
+        return not cls.listens or bool(config.channels)
 
     @classmethod
     def preflight(cls, line: Line) -> None:

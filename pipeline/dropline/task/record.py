@@ -17,6 +17,8 @@ FORMAT = 1
 OPERATOR = "operator"
 THREAD_ID = re.compile(r"t-[0-9a-f]{12}")
 
+Signal = Literal["", "check", "claim", "invitation"]  # a failed check, an issue that nobody has taken, a meeting
+
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for a digit
 
 
@@ -40,9 +42,11 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     addressed: bool = False
     url: str = ""
     subject: str = ""  # a title for the work, such as the issue's
-    signal: Literal["", "check", "claim"] = ""  # a failed check, or an issue that nobody has taken
+    signal: Signal = ""
     doubt: str = ""  # why the fetcher cannot vouch that the text is what the sender meant
     credit: str = ""  # the sender as a commit's co-author
+    private: bool = False  # only its thread can read it: a direct message, a mail, a private group
+    recipients: tuple[str, ...] = ()  # who gets a drafted reply, where the thread alone does not say
 
 
 class Grant(Struct, frozen=True):
@@ -93,6 +97,15 @@ class Round(Struct, frozen=True, omit_defaults=True):
     claim: Outcome | None = None  # the agent has finished, and only the checks remain
 
 
+class Picture(Struct, frozen=True, omit_defaults=True):
+    """One page of the preview, at the base and at the commit. The files are named from the home."""
+
+    path: str
+    before: str = ""
+    after: str = ""
+    problem: str = ""  # why one is missing
+
+
 class Record(Struct, frozen=True, omit_defaults=True):
     id: str
     format: int
@@ -109,6 +122,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     inherits: Grant | None = None  # a draft's parent's, which its own can never be wider than
     replaces: str = ""
     copy_of: str = ""
+    after: tuple[str, ...] = ()  # the ids of the parents that its `after` names
 
     admitted: Literal["", "explicit", "candidate", "talk", "control"] = ""
     by_stranger: bool = False
@@ -144,6 +158,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     round_goes_on: bool = False  # a budget cut it short, so a release starts no new one
     worker: str = ""  # names the one process that may end the running attempt
     ran: str = ""
+    machine: str = ""  # where its latest round ran, unless that was here
     cost: str = ""
     tokens: str = ""
 
@@ -154,6 +169,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     verified: bool = False
     checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
     evidence: str = ""
+    pictures: tuple[Picture, ...] = ()
+    text: str = ""  # what it delivers in place of a commit; `commit` is then its hash
     changes: tuple[str, ...] = ()  # the summary of each of its commits
     destination: str = ""  # where the review says that it will go
     shown: str = ""  # the commit that last arrived in 5-done, and so the only one that a person can approve

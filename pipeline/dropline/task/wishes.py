@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import get_args
 
 from dropline import yamlish
 from dropline.channels import speech
@@ -11,13 +11,13 @@ from dropline.errors import BadText, suggest
 from dropline.task import header as headers
 from dropline.task.document import Document
 from dropline.task.header import Header
-from dropline.task.record import Origin, Record
+from dropline.task.record import Origin, Record, Signal
 from dropline.task.stamp import words_in
 from dropline.text import lines_of, one_line, outside_code
 from dropline.workspace.scope import bad_pattern
 
 _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
-_SIGNALS: dict[str, Literal["check", "claim"]] = {"check": "check", "claim": "claim"}
+_SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}
 _CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
@@ -34,6 +34,7 @@ class Wishes:
     scope: tuple[str, ...] | None = None
     verify: str = ""
     auto_approve: bool = False
+    machine: str = ""
 
     def differences(self, other: "Wishes") -> list[str]:
         changed = (name for name, value in vars(self).items() if value != getattr(other, name))
@@ -73,14 +74,17 @@ def origin_of(document: Document) -> Origin | None:
     if not header or not header.has("source"):
         return None
     given = {entry.key for entry in header.entries}
-    keys = (*headers.CHANNEL_KEYS, "subject", "signal", "doubt", "credit")
-    source, event, thread, sender, addressed, url, *rest = [
+    keys = (*headers.CHANNEL_KEYS, "private", "subject", "signal", "doubt", "credit")
+    source, event, thread, sender, addressed, url, private, *rest = [
         header.first(key)[:2000] if key in given else "" for key in keys
     ]
     is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
     subject, signal, doubt, credit = map(one_line, rest)
     credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
-    return Origin(source, event, thread, sender, is_addressed, url, subject, _SIGNALS.get(signal, ""), doubt, credit)
+    is_private = yamlish.without_comment(private).lower() not in ("", "false", "no", "n", "off", "0")
+    recipients = tuple(map(one_line, header.items("recipients") or ())) if "recipients" in given else ()
+    facts = (subject, _SIGNALS.get(signal, ""), doubt, credit, is_private, recipients)
+    return Origin(source, event, thread, sender, is_addressed, url, *facts)
 
 
 def title_of(document: Document, record: Record) -> str:

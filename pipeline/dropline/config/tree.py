@@ -1,0 +1,69 @@
+"""What holds for every section of the settings, so that a new one cannot forget it.
+
+A section may have a method `problems(config)`. A key that ends in `_env` or `_file` names a secret.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from dropline import paths
+from dropline.config.reader import Key
+from dropline.paths import HomePath
+
+_SECRET_BYTES = 16_384
+
+
+def sections(value: object, key: Key = ()) -> Iterator[tuple[Key, Struct]]:
+    if isinstance(value, Struct):
+        yield key, value
+        value = asdict(value)
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from sections(inner, (*key, name))
+
+
+def problems(config: Struct) -> Iterator[tuple[Key, str]]:
+    for key, section in sections(config):
+        if check := getattr(section, "problems", None):
+            yield from (((*key, *under), problem) for under, problem in check(config))
+
+
+def anchored(value: Any, home: Path, name: str = "") -> Any:
+    """With each `HomePath` and each secret's file taken from the home."""
+    if isinstance(value, Struct):
+        return replace(value, **{field: anchored(inner, home, field) for field, inner in asdict(value).items()})
+    if isinstance(value, dict):
+        return {key: anchored(inner, home) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return tuple(anchored(inner, home, name) for inner in value)
+    is_path = isinstance(value, HomePath) or (isinstance(value, str) and name.endswith("_file"))
+    return paths.anchored(value, home) if is_path and value else value
+
+
+def secret_files(config: Struct) -> list[str]:
+    return _named(config, "_file")
+
+
+def secrets(config: Struct) -> list[str]:
+    """Those that can be read."""
+    found = [os.environ.get(variable, "") for variable in _named(config, "_env")]
+    for path in secret_files(config):
+        with suppress(OSError), open(path, "rb") as file:
+            found.append(file.read(_SECRET_BYTES).decode("utf-8-sig", errors="replace"))
+    return [secret for secret in map(str.strip, found) if secret]
+
+
+def _named(config: Struct, ending: str) -> list[str]:
+    values = (
+        getattr(section, field)
+        for _, section in sections(config)
+        for field in section.__struct_fields__
+        if field.endswith(ending)
+    )
+    return [name for value in values if value for name in ([value] if isinstance(value, str) else value)]
