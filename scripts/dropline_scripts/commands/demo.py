@@ -15,6 +15,7 @@ from dropline import fs
 from dropline.errors import ConfigError, DroplineError
 from dropline.folders import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder
 from dropline.home import Home
+from dropline.store.adding import drop
 from dropline.store.task import Task
 from dropline.text import one_line
 from dropline.workspace import git
@@ -22,7 +23,6 @@ from dropline.workspace.sandbox import open_sandbox
 from dropline.yamlish import scalar
 from dropline_scripts.commands import demo_sample as sample
 from dropline_scripts.commands.context import say
-from dropline_scripts.commands.drop import drop
 from dropline_scripts.commands.show import read_named
 
 

@@ -1,4 +1,4 @@
-"""What is in the folders, for `status` and the live table. The archive is never entered."""
+"""What is in the folders, for `status`, the live table and the panel. The archive is never entered."""
 
 import os
 from contextlib import suppress
