@@ -1,9 +1,7 @@
 """`dropline add`: write a task file, and drop it in 1-inbox."""
 
 import os
-import re
 import sys
-from collections.abc import Mapping
 from typing import BinaryIO
 
 import click
@@ -13,16 +11,10 @@ from dropline.errors import BadText, ConfigError
 from dropline.folders import INBOX
 from dropline.home import Home
 from dropline.running import presence
-from dropline.task import document as documents
-from dropline.task import header as headers
+from dropline.store.adding import drop, task_file
 from dropline.task.header import Value
-from dropline.task.record import FORMAT, Record, new_id
-from dropline.task.wishes import origin_of, title_of, wishes_of
 from dropline.text import decode
 from dropline_scripts.commands.context import say, typed, with_home
-from dropline_scripts.commands.drop import drop
-
-_NAME_BYTES = 48
 
 
 @click.command()
@@ -49,15 +41,10 @@ def add(
     keys: dict[str, Value] = {key: typed(value) for key, value in options.items() if value}
     keys |= {"scope": [typed(pattern) for pattern in scope], "auto_approve": auto_approve}
     try:
-        content = with_keys(_request(text, file, has_title="title" in keys), keys)
-        if len(content.encode()) > limits.REQUEST_BYTES:
-            raise BadText(f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-        document = documents.parse(content)
-        record = Record(new_id(), FORMAT, 0, origin=origin_of(document))
-        wishes_of(document, record, settings)
+        name, data = task_file(_request(text, file, has_title="title" in keys), keys, settings)
     except BadText as error:
         raise ConfigError(f"nothing was added: {error}") from None
-    say(drop(home, INBOX, name_for(title_of(document, record)), content.encode()).name)
+    say(drop(home, INBOX, name, data).name)
     if sys.stderr.isatty() and not presence.holder(home):
         click.echo("It waits in 1-inbox until you start `dropline run`.", err=True)
 
@@ -81,18 +68,3 @@ def _read(file: BinaryIO) -> str:
     if len(data := file.read(limits.REQUEST_BYTES + 1)) > limits.REQUEST_BYTES:
         raise BadText(f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
     return decode(data)
-
-
-def with_keys(request: str, keys: Mapping[str, Value]) -> str:
-    """The request with these keys in its header, where they replace any that it had."""
-    if not (given := {key: value for key, value in keys.items() if value}):
-        return request
-    header, body = headers.split(request)
-    if not header.entries and headers.unclosed(request):
-        raise BadText("the header never ends. Add a line `---` after its last key.")
-    return header.render(given) + body
-
-
-def name_for(title: str) -> str:
-    stem = "-".join(re.findall(r"[^\W_]+", title.lower())[:8])
-    return f"{names.shortened(stem, _NAME_BYTES).rstrip('-') or 'task'}.md"

@@ -14,8 +14,8 @@ from rich.text import Text
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
 from dropline.store.journal import Event
+from dropline.store.survey import Survey, survey
 from dropline.text import one_line, visible
-from dropline_scripts.commands.survey import Survey, survey
 
 _LEAST_PAUSE = 0.3
 _MOST_NEWS = 200  # lines at one drawing; the journal has them all

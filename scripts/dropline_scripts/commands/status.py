@@ -16,9 +16,9 @@ from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, 
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
 from dropline.running import presence
+from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
-from dropline_scripts.commands.survey import FOR_A_PERSON, Row, Survey, survey
 
 _OPENED = 100  # files of a folder
 _SECTIONS = (  # with the most rows that each shows
