@@ -1,0 +1,1 @@
+"""The watchdog, which looks at the line from outside it."""

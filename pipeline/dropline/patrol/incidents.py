@@ -1,0 +1,62 @@
+"""What the patrol has found, and when it last ran: plain files under state/patrol/, which only the patrol writes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from dropline import fs
+from dropline.home import Home
+
+
+class Incident(msgspec.Struct, frozen=True):
+    """One fault, from when it is found until it clears. The same fault at a later time is another incident."""
+
+    key: str  # never used twice, and fit for a file's name
+    kind: str  # scheduler, script, lock, queue, stall, loop, drift, channel, outbox, disk or config
+    ticket: str  # an id, or nothing for a fault of the line
+    summary: str  # one line, with the latest remedy
+    opened: float
+    cleared: float = 0
+    needs_person: bool = False  # no remedy is left; it may turn true while the incident is open
+    about: str = ""  # which one of its kind: a ticket, a folder, a channel
+    remedies: tuple[str, ...] = ()  # what the patrol did, oldest first
+
+
+def folder_of(home: Home) -> Path:
+    return home.state / "patrol"
+
+
+def incidents(home: Home) -> list[Incident]:
+    """Open and cleared ones, oldest first."""
+    found = []
+    for path in (folder_of(home) / "incidents").glob("*.json"):
+        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
+            found.append(msgspec.json.decode(path.read_bytes(), type=Incident))
+    return sorted(found, key=lambda incident: (incident.opened, incident.key))
+
+
+def save(home: Home, incident: Incident) -> None:
+    fs.replace(_path(home, incident), msgspec.json.encode(incident) + b"\n")
+
+
+def forget(home: Home, incident: Incident) -> None:
+    _path(home, incident).unlink(missing_ok=True)
+
+
+def _path(home: Home, incident: Incident) -> Path:
+    return folder_of(home) / "incidents" / f"{incident.key}.json"
+
+
+def last_run(home: Home) -> float | None:
+    """When a patrol last finished, or None if none has."""
+    try:
+        return (folder_of(home) / "ran").stat().st_mtime
+    except OSError:
+        return None
+
+
+def note_run(home: Home) -> None:
+    """The time is the file's own, so that it can be noted on a full disk."""
+    folder_of(home).mkdir(exist_ok=True)
+    (folder_of(home) / "ran").touch()
