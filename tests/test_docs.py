@@ -13,9 +13,6 @@ from dropline import config
 from dropline_scripts import cli
 
 ROOT = Path(__file__).parent.parent
-SETTINGS_PAGES = [
-    page for page in ROOT.glob("docs/*.md") if page.stem in ("configuration", "agents", "money", "security", "github")
-]
 
 
 def keys_of(kind):
@@ -49,7 +46,9 @@ def test_every_command_and_option_is_documented():
 
 
 def test_every_configuration_key_is_documented():
-    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", "".join(page.read_text() for page in SETTINGS_PAGES)))
+    manual = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    tables = re.findall(r"(?m)^\| (?:Key|Setting)s?\b.*\n(?:\|.*\n)+", manual)
+    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", "".join(tables)))
     keys = set(keys_of(config.Config))
     assert {"workers", "verify", "cached"} <= keys
     assert keys - set(re.findall(r"\w+", first_cells)) == set()

@@ -34,7 +34,13 @@ MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
         ERROR: (ROUTED,),
         ARCHIVE: (ROUTED, GATED),
     },
-    "work": {ROUTED: (WORKING, INBOX), WORKING: (DONE, APPROVED, PUSHED, ROUTED, GATED, ARCHIVE)},
+    "work": {
+        ROUTED: (WORKING, INBOX),
+        WORKING: (DONE, APPROVED, PUSHED, ROUTED, GATED, ARCHIVE),
+        # What follows from a parent's fate.
+        HELD: (ROUTED, DONE, PUSHED),
+        **dict.fromkeys((DONE, APPROVED, PUSHED), (ROUTED,)),
+    },
     "push": {APPROVED: (PUSHED, ROUTED)},
     "archive": {PUSHED: (ARCHIVE,)},
 }

@@ -32,7 +32,7 @@ class Archive(Script):
             if (base := mirror.known_base()) and base != record.base and mirror.contains(base, record.pushed):
                 return task.move(ARCHIVE, "merged", outcome="merged", reason=f"the base contains {record.pushed}")
         if time.time() - record.moved >= config.keep.pushed:
-            reason = f"on {record.branch} for {clock.span(config.keep.pushed)}"
+            reason = f"{f'on {record.branch}' if record.branch else 'sent'} for {clock.span(config.keep.pushed)}"
             return task.move(ARCHIVE, f"pushed, and {reason}", outcome="pushed", reason=reason)
         return None
 

@@ -12,9 +12,11 @@ from dataclasses import replace as altered
 from msgspec.structs import replace
 
 from dropline import fs
+from dropline.chains import standing
 from dropline.channels import triggers
 from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
+from dropline.config import persons
 from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
 from dropline.home import Place
 from dropline.inputs import Input
@@ -64,6 +66,8 @@ class Gate(Script):
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
+        if person := persons.named(self.line.config.people, origin.source, origin.sender):
+            record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
             record = replace(record, admitted=ruling.kind, by_stranger=ruling.by_stranger or bool(origin.doubt))
@@ -120,6 +124,9 @@ class Gate(Script):
         if notes:
             inputs.append(Input("person", record.sent_by or record.asked_by, notes, time.time()))
         facts = {"sent_by": "", "silent": False, **grants.authorised(record, config)}
+        if record.origin:  # a draft has no `after` to edit, so releasing it frees it of a parent that is given up
+            parents = standing.parents_of(record, self._load)
+            facts["after"] = tuple(parent.id for parent in parents if not standing.is_abandoned(parent))
         if grants.needs_new_ticket(record, wishes):
             change = _as_new_ticket(task, request, inputs)
         elif record.approved and record.approved != record.pushed and len(inputs) == len(record.inputs):
@@ -140,6 +147,12 @@ def _refused(task: Task, record: Record, refusal: Refused) -> Change:
 def _as_new_ticket(task: Task, request: str, inputs: list[Input]) -> Change:
     old = task.record
     new = Record(new_id(), FORMAT, old.created, asked_by=old.sent_by or old.asked_by, request=request, replaces=old.id)
-    ended = replace(old, place=None, outcome="replaced", reason=f"its scope or repo changed; it goes on as {new.id}")
+    ended = replace(
+        old,
+        place=None,
+        outcome="replaced",
+        reason=f"its scope or repo changed; it goes on as {new.id}",
+        replaced_by=new.id,
+    )
     note = f"the scope or repo of {old.id} changed, so this is a new ticket with a new grant"
     return Change(task, GATED, note, replace(new, inputs=tuple(inputs), steered=old.steered), also=(ended,))

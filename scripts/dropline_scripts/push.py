@@ -1,16 +1,19 @@
 """Push what was approved, one ticket at a time and never with force.
 
 Moves: 6-approved to 7-pushed once the remote has the commit; to 3-routed after a conflict or a red merge.
+A ticket waits here until its parents are pushed. A drafted text goes through the outbox, and is pushed once sent.
 After a crash: the remote is asked first, so nothing is pushed twice.
 """
 
 import time
 from contextlib import suppress
 from dataclasses import replace as altered
+from functools import partial
 
 from msgspec.structs import replace
 
 from dropline import clock, fs
+from dropline.chains import standing
 from dropline.channels.github import posting
 from dropline.channels.github.api import Api
 from dropline.errors import BadText, DroplineError, Transient, TryAt
@@ -18,17 +21,22 @@ from dropline.folders import APPROVED, PUSHED, ROUTED
 from dropline.inputs import Input
 from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.recall import privacy
 from dropline.recall.entries import entry_for
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.record import Origin, thread_id
+from dropline.work import texts
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
+
+_PARENT_SECONDS = 1.0
+_ASKED_IN_PRIVATE = "It was asked for in a private message, which is not shown here."
 
 
 class Push(Script):
@@ -46,12 +54,17 @@ class Push(Script):
         record = task.record
         if record.not_before > time.time():
             return Later(record.not_before)
-        if not record.grant or record.grant.repo not in self.line.config.repos:
+        if not record.grant or not (record.text or record.grant.repo in self.line.config.repos):
             return task.hold(
                 "repo", "its repo is no longer in dropline.yaml", "Add it again, then move this file to 6-approved."
             )
         if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
             return task.hold("grant", reason, grants.ADVICE, approved="", approved_by="")
+        load = partial(records.load, self.line.home)
+        if not record.pushing and (obstacle := standing.obstacle_to_push(record, load)):
+            return self._watching(task, standing.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
+        if record.text:
+            return self._watching(task, texts.delivery(self.line.home, task))
         destination = self.line.config.repos[record.grant.repo].destination(record.id)
         if destination != record.destination:
             why = f"it was approved for {record.destination}, but dropline.yaml now sends it to {destination}"
@@ -81,17 +94,24 @@ class Push(Script):
                     self.line.ledger.amend(replace(gone, pushed=counted.approved, pushing=""), str(result))
         return Later(time.time() + 0.05)  # if it is still here, it says when to try again
 
+    def _watching(self, task: Task, step: Change | Later) -> Decision:
+        """What it waits for happens in no folder of this script's, so it must look again by itself."""
+        if isinstance(step, Change):
+            self.again.append(task.place)
+        return step
+
     def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
         home, config, record = self.line.home, self.line.config, task.record
         forge, repo, leaks = config.forge_for(name), config.repos[name], Leaks.of(config)
         assert forge, "checked with the configuration"
+        is_private = bool(privacy.audience_of(record.origin, config))
         pull = posting.ensure_pull(
             Api(home, forge, config.channels[forge]),
             record,
             branch=branch,
             base=Mirror(home, name, repo).base_branch(),
-            title=leaks.blocked(task.title),
-            request=leaks.blocked(task.words),
+            title=first_line(record.changes[0]) if is_private and record.changes else leaks.blocked(task.title),
+            request=_ASKED_IN_PRIVATE if is_private else leaks.blocked(task.words),
             draft=repo.review == "pr",
         )
         if pull != record.pull:

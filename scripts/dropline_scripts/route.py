@@ -15,11 +15,14 @@ from dropline.channels import speech, triggers
 from dropline.channels.outbox import Outbox, say
 from dropline.channels.settings import ChannelSettings
 from dropline.channels.speech import Command
+from dropline.config.settings import NO_REPO
 from dropline.errors import Transient
 from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
 from dropline.home import Place
 from dropline.inputs import Input
 from dropline.line import Line
+from dropline.recall import privacy
+from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import entry_for, task_of
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
@@ -33,6 +36,7 @@ from dropline_triage import admission, context, control, grants, routing, steeri
 _PATIENCE = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
 _RECENT = 20
+_RELATED = 5
 
 
 class Route(Script):
@@ -92,7 +96,7 @@ class Route(Script):
             return Later(max(time.time() + _SOON, *(each.not_before for each in earlier if each.waiting == "rate"), 0))
         if record.admitted == "talk":
             return _unasked(task, channel)
-        if record.by_stranger or not config.desk_model:
+        if record.by_stranger or not config.desk_model or (record.origin and record.origin.signal == "invitation"):
             return self._open_ticket(task)
         deadline = time.time() + config.router.timeout + 1
         if record.waiting != "router":
@@ -106,6 +110,8 @@ class Route(Script):
             return task.move(ARCHIVE, "ignored by the router", outcome="ignored", reason="the router saw no work in it")
         ticket = records.load(self.line.home, route.ticket) if route.ticket else None
         if not ticket or not steering.may_steer(channel, ticket):
+            return self._open_ticket(task)
+        if not privacy.may_join(task.record, ticket, self.line.config):
             return self._open_ticket(task)
         if route.action == "stop" or route.action == "status":
             return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
@@ -122,17 +128,30 @@ class Route(Script):
             return change
         self.threads.add(record.thread, entry_for(record, task.words, is_ticket=True))
         is_asked = record.admitted == "explicit"
+        is_silent, forge = grants.is_silent(grant, config), config.forge_for(grant.repo)
+        # Nobody asked and its pull request will speak for it, so this channel hears only of the merge.
+        speaks_elsewhere = is_silent and config.repo(grant.repo).deliver == "pr" and forge != record.origin.source
         change.record = replace(
             change.record,
             threads=(record.thread,),
-            reply_to=record.origin,
+            channel_repo=config.channels[record.origin.source].repo if grant.repo == NO_REPO else "",
+            reply_to=None if speaks_elsewhere else record.origin,
             owed=is_asked,
             credits=steering.credited(record, record.origin),
-            silent=grants.is_silent(grant, config),
+            silent=is_silent,
             inputs=(*self._background(record, after), *record.inputs),
             replaces=after.id if after else "",
         )
+        if record.origin.signal == "invitation":
+            change.record = replace(change.record, inputs=(*self._related(task, change.record), *change.record.inputs))
         return steering.acknowledged(change, record) if is_asked else change
+
+    def _related(self, task: Task, ticket: Record) -> list[Input]:
+        """What has been said elsewhere on an invitation's subject, as far as its reply's readers may see it."""
+        recall = Recall(self.line.home, self.line.config, Reader(NO_REPO, ticket))
+        found = [other for other in recall.search(task.title) if other.thread != ticket.thread][:_RELATED]
+        texts = ((other, recall.show(other.id) or "") for other in found)
+        return [Input("context", other.asked_by, text, other.created, thread=other.thread) for other, text in texts]
 
     def _background(self, record: Record, after: Record | None) -> list[Input]:
         """What members said in the thread before, and in the ended ticket that this one follows."""

@@ -12,17 +12,19 @@ from contextlib import suppress
 from itertools import chain, islice
 
 from dropline.channels import triggers
+from dropline.config import Config, persons
 from dropline.errors import DroplineError
 from dropline.folders import GATED
 from dropline.home import Place
 from dropline.line import Line
 from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
+from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.chain import Reader, Recall
 from dropline.running.script import Decision, Script
 from dropline.store.task import Task, first_line
-from dropline.task.record import Route
+from dropline.task.record import Origin, Record, Route
 from dropline_prompts import PromptError
 from dropline_triage import context, routing, steering
 from dropline_triage.routing import Case
@@ -90,10 +92,17 @@ class Router(Script):
         recall, tickets = Recall(home, config, Reader()), {}
         if channel := config.channels.get(record.origin.source):
             found = recall.search(task.words, only_tickets=True, most=50)
-            newest = islice(recall.visible(Catalog(home).newest_tickets()), 50)
+            newest = list(islice(recall.visible(Catalog(home).newest_tickets()), 50))
+            # Whoever asked in one channel may go on in another, in words that share nothing with the first.
+            theirs = [each for each in newest if not each.ended and _is_asker_of(each, record.origin, config)]
+            groups = ((recall.threads.tickets(record.thread)[::-1], 3), (theirs, 3), (found, 5), (newest, 8))
             allowed = [
-                [ticket for ticket in group if steering.may_steer(channel, ticket) and ticket.place][:most]
-                for group, most in ((recall.threads.tickets(record.thread)[::-1], 3), (found, 5), (newest, 8))
+                [
+                    ticket
+                    for ticket in group
+                    if ticket.place and steering.may_steer(channel, ticket) and privacy.may_join(record, ticket, config)
+                ][:most]
+                for group, most in groups
             ]
             for ticket in islice({ticket.id: ticket for ticket in chain(*allowed)}.values(), context.RELATED_TICKETS):
                 tickets[ticket.id] = recall.summary(ticket, context.NEAR_CHARACTERS)
@@ -102,3 +111,9 @@ class Router(Script):
         return Case(
             task.id, record.admitted == "explicit", record.asked_by, context.message_text(task.words), thread, tickets
         )
+
+
+def _is_asker_of(ticket: Record, origin: Origin, config: Config) -> bool:
+    person = persons.named(config.people, origin.source, origin.sender)
+    askers = filter(None, [ticket.origin, *ticket.steerers])
+    return bool(person) and any(persons.named(config.people, each.source, each.sender) == person for each in askers)

@@ -1,7 +1,8 @@
 """Give each ticket a worker process, up to `workers` at once, and end the worker if a person takes the file.
 
 Moves: 3-routed to 4-working; the worker then moves it on. An orphan in 4-working goes back to 3-routed.
-A ticket whose model is paused stays in 3-routed, and says why.
+A ticket whose model is paused stays in 3-routed and says why, and so does one whose parents are not checked.
+One whose parent is reworked goes back to 3-routed from any later folder.
 After a crash: the workers have died with this process, so every file in 4-working is an orphan.
 """
 
@@ -16,6 +17,7 @@ from dataclasses import replace as altered
 from msgspec.structs import replace
 
 from dropline.agents import registry
+from dropline.chains.keeper import Keeper
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
@@ -60,6 +62,7 @@ class Work(Script):
         self.waiting = Waiting()
         self.replies = Waiting()  # those among them that may take a reply slot
         self.parking = Parking(line)
+        self.chains = Keeper(line)
         self.index = Index(line.home, ROUTED)
         self._models: dict[str, str] = {}  # what each worker calls, by its ticket's id
         self._ready_for: Config | None = None
@@ -107,12 +110,14 @@ class Work(Script):
     def rescanned(self) -> None:
         if not self._sandbox:
             self._ready_for = None  # what was lacking may have been supplied outside dropline.yaml
+        self.chains.rescan()
         self.index.save()
 
     @property
     def busy(self) -> bool:
         is_settling = bool(self._retry) and time.time() < self._settled_at + 1
-        return bool(self.pool.workers) or is_settling or (bool(self._sandbox) and self.parking.has_full_batch)
+        has_more = self.chains.busy or (bool(self._sandbox) and self.parking.has_full_batch)
+        return bool(self.pool.workers) or is_settling or has_more
 
     def descriptors(self) -> list[int]:
         return self.pool.descriptors()
@@ -122,6 +127,7 @@ class Work(Script):
             self.pool.release(worker)
             self.again.append(worker.place)  # events were not heeded while it ran, and a file may still lie there
             self._account_for(worker)
+        self._retry.update(self.chains.look())
         for worker in self.pool.workers.values():
             if not worker.killed and self._is_taken(worker):
                 self.pool.kill(worker)
@@ -143,7 +149,8 @@ class Work(Script):
             return time.time() + _WATCH_SECONDS
         if is_paused:
             return time.time() + _PAUSED_SECONDS
-        return min(filter(None, [self.waiting.next_time, self.parking.next_time]), default=None) if sandbox else None
+        times = [self.waiting.next_time, self.parking.next_time] if sandbox else []
+        return min(filter(None, [*times, self.chains.next_time]), default=None)
 
     def _fill(self, sandbox: Sandbox, *, reply_slots: bool) -> None:
         config, workers = self.line.config, self.pool.workers
@@ -211,13 +218,15 @@ class Work(Script):
         return record is not None
 
     def _opening(self, task: Task) -> Change | None:
-        """None for a ticket that has been parked."""
+        """None for a ticket that waits for its model or its parents."""
         record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, wishes):
             return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None)
         if reason := (grants.withdrawn_from if record.open_round else grants.lapsed)(record, config):
             return task.hold("grant", reason, grants.ADVICE, open_round=None)
+        if not self.chains.is_ready(task, wishes.after):
+            return None
         if model := fallbacks.model_of(config, wishes.agent):
             if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
                 self.parking.park(task, self.index.cards.get(task.place.name), model, choice)

@@ -55,6 +55,8 @@ def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) 
         return Admitted("talk") if thread.has_work else Refused("not_addressed", "no ticket follows its thread")
     if origin.signal == "claim":
         return Admitted("candidate", by_stranger=not channel.has_member(origin.sender))
+    if origin.signal == "invitation" and channel.has_member(origin.sender):
+        return Admitted("explicit")
     if not channel.has_member(origin.sender):
         is_report = thread.is_new and not speech.command_in(words, channel.account)
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)

@@ -15,7 +15,7 @@ _WHO_MAY_ASK = ("members", "members_with", "approvers", "listen", "candidates_fr
 
 def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     """Changes whenever a setting does that decides who may ask for what."""
-    settings = config.repos[repo]
+    settings = config.repo(repo)
     channel = config.channels.get(origin.source) if origin else None
     desk = [config.triage, *(getattr(channel, key) for key in _WHO_MAY_ASK)] if channel else []
     policy = [settings.scope, settings.protected, settings.deliver, *desk]
@@ -34,7 +34,7 @@ def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
     policy = policy_version(config, wishes.repo, record.origin)
     if parent := record.inherits:
         return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope)
-    return Grant(record.asked_by, rule, policy, wishes.repo, config.repos[wishes.repo].scope, scope, agent, terms)
+    return Grant(record.asked_by, rule, policy, wishes.repo, config.repo(wishes.repo).scope, scope, agent, terms)
 
 
 def is_silent(grant: Grant, config: Config) -> bool:

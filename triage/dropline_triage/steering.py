@@ -7,6 +7,7 @@ from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.inputs import Input
+from dropline.recall import privacy
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Origin, Record
 from dropline.work.endings import AUTO_APPROVER
@@ -17,7 +18,7 @@ _MAY_REOPEN = ("pushed", "answered", "nothing")
 
 def may_steer(channel: ChannelSettings, ticket: Record) -> bool:
     """A channel gives its members no say in any repository but its own."""
-    return ticket.grant is not None and channel.repo == ticket.grant.repo
+    return ticket.grant is not None and channel.repo == (ticket.channel_repo or ticket.grant.repo)
 
 
 def can_reopen(ticket: Record) -> bool:
@@ -53,6 +54,7 @@ def deliver(message: Task, ticket: Task, channel: ChannelSettings) -> Change | N
     sender, thread = message.record.asked_by, message.record.thread
     said = Input("person" if steers else "context", sender, message.words, message.record.created, message.id, thread)
     facts: dict[str, object] = {"inputs": (*record.inputs, said), "steered": True}
+    facts["audiences"] = tuple(dict.fromkeys([*record.audiences, *privacy.marks_of(origin)]))
     facts["threads"] = tuple(dict.fromkeys([*record.threads, thread]))
     note = f"{'follow-up' if steers else 'context'} from {sender}, message {message.id}"
     if not steers:
@@ -105,6 +107,8 @@ def resumed(ticket: Task, note: str, **facts: object) -> Change:
 
 def acknowledged(change: Change, message: Record) -> Change:
     assert message.origin
+    if message.origin.signal == "invitation":
+        return change
     return say(change, "acknowledgement", message.origin, opening=f"On it: task {change.record.id}.", cause=message.id)
 
 

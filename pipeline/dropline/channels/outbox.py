@@ -3,7 +3,6 @@
 A message enters the outbox in the same step as the move that causes it, so neither happens without the other.
 """
 
-import os
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -13,8 +12,10 @@ import msgspec
 
 from dropline import fs
 from dropline.channels.protocol import Kind, Outgoing
+from dropline.folders import APPROVED
 from dropline.home import Home
-from dropline.store.task import Change
+from dropline.store import records
+from dropline.store.task import Change, holds
 from dropline.task.record import Origin
 from dropline.text import one_line
 
@@ -49,6 +50,7 @@ def say(change: Change, kind: Kind, to: Origin, *, words: str = "", cause: str =
 
 class Outbox:
     def __init__(self, home: Home) -> None:
+        self.home = home
         self.folder = home.state / "outbox"
         self.sent = home.state / "sent"
 
@@ -63,6 +65,20 @@ class Outbox:
             except (msgspec.MsgspecError, UnicodeDecodeError):
                 damaged.append(path)
         return sorted(messages, key=lambda message: message.at), damaged
+
+    def holds(self, key: str) -> bool:
+        return (self.folder / f"{key}.json").exists()
+
+    def is_withdrawn(self, message: Outgoing) -> bool:
+        """A text goes only while its file lies in 6-approved, however long its server has been down."""
+        if message.kind != "text":
+            return False
+        record = records.load(self.home, message.about)
+        is_approved = record is not None and record.folder is APPROVED and record.pushing == message.key
+        return not (record and is_approved and holds(self.home, record.place, record.id))
+
+    def drop(self, message: Outgoing) -> None:
+        (self.folder / f"{message.key}.json").unlink(missing_ok=True)
 
     def troubles(self) -> list[str]:
         """For the operator: what is stuck, what could not be sent, and what may not have arrived."""
@@ -86,10 +102,9 @@ class Outbox:
 
     def remove(self, receipt: Receipt) -> None:
         message = receipt.message
-        if receipt.state != "sent":
+        if receipt.state != "sent" and message.kind != "text":  # a text's own ticket tells its trouble
             fs.replace(self.folder / f"{message.key}.trouble", msgspec.json.encode(receipt))
-        with suppress(FileNotFoundError):
-            os.unlink(self.folder / f"{message.key}.json")
+        self.drop(message)
 
     def _path(self, message: Outgoing) -> Path:
         return self.sent / message.about / f"{message.key}.json"

@@ -6,7 +6,9 @@ from msgspec import Struct
 
 from dropline.task.record import Origin
 
-Kind = Literal["acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close"]
+Kind = Literal[
+    "acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close", "text"
+]
 
 
 class Outgoing(Struct, frozen=True, omit_defaults=True):

@@ -20,8 +20,23 @@ def with_messages(change: Change) -> Change:
             return say(copy.copy(change), "failure", record.origin, **parts)
         return change
     change = _with_deeds(copy.copy(change))
-    # A person's own move is their business, and says nothing.
-    return _with_words(change, record.reply_to) if record.reply_to and not change.by else change
+    if record.outcome == "merged" and change.task.record.outcome != "merged":
+        return _with_last_word(change)
+    # A person's own move is their business, and says nothing. An invitation gets the approved text or nothing.
+    if not record.reply_to or change.by or record.reply_to.signal == "invitation":
+        return change
+    return _with_words(change, record.reply_to)
+
+
+def _with_last_word(change: Change) -> Change:
+    """Where the conversation has left the channel that it began in, that channel hears how it ended."""
+    record = change.record
+    origin, pull = record.origin, record.pull
+    if not origin or not pull or origin.source == pull.source or record.thread not in record.threads:
+        return change
+    if record.reply_to and record.reply_to.source == origin.source:
+        return change
+    return say(change, "result", origin, words=_last_words(record), closing=f"Merged: {pull.url} {_sign(record)}")
 
 
 def _with_deeds(change: Change) -> Change:
@@ -42,6 +57,8 @@ def _with_deeds(change: Change) -> Change:
 
 def _with_words(change: Change, to: Origin) -> Change:
     record, source = change.record, change.task.place.folder
+    if record.text and change.to in (DONE, APPROVED, PUSHED):  # the draft is its answer, and needs an approval
+        return _settled(change) if change.to is PUSHED else change
     is_news = record.commit != record.announced and (record.owed or not record.announced or record.returns > 0)
     if source is WORKING and change.to is DONE and record.commit != record.announced:
         state = "passed its checks" if record.verified else "is unverified"

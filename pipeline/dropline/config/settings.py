@@ -1,5 +1,6 @@
 """What dropline.yaml may hold. docs/configuration.md describes each key."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -7,12 +8,14 @@ from msgspec import Meta, Struct
 from dropline.agents.settings import AgentSettings
 from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
+from dropline.config import persons
 from dropline.config.front_desk import RouterSettings, TriageSettings
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
 from dropline.workspace.settings import Limits
 
 Count = Annotated[int, Meta(ge=0)]
+NO_REPO = "none"  # as a task's or a channel's `repo`: the work is a text
 _DAY = 86400
 
 
@@ -64,6 +67,8 @@ class Config(Struct, frozen=True):
     budget: Budget = Budget()
     limits: Limits = Limits()
     channels: dict[str, ChannelSettings] = {}
+    people: persons.People = {}
+    privacy: persons.Privacy = persons.Privacy()
     triage: TriageSettings = TriageSettings()
     router: RouterSettings = RouterSettings()
 
@@ -76,13 +81,21 @@ class Config(Struct, frozen=True):
     def default_repo(self) -> str:
         return next(iter(self.repos))
 
+    def repo(self, name: str) -> Repo:
+        return Repo("") if name == NO_REPO else self.repos[name]
+
+    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+        if NO_REPO in self.repos:
+            yield ("repos", NO_REPO), "that name stands for work with no repository. Choose another."
+        yield from persons.problems(self.people, self.channels)
+
     def forge_for(self, repo: str) -> str | None:
         """The channel in which a repository's pull requests are opened."""
         on_github = ((name, each) for name, each in self.channels.items() if each.kind == "github")
         return next((name for name, each in on_github if (each.repo or self.default_repo) == repo), None)
 
     def agent_for(self, repo: str) -> str:
-        return self.repos[repo].agent or ("default" if "default" in self.agents else next(iter(self.agents)))
+        return self.repo(repo).agent or ("default" if "default" in self.agents else next(iter(self.agents)))
 
     def retry_delay(self, failures: int) -> float:
         """15, 30 and 60 s by default, and never more than an hour."""

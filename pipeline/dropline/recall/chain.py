@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
+from msgspec.structs import replace
+
 from dropline import clock
 from dropline.config import Config
+from dropline.config.settings import NO_REPO
 from dropline.home import Home
+from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.entries import Entry, is_remembered, task_of
 from dropline.recall.threads import Threads
@@ -41,12 +45,19 @@ class Recall:
         # A stranger's words reach no other agent, and an agent that works from them is shown nobody else's.
         if record.by_stranger or not is_remembered(record) or (own and own.by_stranger):
             return False
-        if record.grant:
-            return record.grant.repo == self.reader.repo
-        channel = self.config.channels.get(record.origin.source) if record.origin else None
-        if own and record.thread in own.threads:
+        if own and not record.grant and record.thread in own.threads:
             return True
-        return channel is not None and channel.repo == self.reader.repo
+        if not privacy.may_reach(record, privacy.readers_of(own, self.config), self.config):
+            return False
+        # A text has no repository of its own, so it sees what the channel that asked for it does.
+        repos = {self.reader.repo, self._repo_of_channel(own) if own and self.reader.repo == NO_REPO else None}
+        is_code = record.grant is not None and record.grant.repo != NO_REPO
+        repo = record.grant.repo if record.grant and is_code else self._repo_of_channel(record)
+        return repo is not None and repo in repos
+
+    def _repo_of_channel(self, record: Record) -> str | None:
+        channel = self.config.channels.get(record.origin.source) if record.origin else None
+        return channel.repo if channel else None
 
     def show(self, wanted: str, start: int = 0) -> str | None:
         """One page, from character or message number `start`. None if this reader can see no such thing."""
@@ -100,9 +111,10 @@ class Recall:
             return messages
         own = self.reader.own
         members = [entry for entry in messages if not entry.by_stranger]
-        plain = (record for entry in members if (record := records.load(self.home, entry.id)))
-        is_open = any(map(self.may_see, islice(plain, 3)))
-        return [entry for entry in messages if (is_open and not entry.by_stranger) or (own and entry.id == own.id)]
+        # One by one, since the messages of a mail thread need not have the same readers.
+        found = (records.load(self.home, entry.id) for entry in members)
+        seen = {record.id for record in found if record and self.may_see(replace(record, inputs=(), audiences=()))}
+        return [entry for entry in messages if entry.id in seen or (own and entry.id == own.id)]
 
     def _tickets(self, thread: str) -> Sequence[Record]:
         return [record for record in self.threads.tickets(thread) if self.may_see(record)][-_HITS:]

@@ -82,6 +82,9 @@ def _approval(task: Task, person: str) -> Change:
         return task.hold(
             "changed", reason, "The review below is of that commit. Move this file to 6-approved to push it."
         )
+    if record.text and digest(task.document.report) != task.document.report_digest:
+        advice = "Your changes are under Notes. Move this file to 1-inbox to have them taken up in a new draft."
+        return task.hold("changed", "the draft was edited, and only the text that was drafted can be sent", advice)
     return task.move(APPROVED, f"approved {record.commit}", approved=record.commit, approved_by=person)
 
 

@@ -12,9 +12,11 @@ from dropline.config.front_desk import Level
 from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.home import Place
 from dropline.inputs import Input
+from dropline.text import fenced
 
 FORMAT = 1
 OPERATOR = "operator"
+MOST_OVERLAPS = 5
 THREAD_ID = re.compile(r"t-[0-9a-f]{12}")
 
 Signal = Literal["", "check", "claim", "invitation"]  # a failed check, an issue that nobody has taken, a meeting
@@ -45,8 +47,17 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     signal: Signal = ""
     doubt: str = ""  # why the fetcher cannot vouch that the text is what the sender meant
     credit: str = ""  # the sender as a commit's co-author
-    private: bool = False  # only its thread can read it: a direct message, a mail, a private group
+    private: bool = False  # not the whole team can read it: a direct message, a mail, a private group
+    room: str = ""  # where its thread is, if others there have the same readers
     recipients: tuple[str, ...] = ()  # who gets a drafted reply, where the thread alone does not say
+
+    @property
+    def audience(self) -> str:
+        """Names who can read a private message. Empty for one that the whole team can."""
+        if not self.private:
+            return ""
+        readers = sorted({name.lower() for name in (self.sender, *self.recipients)}) if self.recipients else []
+        return " ".join(readers) or f"{self.source} {self.room or self.thread or self.event}"
 
 
 class Grant(Struct, frozen=True):
@@ -123,6 +134,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     replaces: str = ""
     copy_of: str = ""
     after: tuple[str, ...] = ()  # the ids of the parents that its `after` names
+    after_as: tuple[str, ...] = ()  # the word in `after` for each of them
+    replaced_by: str = ""
 
     admitted: Literal["", "explicit", "candidate", "talk", "control"] = ""
     by_stranger: bool = False
@@ -134,6 +147,8 @@ class Record(Struct, frozen=True, omit_defaults=True):
     threads: tuple[str, ...] = ()  # those that a ticket subscribes to
     reply_to: Origin | None = None  # the message that started the latest round
     steerers: tuple[Origin, ...] = ()  # each member who has steered it, once for each thread
+    audiences: tuple[tuple[str, str], ...] = ()  # the channel and audience of each private message delivered to it
+    channel_repo: str = ""  # for a text: the repo of the channel that asked, whose members may steer it
     owed: bool = False  # its sender is waiting to hear
     silent: bool = False  # nobody asked, and it says nothing unless code has evidence
     is_reply: bool = False  # a person's reply started the coming round, so it may take a reply slot
@@ -163,12 +178,15 @@ class Record(Struct, frozen=True, omit_defaults=True):
     tokens: str = ""
 
     base: str = ""
+    built_on: dict[str, str] = {}  # the commit of each parent that its base contains
     merge: str = ""  # a newer base, which the next round must reconcile its work with
     commit: str = ""  # the newest commit that passed the checks
     review: str = ""  # the report on that commit
     verified: bool = False
     checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
     evidence: str = ""
+    files: tuple[str, ...] = ()  # the paths that its commit changes, or the first of very many
+    overlaps: dict[str, str] = {}  # the open tickets that changed some of those too, each with a line that says so
     pictures: tuple[Picture, ...] = ()
     text: str = ""  # what it delivers in place of a commit; `commit` is then its hash
     changes: tuple[str, ...] = ()  # the summary of each of its commits
@@ -196,7 +214,21 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     @property
     def report(self) -> str:
-        return "\n".join(filter(None, [self.trouble, self.review]))
+        return "\n".join(filter(None, [self.trouble, self.review, self._overlaps]))
+
+    @property
+    def _overlaps(self) -> str:
+        if not self.overlaps or not self.review:
+            return ""
+        more = " There may be more." if len(self.overlaps) >= MOST_OVERLAPS else ""
+        listed = fenced("\n".join(self.overlaps.values()))
+        return f"### The same files\n\nThese tasks changed them too, so the later merge may conflict.{more}\n\n{listed}"
+
+    @property
+    def has_landed(self) -> bool:
+        """Its commit is in the base."""
+        is_on_base = bool(self.branch) and self.branch != f"dropline/{self.id}" and self.pushed == self.commit
+        return self.outcome == "merged" or is_on_base
 
     @property
     def resting_folder(self) -> Folder:

@@ -7,6 +7,7 @@ from typing import get_args
 from dropline import yamlish
 from dropline.channels import speech
 from dropline.config import Config
+from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, suggest
 from dropline.task import header as headers
 from dropline.task.document import Document
@@ -35,6 +36,7 @@ class Wishes:
     verify: str = ""
     auto_approve: bool = False
     machine: str = ""
+    after: tuple[str, ...] = ()
 
     def differences(self, other: "Wishes") -> list[str]:
         changed = (name for name, value in vars(self).items() if value != getattr(other, name))
@@ -51,21 +53,21 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     header.check_colons()
     if record.origin and record.origin.source == "agent" and not record.grant and not record.inherits:
         raise BadText("what this draft may change is no longer on record. Copy its text into a new task.")
-    for key in ("after", "machine"):
-        if header.items(key):
-            raise header.problem(key, "this version of Dropline cannot honour this key. Remove it")
+    if header.items("machine"):
+        raise header.problem("machine", "this version of Dropline cannot honour this key. Remove it")
     title = header.text("title")
     if not title and not any(_is_request(line) for line in words.split("\n")):
         raise BadText("the request is empty. Write what you want done.")
-    repo = _choice(header, "repo", list(config.repos)) or _usual_repo(record, config)
-    if repo not in config.repos:
+    repo = _choice(header, "repo", [*config.repos, NO_REPO]) or _usual_repo(record, config)
+    if repo not in config.repos and repo != NO_REPO:
         raise BadText(f'the repo "{repo}" is no longer in dropline.yaml. Add it again, or set `repo` to another.')
     agent = _choice(header, "agent", list(config.agents)) or config.agent_for(repo)
     if record.grant and record.grant.agent in config.agents:
         agent = record.grant.agent
     priority_of(header)
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
-    return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve)
+    after = tuple(dict.fromkeys(filter(None, header.items("after") or ())))
+    return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve, after=after)
 
 
 def origin_of(document: Document) -> Origin | None:
@@ -74,16 +76,16 @@ def origin_of(document: Document) -> Origin | None:
     if not header or not header.has("source"):
         return None
     given = {entry.key for entry in header.entries}
-    keys = (*headers.CHANNEL_KEYS, "private", "subject", "signal", "doubt", "credit")
+    keys = (*headers.CHANNEL_KEYS, "private", "subject", "signal", "doubt", "credit", "room")
     source, event, thread, sender, addressed, url, private, *rest = [
         header.first(key)[:2000] if key in given else "" for key in keys
     ]
     is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
-    subject, signal, doubt, credit = map(one_line, rest)
+    subject, signal, doubt, credit, room = map(one_line, rest)
     credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
     is_private = yamlish.without_comment(private).lower() not in ("", "false", "no", "n", "off", "0")
     recipients = tuple(map(one_line, header.items("recipients") or ())) if "recipients" in given else ()
-    facts = (subject, _SIGNALS.get(signal, ""), doubt, credit, is_private, recipients)
+    facts = (subject, _SIGNALS.get(signal, ""), doubt, credit, is_private, room, recipients)
     return Origin(source, event, thread, sender, is_addressed, url, *facts)
 
 
@@ -110,6 +112,8 @@ def priority_of(header: Header) -> int:
 def _usual_repo(record: Record, config: Config) -> str:
     if grant := record.grant or record.inherits:
         return grant.repo
+    if record.origin and record.origin.signal == "invitation":
+        return NO_REPO
     channel = config.channels.get(record.origin.source) if record.origin else None
     return (channel and channel.repo) or config.default_repo
 
@@ -142,7 +146,7 @@ def _wants_auto_approval(header: Header, words: str) -> bool:
             raise header.problem("auto_approve", error) from None
     else:
         is_wanted = _AUTO_APPROVE in words.lower() and _AUTO_APPROVE in map(str.strip, outside_code(words.lower()))
-    return is_wanted and {"scope", "verify", "source"}.isdisjoint(header.near_misses().values())
+    return is_wanted and {"scope", "verify", "source", "after"}.isdisjoint(header.near_misses().values())
 
 
 def _refuse_broken_header(document: Document) -> None:

@@ -12,13 +12,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace as altered
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import clock, fs, limits
+from dropline import attachments, clock, fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.chains import footing
 from dropline.channels import speech
+from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
 from dropline.inputs import Input
@@ -27,18 +30,20 @@ from dropline.line import Line
 from dropline.money.fallbacks import models_in, with_model
 from dropline.money.pauses import Paused
 from dropline.money.purse import OverBudget, Purse
+from dropline.recall import privacy
 from dropline.recall.chain import Reader, Recall
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import drafts, endings, review
+from dropline.work import blank, drafts, endings, overlaps, review, texts
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
 from dropline.work.logbook import Logbook
 from dropline.work.review import Work
+from dropline.work.starting import Starting
 from dropline.workspace import checkout
 from dropline.workspace.git import GitError
 from dropline.workspace.sandbox import Sandbox
@@ -59,6 +64,8 @@ class Attempt:
         self.record = task.record
         self.wishes = wishes
         self.config = with_model(line.config, wishes.agent, model)
+        if wishes.repo == NO_REPO:
+            self.config = blank.added_to(self.config, line.home)
         self.purse = Purse(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.site = Site(line.home, self.config, wishes.repo, sandbox, hold)
         self.desk = Desk(line.home, task.id)
@@ -69,6 +76,10 @@ class Attempt:
     @property
     def _round(self) -> Round:
         return self.record.open_round or Round()
+
+    @property
+    def _attachments(self) -> list[Path]:
+        return attachments.folders_for(self.line.home, self.record)
 
     def run(self) -> None:
         with suppress(_Taken):
@@ -83,14 +94,16 @@ class Attempt:
                 isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
             ):
                 self.desk.clear()
+            if isinstance(ending, Work):
+                overlaps.tell_each_other(self.line, self.record)
 
     def _ending(self) -> Ending:
         try:
             return self._work()
         except Paused as paused:
             return paused.pause
-        except OverBudget as over:
-            return over
+        except (OverBudget, footing.ParentsConflict) as ending:
+            return ending
         except GitError as error:
             if self.site.mirror.heal():
                 return Interrupted("the mirror was damaged, and is fetched again", wait=False)
@@ -115,7 +128,7 @@ class Attempt:
         )
         while True:
             claim = self._round.claim or self._run_agent(start)
-            if claim.status in ("question", "failed", "handback"):
+            if claim.status in ("question", "failed", "handback") or self.wishes.repo == NO_REPO:
                 return claim
             wants_commit = claim.status == "done" or len(start.parents) > 1
             verdict = judge.examine(claim, self._message(claim)) if wants_commit else None
@@ -134,19 +147,14 @@ class Attempt:
             return ending
 
     def _prepare(self) -> Start:
-        record, mirror = self.record, self.site.mirror
+        mirror = self.site.mirror
+        starting = Starting(self.line, mirror, self.record, self._amend)
         kept = self.desk.kept()
-        if record.commit and not mirror.has(record.commit):
-            mirror.fetch(record.branch) if record.branch else mirror.fetch_base()
-            if not mirror.has(record.commit):
-                lost = self._note("commit_lost")
-                forgotten = {"commit": "", "review": "", "merge": "", "approved": "", "heard": 0}
-                note = "the checked commit is no longer in the mirror; starting again from the base"
-                self._save(lambda task: task.amend(note, inputs=(*task.record.inputs, lost), **forgotten))
-                record, kept = self.record, None
-        if kept and kept.suits(record) and mirror.has(kept.tree):
+        if starting.bring_up_to_date(self.desk.forget):
+            kept = None
+        if kept and (self.record.text or kept.suits(self.record)) and mirror.has(kept.tree):
             return kept
-        start = self._choose_start(record)
+        start = starting.start()
         if self._round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
             self._save(lambda task: task.amend("", open_round=replace(self._round, claim=None)))
         self.desk.lay_out(mirror, start)
@@ -158,43 +166,6 @@ class Attempt:
             checkout.discount_setup(self.cell)
         self.desk.keep(start)
         return start
-
-    def _choose_start(self, record: Record) -> Start:
-        mirror = self.site.mirror
-        if not record.commit:
-            return Start(base := self._newest_base(), (base,), base)
-        other = record.merge and (self._newest_base() if record.merge == record.base else record.merge)
-        if other and mirror.contains(record.commit, other):
-            self._save(lambda task: task.amend("", merge=""))
-        if not self.record.merge:
-            if (tip := self._branch_tip()) and tip != record.commit and mirror.contains(tip, record.commit):
-                return Start(tip, (tip,), tip, after=record.commit)
-            return Start(record.base, (record.commit,), record.commit)
-        if self.site.repo.deliver == "base" and not mirror.contains(other, record.base):
-            raise DroplineError(
-                "the base was rewritten, and merging this work would bring back what was removed from it. "
-                "Reject this ticket, and ask again in a new file."
-            )
-        merge = mirror.merge(record.commit, other)
-        return Start(other, (record.commit, other), merge.tree, tuple(map(os.fsencode, merge.conflicts)))
-
-    def _branch_tip(self) -> str | None:
-        """People may have pushed to the ticket's branch. If that cannot be seen now, `push` merges with it later."""
-        with suppress(GitError):
-            if self.record.pushed and self.site.repo.deliver != "base":
-                return self.site.mirror.fetch(self.record.branch)
-        return None
-
-    def _newest_base(self) -> str:
-        mirror = self.site.mirror
-        try:
-            return mirror.fetch_base()
-        except GitError as error:
-            if not (known := mirror.known_base()):
-                raise
-            note = f"{first_line(str(error))}; using the base as last fetched"
-            self._save(lambda task: task.amend(note))
-            return known
 
     def _run_agent(self, start: Start) -> Outcome:
         record, repo = self.record, self.site.repo
@@ -219,12 +190,14 @@ class Attempt:
             wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
             protected=repo.protected,
             checks=tuple(filter(None, [repo.verify, self.wishes.verify])),
+            recipients=texts.destination(record) if self.wishes.repo == NO_REPO else "",
+            attachments=tuple(str(path) for folder in self._attachments for path in sorted(folder.iterdir())),
         )
         self.book.log(f"== agent: {record.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
             assignment,
-            self.cell,
+            altered(self.cell, read=(*self.cell.read, *self._attachments)),
             deadline,
             self.book.folder,
             self.line.prompts,
@@ -244,6 +217,12 @@ class Attempt:
         self.desk.end_run()
         self._log_remarks()
         return claim
+
+    def _amend(self, note: str, tell: str = "", **facts: object) -> Record:
+        """`tell` names a note for the agent."""
+        told = (self._note(tell),) if tell else ()
+        self._save(lambda task: task.amend(note, inputs=(*task.record.inputs, *told), **facts))
+        return self.record
 
     def _log_remarks(self) -> None:
         while self.site.remarks:
@@ -284,6 +263,8 @@ class Attempt:
     def _message(self, claim: Outcome) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
         subject = claim.subject or (speech.headline(asked[-1]) if asked and self.record.commit else "") or self.title
+        if not claim.subject and privacy.audiences_in(self.record, self.config):
+            subject = first_line(claim.summary)  # a commit has more readers than a private message
         return review.commit_message(
             self.record.id, self.site.leaks.blocked(subject), claim.summary, self.record.credits
         )
@@ -299,6 +280,9 @@ class Attempt:
         except BadText:
             edited.append("the header")
         auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
+        if isinstance(ending, Work):
+            overlaps.note(self.line.home, changed := replace(task.record, files=ending.files))
+            task = altered(task, record=replace(task.record, overlaps=overlaps.found_for(self.line.home, changed)))
         return endings.with_warning(endings.conclude(task, ending, self.config, auto_approve=auto_approve), edited)
 
     def _save(self, decide: Callable[[Task], Change]) -> None:

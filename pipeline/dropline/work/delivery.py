@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from dropline.chains import footing
 from dropline.errors import DroplineError, Transient
 from dropline.folders import APPROVED
 from dropline.line import Line
@@ -104,7 +105,7 @@ class Delivery:
             return Refused("commit_lost", "the approved commit is no longer in the mirror under state/", again)
         if fault := self._beyond_grant(record.base, record.approved):
             return Refused("grant", f"the configuration no longer allows this change: {fault}", _ALLOW_IT)
-        if self.repo.deliver == "base" and tip and not mirror.contains(tip, record.base):
+        if self.repo.deliver == "base" and tip and not footing.still_holds_base(mirror, tip, record):
             why = "the base was rewritten, and this commit would bring back what was removed from it"
             return Refused("base_rewritten", why, "Reject this ticket, and ask again in a new file.")
         return None

@@ -8,15 +8,17 @@ from msgspec.structs import replace
 
 from dropline import clock
 from dropline.agents.protocol import Outcome
+from dropline.chains.footing import ParentsConflict
 from dropline.channels.outbox import say
 from dropline.config import Config
+from dropline.config.settings import NO_REPO
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
 from dropline.inputs import Input
 from dropline.money.pauses import Pause
 from dropline.money.purse import OverBudget
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.record import Round
-from dropline.work import review
+from dropline.work import review, texts
 from dropline.work.review import Work
 
 AUTO_APPROVER = "auto-approve"
@@ -43,7 +45,7 @@ class Interrupted:
     wait: bool = True
 
 
-Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget
+Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | ParentsConflict
 
 
 def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool = False) -> Change:
@@ -64,6 +66,11 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
         change = task.hold(
             "base_broken", reason, advice, open_round=None, merge=ending.base if task.record.commit else ""
         )
+    elif isinstance(ending, ParentsConflict):
+        advice = "Put one of them in the other's `after` and move it to 1-inbox. Then move this file there too."
+        change = task.hold("conflict", str(ending), advice, open_round=None)
+    elif isinstance(ending, Outcome) and _is_a_text(task, ending):
+        change = _drafted(task, ending)
     elif isinstance(ending, Work):
         change = _checked(task, ending, config, auto_approve)
     else:
@@ -115,7 +122,7 @@ def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
         return change
     record = replace(record, waiting="", outcome="", reason="", trouble="")
     change = Change(change.task, ROUTED, f"{change.note}; a follow-up is waiting", record)
-    if isinstance(ending, Outcome) and ending.status == "answer" and record.reply_to:
+    if isinstance(ending, Outcome) and ending.status == "answer" and record.reply_to and not record.text:
         return say(change, "answer", record.reply_to, words=ending.summary, closing=f"(task {record.id})")
     return change
 
@@ -153,11 +160,17 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
     repo = config.repos[record.grant.repo]
     destination = repo.destination(record.id)
     text = review.describe(
-        work, round_number=record.round, ran=record.ran, cost=record.cost, tokens=record.tokens, destination=destination
+        work,
+        round_number=record.round,
+        ran=record.ran,
+        cost=record.cost,
+        tokens=record.tokens,
+        destination=destination,
+        parents=list(record.built_on),
     )
     facts = _ended_round(task, work.claim, in_report=True)
     facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
-    facts |= {"push_attempts": 0, "destination": destination}
+    facts |= {"push_attempts": 0, "destination": destination, "files": work.files}
     if repo.deliver == "pr":
         facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
         facts |= {"changes": (*record.changes, work.claim.summary)}
@@ -170,6 +183,18 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
         return task.move(APPROVED, f"{note}; auto-approved", approved=work.commit, approved_by=AUTO_APPROVER, **facts)
     note += "; not auto-approved, as nothing checked it" if auto_approve else ""
     return task.move(DONE, note, approved="", approved_by="", **facts)
+
+
+def _is_a_text(task: Task, claim: Outcome) -> bool:
+    has_no_repo = task.record.grant is not None and task.record.grant.repo == NO_REPO
+    return has_no_repo and claim.status in ("done", "answer") and bool(claim.summary)
+
+
+def _drafted(task: Task, claim: Outcome) -> Change:
+    record, digest = task.record, texts.hash_of(claim.summary)
+    facts = _ended_round(task, claim, in_report=True) | {"text": claim.summary, "commit": digest, "pushing": ""}
+    facts |= {"review": texts.describe(record, claim.summary), "destination": texts.destination(record)}
+    return task.move(DONE, f"drafted text {digest}; cost: {record.cost}", approved="", approved_by="", **facts)
 
 
 def _without_commit(task: Task, claim: Outcome) -> Change:

@@ -7,7 +7,7 @@ from dropline import fs, limits
 from dropline.agents.protocol import Outcome
 from dropline.task.record import Grant
 from dropline.text import one_line
-from dropline.work import evidence, review
+from dropline.work import evidence, overlaps, review
 from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
 from dropline.workspace import checkout, git, scope
@@ -67,14 +67,15 @@ class Judge:
             return Rejected(str(checks[-1]), checks[-1].label in ("setup", "verify"), snapshot.tree)
         mirror.pin(self.task_id, commit)
         is_first = start.tree == start.base
-        changes = touched if is_first or not checks else mirror.touched(start.base, commit)
+        changes = touched if is_first else mirror.touched(start.base, commit)
         proof = evidence.gather(self.site, start.base, commit, changes, self.desk.clean_room, self.log)
         diff = review.read_diff(output.stdout[: 4 * limits.SHOWN_DIFF_BYTES], is_cut=bool(output.cut))
         diff_file = ""
         if diff.is_long or len(output.stdout) > 4 * limits.SHOWN_DIFF_BYTES:
             fs.replace(path := self.site.home.diffs / f"{self.task_id}-{commit[:12]}.diff", output.stdout)
             diff_file = str(path.relative_to(self.site.home.root))
-        return Work(start.base, commit, claim, checks, diff, diff_file, unfetched, proof)
+        files = tuple(one_line(change.path) for change in changes[: overlaps.MOST_FILES])
+        return Work(start.base, commit, claim, checks, diff, diff_file, unfetched, proof, files)
 
     def _faults(self, snapshot: checkout.Snapshot, touched: list[Touched]) -> list[str]:
         mirror, repo = self.site.mirror, self.site.repo

@@ -41,6 +41,7 @@ class Work:
     diff_file: str  # from the home; empty unless the diff is long
     unfetched: Unfetched
     evidence: Evidence | None
+    files: tuple[str, ...]
 
 
 def read_diff(output: bytes, *, is_cut: bool) -> Diff:
@@ -50,11 +51,15 @@ def read_diff(output: bytes, *, is_cut: bool) -> Diff:
     return Diff(stat, patch, is_cut)
 
 
-def describe(work: Work, *, round_number: int, ran: str, cost: str, tokens: str, destination: str) -> str:
+def describe(
+    work: Work, *, round_number: int, ran: str, cost: str, tokens: str, destination: str, parents: Sequence[str]
+) -> str:
+    built_on = f"It builds on {', '.join(parents)}, and is pushed only after. The diff is its own part alone.\n"
     parts = [
         f"## Review of round {round_number}\n",
         f"Commit `{work.commit}`, on top of `{work.base[:12]}`.\n"
         f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it.\n",
+        *([built_on] if parents else []),
         "### The agent's summary\n",
         fenced(work.claim.summary or "(none)"),
     ]

@@ -1,0 +1,1 @@
+"""Tickets that build on others, by `after`."""

@@ -1,0 +1,47 @@
+"""From the words in `after` to tasks. A name is bound once, so a later file of that name is not mistaken for it."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from dropline import names
+from dropline.errors import DroplineError
+from dropline.folders import GATED, INBOX, QUEUES, ROUTED, WORKING
+from dropline.home import Home, Place
+from dropline.store import records, search
+from dropline.store import task as tasks
+from dropline.task.document import ID
+from dropline.task.record import Record
+
+
+class TooEarly(Exception):
+    """The file that is meant may be the next to arrive."""
+
+
+def find(home: Home, word: str, child: Record, *, settled_at: float, in_archive: bool) -> str:
+    """The parent's id, or nothing. Of several files with the name, it is the newest."""
+    if ID.fullmatch(word) and records.load(home, word):
+        return word
+    name = names.packed(word.rpartition("/")[2])
+    found = list(_called(home, name, (place for folder in QUEUES for place in home.list(folder))))
+    if any(place.folder is INBOX and not record.version for place, record in found):
+        raise TooEarly
+    is_under_way = any(place.folder in (GATED, ROUTED, WORKING) for place, _ in found)
+    if not is_under_way and time.time() < settled_at:
+        raise TooEarly  # names are reused, and the files of one batch arrive in any order
+    if not found and in_archive:
+        found = [each for each, _ in zip(_called(home, name, search.archived(home)), range(20), strict=False)]
+    # A file that names itself means an earlier one of its name, if there is one.
+    best = max((record for _, record in found), key=lambda each: (each.id != child.id, each.created), default=None)
+    return best.id if best and best.version else ""
+
+
+def _called(home: Home, name: str, places: Iterable[Place]) -> Iterator[tuple[Place, Record]]:
+    wanted = os.path.splitext(name)[0] if names.is_task(name) else name
+    for place in places:
+        if place.file_name.startswith(wanted):
+            with suppress(OSError, DroplineError):
+                record, stem = tasks.read(home, place).record, os.path.splitext(place.file_name)[0]
+                if wanted in (stem, stem.removesuffix(f"-{record.id}")) and not record.copy_of:
+                    yield place, record

@@ -1,0 +1,38 @@
+"""`people`, which links one person's accounts, and `privacy`."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from dropline.channels.settings import is_among
+from dropline.errors import suggest
+
+if TYPE_CHECKING:
+    from dropline.config.settings import Config
+
+People = dict[str, dict[str, tuple[str, ...]]]  # each person's accounts, by channel
+
+
+class Privacy(Struct, frozen=True):
+    share: tuple[str, ...] = ()  # channels whose private messages any ticket may read
+
+    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+        for name in self.share:
+            if name not in config.channels:
+                yield ("share",), f'no channel "{name}". {suggest(name, config.channels)}'
+
+
+def named(people: People, source: str, sender: str) -> str:
+    """Whose account this is, or nothing. It makes nobody a member."""
+    return next((name for name, accounts in people.items() if is_among(sender, accounts.get(source, ()))), "")
+
+
+def problems(people: People, channels: Mapping[str, object]) -> Iterator[tuple[tuple[str, ...], str]]:
+    for name, accounts in people.items():
+        for channel, senders in accounts.items():
+            if channel not in channels:
+                yield ("people", name, channel), f'no channel "{channel}". {suggest(channel, channels)}'
+            for sender in senders:
+                if (first := named(people, channel, sender)) not in (name, ""):
+                    yield ("people", name, channel), f'"{sender}" is listed for {first} too. Keep one.'

@@ -1,0 +1,84 @@
+"""Open tickets that changed the same files say so in their reviews, since the second to merge may conflict."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from dropline import fs
+from dropline.errors import DroplineError
+from dropline.home import Home
+from dropline.line import Line
+from dropline.store import records
+from dropline.store.task import Change, Task
+from dropline.task.record import MOST_OVERLAPS, Record
+from dropline.text import one_line
+
+MOST_FILES = 200
+_RECENT = 20  # tickets looked at for each path
+_MOST_NAMED = 4
+
+
+def note(home: Home, record: Record) -> None:
+    """Before the ticket is saved, so that of two that end together at least one finds the other."""
+    folder = home.indexes / "changed"
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        for other in filter(None, (records.load(home, each) for each in records.ids(home, ended=False))):
+            note(home, other)
+    for path in _index_paths(home, record):
+        fs.append_lines(path, f"{record.id}\n".encode())
+
+
+def found_for(home: Home, record: Record) -> dict[str, str]:
+    """Each other ticket's id, with a line for the review."""
+    leads: dict[str, None] = {}
+    for path in _index_paths(home, record):
+        with suppress(FileNotFoundError), open(path, "rb") as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - 9 * _RECENT, 0))
+            leads |= dict.fromkeys(reversed(file.read().decode(errors="replace").split()))
+    found: dict[str, str] = {}
+    for other in filter(None, (records.load(home, lead) for lead in leads if lead != record.id)):
+        if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.files)):
+            found[other.id] = line
+    return found
+
+
+def tell_each_other(line: Line, record: Record) -> None:
+    for other in filter(None, (records.load(line.home, each) for each in found_for(line.home, record))):
+        for reader, subject in ((other, record), (record, other)):
+            if subject.id not in reader.overlaps and len(reader.overlaps) < MOST_OVERLAPS:
+                with suppress(DroplineError):  # a file that is open in an editor is not worth waiting for
+                    line.update(reader.id, lambda task, subject=subject: _told(task, subject), patience=0.2)  # type: ignore[misc]
+
+
+def _told(task: Task, other: Record) -> Change | None:
+    if other.id in task.record.overlaps or task.record.ended:
+        return None
+    overlaps = {**task.record.overlaps, other.id: _line(other, task.record.files)}
+    return task.amend(f"task {other.id} changed some of the same files", overlaps=overlaps)
+
+
+def _competes(home: Home, record: Record, other: Record) -> bool:
+    is_open = not other.ended and not other.has_landed
+    return is_open and not _builds_on(home, record, other.id) and not _builds_on(home, other, record.id)
+
+
+def _builds_on(home: Home, record: Record, ancestor: str) -> bool:
+    seen = list(record.built_on)
+    for task_id in seen:
+        parent = records.load(home, task_id)
+        seen += [each for each in (parent.built_on if parent else ()) if each not in seen]
+    return ancestor in seen
+
+
+def _line(other: Record, files: Iterable[str]) -> str:
+    shared = sorted(set(other.files).intersection(files))
+    more = f" and {len(shared) - _MOST_NAMED} more" if len(shared) > _MOST_NAMED else ""
+    name = str(other.place).rpartition("/")[2]
+    return one_line(f"{other.id} {name}: {', '.join(shared[:_MOST_NAMED])}{more}", 400) if shared else ""
+
+
+def _index_paths(home: Home, record: Record) -> list[str]:
+    keys = (f"{record.grant.repo if record.grant else ''}\0{path}".encode() for path in record.files)
+    return [f"{home.indexes}/changed/{hashlib.sha256(key).hexdigest()[:16]}" for key in keys]
