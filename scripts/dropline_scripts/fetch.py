@@ -1,32 +1,60 @@
-"""Poll the channels that must be asked, and write what is new to 1-inbox.
+"""Bring in what is new on the channels, each in a process of its own, so that a slow one holds up no other.
 
 Moves: a ticket to the archive, from any folder, when its pull request is merged or closed or a member closes its issue.
 After a crash: the cursor has not moved, so the same things are listed again and known by their ids.
 """
 
+import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
-from dropline.channels.github import memory
-from dropline.channels.github.fetching import Fetcher
-from dropline.channels.github.webhook import Doorbell
-from dropline.channels.registry import check_secrets
-from dropline.channels.secrets import read_secret
+from dropline.channels import health, polling, registry
 from dropline.channels.settings import ChannelSettings
-from dropline.errors import ConfigError, DroplineError, TryAt
+from dropline.config import Config
+from dropline.errors import DroplineError
 from dropline.folders import PUSHED
 from dropline.home import Place
 from dropline.line import Line
+from dropline.running import children
 from dropline.running.script import Script
-from dropline.store import journal
 
-_AFTER_A_RING = (0, 3, 25)  # seconds; what a webhook announces may not be listed yet
+_LOOK_AGAIN = 60  # a timer also keeps the scheduler from letting this process go
 
 
-def note_outcome(line: Line, name: str, problem: str) -> None:
-    """`status` shows a problem while it lasts, and the journal has each once."""
-    if memory.note_problem(line.home, name, problem):
-        journal.remark(line.home, "fetch", problem or f"channels.{name}: fetching works again")
+class _Poller:
+    """A channel's process. It writes one byte after each fetch, and its end closes the pipe."""
+
+    def __init__(self, line: Line, name: str, others: Sequence[int]) -> None:
+        self.settings: ChannelSettings = line.config.channels[name]
+        self.has_fetched = False
+        self.descriptor, writer = os.pipe()
+
+        def main() -> None:
+            try:
+                polling.forever(Line(line.home, "fetch", line.live), name, lambda: os.write(writer, b"."))
+            except DroplineError as error:
+                health.note(line.home, name, str(error))
+            except Exception as error:
+                health.note(line.home, name, f"channels.{name}: fetching crashed with {error!r}, and starts again.")
+                raise
+
+        self.pid = children.fork("channel", main, [self.descriptor, *others])
+        os.close(writer)
+        os.set_blocking(self.descriptor, False)
+
+    def has_ended(self) -> bool:
+        with suppress(BlockingIOError):
+            while os.read(self.descriptor, 16):
+                self.has_fetched = True
+            return True
+        return False
+
+    def end(self) -> bool:
+        """A kill is always safe. Returns whether it had ended by itself."""
+        children.kill(self.pid)
+        os.close(self.descriptor)
+        return os.WIFEXITED(os.waitpid(self.pid, 0)[1])
 
 
 class Fetch(Script):
@@ -37,55 +65,46 @@ class Fetch(Script):
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
-        self._fetchers: dict[str, Fetcher] = {}
-        self._due: dict[str, list[float]] = {}
-        self._doorbells: dict[str, Doorbell] = {}
+        self._pollers: dict[str, _Poller] = {}
+        self._resting: dict[str, tuple[ChannelSettings, float]] = {}
+
+    @classmethod
+    def is_needed(cls, config: Config) -> bool:
+        return bool(registry.fetched(config))
 
     @classmethod
     def preflight(cls, line: Line) -> None:
-        check_secrets(line.config)
+        registry.check_secrets(line.config)
+        for name in health.problems(line.home).keys() - line.config.channels:
+            health.forget(line.home, name)
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
+    @property
+    def busy(self) -> bool:
+        return not all(poller.has_fetched for poller in self._pollers.values())
+
     def descriptors(self) -> list[int]:
-        return [doorbell.descriptor for doorbell in self._doorbells.values()]
+        return [poller.descriptor for poller in self._pollers.values()]
 
     def tick(self) -> float | None:
-        channels = {name: each for name, each in self.line.config.channels.items() if each.kind == "github"}
-        for name in [name for name, fetcher in self._fetchers.items() if fetcher.settings != channels.get(name)]:
-            del self._fetchers[name], self._due[name]
-            if name in self._doorbells:
-                self._doorbells.pop(name).close()
-        for name, settings in channels.items():
-            if name not in self._fetchers:
-                self._fetchers[name], self._due[name] = Fetcher(self.line, name), [0]
-            if name in self._doorbells and self._doorbells[name].has_rung():
-                self._due[name] = [time.time() + delay for delay in _AFTER_A_RING]
-            if min(self._due[name]) <= (now := time.time()):
-                again_at = self._poll(name, settings)
-                self._due[name] = [at for at in self._due[name] if at > now] or [again_at]
-        return min((at for times in self._due.values() for at in times), default=None)
+        channels, now = registry.fetched(self.line.config), time.time()
+        for name, poller in list(self._pollers.items()):
+            if poller.has_ended() or poller.settings != channels.get(name):
+                if self._pollers.pop(name).end():
+                    self._resting[name] = (poller.settings, now + min(poller.settings.poll, 15))
+                if name not in channels:
+                    health.forget(self.line.home, name)
+        self._resting = {
+            name: (settings, until)
+            for name, (settings, until) in self._resting.items()
+            if until > now and settings == channels.get(name)
+        }
+        for name in channels.keys() - self._pollers.keys() - self._resting.keys():
+            self._pollers[name] = _Poller(self.line, name, self.descriptors())
+        return min([now + _LOOK_AGAIN, *(until for _, until in self._resting.values())]) if channels else None
 
-    def _poll(self, name: str, settings: ChannelSettings) -> float:
-        """Returns when to poll again."""
-        again_at, problem = 0.0, self._listen(name, settings)
-        try:
-            with self._fetchers[name].alone():
-                self._fetchers[name].fetch()
-        except TimeoutError:
-            return time.time() + min(settings.poll, 5)  # cron is fetching this channel right now
-        except DroplineError as error:
-            again_at, problem = error.until if isinstance(error, TryAt) else 0, str(error)
-        note_outcome(self.line, name, problem)
-        return again_at or time.time() + settings.poll
-
-    def _listen(self, name: str, settings: ChannelSettings) -> str:
-        """Returns what keeps the webhook from working. Polling goes on without it."""
-        if settings.webhook and name not in self._doorbells:
-            try:
-                secret = read_secret(name, variable=settings.webhook_secret_env)
-                self._doorbells[name] = Doorbell(settings.webhook, secret)
-            except (OSError, ConfigError) as error:
-                return f"channels.{name}: cannot listen for webhooks on {settings.webhook} ({error})."
-        return ""
+    def close(self) -> None:
+        while self._pollers:
+            self._pollers.popitem()[1].end()

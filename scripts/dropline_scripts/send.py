@@ -89,7 +89,10 @@ class Send(Script):
                 return replace(receipt, state="sent" if arrived else "uncertain", fault="")
             self.outbox.note(replace(receipt, state="waiting"))
         # Secrets go before the text is cut, so that no part of one is left.
-        text = channel.text_of(replace(message, words=Leaks.of(self.line.config).blocked(message.words)))
+        words = Leaks.of(self.line.config).blocked(message.words)
+        if message.kind == "text" and words != message.words:
+            raise DroplineError("the text holds what looks like a secret, and an approved text is never altered.")
+        text = channel.text_of(replace(message, words=words))
         channel.prepare(message, text)
         self.outbox.note(receipt := replace(receipt, state="attempted", at=time.time(), fault=""))
         channel.send(message, text)

@@ -44,6 +44,8 @@ def within(text: str, most: float) -> str:
 
 
 def compose(message: Outgoing, most_words: int) -> str:
+    if message.kind == "text":
+        return message.words
     words, room = message.words.strip(), most_words - count_words(f"{message.opening} {message.closing}")
     if within(words, room) != words:
         rest = f"[...] The rest: `dropline show {message.about}`"

@@ -1,5 +1,6 @@
-"""What a channel must do for `send`. Messages come in as files with a `source`, which anything may write."""
+"""What a channel must do for `send` and `fetch`. Messages come in as files with a `source`."""
 
+import time
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -12,7 +13,10 @@ Kind = Literal[
 
 
 class Outgoing(Struct, frozen=True, omit_defaults=True):
-    """Code writes `opening` and `closing`. `words` are someone else's: they may be cut short, and never reworded."""
+    """Code writes `opening` and `closing`. `words` are someone else's: they may be cut short, and never reworded.
+
+    A `text` is an approved draft. Its `words` are all of it, and go out whole or not at all.
+    """
 
     key: str  # unique, and the marker by which a channel recognises the message
     about: str  # a task's id
@@ -37,3 +41,18 @@ class Channel(Protocol):
 
     def was_sent(self, message: Outgoing, attempted_at: float) -> bool | None:
         """After an attempt that was cut off: did it arrive? None where that cannot be asked."""
+
+
+class Fetcher:
+    """Brings a channel's messages in. Under the scheduler each has a process of its own, and may use threads."""
+
+    def fetch(self) -> object:
+        """Hand what is new to `triggers.write`, and only then move the cursor. Raises as `Channel.send` does."""
+        raise NotImplementedError
+
+    def connect(self) -> None:
+        """Under the scheduler, before each fetch: see that news is pushed to us. If it raises, polling goes on."""
+
+    def wait(self, seconds: float) -> None:
+        """Under the scheduler, after each fetch: return when the next is due, or sooner on news. Never raises."""
+        time.sleep(seconds)

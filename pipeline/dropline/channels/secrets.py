@@ -1,10 +1,8 @@
 """A channel's secrets, read where the configuration names them and nowhere else."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-from dropline.channels.settings import ChannelSettings
 from dropline.errors import ConfigError
 
 
@@ -20,12 +18,3 @@ def read_secret(channel: str, *, variable: str | None = None, file: str | None =
         fault = f"the file {file} is empty" if file else f"the variable {variable} is not set"
         raise ConfigError(f"channels.{channel}: {fault}. Under cron, set variables in the crontab or use a file.")
     return secret
-
-
-def secrets_of(name: str, settings: ChannelSettings) -> list[str]:
-    """Those that can be read."""
-    found = []
-    for variable, file in ((settings.token_env, settings.token_file), (settings.webhook_secret_env, None)):
-        with suppress(ConfigError):
-            found.append(read_secret(name, variable=variable, file=file))
-    return found

@@ -1,15 +1,42 @@
-"""One entry under `channels` in dropline.yaml. Its name is its triggers' `source`."""
+"""One entry under `channels` in dropline.yaml. Its name is its triggers' `source`.
 
-from collections.abc import Iterable
-from typing import Annotated, Literal
+A kind of channel is a subclass of `ChannelSettings` and a line in `KINDS`. The subclass's module is imported with the
+configuration, so its methods import the rest of the kind only when they are called.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
+from dropline.errors import suggest
+
+if TYPE_CHECKING:
+    from dropline.channels.protocol import Channel, Fetcher
+    from dropline.config import Config
+    from dropline.home import Home
+    from dropline.line import Line
+
+KINDS = {
+    "files": "dropline.channels.files.settings:FilesSettings",
+    "github": "dropline.channels.github.settings:GitHubSettings",
+    "mail": "dropline.channels.mail.settings:MailSettings",
+    "calendar": "dropline.channels.calendar.settings:CalendarSettings",
+}
+
+Problems = Iterator[tuple[tuple[str, ...], str]]
 
 
 class ChannelSettings(Struct, frozen=True):
-    kind: Literal["files", "github"]
+    LIBRARIES: ClassVar[tuple[str, ...]] = ()  # the modules of the extra that is named like the kind
+    IS_FETCHED: ClassVar[bool] = True
+
+    kind: str
     members: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None  # None: every member
     bots: tuple[str, ...] = ()  # members that are programs
@@ -19,41 +46,70 @@ class ChannelSettings(Struct, frozen=True):
     places: tuple[str, ...] = ("*",)
     repo: str | None = None
     per_minute: Annotated[int, Meta(ge=1)] = 60
-
-    replies: str | None = None
-
-    slug: str | None = None
-    api_url: str = "https://api.github.com"
-    token_env: str | None = None
-    token_file: str | None = None
-    app_id: str | None = None
-    app_key_file: str | None = None
-    members_with: Literal["write"] | None = None
-    label: str | None = None
-    claim: bool = False
-    poll: Duration = Duration(60)
-    write_pause: Duration = Duration(1)
     check_rounds: Annotated[int, Meta(ge=0)] = 3
-    webhook: str | None = None
-    webhook_secret_env: str | None = None
+    poll: Duration = Duration(60)
+    attachments: Annotated[int, Meta(ge=0)] = 10  # of one message
+    attachment_mb: Annotated[int, Meta(ge=1)] = 10
+
+    def open(self, home: "Home", config: "Config", name: str) -> "Channel":
+        """For sending."""
+        raise NotImplementedError
+
+    def fetcher(self, line: "Line", name: str) -> "Fetcher":
+        raise NotImplementedError
+
+    def check_secrets(self, name: str) -> None:
+        """Raise `ConfigError` for a credential that is named and not there. Nothing is asked of the service."""
+
+    def check_login(self, home: "Home", config: "Config", name: str) -> str:
+        """For `doctor`: log in, change nothing, and say what was found. Raises `DroplineError` with the fix."""
+        raise NotImplementedError
+
+    def with_state(self, home: Path, name: str) -> "ChannelSettings":
+        """With whatever `fetch` has learnt that the other scripts must know."""
+        return self
+
+    def problems(self, config: "Config") -> Problems:
+        if self.repo and self.repo not in config.repos:
+            yield ("repo",), f'no repo "{self.repo}". {suggest(self.repo, config.repos)}'
+        if self.has_member(self.account):
+            yield ("members",), f'"{self.account}" is the agent\'s own account. Remove it.'
+        for key, senders in (("approvers", self.approvers or ()), ("bots", self.bots)):
+            for sender in senders:
+                if not self.may_be_member(sender):
+                    yield (key,), f'"{sender}" is no member. Add them to `members` too.'
+        if self.poll < 0.1:
+            yield ("poll",), "write at least 100ms."
+        for key in self.__struct_fields__:
+            variable = getattr(self, key) if key.endswith("_env") else None
+            if variable and not re.fullmatch(r"(?!gh[pousr]_|github_pat_)[A-Za-z_]\w*", variable):
+                yield (key,), "write the name of the variable that holds the secret, not the secret."
 
     def has_member(self, sender: str) -> bool:
         return is_among(sender, self.members)
 
+    def may_be_member(self, sender: str) -> bool:
+        """As far as the configuration alone can tell."""
+        return self.has_member(sender)
+
     def has_approver(self, sender: str) -> bool:
         return self.has_member(sender) and (self.approvers is None or is_among(sender, self.approvers))
+
+    def has_place(self, thread: str) -> bool:
+        return any(fnmatchcase(thread, place) for place in self.places)
 
     def is_bot(self, sender: str) -> bool:
         return sender.endswith("[bot]") or is_among(sender, self.bots)
 
 
-class WithWriters(ChannelSettings, frozen=True):
-    """A channel whose members include those whom `fetch` last saw to have write permission."""
+def settings_for(kind: str) -> type[ChannelSettings]:
+    found: type[ChannelSettings] = resolve_name(KINDS[kind])
+    return found
 
-    writers: tuple[str, ...] = ()
 
-    def has_member(self, sender: str) -> bool:
-        return is_among(sender, (*self.members, *self.writers))
+def learnt_folder(home: Path) -> Path:
+    """For `with_state`. The configuration is loaded again whenever a file in here is replaced."""
+    return home / "state" / "channels" / "writers"
 
 
 def is_among(sender: str, names: Iterable[str]) -> bool:

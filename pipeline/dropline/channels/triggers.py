@@ -5,19 +5,23 @@ import re
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
+from filelock import FileLock
 from msgspec.structs import asdict
 
-from dropline import fs
+from dropline import attachments, fs
+from dropline.channels import enclosures
+from dropline.channels.enclosures import Attachment
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
+from dropline.recall.threads import Threads
 from dropline.store import records
 from dropline.store.task import operator
 from dropline.task.header import Header
-from dropline.task.record import Origin, Record, new_id
+from dropline.task.record import Origin, Record, new_id, thread_id
 
 _COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
 _THREAD = re.compile(rb"\nthread:.*\n")
@@ -30,11 +34,16 @@ class Trigger:
     origin: Origin
     words: str
     at: float  # when it was said, on the channel's clock
+    attachments: Sequence[Attachment] = ()
 
     @property
     def place(self) -> Place:
-        number = self.origin.thread.rpartition("#")[2]
-        return Place(INBOX, re.sub(r"[^\w.]+", "-", f"{self.origin.source}-{number}-{self.origin.event}") + ".md")
+        """Where the event's name is long or would lose characters, its id keeps two events apart."""
+        source, event = self.origin.source, self.origin.event
+        number = re.search(r"#\d{1,12}$", self.origin.thread)
+        name = re.sub(r"[^\w.]+", "-", f"{source}{number[0] if number else ''}-{event[:60]}", flags=re.ASCII)
+        is_plain = re.fullmatch(r"[\w.:]{1,60}", event, re.ASCII) and source.isascii()
+        return Place(INBOX, f"{name.lstrip('.-')}{'' if is_plain else f'-{next(ids_for(self.origin))}'}.md")
 
 
 def ids_for(origin: Origin) -> "map[str]":
@@ -85,24 +94,28 @@ def start_of(home: Home, place: Place) -> bytes:
     return b""
 
 
-def write(line: Line, triggers: Sequence[Trigger], skew: float) -> list[Trigger]:
+def write(line: Line, triggers: Sequence[Trigger], skew: float = 0) -> list[Trigger]:
     """Put those that are new in the inbox, durably and in the order in which they were said.
 
     `skew` is how far the channel's clock is ahead of ours.
     """
     home, written, last = line.home, [], 0.0
     for trigger in sorted(triggers, key=lambda trigger: trigger.at):
-        if not is_known(line, trigger):
-            last = max(min(trigger.at - skew, time.time()), last + 0.00001)
-            _drop(home, trigger, last)
-            written.append(trigger)
+        if is_known(line, trigger):
+            continue
+        last = max(min(trigger.at - skew, time.time()), last + 0.00001)
+        whole = _with_attachments_saved(line, trigger, last)
+        with _writing(home, trigger):
+            if not is_known(line, trigger):
+                _drop(home, whole, last)
+                written.append(trigger)
     fs.sync([home.folders[INBOX]])
     return written
 
 
 def write_for_operator(line: Line, trigger: Trigger) -> bool:
     """The operator asks for this one by name, which authorises it as moving it to the inbox would."""
-    with line.ledger.lock():
+    with _writing(line.home, trigger), line.ledger.lock():
         if is_known(line, trigger):
             return False
         _drop(line.home, trigger, time.time())
@@ -112,8 +125,29 @@ def write_for_operator(line: Line, trigger: Trigger) -> bool:
         return line.ledger.apply(line.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
 
 
+def _writing(home: Home, trigger: Trigger) -> FileLock:
+    """A live connection and a fetch may have the same message at the same moment."""
+    return FileLock(home.locks / f"write-{trigger.origin.source}.lock")
+
+
+def _with_attachments_saved(line: Line, trigger: Trigger, at: float) -> Trigger:
+    origin = trigger.origin
+    if not trigger.attachments or not (settings := line.config.channels.get(origin.source)):
+        return trigger
+    # What the gate will refuse for its sender or place leaves nothing on our disk.
+    is_report = settings.candidates_from == "anyone" and not Threads(line.home).exists(
+        thread_id(origin.source, origin.thread)
+    )
+    if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
+        listing = enclosures.save(attachments.folder_of(line.home, origin), trigger.attachments, settings, at)
+    else:
+        listing = f"> Attached but left out: {len(trigger.attachments)}, as the sender is not heard here"
+    return replace(trigger, words=f"{trigger.words}\n\n{listing}".lstrip("\n"))
+
+
 def _drop(home: Home, trigger: Trigger, at: float) -> None:
     keys = {key: "true" if value is True else value for key, value in asdict(trigger.origin).items()}
+    keys["recipients"] = list(trigger.origin.recipients)
     draft = home.state / "channels" / f".{trigger.origin.source}.draft"
     fs.write(draft, f"{Header().render(keys)}{trigger.words}\n".encode(errors="replace"))
     os.utime(draft, (at, at))

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from dropline import limits, paths
 from dropline.agents import checks as agent_checks
 from dropline.agents.settings import AgentSettings, Command
-from dropline.channels.settings import WithWriters
+from dropline.channels.settings import learnt_folder
 from dropline.config import checks, reader, tree
 from dropline.config.settings import Config, Repo
 from dropline.errors import BadText, ConfigError
@@ -26,7 +26,7 @@ def load(path: Path) -> Config:
             data = file.read(limits.CONFIG_BYTES + 1)
         if len(data) > limits.CONFIG_BYTES:
             raise BadText(f"the file is larger than {limits.CONFIG_BYTES // limits.MIB} MiB. Shorten it.")
-        return _with_writers(parse(decode(data), path.parent), path.parent)
+        return _with_state(parse(decode(data), path.parent), path.parent)
     except BadText as error:
         raise ConfigError(error.at(path.name)) from None
     except OSError as error:
@@ -62,18 +62,8 @@ def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tupl
                 yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
 
 
-def writers_path(home: Path, channel: str) -> Path:
-    return home / "state" / "channels" / "writers" / channel
-
-
-def _with_writers(config: Config, home: Path) -> Config:
-    channels = dict(config.channels)
-    for name, channel in config.channels.items():
-        with suppress(FileNotFoundError):
-            if channel.members_with:
-                writers = writers_path(home, name).read_text(errors="replace").split()
-                channels[name] = WithWriters(**asdict(channel), writers=tuple(writers))
-    return replace(config, channels=channels)
+def _with_state(config: Config, home: Path) -> Config:
+    return replace(config, channels={name: each.with_state(home, name) for name, each in config.channels.items()})
 
 
 def is_local(url: str) -> bool:
@@ -99,12 +89,7 @@ def _anchored(config: Config, home: Path) -> Config:
         name: replace(agent, run=agent.run and Command(map(word, agent.run)), read=tuple(map(anchor, agent.read)))
         for name, agent in config.agents.items()
     }
-    channels = {
-        name: replace(
-            channel, repo=channel.repo or config.default_repo, replies=channel.replies and anchor(channel.replies)
-        )
-        for name, channel in config.channels.items()
-    }
+    channels = {name: replace(each, repo=each.repo or config.default_repo) for name, each in config.channels.items()}
     whole: Config = tree.anchored(replace(config, repos=repos, agents=agents, channels=channels), home)
     return whole
 
@@ -114,7 +99,7 @@ class LiveConfig:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writers = writers_path(path.parent, "")
+        self._learnt = learnt_folder(path.parent)
         self._signature = self._look()
         self.current = load(path)
         self.problem = ""
@@ -132,7 +117,7 @@ class LiveConfig:
 
     def _look(self) -> tuple[int, ...]:
         signature: list[int] = []
-        for path in (self.path, self._writers):
+        for path in (self.path, self._learnt):
             with suppress(OSError):
                 status = os.stat(path)
                 signature += (status.st_ino, status.st_ctime_ns, status.st_size)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from dropline.channels.settings import ChannelSettings
 from dropline.config.reader import Key
 from dropline.config.settings import Config
 from dropline.errors import suggest
@@ -70,48 +69,11 @@ def _of_models(config: Config) -> Iterator[tuple[Key, str]]:
 
 
 def _of_channels(config: Config) -> Iterator[tuple[Key, str]]:
-    for name, channel in config.channels.items():
+    for name in config.channels:
         if not re.fullmatch(r"\w[\w.-]{0,60}", name):
             yield ("channels", name), "name a channel with letters, digits, dots and hyphens."
         if name in ("agent", "scenario"):
             yield ("channels", name), "that is the source of Dropline's own drafts. Choose another name."
-        for under, problem in _of_github(channel) if channel.kind == "github" else _of_files(channel):
-            yield ("channels", name, *under), problem
-        if channel.repo and channel.repo not in config.repos:
-            yield ("channels", name, "repo"), f'no repo "{channel.repo}". {suggest(channel.repo, config.repos)}'
-        if channel.has_member(channel.account):
-            yield ("channels", name, "members"), f'"{channel.account}" is the agent\'s own account. Remove it.'
-        for key, senders in (("approvers", channel.approvers or ()), ("bots", channel.bots)):
-            for sender in senders:
-                if not channel.has_member(sender) and not channel.members_with:
-                    yield ("channels", name, key), f'"{sender}" is no member. Add them to `members` too.'
-
-
-def _of_files(channel: ChannelSettings) -> Iterator[tuple[Key, str]]:
-    keys, plain = channel.__struct_fields__, ChannelSettings("files")
-    for key in keys[keys.index("slug") :]:
-        if getattr(channel, key) != getattr(plain, key):
-            yield (key,), "only a GitHub channel has this key. Remove it, or write `kind: github`."
-
-
-def _of_github(channel: ChannelSettings) -> Iterator[tuple[Key, str]]:
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", channel.slug or "", re.ASCII):
-        yield ("slug",) * bool(channel.slug), "give the repository as `slug: owner/name`."
-    if not re.match(r"https?://[^/\s@]+(/|$)", channel.api_url):
-        yield ("api_url",), "write a URL such as https://HOST/api/v3."
-    if sum(map(bool, (channel.token_env, channel.token_file, channel.app_id))) != 1:
-        yield (), "give one of `token_env`, `token_file` and, for a GitHub App, `app_id`."
-    if bool(channel.app_id) != bool(channel.app_key_file):
-        yield (), "a GitHub App needs both `app_id` and `app_key_file`."
-    for key, variable in (("token_env", channel.token_env), ("webhook_secret_env", channel.webhook_secret_env)):
-        if variable and (not re.fullmatch(r"[A-Za-z_]\w*", variable) or re.match("gh[pousr]_|github_pat_", variable)):
-            yield (key,), "write the name of the variable that holds the secret, not the secret."
-    if channel.webhook and not (re.fullmatch(r"([\w.-]+:)?[0-9]{1,5}", channel.webhook) and channel.webhook_secret_env):
-        yield ("webhook",), "write a port or `address:port`, and name its secret with `webhook_secret_env`."
-    if channel.poll < 0.1:
-        yield ("poll",), "write at least 100ms."
-    if channel.replies:
-        yield ("replies",), "only a files channel has this key. Remove it."
 
 
 def _of_rules(config: Config) -> Iterator[tuple[Key, str]]:

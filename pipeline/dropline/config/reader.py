@@ -12,6 +12,7 @@ import yaml
 
 from dropline import limits, yamlish
 from dropline.agents.settings import Command
+from dropline.channels.settings import KINDS, ChannelSettings, settings_for
 from dropline.clock import Duration
 from dropline.errors import BadText, suggest
 from dropline.paths import HomePath
@@ -86,7 +87,8 @@ def _quote(lines: list[str], number: int) -> bool:
 
 @functools.cache
 def fields_of(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind, include_extras=True)
+    hints = typing.get_type_hints(kind, include_extras=True)
+    return {name: hints[name] for name in kind.__struct_fields__}
 
 
 def _is_empty(node: yaml.Node) -> bool:
@@ -107,6 +109,8 @@ class _Reader:
             ):
                 kind = other
         try:
+            if kind is ChannelSettings:
+                return self._channel(node, key)
             if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
                 return self._struct(node, kind, key)
             if typing.get_origin(kind) is dict:
@@ -126,6 +130,17 @@ class _Reader:
                 f"{'.'.join(key) or 'the file'}: {error}{'' if str(error).endswith('?') else '.'}",
                 self.lines.get(key, 1),
             ) from None
+
+    def _channel(self, node: yaml.Node, key: Key) -> Any:
+        """Its `kind` says which keys it has."""
+        if isinstance(node, yaml.ScalarNode) and not _is_empty(node):  # `chat: files` is short for `{kind: files}`
+            name = yaml.ScalarNode("", "kind", node.start_mark, node.start_mark)
+            node = yaml.MappingNode("", [(name, node)], node.start_mark, node.end_mark)
+        pairs = self._pairs(node, key, fold=True)
+        if "kind" not in pairs:
+            raise ValueError(f'"kind" is missing. Add one of: {", ".join(KINDS)}')
+        kind = self.value(pairs["kind"], Literal[tuple(KINDS)], (*key, "kind"))
+        return msgspec.structs.replace(self._struct(node, settings_for(kind), key), kind=kind)
 
     def _struct(self, node: yaml.Node, kind: Any, key: Key) -> Any:
         fields = fields_of(kind)

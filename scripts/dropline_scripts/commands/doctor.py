@@ -21,8 +21,7 @@ from dropline import clock, fs
 from dropline import config as configs
 from dropline.agents import login, registry
 from dropline.agents.settings import GUESTS
-from dropline.channels.github import checkup
-from dropline.channels.github.api import Api
+from dropline.channels.registry import check_login
 from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
@@ -88,10 +87,8 @@ def doctor(home: Home) -> None:
         report.check(f"model {name}", partial(_model, home, config, name))
     if config.budget != Budget():
         report.check("budget", partial(_budget, config))
-    for name, channel in config.channels.items():
-        if channel.kind == "github":
-            opens_pulls = config.repos[channel.repo or config.default_repo].deliver == "pr"
-            report.check(f"channel {name}", partial(checkup.check, Api(home, name, channel), opens_pulls=opens_pulls))
+    for name in config.channels:
+        report.check(f"channel {name}", partial(check_login, home, config, name))
     for name, repo in config.repos.items():
         mirror = Mirror(home, name, repo)
         is_fetched = report.check(f"remote {name}", partial(_remote, mirror))

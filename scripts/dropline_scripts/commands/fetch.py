@@ -3,11 +3,14 @@
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
+from typing import Protocol, cast, runtime_checkable
 
 import click
 
-from dropline.channels.github.fetching import Fetcher
+from dropline.channels import polling, registry
+from dropline.channels.protocol import Fetcher
 from dropline.channels.triggers import Trigger
 from dropline.clock import Duration
 from dropline.errors import ConfigError, DroplineError, TryAt, suggest
@@ -15,9 +18,22 @@ from dropline.home import Home
 from dropline.line import Line
 from dropline.text import one_line
 from dropline_scripts.commands.context import complain, say, with_home
-from dropline_scripts.fetch import note_outcome
 
 _PATIENCE = 120  # for another fetch to finish, when a person is waiting for an import
+
+
+@runtime_checkable
+class Auditing(Protocol):
+    """A fetcher that can look back."""
+
+    def fetch_since(self, start: float) -> list[Trigger]: ...
+
+    def unrecorded(self, start: float | None) -> list[Trigger]: ...
+
+
+@runtime_checkable
+class Importing(Auditing, Protocol):
+    def fetch_issues(self, numbers: Sequence[int], labels: Sequence[str]) -> list[Trigger]: ...
 
 
 def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -33,7 +49,7 @@ def _moment(_context: click.Context, _option: click.Parameter, text: str | None)
 
 @click.command()
 @click.argument("channel", required=False)
-@click.option("--check", is_flag=True, help="List the requests on GitHub that have no record here. Changes nothing.")
+@click.option("--check", is_flag=True, help="List the requests that have no record here. Changes nothing.")
 @click.option("--since", metavar="WHEN", callback=_moment, help="Go back to this date, or this far, as in 7d.")
 @click.option("--label", "labels", multiple=True, metavar="NAME", help="Import the open issues with this label.")
 @click.option("--issue", "issues", multiple=True, metavar="N", type=click.IntRange(1), help="Import this issue.")
@@ -41,48 +57,39 @@ def _moment(_context: click.Context, _option: click.Parameter, text: str | None)
 def fetch(
     home: Home, channel: str | None, check: bool, since: float | None, labels: Sequence[str], issues: Sequence[int]
 ) -> None:
-    """Bring in what is new on GitHub. Prints nothing when all is well."""
+    """Bring in what is new on the channels. Prints nothing when all is well."""
     line = Line(home, "fetch")
     if channel and channel not in line.config.channels:
         raise ConfigError(f'no channel "{one_line(channel)}". {suggest(channel, line.config.channels)}')
-    names = [name for name, each in line.config.channels.items() if each.kind == "github" and channel in (None, name)]
     is_import = bool(labels or issues)
-    if is_import and (check or len(names) != 1):
+    needs = Importing if is_import else Auditing if check or since else Fetcher
+    names = [name for name in registry.fetched(line.config) if channel in (None, name)]
+    fetchers = {name: each for name in names if isinstance(each := registry.open_fetcher(line, name), needs)}
+    if is_import and (check or len(fetchers) != 1):
         raise ConfigError("--label and --issue import from one GitHub channel. Name it, and leave out --check.")
+    if (check or since) and names and not fetchers:
+        raise ConfigError(f"{', '.join(names)} cannot look back. Leave out --check and --since.")
     home.create()
     code = 0
-    for fetcher in (Fetcher(line, name) for name in names):
+    for name, fetcher in fetchers.items():
         try:
             if check:
-                code = max(code, _report(fetcher.unrecorded(since)))
+                code = max(code, _report(cast(Auditing, fetcher).unrecorded(since)))
             elif is_import or since:
-                with fetcher.alone(_PATIENCE):
-                    found = fetcher.fetch_since(since) if since else []
-                    _list(found + (fetcher.fetch_issues(issues, labels) if is_import else []))
+                with polling.alone(home, name, _PATIENCE):
+                    found = cast(Auditing, fetcher).fetch_since(since) if since else []
+                    _list(found + (cast(Importing, fetcher).fetch_issues(issues, labels) if is_import else []))
             else:
-                _routine(line, fetcher)
+                # An overlapping run and a rate limit pass by themselves, so neither is worth a mail from cron.
+                with suppress(TryAt):
+                    polling.once(line, name, fetcher)
         except TimeoutError:
-            complain(f"another fetch of {fetcher.name} is still running. Try again.")
+            complain(f"another fetch of {name} is still running. Try again.")
             code = max(code, 1)
         except DroplineError as error:
             complain(error)
             code = max(code, error.exit_code)
     sys.exit(code)
-
-
-def _routine(line: Line, fetcher: Fetcher) -> None:
-    """An overlapping run and a rate limit pass by themselves, so neither is worth a mail from cron."""
-    try:
-        with fetcher.alone():
-            fetcher.fetch()
-    except TimeoutError:
-        return
-    except DroplineError as error:
-        note_outcome(line, fetcher.name, str(error))
-        if not isinstance(error, TryAt):
-            raise
-    else:
-        note_outcome(line, fetcher.name, "")
 
 
 def _report(missing: Sequence[Trigger]) -> int:

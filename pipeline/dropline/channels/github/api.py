@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from dropline import clock, fs
+from dropline.channels.github.settings import GitHubSettings
 from dropline.channels.secrets import read_secret
-from dropline.channels.settings import ChannelSettings
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.home import Home
 from dropline.text import one_line
@@ -63,7 +63,7 @@ class Answer:
 
 
 class Api:
-    def __init__(self, home: Home, name: str, settings: ChannelSettings) -> None:
+    def __init__(self, home: Home, name: str, settings: GitHubSettings) -> None:
         self.name, self.settings = name, settings
         self.repo = f"/repos/{settings.slug}"
         self.skew = 0.0  # how far GitHub's clock is ahead of ours

@@ -1,11 +1,9 @@
 """One fetch of a GitHub channel: list, write the trigger files, and only then move the cursors."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from urllib.parse import quote
-
-from filelock import FileLock
 
 from dropline import fs
 from dropline.channels import triggers
@@ -14,10 +12,15 @@ from dropline.channels.github.api import Api, Gone
 from dropline.channels.github.listing import Listing
 from dropline.channels.github.memory import Memory
 from dropline.channels.github.reading import Reader
+from dropline.channels.github.settings import GitHubSettings
 from dropline.channels.github.shapes import Issue, login_of
+from dropline.channels.github.webhook import Doorbell
 from dropline.channels.outbox import say
+from dropline.channels.protocol import Fetcher
+from dropline.channels.secrets import read_secret
+from dropline.channels.settings import learnt_folder
 from dropline.channels.triggers import Trigger
-from dropline.config import writers_path
+from dropline.errors import ConfigError, Transient
 from dropline.folders import ARCHIVE
 from dropline.line import Line
 from dropline.store import records
@@ -25,20 +28,30 @@ from dropline.store.task import Change, Task
 from dropline.task.record import Record, thread_id
 
 _MOST_PASSES = 4
+_AFTER_A_RING = (3, 25)  # seconds; what a webhook announces may not be listed yet
 
 
-class Fetcher:
-    def __init__(self, line: Line, name: str) -> None:
-        self.line, self.name = line, name
-        self.settings = line.config.channels[name]
+class GitHubFetcher(Fetcher):
+    def __init__(self, line: Line, name: str, settings: GitHubSettings) -> None:
+        self.line, self.name, self.settings = line, name, settings
         self.slug = self.settings.slug or ""
         self.api = Api(line.home, name, self.settings)
+        self._doorbell: Doorbell | None = None
+        self._echoes: list[float] = []
 
-    @contextmanager
-    def alone(self, patience: float = 0) -> Iterator[None]:
-        """Raises `TimeoutError` while another fetch of this channel runs."""
-        with FileLock(self.line.home.locks / f"fetch-{self.name}.lock").acquire(timeout=patience):
-            yield
+    def connect(self) -> None:
+        if (address := self.settings.webhook) and not self._doorbell:
+            try:
+                self._doorbell = Doorbell(address, read_secret(self.name, variable=self.settings.webhook_secret_env))
+            except (OSError, ConfigError) as error:
+                raise Transient(f"channels.{self.name}: cannot listen for webhooks on {address} ({error}).") from None
+
+    def wait(self, seconds: float) -> None:
+        self._echoes = [at for at in self._echoes if at > time.time()]
+        if not self._doorbell:
+            time.sleep(seconds)
+        elif self._doorbell.rings_within(min([seconds, *(at - time.time() for at in self._echoes)])):
+            self._echoes = [time.time() + delay for delay in _AFTER_A_RING]
 
     def fetch(self) -> list[Trigger]:
         if not (before := memory.load(self.line.home, self.name, self.slug)):
@@ -166,7 +179,7 @@ class Fetcher:
         """Those with write permission count as members, and each pass asks whether they still have it."""
         if self.settings.members_with != "write":
             return
-        path = writers_path(self.line.home.root, self.name)
+        path = learnt_folder(self.line.home.root) / self.name
         before = path.read_text(errors="replace").split() if path.exists() else []
         if (logins := sorted(filter(reader.is_member, {*before, *reader.writers}))) != before:
             fs.replace(path, "".join(f"{login}\n" for login in logins).encode())

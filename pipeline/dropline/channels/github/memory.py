@@ -1,11 +1,12 @@
 """What `fetch` remembers of a channel, in state/channels/. It is saved only once the trigger files are on disk."""
 
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 
 from dropline import fs
+from dropline.channels.health import folder_of
+from dropline.channels.health import problems as problems
 from dropline.home import Home
 
 
@@ -24,10 +25,6 @@ class Memory(msgspec.Struct):
     seen: dict[str, float] = {}  # the events that an overlapping window may list again, with their times
 
 
-def folder_of(home: Home) -> Path:
-    return home.state / "channels"
-
-
 def load(home: Home, name: str, slug: str) -> Memory | None:
     with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
         memory = msgspec.json.decode((folder_of(home) / f"{name}.json").read_bytes(), type=Memory)
@@ -44,17 +41,3 @@ def save(home: Home, name: str, memory: Memory) -> None:
         path = folder_of(home) / f"{name}.{suffix}"
         if not path.exists() or path.read_bytes() != data:
             fs.replace(path, data)
-
-
-def problems(home: Home) -> dict[str, str]:
-    """Why each channel's last fetch failed."""
-    return {path.stem: path.read_text(errors="replace").strip() for path in sorted(folder_of(home).glob("*.problem"))}
-
-
-def note_problem(home: Home, name: str, problem: str) -> bool:
-    """Returns whether that is news."""
-    if problems(home).get(name, "") == problem:
-        return False
-    path = folder_of(home) / f"{name}.problem"
-    fs.replace(path, f"{problem}\n".encode(), durable=False) if problem else path.unlink(missing_ok=True)
-    return True

@@ -24,6 +24,10 @@ class GitHubChannel:
     def text_of(self, message: Outgoing) -> str:
         """In a fence, the agent's words ping nobody."""
         words, rest = message.words.strip(), ""
+        if message.kind == "text":
+            if len(block := fenced(message.words)) > wording.MOST_CHARACTERS:
+                raise DroplineError(f"the text has more than {wording.MOST_CHARACTERS:,} characters. Shorten it.")
+            return f"{block}\n{_mark(message)}"
         if message.kind == "reply" and not message.opening:  # the reply to a command is all code's own
             return "\n\n".join(filter(None, [words, message.closing, _mark(message)]))
         while len(block := fenced(words) if words else "") > wording.MOST_CHARACTERS:

@@ -2,7 +2,6 @@
 
 import hashlib
 import hmac
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,25 +9,18 @@ _MOST_BYTES = 25 << 20  # GitHub's own limit
 
 
 class Doorbell(ThreadingHTTPServer):
-    """`descriptor` becomes readable when a delivery with a good signature has come."""
-
     def __init__(self, address: str, secret: str) -> None:
         host, _, port = address.rpartition(":")
         super().__init__((host or "127.0.0.1", int(port)), _Handler)
         self.secret = secret.encode()
-        self.descriptor, self.writer = os.pipe()
-        os.set_blocking(self.descriptor, False)
-        threading.Thread(target=self.serve_forever, args=(2,), daemon=True).start()
+        self.rung = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(60,), daemon=True).start()
 
-    def has_rung(self) -> bool:
-        try:
-            return bool(os.read(self.descriptor, 1 << 16))
-        except BlockingIOError:
-            return False
-
-    def close(self) -> None:
-        self.shutdown()
-        self.server_close()
+    def rings_within(self, seconds: float) -> bool:
+        """Whether a delivery with a good signature has come, or comes by then."""
+        if has_rung := self.rung.wait(seconds):
+            self.rung.clear()
+        return has_rung
 
     def handle_error(self, request: object, client_address: object) -> None:
         """A client that hangs up is no news."""
@@ -42,7 +34,7 @@ class _Handler(BaseHTTPRequestHandler):
         length = self.headers.get("Content-Length", "")
         is_signed = length.isdecimal() and int(length) <= _MOST_BYTES and self._is_signed(int(length))
         if is_signed:
-            os.write(self.server.writer, b".")
+            self.server.rung.set()
         self.send_response(204 if is_signed else 401)
         self.end_headers()
 

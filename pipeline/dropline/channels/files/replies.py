@@ -1,4 +1,4 @@
-"""The simplest channel: any script drops trigger files in 1-inbox, and each reply is a file in a folder."""
+"""A reply is written beside its place, and sent by a rename."""
 
 from pathlib import Path
 
