@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 KINDS = {
     "files": "dropline.channels.files.settings:FilesSettings",
     "github": "dropline.channels.github.settings:GitHubSettings",
-    "mail": "dropline.channels.mail.settings:MailSettings",
-    "calendar": "dropline.channels.calendar.settings:CalendarSettings",
 }
 
 Problems = Iterator[tuple[tuple[str, ...], str]]
