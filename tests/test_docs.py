@@ -10,12 +10,16 @@ import msgspec
 import pytest
 
 from dropline import config
+from dropline.channels.settings import KINDS, ChannelSettings, settings_for
 from dropline_scripts import cli
 
 ROOT = Path(__file__).parent.parent
 
 
 def keys_of(kind):
+    if kind is ChannelSettings:
+        for name in KINDS:
+            yield from keys_of(settings_for(name))
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         for field in msgspec.structs.fields(kind):
             yield field.name

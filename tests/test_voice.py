@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from chat import Chat
 from dropline.channels import brevity
-from dropline.channels.files import FilesChannel
+from dropline.channels.files.replies import FilesChannel
 from dropline.channels.outbox import Outbox
 from dropline.channels.protocol import Outgoing
 from dropline.home import Home

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace as altered
 from functools import partial
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from dropline import clock, fs
 from dropline.chains import standing
 from dropline.channels.github import posting
 from dropline.channels.github.api import Api
+from dropline.channels.github.settings import GitHubSettings
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
 from dropline.inputs import Input
@@ -106,7 +108,7 @@ class Push(Script):
         assert forge, "checked with the configuration"
         is_private = bool(privacy.audience_of(record.origin, config))
         pull = posting.ensure_pull(
-            Api(home, forge, config.channels[forge]),
+            Api(home, forge, cast(GitHubSettings, config.channels[forge])),
             record,
             branch=branch,
             base=Mirror(home, name, repo).base_branch(),

@@ -17,7 +17,7 @@ def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     """Changes whenever a setting does that decides who may ask for what."""
     settings = config.repo(repo)
     channel = config.channels.get(origin.source) if origin else None
-    desk = [config.triage, *(getattr(channel, key) for key in _WHO_MAY_ASK)] if channel else []
+    desk = [config.triage, *(getattr(channel, key, None) for key in _WHO_MAY_ASK)] if channel else []
     policy = [settings.scope, settings.protected, settings.deliver, *desk]
     return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from dropline import fs, limits
 from dropline.agents import login
 from dropline.agents.settings import AgentSettings
-from dropline.config import Config
+from dropline.config import Config, tree
 from dropline.errors import Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
@@ -64,9 +64,7 @@ class Site:
             *(Path(word) for argv in words for word in argv[1:] if _is_script(word, argv)),
             *map(Path, (*self.repo.read, *(agent.read if agent else ()))),
         ]
-        key_files = [Path(model.api_key_file).resolve() for model in self.config.models.values() if model.api_key_file]
-        named = (path for each in self.config.channels.values() for path in (each.token_file, each.app_key_file))
-        key_files += [Path(path).resolve() for path in named if path]
+        key_files = [Path(path).resolve() for path in tree.secret_files(self.config)]
         return Cell(
             self._sandbox,
             root,
