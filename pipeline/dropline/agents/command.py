@@ -1,10 +1,8 @@
 """Any program as an agent: the prompt on standard input, the summary on standard output."""
 
 import os
-import stat
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import msgspec
 
@@ -14,6 +12,8 @@ from dropline.agents.protocol import Job, Outcome, Status
 from dropline.errors import DroplineError, Transient
 from dropline.models.settings import ModelSettings
 from dropline.text import decode, ends_of, readable
+from dropline.workspace.cell import Cell
+from dropline.workspace.machine import Away
 from dropline.workspace.process import Finished, Sink
 
 _NOT_RUNNABLE = (126, 127)
@@ -52,7 +52,7 @@ class CommandAgent:
             )
         if not finished.ok:
             raise failure_of(finished, finished.output)
-        result = _read_result(job.cell.root / "out" / result_name)
+        result = _read_result(job.cell, result_name)
         summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
         return Outcome(result.status, summary.strip())
 
@@ -78,18 +78,13 @@ def failure_of(finished: Finished, output: str) -> DroplineError:
     return (Transient if finished.cut in (None, "timeout") else DroplineError)(message)
 
 
-def _read_result(path: Path) -> _Result:
-    """The agent chose what is at this path, so a link, a pipe or a huge file must do no harm."""
-    if not os.path.lexists(path):
-        return _Result()
+def _read_result(cell: Cell, name: str) -> _Result:
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-            status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode) or status.st_size > limits.RESULT_BYTES:
-                raise ValueError(f"it must be a plain file of at most {limits.RESULT_BYTES} bytes")
-            return msgspec.json.decode(decode(file.read(limits.RESULT_BYTES)), type=_Result)
-    except (OSError, ValueError, RecursionError, msgspec.MsgspecError, DroplineError) as error:
-        cause = "it must be a plain file" if isinstance(error, OSError) else error
+        data = cell.take(name, limits.RESULT_BYTES)
+        return _Result() if data is None else msgspec.json.decode(decode(data), type=_Result)
+    except (Away, Transient):
+        raise
+    except (ValueError, RecursionError, msgspec.MsgspecError, DroplineError) as cause:
         raise DroplineError(
             f"the agent's $DROPLINE_RESULT is unusable: {cause}. "
             'Have it write {"status": "done|answer|question|nothing|handback|failed", "summary": "..."}.'

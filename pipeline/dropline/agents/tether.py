@@ -13,12 +13,10 @@ from typing import Self
 from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
 from dropline.models.settings import ModelSettings
-from dropline.proxy.doorway import ADDRESS
 from dropline.proxy.relay import Relay
+from dropline.proxy.threshold import ADDRESS
 from dropline.proxy.upstream import Upstream
 from dropline.workspace.process import Finished, Sink, stop_signal
-
-_FROM_PIPE = 'pipe=$1; shift; exec "$@" </dev/fd/"$pipe"'
 
 
 @dataclass(frozen=True)
@@ -91,12 +89,12 @@ class Tether:
         self, argv: Sequence[str], env: Mapping[str, str], on_stdout: Sink, on_stderr: Sink, *, writable: bool = True
     ) -> Finished:
         """Raises what made the proxy end the program, such as a spent budget."""
-        cell = replace(self._job.cell, hold=(*self._job.cell.hold, self._their_input))
         context = copy_context()
         context.run(stop_signal.set, self._stop)
         finished = context.run(
-            cell.run,
-            ["/bin/sh", "-c", _FROM_PIPE, "sh", str(self._their_input), *argv],
+            self._job.cell.run,
+            argv,
+            stdin=self._their_input,
             env=env,
             timeout=self._job.deadline - time.monotonic(),
             writable=writable,

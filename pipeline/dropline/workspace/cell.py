@@ -1,14 +1,17 @@
 """A folder with a checkout in it, and the walls around every command that runs there."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from dropline import fs
+from dropline.errors import DroplineError
 from dropline.limits import OUTPUT_BYTES
-from dropline.workspace import process
+from dropline.workspace import git, process
 from dropline.workspace.process import Finished, Sink
 from dropline.workspace.sandbox import Sandbox, Walls
 from dropline.workspace.settings import Limits
@@ -40,6 +43,26 @@ class Cell:
     hosts: tuple[str, ...] = ()  # what commands may reach through the proxy when `network` is off
     on_refusal: Callable[[str], None] = lambda host: None
 
+    @property
+    def python(self) -> str:
+        """Dropline's own, on the machine where the commands run."""
+        return sys.executable
+
+    @property
+    def git(self) -> str:
+        return git.program()
+
+    @property
+    def is_confined(self) -> bool:
+        return self.sandbox.name != "none"
+
+    def take(self, name: str, most: int) -> bytes | None:
+        """A file that a command left in `out`, or None. Raises `DroplineError` unless it is plain and small enough."""
+        return take(self.root, name, most)
+
+    def hosts_for(self, extra_part: str | None) -> tuple[str, ...]:
+        return () if self.network or extra_part else self.hosts  # only Dropline's own commands have an extra part
+
     def inside(self, part: str) -> str:
         """The path of a part as commands see it."""
         return self.sandbox.inside(part, self.root / part)
@@ -49,7 +72,7 @@ class Cell:
         argv: Sequence[str],
         *,
         timeout: float,
-        stdin: bytes = b"",
+        stdin: bytes | int = b"",
         writable: bool = True,
         env: Mapping[str, str] | None = None,
         extra_part: str | None = None,
@@ -67,7 +90,7 @@ class Cell:
         walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
         wrapper = self.sandbox.wrapper(walls)
         env, hold = {**self._plain_environment(), **self.env, **(env or {})}, self.hold
-        hosts = () if self.network or extra_part else self.hosts  # only Dropline's own commands have an extra part
+        hosts = self.hosts_for(extra_part)
         with ExitStack() as stack:
             if hosts or model_calls:
                 from dropline.proxy.doorway import Doorway  # here, so that other commands pay nothing for it
@@ -92,3 +115,15 @@ class Cell:
     def _plain_environment(self) -> dict[str, str]:
         path = search_path(self.sandbox, self.read)
         return {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"}
+
+
+def take(root: Path, name: str, most: int) -> bytes | None:
+    """A command chose what is at this path, so a link, a pipe or a huge file must do no harm."""
+    try:
+        if len(data := fs.read_plain(root / "out" / name, most + 1)[0]) <= most:
+            return data
+    except FileNotFoundError:
+        return None
+    except OSError:
+        pass
+    raise DroplineError(f"it must be a plain file of at most {most} bytes")

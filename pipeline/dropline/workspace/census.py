@@ -28,6 +28,7 @@ class Process(NamedTuple):
     group: int
     threads: int
     resident: int  # bytes, with shared pages counted in full
+    ticks: int | None = None  # of processor time, with that of the children that it has waited for
 
 
 def family_of(leader: int) -> list[Process]:
@@ -43,11 +44,21 @@ def family_of(leader: int) -> list[Process]:
     return family
 
 
+def ticks_below(parent: int) -> int:
+    """The processor time of all that descends from a process. Where that cannot be read, their memory stands in."""
+    everyone = list(_from_proc() if sys.platform == "linux" else _from_ps())
+    below = [each for each in everyone if each.parent == parent]
+    for member in below:
+        below.extend(each for each in everyone if each.parent == member.pid)
+    return sum(each.resident if each.ticks is None else each.ticks for each in below)
+
+
 def _from_proc() -> Iterator[Process]:
     for name in filter(str.isdigit, os.listdir("/proc")):
         with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
             fields = file.read(4096).rpartition(b")")[2].split()
-            yield Process(int(name), int(fields[1]), int(fields[2]), int(fields[17]), int(fields[21]) * _PAGE)
+            resident, ticks = int(fields[21]) * _PAGE, sum(map(int, fields[11:15]))
+            yield Process(int(name), int(fields[1]), int(fields[2]), int(fields[17]), resident, ticks)
 
 
 def _from_ps() -> Iterator[Process]:

@@ -7,17 +7,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from dropline import fs, limits
 from dropline.text import ends_of, readable
 from dropline.workspace import git
 from dropline.workspace.cell import Cell
-from dropline.workspace.mirror import OBJECT_ID, Mirror
 from dropline.workspace.process import Finished
+
+if TYPE_CHECKING:
+    from dropline.workspace.mirror import Mirror
 
 _SNAP = "snap"  # a git directory that the agent never sees, so nothing it configures shapes the snapshot
 _NEVER_WANTED = b"__pycache__/\n"
 _UNUSUAL = "unusual"  # marks a checkout that may have attributes or submodules
+_ELSEWHERE = "elsewhere"  # in place of the parts, when they are on another machine
+_PARTS = frozenset({"repo", "out", "objects", _SNAP, _UNUSUAL, _ELSEWHERE})
 _SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
 
 # These scripts run inside the sandbox.
@@ -65,6 +70,13 @@ done
 """
 
 
+class Store(Protocol):
+    """A mirror, or another machine's cache of one."""
+
+    path: Path
+    objects: Path
+
+
 class UnusableChange(Exception):
     """What the agent left cannot become a commit. The message is for the agent."""
 
@@ -75,10 +87,10 @@ class Snapshot:
     pack_bytes: int
 
 
-def fill(root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bool = False) -> None:
+def fill(root: Path, mirror: Store, head: str, *, tree: str = "", for_agent: bool = False) -> None:
     """A new checkout at `head`, or of `tree` on top of it, with a private .git that borrows the mirror's objects."""
     os.makedirs(root, exist_ok=True)
-    for part in {"repo", "out", "objects", _SNAP, _UNUSUAL}.intersection(present := os.listdir(root)):
+    for part in _PARTS.intersection(present := os.listdir(root)):
         fs.remove_tree(root / part)
     for part in ("repo", "out", *(() if "home" in present else ["home"])):
         os.mkdir(f"{root}/{part}")
@@ -106,6 +118,20 @@ def fill(root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bo
         os.utime(f"{root}/{_SNAP}/index", ns=(written.st_atime_ns, written.st_mtime_ns))
         if b".gitattributes" in index or _SUBMODULE_IN_INDEX in index:
             (root / _UNUSUAL).touch()
+
+
+def note_elsewhere(root: Path, stamp: str) -> None:
+    """The checkout is on the machine that holds this stamp. Its word that nothing is unusual would not be taken."""
+    for part in _PARTS:
+        fs.remove_tree(root / part)
+    fs.write(root / _ELSEWHERE, stamp.encode())
+    (root / _UNUSUAL).touch()
+
+
+def stamp_elsewhere(root: Path) -> str:
+    with suppress(OSError, ValueError):
+        return (root / _ELSEWHERE).read_text()
+    return ""
 
 
 def _lay_out(git_dir: Path, folders: Sequence[str], files: Mapping[str, bytes]) -> None:
@@ -146,14 +172,14 @@ def edited_submodules(cell: Cell, paths: Sequence[str]) -> list[str]:
     return os.fsdecode(_in_snap(cell, _EDITED_SUBMODULES, *paths).stdout).split("\0")[:-1] if paths else []
 
 
-def snapshot(cell: Cell, mirror: Mirror, start: str) -> Snapshot:
+def snapshot(cell: Cell, mirror: "Mirror", start: str) -> Snapshot:
     """Put the checkout's present tree into the mirror. `start` is what `fill` checked out."""
     chunks: list[bytes] = []
     taken = _in_snap(cell, _SNAPSHOT, start, "yes" if is_unusual(cell.root) else "", chunks=chunks)
     if taken.cut == "output":
         raise UnusableChange(f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB")
     tree, _, pack = b"".join(chunks).partition(b"\n")
-    if taken.ok and OBJECT_ID.fullmatch(name := tree.decode(errors="replace")):
+    if taken.ok and git.OBJECT_ID.fullmatch(name := tree.decode(errors="replace")):
         is_empty = pack[8:12] == bytes(4)
         if is_empty or (taken := mirror.unpack(pack)).ok:
             return Snapshot(name, len(pack))
@@ -169,7 +195,7 @@ def _in_snap(cell: Cell, script: str, *arguments: str, chunks: list[bytes] | Non
     env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = "../objects"  # from the checkout; a colon would split a full path
     return cell.run(
         ["/bin/sh", "-ec", script, "sh", *arguments],
-        env={**env, "git": git.program()},
+        env={**env, "git": cell.git},
         extra_part=_SNAP,
         writable=False,
         timeout=1800,

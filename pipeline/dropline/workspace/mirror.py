@@ -14,6 +14,7 @@ from dropline.config.checks import AUTHOR
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.workspace import git
+from dropline.workspace.git import OBJECT_ID
 from dropline.workspace.process import Finished
 from dropline.workspace.scope import SUBMODULE, Touched
 
@@ -33,7 +34,6 @@ _SETTINGS = """\
 \tfollowTags = false
 \tgpgSign = false
 """
-OBJECT_ID = re.compile(r"[0-9a-f]{40}([0-9a-f]{24})?")
 # Old histories hold objects that fsck frowns on, such as a commit with a bad time zone. Those are no damage.
 _FROWN = re.compile(r"(error|warning) in \w+ [0-9a-f]+: |notice: ")
 

@@ -80,7 +80,7 @@ class Finished:
         return f"exited with {self.exit_code}" if self.exit_code >= 0 else f"was killed by signal {-self.exit_code}"
 
 
-class _Ends:
+class Ends:
     """The start and the end of a stream."""
 
     def __init__(self, keep: int) -> None:
@@ -105,7 +105,7 @@ def run(
     timeout: float,
     env: Mapping[str, str],
     cwd: str | None = None,
-    stdin: bytes = b"",
+    stdin: bytes | int = b"",
     wrapper: Sequence[str] = (),
     guarded: bool = True,
     hold: Sequence[int] = (),
@@ -117,6 +117,7 @@ def run(
 ) -> Finished:
     """`wrapper` is the sandbox's command line, and `hold` are descriptors that stay open while anything runs.
 
+    `stdin` is the whole input, or a descriptor to read it from.
     Only a trusted program that ends by itself within moments may go without being `guarded`.
     A `most` other than the default holds in place of the wrapper's limit on output.
     """
@@ -136,7 +137,7 @@ def run(
             argv, hold = ["/bin/sh", "-c", script, "sh", str(lifeline), *argv], [lifeline, *hold]
         child = subprocess.Popen(
             [*wrapper, *argv],
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stdin=stdin if isinstance(stdin, int) else subprocess.PIPE if stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if apart else subprocess.STDOUT,
             env=env,
@@ -146,9 +147,10 @@ def run(
         )
         stack.enter_context(child)
         stack.callback(_end_group, child)
-        out, err = _Ends(keep), _Ends(limits.OUTPUT_KEPT_BYTES)
+        out, err = Ends(keep), Ends(limits.OUTPUT_KEPT_BYTES)
         streams = {child.stdout: (out, on_stdout), child.stderr: (err, on_stderr)}
-        cut = _pump(child, stdin, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most, walled)
+        given = b"" if isinstance(stdin, int) else stdin
+        cut = _pump(child, given, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most, walled)
     return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started, settings.get(cut))
 
 
@@ -161,7 +163,7 @@ def _end_group(child: "subprocess.Popen[bytes]") -> None:
 def _pump(
     child: "subprocess.Popen[bytes]",
     stdin: bytes,
-    streams: dict[IO[bytes], tuple[_Ends, Sink | None]],
+    streams: dict[IO[bytes], tuple[Ends, Sink | None]],
     deadline: float,
     most: int,
     walled: Wrapper | None,

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,16 @@ from dropline.workspace.walls import Sandbox
 _STANDARD = ("/usr/local/bin", "/usr/bin", "/bin")
 _NEEDED = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 _HARMLESS = (".gitignore", "CACHEDIR.TAG", "share/man", "share/doc")
+
+
+def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
+    """Each command is a program and its arguments."""
+    return [
+        *own_python(),
+        *needed_by(argv[0] for argv in commands),
+        *(path for argv in commands for path in _node_package(argv[0])),
+        *(Path(word) for argv in commands for word in argv[1:] if _is_script(word, argv)),
+    ]
 
 
 def own_python() -> list[Path]:
@@ -67,3 +77,17 @@ def search_path(sandbox: Sandbox, read: tuple[Path, ...]) -> str:
         elif folder.name == "shims" and Path(sys.base_prefix).is_relative_to(folder.parent):
             folders.append(f"{sys.base_prefix}/bin")  # what a version manager's shims would have chosen
     return os.pathsep.join(dict.fromkeys([*folders, *_STANDARD, f"{sys.prefix}/bin"]))
+
+
+def _node_package(program: str) -> list[Path]:
+    """A program from npm needs node, and the packages that were installed with it, which may lie beside its own."""
+    found = shutil.which(program) if os.path.isabs(program) or "/" not in program else None
+    before, modules, _ = os.path.realpath(found).partition("/node_modules/") if found else ("", "", "")
+    return [Path(before + modules), *needed_by(["node"])] if modules else []
+
+
+def _is_script(word: str, argv: Sequence[str]) -> bool:
+    """The file that an interpreter is told to run, as in `[python3, /opt/agent.py]`. No other argument is shown."""
+    is_interpreter = os.path.basename(argv[0]).rstrip("0123456789.") in ("sh", "bash", "python", "node", "ruby", "perl")
+    first_operand = next((argument for argument in argv[1:] if not argument.startswith("-")), None)
+    return is_interpreter and word == first_operand and os.path.isabs(word) and os.path.isfile(word)

@@ -37,7 +37,7 @@ class Loop:
         self.job = job
         self.model = model
         self.room = model.settings.context - model.max_output  # in tokens
-        self.confined = job.cell.sandbox.name != "none"
+        self.confined = job.cell.is_confined
         self.offered = rules.tools_for(model.settings.context, leads=not parent)
         self.subagents: int = 0
         self.record = Record(job, model.redact, parent.subagents if parent else 0)

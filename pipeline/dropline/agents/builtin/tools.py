@@ -2,7 +2,6 @@
 
 import json
 import os
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -68,7 +67,7 @@ class Tools:
         request = {**asdict(action), "roots": [self.job.cell.inside("repo")]}
         if isinstance(action, Read):
             request |= {"most": self.shown, "roots": [*request["roots"], self.job.cell.inside("out")]}
-        argv = [sys.executable, "-I", "-S", "-c", _INSIDE, type(action).__name__.lower()]
+        argv = [self.job.cell.python, "-I", "-S", "-c", _INSIDE, type(action).__name__.lower()]
         finished = self._run(argv, stdin=json.dumps(request).encode(), writable=writable, apart=True)
         if not finished.ok:
             note = "tool_failed" if finished.cut else "crashed"

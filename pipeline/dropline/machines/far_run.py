@@ -1,0 +1,107 @@
+"""Commands on the far side. Their input, their output and their connections to the proxy go over the link."""
+
+import itertools
+import os
+import select
+import socket
+import threading
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from dropline.machines import messages as m
+from dropline.machines.far_folder import Cache
+from dropline.machines.link import Broken, Channel, Link
+from dropline.proxy.threshold import MOST_CONNECTIONS, Threshold
+from dropline.workspace import census, process
+from dropline.workspace.local import Local
+
+_ACTIVITY_SECONDS = 1.0
+
+
+class Commands:
+    def __init__(self) -> None:
+        self._knocking: dict[int, tuple[socket.socket, threading.Semaphore]] = {}
+        self._numbers = itertools.count()
+
+    def run(self, channel: Channel, request: m.Run, machine: Local, root: Path, cache: Cache) -> m.Exit:
+        needs = msgspec.structs.replace(request.needs, read=tuple(map(os.path.expanduser, request.needs.read)))
+        cell = replace(machine.cell(root, cache, needs), network=request.network, limits=request.limits)
+        argv = list(map(os.fsdecode, request.argv))
+        env = {name: os.fsdecode(value) for name, value in request.env.items()}
+        with ExitStack() as stack:
+            stop, stopper = os.pipe()
+            stack.callback(os.close, stop)
+            channel.when_cancelled(lambda: os.close(stopper))
+            process.stop_signal.set(stop)
+            stdin: bytes | int = b""
+            if request.has_input:
+                stdin, feeding = os.pipe()
+                stack.callback(os.close, stdin)
+                threading.Thread(target=_feed, args=(channel, feeding), daemon=True).start()
+            if request.has_proxy:
+                door = Threshold(has_hosts=request.has_hosts)
+                threading.Thread(target=self._let_in, args=(channel, door, os.dup(stop)), daemon=True).start()
+                argv, env, cell = door.wrap(argv), env | door.environment(), replace(cell, hold=(door.descriptor,))
+            finished = cell.run(
+                argv,
+                timeout=request.timeout,
+                stdin=stdin,
+                writable=request.writable,
+                env=env,
+                extra_part=request.extra_part,
+                apart=request.apart,
+                on_stdout=lambda chunk: m.send_data(channel, chunk),
+                on_stderr=lambda chunk: m.send_data(channel, chunk, is_error=True),
+                most=request.most,
+            )
+        return m.Exit(finished.exit_code, finished.cut, by_limit=finished.limits is not None)
+
+    def _let_in(self, channel: Channel, door: Threshold, stop: int) -> None:
+        room, numbers = threading.Semaphore(MOST_CONNECTIONS), []
+        with ExitStack() as stack, closing(door), suppress(OSError, IndexError):
+            stack.callback(os.close, stop)
+            listener = stack.enter_context(door.listener()) if _comes(door.ours.fileno(), stop) else None
+            while listener and _comes(listener.fileno(), stop):
+                if not room.acquire(timeout=0.1):
+                    continue
+                try:
+                    connection, _ = listener.accept()
+                except (BlockingIOError, ConnectionError):
+                    room.release()
+                    continue
+                connection.setblocking(True)
+                numbers.append(number := next(self._numbers))
+                self._knocking[number] = connection, room
+                m.send(channel, m.Knock(number))
+        for number in numbers:
+            if unanswered := self._knocking.pop(number, None):
+                unanswered[0].close()
+
+    def connect(self, channel: Channel, number: int) -> None:
+        if waiting := self._knocking.pop(number, None):
+            m.splice(channel, waiting[0])
+            waiting[1].release()
+
+    def report_activity(self, channel: Channel, root: Path, link: Link) -> None:
+        """Until the link ends. The home cannot see these processes, and must tell a quiet build from a hung one."""
+        before = 0
+        while not link.wait(_ACTIVITY_SECONDS):
+            if (now := census.ticks_below(os.getpid())) != before and now:
+                m.send(channel, m.Busy())
+            before = now
+
+
+def _feed(channel: Channel, descriptor: int) -> None:
+    with suppress(OSError, Broken):
+        m.pour_out(channel, descriptor)
+    os.close(descriptor)
+
+
+def _comes(descriptor: int, stop: int) -> bool:
+    poll = select.poll()
+    for each in (descriptor, stop):
+        poll.register(each, select.POLLIN)
+    return stop not in dict(poll.poll())
