@@ -2,6 +2,7 @@
 
 Moves: 3-routed to 4-working; the worker then moves it on. An orphan in 4-working goes back to 3-routed.
 A ticket whose model is paused stays in 3-routed and says why, and so does one whose parents are not checked.
+A ticket for another machine takes one of that machine's slots, and waits in 3-routed while it is away.
 One whose parent is reworked goes back to 3-routed from any later folder.
 After a crash: the workers have died with this process, so every file in 4-working is an orphan.
 """
@@ -37,9 +38,10 @@ from dropline.task.wishes import wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt
 from dropline.work.logbook import Logbook
+from dropline.work.outposts import Outposts
 from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker
-from dropline.work.waiting import Waiting
+from dropline.work.slots import Slots
 from dropline.workspace import git
 from dropline.workspace.sandbox import Sandbox, open_sandbox
 from dropline_triage import grants
@@ -59,8 +61,8 @@ class Work(Script):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self.pool = Pool()
-        self.waiting = Waiting()
-        self.replies = Waiting()  # those among them that may take a reply slot
+        self.slots = Slots()
+        self.outposts = Outposts(line)
         self.parking = Parking(line)
         self.chains = Keeper(line)
         self.index = Index(line.home, ROUTED)
@@ -88,10 +90,9 @@ class Work(Script):
     def _queue(self, place: Place) -> bool:
         with self.line.ledger.lock():
             card = self.index.look(place.name)
-        if self.parking.keeps(place.name, card):
+        if self.parking.keeps(place.name, card) or self.outposts.keeps(place.name, card):
             return True
-        self.waiting.update(place.name, card if card and card.in_place else None)
-        self.replies.update(place.name, card if card and card.in_place and card.is_reply else None)
+        self.slots.update(place.name, card if card and card.in_place else None, self.line.config)
         return card is None or card.in_place
 
     def consider(self, task: Task) -> Decision:
@@ -116,11 +117,12 @@ class Work(Script):
     @property
     def busy(self) -> bool:
         is_settling = bool(self._retry) and time.time() < self._settled_at + 1
-        has_more = self.chains.busy or (bool(self._sandbox) and self.parking.has_full_batch)
+        is_asking = self.outposts.busy and not halt.halted(self.line.home)
+        has_more = self.chains.busy or (bool(self._sandbox) and (self._has_full_batch or is_asking))
         return bool(self.pool.workers) or is_settling or has_more
 
     def descriptors(self) -> list[int]:
-        return self.pool.descriptors()
+        return [*self.pool.descriptors(), *self.outposts.descriptors()]
 
     def tick(self) -> float | None:
         for worker in self.pool.ended():
@@ -138,30 +140,32 @@ class Work(Script):
         # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
         if (sandbox := self._prepared()) and not self.behind and not is_paused:
             self._models = {ticket: model for ticket, model in self._models.items() if ticket in self.pool.workers}
-            for name in self.parking.release(self._models.values()):
+            at_work = {worker.machine for worker in self.pool.workers.values()}
+            for name in (*self.parking.release(self._models.values()), *self.outposts.release(at_work)):
                 self._queue(Place(ROUTED, name))
-            self._fill(sandbox, reply_slots=True)
-            self._fill(sandbox, reply_slots=False)
+            self._fill(sandbox)
             self.parking.write_notices()
-            if self.parking.has_full_batch:
+            self.outposts.write_notices()
+            if self._has_full_batch:
                 return time.time()
+        elif not sandbox or is_paused:
+            self.outposts.close()
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
         if is_paused:
             return time.time() + _PAUSED_SECONDS
-        times = [self.waiting.next_time, self.parking.next_time] if sandbox else []
+        times = [self.slots.next_time, self.parking.next_time, self.outposts.next_time] if sandbox else []
         return min(filter(None, [*times, self.chains.next_time]), default=None)
 
-    def _fill(self, sandbox: Sandbox, *, reply_slots: bool) -> None:
-        config, workers = self.line.config, self.pool.workers
-        queue, other = (self.replies, self.waiting) if reply_slots else (self.waiting, self.replies)
-        slots = config.reply_slots if reply_slots else config.workers
-        while sum(worker.in_reply_slot == reply_slots for worker in workers.values()) < slots:
-            if self.parking.has_full_batch or not (name := queue.take(time.time(), workers)):
-                return
-            other.update(name, None)
+    @property
+    def _has_full_batch(self) -> bool:
+        return self.parking.has_full_batch or self.outposts.has_full_batch
+
+    def _fill(self, sandbox: Sandbox) -> None:
+        while not self._has_full_batch and (turn := self.slots.take(self.line.config, self.pool.workers)):
+            name, in_reply_slot = turn
             self._retry.add(name)
-            if self._start(Place(ROUTED, name), sandbox, in_reply_slot=reply_slots):
+            if self._start(Place(ROUTED, name), sandbox, in_reply_slot=in_reply_slot):
                 self._retry.remove(name)
 
     def _prepared(self) -> Sandbox | None:
@@ -169,6 +173,7 @@ class Work(Script):
         if (config := self.line.config) is not self._ready_for:
             self._ready_for, self._sandbox = config, None
             self._stop_the_unentitled(config)
+            self.slots.sort_again(config)
             try:
                 self.preflight(self.line)
                 self._sandbox = open_sandbox(config.sandbox)
@@ -214,11 +219,12 @@ class Work(Script):
                 record.place,
                 lambda held: Attempt(self.line, started, wishes, self._models.get(task.id), sandbox, (held,)).run(),
             )
-            self.pool.workers[task.id].in_reply_slot = in_reply_slot
+            worker = self.pool.workers[task.id]
+            worker.in_reply_slot, worker.machine = in_reply_slot, wishes.machine
         return record is not None
 
     def _opening(self, task: Task) -> Change | None:
-        """None for a ticket that waits for its model or its parents."""
+        """None for a ticket that waits for its model, its machine or its parents."""
         record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, wishes):
@@ -227,19 +233,23 @@ class Work(Script):
             return task.hold("grant", reason, grants.ADVICE, open_round=None)
         if not self.chains.is_ready(task, wishes.after):
             return None
+        card = self.index.cards.get(task.place.name)
+        if wishes.machine and not self.outposts.admits(task, card, wishes.machine):
+            return None
         if model := fallbacks.model_of(config, wishes.agent):
             if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
-                self.parking.park(task, self.index.cards.get(task.place.name), model, choice)
+                self.parking.park(task, card, model, choice)
                 return None
             config, self._models[task.id] = fallbacks.with_model(config, wishes.agent, choice), choice
         number = record.round + (record.open_round is None and not record.round_goes_on)
         open_round = record.open_round or Round()
         open_round = replace(open_round, attempts=open_round.attempts + 1)
-        ran = registry.describe(config, wishes.agent)
-        note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {config.sandbox}"
+        ran = registry.describe(config, wishes.agent) + (f" on {wishes.machine}" if wishes.machine else "")
+        sandbox = config.machines.get(wishes.machine, config).sandbox
+        note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {sandbox}"
         note += f"; the fallback, while models.{model} is paused" if model and model != self._models[task.id] else ""
         facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-        return task.move(WORKING, note, is_reply=False, round_goes_on=False, **facts)
+        return task.move(WORKING, note, is_reply=False, round_goes_on=False, machine=wishes.machine, **facts)
 
     def _is_taken(self, worker: Worker) -> bool:
         home = self.line.home
@@ -266,6 +276,8 @@ class Work(Script):
         """Record the end of a worker that did not finish."""
         with self.line.ledger.lock():
             record = records.load(self.line.home, worker.task_id)
+        if record and record.waiting == "machine":
+            self.outposts.doubt(worker.machine)
         if not record or record.worker != worker.token:
             return
         stopped = {"worker": "", **Logbook(self.line.home, worker.task_id).spending()}
@@ -289,6 +301,7 @@ class Work(Script):
             self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
 
     def close(self) -> None:
+        self.outposts.close()
         for worker in self.pool.end_all():
             with suppress(OSError):  # on a full disk it stays an orphan
                 self._account_for(worker, shutting_down=True)

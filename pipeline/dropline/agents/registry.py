@@ -20,9 +20,11 @@ def check(config: Config, name: str) -> None:
     settings = config.agents[name]
     if settings.run:
         # A relative path, or a program that `setup` installs, is found in the workspace and not here.
+        # Nor need this machine have the agent of a repository that is worked on elsewhere.
         program = settings.run[0]
         is_from_workspace = "/" in program and not os.path.isabs(program)
-        if not is_from_workspace and not shutil.which(program):
+        is_far = any(config.machine_for(repo) and config.agent_for(repo) == name for repo in config.repos)
+        if not is_from_workspace and not is_far and not shutil.which(program):
             how = f" (`npm install -g {_PACKAGES[settings.kind]}`)" if settings.kind in _PACKAGES else ""
             raise ConfigError(
                 f'dropline.yaml: agents.{name}.run: no program "{program}". Install it{how}, or give its path.'

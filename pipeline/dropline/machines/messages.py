@@ -18,7 +18,7 @@ from dropline.workspace.process import Cut
 from dropline.workspace.settings import Limits
 
 GREETING = b"dropline-machine "  # then the version and a newline; the only words that every version shares
-_SHARED_CODE = ("machines/[fl]*.py", "machines/messages.py", "workspace/*.py", "proxy/inside.py", "proxy/threshold.py")
+_SHARED_CODE = "machines/far* machines/link machines/messages workspace/* proxy/inside proxy/threshold"
 
 ObjectId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}([0-9a-f]{24})?\Z")]
 FarPath = Annotated[str, Meta(pattern=r"\A/[^\x00-\x1f]*\Z", max_length=4096)]
@@ -168,7 +168,7 @@ _DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
 def version() -> str:
     """A digest of the code that the far side runs. A release number would not tell two checkouts apart."""
     package = Path(__file__).parent.parent
-    paths = sorted(path for pattern in _SHARED_CODE for path in package.glob(pattern))
+    paths = sorted(path for pattern in _SHARED_CODE.split() for path in package.glob(f"{pattern}.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()[:12]
 
 

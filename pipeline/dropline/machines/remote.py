@@ -1,37 +1,34 @@
 """Another machine, as the home uses it. It connects when it is first needed."""
 
 import os
-import select
-import socket
 import threading
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dropline import fs, limits
-from dropline.config import Config
-from dropline.errors import DroplineError, Transient
+from dropline.config import Config, tree
+from dropline.errors import Transient
 from dropline.home import Home
 from dropline.machines import messages as m
 from dropline.machines import packs
-from dropline.machines.link import CHUNK, Channel
-from dropline.machines.session import Session, nonsense
-from dropline.proxy.threshold import MOST_CONNECTIONS
-from dropline.workspace import bubblewrap, checkout, local, process
+from dropline.machines.kinds import kind_of
+from dropline.machines.remote_cell import RemoteCell
+from dropline.machines.session import Session
+from dropline.text import visible
+from dropline.workspace import checkout, local
 from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Needs
 from dropline.workspace.mirror import Mirror
-from dropline.workspace.process import Ends, Finished, Sink
 from dropline.workspace.sandbox import Unconfined
 
 if TYPE_CHECKING:
-    from dropline.proxy.doorway import Doorway, ModelCalls
+    pass
 
 ACTIVITY = "far-activity"  # in a ticket's log folder; touched whenever its far processes have been busy
-_ENDING_SECONDS = 60  # how long after its time a command's end may be reported
+_CARRIED = "carried"
 
 
 class Remote:
@@ -77,12 +74,25 @@ class Remote:
         local.clear(root, keep_home=keep_home)
         self.session.call(m.Clear(self.name_of(root), keep_home), m.Done)
 
-    def put(self, root: Path, path: str, source: Path) -> None:
-        with source.open("rb") as file:
-            mode = 0o755 if os.access(source, os.X_OK) else 0o644
-            with self.session.ask(m.Put(self.name_of(root), os.fsencode(path), mode)) as channel:
+    def carry(self, cell: Cell, files: Sequence[Path]) -> tuple[Cell, list[str]]:
+        """A script that the operator keeps in the home goes along, and a command that names it finds it."""
+        assert isinstance(cell, RemoteCell)
+        named = (Path(word) for argv in cell.needs.commands for word in argv if word.startswith(f"{self.home.root}/"))
+        scripts = [path for path in named if os.path.isfile(path) and not self._is_private(path)]
+        root, carried = self.name_of(cell.root), {}
+        for number, source in enumerate([*files, *scripts]):
+            path, mode = f"{_CARRIED}/{number}/{source.name}", 0o755 if os.access(source, os.X_OK) else 0o644
+            with source.open("rb") as file, self.session.ask(m.Put(root, os.fsencode(path), mode)) as channel:
                 m.pour_in(channel, file.fileno())
                 self.session.expect(channel, m.Done)
+            carried[str(source)] = f"{self.session.facts.state}/{root}/{path}"
+        read = (*cell.needs.read, *map(os.path.dirname, carried.values()))
+        cell = replace(cell, needs=Needs(cell.needs.commands, read, cell.needs.env), carried=carried)
+        return cell, [carried[str(file)] for file in files]
+
+    def _is_private(self, path: Path) -> bool:
+        secrets = [Path(each).resolve() for each in tree.secret_files(self.config)]
+        return path.resolve() in secrets or path.resolve().is_relative_to(self.home.state)
 
     def history_of(self, checkout: str) -> list[str]:
         return self.session.call(m.History(checkout), m.Ids).ids
@@ -99,153 +109,10 @@ class Remote:
             fs.write(self.home.logs / self._claim.partition(".")[0] / ACTIVITY, b".")
 
 
-@dataclass(frozen=True, kw_only=True)
-class RemoteCell(Cell):
-    """Its `root` at home holds only what the host writes. The walls are the machine's, so `sandbox` is unused."""
-
-    machine: Remote
-    cache: str
-    needs: Needs = field(default_factory=Needs)
-
-    @property
-    def python(self) -> str:
-        return self.machine.session.facts.python
-
-    @property
-    def git(self) -> str:
-        return self.machine.session.facts.git
-
-    @property
-    def is_confined(self) -> bool:
-        return self.machine.config.machines[self.machine.name].sandbox != "none"
-
-    def inside(self, part: str) -> str:
-        facts = self.machine.session.facts
-        place = Path(facts.state, self.machine.name_of(self.root), part)
-        return bubblewrap.Bubblewrap("").inside(part, place) if facts.sandbox == "bubblewrap" else str(place)
-
-    def take(self, name: str, most: int) -> bytes | None:
-        return self.machine.session.fetch(m.Take(self.machine.name_of(self.root), name, most), most)
-
-    def run(
-        self,
-        argv: Sequence[str],
-        *,
-        timeout: float,
-        stdin: bytes | int = b"",
-        writable: bool = True,
-        env: Mapping[str, str] | None = None,
-        extra_part: str | None = None,
-        apart: bool = False,
-        on_stdout: Sink | None = None,
-        on_stderr: Sink | None = None,
-        most: int = limits.OUTPUT_BYTES,
-        model_calls: "ModelCalls | None" = None,
-    ) -> Finished:
-        session, started, hosts = self.machine.session, time.monotonic(), self.hosts_for(extra_part)
-        request = m.Run(
-            *(self.machine.name_of(self.root), self.cache, self.needs, self.limits, self.network),
-            argv=list(map(os.fsencode, argv)),
-            env={name: os.fsencode(value) for name, value in {**self.env, **(env or {})}.items()},
-            timeout=float(timeout),
-            writable=writable,
-            extra_part=extra_part,
-            apart=apart,
-            most=most,
-            has_input=stdin != b"",
-            has_hosts=bool(hosts),
-            has_proxy=bool(hosts or model_calls),
-        )
-        streams = [(Ends(limits.OUTPUT_KEPT_BYTES), sink) for sink in (on_stdout, on_stderr)]
-        # The far side stops reading a little after the limit, as this one would.
-        room = (self.limits.output_mb * limits.MIB if most == limits.OUTPUT_BYTES else most) + limits.MIB
-        deadline = started + max(timeout, 0) + _ENDING_SECONDS
-        with ExitStack() as stack:
-            connections = None
-            if request.has_proxy:
-                from dropline.proxy.doorway import Doorway
-
-                doorway = stack.enter_context(closing(Doorway(hosts, self.on_refusal, model_calls)))
-                connections = _Connections(session, doorway)
-            channel = stack.enter_context(session.ask(request))
-            stack.enter_context(_attended(channel, stdin))
-            while not isinstance(message := session.next(channel, deadline), m.Exit):
-                if isinstance(message, m.Knock) and connections:
-                    connections.answer(message.number)
-                    continue
-                if not isinstance(message, m.Data) or (room := room - len(message.data)) < 0:
-                    raise nonsense("it sent more than a command may print")
-                ends, sink = streams[message.is_error]
-                ends.add(message.data)
-                try:
-                    if sink:
-                        sink(message.data)
-                except BaseException:
-                    _end(session, channel)
-                    raise
-        by_limit = self.limits if message.by_limit and message.cut in ("memory", "processes", "output") else None
-        out, err = (ends.value() for ends, _ in streams)
-        return Finished(message.code, out, err, message.cut, time.monotonic() - started, by_limit)
-
-
-class _Connections:
-    """Each connection that the command makes there is given to the proxy here."""
-
-    def __init__(self, session: Session, doorway: "Doorway") -> None:
-        self._session, self._doorway = session, doorway
-        self._room = threading.Semaphore(2 * MOST_CONNECTIONS)
-
-    def answer(self, number: int) -> None:
-        if not self._room.acquire(timeout=10):
-            raise nonsense("it opened too many connections")
-        ours, theirs = socket.socketpair()
-        self._doorway.adopt(theirs)
-        threading.Thread(target=self._carry, args=(number, ours), daemon=True).start()
-
-    def _carry(self, number: int, connection: socket.socket) -> None:
-        with connection, suppress(DroplineError), self._session.ask(m.Connect(number)) as channel:
-            m.splice(channel, connection)
-        self._room.release()
-
-
-def _end(session: Session, channel: Channel) -> None:
-    """Return only once the command's processes are gone, as a local run does."""
-    channel.cancel()
-    deadline = time.monotonic() + _ENDING_SECONDS
-    while not isinstance(session.next(channel, deadline), m.Exit):
-        pass
-
-
-@contextmanager
-def _attended(channel: Channel, stdin: bytes | int) -> Iterator[None]:
-    """Pass on the caller's input and its signal to stop, from threads that are gone before their descriptors are."""
-    over, ender = os.pipe()
-
-    def comes(descriptor: int) -> bool:
-        poll = select.poll()
-        for each in (descriptor, over):
-            poll.register(each, select.POLLIN)
-        return over not in dict(poll.poll())
-
-    def feed() -> None:
-        if isinstance(stdin, bytes):
-            m.send_data(channel, stdin)
-        else:
-            while comes(stdin) and (data := os.read(stdin, CHUNK)) and m.send_data(channel, data):
-                pass
-        m.send(channel, m.Data(b""))
-
-    jobs: list[Callable[[], object]] = [feed] if stdin != b"" else []
-    if (stop := process.stop_signal.get()) is not None:
-        jobs.append(lambda: channel.cancel() if comes(stop) else None)
-    threads = [threading.Thread(target=job, daemon=True) for job in jobs]
-    for thread in threads:
-        thread.start()
-    try:
-        yield
-    finally:
-        os.close(ender)
-        channel.close()
-        for thread in threads:
-            thread.join()
-        os.close(over)
+def probe(home: Home, config: Config, name: str) -> str:
+    """What the machine is, in a few words. Raises `Away`."""
+    if own_way := getattr(kind_of(config, name), "probe", None):
+        return str(own_way(home, config, name))
+    session = Session(home, config, name, "", lambda: None)
+    session.close()
+    return visible(f"{session.facts.system[:60]}, sandbox {session.facts.sandbox[:20]}")

@@ -109,15 +109,6 @@ def nonsense(why: str) -> Broken:
     return Broken(why, is_nonsense=True)
 
 
-def probe(home: Home, config: Config, name: str) -> str:
-    """What the machine is, in a few words. Raises `Away`."""
-    if own_way := getattr(kind_of(config, name), "probe", None):
-        return str(own_way(home, config, name))
-    session = Session(home, config, name, "", lambda: None)
-    session.close()
-    return visible(f"{session.facts.system[:60]}, sandbox {session.facts.sandbox[:20]}")
-
-
 def _heed(channel: Channel, on_activity: Callable[[], object]) -> None:
     with suppress(Broken):
         while m.receive(channel):

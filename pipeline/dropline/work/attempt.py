@@ -9,10 +9,9 @@ import os
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace as altered
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -37,7 +36,7 @@ from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import blank, drafts, endings, overlaps, review, texts
+from dropline.work import blank, copying, drafts, endings, overlaps, review, texts
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
@@ -46,6 +45,7 @@ from dropline.work.review import Work
 from dropline.work.starting import Starting
 from dropline.workspace import checkout
 from dropline.workspace.git import GitError
+from dropline.workspace.machine import Away
 from dropline.workspace.sandbox import Sandbox
 from dropline.workspace.site import Site
 from dropline_prompts import PromptError
@@ -67,8 +67,8 @@ class Attempt:
         if wishes.repo == NO_REPO:
             self.config = blank.added_to(self.config, line.home)
         self.purse = Purse(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
-        self.site = Site(line.home, self.config, wishes.repo, sandbox, hold)
-        self.desk = Desk(line.home, task.id)
+        self.site = Site(line.home, self.config, wishes.repo, sandbox, hold, machine=wishes.machine, claim=task.id)
+        self.desk = Desk(line.home, task.id, self.site.machine)
         self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
         self.book = Logbook(line.home, task.id)
         self._heard = len(self.record.inputs)
@@ -77,15 +77,13 @@ class Attempt:
     def _round(self) -> Round:
         return self.record.open_round or Round()
 
-    @property
-    def _attachments(self) -> list[Path]:
-        return attachments.folders_for(self.line.home, self.record)
-
     def run(self) -> None:
-        with suppress(_Taken):
+        with suppress(_Taken), closing(self.site.machine):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
             self._log_remarks()
+            if isinstance(ending, Away):
+                ending = Away(self.site.leaks.blocked(str(ending)), was_cut=ending.was_cut)
             if isinstance(ending, Failed | Interrupted):
                 ending = altered(ending, why=self.site.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
@@ -102,7 +100,7 @@ class Attempt:
             return self._work()
         except Paused as paused:
             return paused.pause
-        except (OverBudget, footing.ParentsConflict) as ending:
+        except (OverBudget, footing.ParentsConflict, Away) as ending:
             return ending
         except GitError as error:
             if self.site.mirror.heal():
@@ -122,6 +120,7 @@ class Attempt:
     def _work(self) -> Ending:
         record = self.record
         assert record.grant
+        self.site.admit(self.wishes.agent)
         start = self._prepare()
         judge = Judge(
             self.site, self.desk, self.cell, start, record.grant, record.id, self.wishes.verify, self.book.log
@@ -155,6 +154,9 @@ class Attempt:
         if kept and (self.record.text or kept.suits(self.record)) and mirror.has(kept.tree):
             return kept
         start = starting.start()
+        if (theirs := self.wishes.start_from) and self.record.grant and not self.record.commit:
+            start = copying.with_copy(start, self.site, theirs, self.record.grant)
+            self._amend(f"starting from a copy of {theirs}, on top of {start.base}")
         if self._round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
             self._save(lambda task: task.amend("", open_round=replace(self._round, claim=None)))
         self.desk.lay_out(mirror, start)
@@ -175,9 +177,15 @@ class Attempt:
         earlier = tuple(said for said in record.inputs if said not in news)
         if len(start.parents) > 1:
             news.append(self._note("merged", conflicts=[one_line(os.fsdecode(path)) for path in start.conflicts]))
+        if start.copied:
+            news.append(self._note("copied"))
         if self.desk.begin_run():
             news.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(scopes_of(record.grant, repo.scope)))
+        folders = attachments.folders_for(self.line.home, record)
+        cell, attached = self.site.machine.carry(
+            self.cell, [path for each in folders for path in sorted(each.iterdir())]
+        )
         assignment = Assignment(
             task_id=record.id,
             title=self.wishes.title,
@@ -191,13 +199,13 @@ class Attempt:
             protected=repo.protected,
             checks=tuple(filter(None, [repo.verify, self.wishes.verify])),
             recipients=texts.destination(record) if self.wishes.repo == NO_REPO else "",
-            attachments=tuple(str(path) for folder in self._attachments for path in sorted(folder.iterdir())),
+            attachments=tuple(attached),
         )
         self.book.log(f"== agent: {record.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
             assignment,
-            altered(self.cell, read=(*self.cell.read, *self._attachments)),
+            cell,
             deadline,
             self.book.folder,
             self.line.prompts,

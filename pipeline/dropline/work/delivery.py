@@ -1,24 +1,28 @@
 """Get one approved commit onto its branch: as it is, or under a clean merge that has passed the checks again."""
 
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from dropline.chains import footing
-from dropline.errors import DroplineError, Transient
+from dropline.errors import DroplineError, Transient, TryAt
 from dropline.folders import APPROVED
 from dropline.line import Line
+from dropline.machines.settings import unknown
 from dropline.store.task import Change, Task
 from dropline.task.record import Origin, Record
 from dropline.text import one_line, readable
-from dropline.work.desk import Desk
 from dropline.work.judge import scopes_of
 from dropline.work.logbook import Logbook
 from dropline.workspace import git, scope
+from dropline.workspace.machine import Away
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.process import Finished
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.site import Site
 
 _RACES = 5  # how often the branch may move between our look and our push
+_MACHINE_SECONDS = 15
 _ALLOW_IT = "Allow it and move this file to 6-approved, or reject it."
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
@@ -131,9 +135,20 @@ class Delivery:
         return head
 
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
-        home, config = self.line.home, self.line.config
-        site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox))
-        room, log = Desk(home, self.record.id).root.with_suffix(".merge"), Logbook(home, self.record.id).log
+        """On the machine that did the work, whose toolchain the checks may need."""
+        home, config, claim = self.line.home, self.line.config, f"{self.record.id}.merge"
+        if (machine := self.record.machine) and (problem := unknown(machine, config)):
+            return Refused("machine", f"the merge cannot be checked: {problem}", "Then move this file to 6-approved.")
+        site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
+        try:
+            return self._checked_at(site, home.workspaces / claim, head, tip, branch)
+        except Away as away:
+            raise TryAt(str(away), time.time() + _MACHINE_SECONDS) from None
+        finally:
+            site.machine.close()
+
+    def _checked_at(self, site: Site, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
+        log = Logbook(self.line.home, self.record.id).log
         checks = site.check(head, room, log, self.task_verify)
         if not checks or checks[-1].passed:
             return head

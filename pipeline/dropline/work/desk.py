@@ -6,10 +6,11 @@ from pathlib import Path
 import msgspec
 
 from dropline import fs
+from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.task.record import Record
-from dropline.workspace import checkout
 from dropline.workspace.cell import SESSION
+from dropline.workspace.machine import Machine
 from dropline.workspace.mirror import Mirror
 
 
@@ -21,13 +22,15 @@ class Start(msgspec.Struct, frozen=True):
     tree: str  # what is checked out: the first parent, or its merge with the second
     conflicts: tuple[bytes, ...] = ()
     after: str = ""  # the ticket's last commit, where people have pushed more on top of it
+    copied: str = ""  # the tree of a person's own checkout, which is checked out in place of `tree`
 
     def suits(self, record: Record) -> bool:
         return record.commit in ("", self.parents[0], self.after) and bool(record.merge) == (len(self.parents) > 1)
 
 
 class Desk:
-    def __init__(self, home: Home, task_id: str) -> None:
+    def __init__(self, home: Home, task_id: str, machine: Machine) -> None:
+        self._machine = machine
         self.root: Path = home.workspaces / task_id
         self.clean_room = self.root / "check"
         self._start = self.root / "start.json"
@@ -36,13 +39,13 @@ class Desk:
     def kept(self) -> Start | None:
         """The start of the work that lies here, if that can be continued."""
         with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            if checkout.is_whole(self.root):
-                return msgspec.json.decode(self._start.read_bytes(), type=Start)
+            start = msgspec.json.decode(self._start.read_bytes(), type=Start)
+            return start if self._machine.is_whole(self.root) else None
         return None
 
     def lay_out(self, mirror: Mirror, start: Start) -> None:
         self.forget()
-        checkout.fill(self.root, mirror, start.parents[0], tree=start.tree, for_agent=True)
+        self._machine.fill(self.root, mirror, start.parents[0], tree=start.copied or start.tree, for_agent=True)
 
     def keep(self, start: Start) -> None:
         """The workspace is complete, `setup` included."""
@@ -65,9 +68,5 @@ class Desk:
     def clear(self) -> None:
         """An agent's own conversation stays for the next round, until housekeeping finds that the ticket has ended."""
         self.forget()
-        if not (self.root / SESSION).exists():
-            fs.remove_tree(self.root)
-            return
-        for path in (*self.root.iterdir(), self.root / "home" / ".cache"):
-            if path.name not in (SESSION, "home"):
-                fs.remove_tree(path)
+        with suppress(DroplineError):  # a machine that has gone tidies up when it is next used
+            self._machine.clear(self.root, keep_home=(self.root / SESSION).exists())

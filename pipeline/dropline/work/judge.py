@@ -42,7 +42,7 @@ class Judge:
         """None if nothing was changed."""
         mirror, start = self.site.mirror, self.start
         try:
-            snapshot = checkout.snapshot(self.cell, mirror, start.tree)
+            snapshot = checkout.snapshot(self.cell, mirror, start.copied or start.tree)
         except checkout.UnusableChange as error:
             return Rejected(str(error))
         touched = mirror.touched(start.tree, snapshot.tree)

@@ -1,8 +1,9 @@
 """The machine that this process runs on. The far side of another machine is one of these too."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dropline import fs
@@ -42,6 +43,9 @@ class Local:
 
     def clear(self, root: Path, *, keep_home: bool = False) -> None:
         clear(root, keep_home=keep_home)
+
+    def carry(self, cell: Cell, files: Sequence[Path]) -> tuple[Cell, list[str]]:
+        return replace(cell, read=(*cell.read, *files)), list(map(str, files))
 
     def history_of(self, checkout: str) -> list[str]:
         from dropline.workspace import uncommitted

@@ -1,5 +1,6 @@
 """What every machine can do with a workspace. `local.Local` is this one, and `machines.remote.Remote` any other."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -43,6 +44,9 @@ class Machine(Protocol):
 
     def clear(self, root: Path, *, keep_home: bool = False) -> None:
         """Remove a workspace, or all of it but the commands' HOME."""
+
+    def carry(self, cell: "Cell", files: Sequence[Path]) -> tuple["Cell", list[str]]:
+        """A cell whose commands can read these files of the home, and the paths at which they find them."""
 
     def history_of(self, checkout: str) -> list[str]:
         """The latest commits of a person's own checkout, newest first."""

@@ -11,7 +11,7 @@ from dropline import limits
 from dropline.agents import login
 from dropline.agents.settings import AgentSettings
 from dropline.config import Config, tree
-from dropline.errors import Transient
+from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.text import ends_of, one_line, readable
@@ -47,17 +47,25 @@ class Site:
         sandbox: Sandbox,
         hold: tuple[int, ...] = (),
         *,
-        machine: Machine | None = None,
+        machine: str = "",
+        claim: str = "",
     ) -> None:
-        """Without a `machine`, the work is done here, in `sandbox`."""
+        """Without a `machine`, the work is done here, in `sandbox`. On one, `claim` names the workspace in use."""
         self.home = home
         self.config = config
         self.repo = config.repos[name]
         self.mirror = Mirror(home, name, self.repo)
         self.leaks = Leaks.of(config)
         self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
-        hidden = (home.root, *(Path(path).resolve() for path in tree.secret_files(config)))
-        self.machine: Machine = machine or Local(sandbox, hidden, hold)
+        self.machine: Machine
+        if machine:
+            from dropline.machines.remote import Remote  # here, so that local work never loads it
+
+            self.machine = Remote(home, config, machine, claim)
+        else:
+            self.machine = Local(
+                sandbox, (home.root, *(Path(path).resolve() for path in tree.secret_files(config))), hold
+            )
         self._name = name
         self._refused: set[str] = set()
 
@@ -75,6 +83,15 @@ class Site:
             hosts=(*_listed(self.repo.network), *(login.hosts_of(agent) if agent else ())),
             on_refusal=partial(self._note_refusal, "network"),
         )
+
+    def admit(self, name: str) -> None:
+        """Raises `DroplineError` if the agent may not run on this site's machine."""
+        machine = self.machine.name
+        if machine and self.config.agents[name].login and not self.config.machines[machine].logins:
+            raise DroplineError(
+                f'the agent "{name}" would take your login to the machine {machine}. '
+                f"Give it a `model` instead, or allow that with `logins: true` under machines.{machine}."
+            )
 
     def set_up(self, cell: Cell, log: Log) -> Check | None:
         if not self.repo.setup:
