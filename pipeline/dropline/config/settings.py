@@ -10,6 +10,7 @@ from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
 from dropline.config import persons
 from dropline.config.front_desk import RouterSettings, TriageSettings
+from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
 from dropline.workspace.settings import Limits
@@ -34,6 +35,11 @@ class Repo(Struct, frozen=True):
     network: bool | tuple[str, ...] = False  # or a list of hosts
     setup_network: bool | tuple[str, ...] = False
     env: tuple[str, ...] = ()
+    machine: str = ""
+
+    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+        if self.machine and (problem := unknown(self.machine, config)):
+            yield ("machine",), problem
 
     def destination(self, task_id: str) -> str:
         """Where an approval sends a ticket's commit, in words."""
@@ -69,6 +75,7 @@ class Config(Struct, frozen=True):
     channels: dict[str, ChannelSettings] = {}
     people: persons.People = {}
     privacy: persons.Privacy = persons.Privacy()
+    machines: dict[str, MachineSettings] = {}
     triage: TriageSettings = TriageSettings()
     router: RouterSettings = RouterSettings()
 
@@ -96,6 +103,11 @@ class Config(Struct, frozen=True):
 
     def agent_for(self, repo: str) -> str:
         return self.repo(repo).agent or ("default" if "default" in self.agents else next(iter(self.agents)))
+
+    def machine_for(self, repo: str, named: str = "") -> str:
+        """The task's own choice, or else its repository's. Empty for this machine."""
+        name = named or (self.repos[repo].machine if repo in self.repos else "")
+        return "" if name == LOCAL else name
 
     def retry_delay(self, failures: int) -> float:
         """15, 30 and 60 s by default, and never more than an hour."""

@@ -19,6 +19,7 @@ _DAY = 86400
 _ADVICE = {
     "budget": "It goes on by itself then, or as soon as you raise the budget in dropline.yaml.",
     "credit": "It goes on by itself once the account has credit again.",
+    "machine": "It starts by itself once the machine is ready, and uses no retry meanwhile.",
     "outage": "It goes on by itself once the server answers again.",
 }
 

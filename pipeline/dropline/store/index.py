@@ -31,6 +31,7 @@ class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
     cost: str = ""
     problem: str = ""  # why it cannot be read as a task
     is_reply: bool = False
+    machine: str = ""  # as its own header names it
 
 
 _DECODER = msgspec.msgpack.Decoder(dict[str, Card])
@@ -96,10 +97,11 @@ def _card(home: Home, place: Place, signature: tuple[int, int, int], modified: f
         task = tasks.read(home, place)
     except DroplineError as error:
         return Card(signature, created=modified, moved=modified, problem=str(error))
-    record, title, priority = task.record, "", 0
+    record, title, priority, machine = task.record, "", 0, ""
     with suppress(Exception):  # the script that opens the file meets the same fault, and reports it
         title = task.title
-        priority = priority_of(Header() if record.origin else task.document.header)
+        header = Header() if record.origin else task.document.header
+        priority, machine = priority_of(header), header.word("machine")
     return Card(
         signature,
         id=task.document.id,
@@ -115,4 +117,5 @@ def _card(home: Home, place: Place, signature: tuple[int, int, int], modified: f
         reason=record.reason,
         cost=record.cost,
         is_reply=record.is_reply,
+        machine=machine,
     )

@@ -16,7 +16,18 @@ from dropline import limits, yamlish
 from dropline.errors import BadText
 from dropline.text import lines_of, one_line, unix
 
-OPERATOR_KEYS = ("title", "repo", "agent", "scope", "verify", "priority", "after", "machine", "auto_approve")
+OPERATOR_KEYS = (
+    "title",
+    "repo",
+    "agent",
+    "scope",
+    "verify",
+    "priority",
+    "after",
+    "machine",
+    "start_from",
+    "auto_approve",
+)
 CHANNEL_KEYS = ("source", "event", "thread", "sender", "addressed", "url")
 _READ = (*OPERATOR_KEYS, *CHANNEL_KEYS)
 

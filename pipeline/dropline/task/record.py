@@ -104,6 +104,7 @@ class Round(Struct, frozen=True, omit_defaults=True):
 
     attempts: int = 0
     repairs: int = 0
+    cuts: int = 0  # how often the connection to its machine was lost
     heard: int = 0  # how many of the record's inputs the agent had been given when it made its claim
     claim: Outcome | None = None  # the agent has finished, and only the checks remain
 

@@ -9,6 +9,7 @@ from dropline.channels import speech
 from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, suggest
+from dropline.machines.settings import unknown
 from dropline.task import header as headers
 from dropline.task.document import Document
 from dropline.task.header import Header
@@ -36,6 +37,7 @@ class Wishes:
     verify: str = ""
     auto_approve: bool = False
     machine: str = ""
+    start_from: str = ""  # a checkout on that machine
     after: tuple[str, ...] = ()
 
     def differences(self, other: "Wishes") -> list[str]:
@@ -53,8 +55,6 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     header.check_colons()
     if record.origin and record.origin.source == "agent" and not record.grant and not record.inherits:
         raise BadText("what this draft may change is no longer on record. Copy its text into a new task.")
-    if header.items("machine"):
-        raise header.problem("machine", "this version of Dropline cannot honour this key. Remove it")
     title = header.text("title")
     if not title and not any(_is_request(line) for line in words.split("\n")):
         raise BadText("the request is empty. Write what you want done.")
@@ -67,7 +67,16 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     priority_of(header)
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     after = tuple(dict.fromkeys(filter(None, header.items("after") or ())))
-    return Wishes(words, title, repo, agent, _scope(header), header.text("verify"), auto_approve, after=after)
+    if (named := header.word("machine")) and (problem := unknown(one_line(named, 80), config)):
+        raise BadText(problem, header.line("machine"))
+    machine, start_from = config.machine_for(repo, named), header.text("start_from")
+    if start_from and (after or repo == NO_REPO):
+        raise header.problem("start_from", "this cannot go with `after` or `repo: none`. Remove one of them")
+    if start_from and not start_from.startswith(("/", "~/")):
+        raise header.problem("start_from", "write the path of a checkout, starting with / or ~/")
+    return Wishes(
+        words, title, repo, agent, _scope(header), header.text("verify"), auto_approve, machine, start_from, after
+    )
 
 
 def origin_of(document: Document) -> Origin | None:

@@ -20,8 +20,11 @@ from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.record import Round
 from dropline.work import review, texts
 from dropline.work.review import Work
+from dropline.workspace.machine import Away
 
 AUTO_APPROVER = "auto-approve"
+_FREE_CUTS = 20
+_AFTER_NO_ANSWER = 5  # seconds; the machine had just said that it was ready
 BY_MERGING = "nobody yet: merging its draft is the approval"
 
 
@@ -45,7 +48,7 @@ class Interrupted:
     wait: bool = True
 
 
-Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | ParentsConflict
+Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | ParentsConflict | Away
 
 
 def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool = False) -> Change:
@@ -54,6 +57,8 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
     elif isinstance(ending, Pause):
         open_round = uncounted(task.record.open_round or Round(attempts=1))
         change = task.move(ROUTED, f"paused: {ending.reason}", open_round=open_round, **ending.facts)
+    elif isinstance(ending, Away):
+        change = _without_machine(task, ending, config)
     elif isinstance(ending, OverBudget):
         advice = "Its work so far is kept. To let it spend another `budget.task`, move this file to 1-inbox."
         change = task.hold("budget", str(ending), advice, open_round=None, round_goes_on=True)
@@ -145,6 +150,16 @@ def _retry(task: Task, ending: Interrupted, config: Config) -> Change:
         trouble=trouble("Waiting: retry", ending.why, "It will be tried again by itself."),
         not_before=time.time() + delay,
     )
+
+
+def _without_machine(task: Task, away: Away, config: Config) -> Change:
+    """No retry is used, unless it happens so often that the round itself may be what cuts the connection."""
+    open_round, why = task.record.open_round or Round(attempts=1), first_line(str(away))
+    if away.was_cut and open_round.cuts >= _FREE_CUTS:
+        return _retry(task, Interrupted(why), config)
+    open_round = replace(uncounted(open_round), cuts=open_round.cuts + away.was_cut)
+    facts = Pause("machine", why, 0).facts | {"not_before": 0 if away.was_cut else time.time() + _AFTER_NO_ANSWER}
+    return task.move(ROUTED, f"paused: {why}", open_round=open_round, **facts)
 
 
 def _ended_round(task: Task, claim: Outcome, *, in_report: bool) -> dict[str, object]:

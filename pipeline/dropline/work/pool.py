@@ -26,6 +26,7 @@ class Worker:
     exited_at: float = 0
     killed: bool = False
     in_reply_slot: bool = False
+    machine: str = ""
 
 
 class Pool:
