@@ -1,0 +1,1 @@
+"""What the operator is told: the digest, the review and notifications."""

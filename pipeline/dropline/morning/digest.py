@@ -1,0 +1,234 @@
+"""The account of a period, and of what needs a person now. Pure, and no model has a word in it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from dropline import clock, names
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
+from dropline.money.totals import Total
+from dropline.morning.causes import cause_of
+from dropline.morning.facts import UNDER_WAY, Facts
+from dropline.morning.page import blocks
+from dropline.patrol.incidents import Incident
+from dropline.store.survey import Row
+from dropline.task.record import Record
+from dropline.text import one_line
+
+DEFAULT_PERIOD = 86400
+
+_REFUSED = ("refused", "noise", "ignored", "unproven")
+_MESSAGES = ("delivered", "command")  # follow-ups and commands, which are no work of their own
+_UNASKED = ("draft", "triage", "stopped")  # nobody is waiting for these to go on
+_COSTLIEST = 3
+
+
+class Item(Struct, frozen=True):
+    id: str
+    file: str
+    folder: str  # empty if the file is gone
+    title: str
+    state: str  # what it waits for, or its outcome
+    reason: str
+    since: str
+    dependants: int = 0  # the unpushed tickets that come after it, directly or not
+    priority: int = 0
+    commit: str = ""
+    verified: bool = False
+    proven: bool = False  # its tests fail on the base
+
+
+class Group(Struct, frozen=True):
+    cause: str
+    tasks: list[Item]
+
+
+class Spent(Struct, frozen=True):
+    id: str
+    file: str
+    total: Total
+
+
+class Cost(Struct, frozen=True):
+    calls: int
+    total: Total
+    costliest: list[Spent]
+
+
+class Remark(Struct, frozen=True):
+    by: str
+    note: str  # the latest of those that are alike
+    times: int
+
+
+class Digest(Struct, frozen=True):
+    """Each task in the queues, but for 7-pushed, is in exactly one of the five lists from `held` to `under_way`."""
+
+    since: str
+    until: str
+    counts: dict[Folder, int]
+    alerts: list[str]
+    held: list[Item]
+    review: list[Item]
+    blocked: list[Item]  # held until a parent is seen to
+    failed: list[Group]
+    under_way: list[Group]
+    done: list[Group]
+    refused: list[Group]
+    incidents: list[Incident]
+    remarks: list[Remark]
+    cost: Cost
+
+    @property
+    def needs(self) -> list[Item]:
+        """The tickets that only a person can move on, the most useful first."""
+        return _by_use([*self.held, *self.review, *(item for group in self.failed for item in group.tasks)])
+
+
+def build(facts: Facts) -> Digest:
+    dependants = _dependants(facts.records)
+    queued: dict[Folder, list[Item]] = defaultdict(list)
+    for row in facts.rows:
+        queued[row.place.folder].append(_queued(row, facts.records.get(row.card.id), dependants[row.card.id]))
+    done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
+    incidents = [each for each in facts.incidents if not each.cleared or each.cleared >= facts.since]
+    return Digest(
+        since=clock.stamp(facts.since),
+        until=clock.stamp(facts.now),
+        counts=dict(facts.counts),
+        alerts=[alert.text for alert in facts.alerts],
+        held=_by_use(item for item in queued[HELD] if item.state != "parent"),
+        review=_by_use(queued[DONE]),
+        blocked=[item for item in queued[HELD] if item.state == "parent"],
+        failed=grouped(_by_use(queued[ERROR]), lambda item: cause_of(item.reason, item.id)),
+        under_way=grouped((item for folder in UNDER_WAY for item in queued[folder]), _wait_of),
+        done=done,
+        refused=refused,
+        incidents=sorted(incidents, key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
+        remarks=_remarks(facts),
+        cost=_cost(facts),
+    )
+
+
+def reworded(value: Any, change: Callable[[str], str]) -> Any:
+    """A digest, or any part of one, with each of its texts changed."""
+    if isinstance(value, Struct):
+        return replace(value, **{name: reworded(inner, change) for name, inner in asdict(value).items()})
+    if isinstance(value, list):
+        return [reworded(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def grouped(items: Iterable[Item], cause: Callable[[Item], str]) -> list[Group]:
+    """The group that holds up the most tickets comes first."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[cause(item)].append(item)
+    ordered = sorted(groups.items(), key=lambda group: -sum(1 + item.dependants for item in group[1]))
+    return [Group(*group) for group in ordered]
+
+
+def _by_use(items: Iterable[Item]) -> list[Item]:
+    """A parent has more dependants than its child, so a chain is reviewed in its order."""
+
+    def use(item: Item) -> tuple[object, ...]:
+        kind = 0 if item.state == "question" else 3 if item.state in _UNASKED else 2 if item.folder == DONE else 1
+        return -item.dependants, -item.priority, kind, not item.proven, not item.verified, item.since, item.file
+
+    return sorted(items, key=use)
+
+
+def _dependants(records: Mapping[str, Record]) -> Counter[str]:
+    """Each ticket's descendants are the bits of one number, which keeps a chain of thousands cheap."""
+    waiting = {key: each for key, each in records.items() if each.after and not each.ended and each.folder != PUSHED}
+    bits = {task_id: 1 << number for number, task_id in enumerate(waiting)}
+    children = Counter(parent for record in waiting.values() for parent in set(record.after))
+    below: dict[str, int] = defaultdict(int)
+    leaves = [task_id for task_id in waiting if not children[task_id]]
+    while leaves:  # the members of a cycle never become leaves, and are held with their own reason
+        child = leaves.pop()
+        for parent in set(waiting[child].after):
+            below[parent] |= below[child] | bits[child]
+            children[parent] -= 1
+            if not children[parent] and parent in waiting:
+                leaves.append(parent)
+    return Counter({task_id: found.bit_count() for task_id, found in below.items()})
+
+
+def _queued(row: Row, record: Record | None, dependants: int) -> Item:
+    card, folder = row.card, row.place.folder
+    # What the record says of a file that a person has just moved is about the folder that it left.
+    state, reason = (card.waiting, card.reason) if card.in_place else ("", "")
+    if folder is HELD and not state:
+        state = "moved" if card.id else "draft"
+    facts = (record.commit, record.verified, "### Evidence\n" in _own_words(record)) if record else ("", False, False)
+    since = clock.stamp(card.moved)
+    return Item(card.id, row.name, folder, card.title, state, reason, since, dependants, card.priority, *facts)
+
+
+def _own_words(record: Record) -> str:
+    """The review without its code blocks, in which an agent could write any heading."""
+    return "".join(f"{line}\n" for language, line in blocks(record.review) if language is None)
+
+
+def _wait_of(item: Item) -> str:
+    if item.folder in (WORKING, APPROVED) and not item.state:
+        return "being worked on" if item.folder == WORKING else "to be pushed"
+    return f"{item.state}: {cause_of(item.reason, item.id)}" if item.state and item.reason else item.state or "queued"
+
+
+def _history(facts: Facts, queued: Mapping[str, Item]) -> tuple[list[Group], list[Group]]:
+    """What was done and what was refused. A ticket counts once, as far as it got."""
+    reached: dict[str, str] = {}
+    files: dict[str, str] = {}
+    for event in facts.events:
+        files[event.id] = event.file or files.get(event.id, "")
+        record = facts.records.get(event.id)
+        if not record:
+            continue
+        if event.target == ARCHIVE != event.source or (not event.target and not record.place):
+            reached[event.id] = record.outcome if record.ended else "reopened"
+        elif event.target == PUSHED and event.source == APPROVED:
+            reached[event.id] = "pushed"
+        elif event.source == WORKING and event.target in (DONE, APPROVED) and event.by == "work":
+            reached[event.id] = "checked" if record.verified else "unverified"
+    items = {key: queued.get(key) or _ended(facts.records[key], files[key]) for key in reached}
+    done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
+    refused = (item for key, item in items.items() if reached[key] in _REFUSED)
+    return (
+        sorted(grouped(done, lambda item: reached[item.id] or "ended"), key=lambda group: -len(group.tasks)),
+        grouped(refused, lambda item: item.reason.partition(":")[0] if item.state == "refused" else item.state),
+    )
+
+
+def _ended(record: Record, file: str) -> Item:
+    file = one_line(names.unpacked(record.place.file_name)) if record.place else file
+    title = record.origin.subject if record.origin else ""
+    facts = (record.folder or "", title, record.outcome, record.reason, clock.stamp(record.moved))
+    return Item(record.id, file, *facts, commit=record.commit, verified=record.verified)
+
+
+def _remarks(facts: Facts) -> list[Remark]:
+    """What the journal says that is no task's move. The patrol's own is among the incidents."""
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for event in facts.events:
+        if not event.id and not event.file and event.by != "patrol" and not event.note.startswith("sent to "):
+            alike[event.by, "".join(letter for letter in event.note[:60] if not letter.isdigit())].append(event.note)
+    found = (Remark(by, notes[-1], len(notes)) for (by, _), notes in alike.items())
+    return sorted(found, key=lambda remark: -remark.times)
+
+
+def _cost(facts: Facts) -> Cost:
+    totals: dict[str, Total] = defaultdict(Total)
+    for entry in facts.calls:
+        totals[entry.ticket] = totals[entry.ticket].plus([entry.usage])
+    files = {event.id: event.file for event in facts.events if event.file} | {r.card.id: r.name for r in facts.rows}
+    ranked = sorted(filter(None, totals), key=lambda key: (-totals[key].cost, -totals[key].unpriced))
+    return Cost(
+        sum(not entry.is_share for entry in facts.calls),
+        Total().plus(entry.usage for entry in facts.calls),
+        [Spent(key, files.get(key, ""), totals[key]) for key in ranked[:_COSTLIEST]],
+    )

@@ -1,0 +1,46 @@
+"""What each notification service has been told, in state/notify/told.json."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from dropline import fs
+from dropline.home import Home
+from dropline.schedules.timetable import Mark
+
+_SPARE_BYTES = 16_384
+
+
+class Memo(msgspec.Struct, frozen=True, omit_defaults=True):
+    told: dict[str, float] = {}  # each need's key, with 0 while it lasts and then the time when it was first missed
+    gathering: float = 0  # since when something has been waiting to be told
+    sent: float = 0
+    digest: Mark = Mark()
+    digested: float = 0  # the end of the last digest's period
+    sending: str = ""  # the title of a message whose fate is not known
+    fault: str = ""
+    failures: int = 0
+    failed: float = 0
+
+
+def path_of(home: Home) -> Path:
+    return home.state / "notify" / "told.json"
+
+
+def load(home: Home) -> dict[str, Memo]:
+    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
+        return msgspec.json.decode(path_of(home).read_bytes(), type=dict[str, Memo])
+    return {}
+
+
+def save(home: Home, memos: dict[str, Memo]) -> None:
+    """The file keeps spare room, so that the news of a full disk can still be recorded, and so be sent."""
+    path, data = path_of(home), msgspec.json.encode(memos)
+    try:
+        fs.replace(path, data + b" " * _SPARE_BYTES)
+    except OSError as error:
+        if not fs.is_disk_fault(error) or not path.exists() or len(data) > (size := path.stat().st_size):
+            raise
+        fs.write(path, data.ljust(size))
+        fs.sync([path])

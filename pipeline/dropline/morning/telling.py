@@ -1,0 +1,102 @@
+"""What a notification service is owed, and when. Pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from msgspec.structs import replace
+
+from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
+from dropline.morning import digest, wording
+from dropline.morning.facts import Facts
+from dropline.morning.memo import Memo
+from dropline.morning.page import cut
+from dropline.morning.settings import NotifySettings
+from dropline.schedules.timetable import zone
+from dropline.task.record import OPERATOR
+
+_MOST_LINES = 12
+_LINE = 200
+_FORGET = 600  # an editor takes a file away for a moment, and its return is no news
+_INCIDENT_AGE = 86400  # for one that has cleared
+_OWN_DOING = (f"stopped by {OPERATOR}", f"marked as failed by {OPERATOR}")
+_RETRY, _LONGEST_RETRY = 15, 900
+
+
+@dataclass(frozen=True)
+class Need:
+    key: str
+    kind: str  # what the title counts it as
+    text: str
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
+
+
+def needs_in(facts: Facts) -> list[Need]:
+    """The most useful first. What the operator did themselves is no news to them."""
+    needs = [Need(f"alert:{alert.key}", "alert", alert.text) for alert in facts.alerts if alert.key]
+    for each in sorted(facts.incidents, key=lambda incident: not incident.needs_person):
+        if not each.cleared or each.cleared > facts.now - _INCIDENT_AGE:
+            needs.append(Need(f"incident:{each.key}", "incident", wording.incident_text(each)))
+    for item in digest.build(facts).needs:
+        record = facts.records.get(item.id)
+        if record and record.folder == item.folder and not item.reason.startswith(_OWN_DOING):
+            kind = "question" if item.state == "question" else "held"
+            kind = "to review" if item.folder == DONE else "failed" if item.folder == ERROR else kind
+            text = f"{item.file} ({item.id}): {'to review: ' * (item.folder == DONE)}{wording.about(item)}"
+            needs.append(Need(f"{item.id}:{kind}:{record.moved}", kind, text))
+    return needs
+
+
+def noting(memo: Memo, needs: Sequence[Need], now: float) -> Memo:
+    """With what has gone forgotten, the wait for what is new begun, and no time left in the future."""
+    keys = {need.key for need in needs}
+    told = {key: 0 if key in keys else min(missed or now, now) for key, missed in memo.told.items()}
+    told = {key: missed for key, missed in told.items() if not missed or now - missed < _FORGET}
+    gathering = min(memo.gathering or now, now) if memo.sending or not keys <= told.keys() else 0
+    return replace(memo, told=told, gathering=gathering, sent=min(memo.sent, now), failed=min(memo.failed, now))
+
+
+def retry_time(memo: Memo) -> float:
+    return memo.failed + min(_RETRY * 2.0 ** min(memo.failures - 1, 20), _LONGEST_RETRY) if memo.failures else 0
+
+
+def send_time(memo: Memo, settings: NotifySettings, facts: Facts) -> float | None:
+    """A message waits for company only while more may come, and never follows another within `batch`."""
+    if not memo.gathering:
+        return None
+    is_busy = any(facts.counts[folder] for folder in (INBOX, GATED, ROUTED, WORKING))
+    at = max(facts.now, memo.gathering + settings.batch * is_busy, memo.sent + settings.batch, retry_time(memo))
+    return after_quiet(settings, at)
+
+
+def after_quiet(settings: NotifySettings, moment: float) -> float:
+    if not (minutes := settings.quiet_minutes):
+        return moment
+    (start, end), local = minutes, datetime.fromtimestamp(moment, zone(settings.timezone))
+    minute = local.hour * 60 + local.minute
+    if (minute - start) % 1440 >= (end - start) % 1440:
+        return moment
+    over = local.replace(second=0, microsecond=0) + timedelta(minutes=(end - minute) % 1440)
+    return max(over.replace(fold=local.fold).timestamp(), moment + 1)
+
+
+def news(memo: Memo, needs: Sequence[Need]) -> Message:
+    new = [need for need in needs if need.key not in memo.told]
+    parts = []
+    for kind in dict.fromkeys(need.kind for need in new):
+        number = sum(need.kind == kind for need in new)
+        parts.append(wording.counted(number, kind) if kind in ("alert", "incident", "question") else f"{number} {kind}")
+    lines = [cut(need.text, _LINE) for need in new[:_MOST_LINES]]
+    if len(new) > _MOST_LINES:
+        lines.append(f"and {len(new) - _MOST_LINES} more: see `dropline digest`")
+    return Message(", ".join(parts) or "a message may be lost", "\n".join([*lines, *doubt(memo)]))
+
+
+def doubt(memo: Memo) -> list[str]:
+    """No service can be asked whether it has a message, so one that a crash cut short is named and not repeated."""
+    return [f'The message "{memo.sending}" may not have reached you: see `dropline digest`.'] if memo.sending else []

@@ -1,0 +1,1 @@
+"""Tasks that are dropped by the clock."""

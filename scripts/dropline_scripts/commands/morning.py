@@ -1,0 +1,102 @@
+"""`dropline digest` and `dropline notify`: the account of the night, and the messages about it."""
+
+import re
+import sys
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta, tzinfo
+
+import click
+import msgspec
+
+from dropline import clock
+from dropline.errors import ConfigError, DroplineError
+from dropline.home import Home
+from dropline.line import Line
+from dropline.morning import facts, memo, wording
+from dropline.morning.digest import DEFAULT_PERIOD, build
+from dropline.morning.services import Service, services_in
+from dropline.morning.telling import Message
+from dropline.notify import digest_message, flush, send_now
+from dropline.schedules.timetable import zone
+from dropline.text import one_line
+from dropline_scripts.commands.context import complain, say, with_home
+from dropline_scripts.notify import Notify
+
+_COLOURS = {"Alerts": "red", "Needs you": "yellow", "To review": "green", "Failed": "red"}
+
+
+@click.command()
+@click.option("--since", metavar="WHEN", help="12h, 3d, 18:00, or a date with or without a time. Default: 24h.")
+@click.option("--all", "whole", is_flag=True, help="Leave out no row, and shorten none.")
+@click.option("--json", "as_json", is_flag=True, help="Print all of it, for a program.")
+@click.option("--send", is_flag=True, help="Send it to the services under `notify`, and do not print it.")
+@with_home
+def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool) -> None:
+    """Show what needs you, and what was done, failed, refused and spent."""
+    if send and (whole or as_json):
+        raise click.UsageError("--send sends the short text, so it goes with neither --all nor --json.")
+    line, now = Line(home, "command"), time.time()
+    local = zone(line.config.notify.timezone if line.config.notify else "")
+    start = now - DEFAULT_PERIOD if since is None else moment_of(since, now, local)
+    if send:
+        _send_to_all(line, digest_message(line, start))
+        return
+    account = build(facts.gather(home, line.config, start))
+    if as_json:
+        click.echo(msgspec.json.encode(account))
+        return
+    for text in wording.text_of(account, local, whole=whole):
+        say(text, _COLOURS.get(text.partition(":")[0]))
+
+
+@click.command()
+@click.option("--test", is_flag=True, help="Send a test message to each service now, whatever the hour.")
+@with_home
+def notify(home: Home, test: bool) -> None:
+    """Send the notifications that are due."""
+    line = Line(home, Notify.name, echo=say)
+    if test:
+        _send_to_all(line, Message("a test", "Notifications from this home reach you."))
+        return
+    _services(line)
+    Notify.preflight(line)
+    flush(line)
+    if faults := [each.fault for each in memo.load(home).values() if each.failures]:
+        raise DroplineError("\n".join(faults))
+
+
+def moment_of(words: str, now: float, local: tzinfo) -> float:
+    """A time of day means the latest such time, and a time without a zone is local."""
+    moment = None
+    with suppress(ValueError, OverflowError, OSError):
+        if match := re.fullmatch(r"(\d\d?):(\d\d)", words.strip()):
+            today = datetime.fromtimestamp(now, local).replace(hour=int(match[1]), minute=int(match[2]), second=0)
+            moment = int((today - timedelta(days=today.timestamp() > now)).timestamp())
+        elif re.match(r"\s*\d{4}-", words):
+            written = datetime.fromisoformat(words.strip())
+            moment = int(written.replace(tzinfo=written.tzinfo or local).timestamp())
+        elif re.search("[a-zA-Z]", words):  # a bare 8 is not meant as seconds
+            moment = int(now - clock.Duration.parse(words))
+    if moment is None or moment > now:
+        fault = "will not do" if moment is None else "is in the future"
+        raise ConfigError(f'--since "{one_line(words, 60)}" {fault}. Write 12h, 3d, 18:00 or "2025-03-01 18:00".')
+    return max(moment, 0)
+
+
+def _services(line: Line) -> list[Service]:
+    if not line.config.notify:
+        raise ConfigError("dropline.yaml has no `notify`. Add one, as in `notify: {url_env: NOTIFY_URL}`.")
+    return services_in(line.config.notify)
+
+
+def _send_to_all(line: Line, message: Message) -> None:
+    code = 0
+    for service in _services(line):
+        try:
+            send_now(line, service, message)
+            say(f"Sent to the service in {service.name}.")
+        except DroplineError as error:
+            complain(error)
+            code = max(code, error.exit_code)
+    sys.exit(code)

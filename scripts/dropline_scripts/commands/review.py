@@ -1,0 +1,137 @@
+"""`dropline review`: walk through 5-done, with one key for each decision."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import click
+
+from dropline import limits
+from dropline.errors import ConfigError, DroplineError
+from dropline.folders import DONE
+from dropline.home import Home
+from dropline.line import Line
+from dropline.morning import digest, facts, page
+from dropline.store import search, steering
+from dropline.store.steering import Decide, MovedOn
+from dropline.store.task import Change, Task
+from dropline.work.review import read_diff
+from dropline_scripts.commands.context import say, with_home
+from dropline_scripts.commands.screen import Screen, open_screen
+
+_KEYS = "a approve  n notes  r reject  s skip  q quit  d diff  space/b page"
+_PROMPTS = {
+    "n": "Notes for the next round (Enter sends them, Esc goes back)",
+    "r": "Why, if you like (Enter rejects it, Esc goes back)",
+}
+
+
+@click.command()
+@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@with_home
+def review(home: Home, tasks: tuple[str, ...]) -> None:
+    """Go through the checked work: approve, send notes, reject or skip."""
+    line = Line(home, "command")
+    walk = _Walk(line, [_named(line, word) for word in tasks])
+    if not walk.waiting():
+        say("Nothing is up for review.")
+        return
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
+        raise ConfigError(
+            "`review` needs a terminal. A script can use `dropline show`, `approve`, `reply` and `reject`."
+        )
+    try:
+        with suppress(KeyboardInterrupt), open_screen() as screen:
+            walk.run(screen)
+    finally:
+        for result in walk.results:
+            say(result)
+    say(f"{len(home.list(DONE))} left in 5-done.")
+
+
+def _named(line: Line, word: str) -> str:
+    task = line.open(place := search.named(line.home, word))
+    if not task or task.place.folder is not DONE:
+        raise DroplineError(f"{task.place if task else place} is not up for review. `dropline show` prints any task.")
+    return task.id
+
+
+class _Walk:
+    def __init__(self, line: Line, only: Sequence[str]) -> None:
+        self.line, self.only = line, only
+        self.results: list[str] = []
+        self._seen: set[str] = set()
+        self._last = ""
+
+    def waiting(self) -> list[str]:
+        """In the digest's order, so that a parent comes before what builds on it."""
+        ids = self.only or [item.id for item in digest.build(facts.gather(self.line.home, self.line.config)).review]
+        return [task_id for task_id in dict.fromkeys(ids) if task_id and task_id not in self._seen]
+
+    def run(self, screen: Screen) -> None:
+        for task_id, count in self._turns():
+            while (task := self._find(task_id)) and task.place.folder is DONE:
+                if (key := self._ask(screen, task, count)) == "q":
+                    return
+                if key:
+                    break
+
+    def _turns(self) -> Iterator[tuple[str, str]]:
+        while batch := self.waiting():  # more may have arrived meanwhile
+            total = len(self._seen) + len(batch)
+            for task_id in batch:
+                self._seen.add(task_id)
+                yield task_id, f"{len(self._seen)} of {total}"
+
+    def _find(self, task_id: str) -> Task | None:
+        try:
+            return self.line.find(task_id)
+        except DroplineError as error:
+            self._tell(str(error))
+            return None
+
+    def _ask(self, screen: Screen, task: Task, count: str) -> str:
+        """The key that settled it. Nothing if it was refused, and the ticket must be read anew."""
+        record = task.record
+        checks = "checks passed" if record.verified else "UNVERIFIED"
+        destination = record.destination.replace("`", "")
+        head = [
+            f"{count}  {task.id}  {task.place}  {task.title}",
+            f"commit {record.commit[:12]}, {checks}, goes to {destination}",
+        ]
+        screen.show(head, page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
+        self._last = ""
+        while (key := screen.choice("anrsq")) not in "sq":
+            words = screen.line(_PROMPTS[key]) if key in _PROMPTS else ""
+            if words is None or (key == "n" and not words and not task.notes):
+                continue
+            try:
+                self._tell(steering.change_named(self.line, task.id, _decision(key, record.commit, words)))
+            except DroplineError as error:
+                self._tell(f"{error}{f' You had written: {words}' if words else ''}")
+                return ""
+            break
+        return key
+
+    def _tell(self, result: str) -> None:
+        self.results.append(result)
+        self._last = result
+
+    def _whole_diff(self, task: Task) -> str:
+        """Only a diff that is too long for the file has one of its own."""
+        path = self.line.home.diffs / f"{task.id}-{task.record.commit[:12]}.diff"
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            return read_diff(file.read(limits.DIFF_BYTES), is_cut=False).patch
+        return ""
+
+
+def _decision(key: str, commit: str, words: str) -> Decide:
+    if key == "a":
+        return steering.approval_of(commit)
+
+    def decide(task: Task, person: str) -> Change | None:
+        if task.place.folder is not DONE or task.record.commit != commit:
+            raise MovedOn(f"{task.place} has moved on since it was shown. Nothing was changed.")
+        return steering.replying(task, person, words) if key == "n" else steering.rejection(task, person, words)
+
+    return decide
