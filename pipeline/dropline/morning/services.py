@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from dropline.errors import BadText, ConfigError, Transient
@@ -12,6 +13,9 @@ from dropline.leaks import BLOCKED, Leaks
 from dropline.morning.settings import NotifySettings
 from dropline.morning.telling import Message
 from dropline.text import decode, one_line
+
+if TYPE_CHECKING:
+    from apprise import NotifyBase
 
 _PATIENCE = 30
 _SHORT_MESSAGES = 1000  # a service with less room gets the start, and not dozens of parts
@@ -37,15 +41,23 @@ class Service:
             raise ConfigError(f"notify.{key}: {self.name} must hold one URL. For several services, list several names.")
         return url.strip()
 
-    def send(self, message: Message, leaks: Leaks) -> None:
-        """Raises `ConfigError` or `Transient`, in words that hold no part of the URL."""
+    def checkup(self) -> str:
+        return f"a URL for {self._plugin(self.url()).service_name}; `dropline notify --test` tries it"
+
+    def _plugin(self, url: str) -> "NotifyBase":
         require_apprise()
         import apprise
 
-        url = self.url()
         if (service := apprise.Apprise.instantiate(url, apprise.AppriseAsset(async_mode=False))) is None:
             fix = "Check it against Apprise's list of services, some of which need a further package."
             raise ConfigError(f"notify: Apprise cannot use the URL in {self.name}. {fix}")
+        return service
+
+    def send(self, message: Message, leaks: Leaks) -> None:
+        """Raises `ConfigError` or `Transient`, in words that hold no part of the URL."""
+        service = self._plugin(url := self.url())
+        import apprise
+
         if "overflow=" not in url:  # by default a long message is sent whole, to be refused for ever
             is_short = service.body_maxlen < _SHORT_MESSAGES
             service.overflow_mode = apprise.OverflowMode.TRUNCATE if is_short else apprise.OverflowMode.SPLIT

@@ -45,7 +45,7 @@ def headline(digest: Digest) -> str:
 
 def text_of(digest: Digest, zone: tzinfo, *, whole: bool = False) -> list[str]:
     start, end = (datetime.fromisoformat(at).astimezone(zone) for at in (digest.since, digest.until))
-    head = [f"From {start:%a %d %b %H:%M} to {end:%a %d %b %H:%M %Z}: {headline(digest)}"]
+    head = [f"From {start:%a %d %b %H:%M} to {end:%a %d %b %H:%M %Z}", headline(digest).capitalize()]
     foot = ["", "  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in digest.counts.items())]
     sections = _sections(digest, whole)
     shown = [len(each.rows) for each in sections] if whole else _dealt(sections, LINES - len(head) - len(foot))

@@ -8,6 +8,7 @@ names a draft just finishes the job.
 import hashlib
 import os
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -72,6 +73,12 @@ def problems(home: Home, config: Config) -> list[str]:
         except ConfigError as error:
             found.append(str(error))
     return found
+
+
+def checkup(home: Home, config: Config, name: str) -> str:
+    template(home, config, name)
+    timetable = Timetable(config.schedules[name].cron, config.schedules[name].timezone)
+    return f"next due {timetable.shown(due)}" if (due := timetable.next(time.time())) else "never due again"
 
 
 class Dropper:

@@ -1,0 +1,48 @@
+"""Put tickets straight into the states that a night leaves, through the real ledger, and receive notifications."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from dropline.folders import Folder
+from dropline.home import Home, Place
+from dropline.line import Line
+
+
+def line_of(home):
+    return Line(Home(home.root), "test")
+
+
+def leave(home, name, folder, title="Do it", **facts):
+    """A ticket that `work` has just moved to this folder. Returns its id."""
+    line = line_of(home)
+    home.drop(name, f"{title}\n", "4-working")
+    change = line.ledger.read(Place(Folder.WORKING, name)).move(Folder(folder), facts.get("reason") or "moved", **facts)
+    change.by = "work"
+    return line.ledger.apply(change).id
+
+
+class Webhook(BaseHTTPRequestHandler):
+    def do_POST(self):
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.server.status == 200:
+            self.server.messages.append(message)
+        self.send_response(self.server.status)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def webhook(url_file):
+    """A local service, whose URL is put in that file."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
+        server.messages, server.status = [], 200
+        server.url = f"json://127.0.0.1:{server.server_port}/hook/hush-hush-token"
+        url_file.write_text(f"{server.url}\n")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()

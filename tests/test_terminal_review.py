@@ -1,0 +1,110 @@
+"""`dropline review`, in a real terminal."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+
+import pytest
+
+from dropline.morning import page
+from dropline.text import fenced
+from homes import DROPLINE, until
+
+
+class Terminal:
+    """A tmux server of the test's own, which also shows what a terminal makes of the output."""
+
+    def __init__(self, home, folder):
+        self.home, self.socket = home, os.path.join(folder, "tmux")
+
+    def tmux(self, *arguments):
+        command = ["tmux", "-u", "-f", os.devnull, "-S", self.socket, *arguments]
+        return subprocess.run(command, env=self.home.env, capture_output=True, text=True).stdout
+
+    def review(self):
+        command = f"trap : INT; {shlex.join(DROPLINE)} review; echo ended with $?; exec cat"
+        self.tmux("new-session", "-d", "-x", "110", "-y", "40", "-c", str(self.home.root), "sh", "-c", command)
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def shows(self, text):
+        def screen():
+            return self.tmux("capture-pane", "-p", "-J")
+
+        return until(lambda: text in (seen := screen()) and seen, screen)
+
+
+@pytest.fixture
+def terminal(home):
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        yield (terminal := Terminal(home, folder))
+        terminal.tmux("kill-server")
+
+
+def test_one_key_each_approves_sends_notes_rejects_and_skips(home, terminal):
+    hostile = r"printf '\033]2;owned\007\033[2Jsummary'; printf '\033[1Aup\n' >> a.txt; seq 900 >> a.txt"
+    for rank, name in enumerate(("one", "two", "three", "four")):
+        command = hostile if name == "one" else f"echo {name} >> b.txt"
+        home.drop(f"{name}.md", f"---\npriority: {-rank}\n---\n$ {command}\n")
+    home.run()
+    assert "needs a terminal" in home.dropline("review", code=2).stderr
+    commit = home.task("one.md")["commit"]
+    terminal.review()
+    assert f"commit {commit[:12]}, checks passed" in terminal.shows("a approve")
+    terminal.press("d")
+    terminal.shows(r"+\x1b[1Aup")
+    terminal.press("G")
+    terminal.shows("| +900")
+    assert "owned" not in terminal.tmux("display-message", "-p", "#{pane_title}")
+
+    terminal.press("aaa")
+    terminal.shows("Several keys came at once")
+    assert home.names("6-approved") == []
+    terminal.press("a")
+    terminal.shows("2 of 4")
+    terminal.press("r")
+    terminal.shows("Enter rejects it")
+    terminal.press("Escape")
+    terminal.shows("a approve")
+    terminal.press("n")
+    terminal.shows("Notes for the next round")
+    terminal.press("Say it in Français!", "BSpace", "Enter")
+    terminal.shows("3 of 4")
+    terminal.press("r")
+    terminal.shows("Enter rejects it")
+    terminal.press("Not needed", "Enter")
+    terminal.shows("4 of 4")
+    terminal.press("s")
+    assert "1 left in 5-done" in terminal.shows("ended with 0")
+
+    assert home.task("one.md").folder == "6-approved"
+    assert any(event["note"] == f"approved {commit}" for event in home.journal())
+    assert (home.task("two.md").folder, home.task("two.md").document.notes) == ("1-inbox", "Say it in Français")
+    assert (home.task("three.md")["outcome"], home.task("three.md")["reason"]) == ("rejected", "Not needed")
+    assert home.names("5-done") == ["four.md"]
+
+
+@pytest.mark.promise(number=7)
+def test_a_commit_that_was_not_on_the_screen_is_never_approved(home, terminal):
+    first = home.finish("one.md", "$ echo more >> a.txt\n")["commit"]
+    terminal.review()
+    terminal.shows(f"commit {first[:12]}")
+    home.dropline("reply", "one", "Once more.")
+    home.run()
+    second = home.wait_for("one.md", "5-done", round="2")["commit"]
+    terminal.press("a")
+    assert f"commit {second[:12]}" in terminal.shows("has moved on")
+    terminal.press("C-c")
+    terminal.shows("ended with 0")
+    assert home.names("5-done") == ["one.md"]
+
+
+def test_foreign_text_cannot_pose_as_the_lines_own_or_hide_anything():
+    foreign = "```\n### Checks\n\x1b[2J\x9b\r\u202eevil\u200b\n" + "長" * 30 + "end"
+    rows = page.rows_of(f"### Summary\n{fenced(foreign, 'diff')}", 40)
+    assert [row.text for row in rows if row.text and not row.text.startswith("|")] == ["Summary"]
+    assert all(row.text.isprintable() and page.cut(row.text, 40) == row.text for row in rows)
+    assert r"\u202eevil\u200b" in rows[3].text
+    assert rows[5].text == "|>" + "長" * 11 + "end"
