@@ -18,11 +18,14 @@ COMMANDS = {
         **dict.fromkeys(("approve", "reject", "reply", "retry", "stop"), "steer"),
         "edit": "edit",
     },
+    "The morning": {"digest": "morning", "review": "review"},
     "Scripts, which `run` starts for you": {
         "fetch": "fetch",
         "gate": "scripts",
         "triage": "triage",
         **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
+        "schedule": "schedule",
+        "notify": "morning",
     },
     "Upkeep": {**dict.fromkeys(("pause", "resume"), "pause"), "cost": "cost", "fsck": "fsck"},
 }

@@ -13,6 +13,8 @@ from dropline.config.front_desk import RouterSettings, TriageSettings
 from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
+from dropline.morning.settings import NotifySettings
+from dropline.schedules.settings import ScheduleSettings
 from dropline.workspace.settings import Limits
 
 Count = Annotated[int, Meta(ge=0)]
@@ -71,6 +73,8 @@ class Config(Struct, frozen=True):
     author: str = "Dropline <dropline@localhost>"
     keep: Keep = Keep()
     budget: Budget = Budget()
+    schedules: dict[str, ScheduleSettings] = {}
+    notify: NotifySettings | None = None
     limits: Limits = Limits()
     channels: dict[str, ChannelSettings] = {}
     people: persons.People = {}

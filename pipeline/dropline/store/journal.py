@@ -63,9 +63,12 @@ def events_in(data: bytes) -> Iterator[Event]:
             yield _DECODER.decode(line)
 
 
-def read(home: Home) -> Iterator[Event]:
+def read(home: Home, since: float = 0) -> Iterator[Event]:
+    """From the start of that day on."""
+    first = path_of(home, clock.stamp(since))
     for path in sorted(home.journal.glob("*.jsonl")):
-        yield from events_in(path.read_bytes())
+        if path >= first:
+            yield from events_in(path.read_bytes())
 
 
 class Tail:

@@ -26,7 +26,9 @@ from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.money.settings import Budget, Period
+from dropline.morning.services import services_in
 from dropline.proxy.wires import Wire
+from dropline.schedules import dropping
 from dropline.text import ends_of, one_line, readable
 from dropline.workspace import git
 from dropline.workspace.cell import OWN_PARTS
@@ -85,6 +87,10 @@ def doctor(home: Home) -> None:
         report.check(f"agent {name}", partial(_agent, home, config, name, has_sandbox=has_sandbox))
     for name in config.models:
         report.check(f"model {name}", partial(_model, home, config, name))
+    for name in config.schedules:
+        report.check(f"schedule {name}", partial(dropping.checkup, home, config, name))
+    for service in services_in(config.notify) if config.notify else ():
+        report.check(f"notify {service.name}", service.checkup)
     if config.budget != Budget():
         report.check("budget", partial(_budget, config))
     for name in config.channels:

@@ -11,14 +11,29 @@ from dropline_scripts.commands.context import with_home
 from dropline_scripts.fetch import Fetch
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
+from dropline_scripts.notify import Notify
 from dropline_scripts.push import Push
 from dropline_scripts.route import Route
 from dropline_scripts.router import Router
+from dropline_scripts.schedule import Schedule
 from dropline_scripts.send import Send
 from dropline_scripts.triage import Triage
 from dropline_scripts.work import Work
 
-SCRIPTS: tuple[type[Script], ...] = (Work, Gate, Route, Triage, Router, Send, Fetch, Push, Notice, Archive)
+SCRIPTS: tuple[type[Script], ...] = (
+    Work,
+    Gate,
+    Route,
+    Triage,
+    Router,
+    Send,
+    Fetch,
+    Push,
+    Notice,
+    Archive,
+    Schedule,
+    Notify,
+)
 
 
 def run_alone(home: Home, *kinds: type[Script]) -> None:
