@@ -27,7 +27,12 @@ COMMANDS = {
         "schedule": "schedule",
         "notify": "morning",
     },
-    "Upkeep": {**dict.fromkeys(("pause", "resume"), "pause"), "cost": "cost", "fsck": "fsck"},
+    "Upkeep": {
+        **dict.fromkeys(("backup", "restore"), "backup"),
+        **dict.fromkeys(("pause", "resume"), "pause"),
+        "cost": "cost",
+        "fsck": "fsck",
+    },
 }
 _MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
 

@@ -9,6 +9,7 @@ from typing import Self
 from dropline import clock, fs
 from dropline.errors import DroplineError
 from dropline.home import Home
+from dropline.running import lease
 
 
 def holder(home: Home) -> str:
@@ -22,7 +23,7 @@ def holder(home: Home) -> str:
         return "another process"
     except OSError:
         pass
-    return ""
+    return lease.holder_elsewhere(home)
 
 
 class Claim:
@@ -31,6 +32,7 @@ class Claim:
 
         self.home = home
         self._lock = FileLock(home.locks / "scheduler.lock")
+        self._lease = lease.Lease(home)
         self._inode = 0
 
     def __enter__(self) -> Self:
@@ -38,6 +40,7 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._lease.give_up()
         self._lock.release()
 
     def renew(self) -> None:
@@ -48,12 +51,17 @@ class Claim:
             who = holder(self.home) or "another process"
             raise DroplineError(f"{self.home.root} already has a scheduler: {who}. Stop that one first.") from None
         self._inode = os.stat(self._lock.lock_file).st_ino
+        self._lease.take()
         with suppress(OSError):
             who = f"process {os.getpid()} on {socket.gethostname()}, since {clock.stamp()}\n"
             fs.write(self.home.locks / "scheduler.who", who.encode())
 
     def is_intact(self) -> bool:
-        """Once the lock's file is deleted, a second scheduler could take a new one."""
+        """Once the lock's file is deleted, a second scheduler could take a new one.
+
+        Asking renews the lease, and raises if another host has taken that.
+        """
+        self._lease.keep()
         try:
             return os.stat(self._lock.lock_file).st_ino == self._inode
         except OSError:

@@ -3,11 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 import click
 
 from dropline.errors import BadText, ConfigError
 from dropline.home import Home
+from dropline.store import moving
 from dropline.text import decode, visible
 
 HOME_HELP = "The home. Default: DROPLINE_HOME, or this folder or one above it."
@@ -19,7 +21,10 @@ def with_home(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--home", metavar="DIR", help=HOME_HELP)
     @functools.wraps(command)
     def found(home: str | None, **options: object) -> None:
-        command(Home.find(home or click.get_current_context().meta.get("home")), **options)
+        where = Home.find(home or click.get_current_context().meta.get("home"))
+        with suppress(OSError, ConfigError):  # the command says what is wrong, if it is in its way
+            moving.settle_in(where)
+        command(where, **options)
 
     return found
 
