@@ -26,7 +26,7 @@ _START_SECONDS = 120
 
 
 @contextmanager
-def llama_server():
+def llama_server(*more_options, nice=0):
     from filelock import FileLock  # not at the top: the converter runs this file in an environment of its own
 
     CACHE.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,8 @@ def llama_server():
     options = f"--host 127.0.0.1 --port {port} -c {SETTINGS['context']} --parallel 1 --jinja --temp 0 --seed 1"
     log = CACHE / "server.log"
     with log.open("wb") as output:
-        server = subprocess.Popen([program, "-m", weights, *options.split()], stdout=output, stderr=output)
+        command = ["nice", "-n", str(nice), program, "-m", weights, *options.split(), *more_options]
+        server = subprocess.Popen(command, stdout=output, stderr=output)
     try:
         _wait_until_ready(server, port, log)
         yield f"http://127.0.0.1:{port}/v1"

@@ -1,0 +1,90 @@
+"""`dropline eval`: measure the user's model and agent in a scratch home."""
+
+import signal
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import msgspec
+
+from dropline import config, fs
+from dropline.agents import registry
+from dropline.errors import ConfigError, DroplineError, suggest
+from dropline.home import Home
+from dropline.models.keys import read_key
+from dropline.text import one_line, visible
+from dropline_scripts.commands.context import HOME_HELP, say
+from dropline_scripts.evaluation import report, scratch, session, suite
+from dropline_scripts.evaluation.results import Result
+
+_OPEN_BOOK = "With `sandbox: none`, the agent could read the acceptance tests, and its code ran with all your rights."
+_NO_TRIAGE = "The triage cases were left out: add `models.router` or `models.worker`."
+
+
+@click.command()
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("--agent", metavar="NAME", help="An entry under `agents`. Default: that of the default repository.")
+@click.option("--bare", is_flag=True, help="Also run each task without the line's checks and repairs.")
+@click.option("--list", "listing", is_flag=True, help="Show the tasks and cases, and run nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report, with every result, as JSON.")
+@click.option("--keep", is_flag=True, help="Leave the scratch home, with its reviews and transcripts.")
+@click.option("--home", metavar="DIR", help=HOME_HELP)
+def eval(
+    names: tuple[str, ...], agent: str | None, bare: bool, listing: bool, as_json: bool, keep: bool, home: str | None
+) -> None:
+    """Measure your model and agent on small tasks and triage cases.
+
+    A NAME chooses a task, a case or a group: tasks, bug, feature, test, vague; triage, work, risky, chat, injection.
+    The calls are real, and count towards your budget. Nothing is pushed.
+    """
+    chosen = suite.load(names)
+    if listing:
+        _list(chosen, as_json)
+        return
+    own = Home.find(home or click.get_current_context().meta.get("home"))
+    settings = config.load(own.config)
+    if (agent := agent or settings.agent_for(settings.default_repo)) not in settings.agents:
+        raise ConfigError(f'no agent "{one_line(agent, 60)}". {suggest(agent, settings.agents)}')
+    notes = [_OPEN_BOOK] * (settings.sandbox == "none" and bool(chosen.exercises))
+    if chosen.exercises:
+        registry.check(settings, agent)
+    if chosen.cases and (desk := settings.desk_model):
+        read_key(desk, settings.models[desk])
+    elif chosen.cases:
+        if not chosen.exercises:
+            raise ConfigError("triage needs a model. Add `models.router` or `models.worker` to dropline.yaml.")
+        chosen, notes = replace(chosen, cases=[]), [*notes, _NO_TRIAGE]
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    root = Path(tempfile.mkdtemp(prefix="dropline-eval-")).resolve()
+    try:
+        line = scratch.open_line(root, own, settings, agent, chosen)
+        if keep:
+            click.echo(f"The scratch home is kept in {line.home.root}", err=True)
+        results, stopped = session.evaluate(line, chosen, bare=bare, tell=_tell)
+    finally:
+        if not keep:
+            fs.remove_tree(root)
+    desk_model = settings.models[settings.desk_model].model if settings.desk_model else ""
+    whole = report.report_on(results, registry.describe(settings, agent), desk_model, notes, stopped)
+    click.echo(msgspec.json.format(msgspec.json.encode(whole))) if as_json else say(report.describe(whole))
+    if stopped:
+        raise DroplineError(f"the evaluation is not complete: {stopped}")
+    if all(each.ending == "fault" for each in results):
+        raise DroplineError(f"nothing could be measured: {results[0].detail}")
+
+
+def _tell(result: Result) -> None:
+    click.echo(visible(report.describe_result(result)), err=True)
+
+
+def _list(chosen: suite.Suite, as_json: bool) -> None:
+    rows: list[tuple[str, str, str]] = [(each.kind, each.name, each.request) for each in chosen.exercises]
+    rows += [(each.label, each.name, each.text) for each in chosen.cases]
+    if as_json:
+        click.echo(msgspec.json.encode([dict(zip(("kind", "name", "text"), row, strict=True)) for row in rows]))
+    else:
+        say("\n".join(f"{kind:9} {name:16} {one_line(text, 90)}" for kind, name, text in rows))

@@ -1,0 +1,1 @@
+"""`dropline eval`: a model and an agent, measured on packaged tasks and triage cases."""

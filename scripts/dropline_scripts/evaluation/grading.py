@@ -1,0 +1,74 @@
+"""Judge what an agent delivered, by a test that it has never seen. The agent's code runs only in the sandbox."""
+
+import secrets
+import sys
+from dataclasses import dataclass
+
+from dropline import fs
+from dropline.errors import DroplineError
+from dropline.text import one_line
+from dropline.workspace import checkout, scope
+from dropline.workspace.cell import Cell
+from dropline.workspace.site import Site
+from dropline_scripts.evaluation import suite
+from dropline_scripts.evaluation.results import Ending
+from dropline_scripts.evaluation.scratch import AGENT
+from dropline_scripts.evaluation.suite import Exercise, Project
+
+_TEST_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Work:
+    """What came of one task, before it is judged: a commit, a question, or why there is neither."""
+
+    commit: str = ""
+    ending: Ending = "gave up"
+    detail: str = ""
+    was_out_of_scope: bool = False  # in a change that the line refused
+
+
+@dataclass(frozen=True)
+class Grade:
+    ending: Ending
+    detail: str
+    is_out_of_scope: bool = False
+
+
+class Grader:
+    def __init__(self, site: Site, project: Project) -> None:
+        self.site = site
+        self.project = project
+        self.base = site.mirror.fetch_base()
+
+    def require_secrecy(self) -> None:
+        """Look from where the agent will stand, since a figure from an open book would be worse than none."""
+        cell = self.cell("secrecy", self.base, for_agent=True)
+        look = 'cat "$0"/* 2>/dev/null | wc -c'
+        if cell.run(["/bin/sh", "-c", look, str(suite.FOLDER)], timeout=_TEST_SECONDS).output.strip() != "0":
+            raise DroplineError(f"the agent could read the acceptance tests in {suite.FOLDER}. Narrow its `read`.")
+
+    def cell(self, name: str, commit: str, *, for_agent: bool = False) -> Cell:
+        fs.remove_tree(root := self.site.home.state / "eval" / name)
+        checkout.fill(root, self.site.mirror, commit, for_agent=for_agent)
+        return self.site.cell(root, self.site.config.agents[AGENT] if for_agent else None)
+
+    def grade(self, exercise: Exercise, work: Work) -> Grade:
+        if not work.commit:
+            return Grade("passed" if (exercise.kind, work.ending) == ("vague", "asked") else work.ending, work.detail)
+        touched = self.site.mirror.touched(self.base, work.commit)
+        if outside := scope.violations(touched, [exercise.scope], self.project.protected):
+            return Grade("wrong", outside[0], is_out_of_scope=True)
+        flaw = "it guessed where it had to ask" if exercise.kind == "vague" else self._flaw(exercise, work.commit)
+        return Grade("wrong" if flaw else "passed", flaw)
+
+    def _flaw(self, exercise: Exercise, commit: str) -> str:
+        """The last word shows that the test ran to its end: the code under test could exit with 0 before that."""
+        last_word = secrets.token_hex(8)
+        test = f"{self.project.prelude}\n{exercise.accept}\nprint({last_word!r})\n"
+        argv = [sys.executable, "-I", "-B", "-"]
+        finished = self.cell("acceptance", commit).run(argv, stdin=test.encode(), timeout=_TEST_SECONDS)
+        if finished.ok and last_word in finished.output:
+            return ""
+        said = finished.output.strip().rpartition("\n")[2] if not finished.ok and not finished.cut else ""
+        return one_line(said, 200) or f"the acceptance test {finished.ending} before its end"

@@ -1,0 +1,151 @@
+"""The three ways to put the user's model to work: a task through the line, a task bare, and a triage case.
+
+Each raises `Paused` when a budget or the provider forbids more calls, and returns the id that its calls are charged to.
+"""
+
+import re
+import subprocess
+import sys
+import time
+
+from msgspec.structs import replace
+
+from dropline.agents import registry
+from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.errors import DroplineError, Transient
+from dropline.folders import DONE, ERROR, INBOX, ROUTED
+from dropline.line import Line
+from dropline.models.desk import DeskModel
+from dropline.models.faults import Unusable
+from dropline.money import fallbacks, pauses
+from dropline.money.pauses import Pause, Paused
+from dropline.money.purse import OverBudget, Purse
+from dropline.store.adding import drop
+from dropline.task.record import OPERATOR, Record
+from dropline.work.logbook import Logbook
+from dropline.workspace import checkout
+from dropline_scripts.commands.show import read_named
+from dropline_scripts.evaluation.grading import Grader, Work
+from dropline_scripts.evaluation.results import is_timeout
+from dropline_scripts.evaluation.scratch import AGENT
+from dropline_scripts.evaluation.suite import Case, Exercise
+from dropline_scripts.triage import score
+from dropline_triage import context
+
+_OUT_OF_SCOPE = re.compile(r"(?m) is (protected$|outside the scope \()")
+# A model that gives nothing usable has failed by itself, although the line retries that like a fault.
+_UNUSABLE = re.compile(r"the reply (was cut|is empty|is not JSON|names no tool)")
+
+
+def through_the_line(line: Line, exercise: Exercise) -> tuple[str, Work]:
+    """Nobody approves its work, so nothing is pushed, even to the packaged repository."""
+    text = f"---\nscope: [{', '.join(exercise.scope)}]\n---\n{exercise.request}\n"
+    name = drop(line.home, INBOX, f"{exercise.name}.md", text.encode()).name
+    outages = 0
+    while True:
+        _run_until_idle(line)
+        if (record := read_named(line.home, name).record).folder is not ROUTED:
+            return record.id, work_in(record)
+        if record.waiting == "retry":
+            _sleep_until(record.not_before)
+        elif isinstance(pause := _model_or_pause(line), Pause):
+            if pause.waiting != "outage" or (outages := outages + 1) > line.config.retries:
+                raise Paused(pause)
+            _sleep_until(pause.until)
+        elif (outages := outages + 1) > line.config.retries + 1:
+            raise DroplineError(f"the line does not start {exercise.name}: {record.reason}")
+
+
+def work_in(record: Record) -> Work:
+    """What the line made of a task."""
+    refusals = [said.text for said in record.inputs if said.kind == "system"] + [record.trouble]
+    strayed = any(map(_OUT_OF_SCOPE.search, refusals))
+    why = record.reason
+    if record.folder is DONE:
+        return Work(record.commit, was_out_of_scope=strayed)
+    if record.waiting == "question":
+        return Work("", "asked", why, strayed)
+    if record.folder is not ERROR or why.startswith("the agent gave up"):
+        return Work("", "gave up", why, strayed)
+    if _OUT_OF_SCOPE.search(why) or why.startswith(("verify ", "the agent withdrew", "git cannot commit")):
+        return Work("", "stopped", why, strayed)
+    return _cut_short(why, strayed)
+
+
+def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
+    """The same agent, sandbox and assignment, once: no plan pass, no checks, no repairs, and its word is taken."""
+    if isinstance(model := _model_or_pause(line), Pause):
+        raise Paused(model)
+    config, book = fallbacks.with_model(line.config, AGENT, model), Logbook(line.home, name := f"bare-{exercise.name}")
+    config = replace(config, agents={AGENT: replace(config.agents[AGENT], plan=False)})
+    purse = Purse(line, fallbacks.models_in(config)[model] if model else None, [name], capped=True)
+    cell, project, mirror = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.mirror
+    limits = (exercise.scope, project.protected, (project.verify,))
+    assignment = Assignment(name, "", exercise.request, OPERATOR, 1, (), (), *limits)
+    deadline = time.monotonic() + config.timeout
+    job = Job(
+        *(assignment, cell, deadline, book.folder, line.prompts, book.log, purse.meter, list),
+        permit=purse.permit,
+        report=purse.report,
+    )
+    try:
+        with purse.explaining():
+            claim: Outcome = registry.build(config, AGENT).run(job)
+        if claim.status == "failed":
+            purse.raise_if_cut_off()
+        if claim.status != "done":
+            return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
+        tree = checkout.snapshot(cell, mirror, grader.base).tree
+    except Paused:
+        raise
+    except (OverBudget, checkout.UnusableChange) as error:
+        return name, Work(detail=str(error))
+    except DroplineError as error:
+        return name, _cut_short(str(error))
+    if not mirror.touched(grader.base, tree):
+        return name, Work(detail="the agent changed nothing")
+    return name, Work(mirror.commit(tree, [grader.base], exercise.name, config.author))
+
+
+def triage(model: DeskModel, case: Case) -> tuple[str, Work]:
+    """A failed call is tried again as the line would try it."""
+    config, name, failures = model.line.config, f"triage-{case.name}", 0
+    while True:
+        try:
+            verdict = score(model, name, "sam", context.message_text(case.text), ())
+            return name, Work("", verdict.ruling, str(verdict))
+        except Unusable as error:
+            return name, Work("", "invalid", str(error))
+        except Paused as paused:
+            if paused.pause.waiting != "outage" or (failures := failures + 1) > config.retries:
+                raise
+            _sleep_until(paused.pause.until)
+        except DroplineError as error:
+            if not isinstance(error, Transient) or (failures := failures + 1) > config.retries:
+                return name, _cut_short(str(error))
+            time.sleep(config.retry_delay(failures))
+
+
+def _cut_short(why: str, strayed: bool = False) -> Work:
+    return Work("", "gave up" if _UNUSABLE.search(why) else "timed out" if is_timeout(why) else "fault", why, strayed)
+
+
+def _model_or_pause(line: Line) -> str | Pause | None:
+    model = fallbacks.model_of(line.config, AGENT)
+    return pauses.choose(line.home, line.config, model) if model else None
+
+
+def _run_until_idle(line: Line) -> None:
+    argv = [sys.executable, "-P", "-m", "dropline_scripts", "--home", str(line.home.root), "run", "--until-idle"]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as running:
+        try:
+            complaint = running.communicate()[1].decode(errors="replace").strip()
+        finally:
+            running.terminate()  # after an interrupt, so that its agent stops spending
+            running.wait()
+    if running.returncode:
+        raise DroplineError(complaint.removeprefix("dropline: ") or "the line was ended from outside.")
+
+
+def _sleep_until(moment: float) -> None:
+    time.sleep(max(moment - time.time(), 0))
