@@ -27,6 +27,7 @@ COMMANDS = {
         "schedule": "schedule",
         "notify": "morning",
     },
+    "Measure": {"eval": "eval"},
     "Upkeep": {
         **dict.fromkeys(("backup", "restore"), "backup"),
         **dict.fromkeys(("pause", "resume"), "pause"),

@@ -14,6 +14,7 @@ from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
 from dropline.morning.settings import NotifySettings
+from dropline.paths import HomePath
 from dropline.schedules.settings import ScheduleSettings
 from dropline.workspace.settings import Limits
 
@@ -34,6 +35,7 @@ class Repo(Struct, frozen=True):
     tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
     read: tuple[str, ...] = ()
+    hide: tuple[HomePath, ...] = ()
     network: bool | tuple[str, ...] = False  # or a list of hosts
     setup_network: bool | tuple[str, ...] = False
     env: tuple[str, ...] = ()

@@ -63,9 +63,8 @@ class Site:
 
             self.machine = Remote(home, config, machine, claim)
         else:
-            self.machine = Local(
-                sandbox, (home.root, *(Path(path).resolve() for path in tree.secret_files(config))), hold
-            )
+            hidden = (Path(path).resolve() for path in (*tree.secret_files(config), *self.repo.hide))
+            self.machine = Local(sandbox, (home.root, *hidden), hold)
         self._name = name
         self._refused: set[str] = set()
 
