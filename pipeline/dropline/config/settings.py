@@ -10,6 +10,7 @@ from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
 from dropline.config import persons
 from dropline.config.front_desk import RouterSettings, TriageSettings
+from dropline.config.preview import Preview
 from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
@@ -44,6 +45,8 @@ class Repo(Struct, frozen=True):
     def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
         if self.machine and (problem := unknown(self.machine, config)):
             yield ("machine",), problem
+
+    preview: Preview | None = None
 
     def destination(self, task_id: str) -> str:
         """Where an approval sends a ticket's commit, in words."""

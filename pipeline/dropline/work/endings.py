@@ -185,7 +185,7 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
     )
     facts = _ended_round(task, work.claim, in_report=True)
     facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
-    facts |= {"push_attempts": 0, "destination": destination, "files": work.files}
+    facts |= {"push_attempts": 0, "destination": destination, "files": work.files, "pictures": work.pictures}
     if repo.deliver == "pr":
         facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
         facts |= {"changes": (*record.changes, work.claim.summary)}

@@ -25,8 +25,9 @@ def free_space(line: Line) -> None:
         if (record and record.ended) or (not is_in_use and _age(path, record) >= keep.workspaces):
             _discard(line, path, record)
     fs.remove_tree(home.state / "trash")
-    for folder, most in ((home.logs, keep.transcripts), (home.diffs, keep.caches)):
-        for path in _entries(folder):
+    kept = {"logs": keep.transcripts, "attachments": keep.transcripts, "diffs": keep.caches, "pictures": keep.caches}
+    for name, most in kept.items():
+        for path in _entries(home.state / name):
             if (
                 _age(path) >= most
                 and (not (record := _owner(line, path)) or record.ended)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dropline import clock, limits
 from dropline.agents.protocol import Outcome
+from dropline.task.record import Picture
 from dropline.text import fenced, one_line, visible
 from dropline.work.evidence import Evidence
 from dropline.workspace.mirror import Unfetched
@@ -42,6 +43,7 @@ class Work:
     unfetched: Unfetched
     evidence: Evidence | None
     files: tuple[str, ...]
+    pictures: tuple[Picture, ...] = ()
 
 
 def read_diff(output: bytes, *, is_cut: bool) -> Diff:
@@ -77,6 +79,8 @@ def describe(
             parts.append(fenced(one_line(", ".join(paths))))
     if work.evidence:
         parts += ["### Evidence\n", str(work.evidence)]
+    if work.pictures:
+        parts += ["### Before and after\n", *map(_pictured, work.pictures)]
     parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)
@@ -87,6 +91,13 @@ def describe_rejected(output: bytes) -> str:
     diff = read_diff(output[: limits.SHOWN_DIFF_BYTES // 4], is_cut=False)
     start = "\n".join(diff.patch.split("\n")[: limits.SHOWN_DIFF_LINES // 4])
     return f"### The change that was not accepted\n\n{fenced(diff.stat)}\n{fenced(start, 'diff')}"
+
+
+def _pictured(picture: Picture) -> str:
+    sides = (("before", picture.before), ("after", picture.after))
+    links = ", ".join(f"[{side}](../../{file})" for side, file in sides if file)
+    problem = f"\n{fenced(picture.problem)}" if picture.problem else ""
+    return f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}\n{problem}"
 
 
 def _patch(work: Work) -> list[str]:

@@ -1,0 +1,76 @@
+"""Pictures of a change to an interface, taken by code on clean checkouts. A missing one never fails the work."""
+
+import json
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from dropline import fs, limits
+from dropline.agents.settings import AgentSettings, Command
+from dropline.config.preview import Preview
+from dropline.errors import DroplineError
+from dropline.task.record import Picture
+from dropline.text import one_line, readable
+from dropline.work.review import Work
+from dropline.workspace import scope
+from dropline.workspace.cell import Cell
+from dropline.workspace.site import Log, Site
+
+_PNG = b"\x89PNG\r\n\x1a\n"
+_MOST_BYTES = 16 * limits.MIB
+
+Shot = bytes | str  # a picture, or why there is none
+
+
+def added_to(work: Work, site: Site, task_id: str, room: Path, log: Log) -> Work:
+    if not (preview := site.repo.preview):
+        return work
+    if not any(scope.matches(change.path, preview.files) for change in site.mirror.touched(work.base, work.commit)):
+        return work
+    sides = {"before": work.base, "after": work.commit}
+    shots = {side: _shoot(site, preview, commit, room, log) for side, commit in sides.items()}
+    pictures = []
+    for number, path in enumerate(preview.paths):
+        names, problems = {}, []
+        for side in sides:
+            if isinstance(shot := shots[side][number], bytes):
+                names[side] = f"state/pictures/{task_id}/{work.commit[:12]}-{number}-{side}.png"
+                fs.replace(site.home.root / names[side], shot)
+            else:
+                problems.append(f"{side}: {one_line(site.leaks.blocked(shot), 400)}")
+        pictures.append(Picture(path, problem="; ".join(problems), **names))
+    return replace(work, pictures=tuple(pictures))
+
+
+def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> list[Shot]:
+    log(f"\n== pictures of {commit[:12]}: {preview.command}\n")
+    site.machine.clear(room)
+    try:
+        site.machine.fill(room, site.mirror, commit)
+        # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
+        server = AgentSettings("command", Command(["/bin/sh", "-c", preview.command]), read=("/etc/chromium.d",))
+        cell = site.cell(room, server)
+        if (setup := site.set_up(cell, log)) and not setup.passed:
+            return [f"setup {setup.ending}"] * len(preview.paths)
+        keys = ("command", "paths", "size", "theme", "port", "browser", "timeout")
+        order = {key: getattr(preview, key) for key in keys} | {"out": cell.inside("out")}
+        ran = cell.run(
+            [cell.python, "-I", "-c", files(__package__).joinpath("camera.py").read_text(), json.dumps(order)],
+            timeout=preview.timeout * (2 * len(preview.paths) + 1),
+            on_stdout=lambda chunk: log(readable(chunk)),
+        )
+        return [_left_in(cell, number) or f"taking it {ran.ending}" for number in range(len(preview.paths))]
+    finally:
+        site.machine.clear(room)
+
+
+def _left_in(cell: Cell, number: int) -> Shot:
+    """The repository's own code ran beside the camera, and may have put anything there."""
+    try:
+        if picture := cell.take(f"{number}.png", _MOST_BYTES):
+            return picture if picture.startswith(_PNG) else "the picture is no PNG"
+        return readable(cell.take(f"{number}.txt", limits.KIB) or b"")
+    except DroplineError as error:
+        if type(error) is not DroplineError:  # such as a machine that has gone away
+            raise
+        return f"the picture is unusable: {error}"
