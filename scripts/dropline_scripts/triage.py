@@ -1,6 +1,7 @@
 """Judge candidates: messages that were admitted although nobody asked. A model scores them, and code decides.
 
 Moves: 2-gated to the archive (noise) or to 0-held (doubtful, or only observed). What is accepted stays, for `route`.
+A scenario's draft is judged in 0-held: it goes to 2-gated if accepted, and otherwise stays for a person.
 After a crash: a file with no verdict is judged again, and one that has a verdict never is.
 """
 
@@ -11,8 +12,9 @@ import msgspec
 
 from dropline import clock
 from dropline.channels import triggers
+from dropline.config import Config
 from dropline.errors import DroplineError, Transient
-from dropline.folders import ARCHIVE, GATED
+from dropline.folders import ARCHIVE, GATED, HELD
 from dropline.home import Place
 from dropline.line import Line
 from dropline.models.desk import DeskModel
@@ -25,6 +27,7 @@ from dropline.task.record import Verdict
 from dropline_triage import context, verdicts
 
 _ADVICE = "Move this file to 1-inbox to have it worked on, or to archive/ to dismiss it."
+_FINDING = b"\nsource: scenario\n"
 
 
 class Judgement(msgspec.Struct, frozen=True):
@@ -53,9 +56,13 @@ def score(model: DeskModel, about: str, sender: str, text: str, thread: Sequence
     raise Unusable(f"the triage model's answer was not valid, twice: {flaw}")
 
 
+def _judges_findings(config: Config) -> bool:
+    return config.triage.mode != "off" and bool(config.triage.enabled_rules) and config.desk_model is not None
+
+
 class Triage(Script):
     name = "triage"
-    folders = (GATED,)
+    folders = (GATED, HELD)
     exclusive = listens = unhurried = True
 
     def __init__(self, line: Line) -> None:
@@ -63,23 +70,31 @@ class Triage(Script):
         self.model = DeskModel(line)
         self.threads = Threads(line.home)
 
+    @classmethod
+    def is_needed(cls, config: Config) -> bool:
+        return super().is_needed(config) or (config.scenarios is not None and _judges_findings(config))
+
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """A flood of other messages is passed over without the lock, which a command may be waiting for."""
-        glimpses = ((place, triggers.glimpse(self.line.home, place)) for place in places)
-        return [place for place, record in glimpses if not record or record.admitted in ("candidate", "talk")]
+        return [place for place in places if self._may_be_candidate(place)]
+
+    def _may_be_candidate(self, place: Place) -> bool:
+        if place.folder is HELD:
+            return _judges_findings(self.line.config) and _FINDING in triggers.start_of(self.line.home, place)
+        record = triggers.glimpse(self.line.home, place)
+        return not record or record.admitted in ("candidate", "talk")
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.line.config
-        if record.admitted != "candidate" or record.verdict or record.grant or record.released:
+        is_draft = task.place.folder is HELD
+        is_candidate = record.is_finding and record.waiting == "draft" if is_draft else record.admitted == "candidate"
+        if not is_candidate or record.verdict or record.grant or record.released:
             return None
         if record.not_before > time.time():
             return Later(record.not_before)
         if config.triage.mode == "off":
             return task.move(ARCHIVE, "triage is off", outcome="refused", reason="triage_off: nobody asked for it")
-        members = [
-            entry for entry in self.threads.messages(record.thread) if not entry.by_stranger or entry.id == task.id
-        ]
-        text, thread = context.message_text(task.words), context.thread_lines(members, task.id)
+        text, thread = self._shown(task)
         try:
             verdict = score(self.model, task.id, record.asked_by, text, thread)
         except Paused as paused:
@@ -91,9 +106,18 @@ class Triage(Script):
         change.files = {f"verdicts/{task.id}.json": msgspec.json.encode(judgement)}
         return change
 
+    def _shown(self, task: Task) -> tuple[str, list[str]]:
+        """The message, and its thread. A finding is bounded already, and all that its agent would read is judged."""
+        if task.record.is_finding:
+            return "\n\n".join([task.words, *(said.text for said in task.record.inputs)]), []
+        said = self.threads.messages(task.record.thread)
+        members = [entry for entry in said if not entry.by_stranger or entry.id == task.id]
+        return context.message_text(task.words), context.thread_lines(members, task.id)
+
     def _act_on(self, task: Task, verdict: Verdict) -> Change:
-        facts = {"verdict": verdict, **self.model.spending(task.id)}
-        if verdict.ruling == "noise":
+        facts = {"verdict": verdict, "admitted": "candidate", **self.model.spending(task.id)}
+        # An archived finding is never drafted again, which is for a person to decide.
+        if verdict.ruling == "noise" and not task.record.is_finding:
             return task.move(ARCHIVE, str(verdict), outcome="noise", reason=str(verdict), **facts)
         if verdict.ruling == "accept" and self.line.config.triage.mode == "auto":
             return task.move(GATED, str(verdict), **facts)
@@ -102,7 +126,7 @@ class Triage(Script):
 
     def _wait(self, task: Task, pause: Pause) -> Decision:
         """No retry time is recorded, so a reloaded configuration ends the wait at once."""
-        if pause.is_shown_in(task.record):
+        if pause.is_shown_in(task.record) or task.place.folder is HELD:
             return Later(pause.until)
         self.again.append(task.place)
         return pause.shown_in(task)
@@ -114,4 +138,6 @@ class Triage(Script):
             return task.hold("triage", f"no verdict: {error}", _ADVICE, **facts)
         delay, why = config.retry_delay(failures), first_line(str(error))
         note = f"no verdict: {why}; trying again in {clock.span(delay)}"
+        if task.place.folder is HELD:
+            return task.amend(note, not_before=time.time() + delay, **facts)
         return task.move(GATED, note, waiting="retry", reason=why, not_before=time.time() + delay, **facts)

@@ -1,7 +1,8 @@
-"""Follow-up tasks that an agent proposes. Each waits in 0-held for a person, with no more than its parent's grant."""
+"""Tasks that the line drafts, such as an agent's follow-ups. Each waits in 0-held, with a grant that code records."""
 
 import os
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from dropline.folders import HELD
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import records
+from dropline.store.task import Change, Task
 from dropline.task import document
 from dropline.task.header import Header
 from dropline.task.record import Record, new_id
@@ -17,6 +19,7 @@ from dropline.text import one_line, visible
 
 SOURCE = "agent"
 MOST_A_ROUND = 5
+ADVICE = "Move this file to 1-inbox to have it worked on, or delete it."
 
 
 def propose(line: Line, parent: Record, title: str, text: str) -> str:
@@ -33,18 +36,24 @@ def propose(line: Line, parent: Record, title: str, text: str) -> str:
 
 def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> str:
     assert parent.grant
-    header = Header().render({"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id})
-    name = "-".join(re.findall(r"\w+", title.lower())[:8])[:60] or "draft"
+    keys = {"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id}
     paths = ", ".join(parent.grant.scope or parent.grant.repo_scope)
     reason = f"proposed by the agent of task {parent.id}, for {paths} in {parent.grant.repo}"
-    advice = "Move this file to 1-inbox to have it worked on, or delete it."
     facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}"}
+    create(line, task_id, title, keys, words, lambda draft: draft.hold("draft", reason, ADVICE, **facts))
+    return task_id
+
+
+def create(
+    line: Line, task_id: str, title: str, keys: Mapping[str, str], words: str, hold: Callable[[Task], Change]
+) -> Record | None:
+    """A new file in 0-held. `hold` gives it its id, and the grant that it inherits."""
+    header = Header().render(keys)
+    name = names.shortened("-".join(re.findall(r"\w+", title.lower())[:8])[:60], 200) or "draft"
     with line.ledger.lock():
         # The words enter the file in the step that records its grant, so a crash leaves nothing that could run.
         blank = line.ledger.read(_place(line.home, f"{name}.md", task_id, header.encode()))
-        draft = replace(blank, document=document.parse(header + words))
-        line.ledger.apply(draft.hold("draft", reason, advice, **facts))
-    return task_id
+        return line.ledger.apply(hold(replace(blank, document=document.parse(header + words))))
 
 
 def _place(home: Home, name: str, task_id: str, header: bytes) -> Place:

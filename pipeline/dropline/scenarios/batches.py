@@ -1,0 +1,78 @@
+"""The runs that have been asked for. A batch is a file until its last run is filed, so it outlives a crash."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from dropline import fs
+from dropline.home import Home
+from dropline.scenarios import runs
+from dropline.scenarios.files import Scenario
+from dropline.scenarios.settings import Against
+from dropline.task.record import new_id
+
+RERUNS = "reruns"  # the batch that tries fixes
+
+
+class Entry(Struct):
+    scenario: Scenario
+    agent: str
+    against: Against
+    id: str = field(default_factory=new_id)
+    attempts: int = 0
+    result: runs.Result | Literal[""] = ""  # once it is filed
+
+
+class Batch(Struct):
+    key: str
+    entries: list[Entry]
+    failures: int = 0  # in a row
+    waiting: str = ""  # why it has not gone on
+    is_stopped: bool = False  # by a person or the breaker, so only its own command resumes it
+
+    @property
+    def done(self) -> int:
+        return sum(bool(entry.result) for entry in self.entries)
+
+
+def key_of(entries: list[Entry]) -> str:
+    """The same for the same command, which is how that finds its batch again."""
+    asked = sorted((entry.scenario.name, entry.agent, entry.against) for entry in entries)
+    return hashlib.sha256(ascii(asked).encode()).hexdigest()[:12]
+
+
+def resumed(batch: Batch, asked: list[Entry]) -> Batch:
+    """What is left runs as its file reads now, and so do the failures that came last, whose cause may be mended."""
+    new = {entry.scenario.name: entry for entry in asked}
+    entries = []
+    for number, entry in enumerate(batch.entries):
+        fresh = new[entry.scenario.name]
+        failed_last = batch.is_stopped and batch.done - batch.failures <= number < batch.done
+        entries.append(fresh if failed_last or (not entry.result and entry.scenario != fresh.scenario) else entry)
+    return replace(batch, entries=entries, failures=0, waiting="", is_stopped=False)
+
+
+def save(home: Home, batch: Batch) -> None:
+    fs.replace(_folder(home) / f"{batch.key}.json", msgspec.json.encode(batch) + b"\n")
+
+
+def remove(home: Home, batch: Batch) -> None:
+    (_folder(home) / f"{batch.key}.json").unlink(missing_ok=True)
+
+
+def load_all(home: Home) -> dict[str, Batch]:
+    found = {}
+    for path in sorted(_folder(home).glob("*.json")):
+        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
+            batch = msgspec.json.decode(path.read_bytes(), type=Batch)
+            found[batch.key] = batch
+    return found
+
+
+def _folder(home: Home) -> Path:
+    return runs.folder_of(home) / "batches"

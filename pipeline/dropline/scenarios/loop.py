@@ -1,0 +1,192 @@
+"""Work through batches, one run at a time, and ask for a rerun when a fix has reached the base."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from filelock import FileLock
+from msgspec.structs import replace
+
+from dropline import clock, fs
+from dropline.agents import registry
+from dropline.errors import ConfigError, DroplineError
+from dropline.line import Line
+from dropline.money import fallbacks, pauses
+from dropline.money.pauses import Pause, Paused
+from dropline.running import halt
+from dropline.scenarios import batches, findings, runs
+from dropline.scenarios.batches import RERUNS, Batch, Entry
+from dropline.scenarios.filing import Filing
+from dropline.scenarios.findings import Finding
+from dropline.scenarios.runs import Facts, Run
+from dropline.scenarios.settings import settings_of
+from dropline.scenarios.trial import Trial
+from dropline.store import journal, records
+from dropline.store.task import first_line
+from dropline.work.logbook import log_path
+from dropline.workspace.mirror import Mirror
+from dropline.workspace.sandbox import open_sandbox
+from dropline_prompts import PromptError
+
+_HALTED_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Held:
+    """Why a batch has not reached its end."""
+
+    why: str
+    until: float | None  # when to look again; None if a person must
+
+
+class Loop:
+    def __init__(self, line: Line, show: Callable[[str], object] = lambda text: None) -> None:
+        self.line = line
+        self.home = line.home
+        self.show = show
+        self._shown = ""
+        self.trouble = ""  # why the last turn could not look at a base
+
+    @contextmanager
+    def alone(self, patience: float) -> Iterator[None]:
+        """One process at a time runs scenarios in a home. Raises filelock's `Timeout`."""
+        self.home.create()
+        with FileLock(self.home.locks / "scenario-runs.lock").acquire(timeout=patience, poll_interval=0.1):
+            yield
+
+    def preflight(self, entries: list[Entry]) -> None:
+        """Raise `ConfigError` for whatever would stop these runs, before any is recorded."""
+        open_sandbox(self.line.config.sandbox)
+        for agent in {entry.agent for entry in entries}:
+            registry.check(self.line.config, agent)
+
+    def turn(self) -> list[float]:
+        """Do all that is waiting. Returns the times at which more will be."""
+        held = [self.work(batch) for batch in batches.load_all(self.home).values() if not batch.is_stopped]
+        if RERUNS not in batches.load_all(self.home) and (entries := self._reruns_due()):
+            held.append(self.work(Batch(RERUNS, entries)))
+        retries = (each.not_before for each in findings.load_all(self.home) if not each.fixed_by)
+        return [at for at in (*retries, *(each.until for each in held if each)) if at and at > time.time()]
+
+    def work(self, batch: Batch) -> Held | None:
+        batches.save(self.home, batch)
+        for entry in (each for each in batch.entries if not each.result):
+            if batch.failures >= settings_of(self.line.config).breaker:
+                return self._hold(batch, Held(f"{batch.failures} runs in a row failed", None))
+            self.line.live.refresh()
+            place = f"[{batch.done + 1}/{len(batch.entries)}] {entry.scenario.name}"
+            run = runs.load(runs.path_of(self.home, entry.scenario, entry.id, runs.RECORD))
+            if isinstance(ending := run or self._run(batch, entry, place), Held):
+                return self._hold(batch, ending)
+            self._file(ending, place)
+            entry.result, batch.failures = ending.result, batch.failures + 1 if ending.result == "failed" else 0
+            batches.save(self.home, batch)
+        batches.remove(self.home, batch)
+        return None
+
+    def _run(self, batch: Batch, entry: Entry, place: str, tried: tuple[str, ...] = ()) -> Run | Held:
+        config = self.line.config
+        if why := halt.halted(self.home):
+            return Held(f"the line is {why}", time.time() + _HALTED_SECONDS)
+        facts = Facts(entry.id, entry.scenario, entry.agent, entry.against, batch.key == RERUNS, time.time())
+        if why := self._hindrance(entry):
+            run = Run(status="failed", summary=why, run=replace(facts, cost="none"))
+        else:
+            self.preflight([entry])
+            model = fallbacks.model_of(config, entry.agent)
+            choice = pauses.choose(self.home, config, model, tried) if model else None
+            if isinstance(choice, Pause):
+                return Held(choice.reason, choice.until)
+            self.show(f"{place}: running; its log is {log_path(self.home, entry.id)}")
+            try:
+                with self._counted(batch, entry):
+                    run = Trial(self.line, facts, choice).run()
+            except Paused as paused:
+                if choice and choice not in tried:  # its fallback may be able to run
+                    return self._run(batch, entry, place, (*tried, choice))
+                return Held(paused.pause.reason, paused.pause.until)
+        runs.save(self.home, run)
+        return run
+
+    def _hindrance(self, entry: Entry) -> str:
+        config = self.line.config
+        if entry.scenario.repo not in config.repos:
+            return f'the repo "{entry.scenario.repo}" is no longer in dropline.yaml'
+        if entry.agent not in config.agents:
+            return f'the agent "{entry.agent}" is no longer in dropline.yaml'
+        return f"gave up after {entry.attempts} attempts that were killed" if entry.attempts > config.retries else ""
+
+    @contextmanager
+    def _counted(self, batch: Batch, entry: Entry) -> Iterator[None]:
+        """Counted first, so that a run which kills its process cannot be started for ever."""
+        entry.attempts, batch.waiting = entry.attempts + 1, ""
+        batches.save(self.home, batch)
+        try:
+            yield
+        except (Paused, ConfigError, KeyboardInterrupt):
+            entry.attempts -= 1
+            batches.save(self.home, batch)
+            raise
+
+    def _hold(self, batch: Batch, held: Held) -> Held:
+        is_news, batch.waiting, batch.is_stopped = batch.waiting != held.why, held.why, held.until is None
+        note = f"{'stopped' if batch.is_stopped else 'paused'} after {batch.done} of {len(batch.entries)}: {held.why}"
+        if held.why != self._shown:
+            self.show(note[0].upper() + note[1:])
+        self._shown = held.why
+        if is_news:
+            journal.remark(self.home, self.line.script, note)
+        # Nobody asked for the reruns by a command, and each finding has its own time to try again.
+        (batches.remove if batch.is_stopped and batch.key == RERUNS else batches.save)(self.home, batch)
+        return held
+
+    def _file(self, run: Run, place: str) -> None:
+        facts, fates = run.run, ["not filed, as its repo is gone"] * len(run.issues or ())
+        why = "" if run.is_whole else f": {first_line(run.summary)}"
+        self.show(f"{place}: {run} ({clock.span(facts.seconds)}, cost: {facts.cost}){why}")
+        journal.remark(self.home, self.line.script, f"run {facts.id} of {facts.scenario.name}: {run}{why}")
+        try:
+            if facts.scenario.repo in self.line.config.repos:
+                fates = Filing(self.line, run, lambda text: self.show(f"  {text}")).file()
+        except PromptError as error:
+            raise ConfigError(str(error)) from None
+        page = runs.path_of(self.home, facts.scenario, facts.id, runs.PAGE)
+        fs.replace(page, runs.page(run, fates).encode())
+        self.show(f"  {page}")
+
+    def _reruns_due(self) -> list[Entry]:
+        """One run for each scenario whose findings have a fix in the base. It is counted against each of them."""
+        config, now = self.line.config, time.time()
+        tips: dict[str, str] = {}
+        due: dict[tuple[str, str, str], Entry] = {}
+        for finding in findings.load_all(self.home):
+            scenario, ticket = finding.scenario, records.load(self.home, finding.ticket)
+            if not ticket or findings.state_of(finding, ticket) != "delivered" or scenario.repo not in config.repos:
+                continue
+            mirror = Mirror(self.home, scenario.repo, config.repos[scenario.repo])
+            if scenario.repo not in tips:
+                tips[scenario.repo] = self._tip_of(mirror)
+            tip = tips[scenario.repo]
+            if tip and _may_rerun(finding, tip, now, config.retries) and findings.has_landed(mirror, ticket, tip, now):
+                reruns = finding.reruns + 1
+                not_before = now + config.retry_delay(reruns)
+                findings.save(self.home, replace(finding, reruns=reruns, rerun_on=tip, not_before=not_before))
+                agent = finding.agent if finding.agent in config.agents else self.usual_agent(scenario.repo)
+                due.setdefault((scenario.repo, scenario.name, scenario.text), Entry(scenario, agent, "source"))
+        return list(due.values())
+
+    def usual_agent(self, repo: str) -> str:
+        return settings_of(self.line.config).agent or self.line.config.agent_for(repo)
+
+    def _tip_of(self, mirror: Mirror) -> str:
+        try:
+            return mirror.fetch_base()
+        except DroplineError as error:
+            self.trouble = f"cannot tell whether a fix has reached the base: {first_line(str(error))}"
+            return ""
+
+
+def _may_rerun(finding: Finding, tip: str, now: float, retries: int) -> bool:
+    """Once reruns have failed too often, each new commit on the base is worth one more."""
+    return now >= finding.not_before and (finding.reruns <= retries or tip != finding.rerun_on)

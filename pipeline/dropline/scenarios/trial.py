@@ -1,0 +1,172 @@
+"""One run of a scenario: a fresh copy of the product in the sandbox, an agent, and its report, repaired once."""
+
+import os
+import time
+from dataclasses import replace as altered
+
+from msgspec.structs import asdict, replace
+
+from dropline import fs, limits
+from dropline.agents import registry
+from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.errors import ConfigError, DroplineError
+from dropline.inputs import Input
+from dropline.line import Line
+from dropline.money.fallbacks import models_in, with_model
+from dropline.money.pauses import Paused
+from dropline.money.purse import Purse
+from dropline.scenarios import report, runs
+from dropline.scenarios.report import Malformed, Report
+from dropline.scenarios.runs import Facts, Run
+from dropline.scenarios.settings import settings_of
+from dropline.text import ends_of, visible
+from dropline.work.logbook import Logbook
+from dropline.workspace import checkout
+from dropline.workspace.cell import OWN_PARTS, Cell
+from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.site import Site
+from dropline_prompts import PromptError, Prompts
+
+_RESULT = "report.json"
+_OWN_TEMPLATES = {"assignment": "scenario", "agent_system": "scenario_system"}
+# What else would tell a newcomer to plan, to change code or to follow the guide for contributors.
+_OWN_PASSAGES = {"agent_opening", "guest_work", "finish", "resumed"}
+
+
+class _Newcomer(Prompts):
+    """Every kind of agent takes its words from here, so every kind is given the one prompt in place of a ticket's."""
+
+    def __init__(self, usual: Prompts, **facts: object) -> None:
+        super().__init__(usual.overrides)
+        self._facts = facts
+
+    def render(self, name: str, /, **values: object) -> str:
+        if (passage := str(values.get("note") or values.get("tool") or name)) in _OWN_PASSAGES:
+            return super().render("scenario_notes", **values | {"note": passage})
+        return super().render(_OWN_TEMPLATES.get(name, name), **self._facts | values)
+
+
+class Trial:
+    def __init__(self, line: Line, facts: Facts, model: str | None) -> None:
+        config, name = with_model(line.config, facts.agent, model), facts.scenario.repo
+        if facts.against == "release":  # installed with the rights that `setup` has
+            repo = replace(config.repos[name], setup=settings_of(config).install.get(name))
+            config = replace(config, repos={**config.repos, name: repo})
+        self.line = line
+        self.facts = facts
+        self.config = config
+        self.purse = Purse(line, models_in(config)[model] if model else None, [facts.id], capped=True)
+        self.site = Site(line.home, config, name, open_sandbox(config.sandbox))
+        self.book = Logbook(line.home, facts.id)
+        self.root = runs.folder_of(line.home) / "workspace"
+        self._unusable: list[bytes] = []
+
+    def run(self) -> Run:
+        """Raises `Paused` if its model may not be called, and `ConfigError`. Any other fault is a failed run."""
+        fs.remove_tree(self.root)
+        try:
+            handed = self._try(self._prepare())
+            return Run(**asdict(handed), run=self._closing_facts())
+        except (Paused, ConfigError):
+            raise
+        except PromptError as error:
+            raise ConfigError(str(error)) from None
+        except DroplineError as error:
+            why = visible(self.site.leaks.blocked(f"{error}{self._keep_raw()}"))
+            return Run(status="failed", summary=why, run=self._closing_facts())
+        finally:
+            self.book.log("".join(f"== {remark}\n" for remark in self.site.remarks))
+            fs.remove_tree(self.root)
+
+    def _prepare(self) -> Cell:
+        cell = self.site.cell(self.root, self.config.agents[self.facts.agent])
+        if self.facts.against == "source":
+            self.facts = replace(self.facts, commit=self.site.mirror.fetch_base())
+            checkout.fill(self.root, self.site.mirror, self.facts.commit)
+        else:
+            for part in OWN_PARTS:
+                (self.root / part).mkdir(parents=True)
+            cell = altered(cell, objects=None)
+        if (setup := self.site.set_up(cell, self.book.log)) and not setup.passed:
+            hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
+            raise DroplineError(f"the product could not be set up: {setup}{hint}")
+        return cell
+
+    def _try(self, cell: Cell) -> Report:
+        job = self._job(cell)
+        self.book.log(f"== agent: {registry.describe(self.config, self.facts.agent)}\n")
+        self._ask(job)
+        try:
+            return self._read()
+        except Malformed as flaw:
+            self.book.log(f"\n== the report is malformed ({flaw}); asking for one repair\n")
+            note = self.line.prompts.render("scenario_notes", note="repair", flaw=flaw, result=_result_in(cell))
+        task = altered(job.assignment, news=(Input("system", "system", note, time.time()),))
+        claim = self._ask(altered(job, assignment=task, deadline=time.monotonic() + self.config.timeout))
+        try:
+            return self._read()
+        except Malformed as flaw:
+            said = ends_of(claim.summary, limits.SHOWN_OUTPUT_CHARACTERS)
+            last_words = f"\nThe agent's last words: {said}" if said else ""
+            raise DroplineError(f"the report is malformed, after one repair: {flaw}{last_words}") from None
+
+    def _job(self, cell: Cell) -> Job:
+        scenario, result = self.facts.scenario, _result_in(cell)
+        is_set_up = bool(self.site.repo.setup)
+        return Job(
+            Assignment(self.facts.id, scenario.title, scenario.text, "the scenario", 1, (), (), (), (), ()),
+            altered(cell, env={**cell.env, "DROPLINE_RESULT": result}),
+            time.monotonic() + self.config.timeout,
+            self.book.folder / os.urandom(4).hex(),  # a run that was cut short leaves no memory to the next
+            _Newcomer(self.line.prompts, against=self.facts.against, is_set_up=is_set_up, result=result),
+            self.book.log,
+            self.purse.meter,
+            listen=list,
+            permit=self.purse.permit,
+            report=self.purse.report,
+            plan=self.line.prompts.render("scenario_notes", note="plan"),
+            result_name=_RESULT,
+        )
+
+    def _ask(self, job: Job) -> Outcome:
+        with self.purse.explaining():
+            claim = registry.build(self.config, self.facts.agent).run(job)
+        if claim.status == "failed":
+            self.purse.raise_if_cut_off()
+        return claim
+
+    def _read(self) -> Report:
+        if (data := self._written()) is None:
+            raise Malformed("there is no plain file at $DROPLINE_RESULT")
+        try:
+            if len(data) > limits.RESULT_BYTES:
+                raise Malformed(f"it is larger than {limits.RESULT_BYTES // limits.MIB} MiB")
+            return report.read(data, self.site.leaks.blocked)
+        except Malformed:
+            self._unusable.append(data)
+            raise
+
+    def _written(self) -> bytes | None:
+        """The agent chose what is at this path, so no link is followed and no pipe is waited for."""
+        try:
+            return fs.read_plain(self.root / "out" / _RESULT, limits.RESULT_BYTES + 1)[0]
+        except OSError:
+            return None
+
+    def _keep_raw(self) -> str:
+        """The last version byte for byte, secrets apart, and beside it the one before the repair."""
+        versions = [data for data in dict.fromkeys([*self._unusable, self._written()]) if data is not None]
+        paths = [
+            runs.path_of(self.line.home, self.facts.scenario, self.facts.id, end + runs.RAW) for end in ("", ".first")
+        ]
+        for path, data in zip(paths, reversed(versions), strict=False):
+            fs.replace(path, self.site.leaks.blocked(data.decode("latin-1")).encode("latin-1", errors="replace"))
+        return f"\nWhat the agent wrote is kept in {paths[0].name}." if versions else ""
+
+    def _closing_facts(self) -> Facts:
+        seconds = round(time.time() - self.facts.started, 1)
+        return replace(self.facts, seconds=seconds, cost=str(self.book.spending()["cost"]))
+
+
+def _result_in(cell: Cell) -> str:
+    return f"{cell.inside('out')}/{_RESULT}"

@@ -1,0 +1,138 @@
+"""`dropline scenario`: have an agent try the product as a newcomer, and see what has come of it."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, get_args
+
+import click
+import msgspec
+from filelock import Timeout
+
+from dropline import config as configs
+from dropline.errors import ConfigError, DroplineError, suggest
+from dropline.home import Home
+from dropline.line import Line
+from dropline.scenarios import batches, files
+from dropline.scenarios.batches import Batch, Entry
+from dropline.scenarios.overview import overview
+from dropline.scenarios.settings import Against, settings_of
+from dropline_scripts.commands.context import HOME_HELP, say, with_home
+
+if TYPE_CHECKING:
+    from dropline.scenarios.loop import Loop
+
+_GLANCE_SECONDS = 1
+
+
+@click.group(invoke_without_command=True)
+@click.option("--home", metavar="DIR", help=HOME_HELP)
+@click.pass_context
+def scenario(context: click.Context, home: str | None) -> None:
+    """Try the product as a newcomer would, and draft what is found.
+
+    Alone, it goes on with unfinished batches, and tries again each fix that has reached the base.
+    """
+    context.meta["home"] = home or context.meta.get("home")
+    if context.invoked_subcommand:
+        return
+    loop = _loop(Home.find(context.meta["home"]))
+    try:
+        with loop.alone(patience=0.5):
+            loop.turn()
+    except Timeout:
+        click.echo("Another `scenario` is running in this home, and will do what is waiting.", err=True)
+    if loop.trouble:
+        raise DroplineError(loop.trouble)
+
+
+@scenario.command()
+@click.argument("paths", metavar="[FILE]...", nargs=-1)
+@click.option("--agent", metavar="NAME", help="Default: `scenarios.agent`, or the repository's.")
+@click.option("--against", type=click.Choice(get_args(Against)), help="Default: `scenarios.against`, or source.")
+@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only the scenarios that have one of these tags.")
+@click.option("--difficulty", metavar="LEVEL", help="Only the scenarios of this difficulty.")
+@click.option("--fresh", is_flag=True, help="Start again, although this command has an unfinished batch.")
+@click.option("--wait", is_flag=True, help="Sit out a pause for a quota or a budget, in place of exiting.")
+@with_home
+def run(
+    home: Home,
+    paths: tuple[str, ...],
+    agent: str | None,
+    against: Against | None,
+    tags: tuple[str, ...],
+    difficulty: str | None,
+    fresh: bool,
+    wait: bool,
+) -> None:
+    """Run the scenarios in these files and folders, or else all of the home's."""
+    loop = _loop(home)
+    config = loop.line.config
+    if agent and agent not in config.agents:
+        raise ConfigError(f'--agent: no agent "{agent}". {suggest(agent, config.agents)}')
+    entries = [
+        Entry(each, agent or loop.usual_agent(each.repo), against or settings_of(config).against)
+        for each in files.load(home, config, paths)
+        if not tags or any(tag.lower() in each.tags for tag in tags)
+        if not difficulty or difficulty.lower() == each.difficulty
+    ]
+    if not entries:
+        raise ConfigError("no scenario has that tag and difficulty. Set `tags` and `difficulty` in their headers.")
+    loop.preflight(entries)
+    with _in_turn(loop):
+        batch = Batch(batches.key_of(entries), entries)
+        if not fresh and (unfinished := batches.load_all(home).get(batch.key)):
+            batch = batches.resumed(unfinished, entries)
+            say(f"Resuming: {batch.done} of {len(entries)} are done. --fresh starts again.")
+        _see_through(loop, batch, wait=wait)
+    counts = Counter(entry.result for entry in batch.entries)
+    labels = {"clean": "clean", "issues": "with issues", "incomplete": "incomplete", "failed": "failed"}
+    say(f"Done: {', '.join(f'{count} {labels[result]}' for result, count in counts.items())}.")
+    if config.scenarios is None and counts.keys() & {"issues", "incomplete"}:
+        say("`dropline scenario` tries each fix again. With `scenarios: {}` in dropline.yaml, `dropline run` does.")
+
+
+def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
+    try:
+        while (held := loop.work(batch)) and wait and held.until:
+            while time.time() < held.until and not loop.line.live.refresh():
+                time.sleep(min(_GLANCE_SECONDS, max(held.until - time.time(), 0)))
+    except KeyboardInterrupt:
+        batch.is_stopped, batch.waiting = True, "stopped by hand"
+        batches.save(loop.home, batch)
+        raise DroplineError(f"stopped after {batch.done} of {len(batch.entries)}. The same command goes on.") from None
+    if held and held.until:
+        raise DroplineError("the batch is paused. The same command goes on with it, and so does `dropline scenario`.")
+    if held:
+        raise DroplineError("the breaker has tripped. Mend the cause that is shown above, and give the same command.")
+
+
+@scenario.command()
+@click.option("--last", type=click.IntRange(1), default=10, show_default=True, help="How many runs of each to show.")
+@click.option("--json", "as_json", is_flag=True, help="Print every run and finding, for a program.")
+@with_home
+def report(home: Home, last: int, as_json: bool) -> None:
+    """Show results over time, and the open findings by severity."""
+    found = overview(home, configs.load(home.config))
+    if as_json:
+        click.echo(msgspec.json.encode(found))
+    else:
+        say("\n".join(found.lines(last)))
+
+
+def _loop(home: Home) -> "Loop":
+    from dropline.scenarios.loop import Loop  # here, because `--help` imports every command
+
+    return Loop(Line(home, "scenario"), say)
+
+
+@contextmanager
+def _in_turn(loop: "Loop") -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(loop.alone(patience=1))
+        except Timeout:
+            say("Waiting for the scenarios that are running in this home.")
+            stack.enter_context(loop.alone(patience=-1))
+        yield

@@ -1,0 +1,114 @@
+"""Go on with unfinished batches of scenarios, and run a scenario again when a fix for it has reached the base.
+
+Each turn is a process of its own, so that this one stays small and can be stopped at any time.
+
+Moves: none. It writes drafts into 0-held, and log lines into their files.
+After a crash: a run that has its record is only filed, and any other starts again.
+"""
+
+import os
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+from filelock import Timeout
+
+from dropline.config import Config
+from dropline.errors import DroplineError
+from dropline.folders import ARCHIVE, PUSHED
+from dropline.home import Place
+from dropline.line import Line
+from dropline.running import children, wire
+from dropline.running.script import Script
+from dropline.store import journal
+from dropline.text import one_line
+
+_TIDYING_SECONDS = 2
+
+
+class Scenarios(Script):
+    name = "scenario"
+    folders = (PUSHED, ARCHIVE)
+    exclusive = unhurried = True
+
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self._is_due = False
+        self._next_look = 0.0
+        self._child = self._answer = 0  # a turn's process, and the pipe on which it says how that went
+        self._trouble = ""
+
+    @classmethod
+    def is_needed(cls, config: Config) -> bool:
+        return config.scenarios is not None
+
+    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+        self._is_due = True
+        return ()
+
+    def rescanned(self) -> None:
+        self._is_due = True
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._child)
+
+    def descriptors(self) -> list[int]:
+        return [self._answer] if self._child else []
+
+    def tick(self) -> float | None:
+        if self._child and wire.wait([self._answer], time.time()):
+            self._hear()
+        if self._child or not (settings := self.line.config.scenarios):
+            return None
+        if not self._is_due and time.time() < self._next_look:
+            return self._next_look
+        self._is_due, self._next_look = False, time.time() + settings.poll
+        self._answer, theirs = os.pipe()
+        try:
+            self._child = children.fork(self.name, lambda: self._turn(theirs), [self._answer])
+        finally:
+            os.close(theirs)
+        return None
+
+    def _turn(self, answer: int) -> None:
+        from dropline.scenarios.loop import Loop
+
+        signal.signal(signal.SIGTERM, _interrupt)
+        loop, times = Loop(self.line), []
+        with suppress(KeyboardInterrupt, Timeout):  # the latter: a command is running scenarios
+            try:
+                with loop.alone(patience=0):
+                    times = loop.turn()
+            except (DroplineError, OSError) as error:
+                loop.trouble = str(error)
+        os.write(answer, msgspec.json.encode([min(times, default=None), one_line(loop.trouble, 500)]))
+
+    def _hear(self) -> None:
+        said = os.read(self._answer, 1 << 16)
+        self._end()
+        at, trouble = msgspec.json.decode(said) if said else (time.time() + self.line.config.backoff, "a run died")
+        self._next_look = min(self._next_look, at or self._next_look)
+        if trouble not in ("", self._trouble):
+            self.line.ledger.echo(journal.remark(self.line.home, self.name, trouble))
+        self._trouble = trouble
+
+    def close(self) -> None:
+        if self._child:
+            children.kill(self._child, signal.SIGTERM)
+            wire.wait([self._answer], time.time() + _TIDYING_SECONDS)
+            self._end()
+
+    def _end(self) -> None:
+        children.kill(self._child)
+        os.waitpid(self._child, 0)
+        os.close(self._answer)
+        self._child = 0
+
+
+def _interrupt(*_: object) -> None:
+    """Once, since a service manager signals the whole group and this script then does so too."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
