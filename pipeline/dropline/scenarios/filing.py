@@ -40,7 +40,7 @@ _FATES: dict[Effect, str] = {
 
 
 class Filing:
-    def __init__(self, line: Line, run: Run, tell: Callable[[str], None]) -> None:
+    def __init__(self, line: Line, run: Run, tell: Callable[[str], object]) -> None:
         self.line = line
         self.run = run
         self.facts = run.run
@@ -75,8 +75,9 @@ class Filing:
 
     def _has_fix(self, finding: Finding) -> bool:
         """Whether what was tried held the finding's fix. A release may lag, so it is never taken to."""
-        ticket, commit = records.load(self.line.home, finding.ticket), self.facts.commit
-        return bool(ticket and commit and findings.has_landed(self.mirror, ticket, commit, self.facts.started))
+        if not self.facts.commit or not (ticket := records.load(self.line.home, finding.ticket)):
+            return False
+        return findings.has_landed(self.mirror, finding, ticket, self.facts.commit, self.facts.started)
 
     def _match(self, issues: Mapping[int, Issue], taken: set[str]) -> dict[int, str]:
         """Code pairs what is plain. In doubt a model may choose among code's candidates, or else code goes by words."""
@@ -164,7 +165,7 @@ class Filing:
 
     def _confirm(self, finding: Finding) -> None:
         self._note(finding.ticket, f"confirmed fixed by run {self.facts.id}, on {self.facts.commit}")
-        findings.save(self.line.home, replace(finding, fixed_by=self.facts.id))
+        findings.save(self.line.home, replace(finding, fixed_by=self.facts.id, landed_in=self.facts.commit))
         self.tell(f"confirmed fixed: {finding.issue.title} ({finding.ticket})")
 
     def _note(self, task_id: str, note: str, words: str = "") -> None:

@@ -39,7 +39,7 @@ class Finding(Struct, frozen=True, omit_defaults=True):
     turn: int = 0  # how many fixes in a row have led to its latest draft
     fixed_by: str = ""  # the run that confirmed the fix
     reruns: int = 0  # those that were started for its latest fix
-    rerun_on: str = ""  # the base at the last of them
+    landed_in: str = ""  # the base at the last of them, which is known to hold that fix
     not_before: float = 0
 
     @property
@@ -83,7 +83,7 @@ def claims_a_fix(ticket: Record) -> bool:
     return is_at_rest and (bool(ticket.pushed) or ticket.outcome in (*_NO_CHANGE, "merged"))
 
 
-def has_landed(mirror: Mirror, ticket: Record, commit: str, fetched_at: float) -> bool:
+def has_landed(mirror: Mirror, finding: Finding, ticket: Record, commit: str, fetched_at: float) -> bool:
     """Whether this commit of the base holds the ticket's fix, however it was merged."""
     if not claims_a_fix(ticket):
         return False
@@ -91,7 +91,7 @@ def has_landed(mirror: Mirror, ticket: Record, commit: str, fetched_at: float) -
         return True
     if not ticket.pushed:
         return False
-    if mirror.contains(commit, ticket.pushed):
+    if any(mirror.contains(commit, each) for each in (ticket.pushed, finding.landed_in) if each):
         return True
     # A squash or a rebase makes new commits. They keep the trailer, or else merging the fix again changes nothing.
     with suppress(DroplineError):

@@ -167,11 +167,11 @@ class Loop:
             mirror = Mirror(self.home, scenario.repo, config.repos[scenario.repo])
             if scenario.repo not in tips:
                 tips[scenario.repo] = self._tip_of(mirror)
-            tip = tips[scenario.repo]
-            if tip and _may_rerun(finding, tip, now, config.retries) and findings.has_landed(mirror, ticket, tip, now):
+            is_time = (tip := tips[scenario.repo]) and _may_rerun(finding, tip, now, config.retries)
+            if is_time and findings.has_landed(mirror, finding, ticket, tip, now):
                 reruns = finding.reruns + 1
                 not_before = now + config.retry_delay(reruns)
-                findings.save(self.home, replace(finding, reruns=reruns, rerun_on=tip, not_before=not_before))
+                findings.save(self.home, replace(finding, reruns=reruns, landed_in=tip, not_before=not_before))
                 agent = finding.agent if finding.agent in config.agents else self.usual_agent(scenario.repo)
                 due.setdefault((scenario.repo, scenario.name, scenario.text), Entry(scenario, agent, "source"))
         return list(due.values())
@@ -189,4 +189,4 @@ class Loop:
 
 def _may_rerun(finding: Finding, tip: str, now: float, retries: int) -> bool:
     """Once reruns have failed too often, each new commit on the base is worth one more."""
-    return now >= finding.not_before and (finding.reruns <= retries or tip != finding.rerun_on)
+    return now >= finding.not_before and (finding.reruns <= retries or tip != finding.landed_in)

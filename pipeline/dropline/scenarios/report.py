@@ -15,7 +15,12 @@ Severity = Literal["critical", "high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 _LEVELS: dict[str, Severity] = {
     **{level: level for level in SEVERITIES},
-    **{"blocker": "critical", "major": "high", "moderate": "medium", "minor": "low", "trivial": "low", "info": "low"},
+    "blocker": "critical",
+    "major": "high",
+    "moderate": "medium",
+    "minor": "low",
+    "trivial": "low",
+    "info": "low",
 }
 _MOST_ISSUES = 100
 _Lines = str | list[str]

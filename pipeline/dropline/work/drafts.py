@@ -39,7 +39,7 @@ def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> s
     keys = {"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id}
     paths = ", ".join(parent.grant.scope or parent.grant.repo_scope)
     reason = f"proposed by the agent of task {parent.id}, for {paths} in {parent.grant.repo}"
-    facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}"}
+    facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}", "after": (parent.id,)}
     create(line, task_id, title, keys, words, lambda draft: draft.hold("draft", reason, ADVICE, **facts))
     return task_id
 
