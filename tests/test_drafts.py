@@ -91,7 +91,8 @@ def test_a_crash_before_the_grant_is_recorded_leaves_no_words_to_run_and_no_seco
     draft_id = propose(line, parent, "Tidy", "Rewrite everything.")
     assert home.names("0-held") == ["tidy.md"]
     assert "Rewrite everything." in home.task("tidy.md").text
-    assert records.load(line.home, draft_id).inherits == parent.grant
+    draft = records.load(line.home, draft_id)
+    assert (draft.inherits, draft.after) == (parent.grant, (parent_id,))
 
 
 @pytest.mark.promise(number=6)
@@ -102,3 +103,12 @@ def test_a_copy_of_a_draft_has_no_more_than_the_draft(home):
         home.move("copy.md", "1-inbox")
         home.run()
     assert "b.txt is outside the scope" in home.task("copy.md")["reason"]
+
+
+def test_a_released_draft_builds_on_the_work_of_the_task_that_proposed_it(home):
+    parent = home.finish("fix.md", "$ echo parent >> a.txt\n")
+    line = Line(Home(home.root), "work")
+    propose(line, records.load(line.home, parent["id"]), "Tidy", "$ cat a.txt >> b.txt")
+    home.move("tidy.md", "1-inbox")
+    home.run()
+    assert (home.task("tidy.md").folder, "+one\n+parent" in home.task("tidy.md").text) == ("5-done", True)

@@ -24,7 +24,7 @@ QUEUES = tuple(folder for folder in Folder if folder is not ARCHIVE)
 MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
     "fetch": {**dict.fromkeys(QUEUES, (ARCHIVE,)), ARCHIVE: (DONE, PUSHED)},
     "gate": {INBOX: (GATED, APPROVED, ARCHIVE)},
-    "triage": {GATED: (ARCHIVE,)},
+    "triage": {GATED: (ARCHIVE,), HELD: (GATED,)},
     "route": {
         GATED: (ROUTED, DONE, PUSHED, ARCHIVE),
         HELD: (ROUTED,),

@@ -26,6 +26,7 @@ COMMANDS = {
         **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
         "schedule": "schedule",
         "notify": "morning",
+        "scenario": "scenario",
     },
     "Measure": {"eval": "eval"},
     "Upkeep": {

@@ -62,7 +62,7 @@ class Route(Script):
             return self._take_back(task)
         if record.grant:
             return task.move(ROUTED, f"queued for round {record.round + 1}")
-        if not record.origin or record.released:
+        if not record.origin or record.released or (record.is_finding and record.admitted):
             return self._open_ticket(task)
         if record.not_before > time.time() and record.waiting == "rate":
             return Later(record.not_before)

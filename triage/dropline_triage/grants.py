@@ -33,7 +33,7 @@ def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
             scope, agent = settings.scope, settings.agent or ""
     policy = policy_version(config, wishes.repo, record.origin)
     if parent := record.inherits:
-        return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope)
+        return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope or scope, agent, terms)
     return Grant(record.asked_by, rule, policy, wishes.repo, config.repo(wishes.repo).scope, scope, agent, terms)
 
 
@@ -51,7 +51,7 @@ def needs_new_ticket(record: Record, wishes: Wishes) -> bool:
 
 def withdrawn_from(record: Record, config: Config) -> str:
     """Why even a running round must stop: whoever asked for it may no longer ask."""
-    asker = None if record.released else record.origin
+    asker = None if record.released or record.is_finding else record.origin
     for origin in filter(
         None, [asker, record.reply_to if record.reply_to != record.origin else None, *record.steerers]
     ):

@@ -32,7 +32,7 @@ class CommandAgent:
 
     def run(self, job: Job) -> Outcome:
         # A new name for each run, so that an earlier run's result is never taken for this one's.
-        result_name = f"result-{os.urandom(4).hex()}.json"
+        result_name = job.result_name or f"result-{os.urandom(4).hex()}.json"
 
         def log(chunk: bytes) -> None:
             job.log(readable(chunk))
@@ -52,7 +52,7 @@ class CommandAgent:
             )
         if not finished.ok:
             raise failure_of(finished, finished.output)
-        result = _read_result(job.cell, result_name)
+        result = _Result() if job.result_name else _read_result(job.cell, result_name)
         summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
         return Outcome(result.status, summary.strip())
 

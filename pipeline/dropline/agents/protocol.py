@@ -51,6 +51,8 @@ class Job:
     permit: Callable[[], None] = lambda: None
     # After every model call that failed, with its fault from `models.faults`.
     report: Callable[[DroplineError], None] = lambda fault: None
+    plan: str = ""  # given by code, so the agent makes none and may write at once
+    result_name: str = ""  # the file in `out` that is $DROPLINE_RESULT, where the caller reads that itself
 
 
 @dataclass(frozen=True)

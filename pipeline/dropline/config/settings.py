@@ -16,6 +16,7 @@ from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
 from dropline.morning.settings import NotifySettings
 from dropline.paths import HomePath
+from dropline.scenarios.settings import ScenarioSettings
 from dropline.schedules.settings import ScheduleSettings
 from dropline.workspace.settings import Limits
 
@@ -87,6 +88,7 @@ class Config(Struct, frozen=True):
     machines: dict[str, MachineSettings] = {}
     triage: TriageSettings = TriageSettings()
     router: RouterSettings = RouterSettings()
+    scenarios: ScenarioSettings | None = None
 
     @property
     def desk_model(self) -> str | None:

@@ -16,6 +16,7 @@ from dropline.text import fenced
 
 FORMAT = 1
 OPERATOR = "operator"
+SCENARIO = "scenario"
 MOST_OVERLAPS = 5
 THREAD_ID = re.compile(r"t-[0-9a-f]{12}")
 
@@ -212,6 +213,11 @@ class Record(Struct, frozen=True, omit_defaults=True):
         if not (origin := self.origin):
             return ""
         return thread_id(origin.source, origin.thread or origin.event or self.id)
+
+    @property
+    def is_finding(self) -> bool:
+        """Code drafted it from a scenario's report. No file can say that of itself."""
+        return self.inherits is not None and self.inherits.rule == SCENARIO and not self.copy_of
 
     @property
     def report(self) -> str:

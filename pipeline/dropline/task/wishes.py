@@ -53,7 +53,7 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     # In a channel's file the operator's keys mean nothing, whoever released it.
     header = Header() if record.origin else document.header
     header.check_colons()
-    if record.origin and record.origin.source == "agent" and not record.grant and not record.inherits:
+    if record.origin and record.origin.source in ("agent", "scenario") and not record.grant and not record.inherits:
         raise BadText("what this draft may change is no longer on record. Copy its text into a new task.")
     title = header.text("title")
     if not title and not any(_is_request(line) for line in words.split("\n")):
@@ -66,6 +66,7 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
         agent = record.grant.agent
     priority_of(header)
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
+    auto_approve |= record.is_finding and config.scenarios is not None and config.scenarios.auto_approve
     after = tuple(dict.fromkeys(filter(None, header.items("after") or ())))
     if (named := header.word("machine")) and (problem := unknown(one_line(named, 80), config)):
         raise BadText(problem, header.line("machine"))

@@ -15,6 +15,7 @@ from dropline_scripts.notify import Notify
 from dropline_scripts.push import Push
 from dropline_scripts.route import Route
 from dropline_scripts.router import Router
+from dropline_scripts.scenario import Scenarios
 from dropline_scripts.schedule import Schedule
 from dropline_scripts.send import Send
 from dropline_scripts.triage import Triage
@@ -33,6 +34,7 @@ SCRIPTS: tuple[type[Script], ...] = (
     Archive,
     Schedule,
     Notify,
+    Scenarios,
 )
 
 

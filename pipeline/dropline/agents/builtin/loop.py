@@ -38,7 +38,7 @@ class Loop:
         self.model = model
         self.room = model.settings.context - model.max_output  # in tokens
         self.confined = job.cell.is_confined
-        self.offered = rules.tools_for(model.settings.context, leads=not parent)
+        self.offered = rules.tools_for(model.settings.context, leads=not parent and not job.plan)
         self.subagents: int = 0
         self.record = Record(job, model.redact, parent.subagents if parent else 0)
         self.asker = Asker(model, self.record, job.deadline, self.offered)
@@ -86,7 +86,7 @@ class Loop:
         task = self.job.assignment
         assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
         opening = self.job.prompts.render("agent_opening", assignment=assignment, guide=guide)
-        self.talk = Conversation(about, opening, [*task.earlier, *task.news])
+        self.talk = Conversation(about, opening, [*task.earlier, *task.news], plan=self.job.plan)
         self.record.event("opened", model=self.model.settings.model, text=opening)
 
     def _next_reply(self) -> Reply:

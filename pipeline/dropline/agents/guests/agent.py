@@ -65,7 +65,7 @@ class _Run:
 
     def outcome(self) -> Outcome:
         words = words_of_people(self.job.assignment, ())
-        if not self.settings.plan:
+        if not self.settings.plan or self.job.plan:
             self.session.planned = self.session.plan = ""
         elif self.session.planned != session.fingerprint(words):
             if isinstance(plan := self._plan(words), Outcome):
