@@ -117,6 +117,23 @@ def test_it_tells_what_the_real_line_did_and_an_earlier_need_outlasts_the_period
     assert (later.done, later.review, later.failed) == ([], account.review, account.failed)
 
 
+def test_a_chain_is_ordered_by_what_it_unblocks_and_a_child_with_no_way_on_is_a_need(home):
+    home.configure(repairs=0)
+    home.drop("broken.md", "$ echo BAD >> a.txt\n")
+    home.drop("unwanted.md", "$ echo more >> a.txt\n")
+    for name, parent in {"child": "broken", "grandchild": "child", "orphan": "unwanted", "lost": "nobody"}.items():
+        home.drop(f"{name}.md", f"---\nafter: {parent}.md\n---\n$ echo {name} >> b.txt\n")
+    home.run()
+    home.dropline("reject", "unwanted")
+    home.run()
+    line = line_of(home)
+    account = digest.build(facts.gather(line.home, line.config, 0))
+    assert (account.needs[0].file, account.needs[0].dependants) == ("broken.md", 2)
+    assert {item.file for item in account.needs[1:]} == {"orphan.md", "lost.md"}
+    assert {item.file for item in account.blocked} == {"child.md", "grandchild.md"}
+    assert account.under_way == account.alerts == []
+
+
 def test_causes_differ_by_what_went_wrong_and_not_by_the_ticket():
     assert cause_of('1-inbox/a.md, line 2: no repo "ap".') == cause_of('1-inbox/b c.md, line 9: no repo "wbe".')
     assert cause_of("the remote refused 0a1b2c3d4e") == cause_of("the remote refused 99887766ff")

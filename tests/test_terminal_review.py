@@ -59,7 +59,7 @@ def test_one_key_each_approves_sends_notes_rejects_and_skips(home, terminal):
     terminal.shows("| +900")
     assert "owned" not in terminal.tmux("display-message", "-p", "#{pane_title}")
 
-    terminal.press("aaa")
+    terminal.press("ba")
     terminal.shows("Several keys came at once")
     assert home.names("6-approved") == []
     terminal.press("a")

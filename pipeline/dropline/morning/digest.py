@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dropline import clock, names
+from dropline.chains.standing import is_abandoned, parents_of
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
 from dropline.money.totals import Total
 from dropline.morning.causes import cause_of
@@ -39,6 +40,7 @@ class Item(Struct, frozen=True):
     commit: str = ""
     verified: bool = False
     proven: bool = False  # its tests fail on the base
+    is_text: bool = False  # it delivers a drafted text, which no check can judge
 
 
 class Group(Struct, frozen=True):
@@ -94,17 +96,19 @@ def build(facts: Facts) -> Digest:
     for row in facts.rows:
         queued[row.place.folder].append(_queued(row, facts.records.get(row.card.id), dependants[row.card.id]))
     done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
+    blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, facts.records)]
+    moving = [item for folder in UNDER_WAY for item in queued[folder]]
     incidents = [each for each in facts.incidents if not each.cleared or each.cleared >= facts.since]
     return Digest(
         since=clock.stamp(facts.since),
         until=clock.stamp(facts.now),
         counts=dict(facts.counts),
         alerts=[alert.text for alert in facts.alerts],
-        held=_by_use(item for item in queued[HELD] if item.state != "parent"),
+        held=_by_use([*set(queued[HELD]).difference(blocked), *filter(_lacks_a_parent, moving)]),
         review=_by_use(queued[DONE]),
-        blocked=[item for item in queued[HELD] if item.state == "parent"],
+        blocked=blocked,
         failed=grouped(_by_use(queued[ERROR]), lambda item: cause_of(item.reason, item.id)),
-        under_way=grouped((item for folder in UNDER_WAY for item in queued[folder]), _wait_of),
+        under_way=grouped((item for item in moving if not _lacks_a_parent(item)), _wait_of),
         done=done,
         refused=refused,
         incidents=sorted(incidents, key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
@@ -141,16 +145,27 @@ def _by_use(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=use)
 
 
+def _waits_behind_a_need(item: Item, records: Mapping[str, Record]) -> bool:
+    """A child whose parent was rejected or deleted is a need itself, as nothing else would bring it up."""
+    parents = parents_of(records[item.id], records.get) if item.state == "parent" and item.id in records else []
+    return bool(parents) and not any(map(is_abandoned, parents))
+
+
+def _lacks_a_parent(item: Item) -> bool:
+    return item.state == "after" and item.reason.endswith(", which is missing")
+
+
 def _dependants(records: Mapping[str, Record]) -> Counter[str]:
     """Each ticket's descendants are the bits of one number, which keeps a chain of thousands cheap."""
     waiting = {key: each for key, each in records.items() if each.after and not each.ended and each.folder != PUSHED}
     bits = {task_id: 1 << number for number, task_id in enumerate(waiting)}
-    children = Counter(parent for record in waiting.values() for parent in set(record.after))
+    parents = {key: {parent.id for parent in parents_of(each, records.get)} for key, each in waiting.items()}
+    children = Counter(parent for ids in parents.values() for parent in ids)
     below: dict[str, int] = defaultdict(int)
     leaves = [task_id for task_id in waiting if not children[task_id]]
     while leaves:  # the members of a cycle never become leaves, and are held with their own reason
         child = leaves.pop()
-        for parent in set(waiting[child].after):
+        for parent in parents[child]:
             below[parent] |= below[child] | bits[child]
             children[parent] -= 1
             if not children[parent] and parent in waiting:
@@ -164,17 +179,18 @@ def _queued(row: Row, record: Record | None, dependants: int) -> Item:
     state, reason = (card.waiting, card.reason) if card.in_place else ("", "")
     if folder is HELD and not state:
         state = "moved" if card.id else "draft"
-    facts = (record.commit, record.verified, "### Evidence\n" in _own_words(record)) if record else ("", False, False)
-    since = clock.stamp(card.moved)
-    return Item(card.id, row.name, folder, card.title, state, reason, since, dependants, card.priority, *facts)
-
-
-def _own_words(record: Record) -> str:
-    """The review without its code blocks, in which an agent could write any heading."""
-    return "".join(f"{line}\n" for language, line in blocks(record.review) if language is None)
+    item = Item(
+        card.id, row.name, folder, card.title, state, reason, clock.stamp(card.moved), dependants, card.priority
+    )
+    if not record:
+        return item
+    proven = "### Evidence" in record.review and (None, "### Evidence") in blocks(record.review)  # not in a summary
+    return replace(item, commit=record.commit, verified=record.verified, proven=proven, is_text=bool(record.text))
 
 
 def _wait_of(item: Item) -> str:
+    if item.state == "after":
+        return "approved, and pushed after a parent" if item.folder == APPROVED else "waiting for a parent"
     if item.folder in (WORKING, APPROVED) and not item.state:
         return "being worked on" if item.folder == WORKING else "to be pushed"
     return f"{item.state}: {cause_of(item.reason, item.id)}" if item.state and item.reason else item.state or "queued"
@@ -192,9 +208,9 @@ def _history(facts: Facts, queued: Mapping[str, Item]) -> tuple[list[Group], lis
         if event.target == ARCHIVE != event.source or (not event.target and not record.place):
             reached[event.id] = record.outcome if record.ended else "reopened"
         elif event.target == PUSHED and event.source == APPROVED:
-            reached[event.id] = "pushed"
+            reached[event.id] = "sent" if record.text else "pushed"
         elif event.source == WORKING and event.target in (DONE, APPROVED) and event.by == "work":
-            reached[event.id] = "checked" if record.verified else "unverified"
+            reached[event.id] = "drafted" if record.text else "checked" if record.verified else "unverified"
     items = {key: queued.get(key) or _ended(facts.records[key], files[key]) for key in reached}
     done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
     refused = (item for key, item in items.items() if reached[key] in _REFUSED)

@@ -41,7 +41,7 @@ class Facts:
     now: float
     counts: Mapping[Folder, int]
     rows: Sequence[Row]  # every task in the queues
-    records: Mapping[str, Record]  # of those, and of each task that the events name
+    records: Mapping[str, Record]  # of those, of their parents, and of each task that the events name
     events: Sequence[Event] = ()
     calls: Sequence[Entry] = ()
     incidents: Sequence[Incident] = ()
@@ -58,18 +58,24 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
         start = clock.stamp(since)
         events = [event for event in journal.read(home, since) if event.at >= start]
         calls = [entry for entry in accounts.entries(home, since) if entry.at >= start]
-    known = {}
-    for task_id in {*(row.card.id for row in rows), *(event.id for event in events)} - {""}:
-        with suppress(ConfigError):  # a newer Dropline's, whose file is among the strays
-            if record := records.load(home, task_id):
-                known[task_id] = record
-    alerts = _alerts(home, config, sum(found.counts[folder] for folder in UNDER_WAY))
+    known = _records(home, {*(row.card.id for row in rows), *(event.id for event in events)})
+    alerts = _alerts(home, config, sum(row.place.folder in UNDER_WAY and row.card.waiting != "after" for row in rows))
     for place, why in found.strays:
         # Only what the line has set aside is news. Any other stray may be a file that is half written.
         alerts.append(Alert(f"{place} is not a task: {why}", place if place.startswith(ERROR) else ""))
     return Facts(
         now if since is None else since, now, found.counts, rows, known, events, calls, incidents(home), alerts
     )
+
+
+def _records(home: Home, ids: set[str]) -> dict[str, Record]:
+    known: dict[str, Record] = {}
+    while ids:
+        with suppress(ConfigError):  # a newer Dropline's, whose file is among the strays
+            if (task_id := ids.pop()) and task_id not in known and (record := records.load(home, task_id)):
+                known[task_id] = record
+                ids.update([record.replaced_by] if record.ended else record.after)
+    return known
 
 
 def _alerts(home: Home, config: Config, under_way: int) -> list[Alert]:

@@ -66,7 +66,7 @@ def about(item: Item) -> str:
     after = f"[{item.dependants} after it] " if item.dependants else ""
     if item.folder == DONE:
         mark = "[tests prove it] " if item.proven else "" if item.verified else "[unverified] "
-        return f"{after}{mark}{item.title}"
+        return f"{after}{'[text] ' if item.is_text else mark}{item.title}"
     state = "failed" if item.folder == ERROR else item.state.replace("_", " ")
     return f"{after}{state}: {one_line(item.reason, 500) or item.title}"
 
@@ -99,7 +99,7 @@ def _sections(digest: Digest, whole: bool) -> list[_Section]:
     blocking = sum(item.folder == ERROR for item in stuck)
     held = [f"{len(digest.held)} held", f"{blocking} failed with tickets after them" * bool(blocking)]
     held += [f"{len(digest.blocked)} more held until a parent is mended"] * bool(digest.blocked)
-    unverified = sum(not item.verified for item in digest.review)
+    unverified = sum(not item.verified and not item.is_text for item in digest.review)
     new_failures = sum(item.since >= digest.since for group in digest.failed for item in group.tasks)
     handled = [each for each in digest.incidents if each not in _for_a_person(digest)]
     blocked = [_Row(_ticket(item, about(item), whole), 1) for item in digest.blocked] if whole else []
@@ -146,7 +146,7 @@ def _done_rows(groups: Sequence[Group], whole: bool) -> list[_Row]:
         if group.cause in _SAID_MORE:
             said = ((item, f"{group.cause}: {one_line(item.reason, 500)}") for item in group.tasks)
             rows += [_Row(_ticket(item, text, whole, most=1)) for item, text in said]
-        elif group.cause not in ("checked", "unverified"):
+        elif group.cause not in ("checked", "unverified", "drafted"):
             rows.insert(0, _brief(group, whole))
     return rows
 

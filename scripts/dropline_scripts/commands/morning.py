@@ -61,8 +61,9 @@ def notify(home: Home, test: bool) -> None:
         return
     _services(line)
     Notify.preflight(line)
-    flush(line)
-    if faults := [each.fault for each in memo.load(home).values() if each.failures]:
+    flush(line, now := time.time())
+    owed = (each for each in memo.load(home).values() if each.gathering or each.failed == now)
+    if faults := [each.fault for each in owed if each.failures]:
         raise DroplineError("\n".join(faults))
 
 

@@ -95,9 +95,10 @@ class _Walk:
         record = task.record
         checks = "checks passed" if record.verified else "UNVERIFIED"
         destination = record.destination.replace("`", "")
+        what = f"text {record.commit[:12]}" if record.text else f"commit {record.commit[:12]}, {checks}"
         head = [
             f"{count}  {task.id}  {task.place}  {task.title}",
-            f"commit {record.commit[:12]}, {checks}, goes to {destination}",
+            f"{what}, goes to {destination}",
         ]
         screen.show(head, page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
         self._last = ""

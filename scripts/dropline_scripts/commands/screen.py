@@ -67,22 +67,23 @@ class Screen:
         self._head, self._text, self._keys, self._news = head, text, keys, news
         self._top = self._width = 0
         self._fit()
-        self._drain(_CALM_MS)
+        self._drain()
 
     def choice(self, keys: str) -> str:
         """Scroll until one of these keys is pressed by itself."""
         while True:
             self._draw(self._news, self._keys)
-            key = self._key()
-            if isinstance(key, str) and key in keys:
-                if not self._drain(_BURST_MS):
-                    return key
-                self._news = "Several keys came at once, so nothing was done."
-                self._drain(_CALM_MS)
-            elif isinstance(key, str) and key not in " bjkgGd\n" and self._drain(_BURST_MS):
-                self._drain(_CALM_MS)  # the start of a paste, whose last letter may be an "a"
+            burst, wanted = [self._key()], set(keys)
+            while (key := self._poll(0 if wanted.isdisjoint(burst) else _BURST_MS)) is not None:
+                burst.append(key)
+            if wanted.isdisjoint(burst):
+                for key in burst:
+                    self._scroll(key)
+            elif len(burst) == 1:
+                return str(burst[0])
             else:
-                self._scroll(key)
+                self._news = "Several keys came at once, so nothing was done."
+                self._drain()
 
     def line(self, prompt: str) -> str | None:
         """What was typed, or None if the person went back. A pasted line break is part of the text."""
@@ -170,12 +171,9 @@ class Screen:
         except curses.error:
             return None
 
-    def _drain(self, milliseconds: int) -> bool:
-        """Discard keys until none has come for so long. Whether there were any."""
-        found = False
-        while self._poll(milliseconds) is not None:
-            found = True
-        return found
+    def _drain(self) -> None:
+        while self._poll(_CALM_MS) is not None:
+            pass
 
 
 def _tail(text: str, width: int) -> str:
