@@ -13,7 +13,7 @@ class Incident(msgspec.Struct, frozen=True):
     """One fault, from when it is found until it clears. The same fault at a later time is another incident."""
 
     key: str  # never used twice, and fit for a file's name
-    kind: str  # scheduler, script, lock, queue, stall, loop, drift, channel, outbox, disk or config
+    kind: str  # scheduler, script, lock, queue, stall, loop, drift, channel, outbox, provider, disk or config
     ticket: str  # an id, or nothing for a fault of the line
     summary: str  # one line, with the latest remedy
     opened: float

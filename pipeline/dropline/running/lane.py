@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dropline.folders import GATED, INBOX, Folder
 from dropline.line import Line
 from dropline.running import children, serve
+from dropline.running.pulse import ScriptPulse
 from dropline.running.script import Script
 from dropline.running.wire import Hint, Report, Wire
 
@@ -35,6 +36,10 @@ class Lane:
     @property
     def idle(self) -> bool:
         return not self._pending and (not self.wire or (self._report.hints == self._sent and not self._report.busy))
+
+    @property
+    def pulse(self) -> ScriptPulse:
+        return ScriptPulse(self.kind.__name__.lower(), self.pid, self._report.hints, self._report.hints < self._sent)
 
     @property
     def next_time(self) -> float | None:

@@ -13,6 +13,7 @@ from dropline.home import Home
 from dropline.line import Line
 from dropline.running import children, presence, wire
 from dropline.running.lane import Lane
+from dropline.running.pulse import Heart
 from dropline.running.script import Script
 from dropline.running.wire import Hint, Wire
 from dropline.store import journal
@@ -20,6 +21,7 @@ from dropline.store.journal import Event
 
 _GLANCE_SECONDS = 2  # a look at the folders' own times, which finds lost events and deleted folders
 _RESCAN_SECONDS = 300
+_BEATS_IN_A_STALL = 10
 _HOPELESS = 4  # failures in a row after which `--until-idle` gives up
 
 Display = Callable[[Sequence[Event]], float | None]  # shows news, and returns when it wants to be called again
@@ -44,10 +46,14 @@ class Scheduler:
         self.home.create()
         with presence.Claim(self.home) as self._claim:
             self._stop = children.Stop(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+            self._heart = Heart(self.home, stays=not until_idle)
             tail = journal.Tail(self.home)
             try:
+                self._beat()
                 self._loop(tail, until_idle)
             finally:
+                if self._stop.asked:
+                    self._heart.stop()
                 self._end_all()
                 self.display(tail.news())
 
@@ -106,7 +112,12 @@ class Scheduler:
         self._heard_from.clear()
         if now >= self._next_rescan:
             self._next_rescan, unheard = now + _RESCAN_SECONDS, set(Folder)
+        self._beat()
         self._rescan(unheard)
+
+    def _beat(self) -> None:
+        scripts = (lane.pulse for lane in self.lanes if lane.pid)
+        self._heart.beat(scripts, self.line.config.stall / _BEATS_IN_A_STALL)
 
     def _rescan(self, folders: set[Folder]) -> None:
         for lane in self.lanes:

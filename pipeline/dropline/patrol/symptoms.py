@@ -1,0 +1,104 @@
+"""Whether a run is stuck, from its signs of life now and at earlier patrols. Pure."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from dropline import clock
+from dropline.text import one_line
+
+# Shares of one core. An idle program's timers stay below the first; a loop's driver, which waits on a model or on
+# short commands, stays below the second.
+_AWAKE, _COMPUTING = 0.02, 0.10
+_LEAST_CPU = 0.03  # seconds; the kernel counts in hundredths
+_REPEATS = 6
+_LONGEST_CYCLE = 120  # lines
+_SHAPES_KEPT = 50
+_TIMES = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?|\b\d+(?:\.\d+)? ?m?s\b|\b0x[0-9a-f]{6,}")
+
+
+class Signs(Struct, frozen=True):
+    at: float  # all times are on `time.monotonic()`
+    changed: float  # when its log or a file in its workspace last did
+    shape: int  # a digest of the checkout
+    log: str  # the end of this attempt's
+    logged: int  # bytes
+    cpu: dict[int, tuple[float, float]]  # for each command: its own seconds, and those with its ended children's
+    calls: tuple[int, ...] = ()  # the ports of the worker's open connections
+    allowance: float = 0  # what it waits for has a deadline of its own, and may take this long
+
+
+class Watch(Struct, frozen=True):
+    """What is known of one attempt."""
+
+    token: str
+    at: float  # of the last look
+    alive: float  # when it last gave any sign
+    advanced: float  # when it last did something that a loop does not
+    judged: float
+    shapes: tuple[int, ...] = ()
+    logged: int = 0
+    cpu: dict[int, tuple[float, float]] = {}
+    calls: tuple[int, ...] = ()
+    worked: float = 0  # when it last made a new state of the checkout, or computed
+    nudged: float = 0
+    judged_bytes: int = 0
+    doubted: bool = False  # the model's last verdict was against it
+
+    @classmethod
+    def starting(cls, token: str, at: float) -> "Watch":
+        return cls(token, at, at, at, at)
+
+
+class Symptom(Struct, frozen=True):
+    kind: Literal["stall", "loop", "drift"]
+    why: str
+
+
+def watched(watch: Watch, signs: Signs) -> Watch:
+    now, elapsed = signs.at, signs.at - watch.at
+    # A command that has ended takes its seconds with it, so any difference is a sign.
+    spent = abs(sum(whole for _, whole in signs.cpu.values()) - sum(whole for _, whole in watch.cpu.values()))
+    is_awake = spent >= max(_AWAKE * elapsed, _LEAST_CPU) or signs.calls != watch.calls
+    own = (own - watch.cpu[pid][0] for pid, (own, _) in signs.cpu.items() if pid in watch.cpu)
+    has_worked = max(own, default=0) >= max(_COMPUTING * elapsed, _LEAST_CPU) or signs.shape not in watch.shapes
+    is_going_round = signs.logged > watch.logged and bool(cycle_in(signs.log))
+    is_unchanged = signs.logged == watch.logged
+    return replace(
+        watch,
+        at=now,
+        alive=now if is_awake else max(watch.alive, min(signs.changed, now)),
+        # A slow loop may print nothing between two patrols.
+        advanced=now if has_worked or not (is_going_round or is_unchanged) else watch.advanced,
+        worked=now if has_worked and watch.shapes else watch.worked,
+        shapes=(*(shape for shape in watch.shapes if shape != signs.shape), signs.shape)[-_SHAPES_KEPT:],
+        logged=signs.logged,
+        cpu=signs.cpu,
+        calls=signs.calls,
+    )
+
+
+def symptom_of(watch: Watch, signs: Signs, stall: float) -> Symptom | None:
+    """`watch` has taken in `signs`. After a nudge, the run has another `stall` to heed it."""
+    if signs.at - max(watch.alive, watch.nudged) >= stall + signs.allowance:
+        silence = clock.span(signs.at - watch.alive)
+        return Symptom("stall", f"stalled: no output, changed file, computing or model call for {silence}")
+    is_printing = watch.advanced < signs.changed > signs.at - stall
+    if is_printing and signs.at - max(watch.advanced, watch.nudged) >= stall and (cycle := cycle_in(signs.log)):
+        lasted = clock.span(signs.at - watch.advanced)
+        return Symptom("loop", f'looping: for {lasted} it has repeated "{one_line(cycle, 80)}" and made nothing new')
+    return None
+
+
+def cycle_in(log: str) -> str:
+    """The lines that the log ends by repeating. Times are overlooked, but a number that counts is progress."""
+    lines = [line.strip() for line in log.rpartition("\n")[0].split("\n") if line.strip()]
+    plain = [_TIMES.sub("", line) for line in lines[-_REPEATS * _LONGEST_CYCLE :]]
+    for length in range(1, len(plain) // _REPEATS + 1):
+        if plain[-length * _REPEATS :] == plain[-length:] * _REPEATS:
+            cycle = lines[-length:]
+            first = next((at for at, line in enumerate(cycle) if line.startswith("> ")), 0)  # an agent's call
+            return " ".join(cycle[first:] + cycle[:first])
+    return ""

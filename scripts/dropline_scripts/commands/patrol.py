@@ -1,0 +1,159 @@
+"""`dropline patrol`: one round of the watchdog, and the questions and proposals that go through it."""
+
+import os
+import sys
+import textwrap
+
+import click
+
+from dropline import clock
+from dropline.errors import ConfigError, DroplineError
+from dropline.home import Home
+from dropline.line import Line
+from dropline.store.task import first_line, operator
+from dropline.text import one_line
+from dropline_prompts import PromptError
+from dropline_scripts.commands.context import HOME_HELP, complain, say, typed, with_home
+
+_NUMBER = click.argument("number", type=int)
+
+
+@click.group(invoke_without_command=True)
+@click.option("--quiet", is_flag=True, help="Print only what is new, for a timer's log.")
+@click.option("--home", metavar="DIR", help=HOME_HELP)
+@click.pass_context
+def patrol(context: click.Context, quiet: bool, home: str | None) -> None:
+    """Look for what is stuck or dead, and mend it. Run it from a timer."""
+    context.meta["home"] = home or context.meta.get("home")
+    if not context.invoked_subcommand:
+        _go_round(Home.find(context.meta["home"]), quiet)
+
+
+def _go_round(home: Home, quiet: bool) -> None:
+    from filelock import FileLock, Timeout
+
+    from dropline_scripts.patrol import Patrol
+
+    home.create()
+    try:
+        lock = FileLock(home.locks / "patrol.lock").acquire(timeout=0)
+    except Timeout:
+        say("Another patrol is under way in this home.")
+        return
+    with lock:
+        watchdog = Patrol(home, say)
+        still_open = watchdog.run()
+    if not quiet:
+        for incident in still_open:
+            whose = "Needs you" if incident.needs_person else "Watching"
+            say(f"{whose}, since {clock.stamp(incident.opened)}: {incident.summary}")
+        if not still_open and not watchdog.failures:
+            say("Nothing is wrong.")
+    for failure in watchdog.failures:
+        complain(f"the patrol failed at {failure}")
+    if watchdog.line.live.problem:
+        raise ConfigError(watchdog.line.live.problem)
+    if watchdog.failures:
+        sys.exit(1)
+
+
+def _sentence(words: tuple[str, ...]) -> str:
+    if not (text := typed(" ".join(words)).strip()):
+        raise ConfigError("the text is empty. Say what you want, in quotes.")
+    return text
+
+
+@patrol.command()
+@click.argument("question", nargs=-1, required=True)
+@with_home
+def ask(home: Home, question: tuple[str, ...]) -> None:
+    """Answer a question from the journal and the logs."""
+    from dropline.patrol import asking
+    from dropline.patrol.judge import CALL_SECONDS
+    from dropline.patrol.patience import within
+
+    line, text = Line(home, "patrol"), _sentence(question)
+    sources = asking.sources_for(line, text)
+    if line.config.patrol.model_in(line.config):
+        try:
+            with within(CALL_SECONDS + 10):
+                answer = asking.answer_from(line, text, sources)
+        except (DroplineError, PromptError) as error:
+            complain(f"the model is of no help ({first_line(str(error))}). These are the records.")
+        else:
+            say(f"{answer.answer.strip()}\n")
+            for evidence in answer.evidence:
+                say(f'  {evidence.id}: "{one_line(evidence.quote)}"')
+            return
+    say("\n\n".join(f"{name}\n{textwrap.indent(source, '  ')}" for name, source in sources.items()))
+
+
+@patrol.command()
+@click.argument("wish", nargs=-1, required=True)
+@click.option("--target", metavar="NAME", help="prompts/NAME.md or triage.rules.NAME. Default: the model picks.")
+@with_home
+def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
+    """Have the model propose a change to a prompt or a triage rule."""
+    from dropline.patrol import proposals
+
+    try:
+        proposal = proposals.propose(Line(home, "patrol"), _sentence(wish), target)
+    except PromptError as error:
+        raise ConfigError(str(error)) from None
+    _show(home, proposal.number)
+    say(f"\nNothing has changed yet. To apply it: dropline patrol approve {proposal.number}")
+
+
+@patrol.command("proposals")
+@click.argument("number", type=int, required=False)
+@with_home
+def list_proposals(home: Home, number: int | None) -> None:
+    """List the proposals, or show one with its diff."""
+    from dropline.patrol import proposals
+
+    if number is not None:
+        _show(home, number)
+        return
+    rows = [f"{p.number:3}  {p.state:11}  {p.target}: {one_line(p.wish, 60)}" for p in proposals.proposals(home)]
+    say("\n".join(rows) or "There are no proposals.")
+
+
+def _show(home: Home, number: int) -> None:
+    from dropline.patrol import proposals
+
+    proposal = proposals.numbered(home, number)
+    say("\n".join([f"Proposal {number}: {one_line(proposal.wish)}", f"Why: {proposal.why}", *proposal.history, ""]))
+    for row in proposal.diff.split("\n"):
+        say(row, {"+": "green", "-": "red"}.get(row[:1]))
+
+
+@patrol.command()
+@_NUMBER
+@with_home
+def approve(home: Home, number: int) -> None:
+    """Apply a proposal."""
+    from dropline.patrol import proposals
+
+    target = proposals.decide(home, number, "applied", operator(os.getuid())).target
+    say(f"{target} is changed. To undo that: dropline patrol rollback {number}")
+
+
+@patrol.command()
+@_NUMBER
+@with_home
+def reject(home: Home, number: int) -> None:
+    """Turn a proposal down."""
+    from dropline.patrol import proposals
+
+    proposals.decide(home, number, "rejected", operator(os.getuid()))
+    say(f"Proposal {number} is rejected.")
+
+
+@patrol.command()
+@_NUMBER
+@with_home
+def rollback(home: Home, number: int) -> None:
+    """Undo a proposal that was applied."""
+    from dropline.patrol import proposals
+
+    say(f"{proposals.decide(home, number, 'rolled back', operator(os.getuid())).target} is as it was before.")
