@@ -6,11 +6,11 @@ After a crash: restarts and model calls were counted first. Whatever is still wr
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 
-from dropline import config, fs, notify
+from dropline import config, fs
 from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
@@ -81,15 +81,13 @@ class Patrol:
         with self._step("old incidents"):
             self._forget_old_incidents()
             incidents.note_run(line.home)
-        with self._step("telling the operator"):
-            notify.flush(line)
         return list(book.open.values())
 
     @contextmanager
     def _step(self, what: str, *kinds: str, limited: bool = True) -> Iterator[None]:
         """A step that fails stops no other, and clears nothing. One that is not `limited` sets its own limits."""
         try:
-            with within(_STEP_SECONDS) if limited else suppress():
+            with within(_STEP_SECONDS) if limited else nullcontext():
                 yield
             self.book.clear_the_rest(kinds)
         except (DroplineError, OSError, psutil.Error) as error:

@@ -122,7 +122,9 @@ def decide(home: Home, number: int, state: State, person: str) -> Proposal:
             now = wording.text_of(home, proposal.target)
             if now not in (old, new):  # it is `new` already if a crash came before the record
                 fix = "Ask for a new proposal" if state == "applied" else "Roll back the later ones first"
-                raise DroplineError(f"{proposal.target} has changed since proposal {number}. {fix}, or edit it by hand.")
+                raise DroplineError(
+                    f"{proposal.target} has changed since proposal {number}. {fix}, or edit it by hand."
+                )
             wording.write(home, proposal.target, new)
         return _record(home, replace(proposal, state=state), person)
 

@@ -111,7 +111,9 @@ class Runs:
         config, record, watch = self.line.config, seen.record, self.watches[seen.id]
         attempts = record.open_round.attempts if record.open_round else 0
         listens = self._listens(seen)
-        rung = ladder.rung_for(listens=listens, was_nudged=bool(watch.nudged), attempts=attempts, retries=config.retries)
+        rung = ladder.rung_for(
+            listens=listens, was_nudged=bool(watch.nudged), attempts=attempts, retries=config.retries
+        )
         if rung != "nudge" and not may_stop:
             return  # one opinion alone stops no run
 

@@ -33,10 +33,10 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
     worker, desk = psutil.Process(shift.process.pid), home.workspaces / record.id
     files = {part: list(islice(_files(desk / part), _MOST_FILES)) for part in OWN_PARTS}
     newest = max((status.st_ctime for found in files.values() for _, status in found), default=0)
-    logged = 0
+    printed, logged = 0.0, 0
     with suppress(OSError):
         status = log_path(home, record.id).stat()
-        newest, logged = max(newest, status.st_ctime), status.st_size
+        printed, logged = status.st_ctime, status.st_size
     calls = calls_of(worker)
     is_agents_turn = (desk / "running").exists() and bool(record.open_round and not record.open_round.claim)
     is_out_of_sight = bool(record.machine) or any(len(found) == _MOST_FILES for found in files.values())
@@ -47,8 +47,8 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
     else:
         allowance = max((model.timeout for model in config.models.values()), default=config.timeout) if calls else 0
     now, log = time.monotonic(), _OPENING.split(end_of_log(home, record.id, _LOG_BYTES))[-1]
-    changed = now - (time.time() - newest)
-    return Signs(now, changed, _shape(files["repo"]), log, logged, _cpu_of(worker), calls, allowance)
+    ahead, shape = time.time() - now, _shape(files["repo"])
+    return Signs(now, printed - ahead, newest - ahead, shape, log, logged, _cpu_of(worker), calls, allowance)
 
 
 def end_of_log(home: Home, task_id: str, most: int) -> str:
@@ -69,14 +69,14 @@ def is_stopped(process: psutil.Process) -> bool:
 
 
 def _cpu_of(worker: psutil.Process) -> dict[int, tuple[float, float]]:
-    """The worker's own time is no sign: it spends some on watching even a command that hangs."""
+    """The worker's own time is a sign only between commands: it spends some on watching even one that hangs."""
     found = {}
     for command in worker.children(recursive=True):
         with suppress(psutil.Error):
             times = command.cpu_times()
             own = times.user + times.system
             found[command.pid] = (own, own + times.children_user + times.children_system)
-    return found
+    return found or {worker.pid: (0, sum(worker.cpu_times()[:2]))}
 
 
 def _files(root: Path) -> Iterator[tuple[str, os.stat_result]]:

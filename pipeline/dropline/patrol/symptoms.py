@@ -11,7 +11,7 @@ from dropline.text import one_line
 
 # Shares of one core. An idle program's timers stay below the first; a loop's driver, which waits on a model or on
 # short commands, stays below the second.
-_AWAKE, _COMPUTING = 0.02, 0.10
+_AWAKE, _COMPUTING = 0.02, 0.05
 _LEAST_CPU = 0.03  # seconds; the kernel counts in hundredths
 _REPEATS = 6
 _LONGEST_CYCLE = 120  # lines
@@ -21,7 +21,8 @@ _TIMES = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?|\b\d+(?:\.\d+)? ?m?s\b|\b0x[0-9a
 
 class Signs(Struct, frozen=True):
     at: float  # all times are on `time.monotonic()`
-    changed: float  # when its log or a file in its workspace last did
+    printed: float  # when its log last grew
+    changed: float  # when a file in its workspace last did
     shape: int  # a digest of the checkout
     log: str  # the end of this attempt's
     logged: int  # bytes
@@ -69,7 +70,7 @@ def watched(watch: Watch, signs: Signs) -> Watch:
     return replace(
         watch,
         at=now,
-        alive=now if is_awake else max(watch.alive, min(signs.changed, now)),
+        alive=now if is_awake else max(watch.alive, min(max(signs.printed, signs.changed), now)),
         # A slow loop may print nothing between two patrols.
         advanced=now if has_worked or not (is_going_round or is_unchanged) else watch.advanced,
         worked=now if has_worked and watch.shapes else watch.worked,
@@ -85,7 +86,7 @@ def symptom_of(watch: Watch, signs: Signs, stall: float) -> Symptom | None:
     if signs.at - max(watch.alive, watch.nudged) >= stall + signs.allowance:
         silence = clock.span(signs.at - watch.alive)
         return Symptom("stall", f"stalled: no output, changed file, computing or model call for {silence}")
-    is_printing = watch.advanced < signs.changed > signs.at - stall
+    is_printing = signs.printed > max(watch.advanced, signs.at - stall)
     if is_printing and signs.at - max(watch.advanced, watch.nudged) >= stall and (cycle := cycle_in(signs.log)):
         lasted = clock.span(signs.at - watch.advanced)
         return Symptom("loop", f'looping: for {lasted} it has repeated "{one_line(cycle, 80)}" and made nothing new')

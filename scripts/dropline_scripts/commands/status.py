@@ -8,19 +8,21 @@ import click
 import msgspec
 
 from dropline import clock, config, names
-from dropline.channels.github import memory
+from dropline.channels import health
 from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
-from dropline.running import presence
+from dropline.patrol.incidents import Incident, incidents, last_run
+from dropline.running import halt, presence
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
 
 _OPENED = 100  # files of a folder
+_LONGEST_PATROL = 600  # seconds; it may wait for a model
 _SECTIONS = (  # with the most rows that each shows
     (DONE, "Ready for review: show, then approve, reply or reject", "green", 20),
     (HELD, "Held: reply, retry or reject", "yellow", 20),
@@ -47,12 +49,12 @@ def status(home: Home, as_json: bool) -> None:
     if as_json:
         _print_json(home, survey(home), standing(home, settings), problem)
     else:
-        _print_text(home, survey(home, _OPENED), standing(home, settings), problem)
+        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, settings.patrol.every)
     if problem:
         sys.exit(ConfigError.exit_code)
 
 
-def _print_text(home: Home, found: Survey, money: Standing, problem: str) -> None:
+def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol_every: float) -> None:
     if problem:
         say(f"The configuration is broken: {problem}\n", "red")
     if found.strays:
@@ -60,13 +62,18 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str) -> Non
         for place, why in found.strays:
             say(f"  {place}: {why}")
         say()
-    if unsent := [*memory.problems(home).values(), *Outbox(home).troubles()]:
+    if unsent := [*health.problems(home).values(), *Outbox(home).troubles()]:
         say("Channels", "red")
         say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
-    if money.pauses:
+    if still_open := _open_incidents(home):
+        say("Found by the patrol", "red" if still_open[0].needs_person else "yellow")
+        say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in still_open[:20]))
+    if paused := [*filter(None, [halt.halted(home)]), *money.pauses]:
         say("Paused", "yellow")
-        say("".join(f"  {pause}\n" for pause in money.pauses))
-    if not any([problem, found.strays, unsent, money.pauses, *(found.counts[folder] for folder in FOR_A_PERSON)]):
+        say("".join(f"  {pause}\n" for pause in paused))
+    patrol, is_overdue = _about_the_patrol(last_run(home), patrol_every)
+    needs = [problem, found.strays, unsent, paused, is_overdue, *(incident.needs_person for incident in still_open)]
+    if not any([*needs, *(found.counts[folder] for folder in FOR_A_PERSON)]):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
     shown = {folder: found.rows[folder][:most] for folder, _, _, most in _SECTIONS}
@@ -83,21 +90,38 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str) -> Non
     say("  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in found.counts.items()))
     for line in money.lines():
         say(line)
+    say(patrol, "red" if is_overdue else None)
     who = presence.holder(home)
     say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
+
+
+def _open_incidents(home: Home) -> list[Incident]:
+    return sorted((each for each in incidents(home) if not each.cleared), key=lambda each: not each.needs_person)
+
+
+def _about_the_patrol(ran: float | None, every: float) -> tuple[str, bool]:
+    """A sentence, and whether it is overdue. Nothing else watches the watchdog."""
+    if ran is None:
+        return "The patrol has never run. `dropline service` sets it up.", False
+    if (age := time.time() - ran) > 2 * every + _LONGEST_PATROL:
+        return f"The patrol is overdue: it last ran {clock.span(age)} ago. Look at its timer.", True
+    return f"The patrol last ran {clock.span(round(age))} ago.", False
 
 
 def _print_json(home: Home, found: Survey, money: Standing, problem: str) -> None:
     report = {
         "home": visible(str(home.root)),
         "scheduler": presence.holder(home) or None,
+        "paused": halt.halted(home) or None,
+        "patrol": clock.stamp(ran) if (ran := last_run(home)) else None,
+        "incidents": _open_incidents(home),
         "config_problem": problem or None,
         "counts": found.counts,
         "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
         "pauses": money.pauses,
         "spending": money.spending,
         "not_sent": Outbox(home).troubles(),
-        "not_fetched": memory.problems(home),
+        "not_fetched": health.problems(home),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
     click.echo(msgspec.json.encode(report))

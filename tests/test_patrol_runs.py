@@ -1,0 +1,171 @@
+"""The patrol of 4-working: what is stuck climbs the ladder, and what is only slow is left alone."""
+
+import pytest
+from msgspec.structs import replace
+
+import faults
+from dropline.models.faults import Unusable
+from dropline.patrol import judge
+from dropline.patrol.ladder import rung_for
+from dropline.patrol.symptoms import Signs, Watch, cycle_in, symptom_of, watched
+from homes import until
+from model_server import ModelServer, error, say, say_json
+
+STALL = 300
+QUIET = Signs(at=0, printed=0, changed=0, shape=1, log="", logged=0, cpu={})
+CIRCLE = "> shell pytest\n1 failed in 0.31s\n" * 9
+
+
+def first_symptom(at_minute, watch=None):
+    """The minute at which a run that is patrolled each minute is first found stuck, and how."""
+    watch = watch or Watch.starting("t", 0)
+    for minute in range(1, 60):
+        signs = replace(QUIET, at=minute * 60, **at_minute(minute))
+        if symptom := symptom_of(watch := watched(watch, signs), signs, STALL):
+            return minute, symptom.kind
+    return None
+
+
+def printing(minute, **more):
+    return {"printed": minute * 60, "log": CIRCLE, "logged": minute, **more}
+
+
+@pytest.mark.parametrize(
+    ("at_minute", "expected"),
+    [
+        (lambda m: {}, (5, "stall")),
+        (lambda m: {"cpu": {7: (m * 0.1, m * 0.1)}}, (5, "stall")),
+        (lambda m: {"cpu": {7: (m * 30, m * 30)}}, None),
+        (lambda m: {"changed": m * 60}, None),
+        (lambda m: {"calls": (4000,), "allowance": 600}, (16, "stall")),
+        (lambda m: {"calls": (4000 + m,)}, None),
+        (printing, (6, "loop")),
+        (lambda m: printing(m // 2 * 2), (6, "loop")),
+        (lambda m: printing(m, shape=m % 2), (7, "loop")),
+        (lambda m: printing(m, cpu={m: (50, 50)}), (6, "loop")),
+        (lambda m: printing(m, shape=m), None),
+        (lambda m: printing(m, cpu={7: (m * 50, m * 50)}), None),
+        (lambda m: printing(1, cpu={m: (9, m * 9)}), None),
+        (lambda m: printing(1, changed=m * 60), None),
+        (lambda m: printing(m, log="".join(f"step {n}\n" for n in range(m * 9))), None),
+    ],
+)
+def test_a_run_is_stuck_only_once_every_sign_of_progress_has_been_missing_for_stall(at_minute, expected):
+    assert first_symptom(at_minute) == expected
+
+
+def test_a_nudged_run_has_another_stall_to_heed_it():
+    assert first_symptom(lambda m: {}, replace(Watch.starting("t", 0), nudged=300)) == (10, "stall")
+
+
+def test_a_cycle_overlooks_times_and_a_line_that_is_half_written():
+    log = "".join(f"12:00:{n:02} no answer after {n}.5s\n> shell curl\n" for n in range(6))
+    assert cycle_in(f"{log}12:0").startswith("> shell curl")
+    assert not cycle_in(f"{log}it works\n")
+
+
+def test_the_ladder_skips_a_nudge_that_nobody_would_hear_and_ends_with_a_person():
+    cases = [(True, False, 9), (True, True, 3), (False, False, 3), (False, False, 4)]
+    rungs = [rung_for(listens=a, was_nudged=b, attempts=c, retries=3) for a, b, c in cases]
+    assert rungs == ["nudge", "restart", "restart", "hand over"]
+
+
+def test_every_stuck_run_is_caught_once_and_no_slow_one_is_touched(home):
+    with ModelServer(faults.builtin_script) as server:
+        agents = home.config["agents"] | {"own": {"kind": "builtin", "steps": 5000}}
+        models = {"worker": {"base_url": server.url, "model": "m", "tools": "native", "context": 2_000_000}}
+        home.configure(stall="4s", workers=20, retries=1, backoff="10ms", agents=agents, models=models)
+        for name in faults.SLOW:
+            home.drop(f"{name}.md", faults.slow(name, name))
+        for name in faults.STUCK:
+            home.drop(f"{name}.md", faults.stuck(name, name, times=9 if name == "silent" else 1))
+        for word in ("HANGS", "CIRCLES", "PONDERS"):
+            home.drop(f"{word}.md", f"---\nagent: own\n---\nThis one {word}.\n")
+        home.drop("frozen.md", faults.slow("writing", "frozen"))
+        home.start()
+        faults.freeze_worker(home, "frozen.md")
+        faults.release(home, "frozen.md")
+        ends = {f"{name}.md": "5-done" for name in (*faults.STUCK, "frozen")}
+        ends |= {"silent.md": "0-held", "CIRCLES.md": "0-held", "HANGS.md": "archive"}
+        faults.patrol_until(home, lambda: all(name in home.names(at) for name, at in ends.items()), timeout=150)
+        server.release()
+        for name in faults.SLOW:
+            faults.release(home, f"{name}.md")
+        for name in faults.SLOW:
+            home.wait_for(f"{name}.md", "5-done")
+        home.wait_for("PONDERS.md", "archive", outcome="answered")
+
+    home.dropline("patrol")
+    names = {home.task(path.name)["id"]: path.stem for path in home.paths()}
+    caught = {names.get(each.ticket, each.kind): each for each in faults.found(home)}
+    expected = {name: kind for name, (kind, _) in faults.STUCK.items()}
+    expected |= {"frozen": "stall", "HANGS": "stall", "CIRCLES": "loop"}
+    assert {name: each.kind for name, each in caught.items()} == expected
+    assert len(faults.found(home)) == len(expected)
+    assert {name for name, each in caught.items() if not each.cleared and each.needs_person} == {"silent", "CIRCLES"}
+    assert caught["HANGS"].remedies == ("nudged",)
+    assert caught["CIRCLES"].remedies == ("nudged", "its round is restarted", "nudged", "stopped")
+    assert "cannot hear a nudge" in caught["silent"].remedies[0]
+    held = home.task("silent.md")
+    assert held["waiting"] == "stuck"
+    assert held["reason"].startswith("stalled: no output")
+    assert held["reason"].endswith("(attempt 2 of 2). What should it do differently?")
+    assert "4-working -> 3-routed: looping" in home.task("repeating.md").text
+    assert f"dropline reply {held['id']}" in home.dropline("status").stdout
+    home.dropline("fsck")
+
+    home.dropline("reject", "CIRCLES.md")
+    home.dropline("reply", "silent.md", "Do not wait.\n$ echo ok > silent.out")
+    home.wait_for("silent.md", "4-working")
+    home.dropline("patrol")
+    assert caught["silent"].key not in [each.key for each in faults.found(home) if not each.cleared]
+
+
+def test_an_opinion_counts_only_with_a_true_quote_and_never_against_progress_that_code_has_seen():
+    log, against = "reading the\n  same file again", {"progress": False, "on_request": True}
+    for answer in ({**against, "quote": "it gave up entirely"}, {**against, "quote": "the"}, against, "stop it", None):
+        with pytest.raises(Unusable):
+            judge.read_opinion(answer, log)
+    opinion = judge.read_opinion({**against, "quote": "the same file again", "remedy": "kill"}, log)
+    assert judge.symptom_in(opinion, has_worked=False).kind == "loop"
+    assert judge.symptom_in(opinion, has_worked=True) is None
+
+
+def test_a_model_stops_a_drifting_run_on_its_second_opinion_and_a_useless_one_stops_nothing(home):
+    def opinion(request):
+        view = request.last
+        if "export.py" in view and request.body["model"] == "sound":
+            return say_json({"quote": "", "progress": True, "on_request": True})
+        quote = "grep -n range export.py" if "export.py" in view else "rewriting the licence"
+        answers = {"mute": say("Hmm."), "absent": error(404, "no such model")}
+        return answers.get(request.body["model"], say_json({"quote": quote, "progress": True, "on_request": False}))
+
+    def patrol_with(model):
+        home.configure(models={"judge": {"base_url": server.url, "model": model, "api_key_env": "JUDGE_KEY"}})
+        size = len(home.log("drift.md"))
+        until(lambda: len(home.log("drift.md")) > size)
+        return home.dropline("patrol").stdout
+
+    home.env["JUDGE_KEY"] = secret = "dummy-0123456789-key"
+    with ModelServer(opinion) as server:
+        models = {"judge": {"base_url": server.url, "model": "sound"}}
+        home.configure(retries=0, models=models, patrol={"model": "judge", "judge_every": "1ms"})
+        work = f'seq 9000; while :; do n=$((n+1)); echo "~~~~ rewriting the licence, part $n {secret}"; sleep 0.1; done'
+        home.drop("drift.md", f"Fix the typo.\n$ {work}\n")
+        home.start()
+        until(lambda: "licence" in home.log("drift.md"))
+        assert "known to be healthy" in patrol_with("harsh")
+        assert "is not used" in patrol_with("mute")
+        assert "is not used" in patrol_with("absent")
+        patrol_with("sound")
+        assert (home.names("4-working"), faults.found(home)) == (["drift.md"], [])
+        patrol_with("sound")
+    held = home.wait_for("drift.md", "0-held", waiting="stuck")
+    assert 'drifting from the request: the model quotes "rewriting the licence"' in held["reason"]
+    view = server.requests[0].last
+    assert len(view) < 9000
+    assert "\n~~~~~~~~\n" in view
+    assert secret not in view
+    calls = (home.root / f"state/usage/{held['id']}.jsonl").read_text().splitlines()
+    assert len(calls) == len([each for each in server.requests if each.body["model"] != "absent"])
+    assert [(each.kind, each.needs_person) for each in faults.found(home)] == [("drift", True)]
