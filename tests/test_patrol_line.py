@@ -18,6 +18,7 @@ from dropline.patrol.surroundings import due_in
 from dropline.store.index import Card
 from homes import until
 from model_server import ModelServer, error
+from mornings import webhook
 
 
 @pytest.fixture(autouse=True)
@@ -53,8 +54,8 @@ def test_only_a_scheduler_that_died_is_restarted_and_only_so_often(home):
     faults.signal_scheduler(home)
     assert "2 restarts an hour are used up" in home.dropline("patrol").stdout
     assert home.dropline("patrol", "--quiet").stdout == ""
-    [incident] = faults.found(home)
-    assert (incident.needs_person, len(incident.remedies), faults.scheduler_of(home)) == (True, 2, None)
+    restarted, incident = faults.found(home)
+    assert (len(restarted.remedies), incident.needs_person, faults.scheduler_of(home)) == (2, True, None)
     report = json.loads(home.dropline("status", "--json").stdout)
     assert [each["key"] for each in report["incidents"]] == [incident.key]
     assert report["patrol"]
@@ -64,6 +65,16 @@ def test_only_a_scheduler_that_died_is_restarted_and_only_so_often(home):
     text = home.dropline("status").stdout
     assert "The patrol is overdue" in text
     assert "for the demo" in text
+
+
+def test_the_operator_hears_once_of_an_incident_although_the_scheduler_is_dead(home):
+    home.start()
+    faults.signal_scheduler(home)
+    with webhook(home.folder / "url") as service:
+        home.configure(patrol={"restarts": 0}, notify={"url_file": str(home.folder / "url"), "batch": "0s"})
+        home.dropline("patrol")
+        home.dropline("patrol")
+    assert ["died" in message["message"] for message in service.messages] == [True]
 
 
 def test_a_restart_goes_through_the_unit_that_owns_the_scheduler_and_a_failed_one_is_explained(home):

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 
-from dropline import config, fs
+from dropline import config, fs, notify
 from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
@@ -81,6 +81,8 @@ class Patrol:
         with self._step("old incidents"):
             self._forget_old_incidents()
             incidents.note_run(line.home)
+        with self._step("telling the operator"):
+            notify.flush(line)
         return list(book.open.values())
 
     @contextmanager

@@ -72,6 +72,11 @@ class Casebook:
             return
         summary = one_line(f"{fault.rstrip('.')}{f'; {remedy}' if remedy else ''}. {ask}", 900)
         ticket = about if _case(kind, about)[0] == "ticket" else ""
+        if known and ask and not known.needs_person and not ticket:
+            # The operator hears of each incident once, and must hear that the patrol has given up. A held ticket
+            # says so by itself.
+            self._write(replace(known, cleared=time.time()), f"no remedy is left: {kind} {about}".strip())
+            known = None
         key = f"{clock.stamp().replace(':', '')}-{kind}-{os.urandom(3).hex()}"
         incident = known or Incident(key, kind, ticket, summary, time.time(), about=about)
         remedies = (*incident.remedies, *filter(None, [remedy]))[-20:]

@@ -16,6 +16,7 @@ import psutil
 from dropline import fs
 from dropline.config import Config
 from dropline.home import Home
+from dropline.machines.remote import ACTIVITY
 from dropline.patrol.symptoms import Signs
 from dropline.running.identity import Shift
 from dropline.task.record import Record
@@ -33,13 +34,16 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
     worker, desk = psutil.Process(shift.process.pid), home.workspaces / record.id
     files = {part: list(islice(_files(desk / part), _MOST_FILES)) for part in OWN_PARTS}
     newest = max((status.st_ctime for found in files.values() for _, status in found), default=0)
-    printed, logged = 0.0, 0
+    printed, logged, shape = 0.0, 0, _shape(files["repo"])
+    with suppress(OSError):  # another machine tells only that something happened, so all of that counts as new
+        status = (home.logs / record.id / ACTIVITY).stat()
+        newest, shape = max(newest, status.st_ctime), shape + status.st_ctime_ns
     with suppress(OSError):
         status = log_path(home, record.id).stat()
         printed, logged = status.st_ctime, status.st_size
     calls = calls_of(worker)
     is_agents_turn = (desk / "running").exists() and bool(record.open_round and not record.open_round.claim)
-    is_out_of_sight = bool(record.machine) or any(len(found) == _MOST_FILES for found in files.values())
+    is_out_of_sight = any(len(found) == _MOST_FILES for found in files.values())
     if is_stopped(worker):
         allowance = 0.0
     elif is_out_of_sight or not is_agents_turn:  # `setup`, a check or a fetch may rightly be silent
@@ -47,7 +51,7 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
     else:
         allowance = max((model.timeout for model in config.models.values()), default=config.timeout) if calls else 0
     now, log = time.monotonic(), _OPENING.split(end_of_log(home, record.id, _LOG_BYTES))[-1]
-    ahead, shape = time.time() - now, _shape(files["repo"])
+    ahead = time.time() - now
     return Signs(now, printed - ahead, newest - ahead, shape, log, logged, _cpu_of(worker), calls, allowance)
 
 
