@@ -20,6 +20,7 @@ has git || missing="$missing git"
 has make || missing="$missing make"
 has bwrap || [ "$(uname)" != Linux ] || missing="$missing bubblewrap"
 has vim || missing="$missing vim"   # the tests save files with it
+has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   # the tests check units with it
 has ps || missing="$missing procps"
 [ "${1:-}" != --real ] || has npm || missing="$missing nodejs npm"
 find_python || missing="$missing python3"

@@ -42,6 +42,7 @@ MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
         **dict.fromkeys((DONE, APPROVED, PUSHED), (ROUTED,)),
     },
     "push": {APPROVED: (PUSHED, ROUTED)},
+    "patrol": {WORKING: (ROUTED, ARCHIVE)},
     "archive": {PUSHED: (ARCHIVE,)},
 }
 

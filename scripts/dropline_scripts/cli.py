@@ -30,6 +30,8 @@ COMMANDS = {
     },
     "Measure": {"eval": "eval"},
     "Upkeep": {
+        "service": "service",
+        "patrol": "patrol",
         **dict.fromkeys(("backup", "restore"), "backup"),
         **dict.fromkeys(("pause", "resume"), "pause"),
         "cost": "cost",

@@ -27,7 +27,7 @@ from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
 from dropline.money.pauses import Pause
-from dropline.running import halt
+from dropline.running import halt, identity
 from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
 from dropline.store import journal, records
@@ -221,6 +221,7 @@ class Work(Script):
             )
             worker = self.pool.workers[task.id]
             worker.in_reply_slot, worker.machine = in_reply_slot, wishes.machine
+            identity.note_shift(self.line.home, task.id, record.worker, worker.pid)
         return record is not None
 
     def _opening(self, task: Task) -> Change | None:

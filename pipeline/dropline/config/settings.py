@@ -16,6 +16,7 @@ from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
 from dropline.morning.settings import NotifySettings
 from dropline.paths import HomePath
+from dropline.patrol.settings import PatrolSettings
 from dropline.scenarios.settings import ScenarioSettings
 from dropline.schedules.settings import ScheduleSettings
 from dropline.workspace.settings import Limits
@@ -73,11 +74,13 @@ class Config(Struct, frozen=True):
     backoff: Duration = Duration(15)
     repairs: Count = 2
     timeout: Duration = Duration(1800)
+    stall: Duration = Duration(300)
     settle: Duration = Duration(1)
     sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
     watch: Literal["auto", "events", "poll"] = "auto"
     author: str = "Dropline <dropline@localhost>"
     keep: Keep = Keep()
+    patrol: PatrolSettings = PatrolSettings()
     budget: Budget = Budget()
     schedules: dict[str, ScheduleSettings] = {}
     notify: NotifySettings | None = None

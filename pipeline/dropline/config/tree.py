@@ -50,6 +50,10 @@ def secret_files(config: Struct) -> list[str]:
     return _named(config, "_file")
 
 
+def secret_variables(config: Struct) -> list[str]:
+    return _named(config, "_env")
+
+
 def secrets(config: Struct) -> list[str]:
     """Those that can be read."""
     found = [os.environ.get(variable, "") for variable in _named(config, "_env")]

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 
 
 class DeskModel:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, name: str | None = None) -> None:
         self.line = line
+        self.name = name  # in place of the usual one
         self._model: Model | None = None
 
     def ask(
@@ -25,7 +26,7 @@ class DeskModel:
     ) -> object:
         """The system prompt never varies, so that a server can cache it. Raises `Paused` if no model may be called."""
         config, prompts = self.line.config, self.line.prompts
-        if not (name := config.desk_model):
+        if not (name := self.name or config.desk_model):
             raise DroplineError("no model is configured. Add `models.router` or `models.worker`.")
         system, user = prompts.render(f"{role}_system"), prompts.render(role, **values)
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
