@@ -7,7 +7,7 @@ import faults
 from dropline.models.faults import Unusable
 from dropline.patrol import judge
 from dropline.patrol.ladder import rung_for
-from dropline.patrol.symptoms import Signs, Watch, cycle_in, symptom_of, watched
+from dropline.patrol.symptoms import Seconds, Signs, Watch, cycle_in, symptom_of, watched
 from homes import until
 from model_server import ModelServer, error, say, say_json
 
@@ -34,18 +34,20 @@ def printing(minute, **more):
     ("at_minute", "expected"),
     [
         (lambda m: {}, (5, "stall")),
-        (lambda m: {"cpu": {7: (m * 0.1, m * 0.1)}}, (5, "stall")),
-        (lambda m: {"cpu": {7: (m * 30, m * 30)}}, None),
+        (lambda m: {"cpu": {7: Seconds(m * 0.1, m * 0.1)}}, (5, "stall")),
+        (lambda m: {"cpu": {7: Seconds(m * 30, m * 30)}}, None),
+        (lambda m: {"cpu": {0: Seconds(m * 0.1, m * 0.1, wanted=m * 59)}}, None),
+        (lambda m: printing(m, cpu={0: Seconds(m * 50, m * 50)}), (6, "loop")),
         (lambda m: {"changed": m * 60}, None),
         (lambda m: {"calls": (4000,), "allowance": 600}, (16, "stall")),
         (lambda m: {"calls": (4000 + m,)}, None),
         (printing, (6, "loop")),
         (lambda m: printing(m // 2 * 2), (6, "loop")),
         (lambda m: printing(m, shape=m % 2), (7, "loop")),
-        (lambda m: printing(m, cpu={m: (50, 50)}), (6, "loop")),
+        (lambda m: printing(m, cpu={m: Seconds(50, 50)}), (6, "loop")),
         (lambda m: printing(m, shape=m), None),
-        (lambda m: printing(m, cpu={7: (m * 50, m * 50)}), None),
-        (lambda m: printing(1, cpu={m: (9, m * 9)}), None),
+        (lambda m: printing(m, cpu={7: Seconds(m * 50, m * 50)}), None),
+        (lambda m: printing(1, cpu={m: Seconds(9, m * 9)}), None),
         (lambda m: printing(1, changed=m * 60), None),
         (lambda m: printing(m, log="".join(f"step {n}\n" for n in range(m * 9))), None),
     ],

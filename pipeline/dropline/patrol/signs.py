@@ -17,7 +17,7 @@ from dropline import fs
 from dropline.config import Config
 from dropline.home import Home
 from dropline.machines.remote import ACTIVITY
-from dropline.patrol.symptoms import Signs
+from dropline.patrol.symptoms import Seconds, Signs
 from dropline.running.identity import Shift
 from dropline.task.record import Record
 from dropline.work.logbook import log_path
@@ -31,6 +31,8 @@ _OPENING = re.compile(r"(?m)^== round \d+, attempt \d+, .*\n")
 
 def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
     """Raises `psutil.Error` if the worker has gone."""
+    # Taken first, so that a slow look is not counted as the run's silence.
+    now, ahead = time.monotonic(), time.time() - time.monotonic()
     worker, desk = psutil.Process(shift.process.pid), home.workspaces / record.id
     files = {part: list(islice(_files(desk / part), _MOST_FILES)) for part in OWN_PARTS}
     newest = max((status.st_ctime for found in files.values() for _, status in found), default=0)
@@ -50,8 +52,7 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
         allowance = config.timeout
     else:
         allowance = max((model.timeout for model in config.models.values()), default=config.timeout) if calls else 0
-    now, log = time.monotonic(), _OPENING.split(end_of_log(home, record.id, _LOG_BYTES))[-1]
-    ahead = time.time() - now
+    log = _OPENING.split(end_of_log(home, record.id, _LOG_BYTES))[-1]
     return Signs(now, printed - ahead, newest - ahead, shape, log, logged, _cpu_of(worker), calls, allowance)
 
 
@@ -72,15 +73,21 @@ def is_stopped(process: psutil.Process) -> bool:
     return process.status() == psutil.STATUS_STOPPED
 
 
-def _cpu_of(worker: psutil.Process) -> dict[int, tuple[float, float]]:
+def _cpu_of(worker: psutil.Process) -> dict[int, Seconds]:
     """The worker's own time is a sign only between commands: it spends some on watching even one that hangs."""
     found = {}
     for command in worker.children(recursive=True):
         with suppress(psutil.Error):
-            times = command.cpu_times()
-            own = times.user + times.system
-            found[command.pid] = (own, own + times.children_user + times.children_system)
-    return found or {worker.pid: (0, sum(worker.cpu_times()[:2]))}
+            found[command.pid] = _seconds_of(command)
+    return found or {0: _seconds_of(worker)}
+
+
+def _seconds_of(process: psutil.Process) -> Seconds:
+    times, wanted = process.cpu_times(), 0.0
+    with suppress(OSError, ValueError):  # only Linux tells
+        wanted = sum(map(int, Path(f"/proc/{process.pid}/schedstat").read_text().split()[:2])) / 1e9
+    own = times.user + times.system
+    return Seconds(own, own + times.children_user + times.children_system, wanted)
 
 
 def _files(root: Path) -> Iterator[tuple[str, os.stat_result]]:

@@ -1,7 +1,7 @@
 """Whether a run is stuck, from its signs of life now and at earlier patrols. Pure."""
 
 import re
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,11 +12,20 @@ from dropline.text import one_line
 # Shares of one core. An idle program's timers stay below the first; a loop's driver, which waits on a model or on
 # short commands, stays below the second.
 _AWAKE, _COMPUTING = 0.02, 0.05
+_STARVED = 0.8  # on a crowded machine, a process that wants a core for this much of the time is computing
 _LEAST_CPU = 0.03  # seconds; the kernel counts in hundredths
 _REPEATS = 6
 _LONGEST_CYCLE = 120  # lines
 _SHAPES_KEPT = 50
 _TIMES = re.compile(r"\d+:\d\d:\d\d(?:[.,]\d+)?|\b\d+(?:\.\d+)? ?m?s\b|\b0x[0-9a-f]{6,}")
+
+
+class Seconds(NamedTuple):
+    """What a process has had of the processor."""
+
+    own: float = 0
+    whole: float = 0  # with its ended children's
+    wanted: float = 0  # with its waits for a core
 
 
 class Signs(Struct, frozen=True):
@@ -26,7 +35,7 @@ class Signs(Struct, frozen=True):
     shape: int  # a digest of the checkout
     log: str  # the end of this attempt's
     logged: int  # bytes
-    cpu: dict[int, tuple[float, float]]  # for each command: its own seconds, and those with its ended children's
+    cpu: dict[int, Seconds]  # by pid; 0 is the worker itself, while it runs no command
     calls: tuple[int, ...] = ()  # the ports of the worker's open connections
     allowance: float = 0  # what it waits for has a deadline of its own, and may take this long
 
@@ -41,7 +50,7 @@ class Watch(Struct, frozen=True):
     judged: float
     shapes: tuple[int, ...] = ()
     logged: int = 0
-    cpu: dict[int, tuple[float, float]] = {}
+    cpu: dict[int, Seconds] = {}
     calls: tuple[int, ...] = ()
     worked: float = 0  # when it last made a new state of the checkout, or computed
     nudged: float = 0
@@ -61,10 +70,11 @@ class Symptom(Struct, frozen=True):
 def watched(watch: Watch, signs: Signs) -> Watch:
     now, elapsed = signs.at, signs.at - watch.at
     # A command that has ended takes its seconds with it, so any difference is a sign.
-    spent = abs(sum(whole for _, whole in signs.cpu.values()) - sum(whole for _, whole in watch.cpu.values()))
-    is_awake = spent >= max(_AWAKE * elapsed, _LEAST_CPU) or signs.calls != watch.calls
-    own = (own - watch.cpu[pid][0] for pid, (own, _) in signs.cpu.items() if pid in watch.cpu)
-    has_worked = max(own, default=0) >= max(_COMPUTING * elapsed, _LEAST_CPU) or signs.shape not in watch.shapes
+    spent = abs(sum(each.whole for each in signs.cpu.values()) - sum(each.whole for each in watch.cpu.values()))
+    busy = {pid for pid, each in signs.cpu.items() if _has_computed(watch.cpu.get(pid, Seconds()), each, elapsed)}
+    is_awake = spent >= max(_AWAKE * elapsed, _LEAST_CPU) or bool(busy) or signs.calls != watch.calls
+    # The worker and a run of short commands are just as busy in a loop.
+    has_worked = any(pid and pid in watch.cpu for pid in busy) or signs.shape not in watch.shapes
     is_going_round = signs.logged > watch.logged and bool(cycle_in(signs.log))
     is_unchanged = signs.logged == watch.logged
     return replace(
@@ -79,6 +89,11 @@ def watched(watch: Watch, signs: Signs) -> Watch:
         cpu=signs.cpu,
         calls=signs.calls,
     )
+
+
+def _has_computed(before: Seconds, now: Seconds, elapsed: float) -> bool:
+    least = max(_COMPUTING * elapsed, _LEAST_CPU)
+    return now.own - before.own >= least or now.wanted - before.wanted >= max(_STARVED * elapsed, least)
 
 
 def symptom_of(watch: Watch, signs: Signs, stall: float) -> Symptom | None:
