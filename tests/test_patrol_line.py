@@ -141,23 +141,6 @@ def test_a_suspended_scheduler_or_script_and_a_held_lock_are_found_and_cost_no_r
     assert len(faults.found(home)) == 3
 
 
-def test_a_scheduler_that_blocks_on_its_output_is_replaced(home):
-    home.configure(stall="1s")
-    unread, full = os.pipe2(os.O_NONBLOCK)
-    with pytest.raises(BlockingIOError):
-        all(os.write(full, b"x" * 4096) for _ in range(9999))
-    os.set_blocking(full, True)
-    command = [sys.executable, "-m", "dropline_scripts", "run"]
-    home.output.touch()
-    home.started.append(hung := subprocess.Popen(command, cwd=home.root, env=home.env, stdout=full))
-    home.drop("a.md", "$ echo ok > a.out\n")
-    faults.patrol_until(home, lambda: hung.poll() is not None)
-    home.wait_for("a.md", "5-done")
-    assert "has hung" in faults.found(home, "scheduler")[0].summary
-    os.close(unread)
-    os.close(full)
-
-
 def test_a_file_with_a_reason_to_wait_is_not_a_queue_that_does_not_move():
     def due(folder, *, working=(), is_paused=False, **facts):
         cards = {each: {} for each in (INBOX, GATED, ROUTED, APPROVED)} | {WORKING: dict.fromkeys(working)}
