@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 import faults
 from chat import Chat
+from dropline import config
+from dropline.errors import ConfigError
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING
 from dropline.patrol.surroundings import due_in
 from dropline.store.index import Card
@@ -139,6 +141,20 @@ def test_a_suspended_scheduler_or_script_and_a_held_lock_are_found_and_cost_no_r
     assert "attempt 2" not in home.wait_for("slow.md", "5-done").text
     faults.patrol_until(home, lambda: not open_kinds(home))
     assert len(faults.found(home)) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"stall": "0s"}, "stall: give"),
+        ({"patrol": {"model": "x"}}, "no model"),
+        ({"patrol": {"every": "2d"}}, "1s to 1h"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(home, settings, complaint):
+    home.configure(**settings)
+    with pytest.raises(ConfigError, match=complaint):
+        config.load(home.root / "dropline.yaml")
 
 
 def test_a_file_with_a_reason_to_wait_is_not_a_queue_that_does_not_move():
