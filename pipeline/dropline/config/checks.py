@@ -18,6 +18,8 @@ def problems(config: Config) -> Iterator[tuple[Key, str]]:
         yield ("repos",), "name at least one repository, as in `app: {url: ...}`."
     if not AUTHOR.fullmatch(config.author):
         yield ("author",), "write it as `Name <address>`."
+    if config.stall <= 0:
+        yield ("stall",), "give a run some time to be silent, such as 5m."
     if config.timeout <= 0:
         yield ("timeout",), "give the agent some time, such as 30m."
     yield from _of_repos(config)
