@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from dropline.workspace import census, process
 from dropline.workspace.local import Local
 
 _ACTIVITY_SECONDS = 1.0
+_LOOK_SECONDS = 15
+_MOST_LOOKED_AT = 200_000  # files
 
 
 class Commands:
@@ -87,11 +90,22 @@ class Commands:
 
     def report_activity(self, channel: Channel, root: Path, link: Link) -> None:
         """Until the link ends. The home cannot see these processes, and must tell a quiet build from a hung one."""
-        before = 0
+        before, busy_at, looked_at = 0, time.time(), time.time()
         while not link.wait(_ACTIVITY_SECONDS):
-            if (now := census.ticks_below(os.getpid())) != before and now:
+            is_busy, before = (now := census.ticks_below(os.getpid())) not in (before, 0), now
+            if not is_busy and time.time() > max(busy_at, looked_at) + _LOOK_SECONDS:
+                is_busy, looked_at = _has_changed(root, busy_at), time.time()
+            if is_busy:
+                busy_at = time.time()
                 m.send(channel, m.Busy())
-            before = now
+
+
+def _has_changed(root: Path, since: float) -> bool:
+    """A download may take too little processor time to be counted."""
+    paths = (f"{folder}/{name}" for folder, _, names in os.walk(root) for name in ("", *names))
+    with suppress(OSError, RecursionError):
+        return any(os.lstat(path).st_ctime > since for path in itertools.islice(paths, _MOST_LOOKED_AT))
+    return False
 
 
 def _feed(channel: Channel, descriptor: int) -> None:

@@ -14,7 +14,7 @@ from dropline.machines.settings import MachineSettings
 from dropline.machines.stream import Program, Stream, last_words
 from dropline.workspace.machine import Away
 
-UPGRADE = "Run `dropline machine add {name}`, which installs this one."
+UPGRADE = "Run `dropline machine add {name}`, which installs this one; if you gave it a `python`, upgrade that."
 # Given on the command line, these overrule the user's config.
 _ALWAYS = (
     "ForwardAgent=no",
