@@ -114,7 +114,7 @@ class FarSide:
         except OSError as error:
             raise ConfigError(f"cannot make {homes}: {error.strerror}. Set another `folder` for it.") from None
         self.state = homes / hello.home
-        self.machine = Local(open_sandbox(hello.sandbox), hidden=(homes,))
+        self.machine = Local(open_sandbox(hello.sandbox))
         if hello.claim:
             self._lease = Lease(self.state, hello.claim)
         system = f"{platform.system()} {platform.machine()}"

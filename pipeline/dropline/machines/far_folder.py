@@ -34,7 +34,7 @@ class Cache:
 
     def update(self, channel: Channel, request: m.Objects) -> None:
         with _locked(self.path.with_suffix(".lock")):
-            if request.afresh or not self.ids():
+            if not self.ids() or (request.is_doubted and self._is_damaged(request.wanted[:2])):
                 self._make(is_sha256=len(request.wanted[0]) == 64)
             known = self.ids()
             lacking = set(request.wanted).difference(known)
@@ -47,6 +47,10 @@ class Cache:
             if len(list(self.objects.glob("pack/*.pack"))) > _MOST_PACKS:
                 git.local(self.path, "repack", "-q", "-a", "-d", "--keep-unreachable", "--no-write-bitmap-index")
             os.utime(self.path)
+
+    def _is_damaged(self, wanted: Sequence[str]) -> bool:
+        """Other tickets may be using it, so it is not thrown away on a guess."""
+        return not git.local(self.path, "fsck", "--no-dangling", *wanted, check=False).ok
 
     def _make(self, *, is_sha256: bool) -> None:
         fs.remove_tree(self.path)

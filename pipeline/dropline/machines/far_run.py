@@ -10,8 +10,6 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-
 from dropline.machines import messages as m
 from dropline.machines.far_folder import Cache
 from dropline.machines.link import Broken, Channel, Link
@@ -30,8 +28,7 @@ class Commands:
         self._numbers = itertools.count()
 
     def run(self, channel: Channel, request: m.Run, machine: Local, root: Path, cache: Cache) -> m.Exit:
-        needs = msgspec.structs.replace(request.needs, read=tuple(map(os.path.expanduser, request.needs.read)))
-        cell = replace(machine.cell(root, cache, needs), network=request.network, limits=request.limits)
+        cell = replace(machine.cell(root, cache, request.needs), network=request.network, limits=request.limits)
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:

@@ -44,6 +44,7 @@ class Broken(Exception):
 class Channel:
     def __init__(self, link: "Link", number: int) -> None:
         self._link, self._number = link, number
+        self.patience: float | None = None  # how long `send` waits for room
         self._changed = threading.Condition(link.lock)
         self._inbox: deque[bytes] = deque()
         self._in_flight = 0  # sent, and not yet taken by the other end
@@ -70,7 +71,8 @@ class Channel:
         if len(message) > _MOST_BYTES:
             raise ValueError(f"a message of {len(message)} bytes is too long to send to another machine")
         with self._changed:
-            self._changed.wait_for(lambda: self._in_flight < _WINDOW or self._is_closed)
+            if not self._changed.wait_for(lambda: self._in_flight < _WINDOW or self._is_closed, self.patience):
+                raise Broken("it stopped taking what it was sent", is_nonsense=True)
             if not self._is_closed:
                 self._in_flight += len(message) + _OVERHEAD
                 self._link.post(_Frame.MESSAGE, self._number, message)

@@ -45,7 +45,7 @@ class Objects(Message, frozen=True):
     cache: str
     wanted: list[str]
     files: dict[str, bytes]  # the mirror's list of tags, and where its history is cut off
-    afresh: bool
+    is_doubted: bool  # a checkout from it has failed
 
 
 class Fill(Message, frozen=True):

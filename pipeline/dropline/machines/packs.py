@@ -13,7 +13,7 @@ from dropline.workspace.mirror import Mirror
 _MOST_TAG_BYTES = 1_500_000  # a request must fit into one message
 
 
-def supply(session: Session, mirror: Mirror, wanted: Sequence[str], *, afresh: bool) -> None:
+def supply(session: Session, mirror: Mirror, wanted: Sequence[str], *, is_doubted: bool) -> None:
     files = {}
     for name in ("shallow", "tags"):
         with suppress(FileNotFoundError):
@@ -21,7 +21,7 @@ def supply(session: Session, mirror: Mirror, wanted: Sequence[str], *, afresh: b
             files[name] = data[: data.rfind(b"\n", 0, _MOST_TAG_BYTES) + 1]
     tags = [row.partition(b" ")[0].decode() for row in files.get("tags", b"").splitlines()]
     wanted = list(dict.fromkeys([*wanted, *tags]))
-    with session.ask(m.Objects(mirror.path.name, wanted, files, afresh)) as channel:
+    with session.ask(m.Objects(mirror.path.name, wanted, files, is_doubted)) as channel:
         there = set(session.expect(channel, m.Ids).ids)
         if lacking := [name for name in wanted if name not in there]:
             asked = "".join(f"{name}\n" for name in there).encode()

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from dropline import fs, limits
 from dropline.config import Config, tree
 from dropline.errors import Transient
@@ -20,7 +22,7 @@ from dropline.machines.session import Session
 from dropline.text import visible
 from dropline.workspace import checkout, local
 from dropline.workspace.cell import Cell
-from dropline.workspace.machine import Needs
+from dropline.workspace.machine import Away, Needs
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import Unconfined
 
@@ -36,22 +38,28 @@ class Remote:
         """`claim` is the name of the workspace under state/workspaces that it will use."""
         self.home, self.config, self.name, self._claim = home, config, name, claim
         self._session: Session | None = None
+        self._refusal: Away | None = None
         self._connecting = threading.Lock()
 
     @property
     def session(self) -> Session:
         with self._connecting:
-            self._session = self._session or Session(self.home, self.config, self.name, self._claim, self._note_life)
+            if self._refusal:
+                raise self._refusal
+            try:
+                self._session = self._session or Session(self.home, self.config, self.name, self._claim, self._on_life)
+            except Away as away:
+                self._refusal = away  # so that tidying up does not wait for it all over again
+                raise
             return self._session
 
     def name_of(self, root: Path) -> str:
         return str(root.relative_to(self.home.state))
 
     def cell(self, root: Path, mirror: Mirror, needs: Needs) -> Cell:
-        # What the config anchored in this user's home folder is looked for in the far user's.
-        read = [Path(path) for path in needs.read]
-        there = [f"~/{p.relative_to(Path.home())}" if p.is_relative_to(Path.home()) else str(p) for p in read]
-        needs = Needs(needs.commands, (*there, *self.config.machines[self.name].read), needs.env)
+        settings = self.config.machines[self.name]
+        hide = (*needs.hide, *map(_there, needs.hide), f"{settings.folder}/homes")
+        needs = Needs(needs.commands, (*map(_there, needs.read), *settings.read), tuple(dict.fromkeys(hide)), needs.env)
         return RemoteCell(Unconfined(), root, machine=self, cache=mirror.path.name, needs=needs)
 
     def fill(self, root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bool = False) -> None:
@@ -59,11 +67,11 @@ class Remote:
         if for_agent:
             checkout.note_elsewhere(root, stamp)
         request = m.Fill(self.name_of(root), mirror.path.name, head, tree, for_agent, stamp)
-        packs.supply(self.session, mirror, [head, tree or head], afresh=False)
+        packs.supply(self.session, mirror, [head, tree or head], is_doubted=False)
         try:
             self.session.call(request, m.Done)
-        except Transient:  # its cache may be damaged
-            packs.supply(self.session, mirror, [head, tree or head], afresh=True)
+        except Transient:
+            packs.supply(self.session, mirror, [head, tree or head], is_doubted=True)
             self.session.call(request, m.Done)
 
     def is_whole(self, root: Path) -> bool:
@@ -87,7 +95,7 @@ class Remote:
                 self.session.expect(channel, m.Done)
             carried[str(source)] = f"{self.session.facts.state}/{root}/{path}"
         read = (*cell.needs.read, *map(os.path.dirname, carried.values()))
-        cell = replace(cell, needs=Needs(cell.needs.commands, read, cell.needs.env), carried=carried)
+        cell = replace(cell, needs=msgspec.structs.replace(cell.needs, read=read), carried=carried)
         return cell, [carried[str(file)] for file in files]
 
     def _is_private(self, path: Path) -> bool:
@@ -104,9 +112,14 @@ class Remote:
         if self._session:
             self._session.close()
 
-    def _note_life(self) -> None:
+    def _on_life(self) -> None:
         with suppress(OSError):
             fs.write(self.home.logs / self._claim.partition(".")[0] / ACTIVITY, b".")
+
+
+def _there(path: str) -> str:
+    """What lies in this user's home folder is looked for in the far user's."""
+    return f"~/{Path(path).relative_to(Path.home())}" if Path(path).is_relative_to(Path.home()) else str(path)
 
 
 def probe(home: Home, config: Config, name: str) -> str:

@@ -104,7 +104,9 @@ class RemoteCell(Cell):
                 if isinstance(message, m.Knock) and connections:
                     connections.answer(message.number)
                     continue
-                if not isinstance(message, m.Data) or (room := room - len(message.data)) < 0:
+                if not isinstance(message, m.Data):
+                    raise nonsense("it answered out of turn")
+                if (room := room - len(message.data)) < 0:
                     raise nonsense("it sent more than a command may print")
                 ends, sink = streams[message.is_error]
                 ends.add(message.data)

@@ -55,6 +55,8 @@ class Session:
     @contextmanager
     def ask(self, request: m.Request) -> Iterator[Channel]:
         with self._translating(), self._link.open() as channel:
+            # A command may leave its input unread for as long as it is allowed to run.
+            channel.patience = None if isinstance(request, m.Run | m.Connect) else _CALL_SECONDS
             m.send(channel, request)
             yield channel
 

@@ -36,7 +36,7 @@ from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import blank, copying, drafts, endings, overlaps, review, texts
+from dropline.work import blank, copying, drafts, endings, overlaps, previews, review, texts
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
@@ -132,7 +132,7 @@ class Attempt:
             wants_commit = claim.status == "done" or len(start.parents) > 1
             verdict = judge.examine(claim, self._message(claim)) if wants_commit else None
             if isinstance(verdict, Work):
-                return verdict
+                return previews.added_to(verdict, self.site, record.id, self.desk.clean_room, self.book.log)
             if verdict is None and not self._round.repairs:
                 return claim
             if verdict is None:

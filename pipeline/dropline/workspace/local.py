@@ -17,18 +17,20 @@ from dropline.workspace.sandbox import Sandbox
 @dataclass
 class Local:
     sandbox: Sandbox
-    hidden: tuple[Path, ...] = ()
     hold: tuple[int, ...] = ()
     name: str = ""
 
     def cell(self, root: Path, mirror: Store, needs: Needs) -> Cell:
-        read = [*toolchain.shown_for([(git.program(),), *needs.commands]), *map(Path, needs.read)]
+        read = [
+            *toolchain.shown_for([(git.program(),), *needs.commands]),
+            *(Path(os.path.expanduser(path)) for path in needs.read),
+        ]
         return Cell(
             self.sandbox,
             root,
             objects=mirror.objects,
             read=tuple(dict.fromkeys(read)),
-            hidden=self.hidden,
+            hidden=tuple(Path(os.path.expanduser(path)).resolve() for path in needs.hide),
             env={name: os.environ[name] for name in needs.env if name in os.environ},
             hold=self.hold,
         )

@@ -26,6 +26,7 @@ class Needs(Struct, frozen=True):
 
     commands: tuple[tuple[str, ...], ...] = ()
     read: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
     env: tuple[str, ...] = ()  # names
 
 

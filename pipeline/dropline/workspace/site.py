@@ -63,8 +63,8 @@ class Site:
 
             self.machine = Remote(home, config, machine, claim)
         else:
-            hidden = (Path(path).resolve() for path in (*tree.secret_files(config), *self.repo.hide))
-            self.machine = Local(sandbox, (home.root, *hidden), hold)
+            self.machine = Local(sandbox, hold)
+        self._hidden = (str(home.root), *tree.secret_files(config), *map(str, self.repo.hide))
         self._name = name
         self._refused: set[str] = set()
 
@@ -74,7 +74,7 @@ class Site:
         commands = (self.repo.setup, self.repo.verify, *(run[2:3] if is_shell else ()))
         words = [_words(command) for command in commands if command] + ([] if is_shell or not run else [run])
         read = (*self.repo.read, *(agent.read if agent else ()))
-        needs = Needs(tuple(tuple(argv) for argv in words if argv), read, self.repo.env)
+        needs = Needs(tuple(tuple(argv) for argv in words if argv), read, self._hidden, self.repo.env)
         return replace(
             self.machine.cell(root, self.mirror, needs),
             network=self.repo.network is True,

@@ -33,7 +33,7 @@ def machine() -> None:
 def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None:
     """Install the far side over SSH, try it, and write it into dropline.yaml.
 
-    SSH is a Host from your SSH config, USER@HOST or ssh://USER@HOST:PORT. Without it, a listed machine is prepared anew.
+    SSH is a Host from your SSH config, USER@HOST or ssh://USER@HOST:PORT. Without it, a listed one is prepared anew.
     """
     from dropline.machines import install, remote
 
