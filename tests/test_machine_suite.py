@@ -3,9 +3,7 @@
 import pytest
 
 import far
-
-pytest.register_assert_rewrite("machine_suite")
-import machine_suite  # noqa: E402
+import machine_suite
 
 
 class TestHere(machine_suite.EveryMachine):

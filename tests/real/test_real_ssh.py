@@ -8,12 +8,10 @@ from contextlib import closing
 
 import pytest
 
+import machine_suite
 from homes import until
-
-pytest.register_assert_rewrite("machine_suite")
-import machine_suite  # noqa: E402
-from machine_suite import is_running, long_sleep  # noqa: E402
-from real.sshd import OverSsh, make_key  # noqa: E402
+from machine_suite import is_running, long_sleep
+from real.sshd import OverSsh, make_key
 
 
 @pytest.fixture
