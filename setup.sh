@@ -23,6 +23,7 @@ has vim || missing="$missing vim"   # the tests save files with it
 has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   # the tests check units with it
 has ps || missing="$missing procps"
 [ "${1:-}" != --real ] || has npm || missing="$missing nodejs npm"
+[ "${1:-}" != --real ] || has sshd || [ -x /usr/sbin/sshd ] || missing="$missing openssh-server"
 find_python || missing="$missing python3"
 
 if [ -n "$missing" ]; then

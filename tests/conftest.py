@@ -3,6 +3,8 @@ import pytest
 from forge import forge_on
 from homes import Home
 
+pytest.register_assert_rewrite("machine_suite")
+
 
 @pytest.fixture
 def home(tmp_path):

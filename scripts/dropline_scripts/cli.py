@@ -34,6 +34,7 @@ COMMANDS = {
         "patrol": "patrol",
         **dict.fromkeys(("backup", "restore"), "backup"),
         **dict.fromkeys(("pause", "resume"), "pause"),
+        "machine": "machine",
         "cost": "cost",
         "fsck": "fsck",
     },

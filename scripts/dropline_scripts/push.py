@@ -141,6 +141,8 @@ class Push(Script):
             return self._back_to_agent(task, result)
         if isinstance(result, TryAt):
             why, uncounted = first_line(str(result)), record.push_attempts - 1
+            if why == record.reason:  # a machine may be away all night, and one log line says that
+                return task.amend("", not_before=result.until, push_attempts=uncounted)
             return task.move(
                 APPROVED, why, waiting="remote", reason=why, not_before=result.until, push_attempts=uncounted
             )

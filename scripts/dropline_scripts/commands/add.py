@@ -23,6 +23,8 @@ from dropline_scripts.commands.context import say, typed, with_home
 @click.option("--title", help="Default: the request's first line.")
 @click.option("--repo", metavar="NAME", help="Default: the first in dropline.yaml.")
 @click.option("--agent", metavar="NAME", help="An entry under `agents`.")
+@click.option("--machine", metavar="NAME", help="An entry under `machines`, or local.")
+@click.option("--start-from", metavar="PATH", help="A checkout on that machine, whose uncommitted changes are copied.")
 @click.option("--scope", metavar="GLOB", multiple=True, help="A path that may change. Can be repeated.")
 @click.option("--verify", metavar="COMMAND", help="A check to run after the repository's own.")
 @click.option("--priority", help="A whole number (higher goes first), or urgent, high, normal or low.")

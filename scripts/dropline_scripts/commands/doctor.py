@@ -10,6 +10,7 @@ import tempfile
 import textwrap
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -95,6 +96,8 @@ def doctor(home: Home) -> None:
         report.check("budget", partial(_budget, config))
     for name in config.channels:
         report.check(f"channel {name}", partial(check_login, home, config, name))
+    for name in config.machines:
+        report.check(f"machine {name}", partial(_machine, home, config, name))
     for name, repo in config.repos.items():
         mirror = Mirror(home, name, repo)
         is_fetched = report.check(f"remote {name}", partial(_remote, mirror))
@@ -223,13 +226,23 @@ def _contents(mirror: Mirror) -> str:
     return "no submodules, no LFS"
 
 
+def _machine(home: Home, config: Config, name: str) -> str:
+    from dropline.machines import remote
+
+    try:
+        return remote.probe(home, config, name)
+    except DroplineError as error:
+        raise DroplineError(str(error).removeprefix(f"machine {name}: ")) from None
+
+
 def _verify(home: Home, config: Config, name: str) -> str:
-    site = Site(home, config, name, open_sandbox(config.sandbox))
+    site = Site(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
     if not site.repo.verify:
         raise _Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
     if sys.stderr.isatty():
         click.echo("      running setup and verify on the base...", err=True)
-    checks = site.check(site.mirror.fetch_base(), home.state / f"doctor-{os.getpid()}", lambda _: None)
+    with closing(site.machine):
+        checks = site.check(site.mirror.fetch_base(), home.state / f"doctor-{os.getpid()}", lambda _: None)
     if not (last := checks[-1]).passed:
         fix = _fix(last, has_network=bool(site.repo.setup_network or site.repo.network))
         raise DroplineError(f"{ends_of(str(last), _SHOWN_CHARACTERS)}\n{fix}")
