@@ -12,7 +12,7 @@ from pathlib import Path
 
 from llama import SETTINGS, llama_server
 
-TIMEOUT = "20m"
+TIMEOUT = "1h"  # so long that the steps end a task, and not the load on the machine
 
 
 def main(arguments):
@@ -20,7 +20,7 @@ def main(arguments):
         settings = {
             "repos": {"unused": "."},
             # The agent's own time-out comes first, so a slow call is not taken for an outage.
-            "models": {"worker": {**SETTINGS, "base_url": url, "max_output": 200, "timeout": "1h"}},
+            "models": {"worker": {**SETTINGS, "base_url": url, "max_output": 200, "timeout": "2h"}},
             "agents": {"default": {"kind": "builtin", "steps": 5}},
             "timeout": TIMEOUT,
             "retries": 0,

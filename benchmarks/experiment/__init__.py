@@ -1,0 +1,7 @@
+"""The scheduling experiment. docs/experiment.md has the method."""
+
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]  # for the homes, the model server and the rig
