@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help setup demo test lint test-real stress fuzz bench
+.PHONY: help setup demo test lint test-real stress fuzz bench experiment
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -35,3 +35,6 @@ fuzz: $(READY) ## A long run of generated input through the parsers
 
 bench: $(READY) ## Measure each figure beside its floor; ONLY="latency idle" chooses
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+experiment: $(READY) ## Rerun the scheduling experiment, and rewrite its figures and plot in docs/
+	$(BIN)/python -m benchmarks.experiment

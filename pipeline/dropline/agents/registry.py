@@ -46,8 +46,9 @@ def warm_up(config: Config) -> None:
     """Import what the agents need once, so that no worker forked afterwards pays for it."""
     for settings in config.agents.values():
         if settings.kind == "builtin":
-            for module in ("dropline.agents.builtin.loop", "dropline.models.client", "openai.resources.chat"):
+            for module in ("dropline.agents.builtin.loop", "dropline.models.client"):
                 importlib.import_module(module)
+            importlib.import_module("dropline.models.transport").warm_up()
         elif settings.kind in GUESTS:
             importlib.import_module("dropline.agents.guests.agent")
 

@@ -1,11 +1,15 @@
 """One request through the openai SDK, under a deadline that covers the whole exchange."""
 
 import asyncio
+import functools
 import json
+import ssl
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+import anyio
+import httpx2
 import openai
 
 from dropline import limits
@@ -22,6 +26,20 @@ class Answer:
     status: int
     body: str
     retry_after: str = ""
+
+
+@functools.cache
+def _tls(trust_env: bool) -> ssl.SSLContext:
+    """Reading the certificates takes ten times as long as the rest of a call."""
+    return httpx2.create_ssl_context(trust_env=trust_env)
+
+
+def warm_up() -> None:
+    """Load what a process's first call would, so that a worker forked afterwards need not."""
+    _tls(False)
+    anyio.run(anyio.sleep, 0)
+    http = openai.DefaultAsyncHttpxClient(trust_env=False, verify=_tls(False))
+    _ = openai.AsyncOpenAI(api_key=NO_KEY, http_client=http).chat.completions.with_streaming_response
 
 
 def post(base_url: str, key: str, request: dict[str, Any], seconds: float) -> Answer:
@@ -48,7 +66,7 @@ async def _exchange(base_url: str, key: str, request: dict[str, Any]) -> Answer:
     try:
         local = urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1")
         http = openai.DefaultAsyncHttpxClient(
-            follow_redirects=False, trust_env=not local, event_hooks={"request": [sign]}
+            follow_redirects=False, trust_env=not local, verify=_tls(not local), event_hooks={"request": [sign]}
         )
         timeout = openai.Timeout(None, connect=_CONNECT_SECONDS)
         async with (
