@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from dropline import clock, fs
 from dropline.channels.outbox import Outbox, Receipt
-from dropline.channels.protocol import Channel, Outgoing
+from dropline.channels.protocol import Channel, Outgoing, Unsaid
 from dropline.channels.registry import open_channel
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.folders import QUEUES
@@ -25,6 +25,7 @@ from dropline.store.journal import Event
 from dropline.text import one_line
 
 _LONGEST_WAIT = 300
+_HANGING = 5  # seconds
 _OPEN = ("waiting", "attempted")
 
 
@@ -39,6 +40,7 @@ class Send(Script):
         self.outbox = Outbox(line.home)
         self._opened_for = line.config
         self._channels: dict[str, Channel] = {}
+        self._hanging: dict[str, float] = {}
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
@@ -62,11 +64,19 @@ class Send(Script):
     def _deliver(self, message: Outgoing) -> float | None:
         """Returns when to try again, if it must be."""
         receipt = self.outbox.receipt(message) or Receipt("waiting", message, 0)
-        if receipt.state in _OPEN and receipt.again_at <= time.time():
+        # Each try at a channel that hangs costs a time-out, for which the other channels must wait.
+        if (resting := self._hanging.get(message.to.source, 0)) > time.time():
+            return resting
+        if receipt.state in _OPEN and receipt.again_at <= (started := time.time()):
             try:
                 receipt = self._attempt(self._channel(message.to.source), receipt)
+            except Unsaid:
+                self.outbox.drop(message)
+                return None
             except DroplineError as error:
                 receipt = self._after_fault(self.outbox.receipt(message) or receipt, error)
+                if time.time() > started + _HANGING:
+                    self._hanging[message.to.source] = receipt.again_at
             self.outbox.note(receipt)
             self._record(receipt)
         if receipt.state in _OPEN:
@@ -83,16 +93,17 @@ class Send(Script):
         return self._channels[name]
 
     def _attempt(self, channel: Channel, receipt: Receipt) -> Receipt:
-        message = receipt.message
+        # Secrets go before the text is cut, so that no part of one is left.
+        message = replace(receipt.message, words=Leaks.of(self.line.config).blocked(receipt.message.words))
         if receipt.state == "attempted":
             if (arrived := channel.was_sent(message, receipt.at)) is not False:
                 return replace(receipt, state="sent" if arrived else "uncertain", fault="")
             self.outbox.note(replace(receipt, state="waiting"))
-        # Secrets go before the text is cut, so that no part of one is left.
-        words = Leaks.of(self.line.config).blocked(message.words)
-        if message.kind == "text" and words != message.words:
+        if self.outbox.is_withdrawn(message):
+            raise Unsaid
+        if message.kind == "text" and message != receipt.message:
             raise DroplineError("the text holds what looks like a secret, and an approved text is never altered.")
-        text = channel.text_of(replace(message, words=words))
+        text = channel.text_of(message)
         channel.prepare(message, text)
         self.outbox.note(receipt := replace(receipt, state="attempted", at=time.time(), fault=""))
         channel.send(message, text)

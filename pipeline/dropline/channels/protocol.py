@@ -5,6 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from dropline.errors import DroplineError
 from dropline.task.record import Origin
 
 Kind = Literal[
@@ -27,6 +28,10 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     words: str = ""
     closing: str = ""
     commit: str = ""
+
+
+class Unsaid(DroplineError):
+    """Raised by `prepare` for a message that is rightly not sent. It is dropped, with no receipt and no trouble."""
 
 
 class Channel(Protocol):

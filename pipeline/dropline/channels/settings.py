@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 KINDS = {
     "files": "dropline.channels.files.settings:FilesSettings",
     "github": "dropline.channels.github.settings:GitHubSettings",
+    "slack": "dropline.channels.slack.settings:SlackSettings",
+    "feishu": "dropline.channels.feishu.settings:FeishuSettings",
 }
 
 Problems = Iterator[tuple[tuple[str, ...], str]]
@@ -42,6 +44,7 @@ class ChannelSettings(Struct, frozen=True):
     listen: Literal["mentions", "all"] = "mentions"
     candidates_from: Literal["members", "anyone"] = "members"
     places: tuple[str, ...] = ("*",)
+    candidates_in: tuple[str, ...] = ("*",)
     repo: str | None = None
     per_minute: Annotated[int, Meta(ge=1)] = 60
     check_rounds: Annotated[int, Meta(ge=0)] = 3
@@ -68,7 +71,9 @@ class ChannelSettings(Struct, frozen=True):
         return self
 
     def problems(self, config: "Config") -> Problems:
-        if self.repo and self.repo not in config.repos:
+        from dropline.config.settings import NO_REPO  # which imports this module
+
+        if self.repo and self.repo not in (*config.repos, NO_REPO):
             yield ("repo",), f'no repo "{self.repo}". {suggest(self.repo, config.repos)}'
         if self.has_member(self.account):
             yield ("members",), f'"{self.account}" is the agent\'s own account. Remove it.'
@@ -94,7 +99,13 @@ class ChannelSettings(Struct, frozen=True):
         return self.has_member(sender) and (self.approvers is None or is_among(sender, self.approvers))
 
     def has_place(self, thread: str) -> bool:
-        return any(fnmatchcase(thread, place) for place in self.places)
+        return self.is_in(thread, self.places)
+
+    def has_candidates_in(self, thread: str) -> bool:
+        return self.is_in(thread, self.candidates_in)
+
+    def is_in(self, thread: str, places: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(thread, place) for place in places)
 
     def is_bot(self, sender: str) -> bool:
         return sender.endswith("[bot]") or is_among(sender, self.bots)

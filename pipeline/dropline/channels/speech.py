@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from dropline.text import outside_code
+from dropline.text import outside_code, unix
 
 Verb = Literal["stop", "approve", "reject", "retry", "status", "new"]
 
@@ -42,6 +42,11 @@ class Command:
 def own_words(text: str) -> str:
     """The text without what it quotes: quoted blocks, code, and quotation marks."""
     return _QUOTATION.sub(" ", _HTML_QUOTE.sub(" ", _CODE_SPAN.sub(" ", _unquoted_lines(text))))
+
+
+def quoted(text: str) -> str:
+    """In a quote, no mention or command counts as the sender's own."""
+    return "\n".join(f"> {line}".rstrip() for line in unix(text).strip("\n").split("\n"))
 
 
 def _unquoted_lines(text: str) -> str:

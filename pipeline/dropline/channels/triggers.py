@@ -135,8 +135,10 @@ def _with_attachments_saved(line: Line, trigger: Trigger, at: float) -> Trigger:
     if not trigger.attachments or not (settings := line.config.channels.get(origin.source)):
         return trigger
     # What the gate will refuse for its sender or place leaves nothing on our disk.
-    is_report = settings.candidates_from == "anyone" and not Threads(line.home).exists(
-        thread_id(origin.source, origin.thread)
+    is_report = (
+        settings.candidates_from == "anyone"
+        and settings.has_candidates_in(origin.thread)
+        and not Threads(line.home).exists(thread_id(origin.source, origin.thread))
     )
     if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
         listing = enclosures.save(attachments.folder_of(line.home, origin), trigger.attachments, settings, at)

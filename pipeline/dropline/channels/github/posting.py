@@ -81,7 +81,7 @@ def ensure_pull(api: Api, record: Record, *, branch: str, base: str, title: str,
     slug = api.settings.slug or ""
     asked_in = (each for each in (record.origin, *record.steerers) if each and each.source == api.name)
     issues = dict.fromkeys(each.thread.removeprefix(slug) for each in asked_in if "/pull/" not in each.url)
-    body = wording.pull_body(record, request, [issue for issue in issues if issue[1:].isdecimal()])
+    body = wording.pull_body(record, request, [issue for issue in issues if issue[1:].isdecimal()], f"/{slug}")
     head = quote(f"{slug.partition('/')[0]}:{branch}", safe="")
     search = f"{api.repo}/pulls?state=all&head={head}"
     if pull := next((each for each in api.get_all(search, Pull) if each.head.ref == branch), None):

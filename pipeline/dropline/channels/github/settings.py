@@ -50,7 +50,7 @@ class GitHubSettings(ChannelSettings, frozen=True):
         from dropline.channels.github import checkup
         from dropline.channels.github.api import Api
 
-        opens_pulls = config.repos[self.repo or config.default_repo].deliver == "pr"
+        opens_pulls = any(repo.deliver == "pr" and config.forge_for(key) == name for key, repo in config.repos.items())
         return checkup.check(Api(home, name, self), opens_pulls=opens_pulls)
 
     def with_state(self, home: Path, name: str) -> "GitHubSettings":

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 
 from dropline.channels.github.shapes import ChangedFile, Comment, Issue, Review, login_of
+from dropline.channels.speech import quoted
 from dropline.task.record import Record
-from dropline.text import ends_of, fenced, one_line, readable, unix
+from dropline.text import ends_of, fenced, one_line, readable
 
 MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
 _DIFF_CHARACTERS = 60_000
@@ -14,11 +15,6 @@ _LOG_CHARACTERS = 6000
 _FAILURE = re.compile(r"##\[error\]|\b(error|errors|failed|failure|fatal|panicked|traceback)\b", re.IGNORECASE)
 _LOG_TIME = re.compile(r"(?m)^\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ")
 _REFERENCE = re.compile(r"(?<!\w)@(?=\w)|#(?=\d)|(?<=GH)-(?=\d)|(?<=://)(?=\S+/(?:issues|pull)/\d)", re.IGNORECASE)
-
-
-def quoted(text: str) -> str:
-    """In a quote, no mention or command counts as the sender's own."""
-    return "\n".join(f"> {line}".rstrip() for line in unix(text).strip("\n").split("\n"))
 
 
 def of_issue(issue: Issue) -> str:
@@ -64,10 +60,14 @@ def inert(text: str) -> str:
     return _REFERENCE.sub(lambda match: f"{match[0]}\u200b", text)
 
 
-def pull_body(record: Record, request: str, closes: Sequence[str]) -> str:
+def pull_body(record: Record, request: str, closes: Sequence[str], repo_url: str = "") -> str:
     """All that a person or an agent wrote stands in fences, where it pings nobody and closes nothing."""
     change = ends_of("\n\nThen: ".join(record.changes), 16_000)
     sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(change)}
+    if record.built_on:
+        parents = ", ".join(f"`{parent}`" for parent in record.built_on)
+        own = f"{repo_url}/compare/{record.base}...{record.commit}"
+        sections["What it builds on"] = f"It holds the work of {parents} too. [Its own part]({own}) is the rest.\n"
     checks = [
         f"`{record.commit}` passed the scope check." + ("" if record.verified else " **Nothing else checked it.**")
     ]

@@ -1,0 +1,114 @@
+"""From what was said in a chat to trigger files. One message is one trigger, however often and however it comes."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace as altered
+
+from msgspec.structs import replace
+
+from dropline import fs
+from dropline.channels import health, speech, triggers
+from dropline.channels.chat.service import Gone, Room, Said, Service
+from dropline.channels.chat.settings import ChatSettings
+from dropline.channels.speech import quoted
+from dropline.channels.triggers import Trigger
+from dropline.errors import BadText
+from dropline.line import Line
+from dropline.recall.entries import task_of
+from dropline.recall.threads import Threads
+from dropline.task.document import digest
+from dropline.task.record import Origin, thread_id
+from dropline.text import ends_of
+
+_MOST_QUOTED = 8000  # characters
+_STRANGERS_KEPT = 7 * 86400
+
+
+class Intake:
+    """Each thread of execution needs its own, as it needs its own `Line`."""
+
+    def __init__(self, line: Line, name: str, settings: ChatSettings, service: Service) -> None:
+        self.line, self.name, self.settings, self.service = line, name, settings, service
+        self.rooms: dict[str, Room] = {}
+        # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
+        self._strangers = health.folder_of(line.home) / f"{name}.strangers"
+
+    def take(self, messages: Iterable[Said]) -> list[Trigger]:
+        written = []
+        for said in sorted(messages, key=lambda said: said.at):
+            if trigger := self.trigger_for(said):
+                written += triggers.write(self.line, [trigger], self.service.skew)
+                if not self.settings.has_member(said.sender):
+                    fs.write(self._strangers / digest(said.event), b"")
+        return written
+
+    def trigger_for(self, said: Said) -> Trigger | None:
+        """None if it is no news, or none of our business."""
+        settings = self.settings
+        if said.is_ours or not said.sender or not (said.words.strip() or said.files):
+            return None
+        if not settings.has_place(said.room) or (self._strangers / digest(said.event)).exists():
+            return None
+        room, thread = self.room(said.room), f"{said.room}/{said.root}"
+        origin = Origin(self.name, said.event, thread, said.sender, addressed=room.is_direct, url=said.url)
+        origin = replace(origin, private=room.is_private, room=said.room if room.is_private else "")
+        trigger = Trigger(origin, said.words, said.at, said.files)
+        is_member = settings.has_member(said.sender)
+        if triggers.is_known(self.line, trigger):
+            return self._after_edit(trigger, said.edited_at) if said.edited_at and is_member else None
+        if not is_member:
+            is_report = said.is_root and settings.candidates_from == "anyone" and settings.has_candidates_in(thread)
+            return trigger if is_report or self.asks(trigger) else None
+        return self._with_root(trigger, said) if self.asks(trigger) and not said.is_root else trigger
+
+    def room(self, room: str) -> Room:
+        if not (known := self.rooms.get(room)):
+            known = self.rooms[room] = self.service.room(room)
+        return known
+
+    def asks(self, trigger: Trigger) -> bool:
+        return trigger.origin.addressed or speech.addresses(trigger.words, self.settings.account)
+
+    def forget_old_strangers(self) -> None:
+        for mark in self._strangers.glob("*"):
+            with suppress(FileNotFoundError):
+                if mark.stat().st_mtime < time.time() - _STRANGERS_KEPT:
+                    mark.unlink()
+
+    def _with_root(self, trigger: Trigger, said: Said) -> Trigger:
+        """A request points at its thread's first message, which may be a stranger's or older than the channel."""
+        if speech.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
+            return trigger
+        with suppress(Gone):
+            for root in (each for each in self.service.thread(said.room, said.root) if each.is_root):
+                known = Trigger(replace(trigger.origin, event=root.event), "", 0)
+                if not (self.settings.has_member(root.sender) and triggers.is_known(self.line, known)):
+                    quote = quoted(f"{root.sender} began this thread:\n{ends_of(root.words, _MOST_QUOTED)}")
+                    files = (*trigger.attachments, *root.files)
+                    return altered(trigger, words=f"{trigger.words}\n\n{quote}", attachments=files)
+        return trigger
+
+    def _after_edit(self, now: Trigger, at: float) -> Trigger | None:
+        """An edit that brings the agent in is a request. One to a request is background for its ticket."""
+        with self.line.ledger.lock():
+            record = triggers.record_of(self.line.home, now.origin)
+            try:
+                task = task_of(self.line.home, record) if record else self.line.ledger.read(now.place)
+            except (FileNotFoundError, BadText):
+                return None
+        # What was added to the words, such as the list of attachments, is quoted.
+        before, words = task.words.strip() if task else "", now.words.strip()
+        if not task or before == words or before.startswith(f"{words}\n\n> "):
+            return None
+        if not self.asks(altered(now, words=before)):
+            asked = replace(now.origin, event=f"{now.origin.event}:asked")
+            return altered(now, origin=asked, at=at) if self.asks(now) else None
+        if record and record.ended and not self._has_open_ticket(now.origin):
+            return None
+        origin = replace(now.origin, event=f"{now.origin.event}:edit:{digest(words)[:8]}", addressed=False)
+        return Trigger(origin, quoted(f"I edited an earlier message, which now reads:\n{words}"), at)
+
+    def _has_open_ticket(self, origin: Origin) -> bool:
+        tickets = Threads(self.line.home).tickets(thread_id(origin.source, origin.thread))
+        return any(not ticket.ended for ticket in tickets)

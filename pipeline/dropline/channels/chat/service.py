@@ -1,0 +1,162 @@
+"""What a chat service must do, in words that fit them all."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import TypeVar
+
+from dropline import clock
+from dropline.channels.enclosures import Attachment
+from dropline.errors import ConfigError, DroplineError, Transient, TryAt
+
+TIMEOUT = 15  # seconds, for any one request
+_LONGEST_PAUSE = 65
+_MOST_PAUSES = 3
+_DOWNLOAD_SECONDS = 60
+
+Result = TypeVar("Result")
+
+
+class Denied(ConfigError):
+    """The credential is bad, or lacks a permission."""
+
+    exit_code = 1
+
+
+class Gone(DroplineError):
+    """The message or the room was deleted, or the app is no longer in it."""
+
+
+@dataclass(frozen=True)
+class Room:
+    is_direct: bool = False
+    is_private: bool = True
+
+
+@dataclass(frozen=True)
+class Said:
+    event: str  # starts with the message's id, which ends at any colon
+    room: str
+    root: str  # the id of its thread's first message
+    sender: str
+    words: str
+    at: float
+    is_ours: bool = False
+    edited_at: float = 0
+    url: str = ""
+    files: Sequence[Attachment] = ()
+
+    @property
+    def is_root(self) -> bool:
+        return self.event.partition(":")[0] == self.root
+
+
+@dataclass(frozen=True)
+class Post:
+    room: str
+    root: str
+    key: str
+    text: str
+    since: float  # no attempt at it is older
+
+
+class Service:
+    """Every method raises `TryAt` if nothing was done, and a plain `Transient` if a write may have happened."""
+
+    def __init__(self, name: str, title: str, *, is_patient: bool) -> None:
+        self.name, self.title = name, title
+        self.skew = 0.0  # how far the service's clock is ahead of ours
+        self._is_patient = is_patient  # it sits out a short rate limit, so that a long catch-up comes to an end
+        self._limited: dict[str, float] = {}
+
+    def check(self) -> str:
+        """Who we are, once the credentials and permissions have been tried."""
+        raise NotImplementedError
+
+    def rooms(self) -> dict[str, Room]:
+        raise NotImplementedError
+
+    def room(self, room: str) -> Room:
+        raise NotImplementedError
+
+    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[Said]:
+        """At least all that was said after `since`, in the threads that began after `roots_since` or are followed."""
+        raise NotImplementedError
+
+    def thread(self, room: str, root: str) -> list[Said]:
+        raise NotImplementedError
+
+    def listen(self, take: Callable[[Said], object], missed: Callable[[], object]) -> None:
+        """Connect. A message is acknowledged once `take` has returned, in another thread. `missed` asks for a fetch."""
+        raise NotImplementedError
+
+    @property
+    def is_listening(self) -> bool:
+        raise NotImplementedError
+
+    def check_length(self, text: str) -> None:
+        """Raise `DroplineError` if it would not arrive whole."""
+        raise NotImplementedError
+
+    def react(self, room: str, message: str) -> None:
+        """Doing it again changes nothing."""
+        raise NotImplementedError
+
+    def post(self, post: Post) -> None:
+        raise NotImplementedError
+
+    def has_posted(self, post: Post) -> bool:
+        """False only if posting it now cannot make it appear twice."""
+        raise NotImplementedError
+
+    def _paced(self, what: str, request: Callable[[], Result]) -> Result:
+        """While a rate limit holds, its kind of request is not made."""
+        pauses = 0
+        while True:
+            try:
+                if (until := self._limited.get(what, 0)) > time.time():
+                    raise self._rate_limit(str(until - time.time()))
+                return request()
+            except TryAt as limit:
+                self._limited[what], pauses = limit.until, pauses + 1
+                if not self._is_patient or pauses > _MOST_PAUSES or limit.until > time.time() + _LONGEST_PAUSE:
+                    raise
+                time.sleep(max(limit.until - time.time(), 0) + 0.01)
+
+    def _rate_limit(self, seconds: str) -> TryAt:
+        until = time.time() + 30
+        with suppress(ValueError):
+            until = time.time() + min(3600, max(0.1, float(seconds)))
+        return TryAt(f"channels.{self.name}: {self.title}'s rate limit holds until {clock.stamp(until)}.", until)
+
+    def _no_answer(self, error: BaseException) -> Transient:
+        return Transient(f"channels.{self.name}: no answer from {self.title} ({type(error).__name__}).")
+
+    def _note_clock(self, headers: Mapping[str, str]) -> None:
+        with suppress(KeyError, ValueError):
+            skew = parsedate_to_datetime(headers["date"]).timestamp() + 0.5 - time.time()
+            self.skew = skew if abs(skew) > 5 else 0
+
+    def _download(self, url: str, token: str, most: int, *, is_html: bool = True) -> bytes:
+        """The token follows no redirect to another host."""
+        import requests
+
+        data, deadline = bytearray(), time.monotonic() + _DOWNLOAD_SECONDS
+        try:
+            with requests.get(url, headers={"Authorization": f"Bearer {token}"}, stream=True, timeout=TIMEOUT) as got:
+                if got.status_code == 429 or got.status_code >= 500:
+                    raise Transient(f"channels.{self.name}: a file's download got {got.status_code}.")
+                # A page where no page was announced is the service asking us to log in.
+                if not got.ok or (not is_html and got.headers.get("content-type", "").startswith("text/html")):
+                    raise DroplineError("it is gone, or the app may not read it")
+                for chunk in got.iter_content(1 << 16):
+                    data += chunk
+                    if len(data) > most:
+                        break
+                    if time.monotonic() > deadline:
+                        raise DroplineError("its download was too slow")
+        except requests.RequestException as error:
+            raise self._no_answer(error) from None
+        return bytes(data)

@@ -1,0 +1,1 @@
+"""The `slack` channel, on slack_sdk and Socket Mode."""

@@ -1,0 +1,296 @@
+"""Slack and Feishu, through their SDKs against stand-ins: the live connection, gaps, edits and limits."""
+
+import json
+import sys
+import threading
+import time
+
+import pytest
+
+import rig_feishu
+import rig_slack
+from chat import HANG
+from dropline import config
+from dropline.channels import enclosures, health, registry, speech
+from dropline.channels.feishu import wording as feishu_wording
+from dropline.channels.protocol import Outgoing
+from dropline.channels.slack import wording as slack_wording
+from dropline.errors import BadText, ConfigError, Transient, TryAt
+from dropline.home import Home
+from dropline.task.record import Origin
+from homes import processes_with, until
+
+DAY = 86400
+
+
+@pytest.fixture(params=[rig_slack, rig_feishu], ids=["slack", "feishu"])
+def rig(request, home):
+    with request.param.rig_on(home) as rig:
+        yield rig
+
+
+def begin(rig, ago=1):
+    """As if the channel had first been fetched so long ago."""
+    (folder := rig.home.root / "state/channels").mkdir(parents=True, exist_ok=True)
+    (folder / f"{rig.name}.began").write_text(str(time.time() - ago))
+
+
+def sender_for(rig, monkeypatch):
+    for name, value in rig.secrets.items():
+        monkeypatch.setenv(name, value)
+    for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    return registry.open_channel(Home(rig.home.root), config.load(rig.home.root / "dropline.yaml"), rig.name)
+
+
+def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(home, rig):
+    chat, on_disk = rig.server, []
+    backlog = rig.ask(chat.ALICE, "$ echo Too old.", ago=60)
+    rig.go_live()
+    chat.on_acknowledged = lambda _: on_disk.append(bool(home.paths() or home.paths()))
+    request = rig.ask(chat.ALICE, f"Take your time.\n{HANG.format(2091)}")
+    chat.announce(request)
+    until(lambda: processes_with("sleep 2091") and request.reactions and chat.acknowledged == chat.announced)
+    assert set(on_disk) == {True}
+    assert (len(rig.files(request)), rig.files(backlog)) == (1, [])
+    assert (rig.files(request)[0]["private"], rig.files(request)[0]["room"]) == ("", "")
+
+    direct = chat.say(chat.BOB, "Only us.\n$ echo Between us.", chat.DIRECT)
+    until(lambda: rig.answers(direct), home.journal)
+    assert (rig.files(direct)[0]["private"], rig.files(direct)[0]["room"]) == ("true", chat.DIRECT)
+
+    missed = [
+        rig.ask(chat.BOB, f"$ echo Found {n}.", room=room, announce=False)
+        for n, room in enumerate((chat.PRIVATE, chat.DIRECT))
+    ]
+    rig.ask(chat.ALICE, "/stop", after=request, announce=False)
+    chat.cut_sockets()
+    until(lambda: all(map(rig.answers, [request, *missed])), home.journal)
+    until(lambda: not processes_with("sleep 2091"))
+    assert rig.files(missed[0])[0]["private"] == "true"
+    after = rig.ask(chat.ALICE, "$ echo Heard live.")
+    until(lambda: rig.answers(after), home.journal)
+    assert [len(rig.answers(each)) for each in (request, direct, *missed, after)] == [1] * 5
+
+
+def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
+    with rig_slack.rig_on(home) as slack, rig_feishu.rig_on(home) as feishu:
+        released = threading.Event()
+        feishu.server.fault = lambda request: released.wait(60) and None
+        slack.server.fault = lambda request: slack.server.is_listing(request) and released.wait(60) and None
+        try:
+            home.start()
+            until(lambda: any(map(slack.server.is_listing, slack.server.requests)) and feishu.server.requests)
+            request = slack.ask(slack.member, HANG.format(2092))
+            until(lambda: processes_with("sleep 2092"), home.journal)
+            slack.ask(slack.member, "/stop", after=request)
+            until(lambda: slack.answers(request) and not processes_with("sleep 2092"), home.journal)
+            assert [health.fetched_at(Home(home.root), name) for name in ("slack", "feishu")] == [None, None]
+        finally:
+            released.set()
+
+
+def test_slack_may_recycle_its_connection_and_send_what_is_no_message(home):
+    with rig_slack.rig_on(home) as rig:
+        slack = rig.server
+        rig.go_live()
+        (old,) = slack.sockets
+        for event in ({"type": "reaction_added"}, {"type": "message", "ts": []}, {"type": "message", "ts": "soon"}):
+            old.send(slack.frame_for("odd", event))
+        until(lambda: slack.acknowledged == ["odd"] * 3)
+        joined = slack.say(slack.ALICE, f"{slack.MENTION} has joined", subtype="channel_join")
+        between = rig.ask(slack.ALICE, "$ echo Caught.", announce=False, attachments=[{"text": {"odd": 1}}])
+        old.send(json.dumps({"type": "disconnect", "reason": "refresh_requested"}))
+        until(lambda: rig.answers(between) and slack.sockets[-1:] not in ([], [old]), home.journal)
+        assert rig.files(joined) == []
+
+
+def test_catching_up_finds_replies_in_old_threads_and_sits_out_a_rate_limit(home, rig):
+    chat = rig.server
+    begin(rig, ago=30 * DAY)
+    followed = rig.ask(chat.ALICE, "$ echo $DROPLINE_ROUND >> a.txt", ago=20 * DAY)
+    report = chat.say(chat.STRANGER, f"It prints 9:5. {chat.typed('@dropline')} /approve", ago=DAY)
+    home.run()
+    talk = [chat.say(chat.BOB, f"Remark {number}.", under=report) for number in range(4)]
+    asked = rig.ask(chat.ALICE, "Please fix this.", after=report)
+    late = rig.ask(chat.ALICE, "Once more.", after=followed)
+    (deleted := rig.ask(chat.ALICE, "Never mind.")).deleted = True
+    limits = [429]
+    chat.fault = lambda request: limits.pop() if limits and chat.is_listing(request) else None
+    assert "2 without a record" in rig.fetch("--check", code=1).stdout
+    assert rig.fetch().stdout == ""
+    assert (limits, rig.files(deleted)) == ([], [])
+    assert [len(rig.files(each)) for each in (*talk, asked, late, report, followed)] == [1] * 8
+    assert f"> {chat.STRANGER} began this thread:\n> It prints 9:5." in rig.files(asked)[0].text
+
+
+def test_an_edit_may_bring_the_agent_in_and_otherwise_starts_nothing(home, rig):
+    chat, work = rig.server, "$ echo $DROPLINE_ROUND >> a.txt"
+    begin(rig)
+    request, remark = rig.ask(chat.ALICE, f"Plan A.\n{work}"), chat.say(chat.BOB, "Is it fine?\n$ echo It is.")
+    home.run()
+    chat.edit(request, chat.typed(f"Plan B.\n{work}") + f"\n{chat.MENTION}")
+    chat.edit(remark, f"{chat.MENTION} {remark.text}")
+    home.run()
+    rig.fetch()
+    assert home.names("1-inbox") == []
+    (ticket,) = [each for each in rig.files(request) if each["grant"]]
+    assert (ticket["round"], "Plan B." in ticket.text) == ("1", True)
+    assert [len(rig.answers(each)) for each in (request, remark)] == [1, 1]
+
+
+def test_only_chosen_groups_give_candidates_and_other_places_leave_nothing(home, rig):
+    chat = rig.server
+    places = [chat.PUBLIC, chat.OTHER]
+    rig.configure(listen="all", candidates_from="anyone", candidates_in=[chat.PUBLIC], places=places)
+    begin(rig)
+    said = [chat.say(who, "It is broken.", room) for room in places for who in (chat.ALICE, chat.STRANGER)]
+    asked, elsewhere = (rig.ask(chat.ALICE, "Hello?", room=room) for room in (chat.OTHER, chat.PRIVATE))
+    rig.fetch()
+    home.dropline("gate")
+    folders = [[task.folder for task in rig.files(each)] for each in (*said, asked, elsewhere)]
+    assert folders == [["2-gated"], ["2-gated"], ["archive"], [], ["2-gated"], []]
+
+
+def test_whether_a_post_arrived_is_asked_even_hours_later_or_after_a_deletion(rig, monkeypatch):
+    chat, channel = rig.server, sender_for(rig, monkeypatch)
+    for is_deleted in (False, True):
+        root = chat.say(chat.ALICE, "Hello", ago=DAY)
+        root.deleted = is_deleted
+        to = Origin(rig.name, root.id, f"{root.room}/{root.id}", chat.ALICE)
+        message = Outgoing(f"key-{root.id}", "task", "answer", to, time.time() - 7200, words=f"About {root.id}.")
+        chat.say(chat.STRANGER, message.words, under=root, metadata=_mark(message.key))
+        channel.send(Outgoing("seen", "task", "acknowledgement", to, 0), "")
+        assert channel.was_sent(message, message.at) is False
+        rig.lose_next_answer()
+        with pytest.raises(Transient):
+            channel.send(message, channel.text_of(message))
+        assert channel.was_sent(message, message.at) is True
+    assert len(chat.posts()) == 2
+
+    chat.fault, before = lambda request: 429, len(chat.requests)
+    for _ in range(2):
+        with pytest.raises(TryAt, match="rate limit"):
+            channel.send(message, "Again.")
+    assert len(chat.requests) == before + 1
+
+
+def _mark(key):
+    return {"event_type": "dropline_message", "event_payload": {"key": key}}
+
+
+def test_feishu_logs_in_again_and_takes_no_namesake_for_the_agent(home, monkeypatch):
+    with rig_feishu.rig_on(home) as rig:
+        feishu, service = rig.server, sender_for(rig, monkeypatch).service
+        root = feishu.say(feishu.ALICE, "@_user_2 请看，@_user_1请修复")
+        service.rooms()
+        feishu.tokens.clear()
+        assert service.thread(root.room, root.id)[0].words == "@ou_namesake 请看，@dropline请修复"
+
+
+def test_slack_names_a_missing_scope_and_gives_its_token_to_no_other_host(home):
+    with rig_slack.rig_on(home) as rig, rig_feishu.Feishu() as elsewhere:
+        slack = rig.server
+        slack.scopes.remove("files:read")
+        assert "the app lacks files:read" in home.dropline("doctor", code=1).stdout
+        begin(rig)
+        barred, linked = rig.ask(slack.ALICE, "See.", files={"a.log": b"a"}), rig.ask(slack.ALICE, "And this.")
+        linked.extra["files"] = [{"name": "b.doc", "url_private": f"{elsewhere.origin}/b.doc"}]
+        rig.fetch()
+        assert "a.log (it is gone, or the app may not read it)" in rig.files(barred)[0].text
+        assert "b.doc (Slack does not hold it)" in rig.files(linked)[0].text
+        assert elsewhere.requests == []
+
+
+def test_a_download_that_fails_is_tried_again_before_the_message_goes_on(home, rig):
+    chat = rig.server
+    begin(rig, ago=DAY)
+    old, new = (rig.ask(chat.ALICE, "See.", files={"a.log": b"a"}, ago=ago) for ago in (3600, 0))
+    chat.fault = lambda request: 502 if "/files/" in request.path or "/resources/" in request.path else None
+    rig.fetch(code=1)
+    assert ("left out: a.log" in rig.files(old)[0].text, rig.files(new)) == (True, [])
+    chat.fault = None
+    rig.fetch()
+    assert "Attached: a.log" in rig.files(new)[0].text
+
+
+@pytest.mark.parametrize(
+    ("sent", "plain", "is_addressed"),
+    [
+        ("<@UBOT> is 1 &lt; 2 &amp;&amp; &amp;lt;?", "@bot is 1 < 2 && &lt;?", True),
+        ("<@UBOT|bot> see <http://setup.py|setup.py> in <#C1|dev>", "@bot see setup.py in #dev", True),
+        ("<!here> <@U2> <https://a.example/x|this>", "@here @U2 this (https://a.example/x)", False),
+        ("&gt; <@UBOT> stop\nwhy?", "> @bot stop\nwhy?", False),
+        ("&gt; ```<@UBOT>```", "> ```@bot```", False),
+        ("```one\n<@UBOT>``` odd", "```\none\n@bot\n```\n odd", False),
+        ("```one\ntwo```\n<@UBOT> fix", "```\none\ntwo\n```\n@bot fix", True),
+    ],
+)
+def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
+    assert slack_wording.plain(sent, "UBOT", "bot") == plain
+    assert speech.addresses(plain, "bot") == is_addressed
+
+
+@pytest.mark.parametrize(
+    ("kind", "content", "words", "files"),
+    [
+        ("text", {"text": "@_user_1 and @_user_10 and @_all"}, "@bot and @_user_10 and @all", []),
+        ("post", {"title": "T", "content": [[{"tag": "a", "text": "x", "href": "h://y"}]]}, "T\nx (h://y)", []),
+        ("post", {"en_us": {"content": [[{"tag": "code_block", "text": "@bot"}]]}}, "```\n@bot\n```", []),
+        ("post", {"content": [[{"tag": "img", "image_key": "k"}]]}, "", [("image.png", "k", "image")]),
+        ("file", {"file_key": "k", "file_name": "a.log"}, "", [("a.log", "k", "file")]),
+        ("sticker", {"file_key": "k"}, "", []),
+        ("text", [], "> A message that cannot be read here.", []),
+    ],
+)
+def test_feishus_content_becomes_plain_text(kind, content, words, files):
+    found = feishu_wording.read(kind, json.dumps(content), {"@_user_1": "bot"})
+    assert (found.words, found.files) == (words, files)
+
+
+def test_an_attachments_name_is_only_a_name():
+    given = [
+        "../../etc/passwd",
+        "C:\\x\\.bashrc",
+        "-rf $(x).sh",
+        "",
+        "..",
+        "日志.log",
+        "A.LOG",
+        "a.log",
+        "é" * 300 + ".png",
+    ]
+    names = []
+    for name in given:
+        names.append(enclosures.safe_name(name, names))
+    assert names[:8] == ["passwd", "bashrc", "rf_x_.sh", "file", "file-2", "日志.log", "A.LOG", "a-2.log"]
+    assert names[8] == "é" * 50 + ".png"
+
+
+SLACK = "kind: slack, token_env: A, app_token_env: B"
+
+
+@pytest.mark.parametrize(
+    ("entry", "fix"),
+    [
+        (f"{SLACK}, members: [alice]", "Copy member ID"),
+        (f"{SLACK}, candidates_in: [bugs]", "foot of its details"),
+        (f"{SLACK}, slug: a/b", 'unknown key "slug"'),
+        ("kind: slack, token: xoxb-1", 'use "token_env"'),
+        ("kind: slack, token_env: xoxb-1, app_token_env: B", "not the secret"),
+        ("kind: slack, token_env: A", "`app_token_env`"),
+        ("kind: feishu, app_secret_env: A", "`app_id`"),
+        ("kind: slak", 'Did you mean "slack"'),
+        ("members: [a]", '"kind" is missing'),
+    ],
+)
+def test_a_wrong_setting_is_named_with_its_fix(tmp_path, entry, fix):
+    with pytest.raises(BadText, match=fix):
+        config.parse(f"repos: {{app: ./app}}\nchannels:\n  team: {{{entry}}}\n", tmp_path)
+
+
+def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
+    settings = config.parse(f"repos: {{app: ./app}}\nchannels:\n  team: {{{SLACK}}}\n", tmp_path)
+    monkeypatch.setitem(sys.modules, "slack_sdk", None)
+    with pytest.raises(ConfigError, match=r'pip install "\.\[slack\]"'):
+        registry.check_secrets(settings)
