@@ -45,11 +45,13 @@ def sender_for(rig, monkeypatch):
 
 def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(home, rig):
     chat, on_disk = rig.server, []
-    backlog = rig.ask(chat.ALICE, "$ echo Too old.", ago=60)
+    backlog = rig.ask(chat.ALICE, "$ echo Too old.", ago=3600)
     rig.go_live()
-    chat.on_acknowledged = lambda _: on_disk.append(bool(home.paths() or home.paths()))
+    chat.on_acknowledged = lambda _: on_disk.append(any(home.paths() for _ in range(5)))
     request = rig.ask(chat.ALICE, f"Take your time.\n{HANG.format(2091)}")
     chat.announce(request)
+    until(lambda: chat.acknowledged == chat.announced)
+    chat.announce(backlog)
     until(lambda: processes_with("sleep 2091") and request.reactions and chat.acknowledged == chat.announced)
     assert set(on_disk) == {True}
     assert (len(rig.files(request)), rig.files(backlog)) == (1, [])
@@ -88,6 +90,21 @@ def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
             assert [health.fetched_at(Home(home.root), name) for name in ("slack", "feishu")] == [None, None]
         finally:
             released.set()
+
+
+def test_what_came_in_a_gap_is_written_before_a_live_command_in_its_thread(home, rig):
+    chat, released = rig.server, threading.Event()
+    begin(rig)
+    request = rig.ask(chat.ALICE, "Please do it.")
+    chat.fault = lambda request: chat.is_listing(request) and released.wait(60) and None
+    try:
+        home.start()
+        until(lambda: chat.sockets)
+        rig.ask(chat.ALICE, "/status", after=request)
+        until(lambda: sum(each["by"] == "gate" for each in home.journal()) == 2)
+    finally:
+        released.set()
+    assert [each["note"].split(",")[0] for each in home.journal() if each["by"] == "gate"] == ["explicit", "control"]
 
 
 def test_slack_may_recycle_its_connection_and_send_what_is_no_message(home):

@@ -58,17 +58,17 @@ class ChatFetcher(Fetcher):
 
     def _hear(self, said: Said) -> None:
         """Raises if the message is not on disk, so that it is not acknowledged."""
-        live, earlier = self._live, []
+        live, start = self._live, self._start() or time.time()
         try:
-            if said.is_ours or not self.settings.has_place(said.room):
+            # Any change to an old message announces it again, and must not make a request of the backlog.
+            if said.is_ours or said.at < start - _OVERLAP or not self.settings.has_place(said.room):
                 return
             if live.room(said.room).is_direct and self.settings.has_member(said.sender):
                 fs.write(self._direct / said.room, b"")  # not every service lists these
-            start = self._start() or said.at
-            if self._is_behind and not said.is_root:  # a stop must not pass the request that came in a gap
-                with suppress(Gone):
-                    earlier = [each for each in live.service.thread(said.room, said.root) if start <= each.at < said.at]
-            live.take([*earlier, said])
+            if self._is_behind and not said.is_root:  # a stop should not pass the request that came in a gap
+                with suppress(DroplineError):
+                    live.take(each for each in live.service.thread(said.room, said.root) if start <= each.at < said.at)
+            live.take([said])
         except Exception:
             self._is_behind = True
             self._missed.set()  # the fetch meets the same fault, and reports it

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from dropline import fs
 from dropline.channels import health, speech, triggers
-from dropline.channels.chat.service import Gone, Room, Said, Service
+from dropline.channels.chat.service import Denied, Gone, Room, Said, Service
 from dropline.channels.chat.settings import ChatSettings
 from dropline.channels.speech import quoted
 from dropline.channels.triggers import Trigger
@@ -80,7 +80,7 @@ class Intake:
         """A request points at its thread's first message, which may be a stranger's or older than the channel."""
         if speech.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
             return trigger
-        with suppress(Gone):
+        with suppress(Gone, Denied):
             for root in (each for each in self.service.thread(said.room, said.root) if each.is_root):
                 known = Trigger(replace(trigger.origin, event=root.event), "", 0)
                 if not (self.settings.has_member(root.sender) and triggers.is_known(self.line, known)):

@@ -6,7 +6,6 @@ import msgspec
 
 from dropline import fs
 from dropline.channels.health import folder_of
-from dropline.channels.health import problems as problems
 from dropline.home import Home
 
 
