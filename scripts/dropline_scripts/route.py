@@ -253,7 +253,8 @@ class Route(Script):
 
 def _unasked(task: Task, channel: ChannelSettings) -> Change:
     """The ticket that this message was admitted for has ended, or never came to be."""
-    ruling = admission.unasked(channel, task.words)
+    assert task.record.origin
+    ruling = admission.unasked(task.record.origin, channel, task.words)
     is_signal = bool(task.record.origin and task.record.origin.signal)
     if isinstance(ruling, admission.Refused) or task.record.admitted == "candidate" or is_signal:
         return task.move(ARCHIVE, "no ticket follows its thread", outcome="refused", reason="not_addressed: no ticket")

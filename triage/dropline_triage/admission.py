@@ -1,7 +1,6 @@
 """The gate's decision about a channel's message: by source, place, sender and mention, and never by a model."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Literal
 
 from dropline.channels import speech
@@ -42,7 +41,7 @@ def screen(origin: Origin, channel: ChannelSettings | None, words: str) -> Refus
         return Refused("no_sender", "the file has no `sender`")
     if is_among(origin.sender, [channel.account]):
         return Refused("own_message", "the agent's own account sent it")
-    if not any(fnmatchcase(origin.thread, place) for place in channel.places):
+    if not channel.has_place(origin.thread):
         return Refused("place", "its thread is not among the channel's `places`")
     if not channel.has_member(origin.sender) and channel.candidates_from != "anyone" and origin.signal != "check":
         return _stranger(origin)
@@ -58,20 +57,22 @@ def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) 
     if origin.signal == "invitation" and channel.has_member(origin.sender):
         return Admitted("explicit")
     if not channel.has_member(origin.sender):
-        is_report = thread.is_new and not speech.command_in(words, channel.account)
+        is_report = (
+            thread.is_new and channel.has_candidates_in(origin.thread) and not speech.command_in(words, channel.account)
+        )
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)
     if command := speech.command_in(words, channel.account):
         return Admitted("explicit" if command.verb == "new" else "control")
     if is_addressed(origin, channel, words) and not speech.is_courtesy(words):
         return Admitted("explicit")
-    return Admitted("talk") if thread.has_work else unasked(channel, words)
+    return Admitted("talk") if thread.has_work else unasked(origin, channel, words)
 
 
-def unasked(channel: ChannelSettings, words: str) -> Admitted | Refused:
+def unasked(origin: Origin, channel: ChannelSettings, words: str) -> Admitted | Refused:
     """For a member's message that asks nothing of the agent, in a thread that no ticket follows."""
     if speech.is_courtesy(words):
         return Refused("courtesy", "it asks for nothing", is_context=True)
-    if channel.listen == "all":
+    if channel.listen == "all" and channel.has_candidates_in(origin.thread):
         return Admitted("candidate")
     return Refused("not_addressed", f"it does not mention @{channel.account} outside quotes and code", is_context=True)
 

@@ -10,7 +10,17 @@ from dropline.task.wishes import Wishes
 from dropline_triage.verdicts import terms_of
 
 _BY_TRIAGE = "triage:"
-_WHO_MAY_ASK = ("members", "members_with", "approvers", "listen", "candidates_from", "places", "label", "claim")
+_WHO_MAY_ASK = (
+    "members",
+    "members_with",
+    "approvers",
+    "listen",
+    "candidates_from",
+    "candidates_in",
+    "places",
+    "label",
+    "claim",
+)
 
 
 def policy_version(config: Config, repo: str, origin: Origin | None) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from dropline import clock
-from dropline.channels.github import memory
+from dropline.channels import health
 from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.errors import ConfigError
@@ -88,7 +88,7 @@ def _alerts(home: Home, config: Config, under_way: int) -> list[Alert]:
         # An outage ends by itself, where credit and budgets are a person's to raise.
         alerts.append(Alert(f"Paused: {pause}", f"{pause.waiting}:{pause.model}" * (pause.waiting != "outage")))
     alerts += [Alert(problem, problem) for problem in dropping.problems(home, config)] if config.schedules else []
-    alerts += map(Alert, [*memory.problems(home).values(), *Outbox(home).troubles()])  # the patrol tells of these
+    alerts += map(Alert, [*health.problems(home).values(), *Outbox(home).troubles()])  # the patrol tells of these
     if config.notify:
         alerts += [Alert(each.fault) for each in memo.load(home).values() if each.fault]
     return alerts
