@@ -1,6 +1,8 @@
 """Slack and Feishu, through their SDKs against stand-ins: the live connection, gaps, edits and limits."""
 
 import json
+import os
+import signal
 import sys
 import threading
 import time
@@ -10,6 +12,7 @@ import pytest
 import rig_feishu
 import rig_slack
 from chat import HANG
+from crashes import descendants
 from dropline import config
 from dropline.channels import enclosures, health, registry, speech
 from dropline.channels.feishu import wording as feishu_wording
@@ -311,3 +314,20 @@ def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "slack_sdk", None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[slack\]"'):
         registry.check_secrets(settings)
+
+
+def test_a_channels_process_is_started_again_follows_its_settings_and_ends_with_the_line(home):
+    def poller():
+        return [pid for pid, names in descendants(line.pid).items() if names[-1] == "dl-channel"]
+
+    with rig_slack.rig_on(home) as rig:
+        line = rig.go_live()
+        os.kill(*(killed := poller()), signal.SIGKILL)
+        request = rig.ask(rig.member, "$ echo Back again.")
+        until(lambda: rig.answers(request), home.journal)
+        (second,) = poller()
+        assert [second] != killed
+        rig.configure(api_url=f"{rig.server.origin}/api/")
+        (third,) = until(lambda: set(poller()) - {second})
+        line.kill()
+        until(lambda: third not in processes_with("dropline_scripts") and not rig.server.sockets)
