@@ -1,0 +1,64 @@
+"""What `send` does with an approved text, and with a channel that hangs."""
+
+import time
+
+import msgspec
+
+from chat import Chat
+from dropline import fs
+from dropline.channels.files.replies import FilesChannel
+from dropline.channels.github import wording
+from dropline.channels.outbox import Outbox
+from dropline.channels.protocol import Outgoing
+from dropline.errors import Transient
+from dropline.home import Home
+from dropline.line import Line
+from dropline.task.record import Origin, Record
+from dropline_scripts import send
+
+
+def sender_with(home, *messages):
+    (line := Line(Home(home.root), "send")).home.create()
+    for number, (kind, channel, words) in enumerate(messages):
+        message = Outgoing(f"key-{number}", "abcdefgh", kind, Origin(channel, thread=str(number)), number, words=words)
+        fs.write(line.home.state / f"outbox/{message.key}.json", msgspec.json.encode(message))
+    return send.Send(line)
+
+
+def test_a_text_whose_approval_is_gone_is_dropped(home):
+    chat, sender = Chat(home), sender_with(home, ("text", "chat", "Dear Bob"))
+    sender.tick()
+    assert (chat.replies(), sender.outbox.waiting()[0], sender.outbox.troubles()) == ([], [], [])
+
+
+def test_an_approved_text_that_holds_a_secret_is_refused_and_never_altered(home, monkeypatch):
+    monkeypatch.setattr(Outbox, "is_withdrawn", lambda *_: False)
+    chat, sender = Chat(home), sender_with(home, ("text", "chat", "Use ghp_" + "a1B2" * 9), ("text", "chat", "Hello"))
+    sender.tick()
+    (trouble,) = sender.outbox.troubles()
+    assert "looks like a secret" in trouble
+    assert [post.content for post in chat.replies()] == ["Hello"]
+
+
+def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
+    tried, prepare = [], FilesChannel.prepare
+
+    def hanging(channel, message, text):
+        if message.to.source == "slow":
+            tried.append(message.key)
+            raise Transient("no answer.")
+        prepare(channel, message, text)
+
+    monkeypatch.setattr(FilesChannel, "prepare", hanging)
+    monkeypatch.setattr(send, "_HANGING", -1)
+    chat, _ = Chat(home), Chat(home, "slow")
+    sender = sender_with(home, *[("answer", "slow", "Late")] * 3, ("answer", "chat", "Prompt"))
+    assert sender.tick() > time.time()
+    assert (tried, len(chat.replies()), len(sender.outbox.waiting()[0])) == (["key-0"], 1, 3)
+
+
+def test_a_pull_request_names_what_it_builds_on_and_links_its_own_part():
+    record = Record("abcdefgh", 1, 0, base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
+    body = wording.pull_body(record, "More.", [], "/acme/app")
+    assert "`parent22`" in body
+    assert f"(/acme/app/compare/{'b' * 40}...{'c' * 40})" in body
