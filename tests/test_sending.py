@@ -35,8 +35,8 @@ def test_an_approved_text_that_holds_a_secret_is_refused_and_never_altered(home,
     monkeypatch.setattr(Outbox, "is_withdrawn", lambda *_: False)
     chat, sender = Chat(home), sender_with(home, ("text", "chat", "Use ghp_" + "a1B2" * 9), ("text", "chat", "Hello"))
     sender.tick()
-    (trouble,) = sender.outbox.troubles()
-    assert "looks like a secret" in trouble
+    refused, _ = sender.outbox.receipts("abcdefgh")
+    assert (refused.state, "looks like a secret" in refused.fault) == ("failed", True)
     assert [post.content for post in chat.replies()] == ["Hello"]
 
 
