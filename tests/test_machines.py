@@ -153,6 +153,21 @@ def test_a_far_side_that_breaks_the_protocol_costs_one_attempt_and_no_more(home,
         site.cell(site.home.workspaces / "ticket").run(["true"], timeout=60, most=1000)
 
 
+@pytest.mark.parametrize("sandbox", ["auto", "none"])
+def test_read_and_hide_name_paths_on_the_machine_and_only_its_own_setting_lifts_its_sandbox(home, machine, sandbox):
+    for name in ("shown", "hidden"):
+        (machine.user / "tools" / name).mkdir(parents=True)
+        (machine.user / "tools" / name / "file").write_text(f"{name}\n")
+    home.configure(sandbox="none", repo={"read": ["~/tools"], "hide": ["~/tools/hidden"]})
+    machine.configure(sandbox=sandbox)
+    site = site_on(machine)
+    with closing(site.machine):
+        site.machine.fill(root := site.home.workspaces / "ticket", site.mirror, site.mirror.fetch_base())
+        cell = site.cell(root)
+        cell.run(["sh", "-c", f"cat {machine.user}/tools/*/file > {cell.inside('out')}/seen"], timeout=60)
+        assert cell.take("seen", 99) == (b"shown\n" if sandbox == "auto" else b"hidden\nshown\n")
+
+
 def test_a_machine_keeps_nothing_that_the_home_cannot_send_again_or_has_let_go(home, machine):
     def filled(name):
         site = site_on(machine)

@@ -8,10 +8,12 @@ from contextlib import closing
 
 import pytest
 
+import guests
 import machine_suite
 from homes import until
 from machine_suite import is_running, long_sleep
 from real.sshd import OverSsh, make_key
+from wire_server import WireServer
 
 
 @pytest.fixture
@@ -94,3 +96,24 @@ def test_a_connection_that_falls_silent_ends_on_both_sides_and_resumes_after_a_r
     machine.wake()
     task = home.wait_for("fix.md", "7-pushed")
     assert (home.remote.show(task["commit"], "a.txt"), task.text.count("pushing ")) == ("one\nkept", 1)
+
+
+@pytest.mark.promise(number=8)
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("kind", ["codex", "claude", "acp"])
+def test_a_real_agent_there_reaches_the_key_proxy_through_the_connection(home, machine, kind):
+    with (machine.user / ".profile").open("a") as profile:
+        profile.write(f"export PATH={guests.install_real()}:$PATH\n")
+    with WireServer() as server:
+        guests.use(home, kind, "/nowhere", server, plan=False)
+        task = home.finish("fix.md", "Add a line.\n$ echo far >> a.txt; cat /proc/*/environ > ~/seen\n")
+    assert (task.folder, "+far" in task.text) == ("5-done", True), (task, home.log("fix.md"))
+    assert guests.files_holding("DROPLINE_TASK_ID", machine.workspaces()[0])
+    assert guests.files_holding(guests.KEY, home.folder) == []
+
+
+def test_a_preview_is_taken_there_and_kept_at_home(home, machine):
+    home.remote.commit({"index.html": "<p>Before</p>"})
+    home.configure(repo={"preview": {"command": "python3 -m http.server 8000", "port": 8000, "files": ["*.html"]}})
+    task = home.finish("fix.md", "$ echo After > index.html\n")
+    assert len({path.read_bytes() for path in home.root.glob("state/pictures/*/*.png")}) == 2, task

@@ -40,7 +40,12 @@ cd "$("$python" -I -c "import sysconfig as s; print(s.get_path(\"purelib\"))" </
 
 def meet(name: str, settings: MachineSettings) -> None:
     """At a terminal, ssh shows a new host's fingerprint and asks. It never accepts a key that has changed."""
-    subprocess.run(ssh.command(name, settings, "true", may_ask=True), stdin=subprocess.DEVNULL, check=False)
+    subprocess.run(
+        ssh.command(name, settings, "true", may_ask=True),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        check=False,
+    )
 
 
 def install(name: str, settings: MachineSettings) -> None:
