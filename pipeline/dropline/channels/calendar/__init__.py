@@ -1,0 +1,1 @@
+"""Calendars: invitations, clashes and reminders."""

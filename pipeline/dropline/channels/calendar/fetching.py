@@ -1,0 +1,138 @@
+"""One fetch of a channel's feeds: new and changed invitations, those that have gone, and reminders that are due."""
+
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from dropline import fs
+from dropline.channels import effort, health, triggers
+from dropline.channels.calendar import events, feeds, reminders, wording
+from dropline.channels.calendar.events import Series
+from dropline.channels.calendar.invitations import Invitations, News
+from dropline.channels.calendar.reminders import Reminder
+from dropline.channels.calendar.settings import CalendarSettings
+from dropline.channels.mail import addresses
+from dropline.channels.protocol import Fetcher
+from dropline.channels.triggers import Trigger
+from dropline.errors import BadText, DroplineError, Transient, TryAt
+from dropline.line import Line
+from dropline.task.record import Origin
+
+
+class Listed(msgspec.Struct, frozen=True):
+    sender: str
+    state: str  # changes with the event, and with the owner's answer
+
+
+class Memory(msgspec.Struct):
+    start: float
+    invitations: dict[str, Listed] = {}  # by UID, as the feeds last had them
+    reminded: dict[str, float] = {}  # by UID, when it last was
+    fired: dict[str, float] = {}  # by the reminder's key, until when it could come up again
+
+
+class CalendarFetcher(Fetcher):
+    def __init__(self, line: Line, name: str, settings: CalendarSettings) -> None:
+        self.line, self.name, self.settings = line, name, settings
+        self.path = health.folder_of(line.home) / f"{name}.calendar"
+        self.zone = feeds.zone_of(settings.timezone)
+        self._next_reminder = float("inf")
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        return self.settings.owners(self.line.config)
+
+    def fetch(self) -> None:
+        self._next_reminder = float("inf")
+        calendars, memory = feeds.read(self.line.home, self.name, self.settings), self._load()
+        invitations, faults = Invitations(self.line, self.name, calendars), list(calendars.faults)
+        # Of an event that is in several feeds, the newest version counts.
+        newest = {series.uid: series for series in sorted(calendars.series, key=lambda series: series.sequence)}
+        for series in newest.values():
+            try:
+                if self.settings.invitations:
+                    self._follow(series, invitations, memory)
+                if self.settings.reminders:
+                    self._remind(series, memory)
+            except BadText as error:
+                faults.append(error)
+        if not calendars.faults:  # an event is not gone because its feed is
+            for uid in memory.invitations.keys() - newest.keys():
+                invitations.withdraw(uid, memory.invitations.pop(uid).sender)
+        self._save(memory)
+        if faults:
+            raise self._fault(faults)
+
+    def wait(self, seconds: float) -> None:
+        time.sleep(max(min(seconds, self._next_reminder - time.time() + 0.01), 0))
+
+    def _follow(self, series: Series, invitations: Invitations, memory: Memory) -> None:
+        answer = events.answer_of(series.main, self.owners)
+        if not series.organiser or series.organiser in self.owners or not answer:
+            return
+        before, listed = memory.invitations.get(series.uid), Listed(self._sender(series), f"{answer} {series.gist()}")
+        if listed == before:
+            return
+        if answer != "NEEDS-ACTION":
+            invitations.settle(series, listed.sender)
+        else:
+            invitations.take(News(series, listed.sender))
+        memory.invitations[series.uid] = listed
+
+    def _sender(self, series: Series) -> str:
+        """Whoever mails an invitation to a calendar can name any organiser."""
+        author = series.organiser if "ORGANIZER" in series.main else self.owners[0]
+        return addresses.sender_for(author, is_verified=self.settings.trust_feeds)
+
+    def _remind(self, series: Series, memory: Memory) -> None:
+        now, seconds = datetime.now(UTC), self.settings.remind_before
+        found = reminders.around(
+            series, now, None if seconds is None else timedelta(0, seconds), self.owners, self.zone
+        )
+        self._next_reminder = min([self._next_reminder, *(each.due.timestamp() for each in found if each.due > now)])
+        for reminder in reminders.due(found, now, memory.start, memory.reminded.get(series.uid, 0)):
+            if reminder.key not in memory.fired:
+                triggers.write(self.line, [self._trigger(series, reminder, now)])
+                memory.fired[reminder.key] = (max(reminder.occurrence.end, now) + 3 * reminders.LATEST).timestamp()
+                memory.reminded[series.uid] = now.timestamp()
+
+    def _trigger(self, series: Series, reminder: Reminder, now: datetime) -> Trigger:
+        with effort.reading(series.label):
+            facts = wording.facts(reminder.occurrence.event, [reminder.occurrence], self.zone)
+        note = reminder.note[: wording.MOST_NOTES]
+        words = self.line.prompts.render("reminder", **facts, note=note, now=wording.moment(now, self.zone))
+        event = f"reminder.{reminder.key}"
+        origin = Origin(
+            self.name,
+            event,
+            event,
+            self._sender(series),
+            addressed=True,
+            subject=f"Reminder: {facts['title']}",
+            private=True,
+            recipients=self.owners[:1],
+        )
+        return Trigger(origin, words, now.timestamp())
+
+    def _fault(self, faults: list[DroplineError]) -> DroplineError:
+        more = f" (and {len(faults) - 1} more)" * (len(faults) > 1)
+        text = f"channels.{self.name}: {faults[0]}{more}. All else was read. If this lasts, check the calendar."
+        if waits := [fault.until for fault in faults if isinstance(fault, TryAt)]:
+            return TryAt(text, max(waits))
+        return Transient(text) if any(isinstance(fault, Transient) for fault in faults) else DroplineError(text)
+
+    def _load(self) -> Memory:
+        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
+            return msgspec.json.decode(self.path.read_bytes(), type=Memory)
+        return Memory(time.time())
+
+    def _save(self, memory: Memory) -> None:
+        now = time.time()
+        memory.fired = {key: until for key, until in memory.fired.items() if until > now}
+        oldest = now - reminders.EARLIEST.total_seconds()
+        memory.reminded = {uid: at for uid, at in memory.reminded.items() if at > oldest}
+        data = msgspec.json.encode(memory)
+        if not self.path.exists() or self.path.read_bytes() != data:
+            fs.replace(self.path, data)

@@ -1,0 +1,48 @@
+"""Bytes to text, when the label may be missing, unknown or wrong."""
+
+import codecs
+import re
+from contextlib import suppress
+
+from dropline import text
+from dropline.errors import BadText
+
+# Mail programs write the name of the narrow set, and use the wide one.
+_WIDER = {"gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932", "big5": "cp950"}
+_WIDER |= {"iso8859-1": "cp1252", "tis-620": "cp874", "iso2022_jp": "iso2022_jp_ext", "ascii": "utf-8"}
+_SPELLINGS = {"windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8", "unicode-1-1-utf-7": "utf-7"}
+_NO_CHARSETS = ("unicode-escape", "raw-unicode-escape", "punycode", "idna", "undefined")
+
+
+def decoded(data: bytes, label: str | None) -> str:
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", _best(data, _codec(label or ""))).lstrip("\ufeff")
+
+
+def unfolded(calendar: bytes, label: str | None) -> str:
+    """A calendar's line may be folded in the middle of a letter."""
+    return decoded(re.sub(rb"\r?\n[ \t]", b"", calendar), label)
+
+
+def _codec(label: str) -> str:
+    label = label.lower().partition("*")[0].removeprefix("x-")
+    with suppress(LookupError, ValueError):
+        name = codecs.lookup(_SPELLINGS.get(label, label)).name
+        "".encode(name)  # refuses the codecs that are not for text
+        return "" if name in _NO_CHARSETS else _WIDER.get(name, name)
+    return ""
+
+
+def _best(data: bytes, codec: str) -> str:
+    if codec:
+        with suppress(UnicodeError):
+            return data.decode(codec)
+    with suppress(BadText):
+        return text.decode(data)
+    labelled = data.decode(codec or "utf-8", errors="replace")
+    if labelled.count("\ufffd") * 10 < sum(not letter.isascii() for letter in labelled):
+        return labelled  # only damaged
+    if not re.search(rb"[\x80-\xff]{3}", data):  # a few accents, which are too little to guess from
+        return data.decode("cp1252", errors="replace")
+    from charset_normalizer import from_bytes
+
+    return str(from_bytes(data).best() or labelled)
