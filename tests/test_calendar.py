@@ -102,6 +102,16 @@ def test_a_feed_and_a_mail_tell_of_one_invitation(rig):
     assert len(rig.poll()) == 1
 
 
+def test_a_strangers_invitation_is_a_candidate_also_after_an_update(home, rig):
+    rig.configure("calendar", candidates_from="anyone")
+    for number in range(2):
+        rig.mail(MALLORY, invitation("a", SOON + number * HOUR, f"SEQUENCE:{number}", by=MALLORY))
+        rig.poll()
+        home.dropline("gate")
+    (candidate,) = rig.files("2-gated")
+    assert (f"candidate, from {MALLORY}" in candidate.text, outcomes(rig)) == (True, ["superseded"])
+
+
 def test_a_feed_vouches_for_nobody_unless_it_is_trusted(rig):
     rig.configure("calendar", trust_feeds=None)
     rig.show(invitation("a"), event("dentist", title="Dentist"))

@@ -191,11 +191,12 @@ def test_text_around_files_is_kept_and_an_attached_mail_is_only_a_file():
         "Content-Type: multipart/mixed; boundary=b\n\n--b\n\nBefore.\n"
         '--b\nContent-Type: image/png; name="截图.png"\n\nPNG\n--b\n\nAfter.\n'
         "--b\nContent-Disposition: attachment; filename*=utf-8''gr%C3%B6%C3%9Fe.log\n\nlog\n"
+        "--b\nContent-Type: text/calendar; name=sample.ics\n\nMETHOD:REPLY\n"
         "--b\nContent-Type: message/rfc822\n\nContent-Type: text/calendar\n\nMETHOD:CANCEL\n--b--\n"
     )
     read = body.read(raw.encode())
     assert (read.text, read.method) == ("Before.\n\nAfter.", "")
-    assert [name for name, _ in read.files] == ["截图.png", "größe.log", "forwarded.eml"]
+    assert [name for name, _ in read.files] == ["截图.png", "größe.log", "sample.ics", "forwarded.eml"]
 
 
 def test_a_subject_alone_is_the_request_but_never_in_a_reply():

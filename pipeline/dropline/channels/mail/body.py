@@ -11,6 +11,8 @@ from dropline.channels.mail import headers
 from dropline.channels.mail.charsets import decoded, unfolded
 from dropline.text import unix
 
+INVITING = ("REQUEST", "CANCEL")
+
 _CALENDARS = ("text/calendar", "application/ics")
 _SEALS = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
 _METHOD = re.compile(r"^METHOD:\s*(\w+)", re.MULTILINE | re.IGNORECASE)
@@ -49,10 +51,12 @@ def _text_in(part: Message, body: Body) -> str:
     if not isinstance(data, bytes) or kind in _SEALS:
         return ""
     calendar = unfolded(data, charset) if kind in _CALENDARS else ""
-    if (method := _METHOD.search(calendar)) and method[1].upper() != "PUBLISH":
-        body.calendar, body.method = body.calendar or calendar, body.method or method[1].upper()
+    method = named[1].upper() if (named := _METHOD.search(calendar)) else "PUBLISH"
+    is_inline = not name and part.get_content_disposition() != "attachment"
+    if method in INVITING or (method != "PUBLISH" and is_inline):
+        body.calendar, body.method = body.calendar or calendar, body.method or method
         return ""
-    if not name and part.get_content_disposition() != "attachment":
+    if is_inline:
         if kind == "text/html":
             declared = _META_CHARSET.search(data)
             return from_html(decoded(data, charset or (declared[1].decode() if declared else None)))

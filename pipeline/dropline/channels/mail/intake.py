@@ -7,7 +7,7 @@ from dropline.channels import effort
 from dropline.channels.enclosures import Attachment
 from dropline.channels.mail import body as bodies
 from dropline.channels.mail import chains, quoting
-from dropline.channels.mail.body import Body
+from dropline.channels.mail.body import INVITING, Body
 from dropline.channels.mail.chains import Note
 from dropline.channels.mail.charsets import decoded
 from dropline.channels.mail.headers import Heading, digest
@@ -19,7 +19,6 @@ from dropline.task.record import Origin
 from dropline.text import fenced
 
 MOST_TEXT = 200_000  # characters, which fit in a task file in any script
-INVITING = ("REQUEST", "CANCEL")
 
 _ANSWERING = re.compile(r"(?:re|aw|sv|fwd?|回复|答复|转发)\s*[:：]", re.IGNORECASE)
 
