@@ -24,6 +24,8 @@ has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   #
 has ps || missing="$missing procps"
 [ "${1:-}" != --real ] || has npm || missing="$missing nodejs npm"
 [ "${1:-}" != --real ] || has sshd || [ -x /usr/sbin/sshd ] || missing="$missing openssh-server"
+[ "${1:-}" != --real ] || has dovecot || [ -x /usr/sbin/dovecot ] ||
+    if has apt-get; then missing="$missing dovecot-imapd"; else missing="$missing dovecot"; fi
 find_python || missing="$missing python3"
 
 if [ -n "$missing" ]; then

@@ -57,8 +57,9 @@ def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) 
     if origin.signal == "invitation" and channel.has_member(origin.sender):
         return Admitted("explicit")
     if not channel.has_member(origin.sender):
+        is_opening = thread.is_new or origin.signal == "invitation"  # an update has ended what its thread had
         is_report = (
-            thread.is_new and channel.has_candidates_in(origin.thread) and not speech.command_in(words, channel.account)
+            is_opening and channel.has_candidates_in(origin.thread) and not speech.command_in(words, channel.account)
         )
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)
     if command := speech.command_in(words, channel.account):

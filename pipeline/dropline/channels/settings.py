@@ -27,6 +27,8 @@ KINDS = {
     "github": "dropline.channels.github.settings:GitHubSettings",
     "slack": "dropline.channels.slack.settings:SlackSettings",
     "feishu": "dropline.channels.feishu.settings:FeishuSettings",
+    "mail": "dropline.channels.mail.settings:MailSettings",
+    "calendar": "dropline.channels.calendar.settings:CalendarSettings",
 }
 
 Problems = Iterator[tuple[tuple[str, ...], str]]
