@@ -22,6 +22,7 @@ has bwrap || [ "$(uname)" != Linux ] || missing="$missing bubblewrap"
 has vim || missing="$missing vim"   # the tests save files with it
 has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   # the tests check units with it
 has ps || missing="$missing procps"
+has tmux || missing="$missing tmux"   # the tests drive `review` in it
 [ "${1:-}" != --real ] || has npm || missing="$missing nodejs npm"
 [ "${1:-}" != --real ] || has sshd || [ -x /usr/sbin/sshd ] || missing="$missing openssh-server"
 [ "${1:-}" != --real ] || has dovecot || [ -x /usr/sbin/dovecot ] ||
