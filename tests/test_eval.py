@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import guests
 from chat import scores
 from dropline import config, fs
 from dropline.home import Home
@@ -18,6 +19,7 @@ from dropline_scripts.evaluation import scratch, suite
 from dropline_scripts.evaluation.grading import Grader, Work
 from homes import processes_with, until
 from model_server import ModelServer, call, error, say
+from wire_server import Say, Shell, WireServer, plan
 
 SUITE = suite.load()
 TASKS = {each.name: each for each in SUITE.exercises}
@@ -164,6 +166,18 @@ def test_the_built_in_agent_is_measured_until_the_users_budget_is_spent(home):
     assert (rows["Passed"], rows["Not run"]) == (["1 of 2", "1 of 2"], ["1", "1"])
     assert (rows["Cost"], len(server.requests)) == (["0.3000", "0.3000"], 7)
     assert "not complete: budget.day (0.7) is spent" in done.stderr
+
+
+def test_a_guest_agent_has_its_plan_pass_in_the_line_and_none_when_bare(home, tmp_path):
+    def script(asked):
+        return plan('It should give "12.05".') if asked.is_planning else (Shell(PAD), Say("Padded."))[asked.results]
+
+    with WireServer(script) as server:
+        guests.use(home, "claude", guests.install_stand_ins(tmp_path / "npm"), server)
+        report, endings = evaluate(home, "--bare", "pad-cents")
+    assert set(endings.values()) == {"passed"}
+    assert [asked.is_planning for asked in server.requests] == [True, False, False, False, False]
+    assert (report["line"]["spent"]["calls"], report["bare"]["spent"]["calls"]) == (3, 2)
 
 
 def test_a_bad_key_is_a_fault_and_a_model_that_only_talks_has_given_up(home):
