@@ -1,5 +1,6 @@
 """What needs a package index: Dropline installed outside its checkout, and the `setup` that `init` guesses for pip."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -48,6 +49,13 @@ def test_the_demo_passes_once_installed_with_no_extras(tmp_path, package):
     assert "7-pushed/pad-minutes.md" in story
     assert "8-error/faster-total.md" in story
     assert "fsck" in run(tmp_path, "venv/bin/dropline", "--help")  # which imports every command
+
+    # The acceptance tests of `eval` now lie inside the Python that the sandbox shows. The agent lists what it sees.
+    [cases] = tmp_path.glob("venv/lib/*/site-packages/dropline_scripts/evaluation/cases")
+    agent = {"kind": "command", "run": f"cd {cases.parent}; find suite.py cases | xargs"}
+    (tmp_path / "dropline.yaml").write_text(json.dumps({"repos": {"app": "."}, "agents": {"default": agent}}))
+    [result] = json.loads(run(tmp_path, "venv/bin/dropline", "eval", "--json", "pad-cents"))["results"]
+    assert result["detail"] == "suite.py cases"
 
 
 def test_the_guess_for_pip_passes_in_the_sandbox_and_adds_nothing_to_the_change(home, tmp_path):

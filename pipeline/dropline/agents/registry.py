@@ -11,6 +11,7 @@ from dropline.agents.settings import GUESTS
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.models.keys import read_key
+from dropline_prompts import Prompts
 
 _PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code", "opencode": "opencode-ai"}
 
@@ -49,6 +50,8 @@ def warm_up(config: Config) -> None:
             for module in ("dropline.agents.builtin.loop", "dropline.models.client"):
                 importlib.import_module(module)
             importlib.import_module("dropline.models.transport").warm_up()
+            for prompt in ("agent_system", "agent_opening", "agent_tools", "agent_notes"):
+                Prompts().load(prompt)
         elif settings.kind in GUESTS:
             importlib.import_module("dropline.agents.guests.agent")
 

@@ -73,9 +73,8 @@ async def _exchange(base_url: str, key: str, request: dict[str, Any]) -> Answer:
             openai.AsyncOpenAI(
                 base_url=base_url, api_key=NO_KEY, max_retries=0, timeout=timeout, http_client=http
             ) as sdk,
-            sdk.chat.completions.with_streaming_response.create(
-                model=request.pop("model"), messages=request.pop("messages"), extra_body=request
-            ) as response,
+            # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
+            sdk.chat.completions.with_streaming_response.create(model="", messages=(), extra_body=request) as response,
         ):
             body = bytearray()
             async for chunk in response.iter_bytes():
