@@ -1,5 +1,6 @@
 """The whole loop: find, draft, fix, approve, run again, and confirm or reopen."""
 
+import json
 import re
 import subprocess
 
@@ -49,7 +50,7 @@ def fix(home, name):
 
 def test_a_person_turns_the_loop_on_the_sample_product_and_a_wrong_fix_is_reopened(home):
     use_tally(home, scenarios={})
-    assert "3 issues" in home.dropline("scenario", "run", FIRST_EXPENSES).stdout
+    assert "] tally/first-expenses: 3 issues" in home.dropline("scenario", "run", FIRST_EXPENSES).stdout
     home.dropline("scenario", "run", FIRST_EXPENSES)
     drafts = files_in(home, "0-held")
     assert [(each["source"], each["waiting"], each.text.count("seen again")) for each in drafts] == [
@@ -74,6 +75,7 @@ def test_a_person_turns_the_loop_on_the_sample_product_and_a_wrong_fix_is_reopen
         "2 medium (rerun)",
     ]
     assert "2 open, 1 fixed, 0 rejected\nmedium (2)\n" in shown
+    assert json.loads(home.dropline("scenario", "report", "--json").stdout) == overview(home)
     home.dropline("fsck")
 
 

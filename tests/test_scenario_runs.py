@@ -38,7 +38,8 @@ def test_a_guest_agent_is_a_newcomer_in_the_sandbox_and_repairs_its_report(home,
     first, repair = server.requests[-1].prompts[-2:]
     assert ("You are a newcomer" in first, "plan" in first, "commit" in first) == (True, False, False)
     assert "your report cannot be used" in repair
-    assert json.loads(home.dropline("cost", "--json").stdout)["total"]["calls"] == len(server.requests)
+    metered = (home.root / f"state/usage/{record['run']['id']}.jsonl").read_text().splitlines()
+    assert len(metered) == len(server.requests)
     assert (guests.files_holding(guests.KEY, home.folder), (tmp_path / "escaped").exists()) == ([], False)
 
 
@@ -49,6 +50,7 @@ def test_the_builtin_agent_needs_no_plan_and_is_not_shown_the_guide_for_contribu
     with ModelServer(script) as server:
         use_builtin(home, server)
         assert "1 issue" in home.dropline("scenario", "run").stdout
+    assert json.loads(home.dropline("cost", "--json").stdout)["total"]["calls"] == len(server.requests)
     told = server.requests[-1]
     assert ("You are a newcomer" in told.text, "your report cannot be used" in told.text) == (True, True)
     assert not any(word in json.dumps(told.body) for word in ("house style", "plan", "commit", "engineer"))
@@ -122,6 +124,22 @@ def test_a_run_that_was_recorded_and_not_yet_filed_is_filed_once(home):
     (prompts / "scenario_draft.md").unlink()
     home.dropline("scenario")
     assert (len(records(home)), len(home.names("0-held")), overview(home)["findings"][0]["seen"]) == (1, 1, 1)
+
+
+def test_stopping_the_line_ends_a_run_and_costs_it_no_attempt(home):
+    marker = f"sleep 1000.{id(home)}"
+    home.configure(scenarios={}, retries=0)
+    write_scenario(home, "a", f"grep -q go b.txt || exec {marker}; {writing()}")
+    home.dropline("pause")
+    home.dropline("scenario", "run", code=1)
+    line = home.start()
+    home.dropline("resume")
+    until(lambda: processes_with(marker), home.output.read_text)
+    line.terminate()
+    line.wait()
+    until(lambda: not processes_with(marker), "the agent's end")
+    home.remote.commit({"b.txt": "go\n"})
+    assert "a: no issues" in home.dropline("scenario").stdout
 
 
 def test_repeated_failures_trip_the_breaker_and_a_pause_holds_new_runs(home):

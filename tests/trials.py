@@ -4,6 +4,11 @@ import json
 import sys
 from pathlib import Path
 
+import msgspec
+
+from dropline import config
+from dropline.home import Home
+from dropline.scenarios.overview import overview as overview_of
 from homes import TaskFile, git
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -45,7 +50,9 @@ def use_tally(home, **settings):
 
 
 def overview(home):
-    return json.loads(home.dropline("scenario", "report", "--json").stdout)
+    """What `scenario report --json` prints, without a process for each look."""
+    place = Home(home.root)
+    return msgspec.to_builtins(overview_of(place, config.load(place.config)))
 
 
 def states(home):

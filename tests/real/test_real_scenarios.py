@@ -13,7 +13,7 @@ def test_a_real_agent_hands_back_a_report_after_one_repair(home, kind):
     write_scenario(home, "look", f"if [ -e tried ]; then {LOOK}; else touch tried; echo no > $DROPLINE_RESULT; fi")
     with WireServer() as server:
         guests.use(home, kind, guests.install_real(), server)
-        home.dropline("scenario", "run")
+        home.dropline("scenario", "run", timeout=500)
     [record] = records(home)
     assert [issue["title"] for issue in record.get("issues", ())] == ["a.txt says one"], record
     assert "your report cannot be used" in server.requests[-1].prompts[-1]

@@ -100,8 +100,10 @@ def _files_in(place: Path) -> Iterator[Path]:
 
 
 def _name_of(path: Path, roots: Sequence[Path]) -> str:
+    """Elsewhere only its own folder counts, because the name may end up in a public pull request."""
     whole = path.parent.resolve() / path.stem
-    return one_line(str(next((whole.relative_to(root) for root in roots if whole.is_relative_to(root)), whole)), 1000)
+    root = next(filter(whole.is_relative_to, roots), whole.parent.parent)
+    return one_line(str(whole.relative_to(root)), 1000)
 
 
 def _read(path: Path) -> str:
