@@ -157,3 +157,9 @@ def test_logs_follow_the_journal_and_a_task_that_has_not_started(home):
     home.run()
     for text in ("the agent 42", "4-working -> 5-done"):
         until(lambda text=text: text in home.output.read_text(), text)
+
+
+def test_add_takes_parents_and_refuses_the_name_of_a_file_that_is_not_there(home):
+    name = home.dropline("add", "--after", "a.md", "--after", "b", "Mend README.md").stdout.strip()
+    assert home.task(name).document.header.items("after") == ["a.md", "b"]
+    assert "there is no file nope.md" in home.dropline("add", "nope.md", code=2).stderr

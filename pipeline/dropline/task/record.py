@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from dropline.agents.protocol import Outcome
 from dropline.config.front_desk import Level
+from dropline.config.settings import NO_REPO
 from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.home import Place
 from dropline.inputs import Input
@@ -75,7 +76,8 @@ class Grant(Struct, frozen=True):
 
     def __str__(self) -> str:
         paths = ", ".join(self.scope or self.repo_scope)
-        return f"{self.asked_by} may change {self.repo} ({paths}) by rule {self.rule}, policy {self.policy}"
+        deed = "have a text drafted" if self.repo == NO_REPO else f"change {self.repo} ({paths})"
+        return f"{self.asked_by} may {deed} by rule {self.rule}, policy {self.policy}"
 
 
 class Verdict(Struct, frozen=True):

@@ -26,6 +26,7 @@ from dropline_scripts.commands.context import say, typed, with_home
 @click.option("--machine", metavar="NAME", help="An entry under `machines`, or local.")
 @click.option("--start-from", metavar="PATH", help="A checkout on that machine, whose uncommitted changes are copied.")
 @click.option("--scope", metavar="GLOB", multiple=True, help="A path that may change. Can be repeated.")
+@click.option("--after", metavar="TASK", multiple=True, help="A task to build on. Can be repeated.")
 @click.option("--verify", metavar="COMMAND", help="A check to run after the repository's own.")
 @click.option("--priority", help="A whole number (higher goes first), or urgent, high, normal or low.")
 @click.option("--auto-approve", is_flag=True, help="Push without review once the checks pass.")
@@ -35,13 +36,15 @@ def add(
     text: tuple[str, ...],
     file: BinaryIO | None,
     scope: tuple[str, ...],
+    after: tuple[str, ...],
     auto_approve: bool,
     **options: str | None,
 ) -> None:
     """Add a task, from TEXT, a file or standard input."""
     settings = config.load(home.config)
     keys: dict[str, Value] = {key: typed(value) for key, value in options.items() if value}
-    keys |= {"scope": [typed(pattern) for pattern in scope], "auto_approve": auto_approve}
+    keys |= {"scope": [typed(pattern) for pattern in scope], "after": [typed(name) for name in after]}
+    keys["auto_approve"] = auto_approve
     try:
         name, data = task_file(_request(text, file, has_title="title" in keys), keys, settings)
     except BadText as error:
@@ -57,6 +60,8 @@ def _request(words: tuple[str, ...], file: BinaryIO | None, *, has_title: bool) 
     if len(words) == 1 and names.is_task(words[0]) and os.path.isfile(words[0]):
         with open(words[0], "rb") as named:
             return _read(named)
+    if len(words) == 1 and names.is_task(words[0]) and not words[0].split()[1:]:
+        raise ConfigError(f"there is no file {typed(words[0])}. Correct the path, or write the request out.")
     if words and words != ("-",):
         return typed(" ".join(words)) + "\n"
     if file or words or (sys.stdin and not sys.stdin.isatty()):
