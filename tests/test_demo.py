@@ -4,7 +4,8 @@ import os
 import subprocess
 import sys
 
-from homes import DROPLINE
+from homes import DROPLINE, processes_with, until
+from panels import Panel
 
 
 def play(argv, folder):
@@ -28,3 +29,26 @@ def test_the_demo_fails_when_a_bad_change_gets_through(tmp_path):
     done = play([sys.executable, "-c", unguarded, "demo"], tmp_path)
     assert done.returncode == 1
     assert "5-done/quiet-ci.md is unexpected" in done.stderr
+
+
+def test_the_demo_opens_a_panel_whose_buttons_move_the_line(home, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    (browser := tmp_path / "browser").write_text(
+        f'#!/bin/sh\necho "$1" > {tmp_path}/draft; mv {tmp_path}/draft "$0.link"\n'
+    )
+    browser.chmod(0o755)
+    home.env |= {"TMPDIR": str(scratch), "BROWSER": str(browser)}
+    panel = Panel(home, "demo", "--panel")
+
+    until((opened := tmp_path / "browser.link").exists, "the browser")
+    link = opened.read_text().strip()
+    assert panel.token not in link  # other users can read a command line
+    assert [panel.stranger().get(link).status_code for _ in range(2)] == [303, 401]
+
+    assert "Nicer in what way?" in panel.get("/").text
+    panel.post("/task/0-held/nicer.md", action="reply", folder="0-held", text="Be polite.")
+    until(lambda: "Added a footer" in panel.get("/").text, "the next round's review")
+    panel.process.terminate()
+    assert panel.process.wait(60) == 0
+    assert not list(scratch.iterdir())
+    until(lambda: not processes_with(str(scratch)), "the demo's line to end")

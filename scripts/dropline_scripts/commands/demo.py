@@ -7,6 +7,8 @@ import sys
 import tempfile
 import textwrap
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -23,6 +25,7 @@ from dropline.workspace.sandbox import open_sandbox
 from dropline.yamlish import scalar
 from dropline_scripts.commands import demo_sample as sample
 from dropline_scripts.commands.context import say
+from dropline_scripts.commands.panel import show_panel
 from dropline_scripts.commands.show import read_named
 
 
@@ -34,6 +37,7 @@ class Stage:
         self.home = Home(root / "home")
         self.remote = root / "shop.git"
         self._env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")} | git.ISOLATED
+        self._scheduler = (sys.executable, "-P", "-m", "dropline_scripts", "--home", str(self.home.root), "run")
 
     def git(self, folder: Path, *arguments: str) -> str:
         identity = ("-c", "user.name=Demo", "-c", "user.email=demo@example.com")
@@ -41,7 +45,16 @@ class Stage:
 
     def run_the_line(self) -> None:
         tell("$ dropline run --until-idle")
-        self._run(sys.executable, "-P", "-m", "dropline_scripts", "--home", str(self.home.root), "run", "--until-idle")
+        self._run(*self._scheduler, "--until-idle")
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        quiet = subprocess.DEVNULL
+        with subprocess.Popen(self._scheduler, env=self._env, stdin=quiet, stdout=quiet) as scheduler:
+            try:
+                yield
+            finally:
+                scheduler.terminate()
 
     def expect(self, name: str, folder: Folder, saying: str = "") -> Task:
         task = read_named(self.home, name)
@@ -157,7 +170,8 @@ STORY = (
 
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave the temporary folder, to look around in.")
-def demo(keep: bool) -> None:
+@click.option("--panel", is_flag=True, help="Then open the web panel on it, with the line running.")
+def demo(keep: bool, panel: bool) -> None:
     """Watch the line work on a sample repository. Needs no key."""
     stage = Stage(Path(tempfile.mkdtemp(prefix="dropline-demo-")).resolve())
     try:
@@ -165,6 +179,9 @@ def demo(keep: bool) -> None:
             say(f"{number}. {heading}", "cyan")
             step(stage)
             say()
+        if panel:
+            with stage.running():
+                show_panel(stage.home, None, opens_browser=True)
         say("For your own repository: dropline init DIR --repo URL")
     finally:
         if keep:

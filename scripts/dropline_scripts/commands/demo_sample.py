@@ -58,7 +58,12 @@ case $(cat) in
     rm -rf .github
     echo "CI is quiet now." ;;
 *)
-    echo '{"status": "question", "summary": "Nicer in what way?"}' > "$DROPLINE_RESULT" ;;
+    if [ "$DROPLINE_ROUND" = 1 ]; then
+        echo '{"status": "question", "summary": "Nicer in what way?"}' > "$DROPLINE_RESULT"
+    else
+        printf '\\n\\ndef footer():\\n    return "Thank you!"\\n' >> receipt.py
+        echo "Added a footer that says thank you. This agent is a script, so it does that whatever you answer."
+    fi ;;
 esac
 """
 

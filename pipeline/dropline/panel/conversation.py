@@ -1,0 +1,47 @@
+"""All that was said about a ticket, in every thread that it follows, in the order of time."""
+
+import threading
+from dataclasses import dataclass
+
+from dropline.channels.outbox import Outbox
+from dropline.home import Home
+from dropline.recall.threads import Threads
+from dropline.task.record import Record, thread_id
+
+_AROUND = 20  # of each thread's messages that never reached the ticket
+_rebuilding = threading.Lock()  # a missing index of threads is rebuilt in a folder that is named after the process
+
+
+@dataclass(frozen=True)
+class Said:
+    at: float
+    kind: str  # an input's, or "sent" for what Dropline said in a channel
+    author: str
+    text: str
+    where: str = ""
+    remark: str = ""
+    message: str = ""  # the id of its own file
+
+
+def conversation(home: Home, record: Record) -> list[Said]:
+    origins = filter(None, [record.origin, record.reply_to, record.pull, *record.steerers])
+    places = {thread_id(each.source, each.thread or each.event): f"{each.source} {each.thread}" for each in origins}
+    said = [
+        Said(each.at, each.kind, each.author, each.text, places.get(each.thread, each.thread), message=each.message)
+        for each in record.inputs
+    ]
+    known = {record.id, *(each.message for each in record.inputs)}
+    for thread in dict.fromkeys(filter(None, [record.thread, *record.threads])):
+        with _rebuilding:
+            others = [entry for entry in Threads(home).messages(thread) if entry.id not in known]
+        for entry in others[-_AROUND:]:
+            remark = "not a member" if entry.by_stranger else ""
+            said.append(
+                Said(entry.at, "context", entry.sender, entry.text, places.get(thread, thread), remark, entry.id)
+            )
+    for receipt in Outbox(home).receipts(record.id):
+        message = receipt.message
+        text = "\n".join(filter(None, [message.opening, message.words, message.closing])) or f"({message.kind})"
+        remark = "" if receipt.state == "sent" else " ".join(filter(None, [f"{receipt.state}.", receipt.fault]))
+        said.append(Said(message.at, "sent", "Dropline", text, f"{message.to.source} {message.to.thread}", remark))
+    return sorted(said, key=lambda each: each.at)

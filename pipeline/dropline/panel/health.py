@@ -1,0 +1,101 @@
+"""Is the line well: the scheduler, the channels, the patrol and the budgets, as they are now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from dropline.channels import health as channel_health
+from dropline.channels import registry
+from dropline.channels.outbox import Outbox
+from dropline.config import Config
+from dropline.home import Home
+from dropline.money.standing import Standing, standing
+from dropline.patrol import incidents
+from dropline.patrol.incidents import Incident
+from dropline.running import halt, presence
+
+_CLEARED_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    kind: str
+    is_fetched: bool
+    fetched_at: float | None
+    problem: str
+
+
+@dataclass(frozen=True)
+class Alarm:
+    text: str
+    is_grave: bool = True
+    ticket: str = ""
+
+
+@dataclass(frozen=True)
+class Health:
+    home: Home
+    config: Config
+    config_problem: str
+
+    @cached_property
+    def scheduler(self) -> str:
+        return presence.holder(self.home)
+
+    @cached_property
+    def paused(self) -> str:
+        return halt.halted(self.home)
+
+    @cached_property
+    def money(self) -> Standing:
+        return standing(self.home, self.config)
+
+    @cached_property
+    def unsent(self) -> list[str]:
+        return Outbox(self.home).troubles()
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        problems, fetched = channel_health.problems(self.home), registry.fetched(self.config)
+        return [
+            Channel(
+                name, each.kind, name in fetched, channel_health.fetched_at(self.home, name), problems.get(name, "")
+            )
+            for name, each in self.config.channels.items()
+        ]
+
+    @cached_property
+    def patrolled_at(self) -> float | None:
+        return incidents.last_run(self.home)
+
+    @property
+    def is_patrol_late(self) -> bool:
+        return self.patrolled_at is not None and incidents.is_overdue(self.patrolled_at, self.config.patrol.every)
+
+    @cached_property
+    def _incidents(self) -> list[Incident]:
+        return incidents.incidents(self.home)[::-1]
+
+    @property
+    def open_incidents(self) -> list[Incident]:
+        return [incident for incident in self._incidents if not incident.cleared]
+
+    @property
+    def cleared_incidents(self) -> list[Incident]:
+        return [incident for incident in self._incidents if incident.cleared][:_CLEARED_SHOWN]
+
+    def alarms(self) -> Iterator[Alarm]:
+        """What is wrong with the line itself, for the first page."""
+        if self.config_problem:
+            yield Alarm(f"The configuration is broken: {self.config_problem}")
+        if not self.scheduler:
+            yield Alarm("The scheduler is not running, so nothing moves on. Start it with `dropline run`.", False)
+        if self.paused:
+            yield Alarm(f"The line is {self.paused}. No new round starts.", False)
+        if self.is_patrol_late:
+            yield Alarm("The patrol is overdue. Look at its timer.", False)
+        yield from (Alarm(f"Model {pause}", False) for pause in self.money.pauses)
+        yield from (Alarm(f"Channel {each.name}: {each.problem}") for each in self.channels if each.problem)
+        yield from map(Alarm, self.unsent)
+        yield from (Alarm(each.summary, ticket=each.ticket) for each in self.open_incidents if each.needs_person)

@@ -1,0 +1,139 @@
+"""A task as a list shows it, and the lists of the first page. Only the rows that are shown have their files read."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from dropline import names
+from dropline.config.settings import NO_REPO
+from dropline.errors import DroplineError
+from dropline.folders import DONE, ERROR, HELD, Folder
+from dropline.home import Home
+from dropline.panel import actions, report
+from dropline.panel.actions import Offer
+from dropline.panel.finding import address_of
+from dropline.store import task as tasks
+from dropline.store.survey import Row, Survey
+from dropline.store.task import Task
+from dropline.task.document import digest
+from dropline.task.record import Record
+from dropline.text import one_line
+
+_SHOWN = 15  # of each group
+
+
+@dataclass(frozen=True)
+class Item:
+    task: Task
+
+    @property
+    def record(self) -> Record:
+        return self.task.record
+
+    @property
+    def folder(self) -> Folder:
+        return self.task.place.folder
+
+    @property
+    def id(self) -> str:
+        """Empty for a file that the line has not stamped."""
+        return self.task.document.id
+
+    @cached_property
+    def address(self) -> str:
+        return address_of(self.task)
+
+    @cached_property
+    def key(self) -> str:
+        """Tells one row from another across live updates."""
+        return f"item-{digest(f'{self.folder}{self.address}')}"
+
+    @cached_property
+    def title(self) -> str:
+        return self.task.title or one_line(names.unpacked(self.task.place.file_name))
+
+    @property
+    def repo(self) -> str:
+        return grant.repo if (grant := self.record.grant) and grant.repo != NO_REPO else ""
+
+    @property
+    def is_unnoticed(self) -> bool:
+        """A person has moved it, and its record still tells of where it was."""
+        return bool(self.record.version) and self.record.folder is not self.folder
+
+    @property
+    def state(self) -> str:
+        """Why it waits, or how it ended."""
+        if not self.record.version:
+            return "draft" if self.folder is HELD else ""
+        return "moved by hand" if self.is_unnoticed else (self.record.outcome or self.record.waiting).replace("_", " ")
+
+    @property
+    def since(self) -> float:
+        return self.record.moved or self.task.status.st_mtime
+
+    @property
+    def offers(self) -> tuple[Offer, ...]:
+        return actions.offers(self.folder, self.record)
+
+    @property
+    def summary(self) -> str:
+        return report.section(self.record.review, "The agent's summary").fenced()
+
+    @property
+    def cause(self) -> str:
+        return "" if self.is_unnoticed else report.cause(self.record.trouble) or self.record.reason
+
+    @property
+    def gist(self) -> str:
+        """The cause's first line, and the last that names an error, if a check's output follows."""
+        first, *rest = self.cause.split("\n")
+        telling = [line for line in rest if re.search(r"(?i)error\b", line)] or [line for line in rest if line.strip()]
+        return "\n".join(one_line(line) for line in [first, *telling[-1:]])
+
+    @property
+    def size(self) -> tuple[int, int, int] | None:
+        """Files changed, and lines added and removed."""
+        totals = r"(?m)^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$"
+        found = re.findall(totals, report.section(self.record.review, "Diff").fenced())
+        files, added, removed = found[-1] if found else ("", "", "")
+        return (int(files), int(added or 0), int(removed or 0)) if files else None
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(report.section(self.record.review, "Evidence").blocks)
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    heading: str
+    folder: Folder
+    count: int
+    items: list[Item]
+
+
+def needs(home: Home, found: Survey) -> list[Group]:
+    """Questions come first: each takes seconds, and an agent goes on."""
+    asks = [row for row in found.rows[HELD] if row.card.waiting == "question"]
+    held = [row for row in found.rows[HELD] if row.card.waiting != "question"]
+    groups = (
+        ("questions", "Questions", HELD, asks),
+        ("reviews", "Ready for review", DONE, found.rows[DONE]),
+        ("held", "Held", HELD, held),
+        ("errors", "Failed", ERROR, found.rows[ERROR]),
+    )
+    return [
+        Group(name, heading, folder, len(rows), _items(home, rows[:_SHOWN]))
+        for name, heading, folder, rows in groups
+        if rows
+    ]
+
+
+def _items(home: Home, rows: list[Row]) -> list[Item]:
+    items = []
+    for row in rows:
+        with suppress(OSError, DroplineError):  # it has moved since the survey, and the next update shows where to
+            items.append(Item(tasks.read(home, row.place)))
+    return items

@@ -1,0 +1,125 @@
+"""What a ticket's page shows. The review comes from the record, by which an approval goes, not from the file."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+
+import msgspec
+
+from dropline import limits
+from dropline.errors import DroplineError
+from dropline.home import Home
+from dropline.models.usage import describe_cost, describe_tokens
+from dropline.panel import diffs, report
+from dropline.panel.board import log_end
+from dropline.panel.conversation import Said, conversation
+from dropline.panel.finding import content_of, task_at
+from dropline.panel.items import Item
+from dropline.panel.report import Section
+from dropline.work.logbook import Logbook
+from dropline.work.review import read_diff
+
+_LOG_BYTES = 32 * limits.KIB
+_PICTURE_BYTES = 32 * limits.MIB
+_PNG = b"\x89PNG\r\n\x1a\n"
+_EVENT = re.compile(r"- (\S+) (.*?): (?:(\d-\w+|archive) -> (\d-\w+|archive): )?(.*)")
+# The review's sections that the page shows in its own way.
+_REDRAWN = re.compile(r"(Review|Draft) of round \d+|Diff|Cost|Its plan|Before and after")
+
+
+@dataclass(frozen=True)
+class Step:
+    at: float
+    by: str
+    to: str
+    note: str
+
+
+class _Planned(msgspec.Struct):
+    plan: str = ""
+
+
+@dataclass(frozen=True)
+class Ticket(Item):
+    home: Home
+
+    @property
+    def trouble(self) -> tuple[Section, ...]:
+        return () if self.is_unnoticed else report.sections(self.record.trouble)
+
+    @property
+    def review(self) -> list[Section]:
+        review = self.record.report.removeprefix(self.record.trouble)
+        return [each for each in report.sections(review) if not _REDRAWN.fullmatch(each.heading)]
+
+    @cached_property
+    def plan(self) -> str:
+        """The built-in agent's plan can be read while its round runs."""
+        path = self.home.logs / self.id / f"conversation-{self.record.round}.json"
+        with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+            saved = content_of(self.home.logs, path, limits.TASK_BYTES)
+            if saved and (plan := msgspec.json.decode(saved, type=_Planned).plan):
+                return plan
+        return report.section(self.record.review, "Its plan").fenced()
+
+    @cached_property
+    def diff(self) -> tuple[str, str]:
+        """The patch, and a warning if that is not all of it."""
+        section = report.section(self.record.review, "Diff")
+        path = self.home.diffs / f"{self.id}-{self.record.commit[:12]}.diff"
+        if whole := content_of(self.home.diffs, path, limits.DIFF_BYTES):
+            cut = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept."
+            return read_diff(whole, is_cut=False).patch, cut if len(whole) == limits.DIFF_BYTES else ""
+        is_start = any(block.text.startswith("The diff is long") for block in section.blocks if not block.language)
+        return section.fenced("diff"), "This is only the start of the diff. The rest is no longer kept." * is_start
+
+    @property
+    def patch(self) -> diffs.Patch:
+        return diffs.parse(self.diff[0])
+
+    @cached_property
+    def log(self) -> tuple[str, bool]:
+        return log_end(self.home, self.id, _LOG_BYTES) if self.id else ("", False)
+
+    @cached_property
+    def conversation(self) -> list[Said]:
+        """Nothing, where it would only repeat the report."""
+        said = conversation(self.home, self.record) if self.record.version else []
+        is_repeat = len(said) == 1 and any(each.in_report for each in self.record.inputs) and self.record.report
+        return [] if is_repeat else said
+
+    @cached_property
+    def spending(self) -> tuple[str, str]:
+        """The cost and the tokens, the running round's included."""
+        calls = Logbook(self.home, self.id).calls() if self.id else []
+        return (describe_cost(calls), describe_tokens(calls)) if calls else (self.record.cost, self.record.tokens)
+
+    @cached_property
+    def parents(self) -> list[tuple[str, Item | None]]:
+        return [(parent, self._other(parent)) for parent in self.record.after]
+
+    @cached_property
+    def timeline(self) -> list[Step]:
+        steps = []
+        for event in filter(None, map(_EVENT.fullmatch, self.task.document.log)):
+            with suppress(ValueError):
+                steps.append(Step(datetime.fromisoformat(event[1]).timestamp(), event[2], event[4] or "", event[5]))
+        return steps
+
+    def picture(self, number: int, side: str, most: int = _PICTURE_BYTES) -> bytes | None:
+        """Only a PNG that the record names, and that lies under state/pictures/."""
+        if number >= len(self.record.pictures) or side not in ("before", "after"):
+            return None
+        path = self.home.root / getattr(self.record.pictures[number], side)
+        data = content_of(self.home.state / "pictures", path, most)
+        return data if data and data.startswith(_PNG) else None
+
+    def has_picture(self, number: int, side: str) -> bool:
+        return bool(self.picture(number, side, len(_PNG)))
+
+    def _other(self, task_id: str) -> Item | None:
+        with suppress(DroplineError):
+            return Item(task_at(self.home, task_id))
+        return None
