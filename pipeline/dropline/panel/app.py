@@ -108,8 +108,8 @@ class Panel(Pages):
 
     def _add(self, request: Request, form: Form) -> Response:
         self.live.refresh()
-        keys: dict[str, Value] = {key: form.get(key, "").strip() for key in ("title", "repo", "agent", "verify")}
-        keys["priority"] = form.get("priority", "")
+        fields = ("title", "repo", "agent", "machine", "priority", "verify")
+        keys: dict[str, Value] = {key: form.get(key, "").strip() for key in fields}
         keys["auto_approve"] = "auto_approve" in form
         for key in ("scope", "after"):
             keys[key] = [row.strip() for row in form.get(key, "").split("\n") if row.strip()]
