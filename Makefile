@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help setup demo test lint test-real stress fuzz bench experiment
+.PHONY: help setup demo test lint test-real test-panel stress fuzz bench experiment
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -26,6 +26,10 @@ lint: $(READY) ## Style and strict types
 test-real: ## A real project, model and agents, all downloaded
 	sh setup.sh --real
 	$(BIN)/pytest tests/real
+
+test-panel: ## The web panel, in Chromium
+	sh setup.sh --panel
+	$(BIN)/pytest tests/panel
 
 stress: $(READY) ## Kills at random instants, and races with a person's moves
 	$(BIN)/pytest -s tests/stress

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Install what Dropline and its tests need: the missing system packages, then the project in .venv.
-# Safe to run again. PYTHON names the interpreter to use, and --real adds what `make test-real` needs.
+# Safe to run again. PYTHON names the interpreter to use. --real and --panel add what `make test-real`
+# and `make test-panel` need.
 set -eu
 cd "$(dirname "$0")"
 
@@ -27,6 +28,7 @@ has tmux || missing="$missing tmux"   # the tests drive `review` in it
 [ "${1:-}" != --real ] || has sshd || [ -x /usr/sbin/sshd ] || missing="$missing openssh-server"
 [ "${1:-}" != --real ] || has dovecot || [ -x /usr/sbin/dovecot ] ||
     if has apt-get; then missing="$missing dovecot-imapd"; else missing="$missing dovecot"; fi
+[ "${1:-}" != --panel ] || has chromium || has chromium-browser || missing="$missing chromium"
 find_python || missing="$missing python3"
 
 if [ -n "$missing" ]; then

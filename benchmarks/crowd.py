@@ -15,7 +15,7 @@ _built = {}
 def crowded(rig, waiting):
     """With ten archived tasks for each waiting one. It is built once a run, and each use tops its queue up."""
     if waiting not in _built:
-        _built[waiting] = _Crowd(rig.home(), 10 * waiting)
+        _built[waiting] = Crowd(rig.home(), 10 * waiting)
     crowd = _built[waiting]
     crowd.top_up(waiting)
     use_agent(crowd.home, TRIVIAL)
@@ -23,7 +23,7 @@ def crowded(rig, waiting):
     return rig.adopt(crowd.home)
 
 
-class _Crowd:
+class Crowd:
     def __init__(self, home, archived):
         self.home = home
         home.start()
@@ -31,26 +31,26 @@ class _Crowd:
         kill(home)
         use_agent(home, ["sh", "-c", "echo It is there already."])
         ended = home.finish("pattern.md", REQUEST)
-        pattern = self._pattern(ended, "ended")
+        pattern = self.pattern(ended, "ended")
         home.drop("waiting.md", REQUEST)
         home.dropline("gate")
         home.dropline("route")
-        self.waiting = self._pattern(home.task("waiting.md"), "open")
+        self.waiting = self.pattern(home.task("waiting.md"), "open")
         for first in range(0, archived, _A_DAY):
             day = time.strftime("%Y/%m/%d/", time.gmtime(time.time() - 86400 * (1 + first // _A_DAY)))
-            self._copy(pattern, min(_A_DAY, archived - first), home.queue("archive"), day)
+            self.copy(pattern, min(_A_DAY, archived - first), home.queue("archive"), day)
 
     def top_up(self, waiting):
         folder = self.home.queue("3-routed")
-        self._copy(self.waiting, waiting - len(os.listdir(folder)), folder)
+        self.copy(self.waiting, waiting - len(os.listdir(folder)), folder)
 
-    def _pattern(self, task, state):
+    def pattern(self, task, state):
         records = self.home.root / "state" / "records" / state
         events = [event for event in self.home.journal() if event.get("id") == task["id"]]
         journal = "".join(f"{json.dumps(event)}\n" for event in events)
         return task, records, json.loads((records / f"{task['id']}.json").read_text()), journal
 
-    def _copy(self, pattern, copies, folder, day=""):
+    def copy(self, pattern, copies, folder, day=""):
         task, records, record, events = pattern
         old_id, journal = task["id"], []
         (folder / day).mkdir(parents=True, exist_ok=True)

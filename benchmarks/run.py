@@ -13,7 +13,7 @@ from pathlib import Path
 from figures import report
 
 ROOT = Path(__file__).resolve().parent.parent
-MEASURES = ("latency", "throughput", "status", "scale", "resume", "idle", "refusals", "control")
+MEASURES = ("latency", "throughput", "status", "scale", "resume", "idle", "refusals", "control", "panel")
 
 
 def main(chosen):

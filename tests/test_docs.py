@@ -65,7 +65,7 @@ def test_the_example_configuration_is_valid(tmp_path):
 
 def test_the_readme_links_to_every_page_and_to_nothing_missing():
     linked = set(re.findall(r"\]\((docs/[\w.-]+)", (ROOT / "README.md").read_text()))
-    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.*")}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import shutil
 import signal
 import stat
 import sys
+import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
@@ -122,7 +123,7 @@ def put(source: StrPath, target: StrPath) -> None:
 
 def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Replace a file in one step. A cache need not be `durable`."""
-    draft = path.with_name(f".{os.getpid()}.tmp")
+    draft = path.with_name(f".{threading.get_native_id()}.tmp")  # the panel has threads
     try:
         write(draft, data)
         if durable:

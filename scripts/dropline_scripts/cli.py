@@ -13,6 +13,7 @@ from dropline_scripts.commands.context import HOME_HELP, complain
 COMMANDS = {
     "Start here": {"init": "init", "doctor": "doctor", "run": "run", "status": "status", "demo": "demo"},
     "Tasks": {
+        "panel": "panel",
         "add": "add",
         **dict.fromkeys(("show", "logs"), "show"),
         **dict.fromkeys(("approve", "reject", "reply", "retry", "stop"), "steer"),

@@ -1,5 +1,6 @@
 """What the patrol has found, and when it last ran: plain files under state/patrol/, which only the patrol writes."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import msgspec
 
 from dropline import fs
 from dropline.home import Home
+
+_LONGEST_RUN = 600  # seconds; a patrol may wait for a model
 
 
 class Incident(msgspec.Struct, frozen=True):
@@ -54,6 +57,10 @@ def last_run(home: Home) -> float | None:
         return (folder_of(home) / "ran").stat().st_mtime
     except OSError:
         return None
+
+
+def is_overdue(ran: float, every: float) -> bool:
+    return time.time() - ran > 2 * every + _LONGEST_RUN
 
 
 def note_run(home: Home) -> None:

@@ -15,14 +15,13 @@ from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
-from dropline.patrol.incidents import Incident, incidents, last_run
+from dropline.patrol.incidents import Incident, incidents, is_overdue, last_run
 from dropline.running import halt, presence
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
 
 _OPENED = 100  # files of a folder
-_LONGEST_PATROL = 600  # seconds; it may wait for a model
 _SECTIONS = (  # with the most rows that each shows
     (DONE, "Ready for review: show, then approve, reply or reject", "green", 20),
     (HELD, "Held: reply, retry or reject", "yellow", 20),
@@ -71,8 +70,8 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol
     if paused := [*filter(None, [halt.halted(home)]), *money.pauses]:
         say("Paused", "yellow")
         say("".join(f"  {pause}\n" for pause in paused))
-    patrol, is_overdue = _about_the_patrol(last_run(home), patrol_every)
-    needs = [problem, found.strays, unsent, paused, is_overdue, *(incident.needs_person for incident in still_open)]
+    patrol, is_late = _about_the_patrol(last_run(home), patrol_every)
+    needs = [problem, found.strays, unsent, paused, is_late, *(incident.needs_person for incident in still_open)]
     if not any([*needs, *(found.counts[folder] for folder in FOR_A_PERSON)]):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
@@ -90,7 +89,7 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol
     say("  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in found.counts.items()))
     for line in money.lines():
         say(line)
-    say(patrol, "red" if is_overdue else None)
+    say(patrol, "red" if is_late else None)
     who = presence.holder(home)
     say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
 
@@ -103,7 +102,8 @@ def _about_the_patrol(ran: float | None, every: float) -> tuple[str, bool]:
     """A sentence, and whether it is overdue. Nothing else watches the watchdog."""
     if ran is None:
         return "The patrol has never run. `dropline service` sets it up.", False
-    if (age := time.time() - ran) > 2 * every + _LONGEST_PATROL:
+    age = time.time() - ran
+    if is_overdue(ran, every):
         return f"The patrol is overdue: it last ran {clock.span(age)} ago. Look at its timer.", True
     return f"The patrol last ran {clock.span(round(age))} ago.", False
 
