@@ -23,8 +23,8 @@ def test_the_ideal_matches_a_schedule_worked_out_on_paper():
     asked = [
         workload.request(at, "ada", name, coding) for at, name, coding in ((0, "a", 100), (1, "b", 20), (2, "c", 5))
     ]
-    assert ideal.completions(asked, slots=2) == {"a": 137, "b": 58, "c": 93}
-    assert ideal.completions(asked, slots=1) == {"a": 137, "b": 187, "c": 222}
+    assert ideal.completions(asked, slots=2) == {"a": 136, "b": 57, "c": 92}
+    assert ideal.completions(asked, slots=1) == {"a": 136, "b": 186, "c": 221}
     assert ideal.batches([0, *[1] * 10, 100]) == [1, 8, 2, 1]
 
 

@@ -16,7 +16,9 @@ _STROKES = (
 
 def draw(title, curves):
     """Each curve is a list of moments, in seconds."""
-    minutes = 10 * math.ceil(max(at for moments in curves.values() for at in moments) / 600)
+    last = max(at for moments in curves.values() for at in moments) / 60
+    tick = 10 * math.ceil(last / 150)
+    minutes = tick * math.ceil(last / tick)
     most = max(map(len, curves.values()))
 
     def x(minute):
@@ -30,7 +32,7 @@ def draw(title, curves):
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="white"/>',
         _text(_LEFT, 22, title, "start"),
         _text((_LEFT + _RIGHT) / 2, _BOTTOM + 40, "Simulated minutes", "middle"),
-        *(_text(x(minute), _BOTTOM + 20, minute, "middle") for minute in range(0, minutes + 1, 10)),
+        *(_text(x(minute), _BOTTOM + 20, minute, "middle") for minute in range(0, minutes + 1, tick)),
     ]
     for count in range(0, most + 1, math.ceil(most / 4)):
         parts += [

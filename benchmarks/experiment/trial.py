@@ -1,5 +1,6 @@
 """One run on the real line: messages go in by the clock, and the replies are read as a member would see them."""
 
+import math
 import subprocess
 import sys
 import time
@@ -26,7 +27,7 @@ VARIANTS = {
     "No batching": ({"batch": 1}, _RUN),
     "One serial worker": ({"workers": 1}, _RUN),
 }
-_PATIENCE = 120  # real seconds, beyond the time that all the coding would take in a row
+_PATIENCE = 60  # real seconds in which nothing moves; a line that is only slow has lost nothing
 _WARM_UP = "job-first"
 
 
@@ -45,7 +46,7 @@ class Stage:
         self.chat = Chat(home, per_minute=60 * SCALE, **settings)
         self.replies = home.root / "out-chat"
 
-    def play(self, messages, replies, patience):
+    def play(self, messages, replies):
         """Returns when the clock started, once `replies` more have come and no message is left undecided."""
         self.model.coding |= {each.thread: each.coding for each in messages if each.coding is not None}
         self.model.calls.clear()
@@ -55,15 +56,19 @@ class Stage:
         for message in messages:
             time.sleep(max(began + message.at / SCALE - time.time(), 0))
             self.chat.say(message.sender, message.text, message.thread)
-        deadline = time.time() + patience
-        while not self._is_over(replies) and time.time() < deadline:
-            assert self.home.started[0].poll() is None, f"the line has ended:\n{self.home.output.read_text()[-3000:]}"
-            time.sleep(0.1)
+        self._wait_for(replies)
         return began
 
-    def _is_over(self, replies):
-        is_busy = any(rig.count(self.home, folder) for folder in ("1-inbox", "2-gated", "3-routed", "4-working"))
-        return not is_busy and self.sent() >= replies
+    def _wait_for(self, replies):
+        seen, deadline = None, math.inf
+        while time.monotonic() < deadline:
+            assert self.home.started[0].poll() is None, f"the line has ended:\n{self.home.output.read_text()[-3000:]}"
+            under_way = [rig.count(self.home, folder) for folder in ("1-inbox", "2-gated", "3-routed", "4-working")]
+            if (sent := self.sent()) >= replies and not any(under_way):
+                return
+            if (sent, under_way) != seen:
+                seen, deadline = (sent, under_way), time.monotonic() + _PATIENCE
+            time.sleep(0.1)
 
     def sent(self):
         return len(list(self.replies.glob("[!.]*.md")))
@@ -95,8 +100,8 @@ def _stage(folder, variant):
             env = home.env | {"PYTHONPATH": str(ROOT)}
             home.started.append(subprocess.Popen(command, cwd=home.root, env=env, stdout=output, stderr=output))
         try:
-            stage.play([workload.request(0, "ada", _WARM_UP, 0)], 2, _PATIENCE)
-            stage.play([workload.request(0, "ada", "job-second", 0), Message(0, "bo", "hall", "Hello.")], 2, _PATIENCE)
+            stage.play([workload.request(0, "ada", _WARM_UP, 0)], 2)
+            stage.play([workload.request(0, "ada", "job-second", 0), Message(0, "bo", "hall", "Hello.")], 2)
             assert "job-second" in stage.results(), home.output.read_text()[-3000:]
             yield stage
         finally:
@@ -106,7 +111,7 @@ def _stage(folder, variant):
 def run_day(folder, variant, messages):
     requests = [each for each in messages if each.coding is not None]
     with _stage(folder, variant) as stage:
-        began = stage.play(messages, 2 * len(requests), _PATIENCE + sum(each.coding for each in requests) / SCALE)
+        began = stage.play(messages, 2 * len(requests))
         done = {thread: (at - began) * SCALE for thread, at in stage.results().items()}
         return Run(done, list(stage.model.calls), stage.sent())
 
@@ -116,7 +121,7 @@ def run_rates(folder, seed, rates):
     sizes = {}
     with _stage(folder, FULL) as stage:
         for rate in rates:
-            stage.play(messages := questions(seed, rate), len(messages), _PATIENCE)
+            stage.play(messages := questions(seed, rate), len(messages))
             sizes[rate] = [call.messages for call in stage.model.calls if call.role == "router"]
             assert sum(sizes[rate]) == stage.sent() == len(messages), f"not every question was answered at {rate}"
     return sizes

@@ -33,7 +33,7 @@ class Message:
 
 
 def router_call(messages):
-    return 6 + messages
+    return 5.5 + 0.5 * messages
 
 
 def request(at, sender, name, coding):
