@@ -11,6 +11,7 @@ from dropline.agents.settings import GUESTS
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.models.keys import read_key
+from dropline.workspace import scope
 from dropline_prompts import Prompts
 
 _PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code", "opencode": "opencode-ai"}
@@ -45,6 +46,8 @@ def check(config: Config, name: str) -> None:
 
 def warm_up(config: Config) -> None:
     """Import what the agents need once, so that no worker forked afterwards pays for it."""
+    for repo in config.repos.values():
+        scope.matches("path", repo.tests)  # which compiles them
     for settings in config.agents.values():
         if settings.kind == "builtin":
             for module in ("dropline.agents.builtin.loop", "dropline.models.client"):
@@ -52,6 +55,8 @@ def warm_up(config: Config) -> None:
             importlib.import_module("dropline.models.transport").warm_up()
             for prompt in ("agent_system", "agent_opening", "agent_tools", "agent_notes"):
                 Prompts().load(prompt)
+            actions = importlib.import_module("dropline.agents.builtin.actions")
+            actions.native_tools(Prompts(), actions.TOOLS)
         elif settings.kind in GUESTS:
             importlib.import_module("dropline.agents.guests.agent")
 

@@ -1,5 +1,6 @@
 """The tools that the model may call: their arguments, and the schemas that describe them to a server."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, get_args
 
@@ -150,9 +151,14 @@ def reply_schema(names: Iterable[str], statuses: Iterable[Status], quotes: Seque
     return {"anyOf": choices}
 
 
+@functools.cache
+def _components(name: str) -> tuple[tuple[dict[str, Any], ...], dict[str, Any]]:
+    return msgspec.json.schema_components([TOOLS[name]], ref_template="{name}")
+
+
 def _parameters(name: str) -> dict[str, Any]:
     """Written out in full and with every type named, because many servers follow no `$ref`."""
-    (root,), definitions = msgspec.json.schema_components([TOOLS[name]], ref_template="{name}")
+    (root,), definitions = _components(name)
 
     def plain(node: dict[str, Any]) -> dict[str, Any]:
         node = definitions[node["$ref"]] if "$ref" in node else node
