@@ -1,0 +1,130 @@
+"""A machine that is whichever of the fleet's workers has the right labels. The home's switchboard finds one."""
+
+import fcntl
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgspec
+
+from dropline import fs
+from dropline.config import Config
+from dropline.errors import DroplineError, Transient
+from dropline.fleet import access
+from dropline.fleet.calls import FINISHED, News, Order, Setup, version
+from dropline.fleet.settings import Address, require_extra
+from dropline.home import Home
+from dropline.machines.remote import ACTIVITY
+from dropline.machines.session import id_of
+from dropline.machines.stream import Stream
+from dropline.work.logbook import Logbook
+from dropline.workspace.machine import Away
+
+UPGRADE = "Install this version on every worker, and restart them."
+_SOCKET = "fleet.sock"
+_TRIES = 5  # a switchboard may be just leaving
+_STARTING_SECONDS = 90
+
+
+class _Call:
+    """If this process is killed, the switchboard finds the call closed and cancels its workflow."""
+
+    def __init__(self, control: socket.socket) -> None:
+        self._control = control
+        self._link, self._other_end = socket.socketpair()
+        self.reading = self.writing = self._link.fileno()
+
+    def news_of(self, order: Order) -> Iterator[News]:
+        self._control.settimeout(_STARTING_SECONDS + order.silence)
+        with suppress(ConnectionError), self._control.makefile("rb") as lines:
+            with self._other_end:
+                socket.send_fds(self._control, [b"."], [self._other_end.fileno()])
+            self._control.sendall(msgspec.json.encode(order) + b"\n")
+            yield from (msgspec.json.decode(line, type=News) for line in lines)
+
+    def close(self) -> str:
+        with suppress(OSError):
+            self._control.sendall(FINISHED)
+        self._control.close()
+        self._link.close()
+        return "its worker left before it was ready. See that worker's output."
+
+
+def dial(home: Home, config: Config, name: str, claim: str) -> Stream:
+    machine = config.machines[name]
+    try:
+        order = Order(_setup(home, config), machine.fleet, claim, machine.sandbox, float(machine.silence), os.getppid())
+        for tries in range(_TRIES):
+            time.sleep(tries / 5)
+            if call := _place(home, order):
+                return call
+        raise Transient(f"the switchboard ended. See {home.state / 'machines' / 'fleet.log'}.")
+    except DroplineError as error:
+        raise Away(f"machine {name}: {error}") from None
+    except OSError as error:
+        raise Away(f"machine {name}: the switchboard cannot be reached ({error.strerror or error}).") from None
+
+
+def _setup(home: Home, config: Config) -> Setup:
+    require_extra()
+    fleet, listen = config.fleet, Address.of(config.fleet.listen)
+    advertise = Address.of(fleet.advertise) if fleet.advertise else listen
+    login, key = access.login_of(fleet.temporal), access.key_of(home, fleet)
+    return Setup(id_of(home), login, listen, advertise, key, version())
+
+
+def _place(home: Home, order: Order) -> _Call | None:
+    """Waits for as long as every fit worker is busy. None if the switchboard hung up."""
+    call, book = _Call(_switchboard(home)), None if order.is_errand else Logbook(home, order.claim)
+    try:
+        for count, news in enumerate(call.news_of(order)):
+            if news.problem:
+                raise Transient(news.problem)
+            if book and (news.worker or not count):
+                book.log(f"== on the worker {news.worker}\n" if news.worker else "== waiting for a free worker\n")
+            if news.worker:
+                return call
+            if book:
+                fs.write(book.folder / ACTIVITY, b".")  # or the patrol would take the wait for a hang
+    except BaseException:
+        call.close()
+        raise
+    call.close()
+    return None
+
+
+def _switchboard(home: Home) -> socket.socket:
+    with (home.locks / "fleet").open("ab") as lock, _short_path(home) as path:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            return _connected(path)
+        (home.locks / _SOCKET).unlink(missing_ok=True)
+        with socket.socket(socket.AF_UNIX) as listener, (home.state / "machines" / "fleet.log").open("wb") as log:
+            listener.bind(path)
+            os.chmod(path, 0o600)
+            listener.listen(socket.SOMAXCONN)
+            control = _connected(path)
+            # The shell leaves at once, so that no process here has a child to wait for.
+            argv = [sys.executable, "-P", "-m", "dropline.fleet.switchboard", str(home.locks / _SOCKET)]
+            detached = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 3<&- &', "sh", *argv]
+            subprocess.run(detached, stdin=listener.fileno(), stdout=log, stderr=log, cwd="/", start_new_session=True)
+            return control
+
+
+def _connected(path: str) -> socket.socket:
+    with socket.socket(socket.AF_UNIX) as control:
+        control.connect(path)
+        return control.dup()
+
+
+@contextmanager
+def _short_path(home: Home) -> Iterator[str]:
+    """A socket's path has room for about 100 bytes, and a home may lie deeper."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        os.symlink(home.locks, f"{folder}/locks")
+        yield f"{folder}/locks/{_SOCKET}"
