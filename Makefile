@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help setup demo test lint test-real test-panel stress fuzz bench experiment
+.PHONY: help setup demo test lint test-real test-panel stress fuzz bench bench-fleet experiment
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -39,6 +39,9 @@ fuzz: $(READY) ## A long run of generated input through the parsers
 
 bench: $(READY) ## Measure each figure beside its floor; ONLY="latency idle" chooses
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+bench-fleet: $(READY) ## Measure how a fleet scales on a real Temporal server, and what it costs its home
+	$(BIN)/python benchmarks/fleet.py
 
 experiment: $(READY) ## Rerun the scheduling experiment, and rewrite its figures and plot in docs/
 	$(BIN)/python -m benchmarks.experiment

@@ -36,6 +36,7 @@ COMMANDS = {
         **dict.fromkeys(("backup", "restore"), "backup"),
         **dict.fromkeys(("pause", "resume"), "pause"),
         "machine": "machine",
+        **dict.fromkeys(("fleet", "worker"), "fleet"),
         "cost": "cost",
         "fsck": "fsck",
     },

@@ -117,3 +117,20 @@ def test_a_preview_is_taken_there_and_kept_at_home(home, machine):
     home.configure(repo={"preview": {"command": "python3 -m http.server 8000", "port": 8000, "files": ["*.html"]}})
     task = home.finish("fix.md", "$ echo After > index.html\n")
     assert len({path.read_bytes() for path in home.root.glob("state/pictures/*/*.png")}) == 2, task
+
+
+@pytest.mark.promise(number=1)
+def test_a_moved_home_resumes_in_the_machines_workspace_and_pushes_once(home, machine):
+    home.remote.hook("post-receive", f"cat >> {home.folder}/pushes")
+    marker = long_sleep()
+    home.drop("fix.md", f"$ grep kept a.txt || {{ echo kept >> a.txt; {marker}; }}\n#auto-approve\n")
+    line = home.start()
+    until(lambda: is_running(marker), "the agent")
+    line.kill()
+    until(lambda: not is_running(marker), "the orphan's end")
+    old, home.root = home.root, shutil.copytree(home.root, home.folder / "other host", symlinks=True)
+    shutil.rmtree(old)
+    home.run()
+    task = home.task("fix.md")
+    assert (task.folder, home.remote.show(task["commit"], "a.txt")) == ("7-pushed", "one\nkept"), task
+    assert (home.folder / "pushes").read_text().count(task["branch"]) == 1

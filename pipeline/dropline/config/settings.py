@@ -11,6 +11,7 @@ from dropline.clock import Duration
 from dropline.config import persons
 from dropline.config.front_desk import RouterSettings, TriageSettings
 from dropline.config.preview import Preview
+from dropline.fleet.settings import FleetSettings
 from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
@@ -89,6 +90,7 @@ class Config(Struct, frozen=True):
     people: persons.People = {}
     privacy: persons.Privacy = persons.Privacy()
     machines: dict[str, MachineSettings] = {}
+    fleet: FleetSettings = FleetSettings()
     triage: TriageSettings = TriageSettings()
     router: RouterSettings = RouterSettings()
     scenarios: ScenarioSettings | None = None

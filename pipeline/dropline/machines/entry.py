@@ -11,7 +11,7 @@ _SECTION = re.compile(r"[\"']?machines[\"']?\s*:\s*(?P<value>[^#]*?)\s*(?P<comme
 _INDENTED = re.compile(r"([ \t]+)[^\s#]")
 
 
-def with_entry(text: str, name: str, keys: Mapping[str, str | int]) -> str:
+def with_entry(text: str, name: str, keys: Mapping[str, object]) -> str:
     pairs = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
     entry, ending = f"{name}: {{{pairs}}}", "\r\n" if "\r\n" in text else "\n"
     lines = lines_of(text if text.endswith(("\n", "\r")) else text + ending)

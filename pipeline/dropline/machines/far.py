@@ -34,8 +34,8 @@ class FarSide:
     state: Path
     machine: Local
 
-    def __init__(self, reading: int, writing: int) -> None:
-        self._commands = Commands()
+    def __init__(self, reading: int, writing: int, hidden: list[str]) -> None:
+        self._commands = Commands(hidden)
         self._lease: Lease | None = None
         self._threads: list[threading.Thread] = []
         os.write(writing, b"\n" + m.GREETING + m.version().encode() + b"\n")
@@ -138,7 +138,7 @@ def main() -> None:
     reading, writing = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    side = FarSide(reading, writing)
+    side = FarSide(reading, writing, hidden=sys.argv[1:])  # files that no command may read
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: side.link.end(Broken("it was told to stop")))
     side.serve()

@@ -6,9 +6,12 @@ import select
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from dropline.machines import messages as m
 from dropline.machines.far_folder import Cache
@@ -23,12 +26,14 @@ _MOST_LOOKED_AT = 200_000  # files
 
 
 class Commands:
-    def __init__(self) -> None:
+    def __init__(self, hidden: Sequence[str]) -> None:
+        self._hidden = hidden
         self._knocking: dict[int, tuple[socket.socket, threading.Semaphore]] = {}
         self._numbers = itertools.count()
 
     def run(self, channel: Channel, request: m.Run, machine: Local, root: Path, cache: Cache) -> m.Exit:
-        cell = replace(machine.cell(root, cache, request.needs), network=request.network, limits=request.limits)
+        needs = structs.replace(request.needs, hide=(*request.needs.hide, *self._hidden))
+        cell = replace(machine.cell(root, cache, needs), network=request.network, limits=request.limits)
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:

@@ -41,7 +41,7 @@ class Session:
             raise Away(f"machine {name}: {why}")
         self._link = Link(self._stream.reading, self._stream.writing, float(settings.silence))
         wanted = list(filter(NAME.fullmatch, os.listdir(home.workspaces))) if home.workspaces.exists() else []
-        hello = m.Hello(settings.folder, _id_of(home), claim, wanted, settings.sandbox, float(settings.silence))
+        hello = m.Hello(settings.folder, id_of(home), claim, wanted, settings.sandbox, float(settings.silence))
         try:
             with self._translating():
                 m.send(channel := self._link.open(), hello)
@@ -117,7 +117,7 @@ def _heed(channel: Channel, on_activity: Callable[[], object]) -> None:
             on_activity()
 
 
-def _id_of(home: Home) -> str:
+def id_of(home: Home) -> str:
     """It keeps apart the homes that share a machine, and stays the same when a home is moved."""
     path = home.state / "machines" / "home-id"
     if not path.exists():

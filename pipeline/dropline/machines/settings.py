@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from dropline.agents.settings import Command
 from dropline.clock import Duration
 from dropline.errors import suggest
+from dropline.fleet.settings import label_problem
 from dropline.paths import HomePath
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 LOCAL = "local"  # names the home's own machine, so that a task can overrule its repository
 # Each kind is chosen by the key of its name, and served by the module of its name. See `kinds.Kind`.
-KINDS = ("ssh", "run")
+KINDS = ("ssh", "run", "fleet")
 NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _DESTINATION = re.compile(r"ssh://[^\s/]+/?|(?!-)[^\s/:]+|([^\s/:@-][^\s/:@]*@)?[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}")
 
@@ -25,6 +26,7 @@ class MachineSettings(Struct, frozen=True):
     ssh: str = ""
     ssh_config: HomePath | None = None
     run: Command | None = None
+    fleet: tuple[str, ...] = ()  # the labels that a worker must have
     workers: Annotated[int, Meta(ge=1)] = 2
     sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
     folder: str = "~/.local/share/dropline"  # this and the next two are paths on the machine
@@ -45,6 +47,8 @@ class MachineSettings(Struct, frozen=True):
             yield (), f"give exactly one of {', '.join(KINDS)}, as in `ssh: me@laptop`."
         if self.ssh and not _DESTINATION.fullmatch(self.ssh):
             yield ("ssh",), "write a Host from your SSH config, USER@HOST, or ssh://USER@HOST:PORT."
+        if problem := label_problem(self.fleet):
+            yield ("fleet",), problem
         if self.silence < 1:
             yield ("silence",), "allow at least 1s."
         for key, paths in (("folder", [self.folder]), ("read", self.read)):

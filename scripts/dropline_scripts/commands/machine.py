@@ -57,7 +57,7 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
             install.install(name, settings)
     described = remote.probe(home, config, name)
     if is_new:  # read again, as preparing may have taken minutes
-        _save(home, _with_machine(home, name, keys)[1])
+        save_config(home, _with_machine(home, name, keys)[1])
     say(f"{name} is ready: {described}. Write `machine: {name}` on a task or a repository to use it.")
 
 
@@ -98,7 +98,7 @@ def _with_machine(home: Home, name: str, keys: dict[str, str | int]) -> tuple[Co
         raise ConfigError(f"nothing was added: {error}") from None
 
 
-def _save(home: Home, text: str) -> None:
+def save_config(home: Home, text: str) -> None:
     target = home.config.resolve()
     fs.write(draft := target.with_name(f".{target.name}.{os.getpid()}"), text.encode(), like=target.stat())
     fs.sync([draft])
