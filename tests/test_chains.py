@@ -73,6 +73,7 @@ def test_a_failed_parent_holds_the_chain_with_the_reason_and_one_retry_frees_it(
     drop_all(home, a=task("echo BAD > a.txt"), b=task("touch b", "a"), c=task("touch c", "b"))
     assert where(home, "a", "b", "c") == [("8-error", ""), ("0-held", "parent"), ("0-held", "parent")]
     assert f"its parent a.md ({home.task('a.md')['id']}) failed: verify" in home.task("b.md")["reason"]
+    assert f"is held, as a.md ({home.task('a.md')['id']}) failed: verify" in home.task("c.md")["reason"]
     rework(home, "a", "echo good > a.txt")
     assert where(home, "a", "b", "c") == [("5-done", "")] * 3
 
@@ -110,7 +111,10 @@ def test_a_cycle_is_held_and_named_and_one_edit_frees_it(home):
     assert where(home, "a", "b", "d") == [("0-held", "cycle")] * 3
     assert where(home, "c") == [("0-held", "parent")]
     a, b = (f"{name} ({home.task(name)['id']})" for name in ("a.md", "b.md"))
-    assert home.task("a.md")["reason"] == f"these wait for each other: {a} -> {b} -> {a}"
+    assert {home.task(name)["reason"] for name in ("a.md", "b.md")} == {f"these wait for each other: {a} -> {b} -> {a}"}
+    assert home.task("d.md")["reason"].endswith(") comes after itself")
+    digest = home.dropline("digest").stdout
+    assert (digest.count("these wait"), digest.count("2 x cycle: these wait")) == (1, 1)
     held = home.task("a.md")
     held.path.write_text(held.text.replace("after: [b]\n", ""))
     home.dropline("retry", "a")
@@ -140,6 +144,28 @@ def test_a_name_means_the_newest_file_and_a_squashed_parent_is_taken_from_the_ba
     assert files_of(home, "by_id") == ["a.txt", "b.txt", "i", "landed", "later"]
 
 
+def test_a_parent_is_found_however_its_name_is_written_and_whenever_it_arrives(home):
+    spellings = {"dotted": "Release-1.2", "shouted": "CAFÉ.MD", "linked": '"[[café]]"'}
+    for name, word in spellings.items():
+        home.drop(f"{name}.md", task(f"touch {name}", word))
+    home.start()
+    for name in spellings:
+        home.wait_for(f"{name}.md", "3-routed", waiting="after")
+    assert "Nothing needs you" not in home.dropline("status").stdout
+    home.drop("release-1.2.md", task("touch release"))
+    home.wait_for("dotted.md", "5-done")
+    home.drop("cafe\u0301.md", task("touch cafe"))
+    for name, parents_file in zip(spellings, ("release", "cafe", "cafe"), strict=True):
+        home.wait_for(f"{name}.md", "5-done")
+        assert files_of(home, name) == sorted(["a.txt", "b.txt", name, parents_file])
+
+
+def test_of_two_names_that_differ_in_case_the_one_that_was_written_is_meant(home):
+    home.finish("Step.md", task("touch upper"))
+    drop_all(home, step=task("touch lower"), next=task("touch next", "Step"))
+    assert files_of(home, "next") == ["a.txt", "b.txt", "next", "upper"]
+
+
 def test_the_scripts_alone_advance_a_chain_and_deleted_indexes_lose_nothing(home):
     home.drop("a.md", task("echo 1 > x"))
     home.drop("b.md", task("cp x y", "a"))
@@ -150,6 +176,7 @@ def test_the_scripts_alone_advance_a_chain_and_deleted_indexes_lose_nothing(home
     home.dropline("reject", "a")
     home.dropline("work")
     assert where(home, "b") == [("0-held", "parent")]
+    assert home.task("b.md")["reason"].count("rejected") == 1
 
 
 def test_pause_holds_new_rounds_across_restarts_and_resume_starts_them(home):

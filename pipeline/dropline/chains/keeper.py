@@ -10,13 +10,11 @@ from msgspec.structs import replace
 
 from dropline import fs
 from dropline.chains import naming, standing
-from dropline.chains.standing import Obstacle
 from dropline.errors import BadText, Transient
 from dropline.folders import ROUTED
 from dropline.line import Line
 from dropline.store import journal, records
 from dropline.store.task import Change, Task
-from dropline.text import one_line
 
 _LOOK_SECONDS = 0.5  # a parent's move is in another script's folder, so only the journal tells of it
 _BATCH_SECONDS = 2  # how far apart the files of one batch may arrive, beyond `settle`
@@ -72,7 +70,7 @@ class Keeper:
         self._parents[task.id] = {parent.id for parent in standing.parents_of(bound.record, self._load)}
         obstacle = standing.obstacle_to_work(bound.record, self._load)
         if missing and (not obstacle or obstacle.waiting == "after"):
-            obstacle = Obstacle("after", f"waits for {one_line(', '.join(missing))}, which is missing")
+            obstacle = standing.missing(missing)
         change = standing.waiting(bound, obstacle) if obstacle else None
         if not change and bound is not task:
             parents = ", ".join(map(standing.name_of, standing.parents_of(bound.record, self._load)))
@@ -107,9 +105,9 @@ class Keeper:
             return []
         events = self._tail.news()
         moved = {event.id for event in events}
-        stems = {os.path.splitext(event.file)[0] for event in events}
+        stems = {naming.key_of(event.file) for event in events}
         for task_id, missing in self._missing.items():
-            if arrived := {word for word in missing if word in moved or _stem(word) in stems}:
+            if arrived := {word for word in missing if word in moved or naming.key_of(word) in stems}:
                 missing -= arrived
                 self._due.add(task_id)
         self._due |= {child for child, parents in self._parents.items() if child in moved or parents & moved}
@@ -137,7 +135,3 @@ class Keeper:
             except Transient:
                 self._due.add(task_id)
         return ""
-
-
-def _stem(word: str) -> str:
-    return os.path.splitext(word.rpartition("/")[2])[0]

@@ -2,6 +2,7 @@
 
 import os
 import time
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -23,7 +24,7 @@ def find(home: Home, word: str, child: Record, *, settled_at: float, in_archive:
     """The parent's id, or nothing. Of several files with the name, it is the newest."""
     if ID.fullmatch(word) and records.load(home, word):
         return word
-    name = names.packed(word.rpartition("/")[2])
+    name = key_of(names.packed(word))
     found = list(_called(home, name, (place for folder in QUEUES for place in home.list(folder))))
     if any(place.folder is INBOX and not record.version for place, record in found):
         raise TooEarly
@@ -33,15 +34,27 @@ def find(home: Home, word: str, child: Record, *, settled_at: float, in_archive:
     if not found and in_archive:
         found = [each for each, _ in zip(_called(home, name, search.archived(home)), range(20), strict=False)]
     # A file that names itself means an earlier one of its name, if there is one.
-    best = max((record for _, record in found), key=lambda each: (each.id != child.id, each.created), default=None)
+    ranked = [(each.id != child.id, _stem(place.file_name) == _stem(word), each.created) for place, each in found]
+    best = found[ranked.index(max(ranked))][1] if found else None
     return best.id if best and best.version else ""
 
 
-def _called(home: Home, name: str, places: Iterable[Place]) -> Iterator[tuple[Place, Record]]:
-    wanted = os.path.splitext(name)[0] if names.is_task(name) else name
+def key_of(name: str) -> str:
+    """What all the ways to write a file's name have in common. A Mac stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", _stem(name)).casefold()
+
+
+def _stem(word: str) -> str:
+    """Without its folder, its suffix, or the brackets of a wiki link. A dot in `release-1.2` starts no suffix."""
+    name = word[2:-2] if word.startswith("[[") and word.endswith("]]") else word
+    name = name.rpartition("/")[2]
+    return os.path.splitext(name)[0] if names.is_task(name) else name
+
+
+def _called(home: Home, wanted: str, places: Iterable[Place]) -> Iterator[tuple[Place, Record]]:
     for place in places:
-        if place.file_name.startswith(wanted):
+        if (stem := key_of(place.file_name)).startswith(wanted):
             with suppress(OSError, DroplineError):
-                record, stem = tasks.read(home, place).record, os.path.splitext(place.file_name)[0]
+                record = tasks.read(home, place).record
                 if wanted in (stem, stem.removesuffix(f"-{record.id}")) and not record.copy_of:
                     yield place, record

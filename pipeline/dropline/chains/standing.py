@@ -1,16 +1,19 @@
 """Where a ticket stands with its parents, and what follows from that. Pure, given a way to look up a record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, ROUTED, WORKING
 from dropline.store.task import Change, Task
 from dropline.task.record import Record
+from dropline.text import one_line
 
 Load = Callable[[str], Record | None]
 
 _HELD_BY_CHAIN = ("parent", "cycle")
+_MISSING = ", which is missing"
+_HELD_AS = "is held, as "
 _ADVICE = {
     "parent": "It goes on by itself if that task does. Or take it out of `after`, and move this file to 1-inbox.",
     "cycle": "Take one of them out of another's `after`, and move that file to 1-inbox. The rest follow by themselves.",
@@ -53,7 +56,7 @@ def is_stale(record: Record, load: Load) -> bool:
 
 def obstacle_to_work(record: Record, load: Load) -> Obstacle | None:
     if cycle := _cycle(record, load):
-        return Obstacle("cycle", f"these wait for each other: {' -> '.join(map(name_of, cycle))}")
+        return Obstacle("cycle", _spelled_out(cycle))
     parents = parents_of(record, load)
     for parent in parents:
         if fate := _bad_fate(parent):
@@ -61,6 +64,15 @@ def obstacle_to_work(record: Record, load: Load) -> Obstacle | None:
     if late := [parent for parent in parents if not _is_checked(parent) or is_stale(parent, load)]:
         return Obstacle("after", f"waits for {', '.join(map(_with_need, late))}")
     return None
+
+
+def missing(words: Sequence[str]) -> Obstacle:
+    return Obstacle("after", f"waits for {one_line(', '.join(words))}{_MISSING}")
+
+
+def lacks_a_parent(waiting: str, reason: str) -> bool:
+    """It goes on by itself if the parent arrives, but most often the name is a slip that only a person can mend."""
+    return waiting == "after" and reason.endswith(_MISSING)
 
 
 def obstacle_to_push(record: Record, load: Load) -> Obstacle | None:
@@ -119,22 +131,35 @@ def _is_checked(parent: Record) -> bool:
 def _bad_fate(parent: Record) -> str:
     if parent.folder is ERROR:
         return f"failed: {parent.reason}"
-    if parent.folder is HELD and parent.waiting in _HELD_BY_CHAIN:
-        return "is held by a cycle" if parent.waiting == "cycle" else "is held by a parent of its own"
+    if parent.folder is HELD and parent.waiting == "cycle":
+        return "is held by a cycle"
+    if parent.folder is HELD and parent.waiting == "parent":  # however long the chain, each names where it broke
+        return _HELD_AS + (parent.reason.partition(_HELD_AS)[2] or parent.reason.removeprefix("its parent "))
     # Tidying away a pushed file takes nothing back. Closing its pull request does.
     is_out = parent.has_landed or (bool(parent.pushed) and parent.pushed == parent.commit and not parent.pull)
     if not parent.ended or is_out or parent.outcome in ("pushed", "answered", "nothing"):
         return ""
-    return f"was {parent.outcome}: {parent.reason}" if parent.folder is ARCHIVE else "was deleted"
+    if parent.folder is not ARCHIVE:
+        return "was deleted"
+    is_said = parent.reason.startswith(f"{parent.outcome} by ")
+    return f"was {parent.reason}" if is_said else f"was {parent.outcome}: {parent.reason}"
+
+
+def _spelled_out(cycle: Sequence[Record]) -> str:
+    """In the same words for each of its members, so that it is seen to be one matter."""
+    if len(members := [name_of(each) for each in cycle]) == 1:
+        return f"{members[0]} comes after itself"
+    first = members.index(min(members))
+    return f"these wait for each other: {' -> '.join(members[first:] + members[: first + 1])}"
 
 
 def _cycle(record: Record, load: Load) -> list[Record]:
-    """The shortest way from the ticket back to itself, if there is one."""
+    """The tickets on the shortest way from this one back to itself, if there is one."""
     paths, seen = [[record]], set()
     for path in paths:
         for parent in parents_of(path[-1], load):
             if parent.id == record.id:
-                return [*path, record]
+                return path
             if parent.id not in seen and not parent.ended:
                 seen.add(parent.id)
                 paths.append([*path, parent])
