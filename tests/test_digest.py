@@ -7,17 +7,22 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 from rich.cells import cell_len
 
+import faults
 from dropline.errors import ConfigError
 from dropline.folders import QUEUES
+from dropline.models.faults import fault_for
+from dropline.models.settings import ModelSettings
 from dropline.models.usage import Usage
 from dropline.money import accounts
-from dropline.morning import digest, facts, wording
+from dropline.morning import digest, facts, telling, wording
 from dropline.morning.causes import cause_of
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline_scripts.commands.morning import moment_of
+from model_server import ModelServer, error
 from mornings import leave, line_of
 
 CHECKED = {"commit": "c" * 40, "verified": True}
@@ -148,3 +153,45 @@ def test_a_period_is_given_as_a_duration_a_time_of_day_or_a_date():
     for words in ("", "8", "soon", "25:00", "2025-13-01", "2031-01-01"):
         with pytest.raises(ConfigError, match="Write 12h"):
             moment_of(words, now, berlin)
+
+
+def test_a_stuck_ticket_and_a_provider_without_credit_are_each_one_need_wherever_they_are_told(home):
+    with ModelServer(lambda _: error(402, "no credit")) as server:
+        home.configure(stall="1ms", agents=None, models={"worker": {"base_url": server.url, "model": "m"}})
+        assert home.finish("poor.md", "Add a line.\n")["waiting"] == "credit"
+    faults.patrol_until(home, lambda: faults.found(home, "provider"))
+    line, stuck = line_of(home), leave(home, "stuck.md", "0-held", waiting="stuck", reason="it went silent")
+    incident = Incident("stall-1", "stall", stuck, "it went silent", time.time(), needs_person=True, about=stuck)
+    incidents.save(line.home, incident)
+    alerts = home.dropline("digest").stdout.split("\n\n")[1]
+    assert ("Paused: worker (credit)" in alerts, "tickets wait for a model" in alerts) == (True, False)
+    for command in ("digest", "status"):
+        text = home.dropline(command).stdout
+        assert (text.count("it went silent"), text.count("tickets wait for a model")) == (1, 0)
+    for state in (incident, replace(incident, cleared=time.time())):  # nor is it news once it has been answered
+        incidents.save(line.home, state)
+        assert [need.kind for need in telling.needs_in(facts.gather(line.home, line.config))] == ["alert", "held"]
+
+
+def test_a_row_of_several_incidents_does_not_say_of_all_what_is_true_of_the_last(home):
+    line, now = line_of(home), time.time()
+    for age, summary in ((90, "it hung"), (60, "it died")):
+        incidents.save(line.home, Incident(f"s-{age}", "scheduler", "", summary, now - age, now - 1))
+    assert "2 x scheduler (cleared), the last: it died" in home.dropline("digest").stdout
+
+
+@pytest.mark.parametrize(
+    ("body", "gist"),
+    [
+        ('{"error": {"type": "server_error", "message": "Overloaded (try later)"}}', "Overloaded (try later)"),
+        ('{"error":{"message":"Used 912 of \\"gpt-4\\", see req_8f3k"}}', "Used ... of ..., see ..."),
+        ('[{"error": {"message": "", "code": "insufficient_quota"}}]', "insufficient_quota"),
+        ('{"error": "model is loading"}', "model is loading"),
+        ('{"detail": "Busy", "trace": "' + "x" * 400 + '"}', "Busy"),
+        ('{"ok": false}', "..."),
+        ("Bad Gateway", "Bad Gateway"),
+    ],
+)
+def test_a_providers_error_is_grouped_under_its_own_words(body, gist):
+    reason = str(fault_for("m", ModelSettings(base_url="http://127.0.0.1:1", model="m"), 503, body))
+    assert cause_of(reason).startswith(f"models.m: the server answered 503 ({gist}).")

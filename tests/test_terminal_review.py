@@ -10,6 +10,7 @@ import pytest
 from dropline.morning import page
 from dropline.text import fenced
 from homes import DROPLINE, until
+from mornings import leave
 
 
 class Terminal:
@@ -99,6 +100,18 @@ def test_a_commit_that_was_not_on_the_screen_is_never_approved(home, terminal):
     terminal.press("C-c")
     terminal.shows("ended with 0")
     assert home.names("5-done") == ["one.md"]
+
+
+@pytest.mark.parametrize(("key", "warning"), [("r", "Cannot be pushed: its parent"), ("n", "A parent is reworked")])
+def test_a_dependant_says_what_has_just_become_of_its_parent(home, terminal, key, warning):
+    parent = leave(home, "parent.md", "5-done", commit="c" * 40)
+    leave(home, "child.md", "5-done", commit="d" * 40, after=(parent,))
+    terminal.review()
+    terminal.shows("1 of 2")
+    terminal.press(key)
+    terminal.shows("Esc goes back")
+    terminal.press("Not so", "Enter")
+    assert "2 of 2" in terminal.shows(warning)
 
 
 def test_foreign_text_cannot_pose_as_the_lines_own_or_hide_anything():

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dropline import clock, names
-from dropline.chains.standing import is_abandoned, parents_of
+from dropline.chains.standing import is_abandoned, lacks_a_parent, parents_of
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
 from dropline.money.totals import Total
 from dropline.morning.causes import cause_of
@@ -98,7 +98,6 @@ def build(facts: Facts) -> Digest:
     done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
     blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, facts.records)]
     moving = [item for folder in UNDER_WAY for item in queued[folder]]
-    incidents = [each for each in facts.incidents if not each.cleared or each.cleared >= facts.since]
     return Digest(
         since=clock.stamp(facts.since),
         until=clock.stamp(facts.now),
@@ -111,7 +110,7 @@ def build(facts: Facts) -> Digest:
         under_way=grouped((item for item in moving if not _lacks_a_parent(item)), _wait_of),
         done=done,
         refused=refused,
-        incidents=sorted(incidents, key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
+        incidents=sorted(_incidents(facts), key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
         remarks=_remarks(facts),
         cost=_cost(facts),
     )
@@ -152,7 +151,19 @@ def _waits_behind_a_need(item: Item, records: Mapping[str, Record]) -> bool:
 
 
 def _lacks_a_parent(item: Item) -> bool:
-    return item.state == "after" and item.reason.endswith(", which is missing")
+    return lacks_a_parent(item.state, item.reason)
+
+
+def _incidents(facts: Facts) -> list[Incident]:
+    """The period's, without the open ones for which an alert or a held ticket stands."""
+    alerted = {alert.case for alert in facts.alerts}
+
+    def is_news(each: Incident) -> bool:
+        if each.cleared:
+            return each.cleared >= facts.since
+        return not each.is_told_otherwise and (each.kind, each.about) not in alerted
+
+    return list(filter(is_news, facts.incidents))
 
 
 def _dependants(records: Mapping[str, Record]) -> Counter[str]:

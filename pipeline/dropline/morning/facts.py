@@ -33,6 +33,7 @@ class Alert:
 
     text: str
     key: str = ""  # the same for as long as it lasts; without one, it is worth no notification
+    case: tuple[str, str] | None = None  # the `kind` and `about` of the patrol's incident for the same fault
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,12 @@ def _alerts(home: Home, config: Config, under_way: int) -> list[Alert]:
         alerts.append(Alert(f"The line was {paused}. `dropline resume` lets it go on."))
     for pause in standing(home, config).pauses:
         # An outage ends by itself, where credit and budgets are a person's to raise.
-        alerts.append(Alert(f"Paused: {pause}", f"{pause.waiting}:{pause.model}" * (pause.waiting != "outage")))
+        key = f"{pause.waiting}:{pause.model}" * (pause.waiting != "outage")
+        alerts.append(Alert(f"Paused: {pause}", key, ("provider", pause.waiting)))
     alerts += [Alert(problem, problem) for problem in dropping.problems(home, config)] if config.schedules else []
-    alerts += map(Alert, [*health.problems(home).values(), *Outbox(home).troubles()])  # the patrol tells of these
+    # These have no key, since the patrol tells of them once they have lasted.
+    alerts += [Alert(problem, case=("channel", name)) for name, problem in health.problems(home).items()]
+    alerts += [Alert(trouble, case=("outbox", "")) for trouble in Outbox(home).troubles()]
     if config.notify:
         alerts += [Alert(each.fault) for each in memo.load(home).values() if each.fault]
     return alerts

@@ -40,7 +40,7 @@ def needs_in(facts: Facts) -> list[Need]:
     """The most useful first. What the operator did themselves is no news to them."""
     needs = [Need(f"alert:{alert.key}", "alert", alert.text) for alert in facts.alerts if alert.key]
     for each in sorted(facts.incidents, key=lambda incident: not incident.needs_person):
-        if not each.cleared or each.cleared > facts.now - _INCIDENT_AGE:
+        if not each.is_told_otherwise and (not each.cleared or each.cleared > facts.now - _INCIDENT_AGE):
             needs.append(Need(f"incident:{each.key}", "incident", wording.incident_text(each)))
     for item in digest.build(facts).needs:
         record = facts.records.get(item.id)

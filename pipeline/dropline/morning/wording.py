@@ -130,9 +130,15 @@ def _sections(digest: Digest, whole: bool) -> list[_Section]:
 
 
 def _held_rows(items: Sequence[Item], whole: bool) -> list[_Row]:
-    """Tickets that wait for the very same thing, such as a broken base, take one row."""
+    """Tickets that wait for the very same thing, such as a broken base or each other, take one row."""
+
+    def wait_of(item: Item) -> str:
+        if item.state == "cycle":
+            return f"cycle: {item.reason}"
+        return item.file if item.dependants or not item.reason else about(item)
+
     place = {item: number for number, item in enumerate(items)}
-    groups = grouped(items, lambda item: item.file if item.dependants or not item.reason else about(item))
+    groups = grouped(items, wait_of)
     return [
         _group(group, whole) if len(group.tasks) > 1 else _Row(_ticket(group.tasks[0], about(group.tasks[0]), whole))
         for group in sorted(groups, key=lambda group: place[group.tasks[0]])
@@ -155,7 +161,12 @@ def _incident_rows(incidents: Sequence[Incident], whole: bool) -> list[_Row]:
     kinds: dict[tuple[object, ...], list[Incident]] = {}
     for number, each in enumerate(incidents):
         kinds.setdefault((number,) if whole else (each.kind, bool(each.cleared)), []).append(each)
-    return [_Row([f"{len(alike):3} x {incident_text(alike[-1])}"], len(alike)) for alike in kinds.values()]
+    rows = []
+    for *earlier, last in kinds.values():
+        # Those of a kind differ: one scheduler died, and another hung.
+        several = f"{last.kind} ({'cleared' if last.cleared else 'open'}), the last: {one_line(last.summary)}"
+        rows.append(_Row([f"{len(earlier) + 1:3} x {several if earlier else incident_text(last)}"], len(earlier) + 1))
+    return rows
 
 
 def _cost(digest: Digest) -> _Section:

@@ -25,6 +25,11 @@ class Incident(msgspec.Struct, frozen=True):
     about: str = ""  # which one of its kind: a ticket, a folder, a channel
     remedies: tuple[str, ...] = ()  # what the patrol did, oldest first
 
+    @property
+    def is_told_otherwise(self) -> bool:
+        """A held ticket, or a pause for credit, asks for a person by itself. The incident would say it twice."""
+        return self.needs_person and (bool(self.ticket) or self.kind == "provider")
+
 
 def folder_of(home: Home) -> Path:
     return home.state / "patrol"

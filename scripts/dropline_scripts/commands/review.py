@@ -3,16 +3,18 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 import click
 
 from dropline import limits
+from dropline.chains import standing
 from dropline.errors import ConfigError, DroplineError
 from dropline.folders import DONE
 from dropline.home import Home
 from dropline.line import Line
 from dropline.morning import digest, facts, page
-from dropline.store import search, steering
+from dropline.store import records, search, steering
 from dropline.store.steering import Decide, MovedOn
 from dropline.store.task import Change, Task
 from dropline.work.review import read_diff
@@ -99,6 +101,7 @@ class _Walk:
         head = [
             f"{count}  {task.id}  {task.place}  {task.title}",
             f"{what}, goes to {destination}",
+            *self._about_its_parents(task),
         ]
         screen.show(head, page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
         self._last = ""
@@ -113,6 +116,16 @@ class _Walk:
                 return ""
             break
         return key
+
+    def _about_its_parents(self, task: Task) -> list[str]:
+        """Its parent may have been decided on a moment ago, before the line has drawn the consequence."""
+        load = partial(records.load, self.line.home)
+        obstacle = standing.obstacle_to_work(task.record, load)
+        if obstacle and obstacle.waiting != "after":
+            return [f"Cannot be pushed: {obstacle.reason}"]
+        if obstacle or standing.is_stale(task.record, load):
+            return ["A parent is reworked. With its new commit, this goes round again and loses its approval."]
+        return []
 
     def _tell(self, result: str) -> None:
         self.results.append(result)
