@@ -9,7 +9,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
 from dropline.patrol import proposals, wording
-from model_server import ModelServer, say_json
+from model_server import ModelServer, say, say_json
 
 NEW = 'Typos: in "docs" only, {never} # code'
 
@@ -40,6 +40,20 @@ def test_ask_answers_from_the_records_with_ids_and_trusts_no_invented_quote(home
     assert "patrol" in home.dropline("cost", "--by", "ticket").stdout
 
 
+def test_asking_about_a_dependant_brings_the_log_of_the_parent_that_holds_it(home):
+    home.configure(repairs=0)
+    home.drop("child.md", "---\nafter: bad\n---\n$ touch x\n")
+    home.finish("bad.md", "$ echo BAD >> a.txt\n")
+    assert "a.txt:BAD" in home.dropline("patrol", "ask", "why is child.md stuck?").stdout
+
+
+def test_a_model_that_proposes_nothing_usable_is_quoted(home):
+    with ModelServer(lambda _: say("I like turtles")) as server:
+        with_model(home, server)
+        with pytest.raises(DroplineError, match="not JSON: I like turtles"):
+            proposals.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/input.md")
+
+
 def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(home):
     def script(request):
         if "What may be changed" in request.text:
@@ -54,6 +68,7 @@ def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(
     assert not own.exists()
     home.dropline("patrol", "approve", 1)
     assert Line(Home(home.root), "test").prompts.render("note_interrupted").endswith("and then go on.")
+    assert "already applied" in home.dropline("patrol", "approve", 1, code=1).stderr
     applied = own.read_text()
     own.write_text("A person's own words.\n")
     assert "has changed since" in home.dropline("patrol", "rollback", 1, code=1).stderr

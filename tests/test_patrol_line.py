@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -170,6 +171,55 @@ def test_a_file_with_a_reason_to_wait_is_not_a_queue_that_does_not_move():
     assert not due(ROUTED, is_paused=True)
     assert not due(ROUTED, working=["b.md"])
     assert due(INBOX, is_paused=True)
+
+
+def test_a_scheduler_that_missed_a_file_is_told_to_look_again(home):
+    home.configure(stall="2s", settle="0s")
+    home.drop("first.md", "$ echo ok > first.out\n")
+    scheduler = psutil.Process(home.start().pid)
+    home.wait_for("first.md", "5-done")
+    inbox = home.root / "queues/1-inbox"
+
+    def is_the_watcher(process):
+        return any("inotify" in os.readlink(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir())
+
+    (watcher,) = filter(is_the_watcher, scheduler.children())
+    watcher.suspend()
+    try:
+        # With no event, and the folder's time as it was, only the look at every file in five minutes would find it.
+        for _ in range(2):  # each beat follows a glance, and the later ones have nothing left to catch up on
+            last = faults.scheduler_of(home).at
+            until(lambda last=last: faults.scheduler_of(home).at > last)
+        scheduler.suspend()
+        before = inbox.stat()
+        home.drop("missed.md", "$ echo ok > missed.out\n")
+        os.utime(inbox, ns=(before.st_atime_ns, before.st_mtime_ns))
+        scheduler.resume()
+        faults.patrol_until(home, lambda: faults.found(home, "queue"))
+        until(lambda: not home.names("1-inbox"))
+    finally:
+        watcher.resume()
+    home.wait_for("missed.md", "5-done")
+    faults.patrol_until(home, lambda: not open_kinds(home))
+    first = faults.found(home, "queue")[0]
+    assert (first.about, first.remedies, first.needs_person) == (INBOX, ("the scheduler is told to look again",), False)
+
+
+def test_status_does_not_call_a_hung_scheduler_running(home):
+    home.start()
+    faults.signal_scheduler(home, signal.SIGSTOP)
+    last = until(lambda: faults.scheduler_of(home))
+    assert "The scheduler is running" in home.dropline("status").stdout
+    (home.root / "state/locks/scheduler.pulse").write_bytes(encoding.encode(replace(last, at=last.at - 600)))
+    text = home.dropline("status").stdout
+    assert ("has hung for 10m" in text, "Nothing needs you" in text) == (True, False)
+
+
+def test_the_open_incident_names_the_configurations_present_mistake(home):
+    for mistake in ({"wokers": 2}, {"wokers": None, "retrys": 2}):
+        home.configure(**mistake)
+        home.dropline("patrol", code=2)
+    assert ["retrys" in each.summary for each in faults.found(home) if not each.cleared] == [True]
 
 
 def test_each_outside_fault_is_one_incident_and_is_checked_until_it_clears(home):

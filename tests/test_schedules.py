@@ -152,6 +152,7 @@ def test_a_template_that_goes_missing_is_told_once_and_its_run_follows_when_it_i
     assert "cannot read chore.md" in home.dropline("run", "--until-idle", code=2).stderr
     assert "FAIL  schedule chore" in home.dropline("doctor", code=1).stdout
     assert "cannot read chore.md" in home.dropline("digest").stdout
+    assert "cannot read chore.md" in home.dropline("status", code=2).stdout
     (home.folder / "away.md").rename(home.root / "chore.md")
     dropper.serve(MONDAY + DAY + 60)
     assert home.names("1-inbox") == ["chore-2025-03-04-0700.md"]

@@ -23,7 +23,7 @@ from dropline.patrol.patience import within
 from dropline.patrol.runs import Runs
 from dropline.running.identity import Identity
 from dropline.store.journal import Event
-from dropline.text import decode
+from dropline.text import decode, one_line
 
 _STEP_SECONDS = 120
 
@@ -58,8 +58,10 @@ class Patrol:
         line, book = self.line, self.book
         with self._step("the disk", "disk", "config"):
             surroundings.disk(line, book)
-            if line.live.problem:
-                book.report("config", "", line.live.problem, ask="The last good configuration stays in force.")
+            if problem := line.live.problem:  # another mistake is another incident
+                book.report(
+                    "config", one_line(problem, 200), problem, ask="The last good configuration stays in force."
+                )
         parts = Machinery(line, book)
         with self._step("the scheduler", *machinery.KINDS):
             parts.inspect()

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
 from dropline import clock
+from dropline.chains.standing import parents_of
 from dropline.errors import DroplineError
 from dropline.folders import APPROVED, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Home, Place
@@ -43,7 +45,7 @@ def sources_for(line: Line, question: str) -> dict[str, str]:
     """By id: the line as a whole, and the tickets that the question names or else those most likely to be stuck."""
     home = line.home
     found = {record.id: record for record in _named(home, question)} or {each.id: each for each in _suspects(home)}
-    tickets = dict(list(found.items())[:_TICKETS])
+    tickets = _with_parents(home, list(found.values())[:_TICKETS])
     events: dict[str, list[Event]] = {name: [] for name in ("", *tickets)}
     since = clock.stamp(min((record.created for record in tickets.values()), default=None))[:10]
     for path in sorted(path for path in home.journal.glob("*.jsonl") if path.stem >= since):
@@ -54,6 +56,17 @@ def sources_for(line: Line, question: str) -> dict[str, str]:
     sources |= {name: _of_ticket(home, record, events[name]) for name, record in tickets.items()}
     blocked = Leaks.of(line.config).blocked
     return {name: ends_of(blocked(text), _SOURCE_CHARACTERS) for name, text in sources.items()}
+
+
+def _with_parents(home: Home, named: list[Record]) -> dict[str, Record]:
+    """Why a ticket waits is in its parent's log. Parents get the room that is left, the nearest first."""
+    tickets = {record.id: record for record in named}
+    for record in named:
+        for parent in parents_of(record, partial(records.load, home)):
+            if len(tickets) < _TICKETS and parent.id not in tickets and parent.place:
+                tickets[parent.id] = parent
+                named.append(parent)
+    return tickets
 
 
 def _named(home: Home, question: str) -> Iterator[Record]:

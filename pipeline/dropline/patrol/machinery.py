@@ -15,10 +15,9 @@ from dropline.patrol import revival
 from dropline.patrol.casebook import Casebook
 from dropline.patrol.signs import calls_of, is_stopped
 from dropline.running import presence, pulse
-from dropline.running.pulse import Pulse, ScriptPulse
+from dropline.running.pulse import BETWEEN_BEATS, Pulse, ScriptPulse
 
 KINDS = ("lock", "scheduler", "script")
-_BETWEEN_BEATS = 8  # seconds that a healthy scheduler may add: its glance, and its wait for a script to end
 _LOCK_SECONDS = 1
 
 
@@ -51,7 +50,7 @@ class Machinery:
 
     def _living(self, last: Pulse, process: psutil.Process) -> None:
         now, stall = time.monotonic(), self.config.stall
-        if now - last.at < stall + (0 if is_stopped(process) else _BETWEEN_BEATS):
+        if now - last.at < stall + (0 if is_stopped(process) else BETWEEN_BEATS):
             if now - last.began < stall:  # one that keeps dying is one incident
                 self.book.keep("scheduler")
         elif self.book.find("disk") and not is_stopped(process):
@@ -66,7 +65,7 @@ class Machinery:
     def _out_of_reach(self, who: str, last: Pulse | None) -> None:
         """It is starting or ending, or it runs in another container."""
         self.book.keep("scheduler")
-        if self.book.lasted("pulse", (who, last and last.at)) >= self.config.stall + _BETWEEN_BEATS:
+        if self.book.lasted("pulse", (who, last and last.at)) >= self.config.stall + BETWEEN_BEATS:
             ask = "The patrol cannot reach that process. End it, and start `dropline run`."
             self._report("scheduler", "", f"the scheduler ({who}) gives no sign of life", ask=ask)
 
@@ -135,7 +134,7 @@ class Machinery:
         # A model call, a push or a check has a deadline of its own.
         allowance = self.config.timeout if (calls or commands) and not stopped else 0
         if (lasted := self.book.lasted(f"script {script.name}", state)) >= self.config.stall + allowance + (
-            0 if stopped else _BETWEEN_BEATS
+            0 if stopped else BETWEEN_BEATS
         ):
             self._shake("script", script.name, f"`{script.name}` has hung for {clock.span(lasted)}", process)
 

@@ -76,9 +76,11 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
     values |= {"target": target, "text": Leaks.of(line.config).blocked(before)}
     schema = closed({"old": _WORDS, "new": _WORDS, "why": _WORDS})
     for _ in range(2):
-        answer = None
-        with suppress(Unusable):
+        try:
             answer = judge.consult(line, "patrol_propose", values, schema, judge.ACCOUNT)
+        except Unusable as error:
+            values["flaw"] = str(error)
+            continue
         try:
             edit = msgspec.convert(answer, _Edit)
             wording.planned(home, target, after := _edited(before, edit))
@@ -115,8 +117,11 @@ def decide(home: Home, number: int, state: State, person: str) -> Proposal:
     """The limits are checked again here, so a proposal's file has no authority of its own."""
     with _lock(home):
         proposal = numbered(home, number)
+        if proposal.state == state:
+            raise DroplineError(f"proposal {number} is already {state}.")
         if proposal.state not in _COMES_FROM[state]:
-            raise DroplineError(f"proposal {number} is {proposal.state}, so it cannot be {state}.")
+            undo = f" To undo it: dropline patrol rollback {number}" * (proposal.state == "applied")
+            raise DroplineError(f"proposal {number} is {proposal.state}, so it cannot be {state}.{undo}")
         if state != "rejected":
             old, new = (proposal.before, proposal.after)[:: 1 if state == "applied" else -1]
             now = wording.text_of(home, proposal.target)

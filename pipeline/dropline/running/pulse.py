@@ -13,6 +13,7 @@ from dropline.home import Home
 from dropline.running.identity import Identity
 
 UNIT_VARIABLE = "DROPLINE_UNIT"  # set by the units that `dropline service` writes
+BETWEEN_BEATS = 8  # seconds that a healthy scheduler may add: its glance, and its wait for a script to end
 
 
 class ScriptPulse(msgspec.Struct, frozen=True):

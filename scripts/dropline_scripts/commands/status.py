@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from dropline import clock, config, names
+from dropline.chains.standing import lacks_a_parent
 from dropline.channels import health
 from dropline.channels.outbox import Outbox
 from dropline.config import Config
@@ -16,7 +17,7 @@ from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, 
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
 from dropline.patrol.incidents import Incident, incidents, is_overdue, last_run
-from dropline.running import halt, presence
+from dropline.running import halt, presence, pulse
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
@@ -28,7 +29,7 @@ _SECTIONS = (  # with the most rows that each shows
     (ERROR, "Failed: show, then retry or reject", "red", 20),
     (WORKING, "Being worked on", "cyan", 20),
     (APPROVED, "To be pushed", None, 5),
-    (ROUTED, "Waiting for a worker", None, 5),
+    (ROUTED, "Waiting for a worker or a parent", None, 5),
     (GATED, "To be routed", None, 5),
     (INBOX, "New", None, 5),
     (PUSHED, "Pushed", None, 5),
@@ -43,17 +44,26 @@ def status(home: Home, as_json: bool) -> None:
     problem, settings = "", Config({})
     try:
         settings = config.load(home.config)
+        problem = _template_problems(home, settings)
     except ConfigError as error:
         problem = visible(str(error))
     if as_json:
         _print_json(home, survey(home), standing(home, settings), problem)
     else:
-        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, settings.patrol.every)
+        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, settings)
     if problem:
         sys.exit(ConfigError.exit_code)
 
 
-def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol_every: float) -> None:
+def _template_problems(home: Home, settings: Config) -> str:
+    if not settings.schedules:
+        return ""
+    from dropline.schedules import dropping
+
+    return visible(" ".join(dropping.problems(home, settings)))
+
+
+def _print_text(home: Home, found: Survey, money: Standing, problem: str, settings: Config) -> None:
     if problem:
         say(f"The configuration is broken: {problem}\n", "red")
     if found.strays:
@@ -64,18 +74,20 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol
     if unsent := [*health.problems(home).values(), *Outbox(home).troubles()]:
         say("Channels", "red")
         say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
-    if still_open := _open_incidents(home):
+    if still_open := [each for each in _open_incidents(home) if not each.is_told_otherwise]:
         say("Found by the patrol", "red" if still_open[0].needs_person else "yellow")
         say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in still_open[:20]))
     if paused := [*filter(None, [halt.halted(home)]), *money.pauses]:
         say("Paused", "yellow")
         say("".join(f"  {pause}\n" for pause in paused))
-    patrol, is_late = _about_the_patrol(last_run(home), patrol_every)
-    needs = [problem, found.strays, unsent, paused, is_late, *(incident.needs_person for incident in still_open)]
+    patrol, is_late = _about_the_patrol(last_run(home), settings.patrol.every)
+    scheduler, is_hung = _about_the_scheduler(home, settings.stall)
+    needs = [problem, found.strays, unsent, paused, is_late, is_hung, any(map(_lacks_a_parent, found.rows[ROUTED]))]
+    needs += [incident.needs_person for incident in still_open]
     if not any([*needs, *(found.counts[folder] for folder in FOR_A_PERSON)]):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
-    shown = {folder: found.rows[folder][:most] for folder, _, _, most in _SECTIONS}
+    shown = {name: sorted(found.rows[name], key=_lacks_a_parent, reverse=True)[:most] for name, *_, most in _SECTIONS}
     name_width = min(max((len(row.name) for rows in shown.values() for row in rows), default=0), width // 3, 40)
     for folder, heading, colour, _ in _SECTIONS:
         if found.counts[folder]:
@@ -90,8 +102,21 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, patrol
     for line in money.lines():
         say(line)
     say(patrol, "red" if is_late else None)
-    who = presence.holder(home)
-    say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
+    say(scheduler, "red" if is_hung else None)
+
+
+def _lacks_a_parent(row: Row) -> bool:
+    return lacks_a_parent(row.card.waiting, row.card.reason)
+
+
+def _about_the_scheduler(home: Home, stall: float) -> tuple[str, bool]:
+    """A sentence, and whether it hangs. One that is suspended or stuck still holds its lock."""
+    if not (who := presence.holder(home)):
+        return "The scheduler is not running. Start it with `dropline run`.", False
+    last = pulse.read(home)
+    if last and (silent := time.monotonic() - last.at) > stall + pulse.BETWEEN_BEATS and last.process.is_alive:
+        return f"The scheduler ({who}) has hung for {clock.span(silent)}. `dropline patrol` wakes or restarts it.", True
+    return f"The scheduler is running: {who}.", False
 
 
 def _open_incidents(home: Home) -> list[Incident]:
