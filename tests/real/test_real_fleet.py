@@ -57,7 +57,7 @@ def hang_once(home, name, where="user"):
     marker = long_sleep()
     home.configure(retries=0, repo={"env": ["WHERE"]})
     home.remote.hook("post-receive", f"cat >> {home.folder}/pushes")
-    home.drop(name, f"$ echo $WHERE >> a.txt; [ $WHERE != {where} ] || {marker}\n#auto-approve\n")
+    home.drop(name, f"$ echo $WHERE >> a.txt; [ $WHERE != {where} ] || {marker}; true\n#auto-approve\n")
     line = home.start()
     until(lambda: is_running(marker), lambda: f"the agent of {home.task(name)}", 90)
     return marker, line
@@ -118,6 +118,18 @@ def test_a_worker_that_froze_and_wakes_after_its_round_was_redone_delivers_nothi
     until(lambda: not is_running(marker))
     machine.sleep()
     assert pushed_once(home, "fix.md") == "other"
+
+
+def test_a_draining_worker_finishes_its_round_and_then_leaves(home, fleet):
+    worker = fleet.add_worker("user", "--drain=300", labels="linux,gpu")
+    marker, _ = hang_once(home, "fix.md")
+    worker.terminate()
+    fleet.add_worker("other")
+    home.drop("next.md", "$ echo $WHERE >> a.txt\n#auto-approve\n")
+    assert (pushed_once(home, "next.md"), is_running(marker)) == ("other", True)
+    (sleep,) = (pid for pid in processes_with(marker) if Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
+    os.kill(sleep, signal.SIGTERM)
+    assert (pushed_once(home, "fix.md"), worker.wait(60)) == ("user", 0)
 
 
 def test_a_stop_cancels_the_workflow_and_so_does_a_lost_home_or_its_successor(home, machine):
