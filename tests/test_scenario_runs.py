@@ -6,9 +6,15 @@ import signal
 import pytest
 
 import guests
+from dropline import fs
+from dropline.home import Home
+from dropline.line import Line
+from dropline.scenarios import files
+from dropline.scenarios.batches import Batch, Entry
+from dropline.scenarios.loop import Loop
 from homes import processes_with, until
 from model_server import ModelServer, call, error, in_turn
-from trials import BAD_WORD, LOOK, kept, overview, records, states, write_scenario, writing
+from trials import BAD_WORD, LOOK, kept, overview, records, report_lines, states, write_scenario, writing
 from wire_server import WireServer
 
 REPAIRING = 'case $PROMPT in *"report cannot"" be used"*) {};; *) {};; esac'
@@ -50,7 +56,8 @@ def test_the_builtin_agent_needs_no_plan_and_is_not_shown_the_guide_for_contribu
     with ModelServer(script) as server:
         use_builtin(home, server)
         assert "1 issue" in home.dropline("scenario", "run").stdout
-    assert json.loads(home.dropline("cost", "--json").stdout)["total"]["calls"] == len(server.requests)
+    [spent] = json.loads(home.dropline("cost", "--json").stdout)["by_repo"]
+    assert (spent["repo"], spent["calls"]) == ("app", len(server.requests))
     told = server.requests[-1]
     assert ("You are a newcomer" in told.text, "your report cannot be used" in told.text) == (True, True)
     assert not any(word in json.dumps(told.body) for word in ("house style", "plan", "commit", "engineer"))
@@ -66,12 +73,17 @@ def test_a_malformed_report_gets_one_repair_and_is_then_kept_raw_and_failed(home
         "3-silent": "echo No issues at all.",
         "4-no-list": """echo '{"status": "done", "summary": "Fine."}' > $DROPLINE_RESULT""",
         "5-link": f"{writing()}; mv $DROPLINE_RESULT ~/report; ln -s ../home/report $DROPLINE_RESULT",
-        "6-crash": f"{writing()}; exit 1",
+        "6-crash": f"{writing()}; echo Starting.; echo Out of cheese.; exit 1",
+        "7-emptied": REPAIRING.format(writing(), writing(BAD_WORD | {"severity": "awful"})),
     }
     for name, command in commands.items():
         write_scenario(home, name, command)
-    assert "Done: 1 with issues, 5 failed." in home.dropline("scenario", "run").stdout
-    assert [(each["status"], "issues" in each) for each in records(home)] == [("done", True)] + [("failed", False)] * 5
+    shown = home.dropline("scenario", "run", code=1).stdout
+    assert "Done: 1 with issues, 6 failed." in shown
+    assert "exited with 1; Out of cheese." in shown
+    assert "failed: the agent exited with 1; Out of cheese." in "\n".join(report_lines(home))
+    assert not (home.root / "state/scenarios/workspace").exists()
+    assert [(each["status"], "issues" in each) for each in records(home)] == [("done", True)] + [("failed", False)] * 6
     [raw] = (path for path in kept(home, ".raw.txt") if "broken" in path.name and "first" not in path.name)
     assert (raw.read_text().count("try "), raw.name in records(home)[1]["summary"]) == (2, True)
     assert guests.files_holding(secret, home.root / "state/scenarios") == []
@@ -80,12 +92,15 @@ def test_a_malformed_report_gets_one_repair_and_is_then_kept_raw_and_failed(home
 
 def test_a_release_is_tried_without_the_source_and_scenarios_are_chosen_by_tag(home):
     home.configure(scenarios={"install": {"app": "echo released one > product"}})
-    look = f"test ! -e a.txt && test ! -e .git && grep -q released product && {writing(BAD_WORD)}"
+    is_told = 'case $PROMPT in *"echo released"" one"*) ;; *) exit 1;; esac'
+    look = f"{is_told}; test ! -e a.txt && test ! -e .git && grep -q released product && {writing(BAD_WORD)}"
     write_scenario(home, "setup/look", look, "---\ntags: [Smoke]\n---\n")
     write_scenario(home, "setup/other", "exit 1")
     shown = home.dropline("scenario", "run", "setup", "--against", "release", "--tag", "smoke").stdout
     assert "[1/1] setup/look: 1 issue" in shown
     assert "against the release" in home.task("a-txt-says-one.md").text
+    assert home.task("a-txt-says-one.md")["reason"].endswith("for any path in app")
+    assert "the tags: smoke;" in home.dropline("scenario", "run", "--tag", "smok", code=2).stderr
 
 
 def test_bad_scenarios_are_refused_by_name_before_anything_runs(home):
@@ -126,6 +141,20 @@ def test_a_run_that_was_recorded_and_not_yet_filed_is_filed_once(home):
     assert (len(records(home)), len(home.names("0-held")), overview(home)["findings"][0]["seen"]) == (1, 1, 1)
 
 
+def test_a_run_is_recorded_and_filed_before_its_workspace_is_removed(home, monkeypatch):
+    def remove_tree(path):
+        if (path / "out/report.json").exists():
+            raise KeyboardInterrupt
+
+    write_scenario(home, "a", LOOK)
+    loop = Loop(Line(Home(home.root), "scenario"))
+    [scenario] = files.load(loop.home, loop.line.config, [])
+    monkeypatch.setattr(fs, "remove_tree", remove_tree)
+    with pytest.raises(KeyboardInterrupt), loop.alone(patience=0):
+        loop.work(Batch("key", [Entry(scenario, "default", "source")]))
+    assert (len(records(home)), states(home)) == (1, [("held", 0)])
+
+
 def test_stopping_the_line_ends_a_run_and_costs_it_no_attempt(home):
     marker = f"sleep 1000.{id(home)}"
     home.configure(scenarios={}, retries=0)
@@ -147,9 +176,12 @@ def test_repeated_failures_trip_the_breaker_and_a_pause_holds_new_runs(home):
     for name in "abc":
         write_scenario(home, name, f"grep -q go b.txt && {writing()}")
     assert "after 2 of 3: 2 runs in a row failed" in home.dropline("scenario", "run", code=1).stdout
+    assert "To go on: dropline scenario run\n" in "\n".join(report_lines(home))
     home.remote.commit({"b.txt": "go\n"})
     home.dropline("pause")
+    (home.root / "scenarios/c.md").rename(home.root / "scenarios/d.md")
     assert "Paused after 0 of 3: the line is paused" in home.dropline("scenario", "run", code=1).stdout
+    assert [batch["left"] for batch in overview(home)["batches"]] == [["a", "b", "d"]]
     home.dropline("resume")
     home.run()
     assert [run["result"] for run in overview(home)["runs"]] == ["failed"] * 2 + ["clean"] * 3
@@ -170,7 +202,7 @@ def test_a_batch_pauses_on_a_spent_quota_and_obeys_the_budget(home):
         assert "Paused after 0 of 2" in home.dropline("scenario", "run", code=1).stdout
         has_credit = True
         home.configure(budget={"task": 0.0001})
-        assert "Done: 2 failed." in home.dropline("scenario", "run", "--wait").stdout
+        assert "Done: 2 failed." in home.dropline("scenario", "run", "--wait", code=1).stdout
         assert "budget" in records(home)[0]["summary"]
         calls = len(server.requests)
         home.configure(budget={"day": 0.0001})

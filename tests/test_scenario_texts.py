@@ -8,7 +8,7 @@ import pytest
 
 from dropline import config
 from dropline.errors import BadText
-from dropline.scenarios import files, matching, report, runs
+from dropline.scenarios import batches, files, matching, report, runs
 from dropline.scenarios.report import Issue, Malformed
 from dropline.text import decode, outside_code
 from trials import BAD_WORD, EXAMPLES
@@ -89,6 +89,26 @@ def test_a_report_takes_a_severity_in_any_case_any_category_and_lists_for_texts(
 def test_a_report_that_does_not_fit_is_malformed(written):
     with pytest.raises(Malformed):
         report.read(written.encode())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_repair_may_not_turn_issues_into_none(encoding):
+    with pytest.raises(Malformed, match="had issues"):
+        report.repaired(read(), "{'issues': [{'title': 'A cent is lost'".encode(encoding))
+    assert report.repaired(read(), '{"issues": [],}'.encode(encoding)) == read()
+
+
+def test_a_resumed_batch_keeps_what_is_done_and_follows_a_changed_folder_and_agent():
+    def entries(names, agent):
+        return [batches.Entry(files.parse(SCENARIO, name, CONFIG), agent, "source") for name in names]
+
+    left = batches.Batch("key", entries("abcd", "old"), failures=1, is_stopped=True)
+    left.entries[0].result, left.entries[1].result = "clean", "failed"
+    going_on = batches.resumed(left, batches.Batch("other", entries("abde", "new")))
+    assert [(each.scenario.name, each.agent, each.result) for each in going_on.entries] == [
+        ("a", "old", "clean"),
+        *((name, "new", "") for name in "bde"),
+    ]
 
 
 def test_the_same_flaw_in_other_words_is_paired_and_another_flaw_of_the_same_command_is_not():

@@ -55,6 +55,11 @@ def overview(home):
     return msgspec.to_builtins(overview_of(place, config.load(place.config)))
 
 
+def report_lines(home):
+    place = Home(home.root)
+    return overview_of(place, config.load(place.config)).lines(10)
+
+
 def states(home):
     return [(finding["state"], finding["reopened"]) for finding in overview(home)["findings"]]
 

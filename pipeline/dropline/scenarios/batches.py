@@ -7,7 +7,6 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from dropline import fs
 from dropline.home import Home
@@ -34,6 +33,7 @@ class Batch(Struct):
     failures: int = 0  # in a row
     waiting: str = ""  # why it has not gone on
     is_stopped: bool = False  # by a person or the breaker, so only its own command resumes it
+    command: str = ""  # as it can be given again, from any folder
 
     @property
     def done(self) -> int:
@@ -41,28 +41,39 @@ class Batch(Struct):
 
 
 def key_of(entries: list[Entry]) -> str:
-    """The same for the same command, which is how that finds its batch again."""
+    """The same for the same runs, however the command named them."""
     asked = sorted((entry.scenario.name, entry.agent, entry.against) for entry in entries)
     return hashlib.sha256(ascii(asked).encode()).hexdigest()[:12]
 
 
-def resumed(batch: Batch, asked: list[Entry]) -> Batch:
-    """What is left runs as its file reads now, and so do the failures that came last, whose cause may be mended."""
-    new = {entry.scenario.name: entry for entry in asked}
+def left_by(home: Home, asked: Batch) -> Batch | None:
+    """The batch that this command left unfinished, although its folder or its agent may have changed since."""
+    unfinished = load_all(home)
+    return next((each for each in unfinished.values() if each.command == asked.command), unfinished.get(asked.key))
+
+
+def resumed(batch: Batch, asked: Batch) -> Batch:
+    """What is left runs as it is asked for now, and so do the failures that came last, whose cause may be mended."""
+    new = {entry.scenario.name: entry for entry in asked.entries}
     entries = []
     for number, entry in enumerate(batch.entries):
-        fresh = new[entry.scenario.name]
-        failed_last = batch.is_stopped and batch.done - batch.failures <= number < batch.done
-        entries.append(fresh if failed_last or (not entry.result and entry.scenario != fresh.scenario) else entry)
-    return replace(batch, entries=entries, failures=0, waiting="", is_stopped=False)
+        if fresh := new.pop(entry.scenario.name, None):
+            failed_last = batch.is_stopped and batch.done - batch.failures <= number < batch.done
+            is_changed = (entry.scenario, entry.agent, entry.against) != (fresh.scenario, fresh.agent, fresh.against)
+            entries.append(fresh if failed_last or (is_changed and not entry.result) else entry)
+    return Batch(batch.key, [*entries, *new.values()], command=asked.command)
 
 
 def save(home: Home, batch: Batch) -> None:
-    fs.replace(_folder(home) / f"{batch.key}.json", msgspec.json.encode(batch) + b"\n")
+    fs.replace(path_of(home, batch), msgspec.json.encode(batch) + b"\n")
 
 
 def remove(home: Home, batch: Batch) -> None:
-    (_folder(home) / f"{batch.key}.json").unlink(missing_ok=True)
+    path_of(home, batch).unlink(missing_ok=True)
+
+
+def path_of(home: Home, batch: Batch) -> Path:
+    return _folder(home) / f"{batch.key}.json"
 
 
 def load_all(home: Home) -> dict[str, Batch]:

@@ -150,7 +150,7 @@ class Filing:
         facts = {"id": finding.ticket, "asked_by": asked_by, "replaces": earlier.id if earlier else ""}
         recorded = facts | {"inherits": Grant(asked_by, SCENARIO, "", self.repo, scope, None)}
         waiting, limit = "draft", settings_of(config).reopens
-        reason = f"{'reopened' if earlier else 'found'} by run {self.facts.id}, for {', '.join(scope)} in {self.repo}"
+        reason = f"{'reopened' if earlier else 'found'} by run {self.facts.id}, for {drafts.reach(self.repo, scope)}"
         if finding.turn > limit:
             waiting = "reopens"
             reason += f"; it follows {finding.turn} fixes in a row and `scenarios.reopens` is {limit}, so you decide"

@@ -21,7 +21,7 @@ from dropline.scenarios.filing import Filing
 from dropline.scenarios.findings import Finding
 from dropline.scenarios.runs import Facts, Run
 from dropline.scenarios.settings import settings_of
-from dropline.scenarios.trial import Trial
+from dropline.scenarios.trial import Trial, workspace_of
 from dropline.store import journal, records
 from dropline.store.task import first_line
 from dropline.work.logbook import log_path
@@ -46,6 +46,7 @@ class Loop:
         self.home = line.home
         self.show = show
         self._shown = ""
+        self.has_worked = False
         self.trouble = ""  # why the last turn could not look at a base
 
     @contextmanager
@@ -70,6 +71,13 @@ class Loop:
         return [at for at in (*retries, *(each.until for each in held if each)) if at and at > time.time()]
 
     def work(self, batch: Batch) -> Held | None:
+        try:
+            return self._work(batch)
+        finally:
+            fs.remove_tree(workspace_of(self.home))
+
+    def _work(self, batch: Batch) -> Held | None:
+        self.has_worked = True
         batches.save(self.home, batch)
         for entry in (each for each in batch.entries if not each.result):
             if batch.failures >= settings_of(self.line.config).breaker:
@@ -82,6 +90,8 @@ class Loop:
             self._file(ending, place)
             entry.result, batch.failures = ending.result, batch.failures + 1 if ending.result == "failed" else 0
             batches.save(self.home, batch)
+            # Only now, because a large workspace can take minutes, and a kill must not cost a finished run.
+            fs.remove_tree(workspace_of(self.home))
         batches.remove(self.home, batch)
         return None
 
@@ -143,7 +153,7 @@ class Loop:
 
     def _file(self, run: Run, place: str) -> None:
         facts, fates = run.run, ["not filed, as its repo is gone"] * len(run.issues or ())
-        why = "" if run.is_whole else f": {first_line(run.summary)}"
+        why = "" if run.is_whole else f": {run.why}"
         self.show(f"{place}: {run} ({clock.span(facts.seconds)}, cost: {facts.cost}){why}")
         journal.remark(self.home, self.line.script, f"run {facts.id} of {facts.scenario.name}: {run}{why}")
         try:

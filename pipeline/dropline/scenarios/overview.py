@@ -30,6 +30,7 @@ class RunRow(Struct, frozen=True):
     is_rerun: bool
     cost: str
     report: str
+    why: str  # it failed, or is incomplete
 
 
 class FindingRow(Struct, frozen=True):
@@ -51,6 +52,8 @@ class BatchRow(Struct, frozen=True):
     done: int
     left: list[str]
     waiting: str
+    command: str  # goes on with it
+    file: str
 
 
 class Overview(Struct, frozen=True):
@@ -67,7 +70,8 @@ class Overview(Struct, frozen=True):
             for run in own[-last:]:
                 found = ", ".join(f"{count} {severity}" for severity, count in (run.issues or {}).items())
                 result = run.result if not found else found if run.result == "issues" else f"{run.result}: {found}"
-                yield f"  {run.at}  {run.id}  {run.commit[:12] or run.against:12}  {result}{' (rerun)' * run.is_rerun}"
+                result += " (rerun)" * run.is_rerun + f": {run.why}" * bool(run.why)
+                yield f"  {run.at}  {run.id}  {run.commit[:12] or run.against:12}  {result}"
         still_open = [each for each in self.findings if each.state not in _ENDED]
         if self.runs or self.findings:
             counts = Counter(each.state for each in self.findings)
@@ -81,12 +85,15 @@ class Overview(Struct, frozen=True):
         for batch in self.batches:
             why = f": {batch.waiting}" if batch.waiting else ""
             yield f"\nA batch has done {batch.done} of {batch.done + len(batch.left)}; next is {batch.left[0]}{why}"
+            yield f"  To go on: {batch.command}\n  To drop it, delete {batch.file}"
 
 
 def overview(home: Home, config: Config) -> Overview:
     rows = [_of_finding(each, records.load(home, each.ticket), config) for each in findings.load_all(home)]
     unfinished = [
-        BatchRow(batch.done, left, batch.waiting)
+        BatchRow(
+            batch.done, left, batch.waiting, batch.command or "dropline scenario", str(batches.path_of(home, batch))
+        )
         for batch in batches.load_all(home).values()
         if (left := [entry.scenario.name for entry in batch.entries if not entry.result])
     ]
@@ -108,6 +115,7 @@ def _of_run(home: Home, run: Run) -> RunRow:
         is_rerun=facts.is_rerun,
         cost=facts.cost,
         report=str(runs.path_of(home, facts.scenario, facts.id, runs.RECORD)),
+        why="" if run.is_whole else run.why,
     )
 
 

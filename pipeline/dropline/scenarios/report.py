@@ -85,6 +85,13 @@ def read(data: bytes, blocked: Callable[[str], str] = str) -> Report:
         raise Malformed(one_line(blocked(str(error)))) from None
 
 
+def repaired(second: Report, first: bytes) -> Report:
+    """The cheapest way to a valid report is an empty list, which would confirm every fix."""
+    if not second.issues and re.search(rb"""title["']?\s*:""", first.replace(b"\0", b"")):
+        raise Malformed("the first version had issues, and the second has none")
+    return second
+
+
 def _issue(written: _WrittenIssue, number: int, text: Callable[[object], str]) -> Issue:
     if not (severity := _LEVELS.get(written.severity.strip().lower())):
         raise ValueError(f"Expected one of {', '.join(SEVERITIES)} - at `$.issues[{number}].severity`")

@@ -15,9 +15,10 @@ from dropline.home import Home
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
 from dropline.scenarios.settings import Against
-from dropline.text import fenced
+from dropline.text import fenced, one_line
 
 RECORD, PAGE, RAW = ".issues.json", ".issues.md", ".raw.txt"
+KEPT_RAW = "What the agent wrote is kept in"
 Result = Literal["clean", "issues", "incomplete", "failed"]
 _BOXES = ("I can reproduce it", "It is worth fixing", "It is not a fault, or is known already")
 
@@ -54,6 +55,12 @@ class Run(Struct, frozen=True, omit_defaults=True, kw_only=True):
     def is_whole(self) -> bool:
         """Only of such a run does it mean anything that an issue is absent."""
         return self.result in ("clean", "issues")
+
+    @property
+    def why(self) -> str:
+        """What cut it short, in a line. A fault opens with what failed, and its output ends with the cause."""
+        lines = [line for line in self.summary.splitlines() if line.strip() and not line.startswith(KEPT_RAW)]
+        return "; ".join(one_line(line, 200) for line in (*lines[:1], *lines[1:][-1:]))
 
     def __str__(self) -> str:
         number = len(self.issues or ())

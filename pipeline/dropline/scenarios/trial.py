@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import replace as altered
+from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
@@ -10,6 +11,7 @@ from dropline import fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job, Outcome
 from dropline.errors import ConfigError, DroplineError
+from dropline.home import Home
 from dropline.inputs import Input
 from dropline.line import Line
 from dropline.money.fallbacks import models_in, with_model
@@ -46,6 +48,11 @@ class _Newcomer(Prompts):
         return super().render(_OWN_TEMPLATES.get(name, name), **self._facts | values)
 
 
+def workspace_of(home: Home) -> Path:
+    """A run clears it first, and leaves it behind."""
+    return runs.folder_of(home) / "workspace"
+
+
 class Trial:
     def __init__(self, line: Line, facts: Facts, model: str | None) -> None:
         config, name = with_model(line.config, facts.agent, model), facts.scenario.repo
@@ -58,7 +65,7 @@ class Trial:
         self.purse = Purse(line, models_in(config)[model] if model else None, [facts.id], capped=True)
         self.site = Site(line.home, config, name, open_sandbox(config.sandbox))
         self.book = Logbook(line.home, facts.id)
-        self.root = runs.folder_of(line.home) / "workspace"
+        self.root = workspace_of(line.home)
         self._unusable: list[bytes] = []
 
     def run(self) -> Run:
@@ -76,7 +83,6 @@ class Trial:
             return Run(status="failed", summary=why, run=self._closing_facts())
         finally:
             self.book.log("".join(f"== {remark}\n" for remark in self.site.remarks))
-            fs.remove_tree(self.root)
 
     def _prepare(self) -> Cell:
         cell = self.site.cell(self.root, self.config.agents[self.facts.agent])
@@ -88,8 +94,8 @@ class Trial:
                 (self.root / part).mkdir(parents=True)
             cell = altered(cell, objects=None)
         if (setup := self.site.set_up(cell, self.book.log)) and not setup.passed:
-            hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
-            raise DroplineError(f"the product could not be set up: {setup}{hint}")
+            hint = "" if self.site.repo.setup_network else " (if it downloads packages, set `setup_network: true`)"
+            raise DroplineError(f"the product could not be set up{hint}: {setup}")
         return cell
 
     def _try(self, cell: Cell) -> Report:
@@ -104,7 +110,7 @@ class Trial:
         task = altered(job.assignment, news=(Input("system", "system", note, time.time()),))
         claim = self._ask(altered(job, assignment=task, deadline=time.monotonic() + self.config.timeout))
         try:
-            return self._read()
+            return report.repaired(self._read(), self._unusable[0] if self._unusable else b"")
         except Malformed as flaw:
             said = ends_of(claim.summary, limits.SHOWN_OUTPUT_CHARACTERS)
             last_words = f"\nThe agent's last words: {said}" if said else ""
@@ -112,13 +118,12 @@ class Trial:
 
     def _job(self, cell: Cell) -> Job:
         scenario, result = self.facts.scenario, _result_in(cell)
-        is_set_up = bool(self.site.repo.setup)
         return Job(
             Assignment(self.facts.id, scenario.title, scenario.text, "the scenario", 1, (), (), (), (), ()),
             altered(cell, env={**cell.env, "DROPLINE_RESULT": result}),
             time.monotonic() + self.config.timeout,
             self.book.folder / os.urandom(4).hex(),  # a run that was cut short leaves no memory to the next
-            _Newcomer(self.line.prompts, against=self.facts.against, is_set_up=is_set_up, result=result),
+            _Newcomer(self.line.prompts, against=self.facts.against, setup=self.site.repo.setup, result=result),
             self.book.log,
             self.purse.meter,
             listen=list,
@@ -161,7 +166,7 @@ class Trial:
         ]
         for path, data in zip(paths, reversed(versions), strict=False):
             fs.replace(path, self.site.leaks.blocked(data.decode("latin-1")).encode("latin-1", errors="replace"))
-        return f"\nWhat the agent wrote is kept in {paths[0].name}." if versions else ""
+        return f"\n{runs.KEPT_RAW} {paths[0].name}." if versions else ""
 
     def _closing_facts(self) -> Facts:
         seconds = round(time.time() - self.facts.started, 1)

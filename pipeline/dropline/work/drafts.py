@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -37,11 +37,16 @@ def propose(line: Line, parent: Record, title: str, text: str) -> str:
 def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> str:
     assert parent.grant
     keys = {"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id}
-    paths = ", ".join(parent.grant.scope or parent.grant.repo_scope)
-    reason = f"proposed by the agent of task {parent.id}, for {paths} in {parent.grant.repo}"
+    paths = parent.grant.scope or parent.grant.repo_scope
+    reason = f"proposed by the agent of task {parent.id}, for {reach(parent.grant.repo, paths)}"
     facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}", "after": (parent.id,)}
     create(line, task_id, title, keys, words, lambda draft: draft.hold("draft", reason, ADVICE, **facts))
     return task_id
+
+
+def reach(repo: str, scope: Sequence[str]) -> str:
+    """What a draft may change once it is released, for the person who decides that."""
+    return f"{'any path' if tuple(scope) == ('**',) else ', '.join(scope)} in {repo}"
 
 
 def create(

@@ -1,5 +1,8 @@
 """`dropline scenario`: have an agent try the product as a newcomer, and see what has come of it."""
 
+import os
+import shlex
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -41,6 +44,8 @@ def scenario(context: click.Context, home: str | None) -> None:
     try:
         with loop.alone(patience=0.5):
             loop.turn()
+        if not loop.has_worked and not loop.trouble and sys.stdout.isatty():  # cron mails whatever is printed
+            say("Nothing is due. `dropline scenario report` shows what each finding and batch waits for.")
     except Timeout:
         click.echo("Another `scenario` is running in this home, and will do what is waiting.", err=True)
     if loop.trouble:
@@ -66,24 +71,37 @@ def run(
     fresh: bool,
     wait: bool,
 ) -> None:
-    """Run the scenarios in these files and folders, or else all of the home's."""
+    """Have an agent follow scenarios, and draft what it finds.
+
+    A FILE is a scenario, a folder of them, or a name under the home's scenarios/. With none, all of those run. A
+    scenario is a Markdown file with a title and numbered steps. Exits with 1 if a run fails or the batch is cut short.
+    """
     loop = _loop(home)
     config = loop.line.config
     if agent and agent not in config.agents:
         raise ConfigError(f'--agent: no agent "{agent}". {suggest(agent, config.agents)}')
+    found = files.load(home, config, paths)
     entries = [
         Entry(each, agent or loop.usual_agent(each.repo), against or settings_of(config).against)
-        for each in files.load(home, config, paths)
+        for each in found
         if not tags or any(tag.lower() in each.tags for tag in tags)
         if not difficulty or difficulty.lower() == each.difficulty
     ]
     if not entries:
-        raise ConfigError("no scenario has that tag and difficulty. Set `tags` and `difficulty` in their headers.")
+        their_tags = ", ".join(sorted({tag for each in found for tag in each.tags})) or "none"
+        levels = ", ".join(sorted({each.difficulty for each in found} - {""})) or "none"
+        raise ConfigError(f"no scenario fits. Their headers have the tags: {their_tags}; the difficulties: {levels}.")
+    options = [("--agent", agent), ("--against", against), ("--difficulty", difficulty)]
+    words = [os.path.abspath(path) if os.path.exists(path) else path for path in paths]
+    words += [word for pair in (*options, *(("--tag", tag) for tag in tags)) if pair[1] for word in map(str, pair)]
+    command = shlex.join(["dropline", "scenario", "run", *words]).encode(errors="replace").decode()
     loop.preflight(entries)
     with _in_turn(loop):
-        batch = Batch(batches.key_of(entries), entries)
-        if not fresh and (unfinished := batches.load_all(home).get(batch.key)):
-            batch = batches.resumed(unfinished, entries)
+        batch = Batch(batches.key_of(entries), entries, command=command)
+        if (unfinished := batches.left_by(home, batch)) and fresh:
+            batches.remove(home, unfinished)
+        elif unfinished:
+            batch = batches.resumed(unfinished, batch)
             say(f"Resuming: {batch.done} of {len(entries)} are done. --fresh starts again.")
         _see_through(loop, batch, wait=wait)
     counts = Counter(entry.result for entry in batch.entries)
@@ -91,6 +109,8 @@ def run(
     say(f"Done: {', '.join(f'{count} {labels[result]}' for result, count in counts.items())}.")
     if config.scenarios is None and counts.keys() & {"issues", "incomplete"}:
         say("`dropline scenario` tries each fix again. With `scenarios: {}` in dropline.yaml, `dropline run` does.")
+    if counts["failed"]:
+        raise DroplineError("a failed run says nothing about the product. Its report, named above, has the cause.")
 
 
 def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
