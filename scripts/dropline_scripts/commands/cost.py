@@ -14,6 +14,7 @@ from dropline.home import Home
 from dropline.money import accounts
 from dropline.money.accounts import Entry
 from dropline.money.totals import Total
+from dropline.scenarios import runs
 from dropline.store import records
 from dropline.text import one_line
 from dropline_scripts.commands.context import say, with_home
@@ -57,7 +58,8 @@ class Sum:
 def cost(home: Home, by: str | None, days: int, as_json: bool) -> None:
     """Show what model calls have cost."""
     since, groups = time.time() - (days - 1) * 86400, (by,) if by else _GROUPS
-    about = functools.cache(functools.partial(_about, home))
+    tried = {run.run.id: (run.run.scenario.repo, run.run.scenario.name) for run in runs.load_all(home)}
+    about = functools.cache(lambda ticket: tried.get(ticket) or _about(home, ticket))
     whole, tables = _summed(home, since, lambda ticket: about(ticket)[0])
     first_day = clock.stamp(since)[:10]
     if as_json:
