@@ -196,3 +196,8 @@ def test_auto_approve_means_nothing_in_code_in_a_sentence_or_from_a_source(text)
 )
 def test_auto_approve_counts_as_a_line_of_its_own(text):
     assert wishes_in(f"Do it.\n{text}\n").auto_approve
+
+
+def test_another_tools_name_for_after_is_remarked_on_and_none_is_no_parent():
+    assert 'Did you mean "after"?' in stamped(task("depends_on: a.md"))
+    assert wishes_in(task("after: None")).after == ()

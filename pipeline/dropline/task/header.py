@@ -186,6 +186,8 @@ class Header:
 
 @functools.lru_cache(maxsize=1024)
 def _resembled(key: str) -> str:
+    if key.replace("_", "").replace("-", "") in ("dependson", "depends", "dependencies", "blockedby"):
+        return "after"  # other tools' names for it
     return "".join(difflib.get_close_matches(key, (*OPERATOR_KEYS, "source"), n=1, cutoff=0.8))
 
 

@@ -67,7 +67,7 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     priority_of(header)
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     auto_approve |= record.is_finding and config.scenarios is not None and config.scenarios.auto_approve
-    after = tuple(dict.fromkeys(filter(None, header.items("after") or ())))
+    after = tuple(dict.fromkeys(word for word in header.items("after") or () if word.lower() not in ("", "none")))
     if (named := header.word("machine")) and (problem := unknown(one_line(named, 80), config)):
         raise BadText(problem, header.line("machine"))
     machine, start_from = config.machine_for(repo, named), header.text("start_from")
