@@ -89,6 +89,10 @@ def test_a_check_is_read_whole_and_a_comment_is_no_check(header, command):
     assert wishes_in(task(header)).verify == command
 
 
+def test_a_report_of_before_and_after_is_prose():
+    assert wishes_in("before: 9:5\nafter: 09:05\n").after == ()
+
+
 @pytest.mark.parametrize(
     ("text", "line", "cause"),
     [
@@ -114,6 +118,7 @@ def test_a_check_is_read_whole_and_a_comment_is_no_check(header, command):
         ("+++\nverify = 'make'\n+++\nDo it.\n", 2, "not in a header"),
         ("title: a\nsource: web\n---\nDo it.\n#auto-approve\n", 2, "not in a header"),
         ("scope: src\n\nDo it.\n", 1, "not in a header"),
+        ("after: [schema.md]\n\nDo it.\n", 1, "not in a header"),
         ("# Title\n\n---\nscope: a\n---\nDo it.\n", 4, "not in a header"),
     ],
 )

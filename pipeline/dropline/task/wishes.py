@@ -24,7 +24,11 @@ _CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
 _ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
-_RESTRICTION = re.compile(r"\W*+(scope|verify|source)\b(?:[\"'*\s]*+[:=]|\s++(?:[\[\"']|\S++\s*+$))", re.IGNORECASE)
+# "after: 09:05" is how a bug report says what it wants, so `after` counts only where it names a task's file.
+_RESTRICTION = re.compile(
+    r"\W*+(scope|verify|source|after(?=\s*+[:=]\W*+[\w./-]+\.md\b))\b(?:[\"'*\s]*+[:=]|\s++(?:[\[\"']|\S++\s*+$))",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
