@@ -17,6 +17,7 @@ from trials import (
     kept,
     overview,
     records,
+    scenario,
     states,
     use_tally,
     write_scenario,
@@ -50,8 +51,8 @@ def fix(home, name):
 
 def test_a_person_turns_the_loop_on_the_sample_product_and_a_wrong_fix_is_reopened(home):
     use_tally(home, scenarios={})
-    assert "] tally/first-expenses: 3 issues" in home.dropline("scenario", "run", FIRST_EXPENSES).stdout
-    home.dropline("scenario", "run", FIRST_EXPENSES)
+    assert "] tally/first-expenses: 3 issues" in scenario(home, "run", FIRST_EXPENSES).stdout
+    scenario(home, "run", FIRST_EXPENSES)
     drafts = files_in(home, "0-held")
     assert [(each["source"], each["waiting"], each.text.count("seen again")) for each in drafts] == [
         ("scenario", "draft", 1)
@@ -68,7 +69,7 @@ def test_a_person_turns_the_loop_on_the_sample_product_and_a_wrong_fix_is_reopen
     assert f"on {home.remote.tip()}" in home.task(TOO_HIGH).text.partition("confirmed fixed")[2]
     assert states(home) == [("fixed", 1), ("held", 0), ("held", 0)]
     assert total_of_one_book(home) == "19.99\n"
-    shown = home.dropline("scenario", "report").stdout
+    shown = scenario(home, "report").stdout
     assert re.findall(r"(?m)  (\d \w+.*)$", shown) == [
         *["1 high, 2 medium"] * 2,
         "1 high, 2 medium (rerun)",
@@ -99,7 +100,7 @@ def test_fixes_that_never_work_end_with_a_person_at_the_limit(home):
     with ModelServer(accepting) as server:
         home.configure({"deliver": "base"}, scenarios={"auto_approve": True, "reopens": 1}, triage=RULES)
         use_model(home, server)
-        home.dropline("scenario", "run")
+        scenario(home, "run")
         home.run()
     [held] = files_in(home, "0-held")
     assert (held["waiting"], len(home.names("7-pushed")), len(server.requests)) == ("reopens", 2, 2)
@@ -120,7 +121,7 @@ def test_triage_and_auto_approval_give_a_finding_no_more_than_the_operator_has_s
     rules = {"mode": "auto", "rules": {"small": {"text": "Fix small faults.", "scope": ["a.txt"]}}}
     with ModelServer(judge) as server:
         use_model(home, server, scenarios={}, triage=rules, repairs=0)
-        home.dropline("scenario", "run")
+        scenario(home, "run")
         home.drop("forged.md", f"---\nsource: scenario\nwaiting: draft\n---\nFix this problem\n$ {inside}\n", "0-held")
         home.run()
         folders = [home.task(f"{name}.md").folder for name in ("inside", "outside", "risky", "noise", "forged")]
@@ -128,7 +129,7 @@ def test_triage_and_auto_approval_give_a_finding_no_more_than_the_operator_has_s
 
         home.configure({"verify": None}, scenarios={"auto_approve": True}, triage=rules | {"mode": "observe"})
         write_scenario(home, "look", writing(dict.fromkeys(BAD_WORD, "Unrelated") | {"severity": "low"}))
-        home.dropline("scenario", "run")
+        scenario(home, "run")
         home.move("risky.md", "1-inbox")
         home.move("inside.md", "6-approved")
         home.run()
@@ -141,30 +142,30 @@ def test_from_cron_a_squashed_branch_is_tried_again_and_only_a_whole_run_confirm
     home.configure(backoff="0s")
     broken = f"case $(cat b.txt) in crash) exit 3;; garble) echo [] > $DROPLINE_RESULT;; *) {LOOK};; esac"
     path = write_scenario(home, "look", f"if grep -q stuck b.txt; then {writing(status='failed')}; else {broken}; fi")
-    home.dropline("scenario", "run")
+    scenario(home, "run")
     fix(home, DRAFT)
     path.write_text("1. A scenario that no longer looks at it.\n")
-    home.dropline("scenario")
+    scenario(home)
     assert (states(home), len(records(home))) == ([("delivered", 0)], 1)
 
     for trouble in ("crash", "garble", "stuck"):
         home.remote.commit({"a.txt": "mended\n", "b.txt": trouble})
-        assert ": failed" in home.dropline("scenario").stdout
+        assert ": failed" in scenario(home).stdout
     assert states(home) == [("delivered", 0)]
     home.remote.commit({"b.txt": "two\n"})
-    assert "confirmed fixed: a.txt says one" in home.dropline("scenario").stdout
-    assert home.dropline("scenario").stdout == ""
+    assert "confirmed fixed: a.txt says one" in scenario(home).stdout
+    assert scenario(home).stdout == ""
 
     home.remote.commit({"a.txt": "one\n"})
     write_scenario(home, "look", LOOK)
-    assert "reopened as" in home.dropline("scenario", "run").stdout
+    assert "reopened as" in scenario(home, "run").stdout
 
 
 def test_a_running_line_tries_a_fix_when_its_pull_request_is_merged(home, forge):
     home.configure({"review": "pr"}, scenarios={"poll": "200ms"})
     forge.configure(poll="200ms")
     write_scenario(home, "look", LOOK)
-    home.dropline("scenario", "run")
+    scenario(home, "run")
     home.start()
     home.move(DRAFT, "1-inbox")
     number = int(home.wait_for(DRAFT, "7-pushed")["pr"].rpartition("/")[2])
@@ -182,12 +183,12 @@ def test_other_words_add_to_a_draft_and_what_was_rejected_is_not_drafted_again(h
         "actual": "Blank",
     }
     write_scenario(home, "look", writing(BAD_WORD, BAD_WORD, BAD_WORD | other))
-    home.dropline("scenario", "run")
+    scenario(home, "run")
     home.task("the-help-lists-no-commands.md").path.unlink()
     home.dropline("notice")
     reworded = BAD_WORD | {"title": "Wrong word in a.txt", "actual": "The file still says one, sadly."}
     write_scenario(home, "again", writing(BAD_WORD | other, reworded))
-    home.dropline("scenario", "run", "again")
+    scenario(home, "run", "again")
     assert (home.names(None), "sadly" in home.task(DRAFT).text) == ([DRAFT], True)
     assert "rejected before" in kept(home, ".issues.md")[-1].read_text()
 
@@ -196,5 +197,5 @@ def test_other_words_add_to_a_draft_and_what_was_rejected_is_not_drafted_again(h
     write_scenario(home, "again", writing(BAD_WORD | far))
     with ModelServer(accepting) as server:
         use_model(home, server)
-        home.dropline("scenario", "run", "again")
+        scenario(home, "run", "again")
     assert (home.names("0-held"), states(home), len(server.requests)) == ([], [("rejected", 0)] * 2, 1)

@@ -14,7 +14,7 @@ from dropline.scenarios.batches import Batch, Entry
 from dropline.scenarios.loop import Loop
 from homes import processes_with, until
 from model_server import ModelServer, call, error, in_turn
-from trials import BAD_WORD, LOOK, kept, overview, records, report_lines, states, write_scenario, writing
+from trials import BAD_WORD, LOOK, kept, overview, records, report_lines, scenario, states, write_scenario, writing
 from wire_server import WireServer
 
 REPAIRING = 'case $PROMPT in *"report cannot"" be used"*) {};; *) {};; esac'
@@ -55,7 +55,7 @@ def test_the_builtin_agent_needs_no_plan_and_is_not_shown_the_guide_for_contribu
     script = in_turn(FINISH, call("shell", command=f"touch installed && {LOOK}"), FINISH)
     with ModelServer(script) as server:
         use_builtin(home, server)
-        assert "1 issue" in home.dropline("scenario", "run").stdout
+        assert "1 issue" in scenario(home, "run").stdout
     [spent] = json.loads(home.dropline("cost", "--json").stdout)["by_repo"]
     assert (spent["repo"], spent["calls"]) == ("app", len(server.requests))
     told = server.requests[-1]
@@ -78,7 +78,7 @@ def test_a_malformed_report_gets_one_repair_and_is_then_kept_raw_and_failed(home
     }
     for name, command in commands.items():
         write_scenario(home, name, command)
-    shown = home.dropline("scenario", "run", code=1).stdout
+    shown = scenario(home, "run", code=1).stdout
     assert "Done: 1 with issues, 6 failed." in shown
     assert "exited with 1; Out of cheese." in shown
     assert "failed: the agent exited with 1; Out of cheese." in "\n".join(report_lines(home))
@@ -96,18 +96,18 @@ def test_a_release_is_tried_without_the_source_and_scenarios_are_chosen_by_tag(h
     look = f"{is_told}; test ! -e a.txt && test ! -e .git && grep -q released product && {writing(BAD_WORD)}"
     write_scenario(home, "setup/look", look, "---\ntags: [Smoke]\n---\n")
     write_scenario(home, "setup/other", "exit 1")
-    shown = home.dropline("scenario", "run", "setup", "--against", "release", "--tag", "smoke").stdout
+    shown = scenario(home, "run", "setup", "--against", "release", "--tag", "smoke").stdout
     assert "[1/1] setup/look: 1 issue" in shown
     assert "against the release" in home.task("a-txt-says-one.md").text
     assert home.task("a-txt-says-one.md")["reason"].endswith("for any path in app")
-    assert "the tags: smoke;" in home.dropline("scenario", "run", "--tag", "smok", code=2).stderr
+    assert "the tags: smoke;" in scenario(home, "run", "--tag", "smok", code=2).stderr
 
 
 def test_bad_scenarios_are_refused_by_name_before_anything_runs(home):
     write_scenario(home, "good", LOOK)
     write_scenario(home, "lost", LOOK, "---\nrepo: ap\n---\n")
     (home.root / "scenarios/musing.md").write_text("# A thought\n\nTry it some time.\n")
-    refusal = home.dropline("scenario", "run", "scenarios", "missing.md", code=2).stderr
+    refusal = scenario(home, "run", "scenarios", "missing.md", code=2).stderr
     for part in ("musing.md: this scenario has no steps", 'lost.md, line 2: no repo "ap"', "missing.md: no such file"):
         assert part in refusal
     assert records(home) == []
@@ -135,9 +135,9 @@ def test_a_run_that_was_recorded_and_not_yet_filed_is_filed_once(home):
     write_scenario(home, "a", LOOK)
     (prompts := home.root / "prompts").mkdir()
     (prompts / "scenario_draft.md").write_text("{{ missing }}")
-    home.dropline("scenario", "run", code=2)
+    scenario(home, "run", code=2)
     (prompts / "scenario_draft.md").unlink()
-    home.dropline("scenario")
+    scenario(home)
     assert (len(records(home)), len(home.names("0-held")), overview(home)["findings"][0]["seen"]) == (1, 1, 1)
 
 
@@ -148,10 +148,10 @@ def test_a_run_is_recorded_and_filed_before_its_workspace_is_removed(home, monke
 
     write_scenario(home, "a", LOOK)
     loop = Loop(Line(Home(home.root), "scenario"))
-    [scenario] = files.load(loop.home, loop.line.config, [])
+    [found] = files.load(loop.home, loop.line.config, [])
     monkeypatch.setattr(fs, "remove_tree", remove_tree)
     with pytest.raises(KeyboardInterrupt), loop.alone(patience=0):
-        loop.work(Batch("key", [Entry(scenario, "default", "source")]))
+        loop.work(Batch("key", [Entry(found, "default", "source")]))
     assert (len(records(home)), states(home)) == (1, [("held", 0)])
 
 
@@ -160,7 +160,7 @@ def test_stopping_the_line_ends_a_run_and_costs_it_no_attempt(home):
     home.configure(scenarios={}, retries=0)
     write_scenario(home, "a", f"grep -q go b.txt || exec {marker}; {writing()}")
     home.dropline("pause")
-    home.dropline("scenario", "run", code=1)
+    scenario(home, "run", code=1)
     line = home.start()
     home.dropline("resume")
     until(lambda: processes_with(marker), home.output.read_text)
@@ -168,19 +168,19 @@ def test_stopping_the_line_ends_a_run_and_costs_it_no_attempt(home):
     line.wait()
     until(lambda: not processes_with(marker), "the agent's end")
     home.remote.commit({"b.txt": "go\n"})
-    assert "a: no issues" in home.dropline("scenario").stdout
+    assert "a: no issues" in scenario(home).stdout
 
 
 def test_repeated_failures_trip_the_breaker_and_a_pause_holds_new_runs(home):
     home.configure(scenarios={"breaker": 2})
     for name in "abc":
         write_scenario(home, name, f"grep -q go b.txt && {writing()}")
-    assert "after 2 of 3: 2 runs in a row failed" in home.dropline("scenario", "run", code=1).stdout
+    assert "after 2 of 3: 2 runs in a row failed" in scenario(home, "run", code=1).stdout
     assert "To go on: dropline scenario run\n" in "\n".join(report_lines(home))
     home.remote.commit({"b.txt": "go\n"})
     home.dropline("pause")
     (home.root / "scenarios/c.md").rename(home.root / "scenarios/d.md")
-    assert "Paused after 0 of 3: the line is paused" in home.dropline("scenario", "run", code=1).stdout
+    assert "Paused after 0 of 3: the line is paused" in scenario(home, "run", code=1).stdout
     assert [batch["left"] for batch in overview(home)["batches"]] == [["a", "b", "d"]]
     home.dropline("resume")
     home.run()
@@ -199,15 +199,15 @@ def test_a_batch_pauses_on_a_spent_quota_and_obeys_the_budget(home):
     write_scenario(home, "b", "true")
     with ModelServer(script) as server:
         use_builtin(home, server, backoff="100ms")
-        assert "Paused after 0 of 2" in home.dropline("scenario", "run", code=1).stdout
+        assert "Paused after 0 of 2" in scenario(home, "run", code=1).stdout
         has_credit = True
         home.configure(budget={"task": 0.0001})
-        assert "Done: 2 failed." in home.dropline("scenario", "run", "--wait", code=1).stdout
+        assert "Done: 2 failed." in scenario(home, "run", "--wait", code=1).stdout
         assert "budget" in records(home)[0]["summary"]
         calls = len(server.requests)
         home.configure(budget={"day": 0.0001})
-        assert "until the day ends" in home.dropline("scenario", "run", code=1).stdout
+        assert "until the day ends" in scenario(home, "run", code=1).stdout
         assert len(server.requests) == calls
         home.configure(budget=None)
-        home.dropline("scenario")
+        scenario(home)
     assert [run["result"] for run in overview(home)["runs"]] == ["failed", "failed", "clean", "clean"]

@@ -1,14 +1,21 @@
 """Scenarios on a test home."""
 
+import io
 import json
+import os
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import msgspec
+import pytest
 
 from dropline import config
 from dropline.home import Home
 from dropline.scenarios.overview import overview as overview_of
+from dropline_scripts import cli
 from homes import TaskFile, git
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -36,6 +43,22 @@ def write_scenario(home, name, command, header=""):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"{header}# Try {name}\n\n1. Run this.\n\n$ {command}\n")
     return path
+
+
+def scenario(home, *arguments, code=0):
+    """`dropline scenario` in this process, which saves its start-up. Agents and git still have their own."""
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        patch.object(sys, "argv", ["dropline", "scenario", *map(str, arguments)]),
+        patch.dict(os.environ, home.env, clear=True),
+        chdir(home.root),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as ending,
+    ):
+        cli.main()
+    assert ending.value.code == code, f"{out.getvalue()}\n{err.getvalue()}"
+    return SimpleNamespace(stdout=out.getvalue(), stderr=err.getvalue())
 
 
 def use_tally(home, **settings):
