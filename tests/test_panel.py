@@ -47,7 +47,7 @@ def test_only_the_token_from_this_machine_and_the_panels_own_pages_get_in(home):
     assert snapshot(home) == before
 
     entry = panel.stranger().get("/board", params={"token": panel.token, "q": "plans"})
-    assert entry.headers["location"] == f"{panel.url}/board?q=plans"
+    assert entry.headers["location"] == f"{panel.url}/board?q=plans#token={panel.token}"
     assert "HttpOnly" in entry.headers["set-cookie"]
     allowed = [panel.get(path) for path in PAGES]
     allowed.append(stranger.get("/metrics", headers={"Authorization": f"Bearer {panel.token}"}))
@@ -60,6 +60,27 @@ def test_only_the_token_from_this_machine_and_the_panels_own_pages_get_in(home):
     # The kernel's table of sockets: 127.0.0.1, and the state of listening.
     listening = [row.split()[1] for row in open_sockets() if row.split()[3] == "0A"]
     assert [each for each in listening if each.endswith(f":{int(port):04X}")] == [f"0100007F:{int(port):04X}"]
+
+
+def test_the_cookie_that_other_local_servers_see_changes_nothing_and_leads_to_no_token(home):
+    home.drop("plans.md", "Plans\n", "0-held")
+    panel, before = Panel(home), snapshot(home)
+    (cookie,) = panel.client.cookies.values()
+    assert panel.token not in cookie
+    forms = {
+        "/new": {},
+        "/health": {"action": "pause"},
+        "/task/0-held/plans.md": {"action": "retry", "folder": "0-held"},
+    }
+    for path, form in forms.items():
+        for token in ("", cookie):
+            reply = panel.post(path, token=token, text="Typed at length", **form)
+            assert (reply.status_code, "Typed at length" in reply.text) == (403, True)
+    assert snapshot(home) == before
+    assert "dropline_paused 0.0" in panel.get("/metrics").text
+    for path in PAGES:
+        reply = panel.client.get(path, params={"token": cookie})
+        assert panel.token not in f"{reply.headers.multi_items()}{reply.text}"
 
 
 def open_sockets():
@@ -190,6 +211,16 @@ def test_health_and_metrics_tell_what_is_on_disk_and_outlive_a_broken_configurat
     home.configure(wokers=2)
     assert "Did you mean &#34;workers&#34;?" in panel.get("/").text
     assert (panel.get("/healthz").status_code, metrics()["dropline_config_ok",]) == (503, 0)
+
+
+def test_a_card_spends_no_line_on_a_blank_and_a_filtered_archive_is_not_called_whole(home):
+    home.drop("one.md", "Title\n\nFirst\n\n \nSecond\n", "0-held")
+    panel = Panel(home)
+    assert "First\nSecond</p>" in panel.get("/").text
+    home.dropline("reject", "one.md")
+    assert "the whole archive" in panel.get("/archive").text
+    for query in ({"q": "first"}, {"outcome": "rejected"}):
+        assert "Nothing else in the archive fits" in panel.get("/archive", **query).text
 
 
 def test_a_taken_port_and_a_weak_token_are_refused_with_the_fix(home):

@@ -61,7 +61,7 @@ def test_a_ticket_shows_its_review_and_approves_the_commit_that_it_names(home, p
     for heading in ("Request", "The agent's summary", "Checks", "Evidence", "Timeline"):
         expect(page.get_by_role("heading", name=heading)).to_be_visible()
     expect(page.locator(".diff .added .keyword").first).to_have_text("def")
-    expect(page.get_by_label("Facts")).to_contain_text("May change ** in app")
+    expect(page.get_by_label("Facts")).to_contain_text("May change any unprotected file in app")
     page.get_by_role("button", name=f"Approve {done['commit'][:12]}").click()
     expect(page.locator("#folder")).to_have_text("6-approved")
 

@@ -84,3 +84,15 @@ def test_a_page_that_missed_a_whole_round_cannot_approve(home, page):
     page.unroute_all()
     expect(confirm).to_be_disabled()
     assert home.task("one.md").folder == "5-done"
+
+
+def test_the_token_leaves_the_address_and_a_browser_that_lost_it_is_told_what_to_do(home, page, panel):
+    assert page.url == f"{panel.url}/"
+    assert panel.token not in str(page.context.cookies())
+    page.goto("/health")
+    page.evaluate("localStorage.clear()")
+    page.get_by_role("button", name="Pause new work").click()
+    expect(page.get_by_role("status")).to_contain_text("Open the address that the panel printed")
+    page.context.new_page().goto(panel.link)
+    page.get_by_role("button", name="Pause new work").click()
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()

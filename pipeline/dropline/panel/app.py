@@ -37,6 +37,10 @@ Page = Callable[[Request], Response]
 _FORM_BYTES = 8 * limits.REQUEST_BYTES  # a line's end takes six bytes in a form
 
 
+class _OnlyReads(DroplineError):
+    """A form came with the cookie, which other local servers get to see, but without the token."""
+
+
 class _AnyName(PathConvertor):
     regex = r"[\s\S]*"  # a file's name may hold a line break
 
@@ -59,11 +63,11 @@ class Panel(Pages):
             Route("/board", self._live(self.board, shows_logs=True)),
             Route("/archive", self.archive),
             Route("/task/{reference:any}", self._live(self.task, shows_logs=True)),
-            Route("/task/{reference:any}", self._with_form(self._steer), methods=["POST"]),
+            Route("/task/{reference:any}", self._with_form(self._steer, keys), methods=["POST"]),
             Route("/new", self.new),
-            Route("/new", self._with_form(self._add), methods=["POST"]),
+            Route("/new", self._with_form(self._add, keys), methods=["POST"]),
             Route("/health", self._live(self.health)),
-            Route("/health", self._with_form(self._pause), methods=["POST"]),
+            Route("/health", self._with_form(self._pause, keys), methods=["POST"]),
             Route("/frame", self._live(self.frame)),
             Route("/metrics", self.metrics),
             Route("/healthz", self.healthz),
@@ -81,7 +85,9 @@ class Panel(Pages):
 
         return unless_unchanged
 
-    def _with_form(self, change: Callable[[Request, Form], Response]) -> Callable[[Request], Awaitable[Response]]:
+    def _with_form(
+        self, change: Callable[[Request, Form], Response], keys: Keys
+    ) -> Callable[[Request], Awaitable[Response]]:
         def in_turn(request: Request, form: Form) -> Response:
             with self._changing:
                 return change(request, form)
@@ -94,6 +100,10 @@ class Panel(Pages):
                     raise BadText(f"the text is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
             fields = parse_qsl(body.decode(errors="replace"))
             request.state.form = form = {key: unix(value).replace("\0", "\ufffd") for key, value in fields}
+            if not keys.fit(form.pop("token", "")):
+                raise _OnlyReads(
+                    "nothing was changed: this browser may only read. Open the address that the panel printed."
+                )
             return await run_in_threadpool(in_turn, request, form)
 
         return endpoint
@@ -137,7 +147,7 @@ class Panel(Pages):
         elif isinstance(error, OSError):
             status, said = 500, f"{error.filename or 'the disk'}: {error.strerror}."
         else:
-            status, said = {Missing: 404, BadText: 400}.get(type(error), 409), str(error)
+            status, said = {Missing: 404, BadText: 400, _OnlyReads: 403}.get(type(error), 409), str(error)
         said = visible(said[:1].upper() + said[1:])
         if request.url.path.startswith("/static/"):  # reached without the token, so it gets no header with data
             return Response(status_code=status)

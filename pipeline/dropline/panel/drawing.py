@@ -24,6 +24,7 @@ def environment() -> jinja2.Environment:
     )
     made.filters |= {
         "age": _age,
+        "brief": lambda text: re.sub(r"\n\s*\n", "\n", text[:600]),  # a card has three lines, and none to spare
         "ends": ends_of,
         "local": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
         "number": lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}",

@@ -1,5 +1,6 @@
 """What every request passes first: the host, the token and the origin of a write. It also sets each reply's policy."""
 
+import hmac
 import re
 import secrets
 from collections.abc import Callable
@@ -27,6 +28,8 @@ _HEADERS = {
 class Keys:
     def __init__(self, token: str = "") -> None:
         self.token = token or secrets.token_urlsafe(24)
+        # A browser shows its cookies to every port of a host, so this one only reads and does not give the token away.
+        self.cookie = hmac.new(self.token.encode(), b"cookie", "sha256").hexdigest()
         self._single_use = ""
 
     def single_use(self) -> str:
@@ -73,11 +76,13 @@ class Guard:
         cookie = f"dropline-{request.scope['server'][1]}"  # so that two panels do not sign each other out
         if is_read and self.keys.let_in(request.query_params.get("token", "").strip()):
             rest = request.url.remove_query_params("token")
-            response = RedirectResponse(str(rest), 303)
-            response.set_cookie(cookie, self.keys.token, httponly=True, samesite="lax")
+            # The page's script keeps the token for its forms, in storage that no other port can read.
+            response = RedirectResponse(f"{rest}#token={self.keys.token}", 303)
+            response.set_cookie(cookie, self.keys.cookie, httponly=True, samesite="lax")
             return response
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if self.keys.fit(request.cookies.get(cookie, "")) or (scheme.lower() == "bearer" and self.keys.fit(bearer)):
+        has_cookie = _is_same(request.cookies.get(cookie, ""), self.keys.cookie)
+        if has_cookie or (scheme.lower() == "bearer" and self.keys.fit(bearer)):
             return None
         return self.locked()
 

@@ -2,11 +2,20 @@
 
 import { hasTyping, morph, scrollToEnds } from "./morph.js";
 
-const PAUSE = 300; // milliseconds between looks
+const PAUSE = 150; // milliseconds between looks, most of which cost the panel a few `stat` calls
 const HIDDEN_PAUSE = 5000;
 const PAGE = 40; // results, before a search waits to be asked for more
 const all = (selector, within = document) => [...within.querySelectorAll(selector)];
 const parsed = (text) => new DOMParser().parseFromString(text, "text/html");
+
+// The cookie only reads. A change needs the token, which is kept where no server on another port can see it.
+if (location.hash.startsWith("#token=")) {
+  localStorage.token = location.hash.slice("#token=".length);
+  history.replaceState(null, "", location.href.split("#")[0]);
+}
+document.addEventListener("formdata", ({ target, formData }) => {
+  if (target.getAttribute("method") === "post") formData.set("token", localStorage.token ?? "");
+});
 
 let tag = "";
 let shown = "";
@@ -35,8 +44,8 @@ async function look() {
 
 async function keepLooking() {
   for (let taken = 0; ; ) {
-    // However large the home is, one page keeps the panel busy for a third of the time at most.
-    await new Promise((resolve) => setTimeout((wake = resolve), document.hidden ? HIDDEN_PAUSE : Math.max(PAUSE, 2 * taken)));
+    // However large the home is, one page keeps the panel busy for half of the time at most.
+    await new Promise((resolve) => setTimeout((wake = resolve), document.hidden ? HIDDEN_PAUSE : Math.max(PAUSE, taken)));
     const began = performance.now();
     const trouble = await look().catch(() => "The panel does not answer, so this page may be out of date.");
     const banner = document.getElementById("offline");
