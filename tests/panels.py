@@ -45,7 +45,7 @@ class Panel:
         return self.client.get(path, params=query or None, follow_redirects=True)
 
     def post(self, path, **form):
-        return self.client.post(path, data=form, headers={"Origin": self.url})
+        return self.client.post(path, data={"token": self.token} | form, headers={"Origin": self.url})
 
 
 def amend(home, name, **facts):
