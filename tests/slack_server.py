@@ -26,6 +26,7 @@ class Slack(ChatServer):
     def __init__(self):
         super().__init__()
         self.url = f"{self.origin}/api"
+        self.refusal_of_threads = ""
         self.scopes = set(MANIFEST["oauth_config"]["scopes"]["bot"])
 
     @staticmethod
@@ -137,6 +138,8 @@ class Slack(ChatServer):
 
     def _conversations_replies(self, channel, ts, **options):
         self._need("history", channel)
+        if self.refusal_of_threads:
+            raise Refusal(self.refusal_of_threads)
         found = [each for each in self.messages if each.room == channel and ts in (each.id, each.root)]
         if all(each.deleted for each in found):
             raise Refusal("thread_not_found")

@@ -331,3 +331,23 @@ def test_a_channels_process_is_started_again_follows_its_settings_and_ends_with_
         (third,) = until(lambda: set(poller()) - {second})
         line.kill()
         until(lambda: third not in processes_with("dropline_scripts") and not rig.server.sockets)
+
+
+@pytest.mark.parametrize("code", ["missing_scope", "not_allowed_token_type"])
+def test_when_slack_keeps_threads_closed_the_rest_is_fetched_and_nothing_is_sent_twice(home, monkeypatch, code):
+    with rig_slack.rig_on(home) as rig:
+        chat = rig.server
+        begin(rig, ago=3600)
+        request = rig.ask(chat.ALICE, "Please look.", ago=1000)
+        reply = rig.ask(chat.ALICE, "And at this.", after=request, ago=900)
+        chat.refusal_of_threads = code
+        rig.fetch(code=1)
+        assert (len(rig.files(request)), rig.files(reply)) == (1, [])
+        assert "heard only live" in health.problems(Home(home.root))["slack"]
+
+        to = Origin("slack", "event", f"{chat.PUBLIC}/{request.id}", chat.ALICE)
+        assert sender_for(rig, monkeypatch).was_sent(Outgoing("key", "task", "answer", to, 1, words="Hi."), 1) is None
+
+        chat.refusal_of_threads = ""
+        rig.fetch()
+        assert (len(rig.files(request)), len(rig.files(reply)), health.problems(Home(home.root))) == (1, 1, {})

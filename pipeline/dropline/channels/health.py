@@ -1,5 +1,6 @@
 """How each channel's fetching goes, for `status` and whatever else watches the line."""
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -7,10 +8,22 @@ from dropline import fs
 from dropline.home import Home
 from dropline.store import journal
 
+_KEPT = 400 * 86400  # seconds; what comes round once a year is still known
+
 
 def folder_of(home: Home) -> Path:
     """Where a fetcher keeps what it remembers, in files that start with its channel's name."""
     return home.state / "channels"
+
+
+def long_unchanged(folder: Path) -> list[Path]:
+    """Those of a fetcher's notes that are old enough to forget."""
+    found = []
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _KEPT:
+                found.append(path)
+    return found
 
 
 def problems(home: Home) -> dict[str, str]:

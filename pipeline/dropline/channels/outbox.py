@@ -28,14 +28,18 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     failures: int = 0
     fault: str = ""
 
+    @property
+    def leaves_trouble(self) -> bool:
+        return self.state != "sent" and self.message.kind != "text"  # a text's own ticket tells its trouble
+
     def __str__(self) -> str:
         to = self.message.to
         what = f"the {self.message.kind} of {self.message.about} to {to.source} {one_line(to.thread, 80)}".strip()
-        dismiss = f"Then delete state/outbox/{self.message.key}.trouble."
+        dismiss = f" Then delete state/outbox/{self.message.key}.trouble." if self.leaves_trouble else ""
         return {
             "sent": f"sent {what}",
-            "uncertain": f"{what} may or may not have arrived, and is not repeated. Look there. {dismiss}",
-            "failed": f"{what} cannot be sent: {self.fault} Pass it on yourself. {dismiss}",
+            "uncertain": f"{what} may or may not have arrived, and is not repeated. Look there.{dismiss}",
+            "failed": f"{what} cannot be sent: {self.fault} Pass it on yourself.{dismiss}",
         }.get(self.state, f"{what} will be tried again: {self.fault}")
 
 
@@ -102,7 +106,7 @@ class Outbox:
 
     def remove(self, receipt: Receipt) -> None:
         message = receipt.message
-        if receipt.state != "sent" and message.kind != "text":  # a text's own ticket tells its trouble
+        if receipt.leaves_trouble:
             fs.replace(self.folder / f"{message.key}.trouble", msgspec.json.encode(receipt))
         self.drop(message)
 

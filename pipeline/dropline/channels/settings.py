@@ -37,6 +37,7 @@ Problems = Iterator[tuple[tuple[str, ...], str]]
 class ChannelSettings(Struct, frozen=True):
     LIBRARIES: ClassVar[tuple[str, ...]] = ()  # the modules of the extra that is named like the kind
     IS_FETCHED: ClassVar[bool] = True
+    IS_FORGE: ClassVar[bool] = False  # it has pull requests, and other bots that take commands
 
     kind: str
     members: tuple[str, ...] = ()

@@ -98,6 +98,8 @@ class Invitations:
                 asked = trigger.origin if trigger else None
             organiser = known.organiser if known else series.organiser
             self._save(thread, Known(series.to_text(), gist, organiser, revision, asked))
+            if not known:
+                self._forget_old(self._path(thread).parent, now)
             return thread
 
     def withdraw(self, uid: str, sender: str) -> None:
@@ -114,6 +116,15 @@ class Invitations:
             if known and known.asked and series.sequence >= known.series.sequence:
                 self._end(known.asked, "answered", "it was answered in the calendar")
                 self._save(thread, msgspec.structs.replace(known, asked=None))
+
+    def _forget_old(self, folder: Path, now: datetime) -> None:
+        """A series that still runs is kept, as news of one occurrence is merged into it."""
+        for path in health.long_unchanged(folder):
+            is_coming = False
+            with suppress(BadText):
+                known = self._load(path.name)
+                is_coming = bool(known and known.series.between(now, now + _FURTHEST, self.zone))
+            path.touch() if is_coming else path.unlink(missing_ok=True)
 
     def _thread(self, uid: str, sender: str) -> str:
         """A UID is no secret, so what a stranger says of one is kept apart from what members say."""

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -11,7 +10,7 @@ import msgspec
 from dropline import fs
 from dropline.channels import health
 from dropline.channels.chat.intake import Intake
-from dropline.channels.chat.service import Gone, Said
+from dropline.channels.chat.service import Gone, Said, ThreadsClosed
 from dropline.channels.chat.settings import ChatSettings
 from dropline.channels.protocol import Fetcher
 from dropline.channels.triggers import Trigger
@@ -22,6 +21,8 @@ from dropline.store import records
 _OVERLAP = 120  # seconds; a listing may lag, and clocks differ
 _STEADY = 60  # a connection that held this long is made again at once
 _LONGEST_PAUSE = 60
+
+_Heard = tuple[list[Said], ThreadsClosed | None]  # what could be read, and why that is not all
 
 
 class Cursors(msgspec.Struct):
@@ -88,8 +89,11 @@ class ChatFetcher(Fetcher):
         # Those furthest behind go first, and one that fails holds up no other.
         for room in sorted(rooms, key=cursors.rooms.__getitem__):
             try:
-                written += self._intake.take(self._said(room, max(cursors.rooms[room] - _OVERLAP, start), followed))
-                cursors.rooms[room] = now
+                said, closed = self._said(room, max(cursors.rooms[room] - _OVERLAP, start), followed)
+                written += self._intake.take(said)
+                # Unread replies are asked for again for a while, in case the app is given the right.
+                cursors.rooms[room] = max(cursors.rooms[room], now - self.settings.threads_for) if closed else now
+                faults[:0] = [closed] if closed else []  # any other fault matters more
             except DroplineError as fault:
                 faults.append(fault)
                 if isinstance(fault, TryAt):
@@ -102,23 +106,37 @@ class ChatFetcher(Fetcher):
         return written
 
     def fetch_since(self, start: float) -> list[Trigger]:
-        return self._intake.take(self._everything(start))
+        found, closed = self._everything(start)
+        written = self._intake.take(found)
+        if closed:
+            raise closed
+        return written
 
     def unrecorded(self, start: float | None) -> list[Trigger]:
-        found = filter(None, map(self._intake.trigger_for, self._everything(start or self._start() or time.time())))
+        said, closed = self._everything(start or self._start() or time.time())
+        if closed:  # a check that saw only a part must not pass
+            raise closed
+        found = filter(None, map(self._intake.trigger_for, said))
         return [each for each in found if self.settings.has_member(each.origin.sender) and self._intake.asks(each)]
 
-    def _everything(self, since: float) -> Iterator[Said]:
+    def _everything(self, since: float) -> _Heard:
         followed = self._followed()
-        return (said for room in self._rooms() for said in self._said(room, since, followed))
+        rooms = [self._said(room, since, followed) for room in self._rooms()]
+        return [said for found, _ in rooms for said in found], next((closed for _, closed in rooms if closed), None)
 
-    def _said(self, room: str, since: float, followed: dict[str, set[str]]) -> list[Said]:
+    def _said(self, room: str, since: float, followed: dict[str, set[str]]) -> _Heard:
         """An edit counts as saying it, but never makes a request of what is older than the channel."""
         start = min(self._start() or since, since)
-        with suppress(Gone):
-            found = self.service.history(room, since, since - self.settings.threads_for, followed[room])
-            return [said for said in found if max(said.at, said.edited_at) >= since and said.at >= start]
-        return []
+        found: list[Said] = []
+        try:
+            for said in self.service.history(room, since, since - self.settings.threads_for, followed[room]):
+                if max(said.at, said.edited_at) >= since and said.at >= start:
+                    found.append(said)
+        except Gone:
+            return [], None
+        except ThreadsClosed as closed:
+            return found, closed
+        return found, None
 
     def _rooms(self) -> list[str]:
         self._intake.rooms = self.service.rooms()

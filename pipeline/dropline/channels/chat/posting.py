@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from dropline.channels import brevity
-from dropline.channels.chat.service import Gone, Post, Service
+from dropline.channels.chat.service import Gone, Post, Service, ThreadsClosed
 from dropline.channels.protocol import Outgoing
 from dropline.errors import DroplineError, TryAt
 from dropline.text import one_line
@@ -35,11 +35,14 @@ class ChatChannel:
             self.service.post(post)
             self._posted_at[post.room] = time.monotonic()
 
-    def was_sent(self, message: Outgoing, attempted_at: float) -> bool:
+    def was_sent(self, message: Outgoing, attempted_at: float) -> bool | None:
         if message.kind == "acknowledgement":
             return False
-        if self.service.has_posted(_post(message, self.text_of(message))):
-            return True
+        try:
+            if self.service.has_posted(_post(message, self.text_of(message))):
+                return True
+        except ThreadsClosed:
+            return None
         if time.time() < attempted_at + self.grace:
             raise TryAt("it may still be on its way.", attempted_at + self.grace)
         return False

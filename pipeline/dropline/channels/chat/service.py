@@ -25,6 +25,10 @@ class Denied(ConfigError):
     exit_code = 1
 
 
+class ThreadsClosed(Denied):
+    """The app may read the room, but not the replies in its threads."""
+
+
 class Gone(DroplineError):
     """The message or the room was deleted, or the app is no longer in it."""
 
@@ -82,7 +86,10 @@ class Service:
         raise NotImplementedError
 
     def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[Said]:
-        """At least all that was said after `since`, in the threads that began after `roots_since` or are followed."""
+        """At least all that was said after `since`, in the threads that began after `roots_since` or are followed.
+
+        `ThreadsClosed` comes only after all that can be read.
+        """
         raise NotImplementedError
 
     def thread(self, room: str, root: str) -> list[Said]:

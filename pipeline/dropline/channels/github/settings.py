@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec.structs import asdict
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class GitHubSettings(ChannelSettings, frozen=True):
+    IS_FORGE: ClassVar[bool] = True
+
     slug: str | None = None
     api_url: str = "https://api.github.com"
     token_env: str | None = None

@@ -39,6 +39,10 @@ class Chains:
         if message_id and not self.note_on(message_id):
             fs.replace(self._path(message_id), msgspec.json.encode(note))
 
+    def forget_old(self) -> None:
+        for path in health.long_unchanged(self.folder):
+            path.unlink(missing_ok=True)
+
     def references_for_reply(self, parent: str) -> tuple[str, ...]:
         note = self.note_on(parent)
         chain = (*(note.references if note else ()), parent) if parent else ()

@@ -44,7 +44,7 @@ class MailFetcher(Fetcher):
         self.path = health.folder_of(line.home) / f"{name}.mailbox"
         self.mailbox = f"{settings.address.lower()} {settings.folder}"
         self._idler: Mailbox | None = None
-        self._idle_until = self._last_at = 0.0
+        self._idle_until = self._last_at = self._forgot_at = 0.0
 
     def fetch(self) -> None:
         began = time.time()
@@ -65,7 +65,11 @@ class MailFetcher(Fetcher):
             finally:
                 if new:
                     self._save(memory)
-        return self._save(memory) if is_overdue else None
+        if is_overdue or (new and began > self._forgot_at + _DAY):
+            self._save(memory)
+            self.chains.forget_old()
+            self._forgot_at = began
+        return None
 
     def connect(self) -> None:
         if time.monotonic() > self._idle_until:
@@ -132,7 +136,8 @@ class MailFetcher(Fetcher):
     def _write(self, letter: Letter, trigger: Trigger) -> None:
         self._note(letter, trigger.origin.source, trigger.origin.thread)
         self._last_at = min(max(trigger.at, self._last_at + 0.001), time.time())  # those of one second keep their order
-        triggers.write(self.line, [replace(trigger, at=self._last_at)])
+        is_late = trigger.at < letter.arrived  # an approval that was written before it arrived keeps that time
+        triggers.write(self.line, [trigger if is_late else replace(trigger, at=self._last_at)])
 
     def _note(self, letter: Letter, source: str, thread: str) -> None:
         heading, channel = letter.heading, self.line.config.channels[source]

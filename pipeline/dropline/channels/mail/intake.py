@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from dropline.channels import effort
+from dropline.channels import effort, speech
 from dropline.channels.enclosures import Attachment
 from dropline.channels.mail import body as bodies
 from dropline.channels.mail import chains, quoting
@@ -80,9 +80,16 @@ def trigger_for(letter: Letter, name: str, settings: MailSettings, parent: Note 
     is_opening = not heading.references and not _ANSWERING.match(heading.subject)
     if is_opening and all(line.startswith(">") for line in words.split("\n") if line.strip()):
         words = f"{heading.subject}\n\n{words}".strip()  # the subject is all that it says
-    # The server's clock tells whole seconds, but no reply is older than what it answers.
-    at = max(letter.arrived, parent.at + 0.5 if parent else 0)
+    written = min(heading.date or letter.arrived, letter.arrived) if approves(words, settings) else letter.arrived
+    # These clocks tell whole seconds, but no reply is older than what it answers.
+    at = max(written, parent.at + 0.5 if parent else 0)
     return Trigger(origin, words, at, [Attachment(*file) for file in letter.body.files])
+
+
+def approves(words: str, settings: MailSettings) -> bool:
+    """An approval is timed by its writing: while it was on its way, a newer commit may have been announced."""
+    command = speech.command_in(words, settings.account)
+    return command is not None and command.verb == "approve"
 
 
 def recipients_for(heading: Heading) -> tuple[str, ...]:

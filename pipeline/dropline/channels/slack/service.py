@@ -21,7 +21,7 @@ from slack_sdk.socket_mode import SocketModeClient
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
-from dropline.channels.chat.service import TIMEOUT, Denied, Gone, Post, Room, Said, Service
+from dropline.channels.chat.service import TIMEOUT, Denied, Gone, Post, Room, Said, Service, ThreadsClosed
 from dropline.channels.enclosures import Attachment
 from dropline.channels.slack import wording
 from dropline.channels.slack.settings import SlackSettings
@@ -37,6 +37,7 @@ _MARK = "dropline_message"
 _SPOKEN = (None, "thread_broadcast", "file_share", "bot_message", "me_message")
 _BAD_LOGIN = re.compile("invalid_auth|not_authed|account_inactive|token_(revoked|expired)|not_allowed_token_type")
 _GONE = re.compile("(channel|thread|message)_not_found|not_in_channel|is_archived")
+_NOT_ALLOWED = re.compile("missing_scope|not_allowed_token_type|no_permission|access_denied")
 _PASSING = re.compile("internal_error|fatal_error|service_unavailable|request_timeout|team_added_to_org")
 _BARE: dict[str, object] = {"attachments": [], "files": [], "metadata": None}
 _QUIET = logging.Logger("slack", logging.CRITICAL + 1)  # its faults are reported as ours
@@ -220,6 +221,11 @@ class Slack(Service):
     def _fault(self, method: str, secret: str, status: int, data: dict[str, Any]) -> DroplineError:
         code = str(data.get("error", ""))
         what = f"channels.{self.name}: {method} got {one_line(code, 60) if status == 200 and code else status}."
+        if method == "conversations.replies" and _NOT_ALLOWED.fullmatch(code):
+            return ThreadsClosed(
+                f"{what} Replies in threads are heard only live, so ask people to repeat any made while the line "
+                "was off. `dropline doctor` checks the app's scopes."
+            )
         if _BAD_LOGIN.fullmatch(code):
             source = getattr(self.settings, f"{secret}_env") or getattr(self.settings, f"{secret}_file")
             start = "xapp-" if secret == "app_token" else "xoxb-"
