@@ -40,3 +40,9 @@ def may_join(message: Record, ticket: Record, config: Config) -> bool:
     # Whoever addresses the agent in private means their words for the work. Overheard words are not meant so.
     is_meant = message.admitted == "explicit" or may_reach(message, readers_of(ticket, config), config)
     return is_meant and may_reach(ticket, audience, config)
+
+
+def may_answer(message: Record, ticket: Record, config: Config) -> bool:
+    """Whether a ticket's words may go to the thread of a command, which can name it from anywhere."""
+    audience = message.origin.audience if message.origin else ""
+    return message.thread in ticket.threads or may_reach(ticket, audience, config)
