@@ -186,7 +186,7 @@ class Route(Script):
         command, chosen = self._targets(record, channel, command)
         if (
             chosen == control.NO_TASK
-            and channel.kind == "github"
+            and channel.IS_FORGE
             and not admission.is_addressed(record.origin, channel, task.words)
         ):
             reason = "not_addressed: no ticket follows its thread, so it may be for another bot"
@@ -197,7 +197,9 @@ class Route(Script):
 
             def decide(found: Task, effects: list[control.Effect] = effects) -> Change | None:
                 effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
-                return effects[-1].change
+                if (change := effects[-1].change) and not privacy.may_answer(record, found.record, self.line.config):
+                    change.record = replace(change.record, reply_to=found.record.reply_to)
+                return change
 
             self.line.update(ticket.id, decide, _PATIENCE)
             replies.append(effects[-1].reply)

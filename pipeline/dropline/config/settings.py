@@ -114,8 +114,8 @@ class Config(Struct, frozen=True):
 
     def forge_for(self, repo: str) -> str | None:
         """The channel in which a repository's pull requests are opened."""
-        on_github = ((name, each) for name, each in self.channels.items() if each.kind == "github")
-        return next((name for name, each in on_github if (each.repo or self.default_repo) == repo), None)
+        forges = ((name, each) for name, each in self.channels.items() if each.IS_FORGE)
+        return next((name for name, each in forges if (each.repo or self.default_repo) == repo), None)
 
     def agent_for(self, repo: str) -> str:
         return self.repo(repo).agent or ("default" if "default" in self.agents else next(iter(self.agents)))
