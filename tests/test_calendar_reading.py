@@ -136,3 +136,9 @@ def test_a_reminder_stays_the_same_one_when_words_or_zones_change():
 
     assert key(at(3, 8)) == key(";TZID=Asia/Tokyo:20260303T170000", title="Renamed") != key(at(3, 7))
     assert key(";VALUE=DATE:20260303", hours=0) == key(";VALUE=DATE:20260303", TOKYO, hours=0)
+
+
+@pytest.mark.parametrize("ending", ["\r", "\n"])
+def test_a_calendar_has_its_events_whatever_ends_its_lines(ending):
+    text = calendar(event("a"))
+    assert [each.to_text() for each in events.read(text.replace("\r\n", ending), "it")] == [one(event("a")).to_text()]

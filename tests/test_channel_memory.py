@@ -56,3 +56,15 @@ def test_an_old_invitation_is_forgotten_only_once_its_event_is_over(home):
         rig.fetch()
         kept = "".join(path.read_text() for path in folder.iterdir())
         assert [f"UID:{uid}" in kept for uid in ("over", "weekly", "new")] == [False, True, True]
+
+
+def test_mails_of_one_second_keep_their_order_across_fetches(home):
+    with rig_mail.rig_on(home) as rig:
+        rig.fetch()
+        second = int(time.time()) - 5
+        for word in ("one", "two"):
+            rig.imap.deliver(rig_mail.letter(ALICE, word).as_bytes(), second)
+            rig.fetch()
+        one, two = rig.files("1-inbox")
+        assert one.document.request.strip() == "one"
+        assert one.path.stat().st_mtime < two.path.stat().st_mtime

@@ -1,5 +1,6 @@
 """Reading iCalendar text: each UID is one series, and a series has occurrences."""
 
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -91,7 +92,7 @@ class Series:
 
 def read(text: str, what: str) -> list[Series]:
     """Raises `BadText` unless it is a whole calendar. One that is cut short must not pass for one with less in it."""
-    text = text.strip()
+    text = re.sub(r"\r\n?|\n", "\r\n", text.strip())  # with bare CRs the library finds no event, and says nothing
     if not text.upper().startswith("BEGIN:VCALENDAR") or not text.upper().endswith("END:VCALENDAR"):
         raise BadText(f"{what} is no iCalendar text, or is cut short")
     # The library remembers zones by name, and Outlook gives many different ones the same name.

@@ -35,6 +35,7 @@ class Memory(msgspec.Struct):
     complete_at: float  # all that had arrived by then has been dealt with
     seen: dict[str, float] = {}  # recent mails, which are known by what they are once their UIDs mean nothing
     renumbered_to: int = 0  # up to this UID, a mail may be an old one
+    last_at: float = 0  # of the last trigger, as two fetches may bring mail of the same second
 
 
 class MailFetcher(Fetcher):
@@ -51,6 +52,7 @@ class MailFetcher(Fetcher):
         with Mailbox.opened(self.link) as mailbox:
             if not (memory := self._load()):
                 return self._save(self._begin(mailbox, began))
+            self._last_at = max(self._last_at, memory.last_at)
             if memory.validity != mailbox.validity:
                 self._renumber(mailbox, memory)
             new = mailbox.after(memory.uid)
@@ -171,5 +173,6 @@ class MailFetcher(Fetcher):
         return memory if memory.mailbox == self.mailbox else None
 
     def _save(self, memory: Memory) -> None:
+        memory.last_at = self._last_at
         memory.seen = {event: at for event, at in memory.seen.items() if at > memory.complete_at - _REMEMBERED}
         fs.replace(self.path, msgspec.json.encode(memory))
