@@ -1,5 +1,5 @@
 # A home in a container. docs/home.md says how to run it.
-FROM python:3.12-slim-bookworm
+FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends bubblewrap ca-certificates git openssh-client procps tini \

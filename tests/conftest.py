@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 
 from forge import forge_on
 from homes import Home
+
+# A shell's `&` has this ignored, and the commands that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("machine_suite")
 

@@ -18,7 +18,7 @@ TASK = "$ echo x >> a.txt\n"
 
 def passes(home, name="marker.md"):
     """The line has seen everything that was done before this."""
-    (draft := home.folder / "marker").write_text("---\nrepo: none\n---\nA marker.\n")
+    (draft := home.folder / "marker").write_text("---\nrepo: unknown\n---\nA marker.\n")
     os.utime(draft, (1, 1))  # written long ago, so it need not settle even if no event tells of it
     draft.rename(home.queue("1-inbox") / name)
     home.wait_for(name, "8-error")

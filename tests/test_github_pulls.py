@@ -216,7 +216,8 @@ def test_a_deleted_locked_or_transferred_issue_loses_no_work_and_the_operator_is
         ({"token_env": "ghp_" + "a" * 36}, "not the secret"),
         ({"token": "x"}, "token_env"),
         ({"webhook": 8080}, "webhook_secret_env"),
-        ({"kind": "files"}, "pull requests need a channel"),
+        ({"kind": "files"}, 'unknown key "slug"'),
+        ({"repo": "none"}, "pull requests need a channel"),
     ],
 )
 def test_a_bad_github_setting_is_named(home, change, message):

@@ -113,7 +113,8 @@ def test_every_stuck_run_is_caught_once_and_no_slow_one_is_touched(home):
     assert held["reason"].startswith("stalled: no output")
     assert held["reason"].endswith("(attempt 2 of 2). What should it do differently?")
     assert "4-working -> 3-routed: looping" in home.task("repeating.md").text
-    assert f"dropline reply {held['id']}" in home.dropline("status").stdout
+    [told] = [row for row in home.dropline("status").stdout.splitlines() if held["id"] in row]
+    assert told.endswith(held["reason"])
     home.dropline("fsck")
 
     home.dropline("reject", "CIRCLES.md")

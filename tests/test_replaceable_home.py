@@ -89,6 +89,7 @@ def test_a_bad_backup_or_a_folder_in_use_restores_nothing(home):
     home.finish("a.md", "$ touch x")
     home.dropline("backup", good := home.folder / "good.tar.gz")
     assert "is not empty" in restore(home, good, "home", code=2).stderr
+    assert "there is no folder" in home.dropline("backup", f"{home.folder}/missing/", code=2).stderr
     assert "not named like a backup" in home.dropline("backup", "dropline.yaml", code=2).stderr
 
     def made(name, version):

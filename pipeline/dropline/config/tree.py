@@ -17,6 +17,7 @@ from dropline.config.reader import Key
 from dropline.paths import HomePath
 
 _SECRET_BYTES = 16_384
+_walked: list[tuple[Struct, list[tuple[str, Any]]]] = []
 
 
 def sections(value: object, key: Key = ()) -> Iterator[tuple[Key, Struct]]:
@@ -64,10 +65,9 @@ def secrets(config: Struct) -> list[str]:
 
 
 def _named(config: Struct, ending: str) -> list[str]:
-    values = (
-        getattr(section, field)
-        for _, section in sections(config)
-        for field in section.__struct_fields__
-        if field.endswith(ending)
-    )
-    return [name for value in values if value for name in ([value] if isinstance(value, str) else value)]
+    """The last walk is kept, so that a forked worker need not repeat it."""
+    if not _walked or _walked[0][0] is not config:
+        fields = (pair for _, section in sections(config) for pair in asdict(section).items())
+        _walked[:] = [(config, [(key, value) for key, value in fields if value and key.endswith(("_env", "_file"))])]
+    values = (value for key, value in _walked[0][1] if key.endswith(ending))
+    return [name for value in values for name in ([value] if isinstance(value, str) else value)]

@@ -1,7 +1,7 @@
 """One scheduler a home, also between hosts whose file system does not share locks.
 
-The holder rewrites state/lease.json every few seconds. No two clocks are compared: a newcomer watches whether the
-file changes, and a holder that finds another's name in it gives way.
+The holder touches state/lease.json every few seconds. No two clocks are compared: a newcomer watches whether the
+file's time changes, and a holder that finds another's name in it gives way.
 """
 
 import os
@@ -21,62 +21,61 @@ _CONTEST_SECONDS = 1  # for two newcomers that both found it free
 
 
 class _Terms(msgspec.Struct, frozen=True):
-    host: str
-    token: str
-    beat: int
+    host: str = ""
+    token: str = ""  # empty once it is given up
+
+
+def _read(path: str) -> tuple[_Terms, float]:
+    """With the time of the last beat. The file is opened, since a shared file system may cache a mere `stat`."""
+    with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError), open(path, "rb", buffering=0) as file:
+        return msgspec.json.decode(file.read(4096), type=_Terms), os.fstat(file.fileno()).st_mtime
+    return _Terms(), 0
 
 
 def holder_elsewhere(home: Home) -> str:
-    """For showing. It trusts the file's time, which `Lease.take` does not."""
-    with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-        path = home.state / _NAME
-        terms = msgspec.json.decode(path.read_bytes(), type=_Terms)
-        if terms.token and terms.host != socket.gethostname() and time.time() - path.stat().st_mtime < _WATCH_SECONDS:
-            return f"a process on {terms.host}"
-    return ""
+    """For showing. It compares the file's time with this clock, which `Lease.take` does not."""
+    terms, beat = _read(f"{home.state}/{_NAME}")
+    is_held = terms.token and terms.host != socket.gethostname() and time.time() - beat < _WATCH_SECONDS
+    return f"a process on {terms.host}" if is_held else ""
 
 
 class Lease:
     def __init__(self, home: Home) -> None:
-        self._path = home.state / _NAME
-        self._root = home.root
-        self._ours = _Terms(socket.gethostname(), os.urandom(8).hex(), 0)
+        self._home = home
+        self._path = f"{home.state}/{_NAME}"
+        self._ours = _Terms(socket.gethostname(), os.urandom(8).hex())
 
     def take(self) -> None:
         """Call it with the lock, which already rules out another holder on this host."""
-        found = self._read()
-        is_foreign = found is not None and found.host != self._ours.host
+        found, beat = _read(self._path)
+        is_foreign = found.host not in ("", self._ours.host)
         deadline = time.monotonic() + _WATCH_SECONDS
-        while found and found.token and is_foreign and time.monotonic() < deadline:
+        while is_foreign and found.token and time.monotonic() < deadline:
             time.sleep(0.1)
-            if (now := self._read()) != found and now and now.token:
-                raise self._held_by(now)
-            found = now
+            found, newer = _read(self._path)
+            if found.token and newer != beat:
+                raise self._held_by(found)
         self._write(self._ours)
         if is_foreign:
             time.sleep(_CONTEST_SECONDS)
             self.keep()
 
     def keep(self) -> None:
-        if not self._path.parent.exists():
-            return  # the scheduler makes state/ anew, with its mode
-        if (found := self._read()) and found.token and found.token != self._ours.token:
+        if (found := _read(self._path)[0]) == self._ours:
+            with suppress(OSError):
+                os.utime(self._path)
+        elif found.token:
             raise self._held_by(found)
-        self._ours = msgspec.structs.replace(self._ours, beat=self._ours.beat + 1)
-        self._write(self._ours)
+        elif self._home.state.exists():  # or else the scheduler first makes it anew, with its mode
+            self._write(self._ours)
 
     def give_up(self) -> None:
-        if (found := self._read()) and found.token == self._ours.token:
-            self._write(_Terms(found.host, "", 0))
-
-    def _read(self) -> _Terms | None:
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            return msgspec.json.decode(self._path.read_bytes(), type=_Terms)
-        return None
+        if _read(self._path)[0] == self._ours:
+            self._write(_Terms(self._ours.host))
 
     def _write(self, terms: _Terms) -> None:
         with suppress(OSError):  # a full disk must not stop the line
-            fs.replace(self._path, msgspec.json.encode(terms), durable=False)
+            fs.replace(self._home.state / _NAME, msgspec.json.encode(terms), durable=False)
 
     def _held_by(self, other: _Terms) -> DroplineError:
-        return DroplineError(f"{self._root} already has a scheduler, on {other.host}. Stop that one first.")
+        return DroplineError(f"{self._home.root} already has a scheduler, on {other.host}. Stop that one first.")

@@ -29,7 +29,8 @@ class Row(Struct, frozen=True, gc=False):
         """Why it waits or failed, or else its title."""
         waiting = self.card.waiting or ("draft" if self.place.folder is HELD and not self.card.id else "")
         is_explained = self.card.in_place or not self.card.id
-        reason = ": ".join(filter(None, [waiting, self.card.reason or self.card.title]))
+        label = "" if self.card.reason.startswith(f"{waiting} ") else waiting  # not "stopped: stopped by"
+        reason = ": ".join(filter(None, [label, self.card.reason or self.card.title]))
         return one_line(reason if is_explained else self.card.title)
 
 

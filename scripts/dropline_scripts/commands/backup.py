@@ -13,12 +13,12 @@ from dropline_scripts.commands.context import say, with_home
 
 
 @click.command()
-@click.argument("file", required=False, type=click.Path(path_type=Path))
+@click.argument("file", required=False)
 @with_home
-def backup(home: Home, file: Path | None) -> None:
+def backup(home: Home, file: str | None) -> None:
     """Save the home in one file, even while it runs."""
-    target = file or Path()
-    if target.is_dir():
+    target = Path(file or ".")
+    if target.is_dir() or (file and file.endswith("/")):
         target /= time.strftime("dropline-%Y%m%d-%H%M%S.tar.gz", time.gmtime())
     if not target.parent.is_dir():
         raise ConfigError(f"there is no folder {target.parent}. Make it, or name another place.")
@@ -27,7 +27,7 @@ def backup(home: Home, file: Path | None) -> None:
     if target.exists() and not target.name.endswith((".tar.gz", ".tgz")):
         raise ConfigError(f"{target} exists, and is not named like a backup. Name a file that ends in .tar.gz.")
     left_out = backups.write(home, config.load(home.config), target)
-    say(f"Saved {target} ({target.stat().st_size / 1e6:.1f} MB).")
+    say(f"Saved {target} ({max(target.stat().st_size / 1e6, 0.1):.1f} MB).")
     if left_out:
         say(f"Secrets and links are not in it: {', '.join(left_out[:10])}{' and more' * (len(left_out) > 10)}.")
 
