@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -25,9 +24,6 @@ from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Away, Needs
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import Unconfined
-
-if TYPE_CHECKING:
-    pass
 
 ACTIVITY = "far-activity"  # in a ticket's log folder; touched whenever its far processes have been busy
 _CARRIED = "carried"
