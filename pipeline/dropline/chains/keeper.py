@@ -43,7 +43,7 @@ class Keeper:
         if not self._marks.is_dir():
             draft = self._marks.with_suffix(".new")
             draft.mkdir(parents=True, exist_ok=True)
-            for record in filter(None, map(self._load, records.ids(self.line.home, ended=False))):
+            for record in records.every(self.line.home, ended=False):
                 if record.after or record.waiting == "after":
                     (draft / record.id).touch()
             draft.rename(self._marks)
@@ -56,9 +56,9 @@ class Keeper:
         record = task.record
         if not words and not record.after:
             return True
-        if task.id not in self._parents or not self._marks.is_dir():
-            if not self._marks.is_dir():
-                self.rescan()
+        if is_lost := not self._marks.is_dir():
+            self.rescan()
+        if is_lost or task.id not in self._parents:
             fs.replace(self._marks / task.id, b"")
         self._parents[task.id] = set(record.after)
         self._unsure.discard(task.id)
@@ -67,14 +67,14 @@ class Keeper:
         except naming.TooEarly:
             self._unsure.add(task.id)
             return False
-        self._parents[task.id] = {parent.id for parent in standing.parents_of(bound.record, self._load)}
+        parents = standing.parents_of(bound.record, self._load)
+        self._parents[task.id] = {parent.id for parent in parents}
         obstacle = standing.obstacle_to_work(bound.record, self._load)
         if missing and (not obstacle or obstacle.waiting == "after"):
             obstacle = standing.missing(missing)
         change = standing.waiting(bound, obstacle) if obstacle else None
         if not change and bound is not task:
-            parents = ", ".join(map(standing.name_of, standing.parents_of(bound.record, self._load)))
-            change = bound.amend(f"comes after {parents or 'nothing now'}")
+            change = bound.amend(f"comes after {', '.join(map(standing.name_of, parents)) or 'nothing now'}")
         if change:
             self.line.ledger.apply(altered(change, task=task))
             self._due.add(task.id)

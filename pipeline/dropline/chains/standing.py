@@ -87,12 +87,13 @@ def obstacle_to_push(record: Record, load: Load) -> Obstacle | None:
 
 def waiting(task: Task, obstacle: Obstacle) -> Change | None:
     """None if the file says so already."""
-    if (task.record.waiting, task.record.reason) == (obstacle.waiting, obstacle.reason[:499].partition("\n")[0]):
+    reason = obstacle.reason[:499]  # a hold cuts a longer one, which would then never compare equal
+    if (task.record.waiting, task.record.reason) == (obstacle.waiting, reason.partition("\n")[0]):
         return None
     if obstacle.waiting == "after":
-        return task.move(task.place.folder, obstacle.reason, waiting="after", reason=obstacle.reason[:499])
+        return task.move(task.place.folder, obstacle.reason, waiting="after", reason=reason)
     facts = {"approved": "", "approved_by": "", "open_round": None}
-    return task.hold(obstacle.waiting, obstacle.reason[:499], _ADVICE[obstacle.waiting], **facts)
+    return task.hold(obstacle.waiting, reason, _ADVICE[obstacle.waiting], **facts)
 
 
 def after_news(task: Task, load: Load) -> Change | None:

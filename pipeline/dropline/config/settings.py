@@ -44,12 +44,11 @@ class Repo(Struct, frozen=True):
     setup_network: bool | tuple[str, ...] = False
     env: tuple[str, ...] = ()
     machine: str = ""
+    preview: Preview | None = None
 
     def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
         if self.machine and (problem := unknown(self.machine, config)):
             yield ("machine",), problem
-
-    preview: Preview | None = None
 
     def destination(self, task_id: str) -> str:
         """Where an approval sends a ticket's commit, in words."""

@@ -58,7 +58,7 @@ class Threads:
         draft = self.home.indexes / f"threads.{os.getpid()}"
         draft.mkdir(parents=True, exist_ok=True)
         for ended in (False, True):
-            for record in filter(None, (records.load(self.home, each) for each in records.ids(self.home, ended=ended))):
+            for record in records.every(self.home, ended=ended):
                 if (record.origin or record.threads) and is_remembered(record):
                     words = task.words if (task := task_of(self.home, record)) else ""
                     leads = [(thread, True) for thread in record.threads] + [(record.thread, False)] * bool(

@@ -1,6 +1,7 @@
 """Records on disk: one JSON file a task. Open ones lie apart, so that no scan grows with the archive."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -47,6 +48,11 @@ def save(home: Home, record: Record) -> str:
         with suppress(FileNotFoundError):
             os.unlink(path_of(home, record.id, ended=not record.ended))
     return path
+
+
+def every(home: Home, *, ended: bool) -> Iterator[Record]:
+    """Those that can be read."""
+    return filter(None, (load(home, task_id) for task_id in ids(home, ended=ended)))
 
 
 def ids(home: Home, *, ended: bool) -> list[str]:

@@ -24,7 +24,7 @@ def note(home: Home, record: Record) -> None:
     folder = home.indexes / "changed"
     if not folder.is_dir():
         folder.mkdir(parents=True, exist_ok=True)
-        for other in filter(None, (records.load(home, each) for each in records.ids(home, ended=False))):
+        for other in records.every(home, ended=False):
             note(home, other)
     for path in _index_paths(home, record):
         fs.append_lines(path, f"{record.id}\n".encode())

@@ -155,7 +155,7 @@ class ChatFetcher(Fetcher):
     def _followed(self) -> dict[str, set[str]]:
         """By room, the threads of open tickets, however old."""
         home, followed = self.line.home, defaultdict[str, set[str]](set)
-        for record in filter(None, (records.load(home, each) for each in records.ids(home, ended=False))):
+        for record in records.every(home, ended=False):
             for origin in (record.origin, record.reply_to, *record.steerers):
                 if origin and origin.source == self.name:
                     room, _, root = origin.thread.partition("/")

@@ -161,8 +161,7 @@ class GitHubFetcher(Fetcher):
         """The open tickets that have a pull request in this channel."""
         home = self.line.home
         if not (marks := home.indexes / "pulls").exists():
-            everything = (records.load(home, task_id) for task_id in records.ids(home, ended=False))
-            delivered = [record.id for record in everything if record and record.pull]
+            delivered = [record.id for record in records.every(home, ended=False) if record.pull]
             marks.mkdir(parents=True, exist_ok=True)
             for task_id in delivered:
                 (marks / task_id).touch()
