@@ -1,3 +1,4 @@
+import time
 from contextlib import contextmanager
 
 from forge import forge_on
@@ -13,7 +14,7 @@ class GitHubRig(Rig):
         self.home, self.github = forge.home, forge.github
 
     def ask(self, sender, text, *, after=None, files=None):
-        self.github.advance(2)
+        self.github.advance(max(2, int(time.time()) - self.github.now))  # never behind our own clock
         issue = after[0] if after else self.github.issue(sender, "A request", "It follows.")
         return issue, self.github.comment(issue, sender, f"@acme-bot{' ' if text[0] == '/' else chr(10)}{text}")
 

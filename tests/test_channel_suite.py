@@ -92,6 +92,9 @@ def test_a_thread_steers_its_ticket_and_a_stranger_in_it_does_not(home, rig):
     rig.ask(rig.stranger, "/reject", after=request)
     rig.ask(rig.member, "Once more, please.", after=request)
     home.run()
+    # An approval must be later than the announcement, and some services' clocks tell only whole seconds.
+    announced = time.time()
+    until(lambda: time.time() > announced + 1)
     rig.ask(rig.member, "/approve", after=request)
     home.run()
     (ticket,) = tickets(home)
