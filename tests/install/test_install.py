@@ -11,7 +11,7 @@ import pytest
 
 from homes import Remote, git
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 PACKAGED = ("pipeline", "scripts", "triage", "prompts", "pyproject.toml", "README.md")
 
 pytestmark = pytest.mark.timeout(900)
