@@ -12,7 +12,7 @@ import pytest
 from homes import Remote, git
 
 ROOT = Path(__file__).parents[2]
-PACKAGED = ("pipeline", "scripts", "triage", "prompts", "pyproject.toml", "README.md")
+PACKAGED = ("pipeline", "scripts", "triage", "prompts", "pyproject.toml", "README.md", "LICENSE")
 
 pytestmark = pytest.mark.timeout(900)
 
