@@ -1,10 +1,11 @@
 """A home: where each thing in it lives."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dropline import names
+from dropline import formats, fs, names
 from dropline.errors import ConfigError
 from dropline.folders import ARCHIVE, Folder
 from dropline.text import one_line
@@ -31,6 +32,7 @@ class Home:
         self.prompts = self.root / "prompts"
         self.queues = self.root / "queues"
         self.state = self.root / "state"
+        self.format = self.state / "format"
         self.swap = self.state / "swap"
         self.intent = self.state / "intent.json"
         self.records = self.state / "records"
@@ -52,16 +54,21 @@ class Home:
         candidates = [Path(named).expanduser()] if named else [Path.cwd(), *Path.cwd().parents]
         for folder in candidates:
             if (folder / CONFIG_NAME).is_file():
-                return cls(folder)
+                formats.check_mark((home := cls(folder)).format)
+                return home
         where = named or "this folder or above it"
         raise ConfigError(f"no {CONFIG_NAME} in {where}. Run `dropline init --repo URL`, or name a home with --home.")
 
     def create(self) -> None:
         """Make whichever folders are missing."""
+        formats.check_mark(self.format)
         # Only the owner may look under state/: it holds private code and transcripts.
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (*self.folders.values(), self.swap, self.journal, self.locks):
             folder.mkdir(parents=True, exist_ok=True)
+        if not self.format.exists():
+            with suppress(OSError):  # a full disk must not stop the line, and no mark means format 1
+                fs.replace(self.format, b"%d\n" % formats.FORMAT, durable=False)
 
     def path(self, place: Place) -> str:
         return self._prefixes[place.folder] + names.unpacked(place.name)

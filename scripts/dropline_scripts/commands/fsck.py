@@ -40,4 +40,4 @@ def fsck(home: Home, repair: bool) -> None:
 
 
 def _tell(finding: findings.Finding, remedy: str) -> None:
-    click.echo(one_line(f"{finding.where}: {finding.what.rstrip('.')}. {remedy}", 2000))
+    click.echo(one_line(f"{finding.where}: {finding.what.rstrip('.')}. {remedy}".rstrip(), 2000))

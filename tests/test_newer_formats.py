@@ -1,0 +1,129 @@
+"""What a later release wrote is refused with what, where and what to do, and stays exactly as it is."""
+
+import json
+import os
+import re
+import shutil
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from dropline import formats, fs
+from dropline.errors import DroplineError
+from dropline.folders import QUEUES
+from dropline.home import Home
+from dropline.line import Line
+from dropline.task.record import new_id
+from dropline_scripts import cli
+
+NEWER = formats.FORMAT + 1
+HOMELESS = {"demo", "restore", "worker", "init", "completion", "schema"}
+
+
+def contents(root, leaving_out="$^"):
+    paths = (path for path in root.rglob("*") if not re.match(leaving_out, str(path.relative_to(root))))
+    return {path: path.is_file() and (path.read_bytes(), path.stat().st_mtime_ns) for path in paths}
+
+
+def invocations(command, words=()):
+    """Each command and subcommand, with a word for each argument that it needs."""
+    context = click.Context(command)
+    is_group = isinstance(command, click.Group)
+    if words and (not is_group or command.invoke_without_command):
+        needed = [each for each in command.params if each.required and isinstance(each, click.Argument)]
+        yield [*words, *["1"] * len(needed)]
+    for name in command.list_commands(context) if is_group else ():
+        if words or name not in HOMELESS:
+            yield from invocations(command.get_command(context, name), (*words, name))
+
+
+def test_every_command_refuses_a_newer_home_before_it_reads_or_writes_anything(home, monkeypatch):
+    monkeypatch.chdir(home.root)
+    monkeypatch.delenv("DROPLINE_HOME", raising=False)
+    (opened := Home(home.root)).create()
+    assert opened.format.read_text() == f"{formats.FORMAT}\n"
+    home.drop("new.md", "Do it.\n")
+    home.configure(a_later_key=True)
+    opened.format.write_text(f"{NEWER} and more\n")
+    before = contents(home.root)
+    every = list(invocations(cli.dropline))
+    assert {"run", "gate", "panel", "patrol", "patrol approve 1", "backup"} <= {" ".join(words) for words in every}
+    for words in every:
+        result = CliRunner().invoke(cli.dropline, words)
+        assert isinstance(result.exception, formats.NewerFormat), (words, result.output, result.exception)
+    with pytest.raises(formats.NewerFormat):
+        Line(opened, "command")  # as a panel that was started before the upgrade would
+    assert home.dropline("status", code=1).stderr == (
+        f"dropline: a newer Dropline wrote the home {home.root} (format {NEWER}), and this one reads only up to "
+        f"format {formats.FORMAT}. It is left as it is. Upgrade Dropline to open it.\n"
+    )
+    assert contents(home.root) == before
+
+    opened.config.unlink()
+    assert "a newer Dropline" in home.dropline("init", "--repo", home.remote.path, code=1).stderr
+    assert not opened.config.exists()
+
+
+@pytest.mark.parametrize(
+    ("mark", "problem"),
+    [
+        (b"1\n", ""),
+        (b"\xef\xbb\xbf1\r\n", ""),
+        (b"", ""),
+        (b"9" * 5000, "a newer Dropline"),
+        (b"one", "should hold the home's format"),
+        (b"0", "should hold the home's format"),
+        (b"\xff\0", "should hold the home's format"),
+    ],
+    ids=range(7),
+)
+def test_a_mark_that_cannot_be_read_is_not_guessed_at(tmp_path, mark, problem):
+    (path := tmp_path / "format").write_bytes(mark)
+    try:
+        formats.check_mark(path)
+        said = ""
+    except DroplineError as error:
+        said = str(error)
+    assert problem in said
+    assert bool(said) == bool(problem)
+
+
+def test_newer_files_and_records_stay_as_they_are_in_every_folder_while_the_line_goes_on(home):
+    model = home.finish("model.md", "$ echo more >> a.txt\n")
+    state = home.root / "state"
+    record = json.loads((state / f"records/open/{model['id']}.json").read_text())
+    planted = []
+    for folder in (*QUEUES, "archive"):
+        for kind in ("file", "record", "reshaped", "other-id"):
+            task_id, name = new_id(), f"{kind}-{folder}.md"
+            text = model.text.replace(model["id"], "TASK-7" if kind == "other-id" else task_id)
+            ours = record | {"id": task_id, "place": [folder, name]}
+            if kind in ("file", "other-id"):
+                text = text.replace(f"format: {formats.FORMAT}\n", f"format: {NEWER}\n")
+            else:
+                ours |= {"format": NEWER} | ({"place": {"queue": folder}} if kind == "reshaped" else {})
+            planted.append(home.drop(name, text, folder))
+            if kind != "other-id":
+                planted.append(state / f"records/{'ended' if folder == 'archive' else 'open'}/{task_id}.json")
+                fs.write(planted[-1], json.dumps(ours).encode())
+            if ours["format"] == NEWER:
+                planted.append(state / f"workspaces/{task_id}/work.txt")
+                fs.write(planted[-1], b"half done")
+    before = {path: path.read_bytes() for path in planted}
+    os.truncate(next(state.glob("journal/*")), 0)
+    shutil.rmtree(state / "indexes")
+
+    home.configure(keep={"workspaces": "1s"})
+    assert home.finish("own.md", f"---\nformat: {NEWER}\n---\n$ echo more >> b.txt\n").folder == "5-done"
+    assert "a newer Dropline wrote" in home.dropline("status").stdout
+    assert home.task("own.md")["id"] in home.dropline("show", "--search", "more").stdout
+    for command, name in (("approve", "file-5-done"), ("reject", "reshaped-5-done")):
+        assert "Upgrade Dropline" in home.dropline(command, name, code=1).stderr
+    found = home.dropline("fsck", "--repair", code=1).stdout.splitlines()
+    assert all("a newer Dropline wrote" in line for line in found), found
+    assert all(path.name in "".join(found) for path in planted if path.suffix == ".md")
+
+    assert {path: path.read_bytes() for path in planted} == before
+    assert len(home.paths()) == 2 + sum(path.suffix == ".md" for path in planted)
+    assert {event["id"] for event in home.journal() if "id" in event} == {home.task("own.md")["id"]}
