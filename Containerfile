@@ -7,7 +7,7 @@ RUN apt-get update \
 
 # The extras that your channels and machines need, as in --build-arg EXTRAS=slack,fleet
 ARG EXTRAS=""
-COPY pyproject.toml constraints.txt README.md /src/
+COPY pyproject.toml constraints.txt README.md LICENSE /src/
 COPY pipeline /src/pipeline
 COPY triage /src/triage
 COPY scripts /src/scripts

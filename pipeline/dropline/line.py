@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from dropline import formats
 from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, Transient
 from dropline.folders import APPROVED, DONE, GATED, INBOX, ROUTED, WORKING
@@ -24,6 +25,7 @@ class Line:
     def __init__(
         self, home: Home, script: str, live: LiveConfig | None = None, echo: Callable[[Event], object] = lambda _: None
     ) -> None:
+        formats.check_mark(home.format)  # a panel may outlive an upgrade
         self.home = home
         self.script = script
         self.live = live or LiveConfig(home.config)

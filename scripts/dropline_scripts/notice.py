@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from dropline import fs, limits, names
-from dropline.errors import ConfigError, DroplineError
+from dropline.errors import DroplineError
 from dropline.folders import ARCHIVE, DONE, ERROR, INBOX, QUEUES
+from dropline.formats import NewerFormat
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Script
@@ -69,7 +70,7 @@ class Notice(Script):
         """Note an open task whose file is not where its record says."""
         with self.line.ledger.lock():
             record = None
-            with suppress(ConfigError):  # a newer Dropline's record; its file says so when it is opened
+            with suppress(NewerFormat):  # its file says so when it is opened
                 record = records.load(self.line.home, task_id)
             if record and record.place and not record.ended:
                 card = self.indexes[record.place.folder].look(record.place.name)

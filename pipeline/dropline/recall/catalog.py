@@ -73,7 +73,7 @@ class Catalog:
             changed = [*records.ids(self.home, ended=True), *records.ids(self.home, ended=False)]
         else:
             changed = [task_id for name in sizes for task_id in self._ids_in(name, read.get(name, 0), sizes[name])]
-        found = filter(None, (records.load(self.home, task_id) for task_id in dict.fromkeys(changed)))
+        found = records.among(self.home, dict.fromkeys(changed))
         lines = []
         for record in sorted(filter(is_remembered, found), key=lambda record: record.moved):
             request = (

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dropline import fs, names
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.folders import ARCHIVE, ERROR, HELD, INBOX, Folder
+from dropline.formats import NewerFormat
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Decision, Later, Script
@@ -191,6 +192,8 @@ class Runner:
             at_rest = rests_at(status, renamed_in, self.line.config.settle)
             try:
                 task = self.line.ledger.read(place)
+            except NewerFormat:
+                return None
             except BadText as error:
                 if at_rest:
                     self._settling[place] = (at_rest, renamed_in)

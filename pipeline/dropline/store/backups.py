@@ -14,10 +14,10 @@ from dropline import fs
 from dropline.channels.outbox import Outbox, Receipt
 from dropline.config import Config, tree
 from dropline.errors import ConfigError, DroplineError
+from dropline.formats import FORMAT, NewerFormat
 from dropline.home import CONFIG_NAME, Home
 from dropline.store import journal
 from dropline.store.snapshot import Snapshot
-from dropline.task.record import FORMAT
 from dropline.text import one_line
 
 _FORMAT_KEY = "DROPLINE.format"
@@ -80,7 +80,7 @@ def _unpack(source: Path, stage: Path) -> None:
             if not written_as.isdecimal():
                 raise DroplineError(f"{source} was not written by `dropline backup`. Unpack it with tar.")
             if int(written_as) > FORMAT:
-                raise DroplineError(f"a newer Dropline wrote {source} (format {written_as}). Upgrade to restore it.")
+                raise NewerFormat(f"the backup {source}", int(written_as))
             for member in tar:
                 _unpack_one(tar, member, stage)
             while tar.fileobj and tar.fileobj.read(1 << 16):  # the checksum comes last

@@ -14,8 +14,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dropline import fs, names
-from dropline.errors import BadText, ConfigError
+from dropline.errors import BadText
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
+from dropline.formats import NewerFormat
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import hands, records, search, swap
@@ -64,8 +65,8 @@ def _of_record_files(line: Line) -> Iterator[Finding]:
             path = records.path_of(home, task_id, ended=ended)
             try:
                 problem = _spoils(line, task_id, ended)
-            except ConfigError as error:
-                yield Finding(_shown(home, path), str(error), "Run the newer Dropline.")
+            except NewerFormat as error:
+                yield Finding(_shown(home, path), str(error), "")
                 continue
             if problem:
                 mend = partial(_shelve, line, task_id, ended)
@@ -107,6 +108,8 @@ def _of_file(line: Line, place: Place, seen: set[str]) -> Iterator[Finding]:
 
 
 def _of_unreadable(line: Line, place: Place, error: BadText) -> Finding | None:
+    if isinstance(error, NewerFormat):
+        return Finding(str(place), str(error), "")
     if line.ledger.is_set_aside(place):
         return None
     if place.folder in (HELD, ARCHIVE):
@@ -165,7 +168,7 @@ def _of_unseen(line: Line, task_id: str) -> Iterator[Finding]:
 
 
 def _without_file(line: Line, task_id: str) -> Record | None:
-    with line.ledger.lock(), suppress(ConfigError):
+    with line.ledger.lock(), suppress(NewerFormat):
         record = records.load(line.home, task_id)
         if record and record.place and not holds(line.home, record.place, task_id):
             is_there = line.ledger.is_set_aside(record.place)

@@ -1,17 +1,21 @@
 """Records on disk: one JSON file a task. Open ones lie apart, so that no scan grows with the archive."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 import msgspec
 
 from dropline import fs
-from dropline.errors import ConfigError
+from dropline.formats import FORMAT, NewerFormat
 from dropline.home import Home
-from dropline.task.record import FORMAT, Record
+from dropline.task.record import Record
 
 _DECODER = msgspec.json.Decoder(Record)
+
+
+class _AnyFormat(msgspec.Struct):
+    format: int
 
 
 def path_of(home: Home, task_id: str, *, ended: bool) -> str:
@@ -29,12 +33,17 @@ def load(home: Home, task_id: str) -> Record | None:
 def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
     try:
         with open(path_of(home, task_id, ended=ended), "rb", buffering=0) as file:
-            record = _DECODER.decode(file.read())
+            data = file.read()
+        record: Record | _AnyFormat
+        try:
+            record = _DECODER.decode(data)
+        except msgspec.ValidationError:  # a newer one need not have our shape, and must not pass for damaged
+            record = msgspec.json.decode(data, type=_AnyFormat)
     except (FileNotFoundError, NotADirectoryError, msgspec.MsgspecError, UnicodeDecodeError):
         return None
     if record.format > FORMAT:
-        raise ConfigError(f"task {task_id} was written by a newer Dropline (format {record.format}). Upgrade.")
-    return record if record.id == task_id else None
+        raise NewerFormat(f"the record of task {task_id}", record.format, task_id)
+    return record if isinstance(record, Record) and record.id == task_id else None
 
 
 def save(home: Home, record: Record) -> str:
@@ -52,7 +61,15 @@ def save(home: Home, record: Record) -> str:
 
 def every(home: Home, *, ended: bool) -> Iterator[Record]:
     """Those that can be read."""
-    return filter(None, (load(home, task_id) for task_id in ids(home, ended=ended)))
+    return among(home, ids(home, ended=ended))
+
+
+def among(home: Home, task_ids: Iterable[str]) -> Iterator[Record]:
+    """For a look at many tasks, which one of a newer format must not stop."""
+    for task_id in task_ids:
+        with suppress(NewerFormat):
+            if record := load(home, task_id):
+                yield record
 
 
 def ids(home: Home, *, ended: bool) -> list[str]:

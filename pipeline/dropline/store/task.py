@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from dropline import fs, limits, names
-from dropline.errors import BadText, ConfigError
+from dropline.errors import BadText
 from dropline.folders import ERROR, HELD, Folder
+from dropline.formats import NewerFormat, number_in
 from dropline.home import Home, Place
 from dropline.store import records
 from dropline.task import document as documents
@@ -101,8 +102,6 @@ def read(home: Home, place: Place) -> Task:
         document, record = _understand(home, place, data, status)
     except (BadText, OSError):
         raise
-    except ConfigError as error:
-        raise BadText(str(error)) from None
     except Exception as error:
         raise BadText(f"reading this file crashed: {error!r}. This is a fault in Dropline.") from error
     return Task(place, data, status, being_written, document, record)
@@ -115,8 +114,9 @@ def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -
     document = documents.parse(decode(data)) if may_be_stamped or len(data) <= limits.REQUEST_BYTES else None
     if not document or (len(data) > limits.REQUEST_BYTES and not document.id):
         raise BadText(f"the file is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-    if document.id and (written_as := document.header.first("format")).isdecimal() and int(written_as[:9]) > FORMAT:
-        raise BadText(f"a newer Dropline wrote this file (format {written_as[:9]}). Upgrade to open it.")
+    # With neither an id nor a mark, `format` is the person's own key.
+    if (document.id or may_be_stamped) and (written_as := number_in(document.header.first("format"))) > FORMAT:
+        raise NewerFormat("this file", written_as, document.id)
     record = records.load(home, document.id) if document.id else None
     return document, record or blank_record(document, status, document.id)
 
@@ -148,5 +148,7 @@ def holds(home: Home, place: Place | None, task_id: str) -> bool:
     """Whether the file at this place is the task with this id."""
     try:
         return place is not None and read(home, place).document.id == task_id
+    except NewerFormat as error:
+        return error.task_id == task_id
     except (FileNotFoundError, NotADirectoryError, BadText):
         return False

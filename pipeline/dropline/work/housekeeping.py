@@ -6,7 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from dropline import fs
-from dropline.folders import ERROR
+from dropline.folders import ERROR, HELD
+from dropline.formats import NewerFormat
+from dropline.home import Place
 from dropline.line import Line
 from dropline.store import records
 from dropline.task.record import Record
@@ -69,7 +71,10 @@ def _is_open(line: Line, path: Path, grace: float) -> bool:
 
 
 def _owner(line: Line, path: Path) -> Record | None:
-    return records.load(line.home, path.name[:8])
+    try:
+        return records.load(line.home, path.name[:8])
+    except NewerFormat:  # as for a task that waits, nothing of it is freed
+        return Record(path.name[:8], 0, 0, place=Place(HELD, ""))
 
 
 def _age(path: Path, record: Record | None = None) -> float:

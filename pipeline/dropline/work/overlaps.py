@@ -38,14 +38,14 @@ def found_for(home: Home, record: Record) -> dict[str, str]:
             file.seek(max(os.fstat(file.fileno()).st_size - 9 * _RECENT, 0))
             leads |= dict.fromkeys(reversed(file.read().decode(errors="replace").split()))
     found: dict[str, str] = {}
-    for other in filter(None, (records.load(home, lead) for lead in leads if lead != record.id)):
+    for other in records.among(home, (lead for lead in leads if lead != record.id)):
         if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.files)):
             found[other.id] = line
     return found
 
 
 def tell_each_other(line: Line, record: Record) -> None:
-    for other in filter(None, (records.load(line.home, each) for each in found_for(line.home, record))):
+    for other in records.among(line.home, found_for(line.home, record)):
         for reader, subject in ((other, record), (record, other)):
             if subject.id not in reader.overlaps and len(reader.overlaps) < MOST_OVERLAPS:
                 with suppress(DroplineError):  # a file that is open in an editor is not worth waiting for
