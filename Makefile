@@ -1,7 +1,7 @@
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help setup demo test lint test-real test-panel stress fuzz bench bench-fleet experiment
+.PHONY: help setup demo test lint test-real test-panel stress soak fuzz bench bench-fleet experiment
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -33,6 +33,9 @@ test-panel: ## The web panel, in Chromium
 
 stress: $(READY) ## Kills at random instants, and races with a person's moves
 	$(BIN)/pytest -s tests/stress
+
+soak: $(READY) ## Every part at once, with kills and outages, for two hours or SOAK_MINUTES
+	$(BIN)/pytest -s --show-capture=no tests/soak
 
 fuzz: $(READY) ## A long run of generated input through the parsers
 	$(BIN)/pytest -s tests/fuzz

@@ -142,14 +142,15 @@ def races(home, count, seed):
 
 
 @contextmanager
-def _served(remote):
+def served(remote, is_up=lambda: True):
     """The remote as a server of its own, so that, like a real one, it survives the death of a pusher."""
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):
             options = ["--inetd", "--export-all", "--enable=receive-pack", "--log-destination=none"]
             command = ["git", "daemon", *options, f"--base-path={remote.path.parent}"]
-            subprocess.run(command, stdin=self.request, stdout=self.request, stderr=subprocess.DEVNULL)
+            if is_up():
+                subprocess.run(command, stdin=self.request, stdout=self.request, stderr=subprocess.DEVNULL)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
@@ -174,7 +175,7 @@ class Siege:
 
     @contextmanager
     def running(self):
-        with _served(self.home.remote) as url:
+        with served(self.home.remote) as url:
             self.home.configure(repo={"url": url, "verify": VERIFY}, agents=AGENTS)
             self.home.configure(retries=1000, backoff="0s", repairs=1)
             self.scheduler = self.home.start()
