@@ -18,10 +18,11 @@ demo: $(READY) ## Take a sample repository through the line; needs no key
 test: $(READY) ## The test suite
 	$(BIN)/pytest -n auto tests
 
-lint: $(READY) ## Style and strict types
+lint: $(READY) ## Style, strict types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo --no-cache
 
 test-real: ## A real project, model and agents, all downloaded
 	sh setup.sh --real

@@ -7,9 +7,9 @@ from unittest import mock
 
 from dropline.home import Home
 from dropline.line import Line
+from dropline.work.site import Site
 from dropline.workspace import checkout, git, process
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from rig import TRIVIAL, stamps_in
 
 

@@ -23,9 +23,9 @@ from dropline.agents.protocol import Assignment, Job
 from dropline.agents.tether import Tether
 from dropline.home import Home as Places
 from dropline.proxy.upstream import Upstream
+from dropline.work.site import Site
 from dropline.workspace import checkout
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from dropline_prompts import Prompts
 from homes import Home
 from wire_server import Say, Shell, WireServer, plan

@@ -18,9 +18,9 @@ import guests
 from dropline import config
 from dropline.errors import DroplineError
 from dropline.home import Home
+from dropline.work.site import Site
 from dropline.workspace import checkout, process
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from homes import git, processes_with, until
 from model_server import ModelServer, call, in_turn
 from wire_server import WireServer

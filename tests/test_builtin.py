@@ -10,9 +10,9 @@ import pytest
 from dropline.agents.builtin import BuiltinAgent
 from dropline.agents.protocol import Assignment, Job
 from dropline.errors import Transient
-from dropline.inputs import Input
 from dropline.models.faults import TooLong, Unusable
 from dropline.models.settings import ModelSettings
+from dropline.task.inputs import Input
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python

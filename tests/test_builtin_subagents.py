@@ -5,8 +5,8 @@ import json
 import pytest
 
 from dropline.errors import DroplineError
-from dropline.inputs import Input
 from dropline.models.faults import Refused, Unavailable, Unusable
+from dropline.task.inputs import Input
 from model_server import call, in_turn
 from test_builtin import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
 

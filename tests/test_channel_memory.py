@@ -8,9 +8,8 @@ import pytest
 
 import rig_calendar
 import rig_mail
-from dropline.channels.outbox import Outbox, Receipt
-from dropline.channels.protocol import Outgoing
 from dropline.home import Home
+from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.task.record import Origin
 from rig_calendar import SOON, invitation
 from rig_mail import ALICE

@@ -7,13 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 import rigs
-from dropline import attachments, config
+from dropline import config
 from dropline.channels import health, registry
-from dropline.channels.protocol import Outgoing
 from dropline.channels.settings import KINDS
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.store import records
+from dropline.store import attachments, records
+from dropline.store.outbox import Outgoing
 from homes import TaskFile, until
 
 ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."

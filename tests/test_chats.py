@@ -14,12 +14,13 @@ import rig_slack
 from chat import HANG
 from crashes import descendants
 from dropline import config
-from dropline.channels import enclosures, health, registry, speech
+from dropline.channels import enclosures, health, registry
 from dropline.channels.feishu import wording as feishu_wording
-from dropline.channels.protocol import Outgoing
 from dropline.channels.slack import wording as slack_wording
 from dropline.errors import BadText, ConfigError, Transient, TryAt
 from dropline.home import Home
+from dropline.store.outbox import Outgoing
+from dropline.task import speech
 from dropline.task.record import Origin
 from homes import processes_with, until
 

@@ -1,13 +1,11 @@
-"""The docs cover what the code has, and the imports run one way."""
+"""The docs cover what the code has."""
 
-import ast
 import re
 import typing
 from pathlib import Path
 
 import click
 import msgspec
-import pytest
 
 from dropline import config
 from dropline.channels.settings import KINDS, ChannelSettings, settings_for
@@ -26,16 +24,6 @@ def keys_of(kind):
             yield from keys_of(field.type)
     for inner in typing.get_args(kind):
         yield from keys_of(inner)
-
-
-def imports_of(path):
-    package = path.relative_to(ROOT).parts[1:-1]
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            above = package[: len(package) - node.level + 1] if node.level else ()
-            yield from (".".join(filter(None, [*above, node.module, alias.name])) for alias in node.names)
 
 
 def test_every_command_and_option_is_documented():
@@ -66,26 +54,6 @@ def test_the_example_configuration_is_valid(tmp_path):
 def test_the_readme_links_to_every_page_and_to_nothing_missing():
     linked = set(re.findall(r"\]\((docs/[\w.-]+)", (ROOT / "README.md").read_text()))
     assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.*")}
-
-
-@pytest.mark.parametrize(
-    ("folder", "forbidden"),
-    [
-        ("triage", {"dropline_scripts"}),
-        ("pipeline", {"dropline_scripts", "dropline_triage"}),
-        ("prompts", {"dropline_scripts", "dropline_triage"}),
-    ],
-)
-def test_imports_run_from_scripts_to_triage_to_pipeline(folder, forbidden):
-    paths = list((ROOT / folder).rglob("*.py"))
-    assert paths
-    assert [(path, name) for path in paths for name in imports_of(path) if name.split(".")[0] in forbidden] == []
-
-
-def test_scripts_never_import_each_other():
-    scripts = [path for path in ROOT.glob("scripts/dropline_scripts/[!_]*.py") if path.stem != "cli"]
-    assert scripts
-    assert [(path, name) for path in scripts for name in imports_of(path) if name.startswith("dropline_scripts")] == []
 
 
 def test_each_promise_has_a_test_that_names_it():

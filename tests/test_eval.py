@@ -12,9 +12,9 @@ import guests
 from chat import scores
 from dropline import config, fs
 from dropline.home import Home
+from dropline.work.site import Site
 from dropline.workspace import checkout
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from dropline_scripts.evaluation import scratch, suite
 from dropline_scripts.evaluation.grading import Grader, Work
 from homes import processes_with, until

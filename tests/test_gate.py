@@ -3,12 +3,12 @@
 import pytest
 
 from chat import Chat, use_model
-from dropline.channels import speech
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.running.runner import Runner
+from dropline.task import speech
 from dropline_scripts.gate import Gate
 from dropline_triage import admission
 from model_server import ModelServer, say

@@ -6,7 +6,7 @@ import pytest
 
 from dropline.agents.builtin import jobs, tools
 from dropline.errors import Transient
-from dropline.inputs import Input
+from dropline.task.inputs import Input
 from homes import processes_with, until
 from model_server import ModelServer, call, error, in_turn
 from test_builtin import ASK, DONE, PLAN, Bench, one_by_one

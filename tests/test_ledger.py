@@ -13,8 +13,9 @@ from crashes import at_call, crash
 from dropline.folders import GATED, HELD, INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
-from dropline.store import findings, records, swap
+from dropline.store import records, swap
 from dropline.store.index import Index
+from dropline.upkeep import fsck
 
 
 def fill_disk():
@@ -88,7 +89,7 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
         assert records.load(line.home, ids[1]).returns == 1
         assert home.task("t.md").folder == ("2-gated" if note else "1-inbox")
         assert [event["note"] for event in home.journal()] == ["seen", "seen", *[note] * bool(note)]
-        assert list(findings.examine(fresh(home))) == []
+        assert list(fsck.examine(fresh(home))) == []
 
 
 @pytest.mark.promise(number=5)

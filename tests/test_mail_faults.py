@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from dropline import config
-from dropline.channels.protocol import Outgoing
 from dropline.errors import BadText, Transient
 from dropline.home import Home
+from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin
 from mail_servers import AGENT, PASSWORD
 from rig_mail import ALICE, rig_on

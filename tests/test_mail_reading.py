@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dropline.channels import speech
 from dropline.channels.mail import body, headers, intake, quoting, sending
 from dropline.channels.mail.settings import MailSettings
-from dropline.channels.protocol import Outgoing
+from dropline.store.outbox import Outgoing
+from dropline.task import speech
 from dropline.task.record import Origin
 from mail_servers import AGENT
 from rig_mail import ALICE, letter

@@ -10,7 +10,7 @@ import pytest
 
 from dropline import config
 from dropline.errors import BadText
-from dropline.proxy.hosts import allowing
+from dropline.hosts import allowing
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python

@@ -12,9 +12,9 @@ import pytest
 from crashes import at_call, crash
 from dropline import config, fs
 from dropline.errors import BadText
+from dropline.morning.notifier import flush
 from dropline.morning.settings import NotifySettings
 from dropline.morning.telling import after_quiet
-from dropline.notify import flush
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from homes import until

@@ -2,7 +2,7 @@
 
 import pytest
 
-from dropline.workspace.scope import Touched, bad_pattern, matches, violations
+from dropline.scope import Touched, bad_pattern, matches, violations
 
 
 @pytest.mark.promise(number=4)

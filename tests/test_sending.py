@@ -8,11 +8,10 @@ from chat import Chat
 from dropline import fs
 from dropline.channels.files.replies import FilesChannel
 from dropline.channels.github import wording
-from dropline.channels.outbox import Outbox
-from dropline.channels.protocol import Outgoing
 from dropline.errors import Transient
 from dropline.home import Home
 from dropline.line import Line
+from dropline.store.outbox import Outbox, Outgoing
 from dropline.task.record import Origin, Record
 from dropline_scripts import send
 

@@ -18,8 +18,9 @@ from dropline.home import Home
 from dropline.line import Line
 from dropline.running.runner import Runner
 from dropline.running.script import Script
-from dropline.store import findings, journal, records, search
+from dropline.store import journal, records, search
 from dropline.task import document
+from dropline.upkeep import fsck
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from dropline_scripts.route import Route
@@ -176,7 +177,7 @@ class Machine(RuleBasedStateMachine):
         assert len(versions) == len(set(versions))
         # There is no agent and no mirror here, and a deletion is recorded only after a wait.
         expected = ("no process is working", "not in the mirror", "is gone")
-        assert [found for found in findings.examine(line) if not any(part in found.what for part in expected)] == []
+        assert [found for found in fsck.examine(line) if not any(part in found.what for part in expected)] == []
 
 
 @pytest.mark.promise(number=1)

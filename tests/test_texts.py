@@ -5,8 +5,8 @@ import hashlib
 import pytest
 
 from chat import Chat
-from dropline import attachments
 from dropline.home import Home
+from dropline.store import attachments
 from dropline.task.record import Origin
 from homes import until
 

@@ -7,11 +7,10 @@ from hypothesis import strategies as st
 from chat import Chat
 from dropline.channels import brevity
 from dropline.channels.files.replies import FilesChannel
-from dropline.channels.outbox import Outbox
-from dropline.channels.protocol import Outgoing
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.line import Line
+from dropline.store.outbox import Outbox, Outgoing
 from dropline.task.record import Origin
 from dropline_scripts.send import Send
 from homes import git, until

@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from dropline import config
-from dropline.inputs import Input
 from dropline.task import document, stamp, wishes
+from dropline.task.inputs import Input
 from dropline.task.record import FORMAT, Record
 
 ID = "abcd2345"

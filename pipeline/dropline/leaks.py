@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from dropline.agents import login
-from dropline.config import Config, tree
+from dropline.config import Config, login, tree
 from dropline.errors import ConfigError
 
 BLOCKED = "[secret blocked]"

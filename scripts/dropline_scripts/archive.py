@@ -10,7 +10,7 @@ from dropline import clock
 from dropline.folders import ARCHIVE, PUSHED
 from dropline.running.script import Decision, Script
 from dropline.store.task import Task
-from dropline.work import housekeeping
+from dropline.upkeep import housekeeping
 from dropline.workspace.mirror import Mirror
 
 

@@ -14,19 +14,19 @@ from msgspec.structs import replace
 from dropline import fs
 from dropline.chains import standing
 from dropline.channels import triggers
-from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.config import persons
 from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
 from dropline.home import Place
-from dropline.inputs import Input
 from dropline.line import Line
 from dropline.recall.entries import entry_for
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Script
 from dropline.store import records
+from dropline.store.outbox import say
 from dropline.store.task import Change, Task
 from dropline.task.document import digest
+from dropline.task.inputs import Input
 from dropline.task.record import FORMAT, Origin, Record, new_id, thread_id
 from dropline.task.wishes import wishes_of
 from dropline_triage import admission, grants

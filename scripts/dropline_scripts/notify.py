@@ -48,7 +48,7 @@ class Notify(Script):
         self._rested = 0  # `--until-idle` ends with a rescan, and what is due must go before it does
 
     def tick(self) -> float | None:
-        from dropline.notify import flush
+        from dropline.morning.notifier import flush
 
         if (rest := self._rested - time.monotonic()) > 0:
             return time.time() + rest

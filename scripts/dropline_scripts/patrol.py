@@ -10,11 +10,12 @@ from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 
-from dropline import config, fs, notify
+from dropline import config, fs
 from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
+from dropline.morning import notifier
 from dropline.patrol import incidents, machinery, runs, surroundings
 from dropline.patrol.casebook import Casebook
 from dropline.patrol.incidents import Incident
@@ -84,7 +85,7 @@ class Patrol:
             self._forget_old_incidents()
             incidents.note_run(line.home)
         with self._step("telling the operator"):
-            notify.flush(line)
+            notifier.flush(line)
         return list(book.open.values())
 
     @contextmanager

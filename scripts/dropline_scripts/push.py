@@ -20,7 +20,6 @@ from dropline.channels.github.api import Api
 from dropline.channels.github.settings import GitHubSettings
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
-from dropline.inputs import Input
 from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.recall import privacy
@@ -29,6 +28,7 @@ from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
 from dropline.store.task import Change, Task, first_line, trouble
+from dropline.task.inputs import Input
 from dropline.task.record import Origin, thread_id
 from dropline.work import texts
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn

@@ -11,15 +11,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from dropline.channels import speech, triggers
-from dropline.channels.outbox import Outbox, say
+from dropline.channels import triggers
 from dropline.channels.settings import ChannelSettings
-from dropline.channels.speech import Command
 from dropline.config.settings import NO_REPO
 from dropline.errors import Transient
 from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
 from dropline.home import Place
-from dropline.inputs import Input
 from dropline.line import Line
 from dropline.recall import privacy
 from dropline.recall.chain import Reader, Recall
@@ -27,9 +24,13 @@ from dropline.recall.entries import entry_for, task_of
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
+from dropline.store.outbox import Outbox, say
 from dropline.store.task import Change, Task
+from dropline.task import speech
 from dropline.task.document import ID, digest
+from dropline.task.inputs import Input
 from dropline.task.record import Record
+from dropline.task.speech import Command
 from dropline.task.wishes import wishes_of
 from dropline_triage import admission, context, control, grants, routing, steering
 

@@ -17,8 +17,8 @@ from dropline.errors import DroplineError
 from dropline.folders import GATED
 from dropline.home import Place
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
+from dropline.money.desk_model import DeskModel
 from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.chain import Reader, Recall

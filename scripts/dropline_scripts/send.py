@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from dropline import clock, fs
-from dropline.channels.outbox import Outbox, Receipt
-from dropline.channels.protocol import Channel, Outgoing, Unsaid
+from dropline.channels.protocol import Channel, Unsaid
 from dropline.channels.registry import open_channel
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.folders import QUEUES
@@ -22,6 +21,7 @@ from dropline.line import Line
 from dropline.running.script import Script
 from dropline.store import journal
 from dropline.store.journal import Event
+from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.text import one_line
 
 _LONGEST_WAIT = 300

@@ -17,8 +17,8 @@ from dropline.errors import DroplineError, Transient
 from dropline.folders import ARCHIVE, GATED, HELD
 from dropline.home import Place
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
+from dropline.money.desk_model import DeskModel
 from dropline.money.pauses import Pause, Paused
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script

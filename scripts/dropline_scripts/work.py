@@ -32,12 +32,12 @@ from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
 from dropline.store import journal, records
 from dropline.store.index import Index
+from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, holds, rests_at
 from dropline.task.record import Round
 from dropline.task.wishes import wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt
-from dropline.work.logbook import Logbook
 from dropline.work.outposts import Outposts
 from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker

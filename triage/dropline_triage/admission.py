@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dropline.channels import speech
 from dropline.channels.settings import ChannelSettings, is_among
+from dropline.task import speech
 from dropline.task.record import Origin
 from dropline.text import one_line
 

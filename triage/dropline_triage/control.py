@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from dropline.channels.outbox import Receipt
 from dropline.channels.settings import ChannelSettings
-from dropline.channels.speech import Command
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store import hands
+from dropline.store.outbox import Receipt
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Record
+from dropline.task.speech import Command
 from dropline_triage import steering
 
 NO_TASK = "No task is open in this thread. Name one by its id, as in `/status ID`."

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from dropline.channels import speech
-from dropline.channels.outbox import say
 from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.inputs import Input
 from dropline.recall import privacy
+from dropline.store.outbox import say
 from dropline.store.task import Change, Task, first_line
+from dropline.task import speech
+from dropline.task.inputs import Input
 from dropline.task.record import Origin, Record
 from dropline.work.endings import AUTO_APPROVER
 

@@ -1,7 +1,7 @@
 """An assignment as the text that every kind of agent reads."""
 
 from dropline.agents.protocol import Assignment
-from dropline.inputs import Input
+from dropline.task.inputs import Input
 from dropline_prompts import Prompts
 
 

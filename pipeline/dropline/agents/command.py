@@ -8,9 +8,10 @@ import msgspec
 
 from dropline import limits
 from dropline.agents.briefing import describe_assignment
-from dropline.agents.protocol import Job, Outcome, Status
+from dropline.agents.protocol import Job
 from dropline.errors import DroplineError, Transient
 from dropline.models.settings import ModelSettings
+from dropline.task.outcome import Outcome, Status
 from dropline.text import decode, ends_of, readable
 from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Away

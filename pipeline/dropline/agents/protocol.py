@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from dropline.errors import DroplineError
-from dropline.inputs import Input
 from dropline.models.usage import Usage
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.workspace.cell import Cell
 from dropline_prompts import Prompts
-
-Status = Literal["done", "answer", "question", "nothing", "handback", "failed"]
 
 
 @dataclass(frozen=True)
@@ -53,16 +52,6 @@ class Job:
     report: Callable[[DroplineError], None] = lambda fault: None
     plan: str = ""  # given by code, so the agent makes none and may write at once
     result_name: str = ""  # the file in `out` that is $DROPLINE_RESULT, where the caller reads that itself
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A claim. Code decides from the diff and the checks whether it holds."""
-
-    status: Status
-    summary: str
-    plan: str = ""
-    subject: str = ""  # a proposed first line for the commit message
 
 
 class Agent(Protocol):

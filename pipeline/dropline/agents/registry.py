@@ -4,14 +4,13 @@ import importlib
 import os
 import shutil
 
-from dropline.agents import login
+from dropline import scope
 from dropline.agents.command import CommandAgent
 from dropline.agents.protocol import Agent
 from dropline.agents.settings import GUESTS
-from dropline.config import Config
+from dropline.config import Config, login
 from dropline.errors import ConfigError
 from dropline.models.keys import read_key
-from dropline.workspace import scope
 from dropline_prompts import Prompts
 
 _PACKAGES = {"codex": "@openai/codex", "claude": "@anthropic-ai/claude-code", "opencode": "opencode-ai"}

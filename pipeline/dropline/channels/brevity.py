@@ -2,7 +2,7 @@
 
 import re
 
-from dropline.channels.protocol import Outgoing
+from dropline.store.outbox import Outgoing
 
 CHAT_WORDS = 100
 

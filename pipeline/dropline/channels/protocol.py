@@ -1,33 +1,10 @@
 """What a channel must do for `send` and `fetch`. Messages come in as files with a `source`."""
 
 import time
-from typing import Literal, Protocol
-
-from msgspec import Struct
+from typing import Protocol
 
 from dropline.errors import DroplineError
-from dropline.task.record import Origin
-
-Kind = Literal[
-    "acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close", "text"
-]
-
-
-class Outgoing(Struct, frozen=True, omit_defaults=True):
-    """Code writes `opening` and `closing`. `words` are someone else's: they may be cut short, and never reworded.
-
-    A `text` is an approved draft. Its `words` are all of it, and go out whole or not at all.
-    """
-
-    key: str  # unique, and the marker by which a channel recognises the message
-    about: str  # a task's id
-    kind: Kind
-    to: Origin  # the message that this answers
-    at: float
-    opening: str = ""
-    words: str = ""
-    closing: str = ""
-    commit: str = ""
+from dropline.store.outbox import Outgoing
 
 
 class Unsaid(DroplineError):

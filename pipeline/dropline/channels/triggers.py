@@ -11,14 +11,14 @@ from itertools import count
 from filelock import FileLock
 from msgspec.structs import asdict
 
-from dropline import attachments, fs
+from dropline import fs
 from dropline.channels import enclosures
 from dropline.channels.enclosures import Attachment
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.recall.threads import Threads
-from dropline.store import records
+from dropline.store import attachments, records
 from dropline.store.task import operator
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, new_id, thread_id

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dropline import limits, paths
-from dropline.agents import checks as agent_checks
+from dropline.agents import settings as agent_settings
 from dropline.agents.settings import AgentSettings, Command
 from dropline.channels.settings import learnt_folder
 from dropline.config import checks, reader, tree
@@ -39,7 +39,7 @@ def parse(text: str, home: Path) -> Config:
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
         config = replace(config, agents={"default": AgentSettings(), **config.agents})
     agents = {
-        name: agent_checks.completed(agent, names_model=("agents", name, "model") in lines)
+        name: agent_settings.completed(agent, names_model=("agents", name, "model") in lines)
         for name, agent in config.agents.items()
     }
     for key, problem in _problems(config, agents):
@@ -51,11 +51,11 @@ def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tupl
     yield from checks.problems(config)
     yield from tree.problems(config)
     for name, agent in agents.items():
-        yield from ((("agents", name, key), problem) for key, problem in agent_checks.problems(agent))
+        yield from ((("agents", name, key), problem) for key, problem in agent_settings.problems(agent))
     for name, repo in config.repos.items():
         for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
             if listed and isinstance(listed, tuple):
-                from dropline.proxy.hosts import is_entry
+                from dropline.hosts import is_entry
 
                 fix = 'Write example.com, "*.example.com" or example.com:8443.'
                 wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))

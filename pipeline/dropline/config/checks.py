@@ -7,7 +7,7 @@ from dropline.config.reader import Key
 from dropline.config.settings import Config
 from dropline.errors import suggest
 from dropline.models.settings import fallback_problems
-from dropline.workspace.scope import bad_pattern
+from dropline.scope import bad_pattern
 
 AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
 _BAD_BRANCH = re.compile(r"[\x00-\x20~^:?*\[\\\x7f]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
-from dropline.workspace.scope import bad_pattern
+from dropline.scope import bad_pattern
 
 _VIEWPORT = re.compile(r"([1-9][0-9]{2,3}) ?[x×] ?([1-9][0-9]{2,3})", re.IGNORECASE)
 _MOST_PAGES = 20

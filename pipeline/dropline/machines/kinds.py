@@ -1,10 +1,11 @@
-"""From an entry under `machines` to a stream. Each kind is a module of this package, loaded when it is used."""
+"""From an entry under `machines` to a stream. Each kind is one module, loaded when it is used."""
 
 import importlib
 from typing import Protocol, cast
 
 from dropline.config import Config
 from dropline.home import Home
+from dropline.machines.settings import KINDS
 from dropline.machines.stream import Stream
 
 
@@ -18,4 +19,4 @@ class Kind(Protocol):
 
 
 def kind_of(config: Config, name: str) -> Kind:
-    return cast(Kind, importlib.import_module(f"{__package__}.{config.machines[name].kind}"))
+    return cast(Kind, importlib.import_module(KINDS[config.machines[name].kind]))

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from dropline.config import Config
 
 LOCAL = "local"  # names the home's own machine, so that a task can overrule its repository
-# Each kind is chosen by the key of its name, and served by the module of its name. See `kinds.Kind`.
-KINDS = ("ssh", "run", "fleet")
+# Each kind is chosen by the key of its name, and served by a module that is a `kinds.Kind`.
+KINDS = {"ssh": "dropline.machines.ssh", "run": "dropline.machines.run", "fleet": "dropline.fleet.machine"}
 NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _DESTINATION = re.compile(r"ssh://[^\s/]+/?|(?!-)[^\s/:]+|([^\s/:@-][^\s/:@]*@)?[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}")
 

@@ -13,7 +13,7 @@ from dropline.models.usage import Usage
 from dropline.money import accounts, breaker, pauses
 from dropline.money.pauses import Paused
 from dropline.money.totals import Total, reached
-from dropline.work.logbook import Logbook
+from dropline.store.logbook import Logbook
 
 
 class OverBudget(DroplineError):

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from dropline import clock
 from dropline.channels import health
-from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Folder
@@ -21,6 +20,7 @@ from dropline.running import halt, presence
 from dropline.schedules import dropping
 from dropline.store import journal, records
 from dropline.store.journal import Event
+from dropline.store.outbox import Outbox
 from dropline.store.survey import Row, survey
 from dropline.task.record import Record
 

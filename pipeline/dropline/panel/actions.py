@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dropline import limits
+from dropline import limits, steering
 from dropline.errors import BadText, DroplineError
 from dropline.folders import ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder
-from dropline.store import hands, steering
-from dropline.store.steering import Decide, MovedOn
+from dropline.steering import Decide, MovedOn
+from dropline.store import hands
 from dropline.store.task import Change, Task
 from dropline.task.document import trimmed
 from dropline.task.record import Record

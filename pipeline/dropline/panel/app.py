@@ -15,7 +15,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from dropline import limits
+from dropline import limits, steering
 from dropline.errors import BadText, DroplineError
 from dropline.folders import HELD, INBOX
 from dropline.line import Line
@@ -25,7 +25,7 @@ from dropline.panel.guard import Guard, Keys
 from dropline.panel.pages import Pages
 from dropline.panel.pulse import pulse
 from dropline.running import halt
-from dropline.store import adding, steering
+from dropline.store import adding
 from dropline.store.survey import survey
 from dropline.store.task import operator
 from dropline.task.header import Value

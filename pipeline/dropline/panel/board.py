@@ -10,9 +10,9 @@ from dropline.home import Home
 from dropline.panel.archive import Words, start_of
 from dropline.panel.finding import address, content_of
 from dropline.store import records
+from dropline.store.logbook import log_path
 from dropline.store.survey import Row, Survey
 from dropline.text import one_line, readable
-from dropline.work.logbook import log_path
 
 _IN_A_COLUMN = 20
 _IN_ONE_FOLDER = 120

@@ -3,9 +3,9 @@
 import threading
 from dataclasses import dataclass
 
-from dropline.channels.outbox import Outbox
 from dropline.home import Home
 from dropline.recall.threads import Threads
+from dropline.store.outbox import Outbox
 from dropline.task.record import Record, thread_id
 
 _AROUND = 20  # of each thread's messages that never reached the ticket

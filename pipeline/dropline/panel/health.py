@@ -6,13 +6,13 @@ from functools import cached_property
 
 from dropline.channels import health as channel_health
 from dropline.channels import registry
-from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.running import halt, presence
+from dropline.store.outbox import Outbox
 
 _CLEARED_SHOWN = 10
 

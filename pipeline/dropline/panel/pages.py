@@ -15,9 +15,9 @@ from dropline.panel.finding import Missing, content_of, task_at
 from dropline.panel.health import Health
 from dropline.panel.items import Item
 from dropline.panel.ticket import Ticket
+from dropline.store.logbook import log_path
 from dropline.store.survey import FOR_A_PERSON, survey
 from dropline.text import readable
-from dropline.work.logbook import log_path
 
 _ALARMS = 6
 _OUTCOMES = ("merged", "pushed", "answered", "nothing", "rejected", "closed", "unproven")

@@ -18,7 +18,7 @@ from dropline.panel.conversation import Said, conversation
 from dropline.panel.finding import content_of, task_at
 from dropline.panel.items import Item
 from dropline.panel.report import Section
-from dropline.work.logbook import Logbook
+from dropline.store.logbook import Logbook
 from dropline.work.review import read_diff
 
 _LOG_BYTES = 32 * limits.KIB

@@ -9,9 +9,9 @@ import msgspec
 from dropline.errors import DroplineError
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
 from dropline.models.schemas import closed
+from dropline.money.desk_model import DeskModel
 from dropline.patrol.symptoms import Symptom
 from dropline.store.task import Task
 from dropline.text import ends_of, one_line

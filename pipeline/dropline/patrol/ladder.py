@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from dropline.config import Config
 from dropline.folders import ROUTED
-from dropline.inputs import Input
 from dropline.patrol.symptoms import Symptom
 from dropline.store.task import Change, Task
+from dropline.task.inputs import Input
 from dropline.work import endings
 
 Rung = Literal["nudge", "restart", "hand over"]

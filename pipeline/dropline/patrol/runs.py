@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from dropline.errors import DroplineError
 from dropline.folders import HELD, ROUTED, WORKING
-from dropline.inputs import Input
 from dropline.line import Line
 from dropline.patrol import judge, ladder, symptoms
 from dropline.patrol.casebook import Casebook
@@ -19,6 +18,7 @@ from dropline.running.identity import Shift, shift_of
 from dropline.store import journal, records
 from dropline.store import task as tasks
 from dropline.store.task import Change, Task, first_line
+from dropline.task.inputs import Input
 from dropline.task.wishes import wishes_of
 from dropline_prompts import PromptError
 

@@ -19,8 +19,8 @@ from dropline.home import Home
 from dropline.machines.remote import ACTIVITY
 from dropline.patrol.symptoms import Seconds, Signs
 from dropline.running.identity import Shift
+from dropline.store.logbook import log_path
 from dropline.task.record import Record
-from dropline.work.logbook import log_path
 from dropline.workspace.cell import OWN_PARTS
 
 _LOG_BYTES = 96_000

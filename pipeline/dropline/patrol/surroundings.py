@@ -7,7 +7,6 @@ from contextlib import suppress
 
 from dropline import clock, fs
 from dropline.channels import health, registry
-from dropline.channels.outbox import Outbox
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder
 from dropline.home import Home
 from dropline.limits import KIB, MIB
@@ -18,6 +17,7 @@ from dropline.running import halt, presence, pulse
 from dropline.running.identity import shift_of
 from dropline.store import journal
 from dropline.store.index import Card, Index
+from dropline.store.outbox import Outbox
 
 _RESERVE_BYTES = 256 * KIB
 _JOURNAL_BYTES = 512 * KIB

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import h11
 
-from dropline.proxy import hosts
+from dropline import hosts
 from dropline.proxy.caller import Caller
 
 _CONNECT_SECONDS = 30

@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from dropline.errors import DroplineError, Transient
 from dropline.folders import HELD
-from dropline.inputs import Input
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.schemas import closed
+from dropline.money.desk_model import DeskModel
 from dropline.scenarios import findings, matching
 from dropline.scenarios.findings import Effect, Finding, Sighting
 from dropline.scenarios.report import Issue
@@ -22,6 +21,7 @@ from dropline.scenarios.runs import Run
 from dropline.scenarios.settings import settings_of
 from dropline.store import records
 from dropline.store.task import Change, Task
+from dropline.task.inputs import Input
 from dropline.task.record import SCENARIO, Grant, new_id
 from dropline.text import ends_of, one_line
 from dropline.work import drafts

@@ -23,8 +23,8 @@ from dropline.scenarios.runs import Facts, Run
 from dropline.scenarios.settings import settings_of
 from dropline.scenarios.trial import Trial, workspace_of
 from dropline.store import journal, records
+from dropline.store.logbook import log_path
 from dropline.store.task import first_line
-from dropline.work.logbook import log_path
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
 from dropline_prompts import PromptError

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from dropline.agents.protocol import Status
 from dropline.errors import BadText
+from dropline.task.outcome import Status
 from dropline.text import decode, one_line, unix, visible
 
 Severity = Literal["critical", "high", "medium", "low"]

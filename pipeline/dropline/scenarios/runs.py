@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from dropline import clock, fs, names
-from dropline.agents.protocol import Status
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
 from dropline.scenarios.settings import Against
+from dropline.task.outcome import Status
 from dropline.text import fenced, one_line
 
 RECORD, PAGE, RAW = ".issues.json", ".issues.md", ".raw.txt"

@@ -9,10 +9,9 @@ from msgspec.structs import asdict, replace
 
 from dropline import fs, limits
 from dropline.agents import registry
-from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.agents.protocol import Assignment, Job
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.inputs import Input
 from dropline.line import Line
 from dropline.money.fallbacks import models_in, with_model
 from dropline.money.pauses import Paused
@@ -21,12 +20,14 @@ from dropline.scenarios import report, runs
 from dropline.scenarios.report import Malformed, Report
 from dropline.scenarios.runs import Facts, Run
 from dropline.scenarios.settings import settings_of
+from dropline.store.logbook import Logbook
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.text import ends_of, visible
-from dropline.work.logbook import Logbook
+from dropline.work.site import Site
 from dropline.workspace import checkout
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from dropline_prompts import PromptError, Prompts
 
 _RESULT = "report.json"

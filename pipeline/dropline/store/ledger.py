@@ -23,10 +23,9 @@ import msgspec
 from msgspec.structs import replace
 
 from dropline import clock, folders, fs, limits, names
-from dropline.channels import voice
 from dropline.folders import ARCHIVE, DONE, ERROR, Folder
 from dropline.home import Home, Place
-from dropline.store import journal, records, swap
+from dropline.store import journal, records, swap, voice
 from dropline.store import task as tasks
 from dropline.store.journal import Event
 from dropline.store.task import Change, Task

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 
 from dropline import names
-from dropline.errors import DroplineError
+from dropline.errors import BadText, DroplineError
 from dropline.folders import ARCHIVE, QUEUES
 from dropline.home import Home, Place
 from dropline.store import records
 from dropline.store.index import Index
-from dropline.store.task import holds
+from dropline.store.task import Task, holds, read
 from dropline.task.record import Record
 from dropline.text import one_line
 
@@ -98,3 +98,15 @@ def _by_archived_name(home: Home, word: str) -> Iterator[Place]:
 def _by_ended_prefix(home: Home, word: str) -> Iterator[Place]:
     fitting = [task_id for task_id in records.ids(home, ended=True) if task_id.startswith(word.lower())]
     return (place for task_id in fitting[:9] for place in _by_id(home, task_id))
+
+
+def read_named(home: Home, word: str) -> Task:
+    for _ in range(5):  # it may move between the search and the reading
+        place = named(home, word)
+        try:
+            return read(home, place)
+        except FileNotFoundError:
+            word = place.file_name if "/" in word else word
+        except BadText as error:
+            raise BadText(error.at(str(place))) from None
+    raise DroplineError(f"{place} keeps moving. Try again.")

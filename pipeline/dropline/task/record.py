@@ -7,13 +7,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dropline.agents.protocol import Outcome
 from dropline.config.front_desk import Level
 from dropline.config.settings import NO_REPO
 from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.formats import FORMAT as FORMAT  # every record is made with it
 from dropline.home import Place
-from dropline.inputs import Input
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.text import fenced
 
 OPERATOR = "operator"

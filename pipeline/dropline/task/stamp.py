@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dropline import clock
-from dropline.inputs import Input
 from dropline.task import document as documents
 from dropline.task.document import Document
 from dropline.task.header import Value
+from dropline.task.inputs import Input
 from dropline.task.record import Record
 from dropline.text import fenced, one_line, unix
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import get_args
 
 from dropline import yamlish
-from dropline.channels import speech
 from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, suggest
 from dropline.machines.settings import unknown
+from dropline.scope import bad_pattern
 from dropline.task import header as headers
+from dropline.task import speech
 from dropline.task.document import Document
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, Signal
 from dropline.task.stamp import words_in
 from dropline.text import lines_of, one_line, outside_code
-from dropline.workspace.scope import bad_pattern
 
 _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
 _SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}

@@ -15,15 +15,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from dropline import attachments, clock, fs, limits
+from dropline import clock, fs, limits
 from dropline.agents import registry
-from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.agents.protocol import Assignment, Job
 from dropline.chains import footing
-from dropline.channels import speech
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
-from dropline.inputs import Input
 from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.money.fallbacks import models_in, with_model
@@ -31,8 +29,12 @@ from dropline.money.pauses import Paused
 from dropline.money.purse import OverBudget, Purse
 from dropline.recall import privacy
 from dropline.recall.chain import Reader, Recall
-from dropline.store import records
+from dropline.store import attachments, records
+from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, first_line
+from dropline.task import speech
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
@@ -40,14 +42,13 @@ from dropline.work import blank, copying, drafts, endings, overlaps, previews, r
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
-from dropline.work.logbook import Logbook
 from dropline.work.review import Work
+from dropline.work.site import Site
 from dropline.work.starting import Starting
 from dropline.workspace import checkout
 from dropline.workspace.git import GitError
 from dropline.workspace.machine import Away
 from dropline.workspace.sandbox import Sandbox
-from dropline.workspace.site import Site
 from dropline_prompts import PromptError
 
 

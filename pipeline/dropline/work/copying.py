@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from dropline import limits
+from dropline import limits, scope
 from dropline.errors import DroplineError
 from dropline.task.record import Grant
 from dropline.text import one_line
 from dropline.work.desk import Start
 from dropline.work.judge import scopes_of
-from dropline.workspace import git, scope
+from dropline.work.site import Site
+from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
-from dropline.workspace.site import Site
 
 
 def with_copy(start: Start, site: Site, checkout: str, grant: Grant) -> Start:

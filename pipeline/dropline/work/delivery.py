@@ -4,22 +4,23 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from dropline import scope
 from dropline.chains import footing
 from dropline.errors import DroplineError, Transient, TryAt
 from dropline.folders import APPROVED
 from dropline.line import Line
 from dropline.machines.settings import unknown
+from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task
 from dropline.task.record import Origin, Record
 from dropline.text import one_line, readable
 from dropline.work.judge import scopes_of
-from dropline.work.logbook import Logbook
-from dropline.workspace import git, scope
+from dropline.work.site import Site
+from dropline.workspace import git
 from dropline.workspace.machine import Away
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.process import Finished
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 
 _RACES = 5  # how often the branch may move between our look and our push
 _MACHINE_SECONDS = 15

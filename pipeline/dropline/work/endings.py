@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from dropline import clock
-from dropline.agents.protocol import Outcome
 from dropline.chains.footing import ParentsConflict
-from dropline.channels.outbox import say
 from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
-from dropline.inputs import Input
 from dropline.money.pauses import Pause
 from dropline.money.purse import OverBudget
+from dropline.store.outbox import say
 from dropline.store.task import Change, Task, first_line, trouble
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.task.record import Round
 from dropline.work import review, texts
 from dropline.work.review import Work

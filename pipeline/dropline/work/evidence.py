@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from dropline import scope
+from dropline.scope import Touched
 from dropline.text import fenced, one_line
-from dropline.workspace import git, scope
+from dropline.work.site import Check, Log, Site
+from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
-from dropline.workspace.scope import Touched
-from dropline.workspace.site import Check, Log, Site
 
 _MOST_NAMED = 10
 

@@ -3,18 +3,18 @@
 import os
 from dataclasses import dataclass
 
-from dropline import fs, limits
-from dropline.agents.protocol import Outcome
+from dropline import fs, limits, scope
+from dropline.scope import Touched
+from dropline.task.outcome import Outcome
 from dropline.task.record import Grant
 from dropline.text import one_line
 from dropline.work import evidence, overlaps, review
 from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
-from dropline.workspace import checkout, git, scope
+from dropline.work.site import Log, Site
+from dropline.workspace import checkout, git
 from dropline.workspace.cell import Cell
 from dropline.workspace.mirror import Unfetched
-from dropline.workspace.scope import Touched
-from dropline.workspace.site import Log, Site
 
 _SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
 _MOST_NAMED = 20

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from dropline import scope
 from dropline.home import Place
 from dropline.running import children, wire
-from dropline.workspace import scope
 from dropline_prompts import Prompts
 
 _STRAGGLER_SECONDS = 2  # without a sandbox, a daemon that left its process group cannot be ended

@@ -5,16 +5,15 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from dropline import fs, limits
+from dropline import fs, limits, scope
 from dropline.agents.settings import AgentSettings, Command
 from dropline.config.preview import Preview
 from dropline.errors import DroplineError
 from dropline.task.record import Picture
 from dropline.text import one_line, readable
 from dropline.work.review import Work
-from dropline.workspace import scope
+from dropline.work.site import Log, Site
 from dropline.workspace.cell import Cell
-from dropline.workspace.site import Log, Site
 
 _PNG = b"\x89PNG\r\n\x1a\n"
 _MOST_BYTES = 16 * limits.MIB

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dropline import clock, limits
-from dropline.agents.protocol import Outcome
+from dropline.task.outcome import Outcome
 from dropline.task.record import Picture
 from dropline.text import fenced, one_line, visible
 from dropline.work.evidence import Evidence
+from dropline.work.site import Check
 from dropline.workspace.mirror import Unfetched
-from dropline.workspace.site import Check
 
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I

@@ -4,10 +4,10 @@ import hashlib
 import time
 
 from dropline import fs
-from dropline.channels.outbox import Outbox, say
 from dropline.folders import PUSHED
 from dropline.home import Home
 from dropline.running.script import Later
+from dropline.store.outbox import Outbox, say
 from dropline.store.task import Change, Task
 from dropline.task.record import Record
 from dropline.text import fenced, one_line

@@ -13,10 +13,10 @@ from dropline.config import Repo, is_local
 from dropline.config.checks import AUTHOR
 from dropline.errors import DroplineError
 from dropline.home import Home
+from dropline.scope import SUBMODULE, Touched
 from dropline.workspace import git
 from dropline.workspace.git import OBJECT_ID
 from dropline.workspace.process import Finished
-from dropline.workspace.scope import SUBMODULE, Touched
 
 _SETTINGS = """\
 [core]

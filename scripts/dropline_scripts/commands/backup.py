@@ -8,7 +8,7 @@ import click
 from dropline import config
 from dropline.errors import ConfigError
 from dropline.home import Home
-from dropline.store import backups
+from dropline.upkeep import backups
 from dropline_scripts.commands.context import say, with_home
 
 

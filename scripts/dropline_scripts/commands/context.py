@@ -9,8 +9,8 @@ import click
 
 from dropline.errors import BadText, ConfigError
 from dropline.home import Home
-from dropline.store import moving
 from dropline.text import decode, visible
+from dropline.upkeep import moving
 
 HOME_HELP = "The home. Default: DROPLINE_HOME, or this folder or one above it."
 

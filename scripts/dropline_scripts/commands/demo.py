@@ -18,6 +18,7 @@ from dropline.errors import ConfigError, DroplineError
 from dropline.folders import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder
 from dropline.home import Home
 from dropline.store.adding import drop
+from dropline.store.search import read_named
 from dropline.store.task import Task
 from dropline.text import one_line
 from dropline.workspace import git
@@ -26,7 +27,6 @@ from dropline.yamlish import scalar
 from dropline_scripts.commands import demo_sample as sample
 from dropline_scripts.commands.context import say
 from dropline_scripts.commands.panel import show_panel
-from dropline_scripts.commands.show import read_named
 
 
 class Stage:

@@ -20,10 +20,10 @@ import click
 
 from dropline import clock, fs
 from dropline import config as configs
-from dropline.agents import login, registry
+from dropline.agents import registry
 from dropline.agents.settings import GUESTS
 from dropline.channels.registry import check_login
-from dropline.config import Config
+from dropline.config import Config, login
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.money.settings import Budget, Period
@@ -31,11 +31,11 @@ from dropline.morning.services import services_in
 from dropline.proxy.wires import Wire
 from dropline.schedules import dropping
 from dropline.text import ends_of, one_line, readable
+from dropline.work.site import Check, Site
 from dropline.workspace import git
 from dropline.workspace.cell import OWN_PARTS
 from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Check, Site
 from dropline_prompts import Prompts
 from dropline_scripts.commands.context import say, with_home
 

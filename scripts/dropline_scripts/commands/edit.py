@@ -13,15 +13,15 @@ from dropline.errors import BadText, DroplineError
 from dropline.folders import HELD
 from dropline.home import Home
 from dropline.line import Line
+from dropline.steering import change_named
 from dropline.store import search
 from dropline.store.adding import drop
-from dropline.store.steering import change_named
+from dropline.store.search import read_named
 from dropline.store.task import Change, Task, blank_record
 from dropline.task import document as documents
 from dropline.task.stamp import keys_of
 from dropline.text import decode
 from dropline_scripts.commands.context import say, with_home
-from dropline_scripts.commands.show import read_named
 
 
 @click.command()

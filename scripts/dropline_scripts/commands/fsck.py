@@ -7,8 +7,8 @@ import click
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.line import Line
-from dropline.store import findings
 from dropline.text import one_line
+from dropline.upkeep.fsck import Finding, examine, rebuild_indexes
 from dropline_scripts.commands.context import with_home
 
 _PASSES = 3  # one repair can uncover another, as when a damaged record is put away
@@ -20,7 +20,7 @@ _PASSES = 3  # one repair can uncover another, as when a damaged record is put a
 def fsck(home: Home, repair: bool) -> None:
     """Check that the files and the records agree. Deletes no task file."""
     line = Line(home, "fsck")
-    found = list(findings.examine(line))
+    found = list(examine(line))
     for _ in range(_PASSES if repair else 0):
         if not any(finding.mend for finding in found):
             break
@@ -29,9 +29,9 @@ def fsck(home: Home, repair: bool) -> None:
                 if finding.mend:
                     finding.mend()
                     _tell(finding, f"Repair: {finding.remedy}.")
-        found = list(findings.examine(line))
+        found = list(examine(line))
     if repair:
-        findings.rebuild_indexes(home)
+        rebuild_indexes(home)
     for finding in found:
         _tell(finding, f"`dropline fsck --repair` will {finding.remedy}." if finding.mend else finding.remedy)
     if found:
@@ -39,5 +39,5 @@ def fsck(home: Home, repair: bool) -> None:
     click.echo("The home is consistent.")
 
 
-def _tell(finding: findings.Finding, remedy: str) -> None:
+def _tell(finding: Finding, remedy: str) -> None:
     click.echo(one_line(f"{finding.where}: {finding.what.rstrip('.')}. {remedy}".rstrip(), 2000))

@@ -15,9 +15,9 @@ from dropline.home import Home
 from dropline.line import Line
 from dropline.morning import facts, memo, wording
 from dropline.morning.digest import DEFAULT_PERIOD, build
+from dropline.morning.notifier import digest_message, flush, send_now
 from dropline.morning.services import Service, services_in
 from dropline.morning.telling import Message
-from dropline.notify import digest_message, flush, send_now
 from dropline.schedules.timetable import zone
 from dropline.text import one_line
 from dropline_scripts.commands.context import complain, say, with_home

@@ -7,15 +7,15 @@ from functools import partial
 
 import click
 
-from dropline import limits
+from dropline import limits, steering
 from dropline.chains import standing
 from dropline.errors import ConfigError, DroplineError
 from dropline.folders import DONE
 from dropline.home import Home
 from dropline.line import Line
 from dropline.morning import digest, facts, page
-from dropline.store import records, search, steering
-from dropline.store.steering import Decide, MovedOn
+from dropline.steering import Decide, MovedOn
+from dropline.store import records, search
 from dropline.store.task import Change, Task
 from dropline.work.review import read_diff
 from dropline_scripts.commands.context import say, with_home

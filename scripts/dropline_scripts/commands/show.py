@@ -8,16 +8,15 @@ from contextlib import suppress
 import click
 
 from dropline import config
-from dropline.errors import BadText, DroplineError
+from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.recall.chain import Reader, Recall
-from dropline.store import journal, search
-from dropline.store import task as tasks
+from dropline.store import journal
 from dropline.store.journal import Event
-from dropline.store.task import Task
+from dropline.store.logbook import log_path
+from dropline.store.search import read_named
 from dropline.task.record import THREAD_ID
 from dropline.text import decode, one_line, visible
-from dropline.work.logbook import log_path
 from dropline_scripts.commands.context import say, with_home
 
 _FOLLOW_SECONDS = 0.2
@@ -66,18 +65,6 @@ def logs(home: Home, task: str | None, follow: bool) -> None:
 def print_events(events: Iterable[Event]) -> None:
     for event in events:
         say(event)
-
-
-def read_named(home: Home, word: str) -> Task:
-    for _ in range(5):  # it may move between the search and the reading
-        place = search.named(home, word)
-        try:
-            return tasks.read(home, place)
-        except FileNotFoundError:
-            word = place.file_name if "/" in word else word
-        except BadText as error:
-            raise BadText(error.at(str(place))) from None
-    raise DroplineError(f"{place} keeps moving. Try again.")
 
 
 def _task_log(home: Home, word: str, follow: bool) -> None:

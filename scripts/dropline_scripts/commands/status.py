@@ -10,7 +10,6 @@ import msgspec
 from dropline import clock, config, names
 from dropline.chains.standing import lacks_a_parent
 from dropline.channels import health
-from dropline.channels.outbox import Outbox
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
@@ -18,6 +17,7 @@ from dropline.home import Home
 from dropline.money.standing import Standing, standing
 from dropline.patrol.incidents import Incident, incidents, is_overdue, last_run
 from dropline.running import halt, presence, pulse
+from dropline.store.outbox import Outbox
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home

@@ -9,8 +9,8 @@ from dropline import limits, names
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
+from dropline.steering import Decide, approval, change_named, rejection, replying, resending, stopping
 from dropline.store import search
-from dropline.store.steering import Decide, approval, change_named, rejection, replying, resending, stopping
 from dropline.task.document import trimmed
 from dropline.text import decode
 from dropline_scripts.commands.context import complain, say, typed, with_home

@@ -10,8 +10,8 @@ from dropline import clock
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
+from dropline.money.desk_model import DeskModel
 from dropline.task.record import Verdict
 from dropline.text import one_line
 from dropline_scripts.commands.context import with_home

@@ -4,12 +4,12 @@ import secrets
 import sys
 from dataclasses import dataclass
 
-from dropline import fs
+from dropline import fs, scope
 from dropline.errors import DroplineError
 from dropline.text import one_line
-from dropline.workspace import checkout, scope
+from dropline.work.site import Site
+from dropline.workspace import checkout
 from dropline.workspace.cell import Cell
-from dropline.workspace.site import Site
 from dropline_scripts.evaluation import suite
 from dropline_scripts.evaluation.results import Ending
 from dropline_scripts.evaluation.scratch import AGENT

@@ -8,11 +8,11 @@ from dropline.agents import registry
 from dropline.errors import DroplineError
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.desk import DeskModel
+from dropline.money.desk_model import DeskModel
+from dropline.store.logbook import Logbook
 from dropline.text import one_line
-from dropline.work.logbook import Logbook
+from dropline.work.site import Site
 from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.site import Site
 from dropline_scripts.evaluation import ways
 from dropline_scripts.evaluation.grading import Grade, Grader, Work
 from dropline_scripts.evaluation.results import Result, Spent, Way

@@ -11,20 +11,21 @@ import time
 from msgspec.structs import replace
 
 from dropline.agents import registry
-from dropline.agents.protocol import Assignment, Job, Outcome
+from dropline.agents.protocol import Assignment, Job
 from dropline.errors import DroplineError, Transient
 from dropline.folders import DONE, ERROR, INBOX, ROUTED
 from dropline.line import Line
-from dropline.models.desk import DeskModel
 from dropline.models.faults import Unusable
 from dropline.money import fallbacks, pauses
+from dropline.money.desk_model import DeskModel
 from dropline.money.pauses import Pause, Paused
 from dropline.money.purse import OverBudget, Purse
 from dropline.store.adding import drop
+from dropline.store.logbook import Logbook
+from dropline.store.search import read_named
+from dropline.task.outcome import Outcome
 from dropline.task.record import OPERATOR, Record
-from dropline.work.logbook import Logbook
 from dropline.workspace import checkout
-from dropline_scripts.commands.show import read_named
 from dropline_scripts.evaluation.grading import Grader, Work
 from dropline_scripts.evaluation.results import is_timeout
 from dropline_scripts.evaluation.scratch import AGENT

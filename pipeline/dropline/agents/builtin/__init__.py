@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from dropline.agents.protocol import Job, Outcome
+from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
 from dropline.models.settings import ModelSettings
+from dropline.task.outcome import Outcome
 
 
 class _Forbidden(Exception):

@@ -7,9 +7,9 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from dropline.agents.protocol import Status
 from dropline.models.replies import Call, Message, load_json
 from dropline.models.schemas import closed
+from dropline.task.outcome import Status
 from dropline_prompts import Prompts
 
 Positive = Annotated[int, Meta(ge=1)]

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline.inputs import Input
 from dropline.models.replies import Call, Message, Reply, estimate_tokens, load_json
+from dropline.task.inputs import Input
 from dropline.text import ends_of, one_line
 from dropline_prompts import Prompts
 

@@ -14,12 +14,13 @@ from dropline.agents.builtin.jobs import Jobs
 from dropline.agents.builtin.record import Record
 from dropline.agents.builtin.ruts import Ruts
 from dropline.agents.builtin.tools import Result, Tools
-from dropline.agents.protocol import Job, Outcome
+from dropline.agents.protocol import Job
 from dropline.errors import Transient
-from dropline.inputs import Input
 from dropline.models.client import Model
 from dropline.models.faults import CutShort, TooLong, Unusable
 from dropline.models.replies import Call, Reply
+from dropline.task.inputs import Input
+from dropline.task.outcome import Outcome
 from dropline.text import one_line
 
 _SHOWN_CHARACTERS = 16_000

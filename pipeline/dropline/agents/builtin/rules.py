@@ -18,7 +18,7 @@ from dropline.agents.builtin.actions import (
 )
 from dropline.agents.builtin.conversation import Conversation, Turn
 from dropline.agents.protocol import Assignment
-from dropline.inputs import Input
+from dropline.task.inputs import Input
 
 READ_ONLY = "Read-only file system"  # how programs report a write that came before the plan
 # Counted in UTF-8, so that twelve Latin letters weigh as much as four Chinese characters.

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from dropline.agents import login
 from dropline.agents.briefing import describe_assignment, describe_input
 from dropline.agents.builtin.actions import Mistake
 from dropline.agents.builtin.rules import words_of_people
@@ -15,16 +14,19 @@ from dropline.agents.guests.acp import Acp
 from dropline.agents.guests.claude import Claude
 from dropline.agents.guests.codex import Codex
 from dropline.agents.guests.dialect import Dialect, Sign, Start
+from dropline.agents.guests.lending import lent
 from dropline.agents.guests.opencode import OpenCode
 from dropline.agents.guests.stream import Stream
-from dropline.agents.protocol import Job, Outcome
+from dropline.agents.protocol import Job
 from dropline.agents.settings import AgentSettings
 from dropline.agents.tether import Tether
+from dropline.config import login
 from dropline.errors import DroplineError, Transient
 from dropline.leaks import Leaks
 from dropline.models.faults import OutOfCredit, Refused, TooLong
 from dropline.models.settings import ModelSettings
 from dropline.proxy.upstream import Upstream
+from dropline.task.outcome import Outcome
 from dropline.text import one_line
 from dropline.workspace.cell import SESSION
 from dropline.workspace.process import Finished
@@ -44,7 +46,7 @@ class GuestAgent:
 
     def run(self, job: Job) -> Outcome:
         own = None if self.model else login.read(self.name, self.settings)
-        with login.lent(own, job.cell) if own else nullcontext():
+        with lent(own, job.cell) if own else nullcontext():
             return _Run(self, job, own).outcome()
 
 

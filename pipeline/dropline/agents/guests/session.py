@@ -8,8 +8,8 @@ import msgspec
 
 from dropline import fs
 from dropline.agents.protocol import Assignment
-from dropline.inputs import Input
 from dropline.models.usage import Usage
+from dropline.task.inputs import Input
 
 
 class Session(msgspec.Struct):

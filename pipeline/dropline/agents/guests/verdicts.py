@@ -8,8 +8,8 @@ import msgspec
 
 from dropline.agents.builtin import rules
 from dropline.agents.builtin.actions import Criterion, Mistake, Plan
-from dropline.agents.protocol import Outcome, Status
 from dropline.models.replies import find_json
+from dropline.task.outcome import Outcome, Status
 
 _STATUS_LINE = re.compile(r"[*_` ]*status:[*_` ]*(done|answer|question|nothing|handback|failed)[*_`. ]*", re.I)
 

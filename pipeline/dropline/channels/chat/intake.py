@@ -8,17 +8,18 @@ from dataclasses import replace as altered
 from msgspec.structs import replace
 
 from dropline import fs
-from dropline.channels import health, speech, triggers
+from dropline.channels import health, triggers
 from dropline.channels.chat.service import Denied, Gone, Room, Said, Service
 from dropline.channels.chat.settings import ChatSettings
-from dropline.channels.speech import quoted
 from dropline.channels.triggers import Trigger
 from dropline.errors import BadText
 from dropline.line import Line
 from dropline.recall.entries import task_of
 from dropline.recall.threads import Threads
+from dropline.task import speech
 from dropline.task.document import digest
 from dropline.task.record import Origin, thread_id
+from dropline.task.speech import quoted
 from dropline.text import ends_of
 
 _MOST_QUOTED = 8000  # characters

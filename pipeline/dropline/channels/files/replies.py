@@ -4,8 +4,8 @@ from pathlib import Path
 
 from dropline import clock, fs
 from dropline.channels import brevity
-from dropline.channels.protocol import Outgoing
 from dropline.errors import Transient
+from dropline.store.outbox import Outgoing
 from dropline.task.header import Header
 
 

@@ -15,7 +15,6 @@ from dropline.channels.github.reading import Reader
 from dropline.channels.github.settings import GitHubSettings
 from dropline.channels.github.shapes import Issue, login_of
 from dropline.channels.github.webhook import Doorbell
-from dropline.channels.outbox import say
 from dropline.channels.protocol import Fetcher
 from dropline.channels.secrets import read_secret
 from dropline.channels.settings import learnt_folder
@@ -24,6 +23,7 @@ from dropline.errors import ConfigError, Transient
 from dropline.folders import ARCHIVE
 from dropline.line import Line
 from dropline.store import records
+from dropline.store.outbox import say
 from dropline.store.task import Change, Task
 from dropline.task.record import Record, thread_id
 

@@ -6,9 +6,9 @@ from urllib.parse import quote
 from dropline.channels.github import wording
 from dropline.channels.github.api import Api, Invalid
 from dropline.channels.github.shapes import Comment, Issue, Pull, login_of
-from dropline.channels.protocol import Outgoing
 from dropline.channels.settings import is_among
 from dropline.errors import DroplineError, Transient, TryAt
+from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin, Record
 from dropline.text import fenced, one_line
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
-from dropline.channels import speech, triggers
+from dropline.channels import triggers
 from dropline.channels.github import wording
 from dropline.channels.github.api import Denied, Gone, Invalid
 from dropline.channels.github.listing import Listing
@@ -28,6 +28,7 @@ from dropline.channels.triggers import Trigger
 from dropline.folders import ERROR, HELD
 from dropline.line import Line
 from dropline.recall.threads import Threads
+from dropline.task import speech
 from dropline.task.record import Origin, thread_id
 
 OWN_MARK = re.compile(r"<!-- dropline:[\w-]+ -->\s*\Z")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 
 from dropline.channels.github.shapes import ChangedFile, Comment, Issue, Review, login_of
-from dropline.channels.speech import quoted
 from dropline.task.record import Record
+from dropline.task.speech import quoted
 from dropline.text import ends_of, fenced, one_line, readable
 
 MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536

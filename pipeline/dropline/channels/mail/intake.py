@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from dropline.channels import effort, speech
+from dropline.channels import effort
 from dropline.channels.enclosures import Attachment
 from dropline.channels.mail import body as bodies
 from dropline.channels.mail import chains, quoting
@@ -15,6 +15,7 @@ from dropline.channels.mail.settings import MailSettings
 from dropline.channels.triggers import Trigger
 from dropline.errors import BadText
 from dropline.limits import MIB
+from dropline.task import speech
 from dropline.task.record import Origin
 from dropline.text import fenced
 

@@ -18,9 +18,10 @@ from dropline.channels.mail import addresses, chains
 from dropline.channels.mail.chains import Chains, Note
 from dropline.channels.mail.link import TIMEOUT, Link, said
 from dropline.channels.mail.settings import MailSettings
-from dropline.channels.protocol import Outgoing, Unsaid
+from dropline.channels.protocol import Unsaid
 from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.home import Home
+from dropline.store.outbox import Outgoing
 from dropline.text import one_line, unix
 
 _SPOKEN = ("result", "answer", "question", "failure", "reply")

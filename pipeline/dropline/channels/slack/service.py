@@ -26,8 +26,8 @@ from dropline.channels.enclosures import Attachment
 from dropline.channels.slack import wording
 from dropline.channels.slack.settings import SlackSettings
 from dropline.channels.slack.shapes import Conversation, File, Identity, Message
-from dropline.channels.speech import quoted
 from dropline.errors import DroplineError, Transient
+from dropline.task.speech import quoted
 from dropline.text import one_line
 
 Shape = TypeVar("Shape")

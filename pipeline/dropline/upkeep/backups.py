@@ -11,14 +11,14 @@ from pathlib import Path
 from filelock import FileLock
 
 from dropline import fs
-from dropline.channels.outbox import Outbox, Receipt
 from dropline.config import Config, tree
 from dropline.errors import ConfigError, DroplineError
 from dropline.formats import FORMAT, NewerFormat
 from dropline.home import CONFIG_NAME, Home
 from dropline.store import journal
-from dropline.store.snapshot import Snapshot
+from dropline.store.outbox import Outbox, Receipt
 from dropline.text import one_line
+from dropline.upkeep.snapshot import Snapshot
 
 _FORMAT_KEY = "DROPLINE.format"
 _STAGE = "backing-up"

@@ -11,13 +11,33 @@ from typing import Literal
 import msgspec
 
 from dropline import fs
-from dropline.channels.protocol import Kind, Outgoing
 from dropline.folders import APPROVED
 from dropline.home import Home
 from dropline.store import records
 from dropline.store.task import Change, holds
 from dropline.task.record import Origin
 from dropline.text import one_line
+
+Kind = Literal[
+    "acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close", "text"
+]
+
+
+class Outgoing(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Code writes `opening` and `closing`. `words` are someone else's: they may be cut short, and never reworded.
+
+    A `text` is an approved draft. Its `words` are all of it, and go out whole or not at all.
+    """
+
+    key: str  # unique, and the marker by which a channel recognises the message
+    about: str  # a task's id
+    kind: Kind
+    to: Origin  # the message that this answers
+    at: float
+    opening: str = ""
+    words: str = ""
+    closing: str = ""
+    commit: str = ""
 
 
 class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -4,8 +4,8 @@ import copy
 
 from msgspec.structs import replace
 
-from dropline.channels.outbox import say
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
+from dropline.store.outbox import say
 from dropline.store.task import Change
 from dropline.task.record import Origin, Record
 

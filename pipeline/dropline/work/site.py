@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from dropline import limits
-from dropline.agents import login
 from dropline.agents.settings import AgentSettings
-from dropline.config import Config, tree
+from dropline.config import Config, login, tree
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks

@@ -9,7 +9,7 @@ from dropline.models.settings import ModelSettings
 from dropline.money import pauses
 from dropline.money.pauses import Pause, Paused
 from dropline.money.purse import Purse
-from dropline.work.logbook import Logbook
+from dropline.store.logbook import Logbook
 
 if TYPE_CHECKING:
     from dropline.models.client import Model

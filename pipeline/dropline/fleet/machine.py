@@ -22,7 +22,7 @@ from dropline.home import Home
 from dropline.machines.remote import ACTIVITY
 from dropline.machines.session import id_of
 from dropline.machines.stream import Stream
-from dropline.work.logbook import Logbook
+from dropline.store.logbook import Logbook
 from dropline.workspace.machine import Away
 
 UPGRADE = "Install this version on every worker, and restart them."

@@ -2,15 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from dropline import limits
 from dropline.agents.settings import AgentSettings
-from dropline.errors import ConfigError, Transient
-from dropline.workspace.cell import Cell
+from dropline.errors import ConfigError
 
 _USUAL_FILE = {
     "codex": "~/.codex/auth.json",
@@ -26,7 +24,6 @@ _HOW_TO_LOG_IN = {
 _HOSTS = {"codex": ("chatgpt.com", "auth.openai.com"), "claude": ("api.anthropic.com", "platform.claude.com")}
 _CLAUDE_TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 _TOKEN = re.compile(r"[\w.~+/=-]{24,}")
-_COPY = 'umask 077; mkdir -p "$(dirname "$HOME/$1")" && cat >"$HOME/$1"'
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,16 +61,3 @@ def read(name: str, settings: AgentSettings) -> Login:
             )
         files[written.removeprefix("~/")] = data
     return Login(files, {})
-
-
-@contextmanager
-def lent(login: Login, cell: Cell) -> Iterator[None]:
-    """Copied and removed from inside, because the agent may have left links in its home. Nothing is copied back."""
-    try:
-        for path, data in login.files.items():
-            if not (copying := cell.run(["/bin/sh", "-c", _COPY, "sh", path], stdin=data, timeout=60)).ok:
-                raise Transient(f"the login could not be copied into the workspace: {copying.output}")
-        yield
-    finally:
-        if login.files:
-            cell.run(["/bin/sh", "-c", 'cd && rm -f -- "$@"', "sh", *login.files], timeout=60)
