@@ -1,4 +1,6 @@
+import os
 import signal
+import sys
 
 import pytest
 
@@ -7,6 +9,11 @@ from homes import Home
 
 # A shell's `&` has this ignored, and the commands that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Container images often forbid bytecode. Each command would then compile the checkout anew, which an installed one
+# never does, and which takes a third of its time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 pytest.register_assert_rewrite("machine_suite")
 
