@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -18,9 +19,14 @@ sys.dont_write_bytecode = False
 pytest.register_assert_rewrite("machine_suite")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--cold", action="store_true", help="Start every command in a new interpreter, and fork none.")
+
+
 @pytest.fixture
-def home(tmp_path):
-    home = Home(tmp_path)
+def home(tmp_path, request):
+    """The slow suites, which have folders of their own, always start their commands as a person does."""
+    home = Home(tmp_path, cold=request.config.option.cold or request.path.parent != Path(__file__).parent)
     yield home
     home.close()
 

@@ -123,7 +123,10 @@ def patrol_until(home, condition, what="the patrol's finding", timeout=90):
         home.dropline("patrol")
         return condition()
 
-    return until(look, lambda: f"{what}: {found(home)}\n" + "\n".join(map(str, home.journal()[-30:])), timeout)
+    def failure():
+        return f"{what}: {found(home)}\n" + "\n".join(map(str, home.journal()[-30:]))
+
+    return until(look, failure, timeout, every=0.3)
 
 
 @contextmanager

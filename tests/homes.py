@@ -5,11 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
+from functools import cache, partial
 from pathlib import Path
 
 import yaml
 
+import warm
 from dropline.folders import QUEUES
 from dropline.task import document
 
@@ -30,12 +33,13 @@ def git(folder, *arguments):
     return done.stdout.decode(errors="replace").strip()
 
 
-def until(condition, what="the condition", timeout=30):
-    """Wait until `condition()` is true, and return its value."""
-    deadline = time.monotonic() + timeout
+def until(condition, what="the condition", timeout=30, every=0.01):
+    """Wait until `condition()` is true, and return its value. A costly one is asked less often."""
+    deadline, began = time.monotonic() + timeout, time.thread_time()
     while not (value := condition()):
         assert time.monotonic() < deadline, f"timed out waiting for {what() if callable(what) else what}"
-        time.sleep(0.01)
+        time.sleep(every + min(4 * (time.thread_time() - began), 0.1))
+        began = time.thread_time()
     return value
 
 
@@ -54,11 +58,17 @@ def processes_with(marker):
 class Remote:
     """A bare repository, and a person's clone of it."""
 
-    def __init__(self, folder, files, branch="main"):
+    def __init__(self, folder, files=None, branch="main"):
+        """Without `files`, it is a copy of the usual one, which saves eight calls of git."""
         self.path, self.clone, self.branch = folder / "remote.git", folder / "clone", branch
+        if files is None:
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, content in _usual_remote():
+                (folder / name).mkdir() if content is None else (folder / name).write_bytes(content)
+            return
         self.clone.mkdir(parents=True)
-        git(folder, "init", "-q", "--bare", "-b", branch, self.path)
-        git(self.clone, "init", "-q", "-b", branch)
+        git(folder, "init", "-q", "--bare", "--template=", "-b", branch, self.path)
+        git(self.clone, "init", "-q", "--template=", "-b", branch)
         self.commit(files)
 
     def commit(self, files, branch=None):
@@ -96,6 +106,14 @@ class Remote:
         path.chmod(0o755)
 
 
+@cache
+def _usual_remote():
+    with tempfile.TemporaryDirectory() as folder:
+        Remote(Path(folder), {"a.txt": "one\n", "b.txt": "two\n"})
+        paths = sorted(Path(folder).rglob("*"))
+        return [(path.relative_to(folder), path.read_bytes() if path.is_file() else None) for path in paths]
+
+
 class TaskFile:
     """A task file as it was when it was found."""
 
@@ -116,10 +134,11 @@ class TaskFile:
 class Home:
     """Repository "app" holds a.txt and b.txt, and its check fails if any .txt file holds the word BAD."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, cold=True):
         self.folder = folder
+        self.cold = cold  # or else commands are forked: see warm.py
         self.root = folder / "home"
-        self.remote = Remote(folder, {"a.txt": "one\n", "b.txt": "two\n"})
+        self.remote = Remote(folder)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("DROPLINE")}
         self.config = {
             "repos": {
@@ -206,7 +225,8 @@ class Home:
     def dropline(self, *arguments, code=0, **options):
         """Run a command in the home, and check its exit code."""
         options = {"cwd": self.root, "env": self.env, "timeout": 120, "input": ""} | options
-        done = subprocess.run([*DROPLINE, *map(str, arguments)], capture_output=True, text=True, **options)
+        run = self._forking(warm.run, options["env"]) or partial(subprocess.run, capture_output=True, text=True)
+        done = run([*DROPLINE, *map(str, arguments)], **options)
         assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr, done.stderr
         return done
@@ -222,18 +242,24 @@ class Home:
 
     def start(self, *arguments):
         """Start `dropline run`, or another command, in the background. It is ended with the test."""
-        with self.output.open("ab") as output:
-            process = subprocess.Popen(
+        with self.output.open("ab") as output, open(os.devnull) as nothing:
+            process = (self._forking(warm.Process, self.env) or subprocess.Popen)(
                 [*DROPLINE, *(arguments or ["run"])],
                 cwd=self.root,
                 env=self.env,
-                stdin=subprocess.DEVNULL,
+                stdin=nothing,
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
             )
         self.started.append(process)
         return process
+
+    def _forking(self, start, env):
+        if self.cold or not warm.suits(env):
+            return None
+        services = {channel.get("kind") for channel in self.config.get("channels", {}).values()} - {"files", "mail"}
+        return partial(start, clients=bool(services or self.config.get("models")))
 
     def close(self):
         for process in self.started:
