@@ -1,10 +1,10 @@
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: help setup demo test lint test-real test-panel stress soak fuzz bench bench-fleet experiment
+.PHONY: help setup demo test lint test-slow test-install test-real test-panel stress soak fuzz bench bench-fleet experiment
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
 
 setup: ## Install the system packages, and Dropline in .venv
 	sh setup.sh
@@ -15,8 +15,15 @@ $(READY): pyproject.toml constraints.txt
 demo: $(READY) ## Take a sample repository through the line; needs no key
 	@$(BIN)/dropline demo
 
+# Twice as many workers as cores, since tests wait for timers and for the disk.
 test: $(READY) ## The test suite
-	$(BIN)/pytest -n auto tests
+	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --dist worksteal tests
+
+test-slow: $(READY) ## What takes minutes by its nature: a thousand requests, and the scheduling experiment
+	$(BIN)/pytest tests/slow
+
+test-install: $(READY) ## Build the package and install it as a user would; needs a package index
+	$(BIN)/pytest tests/install
 
 lint: $(READY) ## Style, strict types and the direction of imports
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import frontmatter
 from homes import until
 from model_server import say_json
 
-HANG = "$ echo started; exec sleep {}"  # an agent that runs until it is stopped; the number tells its process apart
+HANG = "$ echo started; exec {}"  # with a `long_sleep`, an agent that runs until it is stopped
 
 
 class Chat:

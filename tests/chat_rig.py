@@ -1,5 +1,6 @@
 """The rig for Slack and for Feishu. Members ALICE and BOB of `server`."""
 
+import time
 from contextlib import contextmanager
 
 from homes import TaskFile, until
@@ -51,6 +52,11 @@ class ChatRig(Rig):
 
     def fetch(self, *arguments, **options):
         return self.home.dropline("fetch", *arguments, **options)
+
+    def begin(self, ago=1):
+        """As if the channel had first been fetched so long ago."""
+        (folder := self.home.root / "state/channels").mkdir(parents=True, exist_ok=True)
+        (folder / f"{self.name}.began").write_text(str(time.time() - ago))
 
     def go_live(self):
         """Start the line, and wait until it is connected and has caught up."""

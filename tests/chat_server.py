@@ -12,11 +12,13 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
+
+import servers
 
 PAGE = 3  # so that every listing of any length is paged
 
@@ -60,15 +62,14 @@ class ChatServer:
         self.socket_url = f"ws://127.0.0.1:{self._ws.socket.getsockname()[1]}"
 
     def __enter__(self):
-        threading.Thread(target=self._http.serve_forever, args=(0.01,), daemon=True).start()
+        servers.start(self._http)
         threading.Thread(target=self._ws.serve_forever, daemon=True).start()
         return self
 
     def __exit__(self, *_):
         self.cut_sockets()
         self._ws.shutdown()
-        self._http.shutdown()
-        self._http.server_close()
+        servers.stop(self._http)
         if self.mistakes:
             raise self.mistakes[0]
 
@@ -145,7 +146,7 @@ def page_of(items, token):
     return items[start : start + PAGE], str(start + PAGE) if len(items) > start + PAGE else ""
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(servers.QuietHandler):
     def respond(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("content-length", 0))).decode()
         is_json = body and "json" in self.headers.get("content-type", "")
@@ -163,6 +164,3 @@ class _Handler(BaseHTTPRequestHandler):
                 self.wfile.write(content)
 
     do_GET = do_POST = respond
-
-    def log_message(self, *_):
-        pass

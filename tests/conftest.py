@@ -16,7 +16,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-pytest.register_assert_rewrite("machine_suite")
+pytest.register_assert_rewrite("github_flood", "machine_suite")
 
 
 def pytest_addoption(parser):

@@ -26,6 +26,10 @@ class Forge:
     def fetch(self, *arguments, **options):
         return self.home.dropline("fetch", *arguments, **options)
 
+    def admit(self):
+        self.home.dropline("gate")
+        self.home.dropline("route")
+
     def turn(self):
         """A moment passes, and the line fetches and does all that it can."""
         self.github.advance(1)

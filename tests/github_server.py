@@ -18,13 +18,13 @@ The clock, `now`, starts at the real time and moves only with `advance(seconds)`
 import hashlib
 import json
 import socket
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import servers
 from github_routes import ROUTES, Answer, access_token, elsewhere, installation, refusal
 from github_state import State
 
@@ -53,12 +53,11 @@ class GitHub(State):
         self.requests, self.app_tokens, self.mistakes = [], [], []
 
     def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.start(self._server)
         return self
 
     def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
+        servers.stop(self._server)
         if self.mistakes:
             raise self.mistakes[0]
 
@@ -166,7 +165,7 @@ class _Server(ThreadingHTTPServer):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(servers.QuietHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -193,6 +192,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content)
 
     do_GET = do_POST = do_PATCH = do_PUT = do_DELETE = do_HEAD = respond
-
-    def log_message(self, *_):
-        pass

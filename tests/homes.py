@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -41,6 +42,11 @@ def until(condition, what="the condition", timeout=30, every=0.01):
         time.sleep(every + min(4 * (time.thread_time() - began), 0.1))
         began = time.thread_time()
     return value
+
+
+def long_sleep():
+    """A command that outlasts any test. No other test, of this run or another, has it for `processes_with` to find."""
+    return f"sleep 1000.{secrets.randbelow(10**12):012}"
 
 
 def processes_with(marker):
@@ -224,8 +230,10 @@ class Home:
 
     def dropline(self, *arguments, code=0, **options):
         """Run a command in the home, and check its exit code."""
-        options = {"cwd": self.root, "env": self.env, "timeout": 120, "input": ""} | options
-        run = self._forking(warm.run, options["env"]) or partial(subprocess.run, capture_output=True, text=True)
+        usual = {"cwd": self.root, "env": self.env, "timeout": 120, "input": ""}
+        options = usual | options
+        fork = options.keys() == usual.keys() and self._forking(warm.run, options["env"])
+        run = fork or partial(subprocess.run, capture_output=True, text=True)
         done = run([*DROPLINE, *map(str, arguments)], **options)
         assert done.returncode == code, f"{done.stdout}\n{done.stderr}"
         assert "Traceback" not in done.stderr, done.stderr

@@ -6,22 +6,22 @@ A test module subclasses these, and gives them the fixture `machine`: see far.py
 import hashlib
 import os
 import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
 import pytest
 
 import guests
+import servers
 from dropline import config
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.work.site import Site
 from dropline.workspace import checkout, process
 from dropline.workspace.sandbox import open_sandbox
-from homes import git, processes_with, until
+from homes import git, long_sleep, processes_with, until
 from model_server import ModelServer, call, in_turn
 from wire_server import WireServer
 
@@ -30,10 +30,6 @@ def site_on(machine):
     home = Home(machine.home.root)
     home.create()
     return Site(home, config.load(home.config), "app", open_sandbox("auto"), machine=machine.name, claim="ticket")
-
-
-def long_sleep():
-    return f"sleep 1000.{int.from_bytes(os.urandom(4))}"
 
 
 def is_running(command):
@@ -52,14 +48,11 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-class _Page(BaseHTTPRequestHandler):
+class _Page(servers.QuietHandler):
     def do_GET(self):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(b"x" * 5_000_000)
-
-    def log_message(self, *_):
-        pass
 
 
 class EveryMachine:
@@ -111,15 +104,13 @@ class EveryMachine:
                 reader.run(["sh", "-c", 'cat "$0"; ! true >"$0"', path], timeout=60, apart=True).stdout == b"attached"
             )
 
-            with ThreadingHTTPServer(("127.0.0.1", 0), _Page) as server:
-                threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            with servers.serving(ThreadingHTTPServer(("127.0.0.1", 0), _Page)) as server:
                 host = f"127.0.0.1:{server.server_port}"
                 fetch = f"import urllib.request as r; print(len(r.urlopen('http://{host}').read()))"
                 argv = [cell.python, "-c", fetch]
                 assert not cell.run(argv, timeout=60).ok
                 argv = ["env", "no_proxy=", "NO_PROXY=", *argv]
                 assert replace(cell, hosts=(host,)).run(argv, timeout=60).stdout == b"5000000\n"
-                server.shutdown()
 
             assert sh("echo more >> a.txt").ok
             tree = checkout.snapshot(cell, site.mirror, base).tree

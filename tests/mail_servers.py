@@ -8,7 +8,6 @@ import re
 import socket
 import socketserver
 import ssl
-import threading
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,12 +17,9 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+import servers
+
 AGENT, PASSWORD = "dropline@example.com", "correct horse 9"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 class Authority:
@@ -40,7 +36,7 @@ class Smtp:
     """`mishaps` has, for "RCPT" or "DATA", what happens the next times: an answer, or "drop"."""
 
     def __init__(self, authority, *, starttls=False):
-        self.taken, self.mishaps, self.port = [], {"RCPT": [], "DATA": []}, free_port()
+        self.taken, self.mishaps, self.port = [], {"RCPT": [], "DATA": []}, servers.free_port()
         self.url = f"{'smtp' if starttls else 'smtps'}://127.0.0.1:{self.port}"
         self._options = {"tls_context": authority.context} if starttls else {"ssl_context": authority.context}
         self._options["auth_require_tls"] = starttls
@@ -84,7 +80,7 @@ class Smtp:
 
 class Imap:
     def __init__(self, authority, folder):
-        self.authority, self.port, self.validity, self.mails = authority, free_port(), 1, {}
+        self.authority, self.port, self.validity, self.mails = authority, servers.free_port(), 1, {}
         self.url = f"imaps://127.0.0.1:{self.port}"
         self.reads_before_drop = None
         self._uid, self._idlers = 0, []
@@ -92,11 +88,10 @@ class Imap:
 
     def start(self):
         self._server = _Listener(("127.0.0.1", self.port), lambda client, *_: self._serve(client))
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        servers.start(self._server)
 
     def stop(self):
-        self._server.shutdown()
-        self._server.server_close()
+        servers.stop(self._server)
 
     def deliver(self, raw, arrived=None):
         self._uid += 1

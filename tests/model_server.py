@@ -21,7 +21,9 @@ import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
+
+import servers
 
 
 @dataclass
@@ -117,13 +119,12 @@ class ModelServer(ThreadingHTTPServer):
         self.mistakes = []
 
     def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        servers.start(self)
         return self
 
     def __exit__(self, *_):
         self.release()
-        self.shutdown()
-        self.server_close()
+        servers.stop(self)
         if self.mistakes:
             raise self.mistakes[0]
 
@@ -135,7 +136,7 @@ class ModelServer(ThreadingHTTPServer):
             assert self.arrival.wait_for(lambda: len(self.requests) >= count, timeout), "the model was not called"
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(servers.QuietHandler):
     def do_POST(self):
         with suppress(ConnectionError):  # the client may have given up, or been killed
             length = int(self.headers["content-length"])
@@ -164,6 +165,3 @@ class _Handler(BaseHTTPRequestHandler):
         while answer.body is None and not self.server.released.wait(0.02):
             self.wfile.write(b" ")
         self.wfile.write((answer.body or "").encode())
-
-    def log_message(self, *_):
-        pass

@@ -1,10 +1,10 @@
 """Put tickets straight into the states that a night leaves, through the real ledger, and receive notifications."""
 
 import json
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
+import servers
 from dropline.folders import Folder
 from dropline.home import Home, Place
 from dropline.line import Line
@@ -23,7 +23,7 @@ def leave(home, name, folder, title="Do it", **facts):
     return line.ledger.apply(change).id
 
 
-class Webhook(BaseHTTPRequestHandler):
+class Webhook(servers.QuietHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.server.status == 200:
@@ -32,17 +32,12 @@ class Webhook(BaseHTTPRequestHandler):
         self.send_header("Content-Length", "0")
         self.end_headers()
 
-    def log_message(self, *_):
-        pass
-
 
 @contextmanager
 def webhook(url_file):
     """A local service, whose URL is put in that file."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Webhook) as server:
+    with servers.serving(ThreadingHTTPServer(("127.0.0.1", 0), Webhook)) as server:
         server.messages, server.status = [], 200
         server.url = f"json://127.0.0.1:{server.server_port}/hook/hush-hush-token"
         url_file.write_text(f"{server.url}\n")
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()

@@ -7,7 +7,6 @@ import re
 import signal
 import socketserver
 import subprocess
-import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
@@ -23,6 +22,7 @@ from dropline.store.ledger import Ledger
 from dropline_scripts.gate import Gate
 from dropline_scripts.route import Route
 from homes import TaskFile, processes_with, until
+from servers import serving
 
 IN_FLIGHT = ("1-inbox", "2-gated", "3-routed", "4-working", "6-approved")
 # Killing these two ends all work under way, and the programs live for moments only, so the odds are evened.
@@ -152,12 +152,8 @@ def served(remote, is_up=lambda: True):
             if is_up():
                 subprocess.run(command, stdin=self.request, stdout=self.request, stderr=subprocess.DEVNULL)
 
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        try:
-            yield f"git://127.0.0.1:{server.server_address[1]}/{remote.path.name}"
-        finally:
-            server.shutdown()
+    with serving(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)) as server:
+        yield f"git://127.0.0.1:{server.server_address[1]}/{remote.path.name}"
 
 
 class Siege:

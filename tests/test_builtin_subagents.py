@@ -4,11 +4,11 @@ import json
 
 import pytest
 
+from builtin_bench import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
 from dropline.errors import DroplineError
 from dropline.models.faults import Refused, Unavailable, Unusable
 from dropline.task.inputs import Input
 from model_server import call, in_turn
-from test_builtin import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
 
 BRIEF = "Pad the time in the receipt file."
 DELEGATE = call("delegate", brief=BRIEF)

@@ -1,11 +1,11 @@
 """Invitations and reminders, from the mailbox and the feeds to the reply."""
 
-import threading
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import HTTPServer
 
 import pytest
 
+import servers
 from dropline.errors import DroplineError, TryAt
 from dropline.home import Home
 from dropline.line import Line
@@ -152,7 +152,7 @@ def test_without_a_calendar_channel_an_invitation_says_that_clashes_were_not_che
 def test_a_feeds_url_stays_secret_and_its_rate_limit_is_obeyed(home, rig):
     answers = [(200, calendar(invitation("a"))), (404, ""), (429, "")]
 
-    class Feed(BaseHTTPRequestHandler):
+    class Feed(servers.QuietHandler):
         def do_GET(self):
             status, text = answers.pop(0)
             self.send_response(status)
@@ -161,9 +161,9 @@ def test_a_feeds_url_stays_secret_and_its_rate_limit_is_obeyed(home, rig):
             self.end_headers()
             self.wfile.write(text.encode())
 
-    with HTTPServer(("127.0.0.1", 0), Feed) as server:
-        server.socket = rig.authority.context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    server = HTTPServer(("127.0.0.1", 0), Feed)
+    server.socket = rig.authority.context.wrap_socket(server.socket, server_side=True)
+    with servers.serving(server):
         (home.root / "feed").write_text(f"webcal://127.0.0.1:{server.server_port}/private-key.ics\n")
         rig.configure("calendar", feed_file="feed")
         with pytest.raises(DroplineError, match="feed 2 has a certificate that is not trusted"):
@@ -174,7 +174,6 @@ def test_a_feeds_url_stays_secret_and_its_rate_limit_is_obeyed(home, rig):
             rig.poll()
         with pytest.raises(TryAt):
             rig.poll()
-        server.shutdown()
     fault = rig.fetch(code=1).stderr
     assert "feed 2 cannot be reached" in fault
     assert "private-key" not in fault + rig.remarks()

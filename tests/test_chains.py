@@ -2,7 +2,7 @@
 
 import pytest
 
-from homes import git, processes_with, until
+from homes import git, long_sleep, processes_with, until
 
 
 def task(command, *after, **keys):
@@ -97,13 +97,14 @@ def test_a_rejected_parents_work_never_leaves_in_a_dependants_commit(home):
 
 
 def test_a_rejection_stops_the_agent_of_a_dependant(home):
+    marker = long_sleep()
     home.drop("a.md", task("touch x"))
-    home.drop("b.md", task("exec sleep 7301", "a"))
+    home.drop("b.md", task(f"exec {marker}", "a"))
     home.start()
-    until(lambda: processes_with("sleep 7301"))
+    until(lambda: processes_with(marker))
     home.dropline("reject", "a")
     home.wait_for("b.md", "0-held", waiting="parent")
-    until(lambda: not processes_with("sleep 7301"))
+    until(lambda: not processes_with(marker))
 
 
 def test_a_cycle_is_held_and_named_and_one_edit_frees_it(home):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import sys
 import threading
 import time
 
@@ -14,15 +13,12 @@ import rig_slack
 from chat import HANG
 from crashes import descendants
 from dropline import config
-from dropline.channels import enclosures, health, registry
-from dropline.channels.feishu import wording as feishu_wording
-from dropline.channels.slack import wording as slack_wording
-from dropline.errors import BadText, ConfigError, Transient, TryAt
+from dropline.channels import health, registry
+from dropline.errors import Transient, TryAt
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
-from dropline.task import speech
 from dropline.task.record import Origin
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 
 DAY = 86400
 
@@ -31,12 +27,6 @@ DAY = 86400
 def rig(request, home):
     with request.param.rig_on(home) as rig:
         yield rig
-
-
-def begin(rig, ago=1):
-    """As if the channel had first been fetched so long ago."""
-    (folder := rig.home.root / "state/channels").mkdir(parents=True, exist_ok=True)
-    (folder / f"{rig.name}.began").write_text(str(time.time() - ago))
 
 
 def sender_for(rig, monkeypatch):
@@ -48,15 +38,16 @@ def sender_for(rig, monkeypatch):
 
 
 def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(home, rig):
+    marker = long_sleep()
     chat, on_disk = rig.server, []
     backlog = rig.ask(chat.ALICE, "$ echo Too old.", ago=3600)
     rig.go_live()
     chat.on_acknowledged = lambda _: on_disk.append(any(home.paths() for _ in range(5)))
-    request = rig.ask(chat.ALICE, f"Take your time.\n{HANG.format(2091)}")
+    request = rig.ask(chat.ALICE, f"Take your time.\n{HANG.format(marker)}")
     chat.announce(request)
     until(lambda: chat.acknowledged == chat.announced)
     chat.announce(backlog)
-    until(lambda: processes_with("sleep 2091") and request.reactions and chat.acknowledged == chat.announced)
+    until(lambda: processes_with(marker) and request.reactions and chat.acknowledged == chat.announced)
     assert set(on_disk) == {True}
     assert (len(rig.files(request)), rig.files(backlog)) == (1, [])
     assert (rig.files(request)[0]["private"], rig.files(request)[0]["room"]) == ("", "")
@@ -72,7 +63,7 @@ def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(
     rig.ask(chat.ALICE, "/stop", after=request, announce=False)
     chat.cut_sockets()
     until(lambda: all(map(rig.answers, [request, *missed])), home.journal)
-    until(lambda: not processes_with("sleep 2091"))
+    until(lambda: not processes_with(marker))
     assert rig.files(missed[0])[0]["private"] == "true"
     after = rig.ask(chat.ALICE, "$ echo Heard live.")
     until(lambda: rig.answers(after), home.journal)
@@ -80,6 +71,7 @@ def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(
 
 
 def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
+    marker = long_sleep()
     with rig_slack.rig_on(home) as slack, rig_feishu.rig_on(home) as feishu:
         released = threading.Event()
         feishu.server.fault = lambda request: released.wait(60) and None
@@ -87,10 +79,10 @@ def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
         try:
             home.start()
             until(lambda: any(map(slack.server.is_listing, slack.server.requests)) and feishu.server.requests)
-            request = slack.ask(slack.member, HANG.format(2092))
-            until(lambda: processes_with("sleep 2092"), home.journal)
+            request = slack.ask(slack.member, HANG.format(marker))
+            until(lambda: processes_with(marker), home.journal)
             slack.ask(slack.member, "/stop", after=request)
-            until(lambda: slack.answers(request) and not processes_with("sleep 2092"), home.journal)
+            until(lambda: slack.answers(request) and not processes_with(marker), home.journal)
             assert [health.fetched_at(Home(home.root), name) for name in ("slack", "feishu")] == [None, None]
         finally:
             released.set()
@@ -98,7 +90,7 @@ def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
 
 def test_what_came_in_a_gap_is_written_before_a_live_command_in_its_thread(home, rig):
     chat, released = rig.server, threading.Event()
-    begin(rig)
+    rig.begin()
     request = rig.ask(chat.ALICE, "Please do it.")
     chat.fault = lambda request: chat.is_listing(request) and released.wait(60) and None
     try:
@@ -128,7 +120,7 @@ def test_slack_may_recycle_its_connection_and_send_what_is_no_message(home):
 
 def test_catching_up_finds_replies_in_old_threads_and_sits_out_a_rate_limit(home, rig):
     chat = rig.server
-    begin(rig, ago=30 * DAY)
+    rig.begin(ago=30 * DAY)
     followed = rig.ask(chat.ALICE, "$ echo $DROPLINE_ROUND >> a.txt", ago=20 * DAY)
     report = chat.say(chat.STRANGER, f"It prints 9:5. {chat.typed('@dropline')} /approve", ago=DAY)
     home.run()
@@ -147,7 +139,7 @@ def test_catching_up_finds_replies_in_old_threads_and_sits_out_a_rate_limit(home
 
 def test_an_edit_may_bring_the_agent_in_and_otherwise_starts_nothing(home, rig):
     chat, work = rig.server, "$ echo $DROPLINE_ROUND >> a.txt"
-    begin(rig)
+    rig.begin()
     request, remark = rig.ask(chat.ALICE, f"Plan A.\n{work}"), chat.say(chat.BOB, "Is it fine?\n$ echo It is.")
     home.run()
     chat.edit(request, chat.typed(f"Plan B.\n{work}") + f"\n{chat.MENTION}")
@@ -164,7 +156,7 @@ def test_only_chosen_groups_give_candidates_and_other_places_leave_nothing(home,
     chat = rig.server
     places = [chat.PUBLIC, chat.OTHER]
     rig.configure(listen="all", candidates_from="anyone", candidates_in=[chat.PUBLIC], places=places)
-    begin(rig)
+    rig.begin()
     said = [chat.say(who, "It is broken.", room) for room in places for who in (chat.ALICE, chat.STRANGER)]
     asked, elsewhere = (rig.ask(chat.ALICE, "Hello?", room=room) for room in (chat.OTHER, chat.PRIVATE))
     rig.fetch()
@@ -214,7 +206,7 @@ def test_slack_names_a_missing_scope_and_gives_its_token_to_no_other_host(home):
         slack = rig.server
         slack.scopes.remove("files:read")
         assert "the app lacks files:read" in home.dropline("doctor", code=1).stdout
-        begin(rig)
+        rig.begin()
         barred, linked = rig.ask(slack.ALICE, "See.", files={"a.log": b"a"}), rig.ask(slack.ALICE, "And this.")
         linked.extra["files"] = [{"name": "b.doc", "url_private": f"{elsewhere.origin}/b.doc"}]
         rig.fetch()
@@ -225,7 +217,7 @@ def test_slack_names_a_missing_scope_and_gives_its_token_to_no_other_host(home):
 
 def test_a_download_that_fails_is_tried_again_before_the_message_goes_on(home, rig):
     chat = rig.server
-    begin(rig, ago=DAY)
+    rig.begin(ago=DAY)
     old, new = (rig.ask(chat.ALICE, "See.", files={"a.log": b"a"}, ago=ago) for ago in (3600, 0))
     chat.fault = lambda request: 502 if "/files/" in request.path or "/resources/" in request.path else None
     rig.fetch(code=1)
@@ -233,88 +225,6 @@ def test_a_download_that_fails_is_tried_again_before_the_message_goes_on(home, r
     chat.fault = None
     rig.fetch()
     assert "Attached: a.log" in rig.files(new)[0].text
-
-
-@pytest.mark.parametrize(
-    ("sent", "plain", "is_addressed"),
-    [
-        ("<@UBOT> is 1 &lt; 2 &amp;&amp; &amp;lt;?", "@bot is 1 < 2 && &lt;?", True),
-        ("<@UBOT|bot> see <http://setup.py|setup.py> in <#C1|dev>", "@bot see setup.py in #dev", True),
-        ("<!here> <@U2> <https://a.example/x|this>", "@here @U2 this (https://a.example/x)", False),
-        ("&gt; <@UBOT> stop\nwhy?", "> @bot stop\nwhy?", False),
-        ("&gt; ```<@UBOT>```", "> ```@bot```", False),
-        ("```one\n<@UBOT>``` odd", "```\none\n@bot\n```\n odd", False),
-        ("```one\ntwo```\n<@UBOT> fix", "```\none\ntwo\n```\n@bot fix", True),
-    ],
-)
-def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
-    assert slack_wording.plain(sent, "UBOT", "bot") == plain
-    assert speech.addresses(plain, "bot") == is_addressed
-
-
-@pytest.mark.parametrize(
-    ("kind", "content", "words", "files"),
-    [
-        ("text", {"text": "@_user_1 and @_user_10 and @_all"}, "@bot and @_user_10 and @all", []),
-        ("post", {"title": "T", "content": [[{"tag": "a", "text": "x", "href": "h://y"}]]}, "T\nx (h://y)", []),
-        ("post", {"en_us": {"content": [[{"tag": "code_block", "text": "@bot"}]]}}, "```\n@bot\n```", []),
-        ("post", {"content": [[{"tag": "img", "image_key": "k"}]]}, "", [("image.png", "k", "image")]),
-        ("file", {"file_key": "k", "file_name": "a.log"}, "", [("a.log", "k", "file")]),
-        ("sticker", {"file_key": "k"}, "", []),
-        ("text", [], "> A message that cannot be read here.", []),
-    ],
-)
-def test_feishus_content_becomes_plain_text(kind, content, words, files):
-    found = feishu_wording.read(kind, json.dumps(content), {"@_user_1": "bot"})
-    assert (found.words, found.files) == (words, files)
-
-
-def test_an_attachments_name_is_only_a_name():
-    given = [
-        "../../etc/passwd",
-        "C:\\x\\.bashrc",
-        "-rf $(x).sh",
-        "",
-        "..",
-        "日志.log",
-        "A.LOG",
-        "a.log",
-        "é" * 300 + ".png",
-    ]
-    names = []
-    for name in given:
-        names.append(enclosures.safe_name(name, names))
-    assert names[:8] == ["passwd", "bashrc", "rf_x_.sh", "file", "file-2", "日志.log", "A.LOG", "a-2.log"]
-    assert names[8] == "é" * 50 + ".png"
-
-
-SLACK = "kind: slack, token_env: A, app_token_env: B"
-
-
-@pytest.mark.parametrize(
-    ("entry", "fix"),
-    [
-        (f"{SLACK}, members: [alice]", "Copy member ID"),
-        (f"{SLACK}, candidates_in: [bugs]", "foot of its details"),
-        (f"{SLACK}, slug: a/b", 'unknown key "slug"'),
-        ("kind: slack, token: xoxb-1", 'use "token_env"'),
-        ("kind: slack, token_env: xoxb-1, app_token_env: B", "not the secret"),
-        ("kind: slack, token_env: A", "`app_token_env`"),
-        ("kind: feishu, app_secret_env: A", "`app_id`"),
-        ("kind: slak", 'Did you mean "slack"'),
-        ("members: [a]", '"kind" is missing'),
-    ],
-)
-def test_a_wrong_setting_is_named_with_its_fix(tmp_path, entry, fix):
-    with pytest.raises(BadText, match=fix):
-        config.parse(f"repos: {{app: ./app}}\nchannels:\n  team: {{{entry}}}\n", tmp_path)
-
-
-def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
-    settings = config.parse(f"repos: {{app: ./app}}\nchannels:\n  team: {{{SLACK}}}\n", tmp_path)
-    monkeypatch.setitem(sys.modules, "slack_sdk", None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[slack\]"'):
-        registry.check_secrets(settings)
 
 
 def test_a_channels_process_is_started_again_follows_its_settings_and_ends_with_the_line(home):
@@ -338,7 +248,7 @@ def test_a_channels_process_is_started_again_follows_its_settings_and_ends_with_
 def test_when_slack_keeps_threads_closed_the_rest_is_fetched_and_nothing_is_sent_twice(home, monkeypatch, code):
     with rig_slack.rig_on(home) as rig:
         chat = rig.server
-        begin(rig, ago=3600)
+        rig.begin(ago=3600)
         request = rig.ask(chat.ALICE, "Please look.", ago=1000)
         reply = rig.ask(chat.ALICE, "And at this.", after=request, ago=900)
         chat.refusal_of_threads = code

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from chat import HANG, Chat, scores, use_model
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer
 
 WORK = "@bot\n$ echo $DROPLINE_ROUND >> a.txt"
@@ -23,12 +23,13 @@ def test_a_stop_kills_the_whole_tree_and_says_what_was_stopped_and_what_had_gone
     chat.answer_to("alice", "/approve")
     task = home.task(ticket)
     home.start()
-    chat.say("alice", "@bot\n$ setsid sleep 7301 & (trap '' TERM HUP; sleep 7302) & sleep 7303")
-    until(lambda: all(len(processes_with(f"sleep {number}")) for number in (7301, 7302, 7303)))
+    tree = [long_sleep() for _ in range(3)]
+    chat.say("alice", "@bot\n$ setsid {} & (trap '' TERM HUP; {}) & {}".format(*tree))
+    until(lambda: all(map(processes_with, tree)))
     reply = chat.answer_to("bob", "/stop")
     assert f"Stopped task {task['id']}: its agent, in round 2." in reply
     assert f"commit {task['commit'][:12]} on dropline/{task['id']}; 2 messages" in reply
-    until(lambda: not processes_with("sleep 730"))
+    until(lambda: not any(map(processes_with, tree)))
     assert home.task(ticket)["reason"] == "stopped by bob on chat"
     assert "Nothing was running" in chat.answer_to("bob", "/stop")
     assert "No task is open" in chat.answer_to("bob", "/stop", thread="elsewhere")
@@ -38,11 +39,12 @@ def test_a_stop_kills_the_whole_tree_and_says_what_was_stopped_and_what_had_gone
 
 def test_a_slot_is_not_freed_while_its_process_still_runs(home, chat, tmp_path):
     """Without a sandbox the next agent can see whether the last one's lock is still held."""
+    marker = long_sleep()
     home.configure(workers=1, reply_slots=0, sandbox="none")
     lock = tmp_path / "lock"
-    chat.say("alice", f"@bot\n$ flock {lock} sh -c \"trap '' TERM HUP INT; sleep 7401\"")
+    chat.say("alice", f"@bot\n$ flock {lock} sh -c \"trap '' TERM HUP INT; {marker}\"")
     home.start()
-    until(lambda: lock.exists() and processes_with("sleep 7401"))
+    until(lambda: lock.exists() and processes_with(marker))
     home.drop("next.md", f"$ flock -n {lock} echo free > a.txt || echo held > a.txt")
     home.wait_for("next.md", "3-routed")
     chat.answer_to("alice", "/stop")
@@ -110,13 +112,14 @@ def test_a_member_cannot_undo_the_operators_stop(home, chat):
 
 
 def test_removing_a_member_stops_their_running_work_and_nobody_elses(home, chat):
-    theirs = chat.say("bob", f"@bot\n{HANG.format(7501)}", thread="a")
-    others = chat.say("alice", f"@bot\n{HANG.format(7502)}", thread="b")
+    by_bob, by_alice, steered_by_bob = long_sleep(), long_sleep(), long_sleep()
+    theirs = chat.say("bob", f"@bot\n{HANG.format(by_bob)}", thread="a")
+    others = chat.say("alice", f"@bot\n{HANG.format(by_alice)}", thread="b")
     steered = chat.say("alice", WORK, thread="c")
     home.start()
     home.wait_for(steered, "5-done")
-    chat.say("bob", f"@bot\n{HANG.format(7503)}", thread="c")
-    until(lambda: all(processes_with(f"sleep {number}") for number in (7501, 7502, 7503)))
+    chat.say("bob", f"@bot\n{HANG.format(steered_by_bob)}", thread="c")
+    until(lambda: all(map(processes_with, (by_bob, by_alice, steered_by_bob))))
     (home.root / "dropline.yaml").write_text("repos: {app: {url: x}}\nchanels: {}\n")
     until(lambda: "The last good configuration stays in force" in home.output.read_text())
     assert len(home.names("4-working")) == 3
@@ -124,9 +127,9 @@ def test_removing_a_member_stops_their_running_work_and_nobody_elses(home, chat)
     chat.configure(members=["alice"])
     for name in (theirs, steered):
         assert home.wait_for(name, "0-held", waiting="grant")["reason"] == "bob is no longer a member of chat"
-    until(lambda: not processes_with("sleep 7501") and not processes_with("sleep 7503"))
+    until(lambda: not processes_with(by_bob) and not processes_with(steered_by_bob))
     assert home.names("4-working") == [others]
-    assert processes_with("sleep 7502")
+    assert processes_with(by_alice)
 
 
 def test_a_changed_rule_lets_the_round_finish_and_stops_the_push_and_the_next_round(home, chat, tmp_path):

@@ -17,7 +17,7 @@ from dropline.workspace import checkout
 from dropline.workspace.sandbox import open_sandbox
 from dropline_scripts.evaluation import scratch, suite
 from dropline_scripts.evaluation.grading import Grader, Work
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call, error, say
 from wire_server import Say, Shell, WireServer, plan
 
@@ -121,7 +121,7 @@ def test_the_line_and_the_bare_agent_are_counted_side_by_side_and_nothing_is_pus
 
 def test_a_time_out_and_a_crash_are_not_counted_as_wrong_answers(home):
     use_agent(home, {"pad-cents": "sleep 100", "month-end": "echo timed out; exit 3"})
-    home.configure(timeout="1s", retries=0)
+    home.configure(timeout="4s", retries=0)  # the crash must come sooner, even on a busy machine
     report, _ = evaluate(home, "--bare", "pad-cents", "month-end")
     for way in ("line", "bare"):
         some(report[way], timed_out=1, faults=1, wrong_accepts=0, gave_up=0)
@@ -190,12 +190,14 @@ def test_a_bad_key_is_a_fault_and_a_model_that_only_talks_has_given_up(home):
 
 
 def test_an_interrupt_ends_the_agent_and_reports_what_was_measured(home):
-    use_agent(home, {"pad-cents": PAD, "month-end": "exec sleep $((7700 + 41))"})
+    marker = long_sleep()
+    in_no_shells_arguments = marker.replace(".", "'.'")
+    use_agent(home, {"pad-cents": PAD, "month-end": f"exec {in_no_shells_arguments}"})
     process = home.start("eval", "--keep", "pad-cents", "month-end")
-    until(lambda: processes_with("sleep 7741"), timeout=90)
+    until(lambda: processes_with(marker), timeout=90)
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 1
-    until(lambda: not processes_with("sleep 7741"))
+    until(lambda: not processes_with(marker))
     output = " ".join(home.output.read_text().split())
     assert "| Passed | 1 of 2 |" in output
     assert "not complete: it was interrupted" in output

@@ -1,28 +1,15 @@
 """Fetching from GitHub loses no request and repeats none."""
 
-import hashlib
-import hmac
-import random
-import socket
 import threading
-import urllib.error
-import urllib.request
 from collections import Counter
 
 import pytest
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
 
 from chat import scores, use_model
-from dropline.channels.github.api import Answer, limited_until
 from forge import EACH_ROUND, forge_on
-from homes import processes_with, until
+from github_flood import flood
+from homes import until
 from model_server import ModelServer
-
-
-def admit(home):
-    home.dropline("gate")
-    home.dropline("route")
 
 
 def test_the_first_fetch_takes_no_backlog_and_imports_are_on_purpose(home):
@@ -44,7 +31,7 @@ def test_the_first_fetch_takes_no_backlog_and_imports_are_on_purpose(home):
         for _ in range(2):
             forge.fetch("--since", "2020-01-01")
             forge.fetch("--label", "bug", "--issue", named)
-            admit(home)
+            forge.admit()
         assert len(forge.tickets()) == 5
         assert "by rule released" in forge.ticket(named)["grant"]
         assert "404" in forge.fetch("--issue", 99, code=1).stderr
@@ -68,7 +55,7 @@ def test_a_request_is_a_members_mention_label_or_assignment_and_nobody_elses(hom
     github.label(issues[7], "alice", "bug")
     github.comment(issues[7], "alice", "> @acme-bot please")
     forge.fetch()
-    admit(home)
+    forge.admit()
     assert sorted(ticket["thread"] for ticket in forge.tickets()) == [f"acme/app#{number}" for number in issues[:3]]
     assert all("> Its words." in ticket.document.request for ticket in forge.tickets())
 
@@ -114,7 +101,7 @@ def test_a_request_that_is_listed_late_is_taken_and_check_names_what_is_missing(
         github.comment(issue, "alice", "Chatter moves the cursor.")
         github.issue("alice", "Chatter", "So does this.")
         forge.fetch()
-    admit(home)
+    forge.admit()
     assert [len(forge.tickets(number)) for number in (*late, issue)] == [1] * 5 + [0]
     missing = forge.fetch("--check", code=1).stdout
     assert missing.count("\n") == 2
@@ -136,47 +123,8 @@ def test_an_idle_repository_costs_no_rate_limit(home, forge):
 
 
 @pytest.mark.promise(number=1)
-def test_a_thousand_requests_give_a_thousand_tickets_despite_late_listings_failed_pages_and_kills(home, forge):
-    github, chance, running = forge.github, random.Random(5), []
-    forge.configure(per_minute=100_000)
-    kinds = Counter()
-
-    def fault(request):
-        if (roll := chance.random()) < 0.08 and running:
-            kinds["kill"] += 1
-            running[-1].kill()
-        elif roll < 0.16:
-            kinds["failed page"] += 1
-            return chance.choice([500, 502, "drop_after"])
-        return None
-
-    for wave in range(5):
-        for number in range(200):
-            with github.late(chance.choice([0, 0, 20, 200])):
-                kind = number % 4
-                issue = github.issue("alice", f"Request {wave}.{number}", "@acme-bot please" if kind < 2 else "Hm.")
-                if kind == 2:
-                    github.comment(issue, "bob", "@acme-bot please")
-                elif kind == 3:
-                    github.label(issue, "bob", "agent")
-            github.advance(chance.choice([0, 0, 1]))
-        github.fault = fault
-        running.append(home.start("fetch"))
-        running[-1].wait()
-        # And one that is killed while it writes its files.
-        github.fault, before = None, len(home.names("1-inbox"))
-        writer = home.start("fetch")
-        until(lambda: len(home.names("1-inbox")) > before + 20 or writer.poll() is not None)  # noqa: B023
-        writer.kill()
-        kinds["kill while writing"] += writer.wait() < 0
-        home.dropline("gate")
-    github.advance(200)
-    forge.fetch()
-    admit(home)
-    assert min(kinds["kill"], kinds["failed page"], kinds["kill while writing"]) > 0, kinds
-    assert Counter(ticket["thread"] for ticket in forge.tickets()) == {f"acme/app#{n}": 1 for n in range(1, 1001)}
-    assert not any(task["reason"].startswith("duplicate") for task in forge.files())
-    forge.fetch("--check")
+def test_each_request_gives_one_ticket_despite_late_listings_failed_pages_and_kills(forge):
+    flood(forge, waves=2, size=60)
 
 
 def test_a_page_that_fails_moves_no_cursor_and_a_lost_memory_loses_nothing(home, forge):
@@ -203,109 +151,6 @@ def test_overlapping_runs_under_cron_are_quiet_and_write_each_file_once(home, fo
     second = forge.fetch()
     release.set()
     assert (second.stdout, second.stderr, first.wait(), len(home.names("1-inbox"))) == ("", "", 0, 1)
-
-
-def test_a_rate_limit_is_waited_out_without_blocking_other_work(home, forge):
-    github = forge.github
-    forge.configure(poll="100ms")
-    issue = github.issue("alice", "Limited", "@acme-bot please")
-    github.fault = lambda request: (403, {"retry-after": "3600"})
-    home.start()
-    until(lambda: "rate limit" in home.dropline("status").stdout)
-    requests = len(github.requests)
-    home.drop("own.md", "$ echo x >> a.txt")
-    home.wait_for("own.md", "5-done")
-    home.move("own.md", "6-approved")
-    assert "rate limit" in home.wait_for("own.md", "6-approved", waiting="remote")["reason"]
-    assert forge.fetch().stderr == ""
-    assert len(github.requests) == requests
-    github.fault = None
-    (home.root / "state/channels/github.limited").unlink()
-    forge.fetch()
-    until(lambda: forge.tickets(issue))
-
-
-@pytest.mark.parametrize(
-    ("status", "headers", "body", "until"),
-    [
-        (403, {"retry-after": "7", "x-ratelimit-remaining": "0", "x-ratelimit-reset": "1500"}, "", 1007),
-        (429, {"x-ratelimit-remaining": "0", "x-ratelimit-reset": "1500"}, "", 1501),
-        (429, {}, "", 1060),
-        (403, {}, "You have exceeded a secondary rate limit", 1060),
-        (403, {"x-ratelimit-remaining": "12"}, "Resource not accessible", 0),
-    ],
-)
-def test_each_form_of_rate_limit_is_obeyed(status, headers, body, until):
-    assert limited_until(Answer(status, headers, body), now=1000, skew=0) == until
-
-
-def test_a_bad_token_and_a_missing_permission_are_named_by_doctor_and_status(home, forge):
-    assert "acme-bot can read acme/app" in home.dropline("doctor").stdout
-    forge.github.permissions["acme-bot"] = "read"
-    assert "no write access" in home.dropline("doctor", code=1).stdout
-    forge.github.fault = lambda request: (403, {"x-accepted-github-permissions": "issues=read"})
-    assert "issues=read" in forge.fetch(code=1).stderr
-    forge.github.fault, home.env["GITHUB_TOKEN"] = None, "an-expired-token"
-    forge.fetch(code=1)
-    for done in (home.dropline("doctor", code=1), home.dropline("status")):
-        assert "GITHUB_TOKEN is wrong or has expired" in done.stdout
-        assert "an-expired-token" not in done.stdout
-    del home.env["GITHUB_TOKEN"]
-    assert "GITHUB_TOKEN is not set" in home.dropline("run", code=2).stderr
-
-
-@pytest.mark.promise(number=6)
-def test_members_can_be_those_with_write_permission_and_losing_it_stops_their_work(home, forge):
-    github = forge.github
-    forge.configure(members=None, members_with="write", poll="100ms")
-    github.permissions |= {"carol": "write", "dave": "read"}
-    refused = github.issue("dave", "No", "@acme-bot\n$ sleep 7602")
-    asked = github.issue("carol", "Yes", "@acme-bot\n$ sleep 7601")
-    home.start()
-    until(lambda: processes_with("sleep 7601"))
-    assert forge.files(refused)[0]["reason"].startswith("stranger")
-    github.permissions["carol"] = "read"
-    home.wait_for(forge.ticket(asked).path.name, "0-held", waiting="grant")
-    until(lambda: not processes_with("sleep 7601"))
-
-
-def test_a_github_app_fetches_and_speaks(home, forge, tmp_path):
-    key = rsa.generate_private_key(65537, 2048)
-    pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (tmp_path / "app.pem").write_bytes(pem)
-    forge.github.app_key = key.public_key()
-    forge.github.permissions["acme-bot[bot]"] = "write"
-    forge.configure(token_env=None, app_id=7, app_key_file=str(tmp_path / "app.pem"))
-    issue, pull = forge.delivered()
-    forge.turn()
-    assert forge.github.pulls[pull]["user"]["login"] == "acme-bot[bot]"
-    assert len(forge.said(issue)) == len(forge.files()) == 1
-
-
-def test_a_signed_webhook_brings_a_fetch_forward_and_an_unsigned_one_does_not(home, forge):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    home.env["HOOK"] = "a dummy secret"
-    forge.configure(webhook=port, webhook_secret_env="HOOK", poll="1h")
-
-    def deliver(secret):
-        signature = "sha256=" + hmac.new(secret.encode(), b"{}", hashlib.sha256).hexdigest()
-        request = urllib.request.Request(f"http://127.0.0.1:{port}/", b"{}", {"X-Hub-Signature-256": signature})
-        try:
-            return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).status
-        except urllib.error.HTTPError as error:
-            return error.code
-
-    forge.github.requests.clear()
-    home.start()
-    until(lambda: any(request.path.endswith("/events") and request.status for request in forge.github.requests))
-    issue = forge.github.issue("alice", "Quick", "@acme-bot please")
-    assert deliver("a wrong secret") == 401
-    home.drop("own.md", "Nothing to do.")
-    home.wait_for("own.md", "archive")
-    assert forge.files(issue) == []
-    assert deliver("a dummy secret") == 204
-    until(lambda: forge.tickets(issue))
 
 
 def test_unassigned_issues_are_claimed_five_a_round_and_released_without_a_result(home, forge):

@@ -1,15 +1,13 @@
 """The built-in agent's background jobs."""
 
-import os
-
 import pytest
 
+from builtin_bench import ASK, DONE, PLAN, Bench, one_by_one
 from dropline.agents.builtin import jobs, tools
 from dropline.errors import Transient
 from dropline.task.inputs import Input
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call, error, in_turn
-from test_builtin import ASK, DONE, PLAN, Bench, one_by_one
 
 WAIT = call("wait")
 GATED = call("shell", command="until [ -e gate ]; do sleep 0.01; done; echo let $((6 * 7)) through; exit 3")
@@ -23,12 +21,12 @@ def bench(tmp_path, monkeypatch):
 
 @pytest.fixture
 def marker():
-    return f"600.{int.from_bytes(os.urandom(4))}"
+    return long_sleep()
 
 
 def endless(marker):
     """With a child that has left the process group and holds no pipe."""
-    return call("shell", command=f"echo begun; setsid sleep {marker} >/dev/null 2>&1 & touch up; sleep {marker}")
+    return call("shell", command=f"echo begun; setsid {marker} >/dev/null 2>&1 & touch up; {marker}")
 
 
 def once_up(bench, *answers):

@@ -19,8 +19,8 @@ from dropline.store.index import Card
 from dropline.work.pool import Worker
 from dropline.work.slots import Slots
 from dropline.workspace.machine import Away
-from homes import processes_with, until
-from machine_suite import is_running, long_sleep, site_on
+from homes import long_sleep, processes_with, until
+from machine_suite import is_running, site_on
 
 REPO = "repos:\n    app: /app\n"
 

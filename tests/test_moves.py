@@ -14,7 +14,7 @@ from dropline.store import records
 from dropline_scripts.archive import Archive
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
-from homes import TaskFile, processes_with, until
+from homes import TaskFile, long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=5)
 
@@ -178,7 +178,7 @@ def test_the_running_line_answers_a_move_to_every_folder(home):
 @pytest.mark.parametrize("act", ["0-held", "archive", "delete"])
 def test_taking_a_file_out_of_working_stops_its_agent(home, sandbox, act):
     home.configure(sandbox=sandbox)
-    marker = f"sleep 600.{abs(hash(home.root))}"
+    marker = long_sleep()
     home.drop("t.md", f"$ {marker} & {marker}\n")
     home.start()
     until(lambda: len(processes_with(marker)) == 2)

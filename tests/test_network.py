@@ -2,7 +2,7 @@
 
 import socket
 import sys
-import threading
+from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +14,7 @@ from dropline.hosts import allowing
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python
+from servers import serving
 
 # As `get.py HOW HOST...`: by a tunnel, by plain HTTP through the proxy, or straight.
 GET = """
@@ -36,19 +37,15 @@ for host in hosts:
 def serve(home, tmp_path):
     """Starts a web server whose page holds a text, and returns its host and port."""
     home.remote.commit({"get.py": GET})
-    servers = []
 
     def start(text):
         (folder := tmp_path / text).mkdir()
         (folder / "page").write_text(text)
-        servers.append(ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)))
-        threading.Thread(target=servers[-1].serve_forever, args=(0.01,), daemon=True).start()
-        return f"127.0.0.1:{servers[-1].server_port}"
+        server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
+        return f"127.0.0.1:{servers.enter_context(serving(server)).server_port}"
 
-    yield start
-    for server in servers:
-        server.shutdown()
-        server.server_close()
+    with ExitStack() as servers:
+        yield start
 
 
 def get(how, *hosts):

@@ -1,13 +1,12 @@
 """A command can name a private ticket from anywhere."""
 
 import rig_slack
-from test_chats import begin
 
 
 def test_a_retry_in_the_open_leaves_a_private_tickets_result_in_its_own_thread(home):
     with rig_slack.rig_on(home) as rig:
         chat = rig.server
-        begin(rig)
+        rig.begin()
         direct = chat.say(chat.ALICE, "Only us.\n$ echo new > a.txt; echo SALARIES", chat.DIRECT)
         chat.say(chat.ALICE, "/stop", chat.DIRECT, under=direct)
         rig.fetch()

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from chat import Chat
-from homes import DROPLINE, processes_with, until
+from homes import DROPLINE, long_sleep, processes_with, until
 
 ROOT = Path(__file__).parent.parent
 
@@ -107,13 +107,14 @@ def test_a_bad_backup_or_a_folder_in_use_restores_nothing(home):
 
 
 def test_a_home_moved_in_mid_round_with_its_remote_keeps_the_workspace_and_the_checked_commits(home):
+    marker = long_sleep()
     home.configure({"url": "../remote.git"})
     checked = home.finish("a.md", "$ touch x")
-    home.drop("b.md", "$ [ -e begun ] && touch resumed || { touch begun; exec sleep 7401; }")
+    home.drop("b.md", f"$ [ -e begun ] && touch resumed || {{ touch begun; exec {marker}; }}")
     line = home.start()
     until(lambda: list(home.root.glob("state/workspaces/*/repo/begun")))
     line.kill()
-    until(lambda: not processes_with("sleep 7401"))
+    until(lambda: not processes_with(marker))
     (elsewhere := home.folder / "other host").mkdir()
     home.root, home.remote.path = (path.rename(elsewhere / path.name) for path in (home.root, home.remote.path))
     home.dropline("approve", "a")

@@ -8,7 +8,7 @@ from filelock import FileLock
 from chat import HANG, Chat, cases_in, is_routing, route_all, scores, use_model
 from dropline.recall.entries import Entry
 from dropline_triage import context
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer, error, say, say_json
 
 WORK = "@bot\n$ echo x >> a.txt"
@@ -74,11 +74,12 @@ def test_with_no_model_an_explicit_request_gets_a_ticket_from_the_scripts_run_al
 
 @pytest.mark.promise(number=11)
 def test_an_operators_file_a_follow_up_and_a_stop_move_while_both_models_hang(home, chat):
+    marker = long_sleep()
     chat.configure(listen="all")
-    running = chat.say("alice", f"@bot\n{HANG.format(7101)}", thread="running")
+    running = chat.say("alice", f"@bot\n{HANG.format(marker)}", thread="running")
     with ModelServer(hang) as server:
         home.start()
-        until(lambda: processes_with("sleep 7101"))
+        until(lambda: processes_with(marker))
         use_model(home, server, router={"timeout": "10m"})
         until(lambda: "configuration reloaded" in home.output.read_text())
         waiting = chat.say("bob", WORK, thread="waiting")
@@ -91,7 +92,7 @@ def test_an_operators_file_a_follow_up_and_a_stop_move_while_both_models_hang(ho
         home.wait_for("own.md", "5-done")
         home.wait_for(chat.first, "5-done", round="2")
         home.wait_for(running, "0-held", waiting="stopped")
-        until(lambda: not processes_with("sleep 7101"))
+        until(lambda: not processes_with(marker))
         assert home.task(waiting).folder == "2-gated"
 
         assert "it had not started" in chat.answer_to("bob", "/stop", thread="waiting")

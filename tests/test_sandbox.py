@@ -15,7 +15,7 @@ import pytest
 
 from dropline.workspace.cell import Cell
 from dropline.workspace.sandbox import open_sandbox
-from homes import GIT_ENV, OBEDIENT, Home, git, processes_with, until
+from homes import GIT_ENV, OBEDIENT, Home, git, long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=8)
 SECRETS = {"user", "home", "key", "variable", "environ", "root"}
@@ -199,8 +199,8 @@ def test_every_sandbox_runs_a_command_in_the_checkout_with_a_home_of_its_own(cel
 
 @pytest.mark.parametrize(("last", "cut"), [("true", None), ("sleep 600", "timeout"), ("yes", "output")])
 def test_every_sandbox_leaves_no_process_behind(cell, last, cut):
-    marker = f"600.{int.from_bytes(os.urandom(4))}"
-    script = f"sleep {marker} & {last}"
+    marker = long_sleep()
+    script = f"{marker} & {last}"
     assert cell.run(["sh", "-c", script], timeout=0.5 if cut == "timeout" else 60, most=100_000).cut == cut
     until(lambda: not processes_with(marker), "the background process to end")
 

@@ -12,7 +12,7 @@ from dropline.line import Line
 from dropline.scenarios import files
 from dropline.scenarios.batches import Batch, Entry
 from dropline.scenarios.loop import Loop
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call, error, in_turn
 from trials import BAD_WORD, LOOK, kept, overview, records, report_lines, scenario, states, write_scenario, writing
 from wire_server import WireServer
@@ -115,7 +115,7 @@ def test_bad_scenarios_are_refused_by_name_before_anything_runs(home):
 
 @pytest.mark.promise(number=1)
 def test_a_batch_that_is_killed_or_interrupted_goes_on_where_it_was(home):
-    marker = f"sleep 1000.{id(home)}"
+    marker = long_sleep()
     write_scenario(home, "a", LOOK)
     write_scenario(home, "b", f"grep -q go b.txt || exec {marker}; {writing()}")
     for ending in (signal.SIGKILL, signal.SIGINT):
@@ -156,7 +156,7 @@ def test_a_run_is_recorded_and_filed_before_its_workspace_is_removed(home, monke
 
 
 def test_stopping_the_line_ends_a_run_and_costs_it_no_attempt(home):
-    marker = f"sleep 1000.{id(home)}"
+    marker = long_sleep()
     home.configure(scenarios={}, retries=0)
     write_scenario(home, "a", f"grep -q go b.txt || exec {marker}; {writing()}")
     home.dropline("pause")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import faults
-from homes import Home, processes_with, until
+from homes import Home, long_sleep, processes_with, until
 
 
 @pytest.fixture
@@ -41,21 +41,22 @@ def test_systemd_accepts_the_units_and_reads_the_homes_path_as_it_is(odd_home, t
 
 
 def test_the_commands_for_launchd_and_cron_run_the_line_and_sigterm_stops_it_cleanly(odd_home, tmp_path):
+    marker = long_sleep()
     home = odd_home
     home.dropline("service", "--for", "launchd")
     patrol, scheduler = (plistlib.loads(path.read_bytes()) for path in sorted(tmp_path.glob("Library/*/*.plist")))
     assert (scheduler["KeepAlive"], patrol["StartInterval"]) == ({"SuccessfulExit": False}, 60)
     home.configure(retries=0)
-    home.drop("a.md", "$ echo started; exec sleep 86411\n")
+    home.drop("a.md", f"$ echo started; exec {marker}\n")
     home.output.touch()
     process = subprocess.Popen(scheduler["ProgramArguments"], env=scheduler["EnvironmentVariables"], cwd="/")
     home.started.append(process)
-    until(lambda: processes_with("sleep 86411") and "started" in home.log("a.md"))
+    until(lambda: processes_with(marker) and "started" in home.log("a.md"))
     assert faults.scheduler_of(home).unit == f"launchd {scheduler['Label']}"
     process.send_signal(signal.SIGTERM)
     assert process.wait() == 0
     assert "the line was stopped; it will resume" in home.wait_for("a.md", "3-routed").text
-    assert not processes_with("sleep 86411")
+    assert not processes_with(marker)
 
     path, _, each_minute = home.dropline("service", "--for", "cron").stdout.splitlines()
     command = each_minute.removeprefix("* * * * * ")

@@ -3,7 +3,7 @@
 import pytest
 
 from chat import HANG, Chat, route_all, use_model
-from homes import processes_with, until
+from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call
 
 EACH_ROUND = '@bot\n$ echo "$PROMPT" >&2; echo $DROPLINE_ROUND >> a.txt; echo Did round $DROPLINE_ROUND.'
@@ -144,13 +144,14 @@ def test_what_a_worker_hands_back_becomes_a_ticket_of_its_own(home, chat):
 
 
 def test_a_reply_slot_is_for_a_persons_reply_and_never_for_new_work_or_a_machine(home, chat):
+    marker = long_sleep()
     chat.configure(members=["alice", "ci"], bots=["ci"])
     home.configure(workers=1)
     by_person, by_machine = (chat.say("alice", EACH_ROUND, thread=thread) for thread in ("p", "m"))
     home.run()
     home.start()
-    home.drop("long.md", HANG.format(7201))
-    until(lambda: processes_with("sleep 7201"))
+    home.drop("long.md", HANG.format(marker))
+    until(lambda: processes_with(marker))
     new = chat.say("alice", EACH_ROUND, thread="new")
     chat.say("ci", "@bot The build is red.", thread="m")
     home.wait_for(by_machine, "3-routed")

@@ -9,9 +9,9 @@ import re
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler
 from itertools import takewhile
 
+import servers
 from model_server import ModelServer
 
 CACHED = 5
@@ -152,7 +152,7 @@ class WireServer(ModelServer):
         self.RequestHandlerClass = _Handler
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(servers.QuietHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -192,6 +192,3 @@ class _Handler(BaseHTTPRequestHandler):
         for event in events:
             name = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode())
-
-    def log_message(self, *_):
-        pass
