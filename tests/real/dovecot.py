@@ -14,7 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from homes import until
-from mail_servers import AGENT, PASSWORD, free_port
+from mail_servers import AGENT, PASSWORD
+from servers import free_port
 
 SETTINGS = """
 base_dir = {folder}/run
