@@ -1,19 +1,19 @@
 """For `work`: holds back each ticket whose parents are not ready, and answers what becomes of them later."""
 
 import functools
-import os
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace as altered
 
 from msgspec.structs import replace
 
-from dropline import fs
 from dropline.chains import naming, standing
 from dropline.errors import BadText, Transient
 from dropline.folders import ROUTED
 from dropline.line import Line
 from dropline.store import journal, records
+from dropline.store.leads import Leads
 from dropline.store.task import Change, Task
 
 _LOOK_SECONDS = 0.5  # a parent's move is in another script's folder, so only the journal tells of it
@@ -24,7 +24,7 @@ class Keeper:
     def __init__(self, line: Line) -> None:
         self.line = line
         self._load = functools.partial(records.load, line.home)
-        self._marks = line.home.indexes / "dependants"
+        self._marks = Leads(line.home, "dependants", self._on_record)
         self._parents: dict[str, set[str]] = {}  # of each open ticket that has `after`
         self._missing: dict[str, set[str]] = {}  # the names that each has yet to find
         self._due: set[str] = set()
@@ -40,26 +40,23 @@ class Keeper:
         return time.time() + (0 if self._due else _LOOK_SECONDS) if self._parents else None
 
     def rescan(self) -> None:
-        if not self._marks.is_dir():
-            draft = self._marks.with_suffix(".new")
-            draft.mkdir(parents=True, exist_ok=True)
-            for record in records.every(self.line.home, ended=False):
-                if record.after or record.waiting == "after":
-                    (draft / record.id).touch()
-            draft.rename(self._marks)
-        for task_id in os.listdir(self._marks):
+        for task_id in self._marks.listed():
             self._parents.setdefault(task_id, set())
             self._due.add(task_id)
+
+    def _on_record(self) -> Iterator[tuple[str, bytes]]:
+        every = records.every(self.line.home, ended=False)
+        return ((record.id, b"") for record in every if record.after or record.waiting == "after")
 
     def is_ready(self, task: Task, words: tuple[str, ...]) -> bool:
         """For a ticket whose turn has come. If it is not, `look` tells when to try again."""
         record = task.record
         if not words and not record.after:
             return True
-        if is_lost := not self._marks.is_dir():
+        if is_lost := self._marks.ensure():
             self.rescan()
         if is_lost or task.id not in self._parents:
-            fs.replace(self._marks / task.id, b"")
+            self._marks.add(task.id, durable=True)
         self._parents[task.id] = set(record.after)
         self._unsure.discard(task.id)
         try:
@@ -120,7 +117,7 @@ class Keeper:
         if not record or not record.place or record.ended:
             self._parents.pop(task_id, None)
             self._missing.pop(task_id, None)
-            (self._marks / task_id).unlink(missing_ok=True)
+            self._marks.remove(task_id)
             return ""
         self._parents[task_id] = {parent.id for parent in standing.parents_of(record, self._load)}
         if record.place.folder is ROUTED:

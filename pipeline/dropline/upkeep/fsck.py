@@ -19,7 +19,7 @@ from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED
 from dropline.formats import NewerFormat
 from dropline.home import Home, Place
 from dropline.line import Line
-from dropline.store import hands, records, search, swap
+from dropline.store import hands, leads, records, search, swap
 from dropline.store.index import Index
 from dropline.store.task import Change, Task, holds, rests_at
 from dropline.task.record import OPERATOR, Record
@@ -51,6 +51,7 @@ def examine(line: Line) -> Iterator[Finding]:
 def rebuild_indexes(home: Home) -> None:
     for folder in (*QUEUES, ARCHIVE):
         Index(home, folder).rebuild()
+    leads.discard_all(home)
     # Recall's indexes are made again from the records by whoever next needs them.
     with suppress(FileNotFoundError):
         fs.remove_tree((home.indexes / "threads").rename(home.indexes / f"threads.{os.getpid()}.old"))

@@ -1,42 +1,36 @@
 """Open tickets that changed the same files say so in their reviews, since the second to merge may conflict."""
 
 import hashlib
-import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from dropline import fs
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
 from dropline.store import records
+from dropline.store.leads import Leads
 from dropline.store.task import Change, Task
 from dropline.task.record import MOST_OVERLAPS, Record
 from dropline.text import one_line
 
 MOST_FILES = 200
-_RECENT = 20  # tickets looked at for each path
+_RECENT_BYTES = 20 * 9  # the ids of the last 20 tickets are looked at for each path
 _MOST_NAMED = 4
 
 
 def note(home: Home, record: Record) -> None:
     """Before the ticket is saved, so that of two that end together at least one finds the other."""
-    folder = home.indexes / "changed"
-    if not folder.is_dir():
-        folder.mkdir(parents=True, exist_ok=True)
-        for other in records.every(home, ended=False):
-            note(home, other)
-    for path in _index_paths(home, record):
-        fs.append_lines(path, f"{record.id}\n".encode())
+    index = _index(home)
+    for key in _keys_of(record):
+        index.add(key, record.id.encode())
 
 
 def found_for(home: Home, record: Record) -> dict[str, str]:
     """Each other ticket's id, with a line for the review."""
     leads: dict[str, None] = {}
-    for path in _index_paths(home, record):
-        with suppress(FileNotFoundError), open(path, "rb") as file:
-            file.seek(max(os.fstat(file.fileno()).st_size - 9 * _RECENT, 0))
-            leads |= dict.fromkeys(reversed(file.read().decode(errors="replace").split()))
+    index = _index(home)
+    for key in _keys_of(record):
+        leads |= dict.fromkeys(line.decode(errors="replace") for line in reversed(index.lines(key, _RECENT_BYTES)))
     found: dict[str, str] = {}
     for other in records.among(home, (lead for lead in leads if lead != record.id)):
         if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.files)):
@@ -79,6 +73,13 @@ def _line(other: Record, files: Iterable[str]) -> str:
     return one_line(f"{other.id} {name}: {', '.join(shared[:_MOST_NAMED])}{more}", 400) if shared else ""
 
 
-def _index_paths(home: Home, record: Record) -> list[str]:
-    keys = (f"{record.grant.repo if record.grant else ''}\0{path}".encode() for path in record.files)
-    return [f"{home.indexes}/changed/{hashlib.sha256(key).hexdigest()[:16]}" for key in keys]
+def _index(home: Home) -> Leads:
+    def on_record() -> Iterator[tuple[str, bytes]]:
+        return ((key, each.id.encode()) for each in records.every(home, ended=False) for key in _keys_of(each))
+
+    return Leads(home, "changed", on_record)
+
+
+def _keys_of(record: Record) -> list[str]:
+    repo = record.grant.repo if record.grant else ""
+    return [hashlib.sha256(f"{repo}\0{path}".encode()).hexdigest()[:16] for path in record.files]
