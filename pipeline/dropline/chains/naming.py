@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from dropline import names
+from dropline.chains.standing import name_of
 from dropline.errors import DroplineError
 from dropline.folders import GATED, INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Home, Place
@@ -37,6 +38,11 @@ def find(home: Home, word: str, child: Record, *, settled_at: float, in_archive:
     ranked = [(each.id != child.id, _stem(place.file_name) == _stem(word), each.created) for place, each in found]
     best = found[ranked.index(max(ranked))][1] if found else None
     return best.id if best and best.version else ""
+
+
+def names_of(home: Home, ids: Iterable[str]) -> list[str]:
+    """For a reader: each task's file name, with its id."""
+    return [name_of(record) if (record := records.load(home, each)) else each for each in ids]
 
 
 def key_of(name: str) -> str:

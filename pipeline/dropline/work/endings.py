@@ -51,7 +51,10 @@ class Interrupted:
 Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | ParentsConflict | Away
 
 
-def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool = False) -> Change:
+def conclude(
+    task: Task, ending: Ending, config: Config, *, auto_approve: bool = False, parents: Sequence[str] = ()
+) -> Change:
+    """`parents` names the tickets that it builds on."""
     if isinstance(ending, Interrupted):
         change = _retry(task, ending, config)
     elif isinstance(ending, Pause):
@@ -77,7 +80,7 @@ def conclude(task: Task, ending: Ending, config: Config, *, auto_approve: bool =
     elif isinstance(ending, Outcome) and _is_a_text(task, ending):
         change = _drafted(task, ending)
     elif isinstance(ending, Work):
-        change = _checked(task, ending, config, auto_approve)
+        change = _checked(task, ending, config, auto_approve, parents)
     else:
         change = _without_commit(task, ending)
     if task.record.silent and change.to is not ROUTED:
@@ -169,7 +172,7 @@ def _ended_round(task: Task, claim: Outcome, *, in_report: bool) -> dict[str, ob
     return {"open_round": None, "heard": heard, "inputs": (*record.inputs, said)}
 
 
-def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Change:
+def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents: Sequence[str]) -> Change:
     record = task.record
     assert record.grant
     repo = config.repos[record.grant.repo]
@@ -181,7 +184,7 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool) -> Chan
         cost=record.cost,
         tokens=record.tokens,
         destination=destination,
-        parents=list(record.built_on),
+        parents=parents,
     )
     facts = _ended_round(task, work.claim, in_report=True)
     facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}

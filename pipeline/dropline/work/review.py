@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dropline import clock, limits
+from dropline.task.links import link
 from dropline.task.outcome import Outcome
 from dropline.task.record import Picture
 from dropline.text import fenced, one_line, visible
@@ -95,7 +96,7 @@ def describe_rejected(output: bytes) -> str:
 
 def _pictured(picture: Picture) -> str:
     sides = (("before", picture.before), ("after", picture.after))
-    links = ", ".join(f"[{side}](../../{file})" for side, file in sides if file)
+    links = ", ".join(link(side, file) for side, file in sides if file)
     problem = f"\n{fenced(picture.problem)}" if picture.problem else ""
     return f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}\n{problem}"
 
@@ -106,7 +107,7 @@ def _patch(work: Work) -> list[str]:
     start = "\n".join(work.diff.patch[: limits.SHOWN_DIFF_BYTES // 4].split("\n")[: limits.SHOWN_DIFF_LINES // 4])
     whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if work.diff.is_cut else "All of it is"
     return [
-        f"The diff is long. {whole} in [{work.diff_file}](../../{work.diff_file}). It begins:\n",
+        f"The diff is long. {whole} in {link(work.diff_file, work.diff_file)}. It begins:\n",
         fenced(start, "diff"),
     ]
 
