@@ -84,6 +84,8 @@ def fleet() -> None:
 @with_home
 def issue(home: Home, file: Path) -> None:
     """Write a pass, with which a worker and this home know each other. The first one makes the fleet's key."""
+    if not file.parent.is_dir():
+        raise ConfigError(f"there is no folder {file.parent}. Make it, or choose another place for the pass.")
     try:
         _write_pass(home, file)
     except FileExistsError:
