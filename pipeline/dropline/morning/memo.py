@@ -1,11 +1,10 @@
 """What each notification service has been told, in state/notify/told.json."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.home import Home
 from dropline.schedules.timetable import Mark
 
@@ -29,9 +28,7 @@ def path_of(home: Home) -> Path:
 
 
 def load(home: Home) -> dict[str, Memo]:
-    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-        return msgspec.json.decode(path_of(home).read_bytes(), type=dict[str, Memo])
-    return {}
+    return jsonfiles.load(path_of(home), dict[str, Memo]) or {}
 
 
 def save(home: Home, memos: dict[str, Memo]) -> None:

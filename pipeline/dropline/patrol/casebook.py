@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs
+from dropline import clock, jsonfiles
 from dropline.home import Home
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
@@ -35,9 +35,8 @@ class Casebook:
         self.echo = echo
         self.memory = Memory(boot)
         self._path = incidents.folder_of(home) / "memory.json"
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            if (saved := msgspec.json.decode(self._path.read_bytes(), type=Memory)).boot == boot:
-                self.memory = saved
+        if (saved := jsonfiles.load(self._path, Memory, ignoring=OSError)) and saved.boot == boot:
+            self.memory = saved
         self._earlier, self.memory.states = self.memory.states, {}
         self.open = {_case(each.kind, each.about): each for each in incidents.incidents(home) if not each.cleared}
         self.standing: set[tuple[str, str]] = set()  # the cases that this patrol has found to go on
@@ -100,7 +99,7 @@ class Casebook:
 
     def save(self) -> None:
         with suppress(OSError):
-            fs.replace(self._path, msgspec.json.encode(self.memory), durable=False)
+            jsonfiles.save(self._path, self.memory, durable=False)
 
 
 def _case(kind: str, about: str) -> tuple[str, str]:

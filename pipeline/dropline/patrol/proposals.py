@@ -2,7 +2,6 @@
 
 import difflib
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +9,7 @@ import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
-from dropline import clock, fs
+from dropline import clock, fs, jsonfiles
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.leaks import Leaks
@@ -54,10 +53,7 @@ class _Edit(msgspec.Struct):
 
 
 def proposals(home: Home) -> list[Proposal]:
-    found = []
-    for path in _folder(home).glob("*.json"):
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            found.append(msgspec.json.decode(path.read_bytes(), type=Proposal))
+    found = jsonfiles.load_all(_folder(home), Proposal, ignoring=OSError)
     return sorted(found, key=lambda proposal: proposal.number)
 
 

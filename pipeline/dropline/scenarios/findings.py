@@ -3,10 +3,9 @@
 from contextlib import suppress
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from dropline import fs
+from dropline import jsonfiles
 from dropline.errors import DroplineError
 from dropline.folders import ERROR, HELD, PUSHED
 from dropline.home import Home
@@ -52,15 +51,12 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 def save(home: Home, finding: Finding) -> None:
-    fs.replace(runs.folder_of(home) / "findings" / f"{finding.id}.json", msgspec.json.encode(finding) + b"\n")
+    jsonfiles.save(runs.folder_of(home) / "findings" / f"{finding.id}.json", finding)
 
 
 def load_all(home: Home) -> list[Finding]:
     """Oldest first."""
-    found = []
-    for path in (runs.folder_of(home) / "findings").glob("*.json"):
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            found.append(msgspec.json.decode(path.read_bytes(), type=Finding))
+    found = jsonfiles.load_all(runs.folder_of(home) / "findings", Finding)
     return sorted(found, key=lambda finding: (finding.sightings[0].at, finding.sightings[0].number))
 
 

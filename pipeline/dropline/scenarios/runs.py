@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
-from dropline import clock, fs, names
+from dropline import clock, fs, jsonfiles, names
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
@@ -83,9 +82,7 @@ def save(home: Home, run: Run) -> None:
 
 
 def load(path: Path) -> Run | None:
-    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=Run)
-    return None
+    return jsonfiles.load(path, Run)
 
 
 def load_all(home: Home) -> list[Run]:

@@ -9,13 +9,12 @@ import hashlib
 import os
 import re
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs, limits, names
+from dropline import clock, fs, jsonfiles, limits, names
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError
 from dropline.folders import ARCHIVE, ERROR, INBOX, PUSHED, QUEUES
@@ -95,9 +94,7 @@ class Dropper:
         self._draft = self._path.with_suffix(".draft")
 
     def load(self) -> State:
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            return msgspec.json.decode(self._path.read_bytes(), type=State)
-        return State()
+        return jsonfiles.load(self._path, State) or State()
 
     def serve(self, now: float) -> None:
         state = self._finish(self.load(), now, recovering=True)
@@ -158,4 +155,4 @@ class Dropper:
         return None
 
     def _save(self, state: State) -> None:
-        fs.replace(self._path, msgspec.json.encode(state))
+        jsonfiles.save(self._path, state)
