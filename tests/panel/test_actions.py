@@ -122,7 +122,9 @@ def test_a_refused_message_is_found_with_its_reason_released_and_followed_across
     home.run()
     task = home.wait_for(name, "5-done")
     page.goto(f"/task/{task['id']}")
-    expect(page.locator("#conversation")).to_contain_text(re.compile(r"bob.*chat general.*a mess.*Tidied", re.DOTALL))
+    expect(page.locator("#conversation")).to_contain_text(re.compile(r"bob.*chat general.*a mess.*as above", re.DOTALL))
+    expect(page.locator("#review")).to_contain_text("Tidied")
+    expect(page.locator("#conversation")).not_to_contain_text("Tidied")
 
 
 def test_the_board_filters_and_the_archive_pages(home, page):

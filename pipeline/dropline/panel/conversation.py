@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from dropline.home import Home
 from dropline.recall.threads import Threads
 from dropline.store.outbox import Outbox
+from dropline.task.inputs import Input
 from dropline.task.record import Record, thread_id
 
 _AROUND = 20  # of each thread's messages that never reached the ticket
+_REPEATED = "[the agent's words, as above]"
 _rebuilding = threading.Lock()  # a missing index of threads is rebuilt in a folder that is named after the process
 
 
@@ -28,8 +30,9 @@ def conversation(home: Home, record: Record) -> list[Said]:
     places = {thread_id(each.source, each.thread or each.event): f"{each.source} {each.thread}" for each in origins}
     said = [
         Said(each.at, each.kind, each.author, each.text, places.get(each.thread, each.thread), message=each.message)
-        for each in record.inputs
+        for each in _not_in_the_report(record)
     ]
+    by_the_agent = {each.text for each in record.inputs if each.kind == "agent"}
     known = {record.id, *(each.message for each in record.inputs)}
     for thread in dict.fromkeys(filter(None, [record.thread, *record.threads])):
         with _rebuilding:
@@ -41,7 +44,13 @@ def conversation(home: Home, record: Record) -> list[Said]:
             )
     for receipt in Outbox(home).receipts(record.id):
         message = receipt.message
-        text = "\n".join(filter(None, [message.opening, message.words, message.closing])) or f"({message.kind})"
+        words = _REPEATED if message.words in by_the_agent else message.words
+        text = "\n".join(filter(None, [message.opening, words, message.closing])) or f"({message.kind})"
         remark = "" if receipt.state == "sent" else " ".join(filter(None, [f"{receipt.state}.", receipt.fault]))
         said.append(Said(message.at, "sent", "Dropline", text, f"{message.to.source} {message.to.thread}", remark))
     return sorted(said, key=lambda each: each.at)
+
+
+def _not_in_the_report(record: Record) -> tuple[Input, ...]:
+    is_shown = record.report and record.inputs and record.inputs[-1].in_report
+    return record.inputs[:-1] if is_shown else record.inputs

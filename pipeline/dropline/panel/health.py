@@ -1,6 +1,5 @@
 """Is the line well: the scheduler, the channels, the patrol and the budgets, as they are now."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +8,7 @@ from dropline.channels import registry
 from dropline.config import Config
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
+from dropline.morning.alerts import alerts_in
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.running import halt, presence
@@ -85,17 +85,8 @@ class Health:
     def cleared_incidents(self) -> list[Incident]:
         return [incident for incident in self._incidents if incident.cleared][:_CLEARED_SHOWN]
 
-    def alarms(self) -> Iterator[Alarm]:
-        """What is wrong with the line itself, for the first page."""
-        if self.config_problem:
-            yield Alarm(f"The configuration is broken: {self.config_problem}")
-        if not self.scheduler:
-            yield Alarm("The scheduler is not running, so nothing moves on. Start it with `dropline run`.", False)
-        if self.paused:
-            yield Alarm(f"The line is {self.paused}. No new round starts.", False)
-        if self.is_patrol_late:
-            yield Alarm("The patrol is overdue. Look at its timer.", False)
-        yield from (Alarm(f"Model {pause}", False) for pause in self.money.pauses)
-        yield from (Alarm(f"Channel {each.name}: {each.problem}") for each in self.channels if each.problem)
-        yield from map(Alarm, self.unsent)
-        yield from (Alarm(each.summary, ticket=each.ticket) for each in self.open_incidents if each.needs_person)
+    def alarms(self) -> list[Alarm]:
+        """What stands in the line's way, for the first page."""
+        found = [Alarm(f"The configuration is broken: {self.config_problem}")] if self.config_problem else []
+        found += [Alarm(alert.text, alert.is_fault) for alert in alerts_in(self.home, self.config)]
+        return found + [Alarm(each.summary, ticket=each.ticket) for each in self.open_incidents if each.needs_person]

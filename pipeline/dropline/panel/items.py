@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dropline import names
+from dropline.chains.standing import lacks_a_parent
 from dropline.config.settings import NO_REPO
 from dropline.errors import DroplineError
-from dropline.folders import DONE, ERROR, HELD, Folder
+from dropline.folders import DONE, ERROR, HELD, QUEUES, ROUTED, Folder
 from dropline.home import Home
 from dropline.panel import actions, report
 from dropline.panel.actions import Offer
@@ -21,6 +22,7 @@ from dropline.task.record import Record
 from dropline.text import one_line
 
 _SHOWN = 15  # of each group
+_FORMER_FOLDER = re.compile(rf"(?<=^## What went wrong\n\n```text\n)(?:{'|'.join(QUEUES)})/")
 
 
 @dataclass(frozen=True)
@@ -82,8 +84,13 @@ class Item:
         return report.section(self.record.review, "The agent's summary").fenced()
 
     @property
+    def trouble_text(self) -> str:
+        """A fault in the file is recorded with the folder where it was found, which the file has since left."""
+        return "" if self.is_unnoticed else _FORMER_FOLDER.sub("", self.record.trouble, count=1)
+
+    @property
     def cause(self) -> str:
-        return "" if self.is_unnoticed else report.cause(self.record.trouble) or self.record.reason
+        return "" if self.is_unnoticed else report.cause(self.trouble_text) or self.record.reason
 
     @property
     def gist(self) -> str:
@@ -118,10 +125,12 @@ def needs(home: Home, found: Survey) -> list[Group]:
     """Questions come first: each takes seconds, and an agent goes on."""
     asks = [row for row in found.rows[HELD] if row.card.waiting == "question"]
     held = [row for row in found.rows[HELD] if row.card.waiting != "question"]
+    orphans = [row for row in found.rows[ROUTED] if lacks_a_parent(row.card.waiting, row.card.reason)]
     groups = (
         ("questions", "Questions", HELD, asks),
         ("reviews", "Ready for review", DONE, found.rows[DONE]),
         ("held", "Held", HELD, held),
+        ("orphans", "Waiting for a parent that is missing", ROUTED, orphans),
         ("errors", "Failed", ERROR, found.rows[ERROR]),
     )
     return [

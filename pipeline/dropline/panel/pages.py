@@ -1,7 +1,6 @@
 """The pages. Each reads the home anew, and changes nothing in it but caches."""
 
 from collections.abc import Mapping
-from itertools import islice
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
@@ -41,7 +40,7 @@ class Pages:
 
     def needs(self, request: Request) -> Response:
         found, health = survey(self.home), self._health()
-        alarms = list(islice(health.alarms(), _ALARMS))
+        alarms = health.alarms()[:_ALARMS]
         return self.draw("needs", groups=items.needs(self.home, found), survey=found, health=health, alarms=alarms)
 
     def board(self, request: Request) -> Response:

@@ -47,7 +47,7 @@ class Ticket(Item):
 
     @property
     def trouble(self) -> tuple[Section, ...]:
-        return () if self.is_unnoticed else report.sections(self.record.trouble)
+        return report.sections(self.trouble_text)
 
     @property
     def review(self) -> list[Section]:
@@ -85,10 +85,7 @@ class Ticket(Item):
 
     @cached_property
     def conversation(self) -> list[Said]:
-        """Nothing, where it would only repeat the report."""
-        said = conversation(self.home, self.record) if self.record.version else []
-        is_repeat = len(said) == 1 and any(each.in_report for each in self.record.inputs) and self.record.report
-        return [] if is_repeat else said
+        return conversation(self.home, self.record) if self.record.version else []
 
     @cached_property
     def spending(self) -> tuple[str, str]:

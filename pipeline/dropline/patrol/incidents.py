@@ -1,12 +1,11 @@
 """What the patrol has found, and when it last ran: plain files under state/patrol/, which only the patrol writes."""
 
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from dropline import fs
+from dropline import jsonfiles
 from dropline.home import Home
 
 _LONGEST_RUN = 600  # seconds; a patrol may wait for a model
@@ -37,15 +36,17 @@ def folder_of(home: Home) -> Path:
 
 def incidents(home: Home) -> list[Incident]:
     """Open and cleared ones, oldest first."""
-    found = []
-    for path in (folder_of(home) / "incidents").glob("*.json"):
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            found.append(msgspec.json.decode(path.read_bytes(), type=Incident))
+    found = jsonfiles.load_all(folder_of(home) / "incidents", Incident, ignoring=OSError)
     return sorted(found, key=lambda incident: (incident.opened, incident.key))
 
 
+def still_open(home: Home) -> list[Incident]:
+    """Those that need a person come first."""
+    return sorted((each for each in incidents(home) if not each.cleared), key=lambda each: not each.needs_person)
+
+
 def save(home: Home, incident: Incident) -> None:
-    fs.replace(_path(home, incident), msgspec.json.encode(incident) + b"\n")
+    jsonfiles.save(_path(home, incident), incident)
 
 
 def forget(home: Home, incident: Incident) -> None:

@@ -1,14 +1,12 @@
 """The runs that have been asked for. A batch is a file until its last run is filed, so it outlives a crash."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
 
-from dropline import fs
+from dropline import jsonfiles
 from dropline.home import Home
 from dropline.scenarios import runs
 from dropline.scenarios.files import Scenario
@@ -16,6 +14,7 @@ from dropline.scenarios.settings import Against
 from dropline.task.record import new_id
 
 RERUNS = "reruns"  # the batch that tries fixes
+BY_HAND = "stopped by hand"
 
 
 class Entry(Struct):
@@ -65,7 +64,7 @@ def resumed(batch: Batch, asked: Batch) -> Batch:
 
 
 def save(home: Home, batch: Batch) -> None:
-    fs.replace(path_of(home, batch), msgspec.json.encode(batch) + b"\n")
+    jsonfiles.save(path_of(home, batch), batch)
 
 
 def remove(home: Home, batch: Batch) -> None:
@@ -77,12 +76,7 @@ def path_of(home: Home, batch: Batch) -> Path:
 
 
 def load_all(home: Home) -> dict[str, Batch]:
-    found = {}
-    for path in sorted(_folder(home).glob("*.json")):
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            batch = msgspec.json.decode(path.read_bytes(), type=Batch)
-            found[batch.key] = batch
-    return found
+    return {batch.key: batch for batch in jsonfiles.load_all(_folder(home), Batch)}
 
 
 def _folder(home: Home) -> Path:

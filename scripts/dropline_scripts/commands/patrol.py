@@ -32,6 +32,7 @@ def patrol(context: click.Context, quiet: bool, home: str | None) -> None:
 def _go_round(home: Home, quiet: bool) -> None:
     from filelock import FileLock, Timeout
 
+    from dropline.morning.alerts import alerts_in
     from dropline_scripts.patrol import Patrol
 
     home.create()
@@ -47,7 +48,10 @@ def _go_round(home: Home, quiet: bool) -> None:
         for incident in still_open:
             whose = "Needs you" if incident.needs_person else "Watching"
             say(f"{whose}, since {clock.stamp(incident.opened)}: {incident.summary}")
-        if not still_open and not watchdog.failures:
+        others = [each for each in alerts_in(home, watchdog.line.config) if each.is_beyond_the_patrol]
+        for alert in others:
+            say(f"Needs you: {alert.text}")
+        if not still_open and not others and not watchdog.failures:
             say("Nothing is wrong.")
     for failure in watchdog.failures:
         complain(f"the patrol failed at {failure}")

@@ -119,7 +119,7 @@ def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
             while time.time() < held.until and not loop.line.live.refresh():
                 time.sleep(min(_GLANCE_SECONDS, max(held.until - time.time(), 0)))
     except KeyboardInterrupt:
-        batch.is_stopped, batch.waiting = True, "stopped by hand"
+        batch.is_stopped, batch.waiting = True, batches.BY_HAND
         batches.save(loop.home, batch)
         raise DroplineError(f"stopped after {batch.done} of {len(batch.entries)}. The same command goes on.") from None
     if held and held.until:
