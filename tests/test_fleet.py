@@ -101,6 +101,7 @@ def test_a_missing_key_pass_or_extra_is_named_with_its_fix_and_local_work_goes_o
     home.dropline("fleet", "pass", file := tmp_path / "pass")
     assert [stat.S_IMODE(path.stat().st_mode) for path in (file, home.root / "state/machines/fleet.key")] == [0o600] * 2
     assert "exists" in home.dropline("fleet", "pass", file, code=2).stderr
+    assert "there is no folder" in home.dropline("fleet", "pass", tmp_path / "typo" / "pass", code=2).stderr
     assert "--temporal: write HOST:PORT" in home.dropline("worker", "--pass", file, "--temporal", "x", code=2).stderr
     assert "Correct the path" in home.dropline("worker", "--pass", tmp_path / "absent", code=2).stderr
     without_extra = "import sys; sys.modules['temporalio'] = None; from dropline_scripts.cli import main; main()"

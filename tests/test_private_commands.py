@@ -1,9 +1,9 @@
-"""A command can name a private ticket from anywhere."""
+"""Knowing a private ticket's id gives no say over it."""
 
 import rig_slack
 
 
-def test_a_retry_in_the_open_leaves_a_private_tickets_result_in_its_own_thread(home):
+def test_only_its_own_audience_can_command_a_private_ticket(home):
     with rig_slack.rig_on(home) as rig:
         chat = rig.server
         rig.begin()
@@ -12,8 +12,13 @@ def test_a_retry_in_the_open_leaves_a_private_tickets_result_in_its_own_thread(h
         rig.fetch()
         home.run()
         task_id = rig.files(direct)[0]["id"]
-        retry = rig.ask(chat.BOB, f"/retry {task_id}")
+        commands = [rig.ask(chat.BOB, f"/{verb} {task_id}") for verb in ("status", "retry", "stop", "reject")]
         rig.fetch()
         home.run()
-        assert rig.answers(retry) == [f"Trying task {task_id} again."]
-        assert "SALARIES" in rig.answers(direct)[-1]
+        for command in commands:
+            assert rig.answers(command) == ["Nothing was done: that is not the id of one task here."]
+        assert rig.files(direct)[0].folder == "0-held"
+        chat.say(chat.ALICE, f"/retry {task_id}", chat.DIRECT)
+        rig.fetch()
+        home.run()
+        assert rig.files(direct)[0].folder == "5-done"

@@ -198,9 +198,7 @@ class Route(Script):
 
             def decide(found: Task, effects: list[control.Effect] = effects) -> Change | None:
                 effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
-                if (change := effects[-1].change) and not privacy.may_answer(record, found.record, self.line.config):
-                    change.record = replace(change.record, reply_to=found.record.reply_to)
-                return change
+                return effects[-1].change
 
             self.line.update(ticket.id, decide, _PATIENCE)
             replies.append(effects[-1].reply)
@@ -221,6 +219,7 @@ class Route(Script):
             return command, control.choose(command, [ticket for ticket in tickets if ticket.id != message.id])
         found = filter(None, (records.load(home, task_id) for task_id in named))
         allowed = [each for each in found if steering.may_steer(channel, each) or each.thread == message.thread]
+        allowed = [each for each in allowed if privacy.may_command(message, each, self.line.config)]
         return command, allowed if len(allowed) == 1 else "Nothing was done: that is not the id of one task here."
 
     def _take_back(self, task: Task) -> Change:

@@ -42,7 +42,7 @@ def may_join(message: Record, ticket: Record, config: Config) -> bool:
     return is_meant and may_reach(ticket, audience, config)
 
 
-def may_answer(message: Record, ticket: Record, config: Config) -> bool:
-    """Whether a ticket's words may go to the thread of a command, which can name it from anywhere."""
+def may_command(message: Record, ticket: Record, config: Config) -> bool:
+    """Whether a command may name this ticket. Knowing the id of a private one gives no say over it."""
     audience = message.origin.audience if message.origin else ""
-    return message.thread in ticket.threads or may_reach(ticket, audience, config)
+    return message.thread in (ticket.thread, *ticket.threads) or may_reach(ticket, audience, config)

@@ -29,6 +29,7 @@ from dropline.store import journal, records, swap, voice
 from dropline.store import task as tasks
 from dropline.store.journal import Event
 from dropline.store.task import Change, Task
+from dropline.task.links import depth_of
 from dropline.task.record import Record
 from dropline.task.stamp import stamp
 from dropline.text import one_line
@@ -170,9 +171,10 @@ class Ledger:
         at, name = clock.stamp(now), one_line(names.unpacked(source.file_name))
         by, note = change.by or self.script, one_line(change.note, 600) or "seen"
         event = Event(at, by, note, record.id, record.version, name, came_from, change.to)
-        data = stamp(task.document, task.record, record, [f"- {at} {event.summary()}"], change.notes).encode()
+        target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
+        data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()
         swapped = swap.name_for(source.file_name, task.data, data, now)
-        return Step(source, _target(source, change.to, at), swapped, record, event, also, files), data
+        return Step(source, target, swapped, record, event, also, files), data
 
     def _stage(self, change: Change, step: Step, data: bytes, now: float) -> list[str]:
         """Returns the paths to sync."""

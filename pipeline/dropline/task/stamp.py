@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from dropline import clock
 from dropline.task import document as documents
+from dropline.task import links
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.inputs import Input
@@ -42,7 +43,14 @@ def keys_of(record: Record) -> dict[str, Value]:
     }
 
 
-def stamp(document: Document, before: Record, record: Record, log_lines: list[str], notes: str | None = None) -> str:
+def stamp(
+    document: Document,
+    before: Record,
+    record: Record,
+    log_lines: list[str],
+    notes: str | None = None,
+    depth: int = links.QUEUE_DEPTH,
+) -> str:
     """The file's next text. `notes`, if given, replaces all that `notes_in` finds."""
     report = documents.defused(record.report)
     report_digest = documents.digest(report)
@@ -68,7 +76,7 @@ def stamp(document: Document, before: Record, record: Record, log_lines: list[st
         conversation=conversation,
         conversation_digest=documents.digest(conversation),
         inputs_shown=max(len(shown), min(document.inputs_shown, len(record.inputs))),
-        report=report,
+        report=links.at_depth(report, depth),
         report_digest=report_digest,
         notes=notes,
         log=(*document.log, *log_lines),
@@ -99,9 +107,9 @@ def notes_in(document: Document, record: Record) -> str:
         if not document.report_digest:  # without its mark, the report runs on from the conversation
             original += record.report
         found.append(_remarks(document.conversation, original, is_known=is_known))
-    if documents.digest(document.report) != document.report_digest:
+    if documents.digest(report := links.at_depth(document.report)) != document.report_digest:
         is_known = documents.digest(record.report) == document.report_digest
-        found.append(_remarks(document.report, record.report, is_known=is_known))
+        found.append(_remarks(report, record.report, is_known=is_known))
     return "\n\n".join(filter(None, [*found, document.notes]))
 
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from dropline import clock, fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job
-from dropline.chains import footing
+from dropline.chains import footing, naming
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
@@ -292,7 +292,9 @@ class Attempt:
         if isinstance(ending, Work):
             overlaps.note(self.line.home, changed := replace(task.record, files=ending.files))
             task = altered(task, record=replace(task.record, overlaps=overlaps.found_for(self.line.home, changed)))
-        return endings.with_warning(endings.conclude(task, ending, self.config, auto_approve=auto_approve), edited)
+        parents = naming.names_of(self.line.home, task.record.built_on)
+        change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
+        return endings.with_warning(change, edited)
 
     def _save(self, decide: Callable[[Task], Change]) -> None:
         def if_still_ours(task: Task) -> Change | None:

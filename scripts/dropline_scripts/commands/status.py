@@ -15,8 +15,9 @@ from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
-from dropline.patrol.incidents import Incident, incidents, is_overdue, last_run
-from dropline.running import halt, presence, pulse
+from dropline.morning.alerts import Alert, Topic, alerts_in
+from dropline.patrol.incidents import last_run, still_open
+from dropline.running import halt, presence
 from dropline.store.outbox import Outbox
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
@@ -44,26 +45,19 @@ def status(home: Home, as_json: bool) -> None:
     problem, settings = "", Config({})
     try:
         settings = config.load(home.config)
-        problem = _template_problems(home, settings)
     except ConfigError as error:
         problem = visible(str(error))
+    alerts = alerts_in(home, settings)
+    problem = problem or visible(" ".join(each.text for each in alerts if each.topic is Topic.SCHEDULES))
     if as_json:
-        _print_json(home, survey(home), standing(home, settings), problem)
+        _print_json(home, survey(home), standing(home, settings), problem, alerts)
     else:
-        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, settings)
+        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, alerts)
     if problem:
         sys.exit(ConfigError.exit_code)
 
 
-def _template_problems(home: Home, settings: Config) -> str:
-    if not settings.schedules:
-        return ""
-    from dropline.schedules import dropping
-
-    return visible(" ".join(dropping.problems(home, settings)))
-
-
-def _print_text(home: Home, found: Survey, money: Standing, problem: str, settings: Config) -> None:
+def _print_text(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
     if problem:
         say(f"The configuration is broken: {problem}\n", "red")
     if found.strays:
@@ -71,19 +65,15 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, settin
         for place, why in found.strays:
             say(f"  {place}: {why}")
         say()
-    if unsent := [*health.problems(home).values(), *Outbox(home).troubles()]:
-        say("Channels", "red")
-        say("".join(f"  {trouble}\n" for trouble in unsent[:20]))
-    if still_open := [each for each in _open_incidents(home) if not each.is_told_otherwise]:
-        say("Found by the patrol", "red" if still_open[0].needs_person else "yellow")
-        say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in still_open[:20]))
-    if paused := [*filter(None, [halt.halted(home)]), *money.pauses]:
-        say("Paused", "yellow")
-        say("".join(f"  {pause}\n" for pause in paused))
-    patrol, is_late = _about_the_patrol(last_run(home), settings.patrol.every)
-    scheduler, is_hung = _about_the_scheduler(home, settings.stall)
-    needs = [problem, found.strays, unsent, paused, is_late, is_hung, any(map(_lacks_a_parent, found.rows[ROUTED]))]
-    needs += [incident.needs_person for incident in still_open]
+    for topic in Topic:
+        if topic is not Topic.SCHEDULES and (told := [each for each in alerts if each.topic is topic]):
+            say(topic, "red" if told[0].is_fault else "yellow")
+            say("".join(f"  {each.text}\n" for each in told[:20]))
+    if incidents := [each for each in still_open(home) if not each.is_told_otherwise]:
+        say("Found by the patrol", "red" if incidents[0].needs_person else "yellow")
+        say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in incidents[:20]))
+    needs = [problem, found.strays, alerts, any(map(_lacks_a_parent, found.rows[ROUTED]))]
+    needs += [incident.needs_person for incident in incidents]
     if not any([*needs, *(found.counts[folder] for folder in FOR_A_PERSON)]):
         say("Nothing needs you.\n")
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 500
@@ -101,45 +91,29 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, settin
     say("  ".join(f"{folder.partition('-')[2]} {count}" for folder, count in found.counts.items()))
     for line in money.lines():
         say(line)
-    say(patrol, "red" if is_late else None)
-    say(scheduler, "red" if is_hung else None)
+    say(_about_the_patrol(last_run(home)))
+    who = presence.holder(home)
+    say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
 
 
 def _lacks_a_parent(row: Row) -> bool:
     return lacks_a_parent(row.card.waiting, row.card.reason)
 
 
-def _about_the_scheduler(home: Home, stall: float) -> tuple[str, bool]:
-    """A sentence, and whether it hangs. One that is suspended or stuck still holds its lock."""
-    if not (who := presence.holder(home)):
-        return "The scheduler is not running. Start it with `dropline run`.", False
-    last = pulse.read(home)
-    if last and (silent := time.monotonic() - last.at) > stall + pulse.BETWEEN_BEATS and last.process.is_alive:
-        return f"The scheduler ({who}) has hung for {clock.span(silent)}. `dropline patrol` wakes or restarts it.", True
-    return f"The scheduler is running: {who}.", False
-
-
-def _open_incidents(home: Home) -> list[Incident]:
-    return sorted((each for each in incidents(home) if not each.cleared), key=lambda each: not each.needs_person)
-
-
-def _about_the_patrol(ran: float | None, every: float) -> tuple[str, bool]:
-    """A sentence, and whether it is overdue. Nothing else watches the watchdog."""
+def _about_the_patrol(ran: float | None) -> str:
     if ran is None:
-        return "The patrol has never run. `dropline service` sets it up.", False
-    age = time.time() - ran
-    if is_overdue(ran, every):
-        return f"The patrol is overdue: it last ran {clock.span(age)} ago. Look at its timer.", True
-    return f"The patrol last ran {clock.span(round(age))} ago.", False
+        return "The patrol has never run. `dropline service` sets it up."
+    return f"The patrol last ran {clock.span(round(time.time() - ran))} ago."
 
 
-def _print_json(home: Home, found: Survey, money: Standing, problem: str) -> None:
+def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
     report = {
         "home": visible(str(home.root)),
         "scheduler": presence.holder(home) or None,
         "paused": halt.halted(home) or None,
         "patrol": clock.stamp(ran) if (ran := last_run(home)) else None,
-        "incidents": _open_incidents(home),
+        "alerts": [each.text for each in alerts],
+        "incidents": still_open(home),
         "config_problem": problem or None,
         "counts": found.counts,
         "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
