@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 
-from dropline.config import Config, login, tree
+from dropline.config import Config, tree
 from dropline.errors import ConfigError
 
 BLOCKED = "[secret blocked]"
@@ -42,7 +42,7 @@ class Leaks:
         secrets = tree.secrets(config)
         for name, agent in config.agents.items():
             with suppress(ConfigError):
-                secrets += login.read(name, agent).secrets() if agent.login else []
+                secrets += login.secrets() if (login := agent.read_login(name)) else []
         passed_in = (name for repo in config.repos.values() for name in repo.env if _SECRET_NAME.search(name))
         # A value that is a path, as in SSH_AUTH_SOCK, names a secret and is none itself.
         secrets += [value for name in passed_in if not os.path.isabs(value := os.environ.get(name, ""))]

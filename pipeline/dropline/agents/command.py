@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -15,7 +15,7 @@ from dropline.task.outcome import Outcome, Status
 from dropline.text import decode, ends_of, readable
 from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Away
-from dropline.workspace.process import Finished, Sink
+from dropline.workspace.process import Finished
 
 _NOT_RUNNABLE = (126, 127)
 
@@ -35,36 +35,34 @@ class CommandAgent:
         # A new name for each run, so that an earlier run's result is never taken for this one's.
         result_name = job.result_name or f"result-{os.urandom(4).hex()}.json"
 
-        def log(chunk: bytes) -> None:
-            job.log(readable(chunk))
-
         prompt = describe_assignment(job.prompts, job.assignment) + "\n"
-        env = {
-            "DROPLINE_TASK_ID": job.assignment.task_id,
-            "DROPLINE_ROUND": str(job.assignment.round),
-            "DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}",
-        }
-        if self.model:
-            finished = self._run_with_model(job, self.model, prompt, env, log)
-        else:
-            stdin, timeout = prompt.encode(errors="replace"), job.deadline - time.monotonic()
-            finished = job.cell.run(
-                self.argv, stdin=stdin, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log
-            )
+        env = {"DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}"}
+        finished = self.run_program(job, prompt, env)
         if not finished.ok:
             raise failure_of(finished, finished.output)
         result = _Result() if job.result_name else _read_result(job.cell, result_name)
         summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
         return Outcome(result.status, summary.strip())
 
-    def _run_with_model(self, job: Job, model: ModelSettings, prompt: str, env: dict[str, str], log: Sink) -> Finished:
+    def run_program(self, job: Job, stdin: str, env: Mapping[str, str]) -> Finished:
+        """With its output in the log, and with the proxy if there is a model."""
+
+        def log(chunk: bytes) -> None:
+            job.log(readable(chunk))
+
+        env = {**job.assignment.variables, **env}
+        if not self.model:
+            data, timeout = stdin.encode(errors="replace"), job.deadline - time.monotonic()
+            return job.cell.run(
+                self.argv, stdin=data, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log
+            )
         # Imported here, so that a command with no model pays nothing for the proxy.
         from dropline.agents.tether import Tether
         from dropline.proxy.upstream import Upstream
 
-        with Tether(job, Upstream(self.model_name, model)) as tether:
+        with Tether(job, Upstream(self.model_name, self.model)) as tether:
             assert tether.access
-            tether.say(prompt)
+            tether.say(stdin)
             tether.hang_up()
             finished = tether.run(self.argv, env | tether.access.environment(), log, log)
         if tether.fault and not finished.ok and not finished.cut:

@@ -31,6 +31,11 @@ class Assignment:
     recipients: str = ""  # for a ticket with no repository: whom its text is for
     attachments: tuple[str, ...] = ()  # as commands in the workspace find them
 
+    @property
+    def variables(self) -> dict[str, str]:
+        """For an agent's program."""
+        return {"DROPLINE_TASK_ID": self.task_id, "DROPLINE_ROUND": str(self.round)}
+
 
 @dataclass(frozen=True)
 class Job:

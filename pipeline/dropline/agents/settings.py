@@ -1,51 +1,74 @@
-"""One entry under `agents` in dropline.yaml."""
+"""One entry under `agents` in dropline.yaml. A kind of agent is a subclass of `AgentSettings` in `kinds/`.
 
-import shlex
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Annotated, Literal
+Its module is imported with the configuration, so its methods import whatever is heavy only when they are called.
+"""
 
-from msgspec import Meta, Struct
-from msgspec.structs import replace
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
-# The kinds that are another maker's program, with a conversation of its own.
-GUESTS = ("codex", "claude", "opencode", "acp")
+from dropline import paths
+from dropline.errors import suggest
+from dropline.kinds import Kinded
+from dropline.paths import HomePath
+
+if TYPE_CHECKING:
+    from dropline.agents.login import Login
+    from dropline.agents.protocol import Agent
+    from dropline.config import Config
+
+USUAL_MODEL = "worker"
+Problems = Iterator[tuple[tuple[str, ...], str]]
 
 
 class Command(list[str]):
     """A program and its arguments. Written as one string, it is a shell command."""
 
-
-class AgentSettings(Struct, frozen=True):
-    kind: Literal["builtin", "command", "codex", "claude", "opencode", "acp"] = "builtin"
-    run: Command | None = None
-    model: str = "worker"  # once loaded, empty for an agent that calls no model through Dropline
-    steps: Annotated[int, Meta(ge=1)] = 80
-    read: tuple[str, ...] = ()
-    plan: bool = True
-    login: bool | tuple[str, ...] = False  # or the files that hold it
+    def anchored(self, home: Path) -> "Command":
+        """An argument that names a file from the home, as in `[sh, ./agent.sh]`, still names it in a workspace."""
+        pairs = ((word, paths.anchored(word, home)) for word in self)
+        return Command(path if re.match(r"(~|\.\.?)/", word) and os.path.isfile(path) else word for word, path in pairs)
 
 
-def completed(agent: AgentSettings, *, names_model: bool) -> AgentSettings:
-    if not names_model and (agent.kind == "command" or agent.login):
-        agent = replace(agent, model="")
-    if agent.kind not in GUESTS or agent.kind == "acp":
-        return agent
-    run: list[str] = agent.run or [agent.kind]
-    if run[:2] == ["/bin/sh", "-c"]:  # options are added to it, so it cannot stay a shell command
-        with suppress(ValueError, IndexError):
-            run = shlex.split(run[2])
-    return replace(agent, run=Command(run))
+class AgentSettings(Kinded, frozen=True, kw_only=True):
+    HOW_TO_INSTALL: ClassVar[str] = ""  # its program
+    WITHOUT_A_MODEL: ClassVar[str] = "remove `model`"
 
+    kind: str = "builtin"
+    model: str = ""  # empty for an agent that calls no model through Dropline
+    read: tuple[HomePath, ...] = ()
 
-def problems(agent: AgentSettings) -> Iterator[tuple[str, str]]:
-    """Each with the key that it is about."""
-    if agent.kind == "acp" and not agent.run:
-        yield "kind", "an ACP agent needs `run`, as in `run: [opencode, acp, --pure]`."
-    if agent.login and agent.kind not in GUESTS:
-        yield "login", f"only these kinds have a login: {', '.join(GUESTS)}. Remove it."
-    if agent.login and agent.model:
-        yield "model", "with `login` the agent calls its maker's own models. Keep either `model` or `login`."
-    files = agent.login if isinstance(agent.login, tuple) else ()
-    if (agent.login is True and agent.kind == "acp") or any(path[:2] != "~/" or ".." in path for path in files):
-        yield "login", "list the files that hold the login, each starting with ~/."
+    def build(self, config: "Config", name: str) -> "Agent":
+        raise NotImplementedError
+
+    def warm_up(self) -> None:
+        """Import what `build` and a run need, so that no worker forked afterwards pays for it."""
+
+    @property
+    def command_line(self) -> Sequence[str]:
+        """The program that it starts, if it names one, which the sandbox must show."""
+        return ()
+
+    @property
+    def kind_in_words(self) -> str:
+        return self.kind
+
+    @property
+    def has_login(self) -> bool:
+        """Whether the operator's own subscription goes into the sandbox, in place of a model."""
+        return False
+
+    @property
+    def login_hosts(self) -> tuple[str, ...]:
+        return ()
+
+    def read_login(self, name: str) -> "Login | None":
+        """Raises `ConfigError` if the agent is logged out."""
+        return None
+
+    def problems(self, config: "Config") -> Problems:
+        # That the usual one is missing is said only once an agent is to run: the other commands work without it.
+        if self.model not in ("", USUAL_MODEL, *config.models):
+            yield ("model",), f'no model "{self.model}". {suggest(self.model, config.models)}'

@@ -1,20 +1,20 @@
 """One entry under `channels` in dropline.yaml. Its name is its triggers' `source`.
 
-A kind of channel is a subclass of `ChannelSettings` and a line in `KINDS`. The subclass's module is imported with the
-configuration, so its methods import the rest of the kind only when they are called.
+A kind of channel is a subclass of `ChannelSettings` in `kinds/`. Its module is imported with the configuration, so its
+methods import whatever is heavy only when they are called.
 """
 
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from dropline.clock import Duration
 from dropline.errors import suggest
+from dropline.kinds import Kinded
 
 if TYPE_CHECKING:
     from dropline.channels.protocol import Channel, Fetcher
@@ -22,24 +22,14 @@ if TYPE_CHECKING:
     from dropline.home import Home
     from dropline.line import Line
 
-KINDS = {
-    "files": "dropline.channels.files.settings:FilesSettings",
-    "github": "dropline.channels.github.settings:GitHubSettings",
-    "slack": "dropline.channels.slack.settings:SlackSettings",
-    "feishu": "dropline.channels.feishu.settings:FeishuSettings",
-    "mail": "dropline.channels.mail.settings:MailSettings",
-    "calendar": "dropline.channels.calendar.settings:CalendarSettings",
-}
-
 Problems = Iterator[tuple[tuple[str, ...], str]]
 
 
-class ChannelSettings(Struct, frozen=True):
+class ChannelSettings(Kinded, frozen=True, kw_only=True):
     LIBRARIES: ClassVar[tuple[str, ...]] = ()  # the modules of the extra that is named like the kind
     IS_FETCHED: ClassVar[bool] = True
     IS_FORGE: ClassVar[bool] = False  # it has pull requests, and other bots that take commands
 
-    kind: str
     members: tuple[str, ...] = ()
     approvers: tuple[str, ...] | None = None  # None: every member
     bots: tuple[str, ...] = ()  # members that are programs
@@ -112,11 +102,6 @@ class ChannelSettings(Struct, frozen=True):
 
     def is_bot(self, sender: str) -> bool:
         return sender.endswith("[bot]") or is_among(sender, self.bots)
-
-
-def settings_for(kind: str) -> type[ChannelSettings]:
-    found: type[ChannelSettings] = resolve_name(KINDS[kind])
-    return found
 
 
 def learnt_folder(home: Path) -> Path:

@@ -9,14 +9,14 @@ from dropline.models.settings import ModelSettings
 
 def models_in(config: Config) -> dict[str, ModelSettings]:
     """With each subscription as a model of unknown price, so that budgets and quotas pause it like any other."""
-    logins = {_login(agent.kind): ModelSettings("", agent.kind) for agent in config.agents.values() if agent.login}
-    return logins | config.models
+    kinds = (agent.kind for agent in config.agents.values() if agent.has_login)
+    return {_login(kind): ModelSettings("", kind) for kind in kinds} | config.models
 
 
 def model_of(config: Config, agent: str) -> str | None:
     """Its name among `models_in`. None for an agent that calls no model."""
     settings = config.agents[agent]
-    return _login(settings.kind) if settings.login else settings.model or None
+    return _login(settings.kind) if settings.has_login else settings.model or None
 
 
 def with_model(config: Config, agent: str, model: str | None) -> Config:

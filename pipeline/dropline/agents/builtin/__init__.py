@@ -6,6 +6,7 @@ from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
 from dropline.models.settings import ModelSettings
 from dropline.task.outcome import Outcome
+from dropline_prompts import Prompts
 
 
 class _Forbidden(Exception):
@@ -37,3 +38,13 @@ class BuiltinAgent:
             return Loop(job, model).run(self.steps)
         except _Forbidden as forbidden:
             raise forbidden.reason from None
+
+
+def warm_up() -> None:
+    from dropline.agents.builtin import actions, loop  # noqa: F401 (importing it is the point)
+    from dropline.models import transport
+
+    transport.warm_up()
+    for prompt in ("agent_system", "agent_opening", "agent_notes"):
+        Prompts().load(prompt)
+    actions.native_tools(Prompts(), actions.TOOLS)

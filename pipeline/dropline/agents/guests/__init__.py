@@ -1,1 +1,1 @@
-"""Other makers' agents. Each kind is a dialect: how its program is started, and what its events mean."""
+"""What other makers' agents share. Each, in `kinds/`, has a dialect: how it is started, and what its events mean."""

@@ -5,22 +5,17 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+from dropline.agents import login
 from dropline.agents.briefing import describe_assignment, describe_input
 from dropline.agents.builtin.actions import Mistake
 from dropline.agents.builtin.rules import words_of_people
 from dropline.agents.command import failure_of
 from dropline.agents.guests import session, verdicts
-from dropline.agents.guests.acp import Acp
-from dropline.agents.guests.claude import Claude
-from dropline.agents.guests.codex import Codex
-from dropline.agents.guests.dialect import Dialect, Sign, Start
-from dropline.agents.guests.lending import lent
-from dropline.agents.guests.opencode import OpenCode
+from dropline.agents.guests.dialect import Sign, Start
+from dropline.agents.guests.settings import GuestSettings
 from dropline.agents.guests.stream import Stream
 from dropline.agents.protocol import Job
-from dropline.agents.settings import AgentSettings
 from dropline.agents.tether import Tether
-from dropline.config import login
 from dropline.errors import DroplineError, Transient
 from dropline.leaks import Leaks
 from dropline.models.faults import OutOfCredit, Refused, TooLong
@@ -31,7 +26,6 @@ from dropline.text import one_line
 from dropline.workspace.cell import SESSION
 from dropline.workspace.process import Finished
 
-DIALECTS: dict[str, type[Dialect]] = {"codex": Codex, "claude": Claude, "opencode": OpenCode, "acp": Acp}
 _PLAN_TRIES = 3
 _SESSION_ID = re.compile(r"[^\x00-\x20-][^\x00-\x1f]{0,500}")  # it becomes an argument, and must not pass for an option
 _LOGGED_OUT = re.compile(r"not logged in|/login\b|(log|sign) in again|401 unauthorized|token has expired", re.I)
@@ -41,12 +35,12 @@ _QUOTA_SPENT = re.compile(r"usage limit|hit your .{0,20}limit", re.I)
 @dataclass(frozen=True)
 class GuestAgent:
     name: str
-    settings: AgentSettings
+    settings: GuestSettings
     model: ModelSettings | None  # None with a login
 
     def run(self, job: Job) -> Outcome:
-        own = None if self.model else login.read(self.name, self.settings)
-        with lent(own, job.cell) if own else nullcontext():
+        own = self.settings.read_login(self.name)
+        with login.lent(own, job.cell) if own else nullcontext():
             return _Run(self, job, own).outcome()
 
 
@@ -123,10 +117,12 @@ class _Run:
         resumed, task = self.session.id, self.job.assignment
         self.awaited = resumed
         with Tether(self.job, self.upstream) as tether:
-            start = Start(self.settings.run or (), prompt + "\n", resumed, self.job.cell.inside("repo"), tether.access)
-            dialect = DIALECTS[self.settings.kind](start, tether)
+            start = Start(
+                self.settings.command_line, prompt + "\n", resumed, self.job.cell.inside("repo"), tether.access
+            )
+            dialect = self.settings.DIALECT(start, tether)
             stream = Stream(self.job, dialect, self.redact, self._note)
-            env = {"DROPLINE_TASK_ID": task.task_id, "DROPLINE_ROUND": str(task.round), **self.env, **dialect.env()}
+            env = task.variables | self.env | dialect.env()
             finished = tether.run(dialect.argv(), env, stream.events.feed, stream.complaints.feed, writable=writable)
             stream.finish()
         if stream.ended and not stream.error:

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-from dropline.agents.tether import Access, Tether
 from dropline.models.usage import Usage
+
+if TYPE_CHECKING:
+    from dropline.agents.tether import Access, Tether
 
 Event = dict[str, Any]
 
@@ -16,7 +18,7 @@ class Start:
     prompt: str
     session: str  # the conversation to resume, or empty
     folder: str  # the checkout, as the program sees it
-    access: Access | None  # None with a login
+    access: "Access | None"  # None with a login
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Sign:
 
 
 class Dialect(Protocol):
-    def __init__(self, start: Start, tether: Tether) -> None:
+    def __init__(self, start: Start, tether: "Tether") -> None:
         """Says the first words to the program."""
 
     def argv(self) -> list[str]: ...
@@ -48,7 +50,7 @@ class Dialect(Protocol):
 class OneWay:
     """For a program that takes its prompt on standard input and then only talks."""
 
-    def __init__(self, start: Start, tether: Tether) -> None:
+    def __init__(self, start: Start, tether: "Tether") -> None:
         self.start = start
         tether.say(start.prompt)
         tether.hang_up()

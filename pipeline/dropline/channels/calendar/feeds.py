@@ -12,7 +12,7 @@ from dateutil import tz  # type: ignore[import-untyped]
 from dropline import paths
 from dropline.channels.calendar import events
 from dropline.channels.calendar.events import Series
-from dropline.channels.calendar.settings import CalendarSettings
+from dropline.channels.kinds.calendar import CalendarSettings
 from dropline.channels.mail.charsets import unfolded
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.home import Home

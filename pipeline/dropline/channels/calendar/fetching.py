@@ -12,7 +12,7 @@ from dropline.channels.calendar import events, feeds, reminders, wording
 from dropline.channels.calendar.events import Series
 from dropline.channels.calendar.invitations import Invitations, News
 from dropline.channels.calendar.reminders import Reminder
-from dropline.channels.calendar.settings import CalendarSettings
+from dropline.channels.kinds.calendar import CalendarSettings
 from dropline.channels.mail import addresses
 from dropline.channels.protocol import Fetcher
 from dropline.channels.triggers import Trigger

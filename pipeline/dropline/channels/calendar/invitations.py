@@ -17,8 +17,8 @@ from dropline.channels import effort, health, triggers
 from dropline.channels.calendar import clashes, events, feeds, wording
 from dropline.channels.calendar.events import Occurrence, Series
 from dropline.channels.calendar.feeds import Calendars
-from dropline.channels.calendar.settings import CalendarSettings
 from dropline.channels.enclosures import Attachment
+from dropline.channels.kinds.calendar import CalendarSettings
 from dropline.channels.mail import addresses, chains, intake
 from dropline.channels.mail.headers import digest
 from dropline.channels.mail.intake import Letter

@@ -15,7 +15,7 @@ from requests import RequestException
 from dropline.channels.chat.service import Denied, Gone, Post, Room, Said, Service
 from dropline.channels.enclosures import Attachment
 from dropline.channels.feishu import sdk, wording
-from dropline.channels.feishu.settings import FeishuSettings
+from dropline.channels.kinds.feishu import FeishuSettings
 from dropline.errors import DroplineError, Transient
 from dropline.text import one_line
 

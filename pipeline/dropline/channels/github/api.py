@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from dropline import clock, fs
-from dropline.channels.github.settings import GitHubSettings
+from dropline.channels.kinds.github import GitHubSettings
 from dropline.channels.secrets import read_secret
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.home import Home

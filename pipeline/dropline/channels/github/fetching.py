@@ -12,9 +12,9 @@ from dropline.channels.github.api import Api, Gone
 from dropline.channels.github.listing import Listing
 from dropline.channels.github.memory import Memory
 from dropline.channels.github.reading import Reader
-from dropline.channels.github.settings import GitHubSettings
 from dropline.channels.github.shapes import Issue, login_of
 from dropline.channels.github.webhook import Doorbell
+from dropline.channels.kinds.github import GitHubSettings
 from dropline.channels.protocol import Fetcher
 from dropline.channels.secrets import read_secret
 from dropline.channels.settings import learnt_folder

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import headers, sending
 from dropline.channels.mail.link import Link
 from dropline.channels.mail.mailbox import Mailbox
-from dropline.channels.mail.settings import MailSettings
 from dropline.errors import ConfigError
 from dropline.limits import MIB
 

@@ -7,14 +7,14 @@ import msgspec
 
 from dropline import fs
 from dropline.channels import health, triggers
-from dropline.channels.calendar.settings import calendar_for
+from dropline.channels.kinds.calendar import calendar_for
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import headers, intake
 from dropline.channels.mail.chains import Chains, Note
 from dropline.channels.mail.headers import Heading
 from dropline.channels.mail.intake import Letter
 from dropline.channels.mail.link import Link
 from dropline.channels.mail.mailbox import Delivery, Mailbox
-from dropline.channels.mail.settings import MailSettings
 from dropline.channels.protocol import Fetcher
 from dropline.channels.triggers import Trigger
 from dropline.limits import MIB

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from dropline.channels import effort
 from dropline.channels.enclosures import Attachment
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import body as bodies
 from dropline.channels.mail import chains, quoting
 from dropline.channels.mail.body import INVITING, Body
 from dropline.channels.mail.chains import Note
 from dropline.channels.mail.charsets import decoded
 from dropline.channels.mail.headers import Heading, digest
-from dropline.channels.mail.settings import MailSettings
 from dropline.channels.triggers import Trigger
 from dropline.errors import BadText
 from dropline.limits import MIB

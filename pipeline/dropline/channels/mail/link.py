@@ -4,7 +4,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dropline.channels.mail.settings import MailSettings, server_at
+from dropline.channels.kinds.mail import MailSettings, server_at
 from dropline.errors import ConfigError, Transient
 from dropline.text import one_line
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from dropline import fs
 from dropline.channels import brevity, health
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import addresses, chains
 from dropline.channels.mail.chains import Chains, Note
 from dropline.channels.mail.link import TIMEOUT, Link, said
-from dropline.channels.mail.settings import MailSettings
 from dropline.channels.protocol import Unsaid
 from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.home import Home

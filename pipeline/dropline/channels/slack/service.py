@@ -23,8 +23,8 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 
 from dropline.channels.chat.service import TIMEOUT, Denied, Gone, Post, Room, Said, Service, ThreadsClosed
 from dropline.channels.enclosures import Attachment
+from dropline.channels.kinds.slack import SlackSettings
 from dropline.channels.slack import wording
-from dropline.channels.slack.settings import SlackSettings
 from dropline.channels.slack.shapes import Conversation, File, Identity, Message
 from dropline.errors import DroplineError, Transient
 from dropline.task.speech import quoted

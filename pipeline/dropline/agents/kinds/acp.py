@@ -1,16 +1,20 @@
-"""Any agent that speaks version 1 of the Agent Client Protocol on its standard input and output.
+"""`kind: acp`: any agent that speaks version 1 of the Agent Client Protocol on its standard input and output.
 
 Dropline offers it no files and no terminal, so whatever it does, it does itself, inside the sandbox.
 """
 
 import json
 import os
+from typing import TYPE_CHECKING
 
-from dropline.agents.guests import opencode
 from dropline.agents.guests.dialect import Event, Sign, Start, count
-from dropline.agents.tether import Tether
+from dropline.agents.guests.settings import GuestSettings
+from dropline.agents.kinds import opencode
 from dropline.errors import DroplineError
 from dropline.models.usage import Usage
+
+if TYPE_CHECKING:
+    from dropline.agents.tether import Tether
 
 _VERSION = 1
 _NO_SUCH_METHOD = -32601
@@ -20,7 +24,7 @@ _UNINTERESTING = ("agent_thought_chunk", "user_message_chunk", "available_comman
 
 
 class Acp:
-    def __init__(self, start: Start, tether: Tether) -> None:
+    def __init__(self, start: Start, tether: "Tether") -> None:
         self.start = start
         self._tether = tether
         self._session = start.session
@@ -120,3 +124,7 @@ def _permission(options: list[object]) -> Event:
             case {"kind": "allow_once" | "allow_always", "optionId": choice}:
                 return {"outcome": "selected", "optionId": choice}
     return {"outcome": "cancelled"}
+
+
+class AcpSettings(GuestSettings, frozen=True):
+    DIALECT = Acp

@@ -1,13 +1,17 @@
-"""OpenCode, as `opencode run --format json`."""
+"""`kind: opencode`: OpenCode, as `opencode run --format json`."""
 
 import json
+from typing import TYPE_CHECKING
 
 from dropline.agents.guests.dialect import Event, OneWay, Sign, count
-from dropline.agents.tether import Access
+from dropline.agents.guests.settings import GuestSettings
 from dropline.models.usage import Usage
 
+if TYPE_CHECKING:
+    from dropline.agents.tether import Access
 
-def environment(access: Access | None) -> dict[str, str]:
+
+def environment(access: "Access | None") -> dict[str, str]:
     config: dict[str, object] = {"permission": "allow", "share": "disabled", "snapshot": False}
     unwanted = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD"]
     if access:
@@ -54,3 +58,11 @@ def _usage(counts: object) -> Usage:
     cache = counts.get("cache") if isinstance(counts, dict) else None
     read = count(counts, "input") + count(cache, "read", "write")
     return Usage("opencode", read, count(cache, "read"), count(counts, "output", "reasoning"))
+
+
+class OpenCodeSettings(GuestSettings, frozen=True):
+    DIALECT = OpenCode
+    PROGRAM = "opencode"
+    HOW_TO_INSTALL = "npm install -g opencode-ai"
+    LOGIN_FILE = "~/.local/share/opencode/auth.json"
+    HOW_TO_LOG_IN = "Run `opencode auth login`"

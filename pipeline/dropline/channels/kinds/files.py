@@ -1,15 +1,41 @@
-"""A reply is written beside its place, and sent by a rename."""
+"""`kind: files`: any script drops trigger files in 1-inbox, and each reply is a file in a folder."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dropline import clock, fs
 from dropline.channels import brevity
-from dropline.errors import Transient
+from dropline.channels.settings import ChannelSettings
+from dropline.errors import DroplineError, Transient
+from dropline.paths import HomePath
 from dropline.store.outbox import Outgoing
 from dropline.task.header import Header
 
+if TYPE_CHECKING:
+    from dropline.config import Config
+    from dropline.home import Home
+
+
+class FilesSettings(ChannelSettings, frozen=True):
+    IS_FETCHED = False
+
+    replies: HomePath | None = None
+
+    def open(self, home: "Home", config: "Config", name: str) -> "FilesChannel":
+        return FilesChannel(Path(self.replies) if self.replies else home.root / "replies" / name)
+
+    def check_login(self, home: "Home", config: "Config", name: str) -> str:
+        replies = self.open(home, config, name).replies
+        nearest = next(folder for folder in (replies, *replies.parents) if folder.exists())
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise DroplineError(f"cannot write to {replies}. Check the channel's `replies`.")
+        return f"replies go to {replies}"
+
 
 class FilesChannel:
+    """A reply is written beside its place, and sent by a rename."""
+
     def __init__(self, replies: Path) -> None:
         self.replies = replies
 

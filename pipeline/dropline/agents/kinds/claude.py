@@ -1,8 +1,9 @@
-"""Claude Code, as `claude -p --output-format stream-json`."""
+"""`kind: claude`: Claude Code, as `claude -p --output-format stream-json`."""
 
 import json
 
 from dropline.agents.guests.dialect import Event, OneWay, Sign, count
+from dropline.agents.guests.settings import GuestSettings
 from dropline.models.usage import Usage
 
 _OPTIONS = "-p --output-format stream-json --verbose --permission-mode acceptEdits --allowedTools Bash"
@@ -52,3 +53,14 @@ def _shown(block: object) -> str:
 def _usage(counts: object) -> Usage:
     read = count(counts, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     return Usage("claude", read, count(counts, "cache_read_input_tokens"), count(counts, "output_tokens"))
+
+
+class ClaudeSettings(GuestSettings, frozen=True):
+    DIALECT = Claude
+    PROGRAM = "claude"
+    HOW_TO_INSTALL = "npm install -g @anthropic-ai/claude-code"
+    WIRE = "messages"
+    LOGIN_FILE = "~/.claude/.credentials.json"
+    LOGIN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
+    LOGIN_HOSTS = ("api.anthropic.com", "platform.claude.com")
+    HOW_TO_LOG_IN = f"Run `claude setup-token` and export {LOGIN_VARIABLE}"

@@ -1,8 +1,9 @@
-"""Codex, as `codex exec --json`."""
+"""`kind: codex`: Codex, as `codex exec --json`."""
 
 import json
 
 from dropline.agents.guests.dialect import Event, OneWay, Sign, count
+from dropline.agents.guests.settings import GuestSettings
 from dropline.models.usage import Usage
 
 _KEY_VARIABLE = "DROPLINE_MODEL_KEY"
@@ -57,3 +58,13 @@ class Codex(OneWay):
             case {"type": "turn.started" | "item.started" | "item.updated"} | {"item": {"type": "reasoning"}}:
                 return Sign()
         return None
+
+
+class CodexSettings(GuestSettings, frozen=True):
+    DIALECT = Codex
+    PROGRAM = "codex"
+    HOW_TO_INSTALL = "npm install -g @openai/codex"
+    WIRE = "responses"
+    LOGIN_FILE = "~/.codex/auth.json"
+    LOGIN_HOSTS = ("chatgpt.com", "auth.openai.com")
+    HOW_TO_LOG_IN = "Run `codex login`"

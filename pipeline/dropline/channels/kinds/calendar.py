@@ -1,9 +1,10 @@
-"""The keys of `kind: calendar`."""
+"""`kind: calendar`, whose parts are in `channels/calendar/`."""
 
 from typing import TYPE_CHECKING
 
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import addresses
-from dropline.channels.mail.settings import AddressedSettings, MailSettings
+from dropline.channels.mail.settings import AddressedSettings
 from dropline.channels.secrets import read_secret
 from dropline.channels.settings import Problems
 from dropline.clock import Duration

@@ -1,4 +1,4 @@
-"""The keys of `kind: github`."""
+"""`kind: github`, whose parts are in `channels/github/`."""
 
 import re
 from contextlib import suppress
@@ -59,7 +59,7 @@ class GitHubSettings(ChannelSettings, frozen=True):
         with suppress(FileNotFoundError):
             if self.members_with:
                 writers = (learnt_folder(home) / name).read_text(errors="replace").split()
-                return WithWriters(**asdict(self), writers=tuple(writers))
+                return _WithWriters(**asdict(self), writers=tuple(writers))
         return self
 
     def may_be_member(self, sender: str) -> bool:
@@ -79,7 +79,7 @@ class GitHubSettings(ChannelSettings, frozen=True):
         yield from super().problems(config)
 
 
-class WithWriters(GitHubSettings, frozen=True):
+class _WithWriters(GitHubSettings, frozen=True):
     """A channel whose members include those whom `fetch` last saw to have write permission."""
 
     writers: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""The keys of `kind: feishu`."""
+"""`kind: feishu`, whose parts are in `channels/feishu/`."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""The keys of `kind: slack`."""
+"""`kind: slack`, whose parts are in `channels/slack/`."""
 
 from typing import TYPE_CHECKING
 

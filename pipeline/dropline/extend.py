@@ -1,0 +1,8 @@
+"""All that a new kind of channel or agent needs. These names are public: docs/extending.md describes them."""
+
+from dropline.agents.extension import AgentKind, Round
+from dropline.channels.extension import ChannelKind, Message, Reply
+from dropline.errors import DroplineError, Transient
+from dropline.task.outcome import Outcome
+
+__all__ = ["AgentKind", "ChannelKind", "DroplineError", "Message", "Outcome", "Reply", "Round", "Transient"]

@@ -1,0 +1,96 @@
+"""From the `kind` of a channel or an agent to the class of its settings, which makes all the rest.
+
+A kind is one module with one such class. It lies in `kinds/` beside the family's base class, or an installed package
+names it in the entry point group `dropline.channels` or `dropline.agents`. Only a kind that is asked for is imported.
+"""
+
+import functools
+import os
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import Struct
+
+from dropline.errors import suggest
+from dropline.text import one_line
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+
+class Kinded(Struct, frozen=True, kw_only=True):
+    """Settings whose `kind` says which other keys they have. Each direct subclass is the base of a family."""
+
+    kind: str
+
+
+Settings = TypeVar("Settings", bound=Kinded)
+
+
+def is_family(settings: object) -> bool:
+    return Kinded in getattr(settings, "__bases__", ())
+
+
+def names(family: type[Kinded]) -> list[str]:
+    return sorted({*_packaged(family), *_installed(family).names})
+
+
+def every(family: type[Settings]) -> dict[str, type[Settings]]:
+    """Dropline's own kinds. For an installed package's, `load` each of `names`."""
+    return {name: load(family, name) for name in _packaged(family)}
+
+
+def load(family: type[Settings], name: str) -> type[Settings]:
+    """Raises ValueError, in words for the operator."""
+    module = f"{_group(family)}.kinds.{name}" if name in _packaged(family) else _installed_module(family, name)
+    try:
+        defined = vars(import_module(module))
+    except Exception as error:
+        raise ValueError(f'the kind "{name}" cannot be loaded from {module} ({one_line(repr(error))}).') from None
+    found = [
+        each
+        for key, each in defined.items()
+        if isinstance(each, type) and issubclass(each, family) and each.__module__ == module and key[0] != "_"
+    ]
+    if len(found) != 1:
+        raise ValueError(f"{module} must define one kind of {_group(family)}, and defines {len(found)}.")
+    for key in found[0].__struct_fields__:
+        if any(hasattr(base, key) and key not in getattr(base, "__struct_fields__", ()) for base in found[0].mro()):
+            raise ValueError(f'{module} has a key "{key}", a name that Dropline uses itself. Rename the key.')
+    return found[0]
+
+
+def _group(family: type[Kinded]) -> str:
+    return family.__module__.rpartition(".")[0]
+
+
+@functools.cache
+def _packaged(family: type[Kinded]) -> list[str]:
+    files = os.listdir(import_module(f"{_group(family)}.kinds").__path__[0])
+    return sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
+
+
+def _installed(family: type[Kinded]) -> "EntryPoints":
+    from importlib.metadata import entry_points  # here, as it reads every installed package's metadata
+
+    return entry_points(group=_group(family))
+
+
+def _installed_module(family: type[Kinded], name: str) -> str:
+    modules = sorted({point.module for point in _installed(family).select(name=name)})
+    if not modules:
+        raise ValueError(f'"{one_line(name, 60)}" is not a choice. {suggest(name, names(family))}')
+    if len(modules) > 1:
+        raise ValueError(f'{" and ".join(modules)} each offer the kind "{name}". Uninstall all but one.')
+    # Finding a top-level name runs nothing.
+    spec = find_spec(modules[0].partition(".")[0])
+    for place in filter(None, [spec.origin, *(spec.submodule_search_locations or ())] if spec else ()):
+        if _is_in_a_homes_state(Path(place).resolve()):
+            raise ValueError(f'the kind "{name}" lies in {place}, where agents write. Install a copy that you trust.')
+    return modules[0]
+
+
+def _is_in_a_homes_state(path: Path) -> bool:
+    return any(folder.name == "state" and (folder.parent / "dropline.yaml").exists() for folder in path.parents)
