@@ -16,7 +16,6 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 
 import guests
 from dropline import config
-from dropline.agents.guests.agent import DIALECTS
 from dropline.agents.guests.dialect import Start
 from dropline.agents.guests.stream import Stream
 from dropline.agents.protocol import Assignment, Job
@@ -54,7 +53,7 @@ def bare(home):
             task, cell, time.monotonic() + 300, home.folder, Prompts(), lambda text: None, lambda used: None, list
         )
         with Tether(job, Upstream("worker", settings.models["worker"])) as tether:
-            dialect = DIALECTS[agent.kind](Start(agent.run, REQUEST, "", cell.inside("repo"), tether.access), tether)
+            dialect = agent.DIALECT(Start(agent.run, REQUEST, "", cell.inside("repo"), tether.access), tether)
             stream = Stream(job, dialect, str, lambda sign: None)
             finished = tether.run(dialect.argv(), dialect.env(), stream.events.feed, stream.complaints.feed)
     assert (cell.root / "repo" / "a.txt").read_text() == "one\nthree\n", finished.output

@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 import rigs
-from dropline import config
+from dropline import config, kinds
 from dropline.channels import health, registry
-from dropline.channels.settings import KINDS
+from dropline.channels.settings import ChannelSettings
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import attachments, records
@@ -20,8 +20,8 @@ ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."
 
 
 def kinds_with(*abilities):
-    kinds = [kind for kind in KINDS if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
-    return pytest.mark.parametrize("rig", kinds, indirect=True)
+    able = [kind for kind in kinds.every(ChannelSettings) if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
+    return pytest.mark.parametrize("rig", able, indirect=True)
 
 
 @pytest.fixture

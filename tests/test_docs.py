@@ -7,17 +7,16 @@ from pathlib import Path
 import click
 import msgspec
 
-from dropline import config
-from dropline.channels.settings import KINDS, ChannelSettings, settings_for
+from dropline import config, kinds
 from dropline_scripts import cli
 
 ROOT = Path(__file__).parent.parent
 
 
 def keys_of(kind):
-    if kind is ChannelSettings:
-        for name in KINDS:
-            yield from keys_of(settings_for(name))
+    if kinds.is_family(kind):
+        for each in kinds.every(kind).values():
+            yield from keys_of(each)
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         for field in msgspec.structs.fields(kind):
             yield field.name

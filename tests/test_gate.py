@@ -133,7 +133,7 @@ def test_anything_more_is_no_courtesy(text):
 
 
 def test_a_look_alike_of_a_members_name_is_a_stranger():
-    channel = ChannelSettings("files", members=("kim",))
+    channel = ChannelSettings(kind="files", members=("kim",))
     assert channel.has_member("Kim")
     assert not channel.has_member("\u212aim")
 

@@ -6,15 +6,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import body, headers, intake, quoting, sending
-from dropline.channels.mail.settings import MailSettings
 from dropline.store.outbox import Outgoing
 from dropline.task import speech
 from dropline.task.record import Origin
 from mail_servers import AGENT
 from rig_mail import ALICE, letter
 
-SETTINGS = MailSettings("mail", members=(ALICE, "ci@example.com"), bots=("ci@example.com",), address=AGENT)
+SETTINGS = MailSettings(kind="mail", members=(ALICE, "ci@example.com"), bots=("ci@example.com",), address=AGENT)
 PASS = "mx.example.com; dmarc=pass header.from=example.com"
 
 
@@ -94,7 +94,7 @@ def test_from_must_be_one_plain_address(is_member, author):
 
 def test_no_list_of_members_can_let_an_unverified_sender_in():
     sender = heading(f"From: {ALICE}").sender
-    assert not MailSettings("mail", members=(sender,)).has_member(sender)
+    assert not MailSettings(kind="mail", members=(sender,)).has_member(sender)
 
 
 @pytest.mark.parametrize(

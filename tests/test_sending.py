@@ -6,8 +6,8 @@ import msgspec
 
 from chat import Chat
 from dropline import fs
-from dropline.channels.files.replies import FilesChannel
 from dropline.channels.github import wording
+from dropline.channels.kinds.files import FilesChannel
 from dropline.errors import Transient
 from dropline.home import Home
 from dropline.line import Line

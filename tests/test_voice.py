@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from chat import Chat
 from dropline.channels import brevity
-from dropline.channels.files.replies import FilesChannel
+from dropline.channels.kinds.files import FilesChannel
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.line import Line

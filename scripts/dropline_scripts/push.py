@@ -15,9 +15,6 @@ from msgspec.structs import replace
 
 from dropline import clock, fs
 from dropline.chains import standing
-from dropline.channels.github import posting
-from dropline.channels.github.api import Api
-from dropline.channels.github.settings import GitHubSettings
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
 from dropline.leaks import Leaks
@@ -103,6 +100,11 @@ class Push(Script):
         return step
 
     def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
+        # Here, so that a home with no GitHub channel loads none of it.
+        from dropline.channels.github import posting
+        from dropline.channels.github.api import Api
+        from dropline.channels.kinds.github import GitHubSettings
+
         home, config, record = self.line.home, self.line.config, task.record
         forge, repo, leaks = config.forge_for(name), config.repos[name], Leaks.of(config)
         assert forge, "checked with the configuration"

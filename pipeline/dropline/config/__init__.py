@@ -8,9 +8,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import limits, paths
-from dropline.agents import settings as agent_settings
-from dropline.agents.settings import AgentSettings, Command
+from dropline import kinds, limits, paths
+from dropline.agents.settings import AgentSettings
 from dropline.channels.settings import learnt_folder
 from dropline.config import checks, reader, tree
 from dropline.config.settings import Config, Repo
@@ -37,21 +36,15 @@ def parse(text: str, home: Path) -> Config:
     """Paths come back absolute: a relative one is taken from the home."""
     config, lines = reader.read(text, Config)
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
-        config = replace(config, agents={"default": AgentSettings(), **config.agents})
-    agents = {
-        name: agent_settings.completed(agent, names_model=("agents", name, "model") in lines)
-        for name, agent in config.agents.items()
-    }
-    for key, problem in _problems(config, agents):
+        config = replace(config, agents={"default": kinds.load(AgentSettings, "builtin")(), **config.agents})
+    for key, problem in _problems(config):
         raise BadText(f"{'.'.join(key)}: {problem}", lines.get(key))
-    return _anchored(replace(config, agents=agents), home)
+    return _anchored(config, home)
 
 
-def _problems(config: Config, agents: dict[str, AgentSettings]) -> Iterator[tuple[reader.Key, str]]:
+def _problems(config: Config) -> Iterator[tuple[reader.Key, str]]:
     yield from checks.problems(config)
     yield from tree.problems(config)
-    for name, agent in agents.items():
-        yield from ((("agents", name, key), problem) for key, problem in agent_settings.problems(agent))
     for name, repo in config.repos.items():
         for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
             if listed and isinstance(listed, tuple):
@@ -75,22 +68,14 @@ def _anchored(config: Config, home: Path) -> Config:
     def anchor(path: str) -> str:
         return paths.anchored(path, home)
 
-    def word(argument: str) -> str:
-        """An argument that names a file from the home, as in `[sh, ./agent.sh]`, still names it in a workspace."""
-        return anchor(argument) if re.match(r"(~|\.\.?)/", argument) and os.path.isfile(anchor(argument)) else argument
-
     repos = {
         name: replace(
             repo, url=anchor(repo.url) if is_local(repo.url) else repo.url, read=tuple(map(anchor, repo.read))
         )
         for name, repo in config.repos.items()
     }
-    agents = {
-        name: replace(agent, run=agent.run and Command(map(word, agent.run)), read=tuple(map(anchor, agent.read)))
-        for name, agent in config.agents.items()
-    }
     channels = {name: replace(each, repo=each.repo or config.default_repo) for name, each in config.channels.items()}
-    whole: Config = tree.anchored(replace(config, repos=repos, agents=agents, channels=channels), home)
+    whole: Config = tree.anchored(replace(config, repos=repos, channels=channels), home)
     return whole
 
 

@@ -23,7 +23,6 @@ def problems(config: Config) -> Iterator[tuple[Key, str]]:
     if config.timeout <= 0:
         yield ("timeout",), "give the agent some time, such as 30m."
     yield from _of_repos(config)
-    yield from _of_agents(config)
     yield from _of_models(config)
     yield from fallback_problems(config.models)
     yield from _of_channels(config)
@@ -48,16 +47,6 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
         for variable in repo.env:
             if not re.fullmatch(r"[A-Za-z_]\w*", variable):
                 yield ("repos", name, "env"), "list the names of variables, without values."
-
-
-def _of_agents(config: Config) -> Iterator[tuple[Key, str]]:
-    for name, agent in config.agents.items():
-        if agent.kind == "command" and not agent.run:
-            yield ("agents", name), "a command agent needs `run`, as in `run: [codespell, -w]`."
-        if agent.kind == "builtin" and agent.run:
-            yield ("agents", name, "run"), "the built-in agent has no `run`. Add `kind: command`."
-        if agent.model != "worker" and agent.model not in config.models:
-            yield ("agents", name, "model"), f'no model "{agent.model}". {suggest(agent.model, config.models)}'
 
 
 def _of_models(config: Config) -> Iterator[tuple[Key, str]]:

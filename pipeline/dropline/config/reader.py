@@ -10,9 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar, Union
 import msgspec
 import yaml
 
-from dropline import limits, yamlish
+from dropline import kinds, limits, yamlish
 from dropline.agents.settings import Command
-from dropline.channels.settings import KINDS, ChannelSettings, settings_for
 from dropline.clock import Duration
 from dropline.errors import BadText, suggest
 from dropline.paths import HomePath
@@ -109,8 +108,8 @@ class _Reader:
             ):
                 kind = other
         try:
-            if kind is ChannelSettings:
-                return self._channel(node, key)
+            if kinds.is_family(kind):
+                return self._kinded(node, kind, key)
             if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
                 return self._struct(node, kind, key)
             if typing.get_origin(kind) is dict:
@@ -131,16 +130,25 @@ class _Reader:
                 self.lines.get(key, 1),
             ) from None
 
-    def _channel(self, node: yaml.Node, key: Key) -> Any:
+    def _kinded(self, node: yaml.Node, family: Any, key: Key) -> Any:
         """Its `kind` says which keys it has."""
         if isinstance(node, yaml.ScalarNode) and not _is_empty(node):  # `chat: files` is short for `{kind: files}`
             name = yaml.ScalarNode("", "kind", node.start_mark, node.start_mark)
             node = yaml.MappingNode("", [(name, node)], node.start_mark, node.end_mark)
         pairs = self._pairs(node, key, fold=True)
-        if "kind" not in pairs:
-            raise ValueError(f'"kind" is missing. Add one of: {", ".join(KINDS)}')
-        kind = self.value(pairs["kind"], Literal[tuple(KINDS)], (*key, "kind"))
-        return msgspec.structs.replace(self._struct(node, settings_for(kind), key), kind=kind)
+        if "kind" in pairs and not _is_empty(pairs["kind"]):
+            kind = self.value(pairs["kind"], str, (*key, "kind")).lower()
+        elif (kind := next(each.default for each in msgspec.structs.fields(family))) is msgspec.NODEFAULT:
+            raise ValueError(f'"kind" is missing. Add one of: {", ".join(kinds.names(family))}')
+        try:
+            settings = kinds.load(family, kind)
+        except ValueError as error:
+            raise BadText(f"{'.'.join(key)}.kind: {error}", self.lines[*key, "kind"]) from None
+        for stray in (each for each in pairs if each not in settings.__struct_fields__):
+            if others := [other for other, each in kinds.every(family).items() if stray in each.__struct_fields__]:
+                problem = f"only these kinds have it: {', '.join(others)}. Remove it, or correct `kind`."
+                raise BadText(f"{'.'.join((*key, stray))}: {problem}", self.lines[*key, stray])
+        return msgspec.structs.replace(self._struct(node, settings, key), kind=kind)
 
     def _struct(self, node: yaml.Node, kind: Any, key: Key) -> Any:
         fields = fields_of(kind)

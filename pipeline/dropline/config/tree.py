@@ -13,6 +13,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dropline import paths
+from dropline.agents.settings import Command
 from dropline.config.reader import Key
 from dropline.paths import HomePath
 
@@ -41,6 +42,8 @@ def anchored(value: Any, home: Path, name: str = "") -> Any:
         return replace(value, **{field: anchored(inner, home, field) for field, inner in asdict(value).items()})
     if isinstance(value, dict):
         return {key: anchored(inner, home) for key, inner in value.items()}
+    if isinstance(value, Command):
+        return value.anchored(home)
     if isinstance(value, tuple):
         return tuple(anchored(inner, home, name) for inner in value)
     is_path = isinstance(value, HomePath) or (isinstance(value, str) and name.endswith("_file"))

@@ -6,9 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from dropline import fs, limits, scope
-from dropline.agents.settings import AgentSettings, Command
+from dropline.agents.kinds.command import CommandSettings
+from dropline.agents.settings import Command
 from dropline.config.preview import Preview
 from dropline.errors import DroplineError
+from dropline.paths import HomePath
 from dropline.task.record import Picture
 from dropline.text import one_line, readable
 from dropline.work.review import Work
@@ -47,7 +49,7 @@ def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> l
     try:
         site.machine.fill(room, site.mirror, commit)
         # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
-        server = AgentSettings("command", Command(["/bin/sh", "-c", preview.command]), read=("/etc/chromium.d",))
+        server = CommandSettings(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
         cell = site.cell(room, server)
         if (setup := site.set_up(cell, log)) and not setup.passed:
             return [f"setup {setup.ending}"] * len(preview.paths)

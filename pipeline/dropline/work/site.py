@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dropline import limits
 from dropline.agents.settings import AgentSettings
-from dropline.config import Config, login, tree
+from dropline.config import Config, tree
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
@@ -68,7 +68,7 @@ class Site:
         self._refused: set[str] = set()
 
     def cell(self, root: Path, agent: AgentSettings | None = None) -> Cell:
-        run: list[str] = agent.run if agent and agent.run else []
+        run = list(agent.command_line if agent else ())
         is_shell = run[:2] == ["/bin/sh", "-c"]
         commands = (self.repo.setup, self.repo.verify, *(run[2:3] if is_shell else ()))
         words = [_words(command) for command in commands if command] + ([] if is_shell or not run else [run])
@@ -78,14 +78,14 @@ class Site:
             self.machine.cell(root, self.mirror, needs),
             network=self.repo.network is True,
             limits=self.config.limits,
-            hosts=(*_listed(self.repo.network), *(login.hosts_of(agent) if agent else ())),
+            hosts=(*_listed(self.repo.network), *(agent.login_hosts if agent else ())),
             on_refusal=partial(self._note_refusal, "network"),
         )
 
     def admit(self, name: str) -> None:
         """Raises `DroplineError` if the agent may not run on this site's machine."""
         machine = self.machine.name
-        if machine and self.config.agents[name].login and not self.config.machines[machine].logins:
+        if machine and self.config.agents[name].has_login and not self.config.machines[machine].logins:
             raise DroplineError(
                 f'the agent "{name}" would take your login to the machine {machine}. '
                 f"Give it a `model` instead, or allow that with `logins: true` under machines.{machine}."

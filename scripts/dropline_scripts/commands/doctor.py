@@ -21,14 +21,13 @@ import click
 from dropline import clock, fs
 from dropline import config as configs
 from dropline.agents import registry
-from dropline.agents.settings import GUESTS
+from dropline.agents.guests.settings import GuestSettings
 from dropline.channels.registry import check_login
-from dropline.config import Config, login
+from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.money.settings import Budget, Period
 from dropline.morning.services import services_in
-from dropline.proxy.wires import Wire
 from dropline.schedules import dropping
 from dropline.text import ends_of, one_line, readable
 from dropline.work.site import Check, Site
@@ -42,7 +41,6 @@ from dropline_scripts.commands.context import say, with_home
 _GIT_FOR_MERGES = (2, 38)
 _PROBE_SECONDS = 60
 _SHOWN_CHARACTERS = 1500
-_WIRES: dict[str, Wire] = {"codex": "responses", "claude": "messages"}
 _REMOTE_FIX = (
     "Check `url` in dropline.yaml. Git must work on it without asking anything: use an SSH agent or a credential "
     "helper."
@@ -146,12 +144,12 @@ def _agent(home: Home, config: Config, name: str, *, has_sandbox: bool) -> str:
     registry.check(config, name)
     settings = config.agents[name]
     described = registry.describe(config, name).removeprefix(f"{name} (").removesuffix(")")
-    if has_sandbox and settings.kind in GUESTS and settings.kind != "acp":
+    if has_sandbox and isinstance(settings, GuestSettings) and settings.PROGRAM:
         described += f", version {_version(home, config, name)}"
-    if settings.login:
-        hosts = ", ".join(login.hosts_of(settings)) or "only what `network` allows, so list its servers there"
+    if login := settings.read_login(name):
+        hosts = ", ".join(settings.login_hosts) or "only what `network` allows, so list its servers there"
         raise _Caveat(
-            f"{described}\nThe login in {login.read(name, settings).sources()} is put into the sandbox. The agent and "
+            f"{described}\nThe login in {login.sources()} is put into the sandbox. The agent and "
             "every command that it runs can read it, act as your account, and send it to any host that they reach.\n"
             f"It reaches {hosts}. Its calls are not seen, so budgets count its own figures, between turns."
         )
@@ -162,16 +160,16 @@ def _version(home: Home, config: Config, name: str) -> str:
     """Asked in the sandbox, where the program may miss something that it finds on the host."""
     settings = config.agents[name]
     site = Site(home, config, config.default_repo, open_sandbox(config.sandbox))
-    if not settings.run or not shutil.which(settings.run[0]):
+    if not shutil.which(program := settings.command_line[0]):
         return "unknown, since the program is in the workspace"
     with tempfile.TemporaryDirectory(dir=home.state) as root:
         for part in OWN_PARTS:
             Path(root, part).mkdir()
         cell = replace(site.cell(Path(root), settings), objects=None)
-        asked = cell.run([settings.run[0], "--version"], timeout=_PROBE_SECONDS, apart=True)
+        asked = cell.run([program, "--version"], timeout=_PROBE_SECONDS, apart=True)
     if not asked.ok:
         raise DroplineError(
-            f"in the sandbox, `{settings.run[0]} --version` {asked.ending}\n"
+            f"in the sandbox, `{program} --version` {asked.ending}\n"
             f"{ends_of(asked.output, _SHOWN_CHARACTERS)}\nAdd the folders that it needs to `read`."
         )
     return one_line(readable(asked.stdout), 60)
@@ -184,7 +182,8 @@ def _model(home: Home, config: Config, name: str) -> str:
     model = Model(name, config.models[name], Prompts(home.prompts), lambda _: None)
     started = time.monotonic()
     # A server need speak only the APIs of the agents that use it.
-    wires = {_WIRES.get(agent.kind) for agent in config.agents.values() if agent.model == name}
+    agents = [agent for agent in config.agents.values() if agent.model == name]
+    wires = {agent.WIRE if isinstance(agent, GuestSettings) else None for agent in agents}
     for wire in filter(None, wires):
         asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("model_probe"), _PROBE_SECONDS))
     if not wires or None in wires or (name == config.desk_model and config.channels):

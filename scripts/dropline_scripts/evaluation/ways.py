@@ -11,6 +11,7 @@ import time
 from msgspec.structs import replace
 
 from dropline.agents import registry
+from dropline.agents.guests.settings import GuestSettings
 from dropline.agents.protocol import Assignment, Job
 from dropline.errors import DroplineError, Transient
 from dropline.folders import DONE, ERROR, INBOX, ROUTED
@@ -78,7 +79,8 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     if isinstance(model := _model_or_pause(line), Pause):
         raise Paused(model)
     config, book = fallbacks.with_model(line.config, AGENT, model), Logbook(line.home, name := f"bare-{exercise.name}")
-    config = replace(config, agents={AGENT: replace(config.agents[AGENT], plan=False)})
+    if isinstance(agent := config.agents[AGENT], GuestSettings):
+        config = replace(config, agents={AGENT: replace(agent, plan=False)})
     purse = Purse(line, fallbacks.models_in(config)[model] if model else None, [name], capped=True)
     cell, project, mirror = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.mirror
     limits = (exercise.scope, project.protected, (project.verify,))
