@@ -167,6 +167,11 @@ def invited(request):
     yield request.is_in("5-done")
     request.approve()
     yield request.answered("I will come.")
+    yield request.is_in("7-pushed", "archive", "0-held")
+    if request.task["waiting"] == "uncertain":  # the person looks, and does not have it sent again
+        request.outcomes = ("rejected",)
+        request.world.home.dropline("reject", request.task["id"])
+        yield request.is_in("archive")
 
 
 def pull_request(request):

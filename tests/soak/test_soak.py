@@ -10,6 +10,7 @@ import random
 import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import count, islice
 
 import pytest
@@ -138,13 +139,14 @@ def test_with_every_part_running_nothing_is_lost_or_done_twice_and_nothing_keeps
         world.start_panel()
         try:
             (soak := Soak(world)).run()
-            if not soak.tally.faults:
-                until(lambda: is_quiet(home), "the line to finish", PATIENCE)
+            with suppress(AssertionError):  # the audit says what is left
+                until(lambda: is_quiet(home), "the line to finish", 120)
         finally:
             home.close()
             faults.stop_scheduler(home)
         until(lambda: not processes_with(str(home.root)), "every process of the line to end")
         audit(world, soak.requests, tally := soak.tally)
+    tally.expect(is_quiet(home), "a task or a message is still waiting")
     tally.counts.update(f"incidents: {each.kind}" for each in faults.found(home))
     fsck = subprocess.run([*DROPLINE, "fsck"], cwd=home.root, env=home.env, capture_output=True, text=True)
     tally.expect(fsck.returncode == 0, f"fsck: {fsck.stdout}{fsck.stderr}")
