@@ -133,6 +133,7 @@ def is_quiet(home):
 @pytest.mark.timeout(SECONDS + 3 * PATIENCE)
 def test_with_every_part_running_nothing_is_lost_or_done_twice_and_nothing_keeps_growing(home):
     print(f"\n{SECONDS / 60:g} minutes, seed {SEED}. The gauges go to {home.folder}/gauges.jsonl")
+    home.cold = True
     with world_on(home) as world:
         home.dropline("fetch")
         home.start()
