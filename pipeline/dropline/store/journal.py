@@ -23,6 +23,8 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename={"source": "
     file: str = ""
     source: str = ""
     target: str = ""
+    waiting: str = ""  # these two as in the record after the change, so that no program need read the note
+    outcome: str = ""
 
     def summary(self) -> str:
         move = f"{self.source} -> {self.target}: " if self.source != self.target else ""
