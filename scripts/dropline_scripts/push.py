@@ -13,7 +13,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from dropline import clock, fs
+from dropline import clock
 from dropline.chains import standing
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
@@ -21,6 +21,7 @@ from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.recall import privacy
 from dropline.recall.entries import entry_for
+from dropline.recall.pulls import pulls_of
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
@@ -54,9 +55,8 @@ class Push(Script):
         if record.not_before > time.time():
             return Later(record.not_before)
         if not record.grant or not (record.text or record.grant.repo in self.line.config.repos):
-            return task.hold(
-                "repo", "its repo is no longer in dropline.yaml", "Add it again, then move this file to 6-approved."
-            )
+            advice = "Add it again, then move this file to 6-approved."
+            return task.hold("repo", "its repo is no longer in dropline.yaml", advice)
         if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
             return task.hold("grant", reason, grants.ADVICE, approved="", approved_by="")
         load = partial(records.load, self.line.home)
@@ -66,24 +66,19 @@ class Push(Script):
             return self._watching(task, texts.delivery(self.line.home, task))
         destination = self.line.config.repos[record.grant.repo].destination(record.id)
         if destination != record.destination:
-            why = f"it was approved for {record.destination}, but dropline.yaml now sends it to {destination}"
-            facts = {"destination": destination, "review": record.review.replace(record.destination, destination, 1)}
-            return task.hold(
-                "destination",
-                why,
-                "Move this file to 6-approved to push it there.",
-                shown=record.commit,
-                approved="",
-                **facts,
-            )
+            return _redirected(task, destination)
+        return self._push(task, record.grant.repo)
+
+    def _push(self, task: Task, repo: str) -> Later:
+        record = task.record
         # Counted first, so that no crash or restart escapes `retries`.
         if not (counted := self.line.ledger.apply(task.amend("", push_attempts=record.push_attempts + 1))):
             return Later(time.time() + 0.1)
         result: Delivered | Refused | Returned | Withdrawn | DroplineError
         try:
             result = Delivery(self.line, counted, task.document.header.first("verify")).run()
-            if isinstance(result, Delivered) and self.line.config.repos[record.grant.repo].deliver == "pr":
-                result = altered(result, pull=self._open_pull(task, record.grant.repo, result.branch))
+            if isinstance(result, Delivered) and self.line.config.repos[repo].deliver == "pr":
+                result = altered(result, pull=self._open_pull(task, repo, result.branch))
         except DroplineError as error:
             result = error
         if not isinstance(result, Withdrawn):
@@ -120,8 +115,7 @@ class Push(Script):
         )
         if pull != record.pull:
             Threads(home).add(thread_id(forge, pull.thread), entry_for(record, "", is_ticket=True))
-        if (marks := home.indexes / "pulls").exists():  # or else `fetch` makes it from the records
-            fs.replace(marks / record.id, b"")
+        pulls_of(home).add(record.id, durable=True)
         return pull
 
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
@@ -164,3 +158,12 @@ class Push(Script):
             why = f"sent back {record.returns} times and still not delivered: {result.why}"
             return task.fail(why, "Move this file to 1-inbox to try again.", **facts)
         return task.move(ROUTED, f"{first_line(result.why)}; back to the agent", **facts)
+
+
+def _redirected(task: Task, destination: str) -> Change:
+    """An approval is for one destination, so a new one needs another."""
+    record = task.record
+    why = f"it was approved for {record.destination}, but dropline.yaml now sends it to {destination}"
+    facts = {"destination": destination, "review": record.review.replace(record.destination, destination, 1)}
+    advice = "Move this file to 6-approved to push it there."
+    return task.hold("destination", why, advice, shown=record.commit, approved="", **facts)

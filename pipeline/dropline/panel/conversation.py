@@ -1,6 +1,5 @@
 """All that was said about a ticket, in every thread that it follows, in the order of time."""
 
-import threading
 from dataclasses import dataclass
 
 from dropline.home import Home
@@ -11,7 +10,6 @@ from dropline.task.record import Record, thread_id
 
 _AROUND = 20  # of each thread's messages that never reached the ticket
 _REPEATED = "[the agent's words, as above]"
-_rebuilding = threading.Lock()  # a missing index of threads is rebuilt in a folder that is named after the process
 
 
 @dataclass(frozen=True)
@@ -35,8 +33,7 @@ def conversation(home: Home, record: Record) -> list[Said]:
     by_the_agent = {each.text for each in record.inputs if each.kind == "agent"}
     known = {record.id, *(each.message for each in record.inputs)}
     for thread in dict.fromkeys(filter(None, [record.thread, *record.threads])):
-        with _rebuilding:
-            others = [entry for entry in Threads(home).messages(thread) if entry.id not in known]
+        others = [entry for entry in Threads(home).messages(thread) if entry.id not in known]
         for entry in others[-_AROUND:]:
             remark = "not a member" if entry.by_stranger else ""
             said.append(

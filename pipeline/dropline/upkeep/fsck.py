@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import fs, names
+from dropline import names
 from dropline.errors import BadText
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
 from dropline.formats import NewerFormat
@@ -52,10 +52,6 @@ def rebuild_indexes(home: Home) -> None:
     for folder in (*QUEUES, ARCHIVE):
         Index(home, folder).rebuild()
     leads.discard_all(home)
-    # Recall's indexes are made again from the records by whoever next needs them.
-    with suppress(FileNotFoundError):
-        fs.remove_tree((home.indexes / "threads").rename(home.indexes / f"threads.{os.getpid()}.old"))
-    fs.remove_tree(home.indexes / "pulls")
     (home.indexes / "catalog").unlink(missing_ok=True)
 
 
