@@ -1,10 +1,10 @@
 """A ticket's review as lines for a terminal. Pure. Foreign text stands behind a bar, and poses as nothing else."""
 
 import re
-import textwrap
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from dropline.morning.columns import chopped, wrapped
 from dropline.store.task import Task
 from dropline.text import fenced, visible
 
@@ -56,12 +56,12 @@ def rows_of(markdown: str, width: int) -> list[Row]:
                 continue  # the screen has keys for that
             style: Style = "heading" if line.startswith("#") else "warning" if line.startswith("**") else "plain"
             line = line.lstrip("# ") if style == "heading" else line.replace("**", "")
-            rows += [Row(part, style) for part in _wrapped(line, width)]
+            rows += [Row(part, style) for part in wrapped(line, width)]
         elif language == "text":
-            rows += [Row(_BAR + part) for part in _wrapped(line, width - len(_BAR))]
+            rows += [Row(_BAR + part) for part in wrapped(line, width - len(_BAR))]
         else:
             style = next((each for start, each in _DIFF if language == "diff" and line.startswith(start)), "plain")
-            first, *rest = _chopped(line, width - len(_BAR))
+            first, *rest = chopped(line, width - len(_BAR))
             rows += [Row(_BAR + first, style), *(Row(f"{_BAR[0]}>{part}", style) for part in rest)]
     return rows
 
@@ -71,24 +71,3 @@ def spelled(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in visible(text))
-
-
-def cut(text: str, width: int) -> str:
-    """At most `width` columns, of which a wide character takes two."""
-    if len(_chopped(text, width)) == 1:
-        return text
-    return f"{_chopped(text, width - 3)[0].rstrip()}..."
-
-
-def _wrapped(line: str, width: int) -> list[str]:
-    parts = textwrap.wrap(line, max(width, 2), break_on_hyphens=False) if len(line) > width else [line]
-    return [piece for part in parts or [""] for piece in _chopped(part, width)]
-
-
-def _chopped(line: str, width: int) -> list[str]:
-    width = max(width, 2)
-    if line.isascii():
-        return [line[start : start + width] for start in range(0, len(line), width)] or [""]
-    from rich.cells import chop_cells
-
-    return chop_cells(line, width) or [""]

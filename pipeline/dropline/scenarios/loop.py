@@ -1,4 +1,4 @@
-"""Work through batches, one run at a time, and ask for a rerun when a fix has reached the base."""
+"""Work through batches, one run at a time."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,22 +10,19 @@ from msgspec.structs import replace
 
 from dropline import clock, fs
 from dropline.agents import registry
-from dropline.errors import ConfigError, DroplineError
+from dropline.errors import ConfigError
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
 from dropline.money.pauses import Pause, Paused
 from dropline.running import halt
-from dropline.scenarios import batches, findings, runs
+from dropline.scenarios import batches, findings, reruns, runs
 from dropline.scenarios.batches import RERUNS, Batch, Entry
 from dropline.scenarios.filing import Filing
-from dropline.scenarios.findings import Finding
 from dropline.scenarios.runs import Facts, Run
 from dropline.scenarios.settings import settings_of
 from dropline.scenarios.trial import Trial, workspace_of
-from dropline.store import journal, records
+from dropline.store import journal
 from dropline.store.logbook import log_path
-from dropline.store.task import first_line
-from dropline.workspace.mirror import Mirror
 from dropline.workspace.sandbox import open_sandbox
 from dropline_prompts import PromptError
 
@@ -65,8 +62,9 @@ class Loop:
     def turn(self) -> list[float]:
         """Do all that is waiting. Returns the times at which more will be."""
         held = [self.work(batch) for batch in batches.load_all(self.home).values() if not batch.is_stopped]
-        if RERUNS not in batches.load_all(self.home) and (entries := self._reruns_due()):
-            held.append(self.work(Batch(RERUNS, entries)))
+        if RERUNS not in batches.load_all(self.home):
+            entries, self.trouble = reruns.claim_due(self.line)
+            held += [self.work(Batch(RERUNS, entries))] if entries else []
         retries = (each.not_before for each in findings.load_all(self.home) if not each.fixed_by)
         return [at for at in (*retries, *(each.until for each in held if each)) if at and at > time.time()]
 
@@ -84,7 +82,7 @@ class Loop:
                 return self._hold(batch, Held(f"{batch.failures} runs in a row failed", None))
             self.line.live.refresh()
             place = f"[{batch.done + 1}/{len(batch.entries)}] {entry.scenario.name}"
-            run = runs.load(runs.path_of(self.home, entry.scenario, entry.id, runs.RECORD))
+            run = runs.load(self.home, entry.scenario, entry.id)
             if isinstance(ending := run or self._run(batch, entry, place), Held):
                 return self._hold(batch, ending)
             self._file(ending, place)
@@ -164,39 +162,3 @@ class Loop:
         page = runs.path_of(self.home, facts.scenario, facts.id, runs.PAGE)
         fs.replace(page, runs.page(run, fates).encode())
         self.show(f"  {page}")
-
-    def _reruns_due(self) -> list[Entry]:
-        """One run for each scenario whose findings have a fix in the base. It is counted against each of them."""
-        config, now = self.line.config, time.time()
-        tips: dict[str, str] = {}
-        due: dict[tuple[str, str, str], Entry] = {}
-        for finding in findings.load_all(self.home):
-            scenario, ticket = finding.scenario, records.load(self.home, finding.ticket)
-            if not ticket or findings.state_of(finding, ticket) != "delivered" or scenario.repo not in config.repos:
-                continue
-            mirror = Mirror(self.home, scenario.repo, config.repos[scenario.repo])
-            if scenario.repo not in tips:
-                tips[scenario.repo] = self._tip_of(mirror)
-            is_time = (tip := tips[scenario.repo]) and _may_rerun(finding, tip, now, config.retries)
-            if is_time and findings.has_landed(mirror, finding, ticket, tip, now):
-                reruns = finding.reruns + 1
-                not_before = now + config.retry_delay(reruns)
-                findings.save(self.home, replace(finding, reruns=reruns, landed_in=tip, not_before=not_before))
-                agent = finding.agent if finding.agent in config.agents else self.usual_agent(scenario.repo)
-                due.setdefault((scenario.repo, scenario.name, scenario.text), Entry(scenario, agent, "source"))
-        return list(due.values())
-
-    def usual_agent(self, repo: str) -> str:
-        return settings_of(self.line.config).agent or self.line.config.agent_for(repo)
-
-    def _tip_of(self, mirror: Mirror) -> str:
-        try:
-            return mirror.fetch_base()
-        except DroplineError as error:
-            self.trouble = f"cannot tell whether a fix has reached the base: {first_line(str(error))}"
-            return ""
-
-
-def _may_rerun(finding: Finding, tip: str, now: float, retries: int) -> bool:
-    """Once reruns have failed too often, each new commit on the base is worth one more."""
-    return now >= finding.not_before and (finding.reruns <= retries or tip != finding.landed_in)

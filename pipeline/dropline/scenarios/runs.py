@@ -14,7 +14,7 @@ from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
 from dropline.scenarios.settings import Against
 from dropline.task.outcome import Status
-from dropline.text import fenced, one_line
+from dropline.text import counted, fenced, one_line
 
 RECORD, PAGE, RAW = ".issues.json", ".issues.md", ".raw.txt"
 KEPT_RAW = "What the agent wrote is kept in"
@@ -62,8 +62,7 @@ class Run(Struct, frozen=True, omit_defaults=True, kw_only=True):
         return "; ".join(one_line(line, 200) for line in (*lines[:1], *lines[1:][-1:]))
 
     def __str__(self) -> str:
-        number = len(self.issues or ())
-        issues = f"{number or 'no'} issue{'s' * (number != 1)}"
+        issues = counted(len(self.issues), "issue") if self.issues else "no issues"
         return {"failed": "failed", "incomplete": f"incomplete, {issues}"}.get(self.result, issues)
 
 
@@ -81,14 +80,13 @@ def save(home: Home, run: Run) -> None:
     fs.replace(path_of(home, run.run.scenario, run.run.id, RECORD), data)
 
 
-def load(path: Path) -> Run | None:
-    return jsonfiles.load(path, Run)
+def load(home: Home, scenario: Scenario, run_id: str) -> Run | None:
+    return jsonfiles.load(path_of(home, scenario, run_id, RECORD), Run)
 
 
 def load_all(home: Home) -> list[Run]:
     """Oldest first."""
-    found = filter(None, map(load, (folder_of(home) / "runs").glob(f"*{RECORD}")))
-    return sorted(found, key=lambda run: run.run.started)
+    return sorted(jsonfiles.load_all(folder_of(home) / "runs", Run), key=lambda run: run.run.started)
 
 
 def page(run: Run, fates: Sequence[str]) -> str:

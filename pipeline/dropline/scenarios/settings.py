@@ -38,3 +38,7 @@ class ScenarioSettings(Struct, frozen=True):
 def settings_of(config: "Config") -> ScenarioSettings:
     """The commands also work in a home that has no such section."""
     return config.scenarios or ScenarioSettings()
+
+
+def usual_agent(config: "Config", repo: str) -> str:
+    return settings_of(config).agent or config.agent_for(repo)

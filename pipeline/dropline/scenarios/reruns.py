@@ -1,0 +1,48 @@
+"""Which scenarios are due to run again, because a fix for one of their findings has reached the base."""
+
+import time
+
+from msgspec.structs import replace
+
+from dropline.errors import DroplineError
+from dropline.line import Line
+from dropline.scenarios import findings
+from dropline.scenarios.batches import Entry
+from dropline.scenarios.findings import Finding
+from dropline.scenarios.settings import usual_agent
+from dropline.store import records
+from dropline.store.task import first_line
+from dropline.workspace.mirror import Mirror
+
+
+def claim_due(line: Line) -> tuple[list[Entry], str]:
+    """One run for each such scenario, already counted against its findings; and why a base could not be fetched."""
+    home, config, now = line.home, line.config, time.time()
+    tips: dict[str, str] = {}
+    due: dict[tuple[str, str, str], Entry] = {}
+    trouble = ""
+    for finding in findings.load_all(home):
+        scenario, ticket = finding.scenario, records.load(home, finding.ticket)
+        if not ticket or findings.state_of(finding, ticket) != "delivered" or scenario.repo not in config.repos:
+            continue
+        mirror = Mirror(home, scenario.repo, config.repos[scenario.repo])
+        if scenario.repo not in tips:
+            try:
+                tips[scenario.repo] = mirror.fetch_base()
+            except DroplineError as error:
+                tips[scenario.repo] = ""
+                trouble = f"cannot tell whether a fix has reached the base: {first_line(str(error))}"
+        is_time = (tip := tips[scenario.repo]) and _may_rerun(finding, tip, now, config.retries)
+        if is_time and findings.has_landed(mirror, finding, ticket, tip, now):
+            reruns = finding.reruns + 1
+            findings.save(
+                home, replace(finding, reruns=reruns, landed_in=tip, not_before=now + config.retry_delay(reruns))
+            )
+            agent = finding.agent if finding.agent in config.agents else usual_agent(config, scenario.repo)
+            due.setdefault((scenario.repo, scenario.name, scenario.text), Entry(scenario, agent, "source"))
+    return list(due.values()), trouble
+
+
+def _may_rerun(finding: Finding, tip: str, now: float, retries: int) -> bool:
+    """Once reruns have failed too often, each new commit on the base is worth one more."""
+    return now >= finding.not_before and (finding.reruns <= retries or tip != finding.landed_in)
