@@ -49,6 +49,11 @@ def with_suffixes(name: str, tag: str) -> Iterator[str]:
         yield shortened(stem, _MOST_BYTES - len(ending.encode())) + ending
 
 
+def slug(text: str, most_bytes: int, most_words: int | None = None) -> str:
+    """A text's words, joined by dashes, for use in a file's name."""
+    return shortened("-".join(re.findall(r"\w+", text)[:most_words]), most_bytes)
+
+
 def shortened(name: str, most_bytes: int) -> str:
     plain = unpacked(name)
     while len(os.fsencode(plain)) > most_bytes:

@@ -91,6 +91,10 @@ def one_line(text: str, most: int = 300) -> str:
     return flat if len(flat) <= most else flat[: most - 3].rstrip() + "..."
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def ends_of(text: str, most: int) -> str:
     """The start and the end of a long text. Most is given to the end, where failures are reported."""
     if len(text) <= most:

@@ -22,9 +22,8 @@ class Archive(Script):
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.line.config
-        if task.place.folder is ARCHIVE or (
-            record.pull and record.pull.source in config.channels
-        ):  # `fetch` ends those
+        is_left_to_fetch = record.pull and record.pull.source in config.channels
+        if task.place.folder is ARCHIVE or is_left_to_fetch:
             return None
         if record.grant and (repo := config.repos.get(record.grant.repo)) and repo.deliver != "base":
             # From what is already fetched: this script never waits for a remote.

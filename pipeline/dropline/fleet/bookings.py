@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass
-class Guest:
+class Visitor:
     """A worker that has shown its pass."""
 
     knock: Knock
@@ -42,7 +42,7 @@ class Guest:
 @dataclass
 class Booking:
     call: Call
-    guest: Guest | None = None  # of the newest attempt
+    visitor: Visitor | None = None  # of the newest attempt
     has_come: asyncio.Event = field(default_factory=asyncio.Event)  # and has not been taken yet
 
 
@@ -119,31 +119,31 @@ class Bookings:
         found = await self.client.get_workflow_handle(booking.call.booking).describe(rpc_timeout=_RPC)
         return None if found.close_time else next(iter(found.raw_description.pending_activities), PendingActivityInfo())
 
-    async def admits(self, guest: Guest) -> bool:
+    async def admits(self, visitor: Visitor) -> bool:
         """Only Temporal's newest attempt is let in, and it puts out the one before."""
-        if not (booking := self.open.get(guest.knock.booking)):
+        if not (booking := self.open.get(visitor.knock.booking)):
             return False
         with suppress(RPCError):  # the order of their numbers must then do
-            if not (pending := await self.pending(booking)) or guest.knock.attempt < pending.attempt:
+            if not (pending := await self.pending(booking)) or visitor.knock.attempt < pending.attempt:
                 return False
-        before = booking.guest
-        if guest.knock.booking not in self.open or (before and guest.knock.attempt <= before.knock.attempt):
+        before = booking.visitor
+        if visitor.knock.booking not in self.open or (before and visitor.knock.attempt <= before.knock.attempt):
             return False
         if before:
             before.drop()
-        booking.guest = guest
+        booking.visitor = visitor
         booking.has_come.set()
         return True
 
-    async def take(self, booking: Booking, seconds: float) -> Guest | None:
+    async def take(self, booking: Booking, seconds: float) -> Visitor | None:
         with suppress(TimeoutError):
             await asyncio.wait_for(booking.has_come.wait(), seconds)
         if not booking.has_come.is_set():
             return None
         booking.has_come.clear()
-        return booking.guest
+        return booking.visitor
 
-    async def run_errand(self, booking: Booking, order: Order) -> Guest:
+    async def run_errand(self, booking: Booking, order: Order) -> Visitor:
         """Errands wait for no slot, so if no worker comes, none is fit for the work."""
         labels = sorted(set(order.labels))
         nobody = (
@@ -153,8 +153,8 @@ class Bookings:
         if not await temporal.is_polled(self.client, booking.call.queue):
             raise Transient(nobody)
         await self.start(booking)
-        if guest := await self.take(booking, patience_of(order)):
-            return guest
+        if visitor := await self.take(booking, patience_of(order)):
+            return visitor
         pending = await self.pending(booking)
         was_declined = pending and pending.last_failure.HasField("application_failure_info")
         raise Transient(one_line(pending.last_failure.message, 800) if pending and was_declined else nobody)
@@ -167,19 +167,19 @@ class Bookings:
         await asyncio.shield(self._roll_calls[kind])
 
     async def _call_the_roll(self, order: Order) -> None:
-        booking, guest = self.new(order, is_errand=True), None
+        booking, visitor = self.new(order, is_errand=True), None
         try:
-            guest = await self.run_errand(booking, order)
-            guest.send_away(DISMISSED)
+            visitor = await self.run_errand(booking, order)
+            visitor.send_away(DISMISSED)
         finally:
-            await self.end(booking, is_done=bool(guest))
+            await self.end(booking, is_done=bool(visitor))
 
     async def end(self, booking: Booking, *, is_done: bool) -> None:
         """From here on no worker is let in for it, whether or not Temporal can be told."""
         del self.open[booking.call.booking]
         if not (is_done and await self._has_closed(booking.call.booking)):
-            if booking.guest:
-                booking.guest.drop()
+            if booking.visitor:
+                booking.visitor.drop()
             await self._cancel(booking.call.booking)
 
     async def _cancel(self, name: str) -> None:

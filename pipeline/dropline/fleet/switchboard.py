@@ -21,7 +21,7 @@ from temporalio.service import RPCError
 
 from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.fleet import passes, temporal
-from dropline.fleet.bookings import Booking, Bookings, Guest, patience_of
+from dropline.fleet.bookings import Booking, Bookings, Visitor, patience_of
 from dropline.fleet.calls import FINISHED, GO, LENGTH_BYTES, REFUSED, Knock, News, Order, Setup
 from dropline.fleet.settings import Address
 from dropline.machines.link import CHUNK
@@ -108,8 +108,8 @@ class Switchboard:
         except (OSError, ValueError, msgspec.DecodeError):
             writer.transport.abort()
             return
-        if not await self._bookings.admits(guest := Guest(knock, reader, writer)):
-            guest.send_away(REFUSED)
+        if not await self._bookings.admits(visitor := Visitor(knock, reader, writer)):
+            visitor.send_away(REFUSED)
 
     async def _serve(
         self,
@@ -127,14 +127,15 @@ class Switchboard:
             await asyncio.wait([hung_up, finding], return_when=asyncio.FIRST_COMPLETED)
             if hung_up.done():
                 return
-            guest = finding.result()
-            who = f"{one_line(guest.knock.worker, 60)} (workflow {booking.call.booking}, attempt {guest.knock.attempt})"
+            visitor = finding.result()
+            knock = visitor.knock
+            who = f"{one_line(knock.worker, 60)} (workflow {booking.call.booking}, attempt {knock.attempt})"
             _tell(told, News(worker=who))
-            if await _carry(guest, *link, hung_up):
+            if await _carry(visitor, *link, hung_up):
                 if is_done := await hung_up == FINISHED:
-                    guest.writer.write(bytes(LENGTH_BYTES))
+                    visitor.writer.write(bytes(LENGTH_BYTES))
             else:
-                guest.drop()
+                visitor.drop()
                 link[1].close()
                 is_kept = await hung_up == FINISHED and not order.is_errand
         finally:
@@ -142,22 +143,22 @@ class Switchboard:
             hung_up.cancel()
             self._begin(self._keep(booking, again) if is_kept else self._end(booking, is_done=is_done))
 
-    async def _worker_for(self, booking: Booking, order: Order, told: asyncio.StreamWriter) -> Guest:
+    async def _worker_for(self, booking: Booking, order: Order, told: asyncio.StreamWriter) -> Visitor:
         bookings = self._bookings
         try:
             await bookings.connect()
             if order.is_errand:
                 return await bookings.run_errand(booking, order)
-            if not booking.guest:
+            if not booking.visitor:
                 await bookings.start(booking)
-            while not (guest := await bookings.take(booking, patience_of(order))):
+            while not (visitor := await bookings.take(booking, patience_of(order))):
                 if not await bookings.pending(booking):
                     raise Transient("its workflow was ended in Temporal. Another will be started.")
                 await bookings.call_the_roll(order)
                 _tell(told, News())
         except RPCError as error:
             raise temporal.explained(order.setup.login, error) from None
-        return guest
+        return visitor
 
     async def _keep(self, booking: Booking, again: tuple[object, ...]) -> None:
         """The ticket comes back through 3-routed, and then takes the worker that Temporal has found meanwhile."""
@@ -170,11 +171,11 @@ class Switchboard:
 
     async def _end(self, booking: Booking, *, is_done: bool) -> None:
         """A worker that is leaving may still have things to say, and must not stall on them."""
-        draining = asyncio.create_task(_discard(booking.guest)) if is_done and booking.guest else None
+        draining = asyncio.create_task(_discard(booking.visitor)) if is_done and booking.visitor else None
         await self._bookings.end(booking, is_done=is_done)
-        if draining and booking.guest:
+        if draining and booking.visitor:
             draining.cancel()
-            booking.guest.drop()
+            booking.visitor.drop()
 
 
 def _tell(told: asyncio.StreamWriter, news: News) -> None:
@@ -187,32 +188,32 @@ async def _last_word(heard: asyncio.StreamReader) -> bytes:
     return b""
 
 
-async def _discard(guest: Guest) -> None:
+async def _discard(visitor: Visitor) -> None:
     with suppress(OSError):
-        while await guest.reader.read(CHUNK):
+        while await visitor.reader.read(CHUNK):
             pass
 
 
 async def _carry(
-    guest: Guest, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, hung_up: asyncio.Task[bytes]
+    visitor: Visitor, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, hung_up: asyncio.Task[bytes]
 ) -> bool:
     """Until either end leaves. True if the round was the first."""
 
     async def outward() -> None:
         with suppress(OSError):
             while data := await reader.read(CHUNK):
-                guest.writer.write(len(data).to_bytes(LENGTH_BYTES) + data)
-                await guest.writer.drain()
+                visitor.writer.write(len(data).to_bytes(LENGTH_BYTES) + data)
+                await visitor.writer.drain()
 
     async def inward() -> None:
         with suppress(OSError):
-            while data := await guest.reader.read(CHUNK):
+            while data := await visitor.reader.read(CHUNK):
                 with suppress(OSError):  # the round has left, which is not this end's news
                     if not writer.is_closing():
                         writer.write(data)
                         await writer.drain()
 
-    guest.writer.write(GO)
+    visitor.writer.write(GO)
     sending, receiving = asyncio.create_task(outward()), asyncio.create_task(inward())
     await asyncio.wait([hung_up, receiving], return_when=asyncio.FIRST_COMPLETED)
     is_cut = receiving.done()

@@ -4,7 +4,9 @@ import json
 import re
 from collections.abc import Mapping
 
+from dropline import fs
 from dropline.errors import ConfigError
+from dropline.home import Home
 from dropline.text import lines_of
 
 _SECTION = re.compile(r"[\"']?machines[\"']?\s*:\s*(?P<value>[^#]*?)\s*(?P<comment>#[^\r\n]*)?\s*", re.IGNORECASE)
@@ -28,3 +30,9 @@ def with_entry(text: str, name: str, keys: Mapping[str, object]) -> str:
     indents = (match[1] for line in (*lines[at:], *lines) if (match := _INDENTED.match(line)))
     lines.insert(at + 1, f"{next(indents, '  ')}{entry}{ending}")
     return "".join(lines)
+
+
+def save_config(home: Home, text: str) -> None:
+    """Through a link, if dropline.yaml is one, and with the mode and owner that it had."""
+    target = home.config.resolve()
+    fs.replace(target, text.encode(), like=target.stat())

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import select
 import socket
 import threading
 import time
@@ -15,7 +14,7 @@ from msgspec import structs
 
 from dropline.machines import messages as m
 from dropline.machines.far_folder import Cache
-from dropline.machines.link import Broken, Channel, Link
+from dropline.machines.link import Broken, Channel, Link, await_input
 from dropline.proxy.threshold import MOST_CONNECTIONS, Threshold
 from dropline.workspace import census, process
 from dropline.workspace.local import Local
@@ -68,8 +67,8 @@ class Commands:
         room, numbers = threading.Semaphore(MOST_CONNECTIONS), []
         with ExitStack() as stack, closing(door), suppress(OSError, IndexError):
             stack.callback(os.close, stop)
-            listener = stack.enter_context(door.listener()) if _comes(door.ours.fileno(), stop) else None
-            while listener and _comes(listener.fileno(), stop):
+            listener = stack.enter_context(door.listener()) if await_input(door.ours.fileno(), stop) else None
+            while listener and await_input(listener.fileno(), stop):
                 if not room.acquire(timeout=0.1):
                     continue
                 try:
@@ -114,10 +113,3 @@ def _feed(channel: Channel, descriptor: int) -> None:
     with suppress(OSError, Broken):
         m.pour_out(channel, descriptor)
     os.close(descriptor)
-
-
-def _comes(descriptor: int, stop: int) -> bool:
-    poll = select.poll()
-    for each in (descriptor, stop):
-        poll.register(each, select.POLLIN)
-    return stop not in dict(poll.poll())

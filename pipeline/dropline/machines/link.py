@@ -227,3 +227,11 @@ class Link:
                     self._accept(self.channels[number])
                 elif kind != _Frame.BEAT and (channel := self.channels.get(number)):
                     channel.heard(kind, payload)
+
+
+def await_input(descriptor: int, stop: int) -> bool:
+    """Wait until either can be read. False if `stop` can."""
+    poll = select.poll()
+    for each in (descriptor, stop):
+        poll.register(each, select.POLLIN)
+    return stop not in dict(poll.poll())

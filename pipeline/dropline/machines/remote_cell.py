@@ -1,7 +1,6 @@
 """A cell on another machine. Its commands run there, and their output is counted and kept here."""
 
 import os
-import select
 import socket
 import threading
 import time
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 from dropline import limits
 from dropline.errors import DroplineError
 from dropline.machines import messages as m
-from dropline.machines.link import CHUNK, Channel
+from dropline.machines.link import CHUNK, Channel, await_input
 from dropline.machines.session import Session, nonsense
 from dropline.proxy.threshold import MOST_CONNECTIONS
 from dropline.workspace import bubblewrap, process
@@ -154,23 +153,17 @@ def _attended(channel: Channel, stdin: bytes | int) -> Iterator[None]:
     """Pass on the caller's input and its signal to stop, from threads that are gone before their descriptors are."""
     over, ender = os.pipe()
 
-    def comes(descriptor: int) -> bool:
-        poll = select.poll()
-        for each in (descriptor, over):
-            poll.register(each, select.POLLIN)
-        return over not in dict(poll.poll())
-
     def feed() -> None:
         if isinstance(stdin, bytes):
             m.send_data(channel, stdin)
         else:
-            while comes(stdin) and (data := os.read(stdin, CHUNK)) and m.send_data(channel, data):
+            while await_input(stdin, over) and (data := os.read(stdin, CHUNK)) and m.send_data(channel, data):
                 pass
         m.send(channel, m.Data(b""))
 
     jobs: list[Callable[[], object]] = [feed] if stdin != b"" else []
     if (stop := process.stop_signal.get()) is not None:
-        jobs.append(lambda: channel.cancel() if comes(stop) else None)
+        jobs.append(lambda: channel.cancel() if await_input(stop, over) else None)
     threads = [threading.Thread(target=job, daemon=True) for job in jobs]
     for thread in threads:
         thread.start()

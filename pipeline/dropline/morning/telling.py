@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
 from dropline.morning import digest, wording
+from dropline.morning.columns import cut
 from dropline.morning.facts import Facts
 from dropline.morning.memo import Memo
-from dropline.morning.page import cut
 from dropline.morning.settings import NotifySettings
 from dropline.schedules.timetable import zone
 from dropline.task.record import OPERATOR
+from dropline.text import counted
 
 _MOST_LINES = 12
 _LINE = 200
@@ -90,7 +91,7 @@ def news(memo: Memo, needs: Sequence[Need]) -> Message:
     parts = []
     for kind in dict.fromkeys(need.kind for need in new):
         number = sum(need.kind == kind for need in new)
-        parts.append(wording.counted(number, kind) if kind in ("alert", "incident", "question") else f"{number} {kind}")
+        parts.append(counted(number, kind) if kind in ("alert", "incident", "question") else f"{number} {kind}")
     lines = [cut(need.text, _LINE) for need in new[:_MOST_LINES]]
     if len(new) > _MOST_LINES:
         lines.append(f"and {len(new) - _MOST_LINES} more: see `dropline digest`")

@@ -8,10 +8,10 @@ from datetime import datetime, tzinfo
 from dropline import clock
 from dropline.folders import DONE, ERROR
 from dropline.morning.causes import cause_of
+from dropline.morning.columns import cut
 from dropline.morning.digest import Digest, Group, Item, grouped
-from dropline.morning.page import cut
 from dropline.patrol.incidents import Incident
-from dropline.text import one_line
+from dropline.text import counted, one_line
 
 LINES, WIDTH = 80, 100
 _NAME = 24
@@ -55,10 +55,6 @@ def text_of(digest: Digest, zone: tzinfo, *, whole: bool = False) -> list[str]:
         if rest := sum(row.count for row in section.rows[number:]):
             lines.append(f"  and {rest} more (`dropline digest --all`)")
     return [line.rstrip() if whole else cut(line.rstrip(), WIDTH) for line in lines] + foot
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def about(item: Item) -> str:

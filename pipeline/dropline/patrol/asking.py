@@ -17,12 +17,12 @@ from dropline.line import Line
 from dropline.models.faults import Unusable
 from dropline.models.schemas import closed
 from dropline.patrol import incidents, judge
-from dropline.patrol.signs import end_of_log
 from dropline.running import halt, presence
 from dropline.store import journal, records, search
 from dropline.store import task as tasks
 from dropline.store.index import Index
 from dropline.store.journal import Event
+from dropline.store.logbook import end_of_log
 from dropline.task.record import Record
 from dropline.text import ends_of, one_line
 

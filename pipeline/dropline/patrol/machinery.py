@@ -133,9 +133,8 @@ class Machinery:
         state = (script.pid, script.answered, stopped, calls, commands, int(process.cpu_times().user))
         # A model call, a push or a check has a deadline of its own.
         allowance = self.config.timeout if (calls or commands) and not stopped else 0
-        if (lasted := self.book.lasted(f"script {script.name}", state)) >= self.config.stall + allowance + (
-            0 if stopped else BETWEEN_BEATS
-        ):
+        patience = self.config.stall + allowance + (0 if stopped else BETWEEN_BEATS)
+        if (lasted := self.book.lasted(f"script {script.name}", state)) >= patience:
             self._shake("script", script.name, f"`{script.name}` has hung for {clock.span(lasted)}", process)
 
     def _shake(self, kind: str, about: str, fault: str, process: psutil.Process) -> None:

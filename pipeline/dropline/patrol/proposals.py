@@ -9,7 +9,7 @@ import msgspec
 from filelock import FileLock
 from msgspec.structs import replace
 
-from dropline import clock, fs, jsonfiles
+from dropline import clock, jsonfiles
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.leaks import Leaks
@@ -132,7 +132,7 @@ def decide(home: Home, number: int, state: State, person: str) -> Proposal:
 
 def _record(home: Home, proposal: Proposal, by: str) -> Proposal:
     proposal = replace(proposal, history=(*proposal.history, f"{clock.stamp()} {proposal.state} by {by}"))
-    fs.replace(_folder(home) / f"{proposal.number}.json", msgspec.json.encode(proposal) + b"\n")
+    jsonfiles.save(_folder(home) / f"{proposal.number}.json", proposal)
     journal.remark(home, by, f"{proposal.state}: proposal {proposal.number}, a change to {proposal.target}")
     return proposal
 

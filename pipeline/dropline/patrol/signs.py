@@ -19,7 +19,7 @@ from dropline.home import Home
 from dropline.machines.remote import ACTIVITY
 from dropline.patrol.symptoms import Seconds, Signs
 from dropline.running.identity import Shift
-from dropline.store.logbook import log_path
+from dropline.store.logbook import end_of_log, log_path
 from dropline.task.record import Record
 from dropline.workspace.cell import OWN_PARTS
 
@@ -54,13 +54,6 @@ def signs_of(home: Home, config: Config, record: Record, shift: Shift) -> Signs:
         allowance = max((model.timeout for model in config.models.values()), default=config.timeout) if calls else 0
     log = _OPENING.split(end_of_log(home, record.id, _LOG_BYTES))[-1]
     return Signs(now, printed - ahead, newest - ahead, shape, log, logged, _cpu_of(worker), calls, allowance)
-
-
-def end_of_log(home: Home, task_id: str, most: int) -> str:
-    with suppress(OSError), log_path(home, task_id).open("rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - most, 0))
-        return file.read(most).decode(errors="replace")
-    return ""
 
 
 def calls_of(process: psutil.Process) -> tuple[int, ...]:

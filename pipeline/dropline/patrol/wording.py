@@ -54,10 +54,7 @@ def write(home: Home, target: str, text: str) -> None:
     if data is None:
         path.unlink(missing_ok=True)
         return
-    draft = path.with_name(f".{path.name}.tmp")
-    fs.write(draft, data, like=path.stat() if path.exists() else None)
-    fs.sync([draft])
-    draft.replace(path)
+    fs.replace(path, data, like=path.stat() if path.exists() else None)
 
 
 def check_template(before: str, after: str) -> None:

@@ -7,7 +7,6 @@ names a draft just finishes the job.
 
 import hashlib
 import os
-import re
 import time
 from pathlib import Path
 
@@ -87,7 +86,7 @@ class Dropper:
         self.line, self.home, self.name = line, line.home, name
         settings = line.config.schedules[name]
         self.timetable = Timetable(settings.cron, settings.timezone)
-        self._stem = names.shortened("-".join(re.findall(r"\w+", name)), 80) or BY
+        self._stem = names.slug(name, 80) or BY
         tag = "" if self._stem == name else f"-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
         self._stem += tag
         self._path = self.home.state / "schedules" / f"{self._stem}.json"

@@ -1,7 +1,6 @@
 """Make a task's file from a request, and put it in a folder, whole and in one step."""
 
 import os
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -41,8 +40,8 @@ def with_keys(request: str, keys: Mapping[str, Value]) -> str:
 
 
 def name_for(title: str) -> str:
-    stem = "-".join(re.findall(r"[^\W_]+", title.lower())[:8])
-    return f"{names.shortened(stem, _NAME_BYTES).rstrip('-') or 'task'}.md"
+    stem = names.slug(title.lower().replace("_", " "), _NAME_BYTES, most_words=8)
+    return f"{stem.rstrip('-') or 'task'}.md"
 
 
 def drop(home: Home, folder: Folder, name: str, data: bytes) -> Place:

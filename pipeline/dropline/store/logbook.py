@@ -1,5 +1,6 @@
 """A ticket's log, which `dropline logs` shows, and its account of model calls."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,13 @@ _DECODER = msgspec.json.Decoder(Usage)
 
 def log_path(home: Home, task_id: str) -> Path:
     return home.logs / task_id / "run.log"
+
+
+def end_of_log(home: Home, task_id: str, most: int) -> str:
+    with suppress(OSError), log_path(home, task_id).open("rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - most, 0))
+        return file.read(most).decode(errors="replace")
+    return ""
 
 
 class Logbook:

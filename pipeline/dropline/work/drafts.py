@@ -1,7 +1,6 @@
 """Tasks that the line drafts, such as an agent's follow-ups. Each waits in 0-held, with a grant that code records."""
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -54,7 +53,7 @@ def create(
 ) -> Record | None:
     """A new file in 0-held. `hold` gives it its id, and the grant that it inherits."""
     header = Header().render(keys)
-    name = names.shortened("-".join(re.findall(r"\w+", title.lower())[:8])[:60], 200) or "draft"
+    name = names.slug(title.lower(), 200, most_words=8)[:60] or "draft"
     with line.ledger.lock():
         # The words enter the file in the step that records its grant, so a crash leaves nothing that could run.
         blank = line.ledger.read(_place(line.home, f"{name}.md", task_id, header.encode()))

@@ -18,6 +18,7 @@ from dropline.store.task import Change, Task, first_line, trouble
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.record import Round
+from dropline.text import counted
 from dropline.work import review, texts
 from dropline.work.review import Work
 from dropline.workspace.machine import Away
@@ -138,7 +139,7 @@ def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
 def _retry(task: Task, ending: Interrupted, config: Config) -> Change:
     attempts = (task.record.open_round or Round()).attempts
     if attempts > config.retries:
-        why = f"gave up after {attempts} attempt{'s' * (attempts > 1)}: {ending.why}"
+        why = f"gave up after {counted(attempts, 'attempt')}: {ending.why}"
         return task.fail(
             why, "`dropline logs` has the whole run. Move this file to 1-inbox to try again.", open_round=None
         )

@@ -19,11 +19,10 @@ from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.fleet import access
 from dropline.fleet.settings import Address, TemporalSettings, label_problem, require_extra
 from dropline.home import Home
-from dropline.machines.entry import with_entry
+from dropline.machines.entry import save_config, with_entry
 from dropline.text import decode, ends_of, one_line
 from dropline.workspace.sandbox import open_sandbox
 from dropline_scripts.commands.context import say, with_home
-from dropline_scripts.commands.machine import save_config
 
 _TRIAL = "trial"
 _STOPPING_SECONDS = 10

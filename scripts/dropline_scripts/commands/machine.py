@@ -6,11 +6,10 @@ import sys
 import click
 
 from dropline import config as configs
-from dropline import fs
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
-from dropline.machines.entry import with_entry
+from dropline.machines.entry import save_config, with_entry
 from dropline.machines.settings import NAME, unknown
 from dropline.text import decode
 from dropline_scripts.commands.context import say, typed, with_home
@@ -96,10 +95,3 @@ def _with_machine(home: Home, name: str, keys: dict[str, str | int]) -> tuple[Co
         return configs.parse(text, home.root), text
     except BadText as error:
         raise ConfigError(f"nothing was added: {error}") from None
-
-
-def save_config(home: Home, text: str) -> None:
-    target = home.config.resolve()
-    fs.write(draft := target.with_name(f".{target.name}.{os.getpid()}"), text.encode(), like=target.stat())
-    fs.sync([draft])
-    os.replace(draft, target)
