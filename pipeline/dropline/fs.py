@@ -121,11 +121,11 @@ def put(source: StrPath, target: StrPath) -> None:
         os.replace(source, target)
 
 
-def replace(path: Path, data: bytes, *, durable: bool = True) -> None:
+def replace(path: Path, data: bytes, *, durable: bool = True, like: os.stat_result | None = None) -> None:
     """Replace a file in one step. A cache need not be `durable`."""
     draft = path.with_name(f".{threading.get_native_id()}.tmp")  # the panel has threads
     try:
-        write(draft, data)
+        write(draft, data, like)
         if durable:
             sync([draft])
         os.replace(draft, path)

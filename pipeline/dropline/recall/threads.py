@@ -1,15 +1,15 @@
 """An index of each thread's messages and tickets. It is rebuilt from the records whenever it is missing."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 
 import msgspec
 
-from dropline import fs
 from dropline.home import Home
 from dropline.recall.entries import Entry, entry_for, is_remembered, task_of
 from dropline.store import records
+from dropline.store.leads import Leads
 from dropline.task.record import Record
 
 _DECODER = msgspec.json.Decoder(Entry)
@@ -20,17 +20,13 @@ class Threads:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self.folder = f"{home.indexes}/threads"
+        self._leads = Leads(home, "threads", self._on_record)
 
     def add(self, thread: str, entry: Entry) -> None:
-        self._ensure()
-        fs.append_lines(path := f"{self.folder}/{thread}", msgspec.json.encode(entry) + b"\n")
-        if entry.is_ticket:
-            fs.sync([path, self.folder])
+        self._leads.add(thread, msgspec.json.encode(entry), durable=entry.is_ticket)
 
     def exists(self, thread: str) -> bool:
-        self._ensure()
-        return os.path.exists(f"{self.folder}/{thread}")
+        return self._leads.has(thread)
 
     def messages(self, thread: str) -> list[Entry]:
         """Oldest first. A message that was judged twice, after a crash, counts once."""
@@ -45,29 +41,16 @@ class Threads:
         return [record for record in found if record and thread in record.threads]
 
     def _entries(self, thread: str, holding: bytes = b"") -> Iterator[Entry]:
-        self._ensure()
-        with suppress(FileNotFoundError), open(f"{self.folder}/{thread}", "rb") as file:
-            for line in file:
-                if holding in line:
-                    with suppress(msgspec.MsgspecError, UnicodeDecodeError):
-                        yield _DECODER.decode(line)
+        for line in self._leads.lines(thread):
+            if holding in line:
+                with suppress(msgspec.MsgspecError, UnicodeDecodeError):
+                    yield _DECODER.decode(line)
 
-    def _ensure(self) -> None:
-        if os.path.isdir(self.folder):
-            return
-        draft = self.home.indexes / f"threads.{os.getpid()}"
-        draft.mkdir(parents=True, exist_ok=True)
-        for ended in (False, True):
-            for record in records.every(self.home, ended=ended):
-                if (record.origin or record.threads) and is_remembered(record):
-                    words = task.words if (task := task_of(self.home, record)) else ""
-                    leads = [(thread, True) for thread in record.threads] + [(record.thread, False)] * bool(
-                        record.origin
-                    )
-                    for thread, is_ticket in leads:
-                        entry = entry_for(record, words, is_ticket=is_ticket)
-                        fs.append_lines(draft / thread, msgspec.json.encode(entry) + b"\n")
-        try:
-            fs.rename_new(draft, self.folder)
-        except FileExistsError:
-            fs.remove_tree(draft)
+    def _on_record(self) -> Iterator[tuple[str, bytes]]:
+        for record in chain(records.every(self.home, ended=False), records.every(self.home, ended=True)):
+            if (record.origin or record.threads) and is_remembered(record):
+                words = task.words if (task := task_of(self.home, record)) else ""
+                for thread in record.threads:
+                    yield thread, msgspec.json.encode(entry_for(record, words, is_ticket=True))
+                if record.origin:
+                    yield record.thread, msgspec.json.encode(entry_for(record, words, is_ticket=False))

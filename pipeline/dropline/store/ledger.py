@@ -171,7 +171,9 @@ class Ledger:
             record = replace(record, moved=now)
         at, name = clock.stamp(now), one_line(names.unpacked(source.file_name))
         by, note = change.by or self.script, one_line(change.note, 600) or "seen"
-        event = Event(at, by, note, record.id, record.version, name, came_from, change.to, record.waiting, record.outcome)
+        event = Event(
+            at, by, note, record.id, record.version, name, came_from, change.to, record.waiting, record.outcome
+        )
         target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
         data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()
         swapped = swap.name_for(source.file_name, task.data, data, now)

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from dropline.errors import ConfigError
 from dropline.morning import page
+from dropline.morning.columns import cut
 from dropline.morning.page import Row, Style
 
 Key = str | int
@@ -153,7 +154,7 @@ class Screen:
     def _put(self, row: int, text: str, style: int) -> None:
         text = text.encode(self.window.encoding, "backslashreplace").decode(self.window.encoding)
         with suppress(curses.error):  # the window is smaller than its head and foot
-            self.window.addstr(row, 0, page.cut(text, self._width), style)
+            self.window.addstr(row, 0, cut(text, self._width), style)
             if style == curses.A_REVERSE:
                 self.window.chgat(row, 0, style)
 
@@ -178,6 +179,6 @@ class Screen:
 
 def _tail(text: str, width: int) -> str:
     tail = text[-max(width, 1) :]
-    while page.cut(tail, width) != tail:
+    while cut(tail, width) != tail:
         tail = tail[1:]
     return tail

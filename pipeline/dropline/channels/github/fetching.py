@@ -22,6 +22,7 @@ from dropline.channels.triggers import Trigger
 from dropline.errors import ConfigError, Transient
 from dropline.folders import ARCHIVE
 from dropline.line import Line
+from dropline.recall.pulls import pulls_of
 from dropline.store import records
 from dropline.store.outbox import say
 from dropline.store.task import Change, Task
@@ -159,19 +160,13 @@ class GitHubFetcher(Fetcher):
 
     def _delivered(self) -> list[Record]:
         """The open tickets that have a pull request in this channel."""
-        home = self.line.home
-        if not (marks := home.indexes / "pulls").exists():
-            delivered = [record.id for record in records.every(home, ended=False) if record.pull]
-            marks.mkdir(parents=True, exist_ok=True)
-            for task_id in delivered:
-                (marks / task_id).touch()
-        found: list[Record] = []
-        for mark in marks.iterdir():
+        home, found = self.line.home, []
+        for task_id in (pulls := pulls_of(home)).listed():
             with self.line.ledger.lock():
-                if (record := records.load(home, mark.name)) and not record.ended:
+                if (record := records.load(home, task_id)) and not record.ended:
                     found += [record] if record.pull and record.pull.source == self.name else []
                 else:
-                    mark.unlink(missing_ok=True)
+                    pulls.remove(task_id)
         return found
 
     def _note_writers(self, reader: Reader) -> None:
