@@ -39,6 +39,7 @@ class Gate(Script):
     name = "gate"
     folders = (INBOX,)
     batch = 256
+    resident = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)

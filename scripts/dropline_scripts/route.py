@@ -15,7 +15,7 @@ from dropline.channels import triggers
 from dropline.channels.settings import ChannelSettings
 from dropline.config.settings import NO_REPO
 from dropline.errors import Transient
-from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
+from dropline.folders import ARCHIVE, GATED, HELD, INBOX, ROUTED
 from dropline.home import Place
 from dropline.line import Line
 from dropline.recall import privacy
@@ -43,6 +43,7 @@ _RELATED = 5
 class Route(Script):
     name = "route"
     folders = (GATED,)
+    upstream = (INBOX,)  # so that it starts up while the gate is still at work
     batch = 64
 
     def __init__(self, line: Line) -> None:

@@ -23,7 +23,6 @@ from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Place
-from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
 from dropline.money.pauses import Pause
@@ -35,15 +34,15 @@ from dropline.store.index import Index
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, holds, rests_at
 from dropline.task.record import Round
-from dropline.task.wishes import wishes_of
+from dropline.task.wishes import Wishes, wishes_of
 from dropline.work import endings
-from dropline.work.attempt import Attempt
+from dropline.work.attempt import Attempt, rehearse, warm_up
 from dropline.work.outposts import Outposts
 from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker
 from dropline.work.slots import Slots
 from dropline.workspace import git
-from dropline.workspace.sandbox import Sandbox, open_sandbox
+from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
 
 _WATCH_SECONDS = 0.1
@@ -51,16 +50,19 @@ _AWAY_SECONDS = 1.0  # vim takes a file away while it saves
 _PAUSED_SECONDS = 0.5
 _LEAST_FREE_BYTES = 2 * 1024 * 1024
 
+_Order = tuple[Task, Wishes, str | None]  # with the model to call
+
 
 class Work(Script):
     name = "work"
     folders = (WORKING, ROUTED)
+    upstream = (INBOX,)
     batch = 256
     exclusive = resident = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
-        self.pool = Pool()
+        self.pool = Pool(self._attempt)
         self.slots = Slots()
         self.outposts = Outposts(line)
         self.parking = Parking(line)
@@ -68,7 +70,7 @@ class Work(Script):
         self.index = Index(line.home, ROUTED)
         self._models: dict[str, str] = {}  # what each worker calls, by its ticket's id
         self._ready_for: Config | None = None
-        self._sandbox: Sandbox | None = None
+        self._can_start = False
         self._retry: set[str] = set()
         self._settled_at = 0.0
 
@@ -79,6 +81,10 @@ class Work(Script):
         for name in line.config.agents:
             registry.check(line.config, name)
         fallbacks.check(line.config)
+
+    def anticipate(self) -> None:
+        if self._can_start:
+            self.pool.stand_by(lambda: rehearse(self.line, open_sandbox(self.line.config.sandbox)))
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """A waiting ticket is only put in order here. It is opened when its turn comes."""
@@ -109,7 +115,7 @@ class Work(Script):
         return endings.conclude(task, endings.Interrupted(why, wait=False), self.line.config)
 
     def rescanned(self) -> None:
-        if not self._sandbox:
+        if not self._can_start:
             self._ready_for = None  # what was lacking may have been supplied outside dropline.yaml
         self.chains.rescan()
         self.index.save()
@@ -118,7 +124,7 @@ class Work(Script):
     def busy(self) -> bool:
         is_settling = bool(self._retry) and time.time() < self._settled_at + 1
         is_asking = self.outposts.busy and not halt.halted(self.line.home)
-        has_more = self.chains.busy or (bool(self._sandbox) and (self._has_full_batch or is_asking))
+        has_more = self.chains.busy or (self._can_start and (self._has_full_batch or is_asking))
         return bool(self.pool.workers) or is_settling or has_more
 
     def descriptors(self) -> list[int]:
@@ -129,6 +135,7 @@ class Work(Script):
             self.pool.release(worker)
             self.again.append(worker.place)  # events were not heeded while it ran, and a file may still lie there
             self._account_for(worker)
+        spares_until = self.pool.rest()
         self._retry.update(self.chains.look())
         for worker in self.pool.workers.values():
             if not worker.killed and self._is_taken(worker):
@@ -138,52 +145,52 @@ class Work(Script):
             self._retry.remove(again)
         is_paused = bool(halt.halted(self.line.home))
         # While the runner is behind, an orphan on its way back to 3-routed could lose its turn.
-        if (sandbox := self._prepared()) and not self.behind and not is_paused:
+        if self._prepare() and not self.behind and not is_paused:
             self._models = {ticket: model for ticket, model in self._models.items() if ticket in self.pool.workers}
             at_work = {worker.machine for worker in self.pool.workers.values()}
             for name in (*self.parking.release(self._models.values()), *self.outposts.release(at_work)):
                 self._queue(Place(ROUTED, name))
-            self._fill(sandbox)
+            self._fill()
             self.parking.write_notices()
             self.outposts.write_notices()
             if self._has_full_batch:
                 return time.time()
-        elif not sandbox or is_paused:
+        elif not self._can_start or is_paused:
             self.outposts.close()
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
         if is_paused:
             return time.time() + _PAUSED_SECONDS
-        times = [self.slots.next_time, self.parking.next_time, self.outposts.next_time] if sandbox else []
-        return min(filter(None, [*times, self.chains.next_time]), default=None)
+        times = [self.slots.next_time, self.parking.next_time, self.outposts.next_time] if self._can_start else []
+        return min(filter(None, [*times, self.chains.next_time, spares_until]), default=None)
 
     @property
     def _has_full_batch(self) -> bool:
         return self.parking.has_full_batch or self.outposts.has_full_batch
 
-    def _fill(self, sandbox: Sandbox) -> None:
+    def _fill(self) -> None:
         while not self._has_full_batch and (turn := self.slots.take(self.line.config, self.pool.workers)):
             name, in_reply_slot = turn
             self._retry.add(name)
-            if self._start(Place(ROUTED, name), sandbox, in_reply_slot=in_reply_slot):
+            if self._start(Place(ROUTED, name), in_reply_slot=in_reply_slot):
                 self._retry.remove(name)
 
-    def _prepared(self) -> Sandbox | None:
-        """The sandbox, or None while a reloaded configuration lacks something that work needs."""
+    def _prepare(self) -> bool:
+        """False while a reloaded configuration lacks something that work needs."""
         if (config := self.line.config) is not self._ready_for:
-            self._ready_for, self._sandbox = config, None
+            self._ready_for, self._can_start = config, False
             self._stop_the_unentitled(config)
+            self.pool.renew()
             self.slots.sort_again(config)
             try:
                 self.preflight(self.line)
-                self._sandbox = open_sandbox(config.sandbox)
-                registry.warm_up(config)
-                Leaks.of(config).found_in("")  # compiled here once, and not in each worker
+                self._can_start = True
+                warm_up(config)
             except ConfigError as error:
                 self.line.ledger.echo(
                     journal.remark(self.line.home, self.name, f"{error} No new work starts meanwhile.")
                 )
-        return self._sandbox
+        return self._can_start
 
     def _stop_the_unentitled(self, config: Config) -> None:
         with self.line.ledger.lock():
@@ -191,7 +198,7 @@ class Work(Script):
                 if (record := records.load(self.line.home, worker.task_id)) and grants.withdrawn_from(record, config):
                     self.pool.kill(worker)
 
-    def _start(self, place: Place, sandbox: Sandbox, *, in_reply_slot: bool) -> bool:
+    def _start(self, place: Place, *, in_reply_slot: bool) -> bool:
         """False if the file must be looked at again."""
         if shutil.disk_usage(self.line.home.root).free < _LEAST_FREE_BYTES:
             raise OSError(errno.ENOSPC, "The disk is full", str(self.line.home.root))
@@ -206,23 +213,23 @@ class Work(Script):
             if at_rest := rests_at(task.status, None, self.line.config.settle):
                 self._settled_at = at_rest
                 return False
-            if not isinstance(change := guarded(self.line, task, self._opening), Change):
+            if not isinstance(change := guarded(self, task, self._opening), Change):
                 return True
             record = self.line.ledger.apply(change)
         if record and record.place and record.place.folder is WORKING:
             self.again.append(record.place)  # if no process can be had, it is an orphan
             wishes = wishes_of(task.document, task.record, self.line.config)
             started = altered(task, record=record, place=record.place)
-            self.pool.start(
-                task.id,
-                record.worker,
-                record.place,
-                lambda held: Attempt(self.line, started, wishes, self._models.get(task.id), sandbox, (held,)).run(),
-            )
-            worker = self.pool.workers[task.id]
+            worker = self.pool.start(task.id, record.worker, record.place, (started, wishes, self._models.get(task.id)))
             worker.in_reply_slot, worker.machine = in_reply_slot, wishes.machine
-            identity.note_shift(self.line.home, task.id, record.worker, worker.pid)
+            identity.note_shift(self.line.home, task.id, record.worker, worker.process.pid)
         return record is not None
+
+    def _attempt(self, order: _Order, held: int) -> bool:
+        """In a worker. False if it has met a newer configuration, which this process may not have checked."""
+        config = self.line.config
+        Attempt(self.line, *order, open_sandbox(config.sandbox), (held,)).run()
+        return self.line.config is config
 
     def _opening(self, task: Task) -> Change | None:
         """None for a ticket that waits for its model, its machine or its parents."""

@@ -26,7 +26,8 @@ def fork(name: str, main: Callable[[], object], close: Iterable[int] = ()) -> in
     code = 1
     try:
         gc.freeze()  # or the collector would touch, and so copy, every page that is shared with the parent
-        _die_with(parent, name)
+        _die_with(parent)
+        rename(name)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         for number in (signal.SIGINT, signal.SIGHUP):
@@ -46,7 +47,7 @@ def fork(name: str, main: Callable[[], object], close: Iterable[int] = ()) -> in
         os._exit(code)
 
 
-def _die_with(parent: int, name: str) -> None:
+def _die_with(parent: int) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -54,11 +55,16 @@ def _die_with(parent: int, name: str) -> None:
 
     if sys.platform == "linux":
         _libc.prctl(_SET_DEATH_SIGNAL, int(signal.SIGKILL), 0, 0, 0)
-        _libc.prctl(_SET_NAME, f"dl-{name}".encode(), 0, 0, 0)
     else:
         threading.Thread(target=watch, daemon=True).start()
     if os.getppid() != parent:
         os._exit(1)
+
+
+def rename(name: str) -> None:
+    """For `ps` and `top`."""
+    if sys.platform == "linux":
+        _libc.prctl(_SET_NAME, f"dl-{name}".encode(), 0, 0, 0)
 
 
 def leave_stopping_to_parent() -> None:

@@ -4,17 +4,19 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
-from dropline.folders import GATED, INBOX, Folder
 from dropline.line import Line
 from dropline.running import children, serve
+from dropline.running.blame import Blame
 from dropline.running.pulse import ScriptPulse
 from dropline.running.script import Script
 from dropline.running.wire import Hint, Report, Wire
 
 _KEPT_WARM = 20  # seconds; a new process is only a fork away, but a model's client takes a second to import
 _UNHURRIED = 0.3
+_FOREWARNING_LASTS = 0.5
 _LONGEST_PAUSE = 30
 
 
@@ -27,15 +29,22 @@ class Lane:
         self.failures = 0  # deaths since it last finished its work
         self._line = line
         self._inherited = inherited
+        self._blame = Blame()
         self._pending: list[Hint] = []
         self._send_at = 0.0
         self._sent = 0
         self._report = Report(0, False, False, "")
-        self._active = 0.0
+        self._active = self._forewarned = 0.0
 
     @property
     def idle(self) -> bool:
         return not self._pending and (not self.wire or (self._report.hints == self._sent and not self._report.busy))
+
+    @property
+    def is_only_forewarned(self) -> bool:
+        return len(self._pending) == 1 and bool(
+            (place := self._pending[0].place) and place.folder in self.kind.upstream
+        )
 
     @property
     def pulse(self) -> ScriptPulse:
@@ -51,20 +60,17 @@ class Lane:
     def _may_rest(self) -> bool:
         return bool(self.wire) and self.idle and not self.kind.resident and not self._report.has_timers
 
-    def tell(self, hint: Hint, *, now: bool = False) -> None:
-        if hint.place and hint.place.folder not in self.kind.folders:
-            if self._is_next_after(hint.place.folder):
-                self._pending.append(Hint(None))  # so that it starts up while the gate is still at work
+    def tell(self, hints: Sequence[Hint], *, now: bool = False) -> None:
+        kind = self.kind
+        wanted = [hint for hint in hints if not hint.place or hint.place.folder in kind.folders]
+        if not wanted and kind.upstream and time.monotonic() > self._forewarned + _FOREWARNING_LASTS:
+            wanted = [hint for hint in hints if hint.place and hint.place.folder in kind.upstream][:1]
+            self._forewarned = time.monotonic() if wanted else self._forewarned
+        if not wanted or not kind.is_needed(self._line.config):
             return
-        if not self.kind.is_needed(self._line.config):
-            return
-        if self.kind.unhurried and not self._pending and not now:
+        if kind.unhurried and not self._pending and not now:
             self._send_at = max(self._send_at, time.time() + _UNHURRIED)
-        self._pending.append(hint)
-
-    def _is_next_after(self, folder: Folder) -> bool:
-        is_at_rest = not self.wire and not self._pending
-        return folder is INBOX and is_at_rest and self.kind.folders == (GATED,) and not self.kind.listens
+        self._pending += wanted
 
     def hurry(self) -> None:
         if not self.failures:
@@ -111,6 +117,7 @@ class Lane:
             return ""
         self.close()
         code = self.reap()
+        self._blame.note_death(code)
         # A kill from outside is answered at once. A script that fails by itself is given longer and longer.
         by_itself = code not in (0, -signal.SIGKILL, -signal.SIGTERM)
         self.failures += by_itself
@@ -121,9 +128,8 @@ class Lane:
     def _start(self) -> Wire[Report]:
         ours, theirs = socket.socketpair()
         line = Line(self._line.home, self.kind.name, self._line.live)
-        self.pid = children.fork(
-            self.kind.name, lambda: serve.under_scheduler(self.kind, line, theirs), [ours.fileno(), *self._inherited()]
-        )
+        main = partial(serve.under_scheduler, self.kind, line, theirs, self._blame)
+        self.pid = children.fork(self.kind.name, main, [ours.fileno(), *self._inherited()])
         theirs.close()
         self.wire, self._sent, self._report = Wire(ours, Report), 0, Report(0, False, False, "")
         return self.wire

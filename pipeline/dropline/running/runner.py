@@ -12,7 +12,6 @@ from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.folders import ARCHIVE, ERROR, HELD, INBOX, Folder
 from dropline.formats import NewerFormat
 from dropline.home import Place
-from dropline.line import Line
 from dropline.running.script import Decision, Later, Script
 from dropline.store import journal
 from dropline.store.task import Change, Task, rests_at
@@ -22,6 +21,7 @@ _WHILE_OPEN = 0.25
 _AFTER_A_RACE = 0.02
 _READ_AT_ONCE = 128
 _GIVE_WAY = 0.4  # how long a backlog rests after an urgent file, so that the next scripts get the lock for it
+_OUR_FAULT = "This is a fault in Dropline. Move this file to 1-inbox to try again."
 
 
 class Runner:
@@ -47,6 +47,10 @@ class Runner:
 
     def arrive(self, place: Place, renamed_in: bool | None) -> None:
         """A hint from an event. What is only found lying in a folder keeps its turn."""
+        if place.folder in self.script.upstream:
+            with suppress(OSError):
+                self.script.anticipate()
+            return
         if len(self._ready) > self.script.batch:
             self._urgent += self.script.urgent(place, self._ready)
         self.hint(place, renamed_in)
@@ -146,12 +150,12 @@ class Runner:
             with self.line.ledger.lock():
                 for place in places[start : start + _READ_AT_ONCE]:
                     if task := self._read(place, batch[place]):
-                        correction = guarded(self.line, task, self.line.correction)
+                        correction = guarded(self.script, task, self.line.correction)
                         changes.append(correction) if isinstance(correction, Change) else tasks.append(task)
         corrected = len(changes)
         decide = self.script.consider if self._consider_together(tasks) else self._consider_alone
         for task in sorted(tasks, key=lambda task: task.record.created):
-            match guarded(self.line, task, decide):
+            match guarded(self.script, task, decide):
                 case Later(at):
                     self._resting[task.place] = at
                 case Change() as change:
@@ -191,7 +195,7 @@ class Runner:
             status = os.lstat(self.line.home.path(place))
             at_rest = rests_at(status, renamed_in, self.line.config.settle)
             try:
-                task = self.line.ledger.read(place)
+                task = self._parse(place, status)
             except NewerFormat:
                 return None
             except BadText as error:
@@ -217,10 +221,21 @@ class Runner:
             return None
         return task
 
+    def _parse(self, place: Place, status: os.stat_result) -> Task:
+        try:
+            if not self.script.blame.take_up(status, b"read"):
+                raise BadText(f"{self.script.name} died each time that it read this file. This is a fault in Dropline.")
+            return self.line.ledger.read(place)
+        finally:
+            self.script.blame.put_down()
 
-def guarded(line: Line, task: Task, decide: Callable[[Task], Decision]) -> Decision:
+
+def guarded(script: Script, task: Task, decide: Callable[[Task], Decision]) -> Decision:
     """The decision, or a move to 8-error if this file breaks it. A fault of the machine or the setup is passed on."""
+    line = script.line
     try:
+        if not script.blame.take_up(task.status, b"decide"):
+            return task.fail(f"{script.name} died each time that it took up this file", _OUR_FAULT)
         if isinstance(decision := decide(task), Change):
             line.ledger.check(decision)
         return decision
@@ -236,4 +251,6 @@ def guarded(line: Line, task: Task, decide: Callable[[Task], Decision]) -> Decis
         cause = f"{line.script} crashed on this file: {error!r}\n{traceback.format_exc()}"
         with suppress(Exception):
             task = line.ledger.read(task.place)
-        return task.fail(cause, "This is a fault in Dropline. Move this file to 1-inbox to try again.")
+        return task.fail(cause, _OUR_FAULT)
+    finally:
+        script.blame.put_down()

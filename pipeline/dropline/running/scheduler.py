@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,11 +10,12 @@ from dropline.errors import DroplineError
 from dropline.folders import Folder
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running import children, presence, wire
+from dropline.running import children, presence, watcher, wire
 from dropline.running.lane import Lane
 from dropline.running.pulse import Heart
 from dropline.running.script import Script
-from dropline.running.wire import Hint, Wire
+from dropline.running.watcher import Watcher
+from dropline.running.wire import Hint
 from dropline.store import journal
 from dropline.store.journal import Event
 
@@ -33,8 +33,7 @@ class Scheduler:
         self.home = line.home
         self.display = display
         self.lanes = [Lane(kind, line, self._descriptors) for kind in scripts]
-        self._watcher: Wire[Hint] | None = None
-        self._watcher_pid = 0
+        self._watcher: Watcher | None = None
         self._folders: dict[Folder, tuple[int, int]] = {}
         self._heard_from: set[Folder] = set()
         self._next_glance = self._next_rescan = 0.0
@@ -64,11 +63,11 @@ class Scheduler:
                 self._relay(self._watcher)
             if time.time() >= self._next_glance or self._next_glance > time.time() + _GLANCE_SECONDS:
                 self._glance()
-            for lane in self.lanes:
+            if not self._watcher:  # before the scripts are told to look, so that nothing falls in between
+                self._watcher = watcher.start(self.home, self.line.config.watch, self._descriptors())
+            for lane in sorted(self.lanes, key=lambda lane: lane.is_only_forewarned):
                 if remark := lane.advance(readable):
                     self._remark(remark)
-            if not self._watcher:  # after the scripts have started, so that they need not wait for it
-                self._start_watcher()
             if until_idle and self._is_finished():
                 return
             times = [self._next_glance, self.display(tail.news()), *(lane.next_time for lane in self.lanes)]
@@ -79,15 +78,14 @@ class Scheduler:
                 writers=[end.fileno() for end in wires if end.unsent],
             )
 
-    def _relay(self, watcher: Wire[Hint]) -> None:
-        for hint in watcher.receive():
-            if hint.place:
-                self._heard_from.add(hint.place.folder)
-                for lane in self.lanes:
-                    lane.tell(hint)
-            else:
-                self._next_glance = self._next_rescan = 0
-        if watcher.closed:
+    def _relay(self, source: Watcher) -> None:
+        hints = source.receive()
+        if len(placed := [hint for hint in hints if hint.place]) < len(hints):
+            self._next_glance = self._next_rescan = 0
+        self._heard_from.update(hint.place.folder for hint in hints if hint.place)
+        for lane in self.lanes:
+            lane.tell(placed)
+        if source.closed:
             self._end_watcher()
             self._remark("the file watcher stopped; restarting")
             time.sleep(0.1)
@@ -122,7 +120,7 @@ class Scheduler:
     def _rescan(self, folders: set[Folder]) -> None:
         for lane in self.lanes:
             if folders.intersection(lane.kind.folders):
-                lane.tell(Hint(None))
+                lane.tell([Hint(None)])
 
     def _rebuild(self) -> None:
         """A deleted folder takes its watch with it, and a deleted state/ takes the locks."""
@@ -149,27 +147,12 @@ class Scheduler:
             return True
         self._quiet_at = look
         for lane in self.lanes:
-            lane.tell(Hint(None), now=True)
+            lane.tell([Hint(None)], now=True)
         return False
-
-    def _start_watcher(self) -> None:
-        ours, theirs = socket.socketpair()
-
-        def main() -> None:
-            from dropline.running.watcher import watch
-
-            with suppress(FileNotFoundError):  # a folder went just now; the next watcher finds it back
-                watch(self.home, self.line.config.watch, theirs)
-
-        self._watcher_pid = children.fork("watch", main, [ours.fileno(), *self._descriptors()])
-        theirs.close()
-        self._watcher = Wire(ours, Hint)
 
     def _end_watcher(self) -> None:
         if self._watcher:
-            children.kill(self._watcher_pid)
-            os.waitpid(self._watcher_pid, 0)
-            self._watcher.socket.close()
+            self._watcher.close()
             self._watcher = None
 
     def _end_all(self) -> None:

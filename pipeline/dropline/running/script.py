@@ -8,6 +8,7 @@ from dropline.config import Config
 from dropline.folders import Folder
 from dropline.home import Place
 from dropline.line import Line
+from dropline.running.blame import Blame
 from dropline.store.task import Change, Task
 
 
@@ -24,6 +25,7 @@ Decision = Change | Later | None
 class Script:
     name: ClassVar[str]
     folders: ClassVar[tuple[Folder, ...]]
+    upstream: ClassVar[tuple[Folder, ...]] = ()  # a file there may be here in a moment
     batch: ClassVar[int] = 1  # how many decisions share one round of syncs
     exclusive: ClassVar[bool] = False  # it acts outside the home or spends money, so only one may run
     resident: ClassVar[bool] = False  # the scheduler keeps it running even when it has nothing to do
@@ -33,6 +35,7 @@ class Script:
     def __init__(self, line: Line) -> None:
         self.line = line
         self.again: list[Place] = []  # places for the runner to look at, although no event may name them
+        self.blame = Blame()
         self.behind = False  # the runner knows of files that it has yet to show to the script
 
     @classmethod
@@ -43,6 +46,9 @@ class Script:
     @classmethod
     def preflight(cls, line: Line) -> None:
         """Raise `ConfigError` for whatever would stop the script, before any task is touched."""
+
+    def anticipate(self) -> None:
+        """Something has happened `upstream`, so this is the time to get ready."""
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """Of the places that may have changed, those whose file is worth opening."""

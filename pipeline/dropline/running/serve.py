@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from dropline.errors import DroplineError
 from dropline.line import Line
 from dropline.running import wire
+from dropline.running.blame import Blame
 from dropline.running.children import Stop
 from dropline.running.runner import Runner
 from dropline.running.script import Script
@@ -23,6 +24,7 @@ def alone(kind: type[Script], line: Line) -> bool:
     stop = Stop(signal.SIGTERM, signal.SIGINT)
     try:
         with _running(kind, line, patience=0.5) as runner:
+            runner.rescan()
             while not stop.asked:
                 runner.step()
                 if runner.fault or not runner.busy:
@@ -35,10 +37,11 @@ def alone(kind: type[Script], line: Line) -> bool:
     return True
 
 
-def under_scheduler(kind: type[Script], line: Line, end: socket.socket) -> None:
+def under_scheduler(kind: type[Script], line: Line, end: socket.socket, blame: Blame) -> None:
     """Serve hints until the scheduler closes the socket."""
     scheduler, hints, last = Wire(end, Hint), 0, None
-    with _running(kind, line, patience=-1, rescan=False) as runner:
+    with _running(kind, line, patience=-1) as runner:
+        runner.script.blame = blame
         stop = Stop(signal.SIGTERM)
         while not stop.asked:
             for hint in scheduler.receive():
@@ -57,13 +60,11 @@ def under_scheduler(kind: type[Script], line: Line, end: socket.socket) -> None:
 
 
 @contextmanager
-def _running(kind: type[Script], line: Line, *, patience: float, rescan: bool = True) -> Iterator[Runner]:
+def _running(kind: type[Script], line: Line, *, patience: float) -> Iterator[Runner]:
     with ExitStack() as stack:
         if kind.exclusive:
             lock = FileLock(line.home.locks / f"{kind.__name__.lower()}.lock")
             stack.enter_context(lock.acquire(timeout=patience, poll_interval=0.05))
         runner = Runner(script := kind(line))
-        if rescan:
-            runner.rescan()
         yield runner
         script.close()  # not after a crash, which must cost an attempt like any other

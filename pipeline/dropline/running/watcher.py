@@ -1,30 +1,48 @@
-"""The process that turns file events into hints. It is apart, so that the scheduler has no threads and may fork."""
+"""Turn file events into hints: by inotify in the scheduler itself, or else by an observer in a process apart."""
 
+import ctypes
 import os
 import socket
+import struct
 import sys
-import threading
 import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
-import msgspec
-from watchdog import events
-from watchdog.observers.api import BaseObserver
-from watchdog.observers.polling import PollingObserver
-
-from dropline import names
-from dropline.folders import ARCHIVE
-from dropline.home import Home, Place, is_listed
-from dropline.running.wire import Hint
+from dropline.home import Home
+from dropline.running import children
+from dropline.running.sightings import Sighting, Sightings
+from dropline.running.wire import Hint, Wire
 
 # File systems on which a change made from another machine, or from the host, raises no event.
 _SILENT = ("nfs", "cifs", "smb", "9p", "fuse", "virtiofs", "vboxsf", "drvfs", "ceph", "afs", "lustre")
-_WANTED: list[type[events.FileSystemEvent]] = [
-    *(events.FileCreatedEvent, events.FileMovedEvent, events.FileModifiedEvent, events.FileDeletedEvent),
-    *(events.DirCreatedEvent, events.DirMovedEvent, events.DirDeletedEvent, events.EventsLostEvent),
-]
-_POLL_SECONDS = 0.5
-_CHECK_SECONDS = 2
+_MODIFY, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE, _OVERFLOW = 0x2, 0x40, 0x80, 0x100, 0x200, 0x4000
+_EVENT = struct.Struct("iIII")  # the watch, the kind, a cookie, and the length of the name that follows
+_FLOOD = 32  # events with no gap between them, after which they are gathered, and not passed on one by one
+_GAP_SECONDS = 0.005
+
+
+class Watcher(Protocol):
+    closed: bool  # it has stopped working
+
+    def fileno(self) -> int: ...
+
+    def receive(self) -> list[Hint]: ...
+
+    def close(self) -> None: ...
+
+
+def start(home: Home, mode: str, inherited: Iterable[int]) -> Watcher:
+    """`inherited` are the descriptors that a new process must close."""
+    if mode == "auto" and os.path.exists("/proc/mounts"):
+        mode = "events" if has_events(home.root, Path("/proc/mounts").read_text(errors="replace")) else "poll"
+    if mode != "poll" and sys.platform == "linux":
+        with suppress(OSError):  # the system's limit on watches is reached
+            return _Inotify(home)
+        mode = "poll"
+    return _Observed(home, inherited, polls=mode == "poll")
 
 
 def has_events(path: Path, mounts: str) -> bool:
@@ -34,65 +52,78 @@ def has_events(path: Path, mounts: str) -> bool:
     return not around or not max(around)[2].startswith(_SILENT)
 
 
-def watch(home: Home, mode: str, end: socket.socket) -> None:
-    """Send hints until the observer stops working. The scheduler then starts a new watcher and looks at everything."""
-    handler = _Handler(home, end)
-    home.create()
-    if mode == "auto" and os.path.exists("/proc/mounts"):
-        mode = "events" if has_events(home.root, Path("/proc/mounts").read_text(errors="replace")) else "poll"
-    try:
-        observer = _started(_observer(mode), handler, home)
-    except OSError:  # the system's limit on watches is reached
-        observer = _started(_observer("poll"), handler, home)
-    handler.send(Hint(None))  # for whatever happened before the watches were in place
-    threads = threading.active_count()
-    while observer.is_alive() and threading.active_count() >= threads:
-        time.sleep(_CHECK_SECONDS)
+class _Inotify:
+    """Not watchdog's, which needs a process for its threads, and takes as long over a message as the gate does."""
 
+    closed = False
 
-def _observer(mode: str) -> BaseObserver:
-    if mode == "poll":
-        return PollingObserver(timeout=_POLL_SECONDS)
-    if sys.platform != "linux":
-        from watchdog.observers import Observer
-
-        return Observer()
-    from watchdog.observers.inotify import InotifyObserver
-    from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
-
-    # watchdog holds back every event for 0.5 s after a rename out of a watch, hoping to pair it. Hints need no pairs.
-    InotifyMoveEventGrouper.delay = 0
-    # Full events tell a file that was renamed in from one that was created and is still to be written.
-    return InotifyObserver(generate_full_events=True)
-
-
-def _started(observer: BaseObserver, handler: "_Handler", home: Home) -> BaseObserver:
-    for path, recursive in ((home.queues, True), (home.folders[ARCHIVE], False), (home.root, False)):
-        observer.schedule(handler, str(path), recursive=recursive, event_filter=_WANTED)
-    observer.start()
-    return observer
-
-
-class _Handler(events.FileSystemEventHandler):
-    def __init__(self, home: Home, end: socket.socket) -> None:
-        self.end = end
-        self.config = str(home.config)
-        self.folders = {str(path): folder for folder, path in home.folders.items()}
-
-    def send(self, hint: Hint) -> None:
+    def __init__(self, home: Home) -> None:
+        libc = ctypes.CDLL(None, use_errno=True)
+        self._descriptor = _checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
+        self._sightings = Sightings(home)
+        self._folders: dict[int, str] = {}
+        self._in_a_row, self._last = 0, 0.0
+        kinds = _MODIFY | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
         try:
-            self.end.sendall(msgspec.json.encode(hint) + b"\n")
+            for path in (home.root, home.queues, *home.folders.values()):
+                with suppress(FileNotFoundError):  # the scheduler makes it anew, and a watcher too
+                    watch = _checked(libc.inotify_add_watch(self._descriptor, os.fsencode(path), kinds))
+                    self._folders[watch] = str(path)
         except OSError:
-            os._exit(0)  # the scheduler has gone
+            self.close()
+            raise
 
-    def dispatch(self, event: events.FileSystemEvent) -> None:
-        if isinstance(event, events.EventsLostEvent):
-            self.send(Hint(None))
-            return
-        is_write = event.event_type in (events.EVENT_TYPE_CREATED, events.EVENT_TYPE_MODIFIED)
-        for path, renamed_in in ((event.dest_path, True), (event.src_path, False if is_write else None)):
-            parent, name = os.path.split(os.fsdecode(path))
-            if path == self.config or path in self.folders:
-                self.send(Hint(None))
-            elif (folder := self.folders.get(parent)) and is_listed(folder, name):
-                self.send(Hint(Place(folder, names.packed(name)), renamed_in))
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def receive(self) -> list[Hint]:
+        if time.monotonic() > self._last + _GAP_SECONDS:
+            self._in_a_row = 0
+        elif self._in_a_row > _FLOOD:
+            time.sleep(_GAP_SECONDS)
+        found: list[Sighting | None] = []
+        with suppress(BlockingIOError):
+            found += self._events_in(os.read(self._descriptor, 1 << 16))
+        self._in_a_row, self._last = self._in_a_row + len(found), time.monotonic()
+        return self._sightings.hints(filter(None, found)) + [Hint(None)] * (None in found)
+
+    def _events_in(self, data: bytes) -> Iterator[Sighting | None]:
+        """None where some were lost."""
+        at = 0
+        while at < len(data):
+            watch, kind, _, length = _EVENT.unpack_from(data, at)
+            at += _EVENT.size + length
+            if kind & _OVERFLOW:
+                yield None
+            elif length:
+                renamed_in = None if kind & (_MOVED_FROM | _DELETE) else bool(kind & _MOVED_TO)
+                yield self._folders[watch], os.fsdecode(data[at - length : at].rstrip(b"\0")), renamed_in
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+def _checked(result: int) -> int:
+    if result < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+class _Observed(Wire[Hint]):
+    def __init__(self, home: Home, inherited: Iterable[int], *, polls: bool) -> None:
+        ours, theirs = socket.socketpair()
+
+        def main() -> None:
+            from dropline.running.observer import observe
+
+            with suppress(FileNotFoundError):  # a folder went just now; the next watcher finds it back
+                observe(home, theirs, polls=polls)
+
+        with theirs:
+            self._pid = children.fork("watch", main, [ours.fileno(), *inherited])
+        super().__init__(ours, Hint)
+
+    def close(self) -> None:
+        children.kill(self._pid)
+        os.waitpid(self._pid, 0)
+        self.socket.close()

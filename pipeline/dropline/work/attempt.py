@@ -19,6 +19,7 @@ from dropline import clock, fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job
 from dropline.chains import footing, naming
+from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
@@ -49,7 +50,7 @@ from dropline.workspace import checkout
 from dropline.workspace.git import GitError
 from dropline.workspace.machine import Away
 from dropline.workspace.sandbox import Sandbox
-from dropline_prompts import PromptError
+from dropline_prompts import PromptError, Prompts
 
 
 class _Taken(BaseException):
@@ -314,6 +315,22 @@ class Attempt:
                     raise
             time.sleep(pause)
         raise _Taken
+
+
+def warm_up(config: Config) -> None:
+    """Loaded once before forking, these cost a worker nothing. Each would cost it more than its sandbox's start."""
+    for name in ("assignment", "input", "note_interrupted"):
+        Prompts().load(name)
+    Leaks.of(config).found_in("")
+    registry.warm_up(config)
+
+
+def rehearse(line: Line, sandbox: Sandbox) -> None:
+    """Do what an attempt does first, and change nothing, so that a new process has copied those pages in time."""
+    with suppress(Exception):  # the attempt meets the same fault, and reports it
+        site = Site(line.home, line.config, line.config.default_repo, sandbox)
+        site.cell(line.home.workspaces).walled()
+        site.mirror.known_base()
 
 
 def _bounded(claim: Outcome, leaks: Leaks) -> Outcome:

@@ -81,19 +81,23 @@ def _system_mounts() -> tuple[str, ...]:
     return tuple(words)
 
 
+@functools.cache
+def _system_paths() -> dict[str, str]:
+    return {path: os.path.realpath(path) for path in SYSTEM}
+
+
 def _host_mounts(read: tuple[Path, ...], hidden: tuple[Path, ...]) -> list[str]:
     """Outer paths come first, so that a script kept in the home can be shown while the rest of it is covered."""
     mounts: dict[str, list[str]] = {}
-    shown = [*SYSTEM]
+    shown = dict(_system_paths())  # each with where it really is
     for path in sorted(map(str, read)):
         covered = any(path.startswith(f"{root}/") for root in shown)
         if not covered or any(path.startswith(f"{secret}/") for secret in hidden):
             # A program that is a link finds its installation only if it stays one.
-            is_link = os.path.islink(path) and os.path.isfile(path) and Path(_real(path)) in read
-            mounts[path] = ["--symlink", _real(path), path] if is_link else ["--ro-bind-try", path, path]
-            shown.append(path)
-    for root in shown:
-        real = _real(root)
+            real = shown[path] = os.path.realpath(path)
+            is_link = os.path.islink(path) and os.path.isfile(path) and Path(real) in read
+            mounts[path] = ["--symlink", real, path] if is_link else ["--ro-bind-try", path, path]
+    for root, real in shown.items():
         for secret in hidden:
             if f"{secret}/".startswith(f"{real}/") and secret.exists():
                 place = root + str(secret)[len(real) :]
@@ -101,11 +105,6 @@ def _host_mounts(read: tuple[Path, ...], hidden: tuple[Path, ...]) -> list[str]:
     # A cover that stayed writable would be memory that no limit counts.
     sealed = [word for place in mounts if mounts[place][0] == "--tmpfs" for word in ("--remount-ro", place)]
     return [*(word for place in sorted(mounts) for word in mounts[place]), *sealed]
-
-
-@functools.cache
-def _real(path: str) -> str:
-    return os.path.realpath(path)
 
 
 def read_switches(folder: Path = Path("/proc/sys")) -> dict[str, str]:

@@ -83,13 +83,8 @@ class Cell:
         model_calls: "ModelCalls | None" = None,
     ) -> Finished:
         """Run a command in the checkout. Unless `writable`, the checkout is read-only; `home` and `out` never are."""
-        parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
-        may_write = frozenset(parts) - (set() if writable else {"repo"})
-        if self.objects:
-            parts["objects"] = self.objects
-        walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
-        wrapper = self.sandbox.wrapper(walls)
-        env, hold = {**self._plain_environment(), **self.env, **(env or {})}, self.hold
+        wrapper, plain = self.walled(writable=writable, extra_part=extra_part)
+        env, hold = {**plain, **self.env, **(env or {})}, self.hold
         hosts = self.hosts_for(extra_part)
         with ExitStack() as stack:
             if hosts or model_calls:
@@ -112,9 +107,17 @@ class Cell:
                 most=most,
             )
 
-    def _plain_environment(self) -> dict[str, str]:
+    def walled(self, *, writable: bool = True, extra_part: str | None = None) -> tuple[list[str], dict[str, str]]:
+        """The words to put before a command, and the environment that every command has."""
+        parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
+        may_write = frozenset(parts) - (set() if writable else {"repo"})
+        if self.objects:
+            parts["objects"] = self.objects
+        walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
+        wrapper = self.sandbox.wrapper(walls)
         path = search_path(self.sandbox, self.read)
-        return {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"}
+        env = {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"}
+        return wrapper, env
 
 
 def take(root: Path, name: str, most: int) -> bytes | None:
