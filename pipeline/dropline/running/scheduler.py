@@ -73,7 +73,7 @@ class Scheduler:
             times = [self._next_glance, self.display(tail.news()), *(lane.next_time for lane in self.lanes)]
             wires = [lane.wire for lane in self.lanes if lane.wire]
             readable = wire.wait(
-                [self._stop.descriptor, *(end.fileno() for end in (*wires, self._watcher) if end)],
+                [self._stop.descriptor, self._watcher.fileno(), *(end.fileno() for end in wires)],
                 min(at for at in times if at is not None),
                 writers=[end.fileno() for end in wires if end.unsent],
             )

@@ -1,0 +1,110 @@
+"""The processes behind the scripts: which are used again, and what follows when one dies on a file."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from dropline.folders import WORKING
+from dropline.home import Home, Place
+from dropline.running import children
+from dropline.running.blame import Blame
+from dropline.running.identity import shift_of
+from dropline.work.pool import Pool
+from homes import until
+
+# The line, but its gate dies in the step that a file names, as it would by a fault in a library's C code.
+FRAGILE = """
+import os, resource, signal
+from dropline.task import document
+from dropline_scripts import cli, gate
+
+def fragile(function, word):
+    def call(*arguments):
+        if word in str(arguments[-1]) and open("/proc/self/comm").read() == "dl-gate\\n":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        return function(*arguments)
+    return call
+
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+document.parse = fragile(document.parse, "DIE READING")
+gate.Gate.consider = fragile(gate.Gate.consider, "DIE DECIDING")
+cli.main()
+"""
+LEFT = []
+DEEDS = {
+    "nothing": lambda: None,
+    "a thread": lambda: threading.Thread(target=time.sleep, args=(60,), daemon=True).start(),
+    "an open file": lambda: os.open(os.devnull, os.O_RDONLY),
+    "a child": lambda: LEFT.append(children.fork("child", signal.pause)),
+}
+
+
+@pytest.fixture
+def pool():
+    pool = Pool(lambda deed, held: [DEEDS[deed]()] != [])
+    yield pool
+    pool.end_all()
+
+
+def process_for(pool, deed="nothing"):
+    worker = pool.start("task", "token", Place(WORKING, "task.md"), deed)
+    until(pool.ended)
+    pool.release(worker)
+    return worker.process.pid
+
+
+@pytest.mark.parametrize("deed", DEEDS)
+def test_a_worker_takes_another_ticket_only_if_it_left_nothing_behind(pool, deed):
+    assert (process_for(pool, deed) == process_for(pool)) == (deed == "nothing")
+
+
+@pytest.mark.promise(number=1)
+def test_a_dead_spare_costs_no_attempt(pool):
+    os.kill(first := process_for(pool), signal.SIGKILL)
+    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+    second = process_for(pool)
+    assert first != second == process_for(pool)
+
+
+def test_a_ticket_never_goes_to_a_process_with_an_older_configuration(home):
+    def process_of(name):
+        home.drop(name, "$ echo x >> a.txt\n")
+        task = home.wait_for(name, "5-done")
+        return task, shift_of(Home(home.root), task["id"]).process.pid
+
+    home.start()
+    _, first = process_of("first.md")
+    home.configure(repo={"verify": "echo the newer check"})
+    until(lambda: any("reloaded" in event["note"] for event in home.journal()))
+    task, second = process_of("second.md")
+    assert second != first
+    assert "the newer check" in task.text
+
+
+@pytest.mark.promise(number=1)
+@pytest.mark.parametrize("step", ["READING", "DECIDING"])
+def test_a_file_on_which_a_script_keeps_dying_goes_to_error_and_the_rest_go_on(home, step):
+    for name, text in (("a.md", "$ echo x >> a.txt"), ("fatal.md", f"DIE {step}"), ("z.md", "$ echo x >> b.txt")):
+        home.drop(name, f"{text}\n")
+    argv = [sys.executable, "-P", "-c", FRAGILE, "run", "--until-idle"]
+    subprocess.run(argv, cwd=home.root, env=home.env, timeout=120, check=True)
+    assert home.names("5-done") == ["a.md", "z.md"]
+    assert f"DIE {step}" in home.task("fatal.md").text
+    assert any("gate died each time" in path.read_text() for path in home.paths("8-error"))
+
+
+@pytest.mark.parametrize(
+    ("death", "is_blamed"), [(signal.SIGSEGV, True), (signal.SIGKILL, False), (signal.SIGTERM, False)]
+)
+def test_only_a_death_of_the_scripts_own_making_blames_the_file_in_its_hand(tmp_path, death, is_blamed):
+    blame, held, other = Blame(), os.stat(tmp_path), os.stat(tmp_path.parent)
+    for _ in range(2):
+        assert blame.take_up(held, b"read")
+        blame.note_death(-death)
+    assert blame.take_up(held, b"read") != is_blamed
+    assert blame.take_up(other, b"read")
