@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -174,16 +173,13 @@ def test_a_file_with_a_reason_to_wait_is_not_a_queue_that_does_not_move():
 
 
 def test_a_scheduler_that_missed_a_file_is_told_to_look_again(home):
-    home.configure(stall="2s", settle="0s")
+    home.configure(stall="2s", settle="0s", watch="poll")
     home.drop("first.md", "$ echo ok > first.out\n")
     scheduler = psutil.Process(home.start().pid)
     home.wait_for("first.md", "5-done")
     inbox = home.root / "queues/1-inbox"
 
-    def is_the_watcher(process):
-        return any("inotify" in os.readlink(fd) for fd in Path(f"/proc/{process.pid}/fd").iterdir())
-
-    (watcher,) = filter(is_the_watcher, scheduler.children())
+    (watcher,) = (child for child in scheduler.children() if child.name() == "dl-watch")
     watcher.suspend()
     try:
         # With no event, and the folder's time as it was, only the look at every file in five minutes would find it.

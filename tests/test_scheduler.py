@@ -3,7 +3,7 @@
 import os
 import shutil
 import signal
-import socket
+from contextlib import closing
 
 import pytest
 
@@ -11,9 +11,9 @@ from crashes import descendants
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
-from dropline.running import children, watcher
+from dropline.running import watcher
 from dropline.running.runner import Runner
-from dropline.running.wire import Hint, Wire
+from dropline.running.wire import Hint
 from dropline.store.index import Card
 from dropline.work.waiting import Waiting
 from dropline_scripts.gate import Gate
@@ -51,6 +51,7 @@ def test_a_second_scheduler_says_who_holds_the_home(home):
 
 @pytest.mark.promise(number=1)
 def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
+    home.configure(watch="poll")  # which takes a process
     scheduler = running(home)
     wanted = {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"}
     until(lambda: wanted <= set(scripts_of(scheduler)), "every script to start")
@@ -63,6 +64,7 @@ def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
 
 
 def test_lost_events_only_delay_a_task(home):
+    home.configure(watch="poll")
     os.kill(scripts_of(running(home))["dl-watch"], signal.SIGSTOP)
     home.move("first.md", "6-approved")
     home.wait_for("first.md", "7-pushed")
@@ -103,24 +105,13 @@ def test_a_broken_edit_of_the_configuration_leaves_the_last_good_one_in_force(ho
 
 
 def test_a_rename_out_of_the_watch_holds_back_no_later_event(home):
-    def watch():
-        # With this, any waiting for the other half of a rename would outlast the test.
-        from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
-
-        InotifyMoveEventGrouper.delay = 3600
-        watcher.watch(Home(home.root), "events", theirs)
-
     leaving = home.drop("leaving.md", TASK)
-    ours, theirs = socket.socketpair()
-    pid, wire = children.fork("watch", watch), Wire(ours, Hint)
-    try:
-        until(lambda: Hint(None) in wire.receive())
+    with closing(watcher.start(Home(home.root), "events", ())) as source:
         leaving.rename(home.folder / "left.md")
         home.drop("later.md", TASK)
-        until(lambda: Hint(Place(INBOX, "later.md"), True) in wire.receive())
-    finally:
-        children.kill(pid)
-        os.waitpid(pid, 0)
+        (home.queue("1-inbox") / "in-place.md").write_text(TASK)
+        ways = {"leaving.md": None, "later.md": True, "in-place.md": False}
+        assert source.receive() == [Hint(Place(INBOX, name), way) for name, way in ways.items()]
 
 
 def test_after_a_restart_files_are_served_in_the_order_of_their_arrival(home):
