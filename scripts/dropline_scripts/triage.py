@@ -24,6 +24,7 @@ from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store.task import Change, Task, first_line
 from dropline.task.record import Verdict
+from dropline_prompts import PromptError
 from dropline_triage import context, verdicts
 
 _ADVICE = "Move this file to 1-inbox to have it worked on, or to archive/ to dismiss it."
@@ -44,16 +45,20 @@ class Judgement(msgspec.Struct, frozen=True):
 
 def score(model: DeskModel, about: str, sender: str, text: str, thread: Sequence[str]) -> Verdict:
     """Raises `Unusable` if the answer is not valid twice, and the model's own fault if a call fails."""
-    config, flaw = model.line.config, ""
+    config, prompts, flaw = model.line.config, model.line.prompts, ""
     rules = config.triage.enabled_rules
     for _ in range(2):
         values = {"sender": sender, "text": text, "thread": thread, "rules": rules, "flaw": flaw}
         try:
-            answer = model.ask("triage", values, verdicts.schema(rules), [about], time.monotonic() + config.timeout)
+            answer = model.ask(
+                "triage/score", values, verdicts.schema(rules), [about], time.monotonic() + config.timeout
+            )
             return verdicts.read_verdict(answer, text, config.triage)
-        except (Unusable, ValueError) as error:
-            flaw = first_line(str(error))
-    raise Unusable(f"the triage model's answer was not valid, twice: {flaw}")
+        except verdicts.Flawed as error:
+            flaw = why = prompts.render("triage/flaws", note=error.note, detail=error.detail)
+        except Unusable as error:
+            flaw, why = prompts.render("triage/flaws", note="no_json"), first_line(str(error))
+    raise Unusable(f"the triage model's answer was not valid, twice: {why}")
 
 
 def _judges_findings(config: Config) -> bool:
@@ -94,12 +99,12 @@ class Triage(Script):
             return Later(record.not_before)
         if config.triage.mode == "off":
             return task.move(ARCHIVE, "triage is off", outcome="refused", reason="triage_off: nobody asked for it")
-        text, thread = self._shown(task)
         try:
+            text, thread = self._shown(task)
             verdict = score(self.model, task.id, record.asked_by, text, thread)
         except Paused as paused:
             return self._wait(task, paused.pause)
-        except DroplineError as error:
+        except (DroplineError, PromptError) as error:
             return self._without_verdict(task, error)
         change = self._act_on(task, verdict)
         judgement = Judgement(task.id, time.time(), config.triage.mode, record.asked_by, text, thread, verdict)
@@ -112,7 +117,7 @@ class Triage(Script):
             return "\n\n".join([task.words, *(said.text for said in task.record.inputs)]), []
         said = self.threads.messages(task.record.thread)
         members = [entry for entry in said if not entry.by_stranger or entry.id == task.id]
-        return context.message_text(task.words), context.thread_lines(members, task.id)
+        return context.message_text(task.words), context.thread_lines(members, task.id, self.line.prompts)
 
     def _act_on(self, task: Task, verdict: Verdict) -> Change:
         facts = {"verdict": verdict, "admitted": "candidate", **self.model.spending(task.id)}
@@ -131,7 +136,7 @@ class Triage(Script):
         self.again.append(task.place)
         return pause.shown_in(task)
 
-    def _without_verdict(self, task: Task, error: DroplineError) -> Change:
+    def _without_verdict(self, task: Task, error: Exception) -> Change:
         config, failures = self.line.config, task.record.desk_failures + 1
         facts = {"desk_failures": failures, **self.model.spending(task.id)}
         if isinstance(error, Unusable) or not isinstance(error, Transient) or failures > config.retries:

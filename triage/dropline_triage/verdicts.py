@@ -9,9 +9,18 @@ import msgspec
 from dropline.config.front_desk import Level, Rule, Threshold, TriageSettings
 from dropline.models.schemas import closed
 from dropline.task.record import Verdict
+from dropline.text import one_line
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 _SHORTEST_QUOTE = 8  # characters, unless the whole message is shorter
+
+
+class Flawed(ValueError):
+    """`note` names its wording in prompts/triage/flaws.md."""
+
+    def __init__(self, note: str, detail: object = "") -> None:
+        super().__init__(note, detail)
+        self.note, self.detail = note, one_line(str(detail))
 
 
 class _Scores(msgspec.Struct):
@@ -28,17 +37,17 @@ def schema(rules: Mapping[str, Rule]) -> dict[str, Any]:
 
 
 def read_verdict(answer: object, message: str, settings: TriageSettings) -> Verdict:
-    """Raises `ValueError` with the flaw, unless the answer is complete and its quote is real."""
+    """Raises `Flawed` unless the answer is complete and its quote is real."""
     try:
         scores = msgspec.convert(answer, _Scores)
     except msgspec.ValidationError as error:
-        raise ValueError(f"it does not fit the schema ({error})") from None
+        raise Flawed("off_schema", error) from None
     rules = settings.enabled_rules
     if missing := [name for name in rules if name not in scores.rules]:
-        raise ValueError(f'it has no verdict on the rule "{missing[0]}"')
+        raise Flawed("verdict_missing", missing[0])
     quote, whole = _squeezed(scores.quote), _squeezed(message)
     if quote not in whole or len(quote.encode(errors="replace")) < min(_SHORTEST_QUOTE, len(whole)):
-        raise ValueError("its quote is not a passage of the message")
+        raise Flawed("false_quote")
     matched = tuple(name for name in rules if scores.rules[name])
     ruling = rule_on(scores.relevance, scores.risk, matched, settings.threshold)
     return Verdict(scores.relevance, scores.risk, matched, quote[:400], ruling, terms_of_all(rules))

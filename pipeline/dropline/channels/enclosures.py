@@ -14,7 +14,6 @@ from dropline.limits import MIB
 from dropline.text import one_line
 
 _NAME_BYTES = 100
-_MOST_LISTED = 20
 _PATIENCE = 300  # seconds after which a message goes on without a file that cannot be downloaded
 
 
@@ -38,8 +37,10 @@ def safe_name(name: str, taken: Sequence[str] = ()) -> str:
     return next(each for each in numbered if each.casefold() not in used)
 
 
-def save(folder: Path, attachments: Sequence[Attachment], settings: ChannelSettings, said_at: float) -> str:
-    """Returns what the message's text says of them. Raises `Transient` while a download is worth another try."""
+def save(
+    folder: Path, attachments: Sequence[Attachment], settings: ChannelSettings, said_at: float
+) -> tuple[list[str], list[str]]:
+    """The names saved, and those left out and why. Raises `Transient` while a download is worth another try."""
     saved: list[str] = []
     left_out: list[str] = []
     for attachment in attachments:
@@ -56,10 +57,7 @@ def save(folder: Path, attachments: Sequence[Attachment], settings: ChannelSetti
             fs.write(folder / saved[-1], data)
     if saved:
         fs.sync([*(folder / name for name in saved), folder, folder.parent, folder.parent.parent])
-    if len(left_out) > _MOST_LISTED:
-        left_out[_MOST_LISTED:] = [f"and {len(left_out) - _MOST_LISTED} more"]
-    lists = (("Attached", saved), ("Attached but left out", left_out))
-    return "\n".join(f"> {heading}: {', '.join(names)}" for heading, names in lists if names)
+    return saved, left_out
 
 
 def _content_of(attachment: Attachment, most_mb: int) -> bytes:

@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 from dropline import fs
 from dropline.channels import health, registry
 from dropline.channels.protocol import Fetcher
-from dropline.errors import DroplineError, Transient, TryAt
+from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.home import Home
 from dropline.line import Line
+from dropline_prompts import PromptError
 
 _SOON = 5  # seconds
 
@@ -31,6 +32,9 @@ def once(line: Line, name: str, fetcher: Fetcher, problem: str = "") -> bool:
             fetcher.fetch()
     except Timeout:
         return False
+    except PromptError as error:
+        health.note(line.home, name, str(error))
+        raise ConfigError(str(error)) from None
     except DroplineError as error:
         health.note(line.home, name, str(error))
         raise

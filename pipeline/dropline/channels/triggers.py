@@ -22,6 +22,7 @@ from dropline.store import attachments, records
 from dropline.store.task import operator
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, new_id, thread_id
+from dropline.task.speech import quoted
 
 _COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
 _THREAD = re.compile(rb"\nthread:.*\n")
@@ -141,10 +142,11 @@ def _with_attachments_saved(line: Line, trigger: Trigger, at: float) -> Trigger:
         and not Threads(line.home).exists(thread_id(origin.source, origin.thread))
     )
     if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
-        listing = enclosures.save(attachments.folder_of(line.home, origin), trigger.attachments, settings, at)
+        saved, left_out = enclosures.save(attachments.folder_of(line.home, origin), trigger.attachments, settings, at)
+        listing = line.prompts.render("channel/notes", note="attached", saved=saved, left_out=left_out)
     else:
-        listing = f"> Attached but left out: {len(trigger.attachments)}, as the sender is not heard here"
-    return replace(trigger, words=f"{trigger.words}\n\n{listing}".lstrip("\n"))
+        listing = line.prompts.render("channel/notes", note="not_heard", count=len(trigger.attachments))
+    return replace(trigger, words=f"{trigger.words}\n\n{quoted(listing)}".lstrip("\n"))
 
 
 def _drop(home: Home, trigger: Trigger, at: float) -> None:

@@ -56,7 +56,7 @@ class Model:
     def ask_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> object:
         """The reply as parsed JSON. Not every server enforces the schema, so the caller checks the content."""
         # Said last, so that a schema which differs between calls does not spoil the cached prefix.
-        wish = self.prompts.render("model_json", schema=json.dumps(schema, ensure_ascii=False))
+        wish = self.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
         if messages and messages[-1]["role"] == "user":
             messages = [*messages[:-1], {"role": "user", "content": f"{messages[-1]['content']}\n\n{wish}"}]
         else:
@@ -65,7 +65,7 @@ class Model:
 
     def probe(self, deadline: float) -> None:
         """Raises unless the server takes the key and knows the model. What the model says does not matter."""
-        greeting = [{"role": "user", "content": self.prompts.render("model_probe")}]
+        greeting = [{"role": "user", "content": self.prompts.render("common/probe")}]
         self._call(greeting, {}, _PROBE_TOKENS, deadline)
 
     def chat(self, messages: Sequence[Message], tools: Sequence[Message], deadline: float) -> Reply:

@@ -1,5 +1,6 @@
 """The model that triages and routes, with each call charged to the messages that it was about."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from dropline.money import pauses
 from dropline.money.pauses import Pause, Paused
 from dropline.money.purse import Purse
 from dropline.store.logbook import Logbook
+from dropline_prompts.roles import ROLES
 
 if TYPE_CHECKING:
     from dropline.models.client import Model
@@ -22,14 +24,18 @@ class DeskModel:
         self._model: Model | None = None
 
     def ask(
-        self, role: str, values: Mapping[str, object], schema: dict[str, Any], about: Sequence[str], deadline: float
+        self, prompt: str, values: Mapping[str, object], schema: dict[str, Any], about: Sequence[str], deadline: float
     ) -> object:
         """The system prompt never varies, so that a server can cache it. Raises `Paused` if no model may be called."""
-        config, prompts = self.line.config, self.line.prompts
+        config = self.line.config
         if not (name := self.name or config.desk_model):
             raise DroplineError("no model is configured. Add `models.router` or `models.worker`.")
-        system, user = prompts.render(f"{role}_system"), prompts.render(role, **values)
-        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        if (excess := self.excess(prompt, values, schema)) > 0:
+            raise DroplineError(
+                f"prompts/{prompt}.md comes to {excess:,} characters more than its limit. "
+                "Shorten the triage rules or the home's own prompts that it holds."
+            )
+        messages = self._messages(prompt, values)
         tried: list[str] = []
         while not isinstance(choice := pauses.choose(self.line.home, config, name, tried), Pause):
             purse = Purse(self.line, config.models[choice], about, capped=False)
@@ -41,6 +47,16 @@ class DeskModel:
                     raise
                 tried.append(choice)
         raise Paused(choice)
+
+    def excess(self, prompt: str, values: Mapping[str, object], schema: dict[str, Any]) -> int:
+        """The characters by which a call would be over its role's limit."""
+        wish = self.line.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
+        size = sum(len(message["content"]) for message in self._messages(prompt, values)) + len(f"\n\n{wish}")
+        return size - ROLES[prompt.partition("/")[0]].prompt
+
+    def _messages(self, prompt: str, values: Mapping[str, object]) -> list[dict[str, str]]:
+        system, user = self.line.prompts.render(f"{prompt}_system"), self.line.prompts.render(prompt, **values)
+        return [{"role": "system", "content": system}, {"role": "user", "content": user}]
 
     def _client(self, name: str, settings: ModelSettings, purse: Purse) -> "Model":
         """It is kept for what it has learnt about the server."""

@@ -1,6 +1,6 @@
 """Show a message, a thread or a ticket with its neighbours' ids. The router, the agent and `show` all read this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -18,11 +18,13 @@ from dropline.store import records
 from dropline.task.document import ID
 from dropline.task.record import THREAD_ID, Record
 from dropline.text import fenced, one_line
+from dropline_prompts import Prompts
 
 PAGE_CHARACTERS = 4000
 _PAGE_MESSAGES = 20
 _NEIGHBOURS = 2
 _HITS = 8
+_THREADS = 5  # of one ticket, the newest
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Recall:
     def __init__(self, home: Home, config: Config, reader: Reader) -> None:
         self.home, self.config, self.reader = home, config, reader
         self.threads = Threads(home)
+        self._note = Prompts(home.prompts).notes("common/recall")
 
     def may_see(self, record: Record) -> bool:
         own = self.reader.own
@@ -68,9 +71,9 @@ class Recall:
             return None
         task = task_of(self.home, record)
         said = (f"[{said.kind}: {said.author}]\n{said.text}" for said in record.inputs if said.kind != "system")
-        text = "\n\n".join([task.words if task else "(its file is gone)", *said])
+        text = "\n\n".join([task.words if task else self._note("file_gone"), *said])
         rest = start + PAGE_CHARACTERS
-        more = [f"More: {wanted} from {rest}"] if len(text) > rest else []
+        more = [self._note("more", id=wanted, start=rest)] if len(text) > rest else []
         return "\n".join([self.summary(record), fenced(text[start:rest]).rstrip(), *more, *self.neighbours(record)])
 
     def look_up(self, wanted: str, search: str, start: int) -> str:
@@ -86,48 +89,47 @@ class Recall:
     def summary(self, record: Record, most: int = 120) -> str:
         task = task_of(self.home, record)
         words = f"{task.title}: {task.words}" if task and task.title not in task.words else task.words if task else ""
-        state = ", ".join(filter(None, [record.folder or "gone", record.waiting or record.outcome]))
-        kind = "ticket" if record.grant else "message"
-        return (
-            f"{kind} {record.id} ({state}; {record.asked_by}, {clock.stamp(record.created)}): {one_line(words, most)}"
-        )
+        facts = {"folder": record.folder, "state": record.waiting or record.outcome, "at": clock.stamp(record.created)}
+        facts |= {"id": record.id, "sender": one_line(record.asked_by, 120), "text": one_line(words, most)}
+        return self._note("summary", is_ticket=bool(record.grant), **facts)
 
     def neighbours(self, record: Record) -> list[str]:
         lines = []
-        for thread in dict.fromkeys([*filter(None, [record.thread]), *record.threads]):
-            messages = self.messages_in(thread)
+        for thread in dict.fromkeys([*filter(None, [record.thread]), *record.threads[-_THREADS:]]):
+            messages = self.threads.messages(thread)
             at = next((n for n, entry in enumerate(messages) if entry.id == record.id), len(messages))
-            near = [
-                entry for entry in messages[max(at - _NEIGHBOURS, 0) : at + _NEIGHBOURS + 1] if entry.id != record.id
-            ]
-            lines += [f"thread {thread} ({len(messages)} messages)", *(f"  {_line(entry, 80)}" for entry in near)]
+            sides = (reversed(messages[:at]), messages[at + 1 :])
+            before, after = (list(islice(self._readable(side), _NEIGHBOURS)) for side in sides)
+            lines += [self._heading(thread, messages), *(f"  {self._line(each, 80)}" for each in before[::-1] + after)]
             lines += [f"  {self.summary(other, 80)}" for other in self._tickets(thread) if other.id != record.id]
-        linked = (records.load(self.home, other) for other in filter(None, [record.replaces, record.copy_of]))
-        return lines + [f"follows {self.summary(other, 80)}" for other in linked if other and self.may_see(other)]
+        linked = self.visible(filter(None, [record.replaces, record.copy_of]))
+        return lines + [self._note("follows", summary=self.summary(other, 80)) for other in linked]
 
-    def messages_in(self, thread: str) -> list[Entry]:
-        messages = self.threads.messages(thread)
-        if self.reader.repo is None:
-            return messages
+    def _readable(self, messages: Iterable[Entry]) -> Iterator[Entry]:
+        """One by one, since the messages of a mail thread need not have the same readers. Each costs its record."""
         own = self.reader.own
-        members = [entry for entry in messages if not entry.by_stranger]
-        # One by one, since the messages of a mail thread need not have the same readers.
-        found = (records.load(self.home, entry.id) for entry in members)
-        seen = {record.id for record in found if record and self.may_see(replace(record, inputs=(), audiences=()))}
-        return [entry for entry in messages if entry.id in seen or (own and entry.id == own.id)]
+        for entry in messages:
+            if self.reader.repo is None or (own and entry.id == own.id):
+                yield entry
+            elif not entry.by_stranger and (record := records.load(self.home, entry.id)):
+                yield from [entry] * self.may_see(replace(record, inputs=(), audiences=()))
 
     def _tickets(self, thread: str) -> Sequence[Record]:
         return [record for record in self.threads.tickets(thread) if self.may_see(record)][-_HITS:]
 
     def _thread(self, thread: str, start: int) -> str | None:
-        messages, tickets = self.messages_in(thread), self._tickets(thread)
-        if not messages and not tickets:
+        messages, tickets = self.threads.messages(thread), self._tickets(thread)
+        page = list(islice(self._readable(messages[start:]), _PAGE_MESSAGES + 1))
+        if not page and not tickets and not any(self._readable(messages[:start])):
             return None
-        rest = start + _PAGE_MESSAGES
-        lines = [f"thread {thread} ({len(messages)} messages)", *(_line(entry, 200) for entry in messages[start:rest])]
-        more = [f"More: {thread} from {rest}"] if len(messages) > rest else []
+        lines = [self._heading(thread, messages), *(self._line(entry, 200) for entry in page[:_PAGE_MESSAGES])]
+        more = [self._note("more", id=thread, start=messages.index(entry)) for entry in page[_PAGE_MESSAGES:]]
         return "\n".join([*lines, *more, *map(self.summary, tickets)])
 
+    def _heading(self, thread: str, messages: Sequence[Entry]) -> str:
+        """To count those that an agent may see would take the record of each."""
+        return self._note("thread", id=thread, count=len(messages) if self.reader.repo is None else None)
 
-def _line(entry: Entry, most: int) -> str:
-    return f"message {entry.id} ({one_line(entry.sender, 60)}, {clock.stamp(entry.at)}): {one_line(entry.text, most)}"
+    def _line(self, entry: Entry, most: int) -> str:
+        sender, text = one_line(entry.sender, 60), one_line(entry.text, most)
+        return self._note("message", id=entry.id, sender=sender, at=clock.stamp(entry.at), text=text)

@@ -45,6 +45,6 @@ def warm_up() -> None:
     from dropline.models import transport
 
     transport.warm_up()
-    for prompt in ("agent_system", "agent_opening", "agent_notes"):
+    for prompt in ("worker/system", "worker/opening", "worker/notes"):
         Prompts().load(prompt)
     actions.native_tools(Prompts(), actions.TOOLS)

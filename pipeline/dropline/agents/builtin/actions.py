@@ -20,7 +20,7 @@ _ARGUMENT_CHARACTERS = 30_000
 
 
 class Mistake(Exception):
-    """The model asked for something that cannot be done. `note` names the reply in prompts/agent_notes.md."""
+    """The model asked for something that cannot be done. `note` names the reply in prompts/worker/notes.md."""
 
     def __init__(self, note: str, **values: object) -> None:
         super().__init__(note)
@@ -126,7 +126,7 @@ def parse(call: Call, offered: Sequence[str]) -> Action:
 
 
 def describe_tools(prompts: Prompts, names: Iterable[str]) -> dict[str, str]:
-    return {name: prompts.render("agent_tools", tool=name) for name in names}
+    return {name: prompts.render("worker/tools", tool=name) for name in names}
 
 
 def native_tools(prompts: Prompts, names: Iterable[str]) -> list[Message]:

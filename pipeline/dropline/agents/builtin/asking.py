@@ -32,7 +32,7 @@ class Asker:
         described = describe_tools(model.prompts, offered)
         # A server shows native tools to the model by itself. Otherwise the system prompt must.
         self.system = {
-            native: model.prompts.render("agent_system", tools={} if native else described, leads="plan" in offered)
+            native: model.prompts.render("worker/system", tools={} if native else described, leads="plan" in offered)
             for native in (True, False)
         }
 

@@ -69,7 +69,7 @@ def _sent(entry: Note | Turn, prompts: Prompts, native: bool) -> Iterator[Messag
     else:
         for call, result in zip(reply.calls, entry.results, strict=True):
             yield said | {"content": json.dumps({"tool": call.name, "arguments": _arguments(call)}, ensure_ascii=False)}
-            yield {"role": "user", "content": prompts.render("agent_notes", note="result", result=result)}
+            yield {"role": "user", "content": prompts.render("worker/notes", note="result", result=result)}
 
 
 def _native_call(call: Call) -> Message:
@@ -102,7 +102,7 @@ def compacted(talk: Conversation, excess: int, prompts: Prompts) -> Conversation
     if len(kept) == len(talk.entries):
         return _with_shorter_results(talk, newest)
     dropped = dropped[-_RECALLED_STEPS:]
-    recap = prompts.render("agent_notes", note="recap", plan=talk.plan, steps=dropped)
+    recap = prompts.render("worker/notes", note="recap", plan=talk.plan, steps=dropped)
     return replace(talk, entries=kept, dropped=dropped, recap=recap)
 
 

@@ -86,7 +86,7 @@ class Loop:
     def _begin(self, about: str) -> None:
         task = self.job.assignment
         assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
-        opening = self.job.prompts.render("agent_opening", assignment=assignment, guide=guide)
+        opening = self.job.prompts.render("worker/opening", assignment=assignment, guide=guide)
         self.talk = Conversation(about, opening, [*task.earlier, *task.news], plan=self.job.plan)
         self.record.event("opened", model=self.model.settings.model, text=opening)
 
@@ -241,4 +241,4 @@ class Loop:
             raise Transient("the agent timed out. If the task needs longer, raise `timeout`.")
 
     def _note(self, note: str, **values: object) -> str:
-        return self.job.prompts.render("agent_notes", note=note, **{"leads": not self.parent, **values})
+        return self.job.prompts.render("worker/notes", note=note, **{"leads": not self.parent, **values})

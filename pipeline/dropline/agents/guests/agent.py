@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 from dropline.agents import login
-from dropline.agents.briefing import describe_assignment, describe_input
+from dropline.agents.briefing import describe_assignment, describe_inputs
 from dropline.agents.builtin.actions import Mistake
 from dropline.agents.builtin.rules import words_of_people
 from dropline.agents.command import failure_of
@@ -22,11 +22,12 @@ from dropline.models.faults import OutOfCredit, Refused, TooLong
 from dropline.models.settings import ModelSettings
 from dropline.proxy.upstream import Upstream
 from dropline.task.outcome import Outcome
-from dropline.text import one_line
+from dropline.text import ends_of, one_line
 from dropline.workspace.cell import SESSION
 from dropline.workspace.process import Finished
 
 _PLAN_TRIES = 3
+_PLAN_CHARACTERS = 8000  # as it is shown again, in a new conversation
 _SESSION_ID = re.compile(r"[^\x00-\x20-][^\x00-\x1f]{0,500}")  # it becomes an argument, and must not pass for an option
 _LOGGED_OUT = re.compile(r"not logged in|/login\b|(log|sign) in again|401 unauthorized|token has expired", re.I)
 _QUOTA_SPENT = re.compile(r"usage limit|hit your .{0,20}limit", re.I)
@@ -69,17 +70,18 @@ class _Run:
             self.session.planned, self.session.plan = session.fingerprint(words), plan
             self.session.save(self.place)
             self.job.log("== the plan is accepted\n")
-        return verdicts.after_working(self._ask("guest_work", writable=True, plan=self.session.plan), self.session.plan)
+        message = self._ask("guest/work", writable=True, plan=ends_of(self.session.plan, _PLAN_CHARACTERS))
+        return verdicts.after_working(message, self.session.plan)
 
     def _plan(self, words: list[str]) -> str | Outcome:
         self.job.log("== planning, read-only\n")
         mistake, is_malformed = "", False
         for _ in range(_PLAN_TRIES):
-            message = self._ask("guest_plan", writable=False, mistake=mistake, is_malformed=is_malformed)
+            message = self._ask("guest/plan", writable=False, mistake=mistake, is_malformed=is_malformed)
             try:
                 return verdicts.after_planning(message, words)
             except Mistake as error:
-                mistake, is_malformed = self.job.prompts.render("agent_notes", note=error.note, **error.values), False
+                mistake, is_malformed = self.job.prompts.render("worker/notes", note=error.note, **error.values), False
             except ValueError:
                 mistake, is_malformed = "", True
         why = "The agent gave no plan that quotes the request. Say more exactly what you want, or set `plan: false`."
@@ -91,9 +93,9 @@ class _Run:
         inputs = [*task.earlier, *task.news]
         if known.id and known.briefed == session.brief_of(task):
             assignment = ""
-            news = [
-                describe_input(prompts, said) for said in inputs if said not in known.heard and said.kind != "agent"
-            ]
+            news = describe_inputs(
+                prompts, [said for said in inputs if said not in known.heard and said.kind != "agent"]
+            )
         else:
             assignment, news = describe_assignment(prompts, task), []
         try:

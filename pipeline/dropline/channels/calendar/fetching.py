@@ -102,7 +102,7 @@ class CalendarFetcher(Fetcher):
         with effort.reading(series.label):
             facts = wording.facts(reminder.occurrence.event, [reminder.occurrence], self.zone)
         note = reminder.note[: wording.MOST_NOTES]
-        words = self.line.prompts.render("reminder", **facts, note=note, now=wording.moment(now, self.zone))
+        words = self.line.prompts.render("channel/reminder", **facts, note=note, now=wording.moment(now, self.zone))
         event = f"reminder.{reminder.key}"
         origin = Origin(
             self.name,

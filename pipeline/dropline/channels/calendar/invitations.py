@@ -177,7 +177,7 @@ class Invitations:
             facts = wording.facts(series.main, checked, self.zone)
         note = ends_of(letter.body.text.strip(), wording.MOST_NOTES) if letter else ""
         words = self.line.prompts.render(
-            "invitation", **facts, **found, is_update=is_update, owner=next(iter(self.owners), ""), note=note
+            "channel/invitation", **facts, **found, is_update=is_update, owner=next(iter(self.owners), ""), note=note
         )
         recipients = (series.organiser,) if series.organiser else ()
         origin = Origin(

@@ -32,6 +32,7 @@ class Intake:
     def __init__(self, line: Line, name: str, settings: ChatSettings, service: Service) -> None:
         self.line, self.name, self.settings, self.service = line, name, settings, service
         self.rooms: dict[str, Room] = {}
+        self._note = line.prompts.notes("channel/notes")
         # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
         self._strangers = health.folder_of(line.home) / f"{name}.strangers"
 
@@ -85,7 +86,9 @@ class Intake:
             for root in (each for each in self.service.thread(said.room, said.root) if each.is_root):
                 known = Trigger(replace(trigger.origin, event=root.event), "", 0)
                 if not (self.settings.has_member(root.sender) and triggers.is_known(self.line, known)):
-                    quote = quoted(f"{root.sender} began this thread:\n{ends_of(root.words, _MOST_QUOTED)}")
+                    quote = quoted(
+                        self._note("thread_root", sender=root.sender, text=ends_of(root.words, _MOST_QUOTED))
+                    )
                     files = (*trigger.attachments, *root.files)
                     return altered(trigger, words=f"{trigger.words}\n\n{quote}", attachments=files)
         return trigger
@@ -108,7 +111,7 @@ class Intake:
         if record and record.ended and not self._has_open_ticket(now.origin):
             return None
         origin = replace(now.origin, event=f"{now.origin.event}:edit:{digest(words)[:8]}", addressed=False)
-        return Trigger(origin, quoted(f"I edited an earlier message, which now reads:\n{words}"), at)
+        return Trigger(origin, quoted(self._note("message_edited", text=words)), at)
 
     def _has_open_ticket(self, origin: Origin) -> bool:
         tickets = Threads(self.line.home).tickets(thread_id(origin.source, origin.thread))

@@ -28,15 +28,17 @@ def state_of(listing: Listing, number: int) -> tuple[str, str]:
 
 def failed_checks(line: Line, listing: Listing, pull: Origin, head: str) -> Iterator[Trigger]:
     commit = f"{listing.api.repo}/commits/{head}"
+    note = line.prompts.notes("channel/notes")
 
     def trigger(event: str, name: str, url: str | None, output: str) -> Trigger:
         origin = Origin(pull.source, event, pull.thread, "checks[bot]", url=url or "", signal="check")
-        return Trigger(origin, f'The check "{one_line(name)}" failed on {head}.\n\n{fenced(output)}', listing.api.now)
+        heading = note("red_check", name=one_line(name), commit=head)
+        return Trigger(origin, f"{heading}\n\n{fenced(output)}", listing.api.now)
 
     for page in listing.changed(f"{commit}/check-runs", CheckRuns) or ():
         for run in page.check_runs:
             if run.conclusion in _RED and not triggers.is_known(line, trigger(f"check:{run.id}", "", "", "")):
-                yield trigger(f"check:{run.id}", run.name, run.html_url, _output_of(listing, run))
+                yield trigger(f"check:{run.id}", run.name, run.html_url, _output_of(listing, run) or note("no_output"))
     for statuses in listing.changed(f"{commit}/status", Statuses) or ():
         for status in statuses.statuses:
             if status.state in _RED:
@@ -49,4 +51,4 @@ def _output_of(listing: Listing, run: CheckRun) -> str:
         with suppress(Gone, Denied):
             log = listing.api.download(f"{listing.api.repo}/actions/jobs/{run.id}/logs")
     told = "\n".join(filter(None, [run.output.title, run.output.summary, run.output.text]))
-    return wording.relevant_part(log or told.encode()) or "(it left no output that this token can read)"
+    return wording.relevant_part(log or told.encode())

@@ -41,6 +41,7 @@ class Reader:
         self.line, self.listing, self.api = line, listing, listing.api
         self.name, self.settings = listing.api.name, listing.api.settings
         self.threads = Threads(line.home)
+        self._note = line.prompts.notes("channel/notes")
         self.writers: dict[str, bool] = {}  # for each login that was looked up
         self.turnings: list[IssueEvent] = []  # a member closed an issue, or reopened a pull request
         self._asked_in: set[str] = set()
@@ -101,14 +102,14 @@ class Reader:
             origin = replace(origin, doubt="its text may have been changed since you asked. Read it, and ask again")
             if not was_asked:  # it opens no ticket, so the next request here must be looked at as closely
                 self._asked_in.remove(origin.thread)
-        words = f"{trigger.words}\n\n{wording.background(issue, self._files_of(issue))}"
+        words = f"{trigger.words}\n\n{self._background(issue)}"
         return Trigger(replace(origin, subject=issue.title), words, trigger.at)
 
     def imported(self, issue: Issue) -> Trigger:
         origin = replace(
             self._origin(f"import:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
         )
-        words = wording.background(issue, self._files_of(issue)) if issue.pull_request else wording.of_issue(issue)
+        words = self._background(issue) if issue.pull_request else wording.of_issue(issue)
         return Trigger(origin, words, 0)
 
     def has_ticket(self, issue: Issue) -> bool:
@@ -152,7 +153,7 @@ class Reader:
             is_for_claims = self.settings.claim and not issue.assignees
             return None if issue.pull_request or is_for_claims else trigger
         if issue.pull_request:
-            return Trigger(origin, f"{trigger.words}\n\n{wording.background(issue, self._files_of(issue))}", trigger.at)
+            return Trigger(origin, f"{trigger.words}\n\n{self._background(issue)}", trigger.at)
         return trigger
 
     def _of_comment(self, comment: Comment) -> Trigger | None:
@@ -168,17 +169,14 @@ class Reader:
         if event.event == ("reopened" if issue.pull_request else "closed") and self.is_member(login_of(actor)):
             self.turnings.append(event)
         if event.event == "labeled" and label and event.label and (event.label.name or "").lower() == label.lower():
-            deed, stands = f"added the label {label}", issue.has_label(label)
+            deed, stands = "labelled", issue.has_label(label)
         elif event.event == "assigned" and self._is_own(login_of(event.assignee)):
-            deed, stands = (
-                "assigned it to the agent",
-                any(self._is_own(login_of(each)) for each in issue.assignees or ()),
-            )
+            deed, stands = "assigned", any(self._is_own(login_of(each)) for each in issue.assignees or ())
         else:
             return None
         origin = self._origin(f"event:{event.id}", issue.number, actor, issue.html_url)
         origin = replace(origin, addressed=stands and issue.state == "open", subject=issue.title)
-        return Trigger(origin, f"{origin.sender} {deed}, to have this done.", _at(event.created_at))
+        return Trigger(origin, self._note(deed, sender=origin.sender, label=label), _at(event.created_at))
 
     def _of_reviews(self, number: int, *, is_ours: bool) -> Iterator[Trigger]:
         """A review and its inline comments are one message. A comment that is listed after its review is its own."""
@@ -209,7 +207,7 @@ class Reader:
         self, event: str, number: int, review: Review, own: list[Comment], others: list[Comment], *, is_ours: bool
     ) -> Trigger | None:
         assert review.submitted_at
-        words = wording.of_review(review, own, others, self.is_member)
+        words = wording.of_review(review, own, others, self.is_member, self._note)
         origin = self._origin(event, number, review.user, review.html_url)
         if not words or self._is_own(origin.sender) or not (is_ours or speech.addresses(words, self.settings.account)):
             return None
@@ -237,10 +235,9 @@ class Reader:
             )
         return False
 
-    def _files_of(self, issue: Issue) -> list[ChangedFile]:
-        return (
-            self.api.get_all(f"{self.api.repo}/pulls/{issue.number}/files", ChangedFile) if issue.pull_request else []
-        )
+    def _background(self, issue: Issue) -> str:
+        path = f"{self.api.repo}/pulls/{issue.number}/files"
+        return wording.background(issue, self.api.get_all(path, ChangedFile) if issue.pull_request else [], self._note)
 
     def _has_ticket(self, thread: str, *, at_work: bool = False) -> bool:
         tickets = self.threads.tickets(thread_id(self.name, thread))

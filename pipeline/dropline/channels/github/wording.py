@@ -7,6 +7,7 @@ from dropline.channels.github.shapes import ChangedFile, Comment, Issue, Review,
 from dropline.task.record import Record
 from dropline.task.speech import quoted
 from dropline.text import ends_of, fenced, one_line, readable
+from dropline_prompts import Notes
 
 MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
 _DIFF_CHARACTERS = 60_000
@@ -21,17 +22,21 @@ def of_issue(issue: Issue) -> str:
     return f"{issue.title}\n\n{issue.body or ''}".rstrip()
 
 
-def background(issue: Issue, files: Sequence[ChangedFile]) -> str:
-    kind = "pull request" if issue.pull_request else "issue"
-    parts = [f"The {kind} #{issue.number}, by {login_of(issue.user)}:", "", of_issue(issue)]
+def background(issue: Issue, files: Sequence[ChangedFile], note: Notes) -> str:
+    heading = note("issue", is_pull=bool(issue.pull_request), number=issue.number, author=login_of(issue.user))
+    parts = [heading, "", of_issue(issue)]
     if files:
-        diff = "\n".join(f"--- {file.filename}\n{file.patch or '(no text diff)'}" for file in files)
+        diff = "\n".join(f"--- {file.filename}\n{file.patch or note('no_diff')}" for file in files)
         parts += ["", fenced(ends_of(diff, _DIFF_CHARACTERS), "diff")]
     return quoted("\n".join(parts))
 
 
 def of_review(
-    review: Review | None, own: Sequence[Comment], others: Sequence[Comment], is_trusted: Callable[[str], bool]
+    review: Review | None,
+    own: Sequence[Comment],
+    others: Sequence[Comment],
+    is_trusted: Callable[[str], bool],
+    note: Notes,
 ) -> str:
     """The body, then each inline comment under its file, its line and what members said there before."""
     parts = [review.body.strip()] if review and review.body else []
@@ -41,9 +46,9 @@ def of_review(
         earlier = [f"{login_of(each.user)}: {each.body}" for each in chain if is_trusted(login_of(each.user))]
         line = comment.line or comment.original_line
         hunk = fenced("\n".join(comment.diff_hunk.split("\n")[-_HUNK_LINES:]), "diff") if comment.diff_hunk else ""
-        place = f"{one_line(comment.path)}, line {line}" if line else one_line(comment.path)
-        parts += [quoted("\n".join([f"On {place}:", hunk, *earlier[-10:]])), comment.body or ""]
-    return "\n\n".join(parts) or ("Changes requested." if review and review.state == "CHANGES_REQUESTED" else "")
+        place = note("place", path=one_line(comment.path), line=line)
+        parts += [quoted("\n".join([place, hunk, *earlier[-10:]])), comment.body or ""]
+    return "\n\n".join(parts) or (note("changes_requested") if review and review.state == "CHANGES_REQUESTED" else "")
 
 
 def relevant_part(log: bytes) -> str:

@@ -121,7 +121,9 @@ class MailFetcher(Fetcher):
         is_old = min(heading.date or delivery.arrived, delivery.arrived) < memory.complete_at - _LONGEST_WAY
         if event in memory.seen or (is_old and delivery.uid <= memory.renumbered_to):
             return
-        letter = intake.opened(event, heading, delivery.raw, delivery.arrived, self.settings.message_mb)
+        letter = intake.opened(
+            event, heading, delivery.raw, delivery.arrived, self.settings.message_mb, self.line.prompts
+        )
         if why := intake.why_passed_over(letter, self.settings):
             self._remark(f'passed over "{heading.subject[:80]}" from {heading.sender}: {why}')
         elif letter.body.method:

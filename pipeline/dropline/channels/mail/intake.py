@@ -18,6 +18,7 @@ from dropline.limits import MIB
 from dropline.task import speech
 from dropline.task.record import Origin
 from dropline.text import fenced
+from dropline_prompts import Prompts
 
 MOST_TEXT = 200_000  # characters, which fit in a task file in any script
 
@@ -33,7 +34,7 @@ class Letter:
     doubt: str = ""
 
 
-def opened(event: str, heading: Heading, raw: bytes, arrived: float, most_mb: int) -> Letter:
+def opened(event: str, heading: Heading, raw: bytes, arrived: float, most_mb: int, prompts: Prompts) -> Letter:
     """`raw` may be cut off at `most_mb`. What cannot be taken apart is kept as it is, for a person."""
     try:
         with effort.reading("the mail"):
@@ -43,10 +44,13 @@ def opened(event: str, heading: Heading, raw: bytes, arrived: float, most_mb: in
         return Letter(event, heading, body, arrived, str(error))
     if len(raw) >= most_mb * MIB:
         del body.files[-1:]  # the one that was cut
-        body.text = f"{body.text[:MOST_TEXT]}\n\n> The mail is larger than {most_mb} MB, and the rest was not read."
+        why = prompts.render("channel/notes", note="mail_too_large", most_mb=most_mb)
     elif len(body.text) > MOST_TEXT:
         body.files.insert(0, ("whole-text.txt", body.text.encode()))
-        body.text = f"{body.text[:MOST_TEXT]}\n\n> The text is cut here."
+        why = prompts.render("channel/notes", note="text_cut")
+    else:
+        return Letter(event, heading, body, arrived)
+    body.text = f"{body.text[:MOST_TEXT]}\n\n{speech.quoted(why)}"
     return Letter(event, heading, body, arrived)
 
 

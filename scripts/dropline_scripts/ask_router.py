@@ -29,6 +29,8 @@ from dropline_prompts import PromptError
 from dropline_triage import context, routing, steering
 from dropline_triage.routing import Case
 
+_PROMPT = "router/route"
+
 
 class Router(Script):
     name = "route"
@@ -60,7 +62,12 @@ class Router(Script):
         )
         batch = [self.pending.pop(task.id) for task in queue[: self.line.config.router.batch]]
         if batch := [task for task in batch if task.record.not_before > time.time()]:
-            routes, why = self._decide([self._case(task) for task in batch])
+            try:
+                cases = self._fitting([self._case(task) for task in batch])
+                self.pending |= {task.id: task for task in batch[len(cases) :]}
+                batch, (routes, why) = batch[: len(cases)], self._decide(cases)
+            except PromptError as error:
+                routes, why = {}, first_line(str(error))
             for task in batch:
                 route = routes.get(task.id, routing.NEW)
                 note = (
@@ -69,20 +76,26 @@ class Router(Script):
                 self.line.ledger.apply(task.amend(note, route=route, **self.model.spending(task.id)))
         return time.time() if self.pending else None
 
+    def _fitting(self, cases: list[Case]) -> list[Case]:
+        """As many of the first as one call has room for, even if it must be repeated."""
+        while cases[1:] and self.model.excess(_PROMPT, {"cases": cases, "flaw": True}, routing.schema(cases)) > 0:
+            cases = cases[:-1]
+        return cases
+
     def _decide(self, cases: Sequence[Case]) -> tuple[dict[str, Route], str]:
         # With no ticket to add it to, an explicit request can only be a new one.
         routes = {case.id: routing.NEW for case in cases if case.is_explicit and not case.tickets}
-        deadline, flaw = time.monotonic() + self.line.config.router.timeout, ""
+        deadline, flaw = time.monotonic() + self.line.config.router.timeout, False
         try:
             for _ in range(2):
                 if not (left := [case for case in cases if case.id not in routes]):
                     break
                 with suppress(Unusable):
                     prompt = {"cases": left, "flaw": flaw}
-                    answer = self.model.ask("router", prompt, routing.schema(left), [c.id for c in left], deadline)
+                    answer = self.model.ask(_PROMPT, prompt, routing.schema(left), [c.id for c in left], deadline)
                     routes |= routing.read_routes(answer, left)
-                flaw = "invalid"
-        except (DroplineError, PromptError) as error:
+                flaw = True
+        except DroplineError as error:
             return routes, first_line(str(error))
         return routes, "the router gave no valid answer"
 
@@ -106,8 +119,8 @@ class Router(Script):
             ]
             for ticket in islice({ticket.id: ticket for ticket in chain(*allowed)}.values(), context.RELATED_TICKETS):
                 tickets[ticket.id] = recall.summary(ticket, context.NEAR_CHARACTERS)
-        members = [entry for entry in recall.messages_in(record.thread) if not entry.by_stranger]
-        thread = context.thread_lines(members, task.id)
+        members = [entry for entry in recall.threads.messages(record.thread) if not entry.by_stranger]
+        thread = context.thread_lines(members, task.id, self.line.prompts)
         return Case(
             task.id, record.admitted == "explicit", record.asked_by, context.message_text(task.words), thread, tickets
         )
