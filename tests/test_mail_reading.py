@@ -11,6 +11,7 @@ from dropline.channels.mail import body, headers, intake, quoting, sending
 from dropline.store.outbox import Outgoing
 from dropline.task import speech
 from dropline.task.record import Origin
+from dropline_prompts import Prompts
 from mail_servers import AGENT
 from rig_mail import ALICE, letter
 
@@ -23,7 +24,7 @@ def heading(*lines, server="mx.example.com"):
 
 
 def opened(raw, most_mb=40):
-    return intake.opened("e", headers.read(raw, "mx.example.com"), raw, 0, most_mb)
+    return intake.opened("e", headers.read(raw, "mx.example.com"), raw, 0, most_mb, Prompts())
 
 
 def trigger(raw):

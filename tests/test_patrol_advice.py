@@ -51,23 +51,23 @@ def test_a_model_that_proposes_nothing_usable_is_quoted(home):
     with ModelServer(lambda _: say("I like turtles")) as server:
         with_model(home, server)
         with pytest.raises(DroplineError, match="not JSON: I like turtles"):
-            proposals.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/input.md")
+            proposals.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/ticket/input.md")
 
 
 def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(home):
     def script(request):
         if "What may be changed" in request.text:
-            return say_json({"target": "prompts/note_interrupted.md"})
+            return say_json({"target": "prompts/ticket/note_interrupted.md"})
         return say_json({"old": "before you repeat anything", "new": "and then go on", "why": "Shorter."})
 
-    own = home.root / "prompts" / "note_interrupted.md"
+    own = home.root / "prompts" / "ticket" / "note_interrupted.md"
     with ModelServer(script) as server:
         with_model(home, server)
         shown = home.dropline("patrol", "propose", "agents dither after a restart").stdout
     assert "\n+Look at what is already done (`git status`, `git diff`) and then go on.\n" in shown
     assert not own.exists()
     home.dropline("patrol", "approve", 1)
-    assert Line(Home(home.root), "test").prompts.render("note_interrupted").endswith("and then go on.")
+    assert Line(Home(home.root), "test").prompts.render("ticket/note_interrupted").endswith("and then go on.")
     assert "already applied" in home.dropline("patrol", "approve", 1, code=1).stderr
     applied = own.read_text()
     own.write_text("A person's own words.\n")
@@ -105,18 +105,24 @@ def test_a_rule_gets_its_new_text_and_nothing_else_in_the_configuration_changes(
 
 def test_no_proposal_reaches_another_setting_another_file_or_a_templates_code(home):
     place = Home(home.root)
-    for target in ("budget.day", "sandbox", "channels.chat.members", "prompts/../dropline.yaml", "prompts/patrol.md"):
+    for target in (
+        "budget.day",
+        "sandbox",
+        "channels.chat.members",
+        "prompts/../dropline.yaml",
+        "prompts/patrol/judge.md",
+    ):
         with pytest.raises(DroplineError, match="is not a prompt or a triage rule"):
             wording.write(place, target, "none")
-    text = wording.text_of(place, "prompts/input.md")
+    text = wording.text_of(place, "prompts/ticket/input.md")
     for changed in (f"{text}{{{{ lipsum }}}}", text.replace(" | fenced", ""), f"{text}{{% if", f"{text}\x1b[2K", " "):
         with pytest.raises(DroplineError):
-            wording.write(place, "prompts/input.md", changed)
+            wording.write(place, "prompts/ticket/input.md", changed)
     with ModelServer(lambda _: say_json({"old": "", "new": "{{ lipsum }}", "why": "."})) as server:
         with_model(home, server, triage={"rules": {"docs": {"text": "Typos"}}})
         line = Line(place, "patrol")
         with pytest.raises(DroplineError, match="refused, twice: it changes the template's code"):
-            proposals.propose(line, "Be kinder.", "prompts/input.md")
+            proposals.propose(line, "Be kinder.", "prompts/ticket/input.md")
         proposals.propose(line, "Wider.", "triage.rules.docs")
     path = home.root / "state/patrol/proposals/1.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"target": "sandbox"}))

@@ -157,4 +157,4 @@ def test_the_files_that_the_container_recipe_copies_make_a_whole_package(tmp_pat
     install = ["pip", "install", "-q", "--no-deps", "--no-compile", "--target", tmp_path / "site", tmp_path]
     subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
     assert (tmp_path / "site/bin/dropline").exists()
-    assert (tmp_path / "site/dropline_prompts/assignment.md").exists()
+    assert (tmp_path / "site/dropline_prompts/ticket/assignment.md").exists()

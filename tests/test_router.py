@@ -7,6 +7,7 @@ from filelock import FileLock
 
 from chat import HANG, Chat, cases_in, is_routing, route_all, scores, use_model
 from dropline.recall.entries import Entry
+from dropline_prompts import Prompts
 from dropline_triage import context
 from homes import long_sleep, processes_with, until
 from model_server import ModelServer, error, say, say_json
@@ -191,5 +192,5 @@ def test_the_prompt_is_bounded_with_a_stable_start_and_the_rules_last(home, chat
 
 def test_a_threads_first_and_nearest_messages_get_400_characters_and_the_rest_50():
     thread = [Entry(f"m{number}", number, "alice", "x" * 400) for number in range(30)]
-    lengths = [line.count("x") for line in context.thread_lines(thread, "m20")]
+    lengths = [line.count("x") for line in context.thread_lines(thread, "m20", Prompts())]
     assert lengths == [400] * 5 + [47] * 10 + [400] * 5 + [0] + [400] * 5 + [47] * 4

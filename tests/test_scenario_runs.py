@@ -133,10 +133,10 @@ def test_a_batch_that_is_killed_or_interrupted_goes_on_where_it_was(home):
 @pytest.mark.promise(number=1)
 def test_a_run_that_was_recorded_and_not_yet_filed_is_filed_once(home):
     write_scenario(home, "a", LOOK)
-    (prompts := home.root / "prompts").mkdir()
-    (prompts / "scenario_draft.md").write_text("{{ missing }}")
+    (prompts := home.root / "prompts" / "findings").mkdir(parents=True)
+    (prompts / "draft.md").write_text("{{ missing }}")
     scenario(home, "run", code=2)
-    (prompts / "scenario_draft.md").unlink()
+    (prompts / "draft.md").unlink()
     scenario(home)
     assert (len(records(home)), len(home.names("0-held")), overview(home)["findings"][0]["seen"]) == (1, 1, 1)
 

@@ -5,8 +5,9 @@ import sys
 
 import click
 
-from dropline.errors import DroplineError, suggest
+from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.text import one_line
+from dropline_prompts import PromptError
 from dropline_scripts.commands.context import HOME_HELP, complain
 
 # Each command's module under `commands`, in the order of `--help`.
@@ -87,6 +88,9 @@ def main() -> None:
     except DroplineError as error:
         complain(error)
         sys.exit(error.exit_code)
+    except PromptError as error:
+        complain(error)
+        sys.exit(ConfigError.exit_code)
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")
         sys.exit(1)

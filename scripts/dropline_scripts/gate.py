@@ -121,7 +121,7 @@ class Gate(Script):
         request = digest(f"{wishes.title}\n{wishes.words}")
         inputs = list(record.inputs)
         if record.round and request != record.request:
-            inputs.append(Input("system", "system", self.line.prompts.render("note_edited"), time.time()))
+            inputs.append(Input("system", "system", self.line.prompts.render("ticket/note_edited"), time.time()))
         if notes:
             inputs.append(Input("person", record.sent_by or record.asked_by, notes, time.time()))
         facts = {"sent_by": "", "silent": False, **grants.authorised(record, config)}

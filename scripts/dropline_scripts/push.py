@@ -152,7 +152,7 @@ class Push(Script):
     def _back_to_agent(self, task: Task, result: Returned) -> Change:
         record = task.record
         facts: dict[str, object] = {"merge": result.tip, "approved": "", "approved_by": "", "push_attempts": 0}
-        said = Input("system", "system", self.line.prompts.render("note_returned", why=result.why), time.time())
+        said = Input("system", "system", self.line.prompts.render("ticket/note_returned", why=result.why), time.time())
         facts |= {"inputs": (*record.inputs, said), "returns": record.returns + 1}
         if record.returns > self.line.config.retries:
             why = f"sent back {record.returns} times and still not delivered: {result.why}"

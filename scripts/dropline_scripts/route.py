@@ -1,6 +1,6 @@
 """Take each admitted message where it belongs: a new ticket, a ticket's mailbox, or a command's effect.
 
-It never calls a model. Where one could help, it marks the file for `router` and opens a ticket if no answer comes.
+It never calls a model. Where one could help, it marks the file for `ask_router` and opens a ticket if no answer comes.
 
 Moves: 2-gated to 3-routed, or to the archive once a message is delivered; a ticket that gets a follow-up to 3-routed.
 After a crash: a ticket knows which messages it has had, so the rest of the step is done and nothing twice.
@@ -165,7 +165,7 @@ class Route(Script):
                 text = context.message_text(found.words)
                 said.append(Input("context", other.asked_by, text, other.created, other.id, other.thread))
         if any(other and other.by_stranger for other in others):
-            said.append(Input("system", "system", self.line.prompts.render("note_stranger"), record.created))
+            said.append(Input("system", "system", self.line.prompts.render("ticket/note_stranger"), record.created))
         return said
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:

@@ -114,7 +114,7 @@ def answer_from(line: Line, question: str, sources: dict[str, str]) -> Answer:
     schema = closed({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": {"type": "string"}})
     values = {"question": ends_of(question, 2000), "sources": sources}
     try:
-        answer = msgspec.convert(judge.consult(line, "patrol_ask", values, schema, judge.ACCOUNT), Answer)
+        answer = msgspec.convert(judge.consult(line, "patrol/ask", values, schema, judge.ACCOUNT), Answer)
     except msgspec.ValidationError as error:
         raise Unusable(f"its answer does not fit the schema ({error})") from None
     if not answer.evidence or not all(judge.is_quoted(e.quote, sources.get(e.id, "")) for e in answer.evidence):

@@ -67,7 +67,7 @@ def judge(line: Line, task: Task, log: str, *, has_worked: bool) -> Symptom | No
     shown = blocked(log)[-_LOG_CHARACTERS:]
     if not (symptom := symptom_in(_opinion(line, task.id, [request, shown]), has_worked=has_worked)):
         return None
-    control = _opinion(line, task.id, line.prompts.render("patrol_control").split("\n---\n", 1))
+    control = _opinion(line, task.id, line.prompts.render("patrol/control").split("\n---\n", 1))
     if symptom_in(control, has_worked=False):
         raise Unusable("it also condemns a sample run that is known to be healthy")
     return symptom
@@ -75,4 +75,4 @@ def judge(line: Line, task: Task, log: str, *, has_worked: bool) -> Symptom | No
 
 def _opinion(line: Line, about: str, view: Sequence[str]) -> Opinion:
     request, log = view[0], view[-1]
-    return read_opinion(consult(line, "patrol", {"request": request, "log": log}, _SCHEMA, about), log)
+    return read_opinion(consult(line, "patrol/judge", {"request": request, "log": log}, _SCHEMA, about), log)

@@ -73,13 +73,13 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
     schema = closed({"old": _WORDS, "new": _WORDS, "why": _WORDS})
     for _ in range(2):
         try:
-            answer = judge.consult(line, "patrol_propose", values, schema, judge.ACCOUNT)
+            answer = judge.consult(line, "patrol/propose", values, schema, judge.ACCOUNT)
         except Unusable as error:
             values["flaw"] = str(error)
             continue
         try:
             edit = msgspec.convert(answer, _Edit)
-            wording.planned(home, target, after := _edited(before, edit))
+            wording.planned(home, target, after := _edited(line, before, edit))
         except (msgspec.ValidationError, DroplineError) as error:
             values["flaw"] = str(error)
             continue
@@ -93,17 +93,17 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
 def _choose(line: Line, values: dict[str, object]) -> str:
     known = {name: one_line(text, 120) for name, text in wording.targets(line.home).items()}
     schema = closed({"target": {"type": "string", "enum": [*known]}})
-    answer = judge.consult(line, "patrol_propose", values | {"targets": known}, schema, judge.ACCOUNT)
+    answer = judge.consult(line, "patrol/propose", values | {"targets": known}, schema, judge.ACCOUNT)
     if not isinstance(answer, dict) or not isinstance(target := answer.get("target"), str) or target not in known:
         raise DroplineError("the model named no prompt or triage rule. Name one with --target.")
     return target
 
 
-def _edited(text: str, edit: _Edit) -> str:
+def _edited(line: Line, text: str, edit: _Edit) -> str:
     if edit.old and text.count(edit.old) != 1:
-        raise DroplineError("`old` is not a passage that occurs exactly once in the text.")
+        raise DroplineError(line.prompts.render("patrol/flaws", note="not_once"))
     if edit.new.strip() == edit.old.strip():
-        raise DroplineError("it changes nothing.")
+        raise DroplineError(line.prompts.render("patrol/flaws", note="no_change"))
     if edit.old:
         return text.replace(edit.old, edit.new)
     return f"{text}{edit.new.strip()}\n" if text.endswith("\n") else f"{text} {edit.new.strip()}"

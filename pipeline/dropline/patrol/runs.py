@@ -121,7 +121,7 @@ class Runs:
             is_same = (task.record.worker, task.record.open_round) == (record.worker, record.open_round)
             if not is_same or task.place.folder is not WORKING:
                 return None
-            text = self.line.prompts.render("note_patrol", kind=symptom.kind, why=symptom.why, rung=rung)
+            text = self.line.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=rung)
             return ladder.climb(task, rung, symptom, Input("system", "patrol", text, time.time()), config)
 
         fault = f"{seen.place.file_name} ({seen.id}) is {symptom.why}"

@@ -1,7 +1,6 @@
 """The texts that a proposal may change: the words of a prompt, and the `text` of a triage rule. Nothing else."""
 
 import re
-from importlib import resources
 from pathlib import Path
 
 from jinja2 import Environment, TemplateError
@@ -12,16 +11,16 @@ from dropline.config import Config, reader
 from dropline.errors import BadText, DroplineError, suggest
 from dropline.home import Home
 from dropline.text import decode, lines_of, one_line, unix, visible
+from dropline_prompts import Prompts, names, packaged
 
 _PROMPT, _RULE = "prompts/", "triage.rules."
-_PACKAGED = resources.files("dropline_prompts")
 _LONGEST_RULE = 60  # lines
 
 
 def targets(home: Home) -> dict[str, str]:
     """Each with its text as it stands. The patrol's own prompts are left out: it does not steer its own judge."""
-    names = sorted(file.name for file in _PACKAGED.iterdir() if file.name.endswith(".md"))
-    found = {_PROMPT + name: _prompt(home, name) for name in names if not name.startswith("patrol")}
+    source = Prompts(home.prompts).source
+    found = {f"{_PROMPT}{name}.md": unix(source(name)) for name in names() if not name.startswith("patrol/")}
     return found | {_RULE + name: rule.text for name, rule in config.load(home.config).triage.rules.items()}
 
 
@@ -29,11 +28,6 @@ def text_of(home: Home, target: str) -> str:
     if target not in (known := targets(home)):
         raise DroplineError(f'"{one_line(target, 80)}" is not a prompt or a triage rule. {suggest(target, known)}')
     return known[target]
-
-
-def _prompt(home: Home, name: str) -> str:
-    own = home.prompts / name
-    return unix(own.read_text("utf-8-sig", "replace") if own.is_file() else _PACKAGED.joinpath(name).read_text("utf-8"))
 
 
 def planned(home: Home, target: str, text: str) -> tuple[Path, bytes | None]:
@@ -46,7 +40,7 @@ def planned(home: Home, target: str, text: str) -> tuple[Path, bytes | None]:
         return home.config.resolve(), _with_rule(source, target.removeprefix(_RULE), text, home.root).encode()
     check_template(before, text)
     name = target.removeprefix(_PROMPT)
-    return home.prompts / name, None if text == _PACKAGED.joinpath(name).read_text("utf-8") else text.encode()
+    return home.prompts / name, None if text == packaged(name.removesuffix(".md")) else text.encode()
 
 
 def write(home: Home, target: str, text: str) -> None:

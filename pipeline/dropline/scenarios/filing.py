@@ -100,7 +100,7 @@ class Filing:
         schema = closed({"same_as": {"type": "string", "enum": choices}})
         deadline = time.monotonic() + self.line.config.router.timeout
         with suppress(DroplineError):
-            answer = DeskModel(self.line).ask("scenario_match", values, schema, [self.facts.id], deadline)
+            answer = DeskModel(self.line).ask("findings/match", values, schema, [self.facts.id], deadline)
             if isinstance(answer, dict) and (choice := answer.get("same_as")) in choices:
                 return "" if choice == "none" else str(choice)
         return None
@@ -144,7 +144,7 @@ class Filing:
         config, scenario, title = self.line.config, self.facts.scenario, one_line(finding.issue.title, 120)
         earlier = records.load(self.line.home, finding.tickets[-2]) if finding.tickets[1:] else None
         words = self.line.prompts.render(
-            "scenario_draft", issue=self._describe(finding.issue), run=self.facts, earlier=earlier
+            "findings/draft", issue=self._describe(finding.issue), run=self.facts, earlier=earlier
         )
         asked_by, scope = one_line(f"the scenario {scenario.name}", 120), config.repos[self.repo].scope
         facts = {"id": finding.ticket, "asked_by": asked_by, "replaces": earlier.id if earlier else ""}
@@ -183,4 +183,4 @@ class Filing:
 
     def _describe(self, issue: Issue) -> str:
         parts = {key: ends_of(getattr(issue, key), _PART_CHARACTERS) for key in issue.__struct_fields__}
-        return self.line.prompts.render("scenario_issue", **parts)
+        return self.line.prompts.render("findings/issue", **parts)

@@ -31,9 +31,9 @@ from dropline.workspace.sandbox import open_sandbox
 from dropline_prompts import PromptError, Prompts
 
 _RESULT = "report.json"
-_OWN_TEMPLATES = {"assignment": "scenario", "agent_system": "scenario_system"}
+_OWN_TEMPLATES = {"ticket/assignment": "scenario/assignment", "worker/system": "scenario/system"}
 # What else would tell a newcomer to plan, to change code or to follow the guide for contributors.
-_OWN_PASSAGES = {"agent_opening", "guest_work", "finish", "resumed"}
+_OWN_PASSAGES = {"worker/opening", "guest/work", "finish", "resumed"}
 
 
 class _Newcomer(Prompts):
@@ -45,7 +45,7 @@ class _Newcomer(Prompts):
 
     def render(self, name: str, /, **values: object) -> str:
         if (passage := str(values.get("note") or values.get("tool") or name)) in _OWN_PASSAGES:
-            return super().render("scenario_notes", **values | {"note": passage})
+            return super().render("scenario/notes", **values | {"note": passage})
         return super().render(_OWN_TEMPLATES.get(name, name), **self._facts | values)
 
 
@@ -107,7 +107,7 @@ class Trial:
             return self._read()
         except Malformed as flaw:
             self.book.log(f"\n== the report is malformed ({flaw}); asking for one repair\n")
-            note = self.line.prompts.render("scenario_notes", note="repair", flaw=flaw, result=_result_in(cell))
+            note = self.line.prompts.render("scenario/notes", note="repair", flaw=flaw, result=_result_in(cell))
         task = altered(job.assignment, news=(Input("system", "system", note, time.time()),))
         claim = self._ask(altered(job, assignment=task, deadline=time.monotonic() + self.config.timeout))
         try:
@@ -130,7 +130,7 @@ class Trial:
             listen=list,
             permit=self.purse.permit,
             report=self.purse.report,
-            plan=self.line.prompts.render("scenario_notes", note="plan"),
+            plan=self.line.prompts.render("scenario/notes", note="plan"),
             result_name=_RESULT,
         )
 

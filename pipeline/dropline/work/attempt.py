@@ -280,7 +280,7 @@ class Attempt:
         )
 
     def _note(self, kind: str, **values: object) -> Input:
-        return Input("system", "system", self.line.prompts.render(f"note_{kind}", **values), time.time())
+        return Input("system", "system", self.line.prompts.render(f"ticket/note_{kind}", **values), time.time())
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
         task = altered(task, record=replace(task.record, **self.book.spending()))
@@ -319,7 +319,7 @@ class Attempt:
 
 def warm_up(config: Config) -> None:
     """Loaded once before forking, these cost a worker nothing. Each would cost it more than its sandbox's start."""
-    for name in ("assignment", "input", "note_interrupted"):
+    for name in ("ticket/assignment", "ticket/input", "ticket/note_interrupted"):
         Prompts().load(name)
     Leaks.of(config).found_in("")
     registry.warm_up(config)

@@ -185,7 +185,7 @@ def _model(home: Home, config: Config, name: str) -> str:
     agents = [agent for agent in config.agents.values() if agent.model == name]
     wires = {agent.WIRE if isinstance(agent, GuestSettings) else None for agent in agents}
     for wire in filter(None, wires):
-        asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("model_probe"), _PROBE_SECONDS))
+        asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("common/probe"), _PROBE_SECONDS))
     if not wires or None in wires or (name == config.desk_model and config.channels):
         model.probe(started + _PROBE_SECONDS)
     return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"

@@ -94,7 +94,7 @@ def ask(home: Home, question: tuple[str, ...]) -> None:
 
 @patrol.command()
 @click.argument("wish", nargs=-1, required=True)
-@click.option("--target", metavar="NAME", help="prompts/NAME.md or triage.rules.NAME. Default: the model picks.")
+@click.option("--target", metavar="NAME", help="prompts/ROLE/NAME.md or triage.rules.NAME. Default: the model picks.")
 @with_home
 def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
     """Have the model propose a change to a prompt or a triage rule."""

@@ -7,6 +7,7 @@ from dropline.line import Line
 from dropline.running import serve
 from dropline.running.script import Script
 from dropline_scripts.archive import Archive
+from dropline_scripts.ask_router import Router
 from dropline_scripts.commands.context import with_home
 from dropline_scripts.fetch import Fetch
 from dropline_scripts.gate import Gate
@@ -14,7 +15,6 @@ from dropline_scripts.notice import Notice
 from dropline_scripts.notify import Notify
 from dropline_scripts.push import Push
 from dropline_scripts.route import Route
-from dropline_scripts.router import Router
 from dropline_scripts.scenario import Scenarios
 from dropline_scripts.schedule import Schedule
 from dropline_scripts.send import Send

@@ -1,7 +1,7 @@
 """The file tools, as a program for the sandbox: a request on standard input, a result on standard output.
 
 The host passes this source to `python -I -S -c`, so it may use the standard library alone. A result's `note`
-names its wording in prompts/agent_notes.md.
+names its wording in prompts/worker/notes.md.
 """
 
 import json

@@ -98,4 +98,4 @@ class Tools:
         return self.job.cell.run(argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart)
 
     def _note(self, note: str, **values: object) -> str:
-        return self.job.prompts.render("agent_notes", note=note, **values)
+        return self.job.prompts.render("worker/notes", note=note, **values)
