@@ -7,7 +7,7 @@ from statistics import median
 
 import psutil
 
-from soak.troubles import processes
+from soak.troubles import WORKERS, processes
 
 # Kept for good, by design. These may grow with each request, but no faster as time goes on.
 HISTORY = ("archive", "records", "journal", "sent", "usage", "verdicts", "indexes", "channels", "mirrors", "money")
@@ -30,7 +30,7 @@ def read(world):
     readings = Counter()
     for role, process in (*processes(world), ("panel", psutil.Process(world.panel.process.pid))):
         with suppress(psutil.Error):
-            if role != "worker":  # each lives for one round
+            if role not in WORKERS:
                 now = {"memory": process.memory_info().rss / _MB, "open files": process.num_fds()}
                 for what, value in (now | {"threads": process.num_threads()}).items():
                     readings[what, role] += value

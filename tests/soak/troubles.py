@@ -8,6 +8,7 @@ import psutil
 import faults
 from soak.stories import after
 
+WORKERS = ("worker", "spare")  # these come and go with the work
 SERVICES = ("github", "slack", "feishu", "mail", "model", "library")  # the last is a git server
 
 
@@ -28,7 +29,7 @@ def kill(world, chance, counts, *, workers_only):
     eager = chance.random() < 0.5
 
     def strike():
-        found = [(role, each) for role, each in processes(world) if role == "worker" or not workers_only]
+        found = [(role, each) for role, each in processes(world) if role in WORKERS or not workers_only]
         with suppress(psutil.Error, IndexError):
             role, process = chance.choice([pair for pair in found if not eager or pair[1].status() != "sleeping"])
             process.send_signal(signal.SIGKILL)
