@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,7 +14,7 @@ from dropline.channels.settings import learnt_folder
 from dropline.config import checks, reader, tree
 from dropline.config.settings import Config, Repo
 from dropline.errors import BadText, ConfigError
-from dropline.text import decode, one_line
+from dropline.text import decode
 
 __all__ = ["Config", "LiveConfig", "Repo", "is_local", "load", "parse"]
 
@@ -37,22 +37,9 @@ def parse(text: str, home: Path) -> Config:
     config, lines = reader.read(text, Config)
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
         config = replace(config, agents={"default": kinds.load(AgentSettings, "builtin")(), **config.agents})
-    for key, problem in _problems(config):
+    for key, problem in chain(checks.problems(config), tree.problems(config)):
         raise BadText(f"{'.'.join(key)}: {problem}", lines.get(key))
     return _anchored(config, home)
-
-
-def _problems(config: Config) -> Iterator[tuple[reader.Key, str]]:
-    yield from checks.problems(config)
-    yield from tree.problems(config)
-    for name, repo in config.repos.items():
-        for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
-            if listed and isinstance(listed, tuple):
-                from dropline.hosts import is_entry
-
-                fix = 'Write example.com, "*.example.com" or example.com:8443.'
-                wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))
-                yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
 
 
 def _with_state(config: Config, home: Path) -> Config:
@@ -65,13 +52,8 @@ def is_local(url: str) -> bool:
 
 
 def _anchored(config: Config, home: Path) -> Config:
-    def anchor(path: str) -> str:
-        return paths.anchored(path, home)
-
     repos = {
-        name: replace(
-            repo, url=anchor(repo.url) if is_local(repo.url) else repo.url, read=tuple(map(anchor, repo.read))
-        )
+        name: replace(repo, url=paths.anchored(repo.url, home)) if is_local(repo.url) else repo
         for name, repo in config.repos.items()
     }
     channels = {name: replace(each, repo=each.repo or config.default_repo) for name, each in config.channels.items()}

@@ -8,6 +8,7 @@ from dropline.config.settings import Config
 from dropline.errors import suggest
 from dropline.models.settings import fallback_problems
 from dropline.scope import bad_pattern
+from dropline.text import one_line
 
 AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
 _BAD_BRANCH = re.compile(r"[\x00-\x20~^:?*\[\\\x7f]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$")
@@ -23,6 +24,7 @@ def problems(config: Config) -> Iterator[tuple[Key, str]]:
     if config.timeout <= 0:
         yield ("timeout",), "give the agent some time, such as 30m."
     yield from _of_repos(config)
+    yield from _of_hosts(config)
     yield from _of_models(config)
     yield from fallback_problems(config.models)
     yield from _of_channels(config)
@@ -47,6 +49,17 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
         for variable in repo.env:
             if not re.fullmatch(r"[A-Za-z_]\w*", variable):
                 yield ("repos", name, "env"), "list the names of variables, without values."
+
+
+def _of_hosts(config: Config) -> Iterator[tuple[Key, str]]:
+    fix = 'Write example.com, "*.example.com" or example.com:8443.'
+    for name, repo in config.repos.items():
+        for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
+            if listed and isinstance(listed, tuple):
+                from dropline.hosts import is_entry
+
+                wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))
+                yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
 
 
 def _of_models(config: Config) -> Iterator[tuple[Key, str]]:

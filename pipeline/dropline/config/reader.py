@@ -100,6 +100,8 @@ class _Reader:
         self.lines: dict[Key, int] = {}
 
     def value(self, node: yaml.Node, kind: Any, key: Key) -> Any:
+        if typing.get_origin(kind) is Annotated and typing.get_args(kind)[0] not in (int, float):
+            kind = typing.get_args(kind)[0]  # it has a description, for the schema
         if typing.get_origin(kind) in (Union, types.UnionType):
             kind, other, *_ = typing.get_args(kind)
             # Where a list may stand for true or false, one word such as "ture" is a slip and not a list of one.
@@ -232,5 +234,5 @@ def _scalar(text: str, kind: Any) -> Any:
         return text if kind is str else msgspec.convert(text.replace("_", ""), kind, strict=False)
     except msgspec.ValidationError:
         plain, *bounds = typing.get_args(kind) if typing.get_origin(kind) is Annotated else (kind,)
-        least = f", at least {bounds[0].ge}" if bounds else ""
+        least = f", at least {bounds[0].ge}" if bounds and bounds[0].ge is not None else ""
         raise ValueError(f'"{one_line(text, 60)}" will not do. Write {_KINDS[plain]}{least}') from None

@@ -1,0 +1,244 @@
+# What an editor shows for each key of dropline.yaml, by the class that holds the key or one of its bases.
+# A field can bring its own instead, as Annotated[str, Meta(description="...")].
+Config:
+  repos: Repositories, by name. The first is the default.
+  models: Models, by name. Agents use `worker`. Triage and the router use `router`, or else `worker`.
+  agents: Agents, by name. A task that names none gets `default`.
+  workers: How many tickets are worked on at once.
+  reply_slots: Further workers, kept for rounds that a person's reply started.
+  retries: Further attempts after a crash, a time-out or a passing fault.
+  backoff: The wait before the first retry. It doubles each time.
+  repairs: How often a failed check goes back to the agent.
+  timeout: For one run of the agent, and for each of `setup` and `verify`.
+  stall: How long anything may give no sign of life.
+  settle: How long a file that is written in place must rest before it is read.
+  sandbox: With `none`, agents have all your rights. The others refuse to run without a sandbox.
+  watch: How changes in the folders are noticed.
+  author: Who the commits are by, as `Name <address>`.
+  keep: How long things are kept.
+  patrol: The watchdog.
+  budget: What may be spent on models.
+  schedules: Tasks that the clock drops, by name.
+  notify: Where you are told that something needs you.
+  limits: What one command in the sandbox may use.
+  channels: Where else requests come from, by name. The name is their files' `source`.
+  people: For each person, their accounts by channel.
+  privacy: Who may read private messages.
+  machines: Other machines to work on, by name.
+  fleet: Workers that take rounds through Temporal.
+  triage: What is done with messages that nobody addressed to the agent.
+  router: How a message finds its ticket.
+  scenarios: Have an agent try your product as a newcomer.
+Repo:
+  url: A git URL or a local path.
+  base: The branch that work starts from, if not the remote's default.
+  setup: A shell command that runs in the sandbox before the agent, and again before `verify`.
+  verify: A shell command that must pass on a clean checkout. Without one, work is marked unverified.
+  scope: Globs of the paths that may change.
+  protected: Globs of the paths that may not change, whatever the scope.
+  deliver: Where an approved commit goes. To the branch dropline/<id>, onto the base, or into a pull request.
+  review: With `pr`, checked work opens a draft pull request, and merging it is the approval.
+  tests: Globs of the files that are tests.
+  agent: The agent for tasks that name none.
+  read: More paths of the host that the sandbox may read.
+  hide: Paths of the host that the sandbox never shows.
+  network: Whether the agent, `setup` and `verify` have the network, or the hosts that they may reach.
+  setup_network: Whether `setup` has the network, or the hosts that it may reach.
+  env: The names of variables to pass into the sandbox, where the agent can read them.
+  machine: The machine for tasks that name none.
+  preview: How to take pictures of the interface before and after a change.
+Preview:
+  command: A shell command that serves the checkout on localhost, at $PORT.
+  paths: The pages to photograph.
+  files: Globs of the interface's files. A change to none of them gets no pictures.
+  viewport: Width and height in pixels.
+  theme: What the page is told that its reader prefers.
+  port: For a server that does not heed $PORT.
+  browser: The browser's program, if Chromium is not on the PATH.
+  timeout: For the server to answer, and for each page to load.
+ModelSettings:
+  base_url: The server's address, which usually ends in /v1.
+  model: The server's name for the model.
+  api_key_env: The name of the variable that holds the key.
+  api_key_file: The file that holds the key.
+  price: What a million tokens cost. Without it, budgets count tokens.
+  context: The tokens that the server takes, prompt and reply together.
+  max_output: The most tokens in a reply.
+  tools: Whether the built-in agent uses tool calls (`native`) or JSON replies (`schema`).
+  timeout: For one call.
+  fallback: Another model, which takes over while this one is paused.
+Price:
+  input: For a million tokens sent.
+  output: For a million tokens received.
+  cached: For a million cached tokens, if less than `input`.
+AgentSettings:
+  model: The entry under `models` that it uses.
+  read: More paths of the host that this agent may read.
+BuiltinSettings:
+  steps: The most replies in one run.
+CommandSettings:
+  run: A program and its arguments, or one shell command. The request is on its standard input.
+GuestSettings:
+  run: The program, and options to add.
+  plan: Whether a read-only plan pass comes first.
+  login: Use your own subscription in place of a model. The agent can then act as your account.
+Keep:
+  pushed: How long an unmerged file stays in 7-pushed.
+  workspaces: How long a failed ticket keeps its workspace.
+  transcripts: How long an ended ticket keeps its logs, transcripts and attachments.
+  caches: How long an ended ticket keeps its long diff, pictures and commits.
+PatrolSettings:
+  every: How often the timer from `dropline service` runs it.
+  restarts: The most restarts of the scheduler, and of each script, in an hour.
+  disk_mb: Less free space than this is an incident.
+  model: The model that judges, answers and proposes.
+  judge: Whether a model reads long runs.
+  judge_every: The time before the model's first reading of a run, and between two.
+Budget:
+  task: What one ticket may spend, over all its rounds.
+  day: What the home may spend in a day.
+  month: What the home may spend in a month.
+  task_tokens: One ticket's limit in tokens, for models with no price.
+  day_tokens: A day's limit in tokens, for models with no price.
+  month_tokens: A month's limit in tokens, for models with no price.
+ScheduleSettings:
+  cron: When, as five cron fields or a word such as @daily.
+  task: The task file to drop a copy of.
+  timezone: A name such as Europe/Berlin, if not the machine's.
+NotifySettings:
+  url_env: The names of variables that hold Apprise URLs.
+  url_file: Files that hold Apprise URLs.
+  batch: The least time between two messages.
+  quiet: Hours in which needs are kept back.
+  digest: When to send the digest, as a cron expression.
+  timezone: For `quiet` and `digest`, if not the machine's.
+Limits:
+  memory_mb: MiB in use, with the files in /tmp.
+  processes: Processes and threads.
+  output_mb: MiB on standard output and standard error together.
+ChannelSettings:
+  members: The senders who may ask, answer, steer and stop.
+  approvers: The members who may approve, if not all.
+  bots: The members that are programs.
+  account: The agent's own name there.
+  listen: With `all`, members' other messages are admitted too, as candidates.
+  candidates_from: With `anyone`, a stranger's message that opens a thread is a candidate too.
+  places: Globs of the threads or rooms that are listened to.
+  candidates_in: Globs of the places where a message that asks nothing may be a candidate.
+  repo: The repository of its tickets, or `none` for texts.
+  per_minute: How many of one sender's messages go on in a minute.
+  check_rounds: How many rounds in a row failed checks may start.
+  poll: How often it is fetched.
+  attachments: How many of a message's files are kept.
+  attachment_mb: The size of the largest file that is kept.
+FilesSettings:
+  replies: The folder for its replies.
+GitHubSettings:
+  slug: The repository, as owner/name.
+  api_url: Where the API is.
+  token_env: The name of the variable that holds the token.
+  token_file: The file that holds the token.
+  app_id: A GitHub App's id, in place of a token.
+  app_key_file: The file that holds that App's private key.
+  members_with: Makes a member of everyone with this permission.
+  label: A member who adds this label asks for the issue to be done.
+  claim: Offer unassigned issues to triage.
+  write_pause: The least time between two writes.
+  webhook: A port, or address:port, to listen on.
+  webhook_secret_env: The name of the variable that holds the webhook's secret.
+ChatSettings:
+  api_url: Where the service is.
+  write_pause: The least time between two replies in one room.
+  threads_for: How old a thread may be for catching up to look into it.
+SlackSettings:
+  token_env: The name of the variable that holds the bot token.
+  token_file: The file that holds the bot token.
+  app_token_env: The name of the variable that holds the app-level token.
+  app_token_file: The file that holds the app-level token.
+FeishuSettings:
+  app_id: The app's id.
+  app_secret_env: The name of the variable that holds the app's secret.
+  app_secret_file: The file that holds the app's secret.
+MailSettings:
+  address: The agent's address.
+  aliases: Other addresses that count as writing to the agent.
+  imap: The server to read from, as imaps://HOST or imap://HOST.
+  smtp: The server to send through, as smtps://HOST or smtp://HOST.
+  folder: The mailbox, which is opened read-only.
+  authserv_id: The name by which your server vouches for senders.
+  login: With `xoauth2`, the password is an access token.
+  user: The login name, if not `address`.
+  password_env: The name of the variable that holds the password.
+  password_file: The file that holds the password.
+  smtp_user: Another login name for sending.
+  smtp_password_env: The name of the variable that holds another password for sending.
+  smtp_password_file: The file that holds another password for sending.
+  ca: A PEM file of the authorities to trust.
+  message_mb: How much of one mail is read.
+CalendarSettings:
+  mail: The mail channel that brings its invitations and replies.
+  owner: Whose calendar it is.
+  feeds: Calendar files and public URLs.
+  feed_env: The name of the variable that holds secret feed URLs.
+  feed_file: The file that holds secret feed URLs.
+  trust_feeds: Take the organiser that a feed names as verified.
+  timezone: For showing times, if not the machine's.
+  invitations: Whether it takes the mail channel's invitations.
+  reminders: Make each alarm a trigger.
+  remind_before: Also remind this long before an event that has no alarm.
+  ca: A PEM file of the authorities to trust.
+Privacy:
+  share: Channels whose private messages any ticket may read.
+MachineSettings:
+  ssh: A Host from your SSH config, USER@HOST or ssh://USER@HOST:PORT.
+  ssh_config: Another SSH config file.
+  run: In place of `ssh`, a command that reaches Dropline there.
+  fleet: In place of `ssh`, the labels that a fleet's worker must have.
+  workers: How many tickets it works on at once.
+  sandbox: As at home, whose setting does not carry over.
+  folder: Where it keeps its files.
+  python: A Python there in which you have installed Dropline.
+  read: More paths there that the sandbox may read.
+  logins: Whether an agent's subscription login may be copied there.
+  silence: How long a silent connection lasts before it counts as lost.
+FleetSettings:
+  temporal: How to reach Temporal.
+  listen: Where workers connect, as HOST:PORT.
+  advertise: The address that workers dial, if not `listen`.
+  key_file: The file that holds the fleet's key.
+TemporalSettings:
+  address: The server, as HOST:PORT.
+  namespace: Temporal's namespace.
+  tls: Whether to use TLS. It is on unless the server is on loopback.
+  tls_ca: A PEM file with the authority of the server's certificate.
+  tls_name: The name in the server's certificate.
+  tls_cert: A client certificate.
+  tls_key_file: The file that holds that certificate's key.
+  api_key_env: The name of the variable that holds an API key.
+  api_key_file: The file that holds an API key.
+TriageSettings:
+  mode: With `observe`, verdicts are recorded and start no work. With `auto`, what is accepted is worked on.
+  rules: The kinds of work that may be done unasked, by name.
+  threshold: What a verdict must reach to be accepted.
+  silent_lines: The most lines that a silent rule's change may add and remove.
+Rule:
+  text: The kind of work, in a sentence.
+  enabled: Whether it is in force.
+  silent: Its work says nothing unless it has evidence.
+  agent: The agent for its tickets.
+  scope: Globs of the paths that its tickets may change.
+Threshold:
+  relevance: The least that is accepted.
+  risk: The most that is accepted.
+RouterSettings:
+  batch: The most messages in one call.
+  timeout: After this, code opens the ticket.
+ScenarioSettings:
+  folder: Where the scenarios are.
+  agent: The agent that plays the newcomer.
+  against: Whether it tries the repository or its release.
+  install: For each repository, the command that installs its release.
+  auto_approve: Approve a finding's fix once it has passed its checks.
+  reopens: How often a finding is reopened before a person must look.
+  breaker: Failed runs in a row that stop a batch.
+  poll: How often the base is looked at while a fix waits to be merged.
