@@ -2,7 +2,10 @@
 
 import pytest
 
+from dropline.errors import BadText
+from dropline_scripts.commands.add import are_files
 from homes import DROPLINE, processes_with, until
+from texts import wishes_in
 
 CHANGE = "$ echo three >> a.txt; echo Added a line.\n"
 QUESTION = """$ [ $DROPLINE_ROUND = 2 ] || echo '{"status": "question", "summary": "Which?"}' > $DROPLINE_RESULT\n"""
@@ -163,3 +166,45 @@ def test_add_takes_parents_and_refuses_the_name_of_a_file_that_is_not_there(home
     name = home.dropline("add", "--after", "a.md", "--after", "b", "Mend README.md").stdout.strip()
     assert home.task(name).document.header.items("after") == ["a.md", "b"]
     assert "there is no file nope.md" in home.dropline("add", "nope.md", code=2).stderr
+
+
+def test_add_takes_a_backlog_of_files_under_their_own_names_and_all_or_none(home, tmp_path):
+    (backlog := tmp_path / "backlog").mkdir()
+    (backlog / "1 first.md").write_text("Pad the minutes.\n")
+    (backlog / "2.md").write_text("---\nafer: [1 first.md]\n---\nPad the hours.\n")
+    files = sorted(backlog.iterdir())
+    assert '2.md, line 2: no key "afer". Did you mean "after"?' in home.dropline("add", *files, code=2).stderr
+    assert "there is no file gone.md" in home.dropline("add", files[0], "gone.md", code=2).stderr
+    assert "is a folder" in home.dropline("add", backlog, code=2).stderr
+    assert not home.paths()
+    files[1].write_text(files[1].read_text().replace("afer", "after"))
+    assert home.dropline("add", *files).stdout == "1 first.md\n2.md\n"
+    assert [path.read_text() for path in home.paths()] == [path.read_text() for path in files]
+
+
+def test_a_path_is_never_taken_for_a_request_nor_a_request_for_a_path():
+    paths = [("notes/plan",), ("./my plan.md",), ("a.md", "b.TXT"), ("backlog/*.md",)]
+    requests = [("Mend README.md",), ("Mend", "README.md"), ("https://example.com/a.md",), ("Mend src/a.py",), ("-",)]
+    assert [words for words in paths + requests if are_files(words)] == paths
+
+
+@pytest.mark.parametrize("key", ["afer", "scop", "scopes", "verfy", "Repos", "agnet", "machin", "sorce"])
+def test_a_misspelt_key_that_would_limit_the_work_refuses_the_task(key):
+    with pytest.raises(BadText, match=f'no key "{key.lower()}". Did you mean') as refusal:
+        wishes_in(f"---\ntitle: Do it\n{key}: a\n---\n")
+    assert refusal.value.line == 3
+
+
+def test_a_persons_own_keys_and_a_channels_slips_refuse_nothing():
+    own = ("score", "sources", "later", "report", "resource", "titel", "tags", "depends_on")
+    assert wishes_in("---\n" + "".join(f"{key}: a\n" for key in own) + "---\nDo it.\n").words.strip() == "Do it."
+    assert wishes_in("---\nsource: chat\nafer: a\n---\nDo it.\n").after == ()
+
+
+def test_a_task_with_a_misspelt_key_runs_only_once_it_is_mended(home):
+    task = home.finish("a.md", f"---\nscop: a.txt\n---\n{CHANGE}")
+    assert (task.folder, home.log("a.md")) == ("8-error", "")
+    task.path.write_text(task.text.replace("scop: a.txt", "scope: a.txt"))
+    home.move("a.md", "1-inbox")
+    home.run()
+    assert (home.task("a.md").folder, "(a.txt)" in home.task("a.md")["grant"]) == ("5-done", True)

@@ -22,6 +22,8 @@ _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
 _SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}
 _CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
+# Unknown keys are the person's own, and these are more likely meant as written than as a slip.
+_OWN_WORDS = ("alter", "course", "later", "score", "sources", "water")
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
 _ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
 # "after: 09:05" is how a bug report says what it wants, so `after` counts only where it names a task's file.
@@ -57,6 +59,7 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     # In a channel's file the operator's keys mean nothing, whoever released it.
     header = Header() if record.origin else document.header
     header.check_colons()
+    _refuse_misspelt_keys(header)
     if record.origin and record.origin.source in ("agent", "scenario") and not record.grant and not record.inherits:
         raise BadText("what this draft may change is no longer on record. Copy its text into a new task.")
     title = header.text("title")
@@ -161,6 +164,15 @@ def _wants_auto_approval(header: Header, words: str) -> bool:
     else:
         is_wanted = _AUTO_APPROVE in words.lower() and _AUTO_APPROVE in map(str.strip, outside_code(words.lower()))
     return is_wanted and {"scope", "verify", "source", "after"}.isdisjoint(header.near_misses().values())
+
+
+def _refuse_misspelt_keys(header: Header) -> None:
+    """Without the key that was meant, the work would be done in the wrong place or order, or with wider rights."""
+    for key, meant in header.near_misses().items():
+        is_slip = header.has(key) and key not in _OWN_WORDS and abs(len(key) - len(meant)) <= 1
+        if is_slip and meant not in ("title", "priority", "auto_approve"):
+            fix = f'Did you mean "{meant}"? If the key is your own, give it a name less like that.'
+            raise BadText(f'no key "{one_line(key, 60)}". {fix}', header.line(key))
 
 
 def _refuse_broken_header(document: Document) -> None:

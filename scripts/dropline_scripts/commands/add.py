@@ -1,12 +1,15 @@
 """`dropline add`: write a task file, and drop it in 1-inbox."""
 
 import os
+import re
 import sys
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import click
 
 from dropline import config, limits, names
+from dropline.config import Config
 from dropline.errors import BadText, ConfigError
 from dropline.folders import INBOX
 from dropline.home import Home
@@ -14,19 +17,24 @@ from dropline.running import presence
 from dropline.store.adding import drop, task_file
 from dropline.task.header import Value
 from dropline.text import decode
+from dropline_scripts.commands.completion import configured, files, tasks
 from dropline_scripts.commands.context import say, typed, with_home
 
 
 @click.command()
-@click.argument("text", nargs=-1)
+@click.argument("text", nargs=-1, shell_complete=files)
 @click.option("-f", "--file", type=click.File("rb"), help="Read the request from this file.")
 @click.option("--title", help="Default: the request's first line.")
-@click.option("--repo", metavar="NAME", help="Default: the first in dropline.yaml.")
-@click.option("--agent", metavar="NAME", help="An entry under `agents`.")
-@click.option("--machine", metavar="NAME", help="An entry under `machines`, or local.")
+@click.option("--repo", metavar="NAME", help="Default: the first in dropline.yaml.", shell_complete=configured("repos"))
+@click.option("--agent", metavar="NAME", help="An entry under `agents`.", shell_complete=configured("agents"))
+@click.option(
+    "--machine", metavar="NAME", help="An entry under `machines`, or local.", shell_complete=configured("machines")
+)
 @click.option("--start-from", metavar="PATH", help="A checkout on that machine, whose uncommitted changes are copied.")
 @click.option("--scope", metavar="GLOB", multiple=True, help="A path that may change. Can be repeated.")
-@click.option("--after", metavar="TASK", multiple=True, help="A task to build on. Can be repeated.")
+@click.option(
+    "--after", metavar="TASK", multiple=True, help="A task to build on. Can be repeated.", shell_complete=tasks()
+)
 @click.option("--verify", metavar="COMMAND", help="A check to run after the repository's own.")
 @click.option("--priority", help="A whole number (higher goes first), or urgent, high, normal or low.")
 @click.option("--auto-approve", is_flag=True, help="Push without review once the checks pass.")
@@ -40,28 +48,58 @@ def add(
     auto_approve: bool,
     **options: str | None,
 ) -> None:
-    """Add a task, from TEXT, a file or standard input."""
+    """Add a task from TEXT or standard input, or one for each file that is named."""
     settings = config.load(home.config)
     keys: dict[str, Value] = {key: typed(value) for key, value in options.items() if value}
     keys |= {"scope": [typed(pattern) for pattern in scope], "after": [typed(name) for name in after]}
     keys["auto_approve"] = auto_approve
-    try:
-        name, data = task_file(_request(text, file, has_title="title" in keys), keys, settings)
-    except BadText as error:
-        raise ConfigError(f"nothing was added: {error}") from None
-    say(drop(home, INBOX, name, data).name)
+    if file and text:
+        raise click.UsageError("give the request as text or with --file, not both.")
+    if are_files(text):
+        made = list(_from_files(text, keys, settings))  # all are checked before any is added
+    else:
+        try:
+            made = [task_file(_request(text, file, has_title="title" in keys), keys, settings)]
+        except BadText as error:
+            raise ConfigError(f"nothing was added: {error}") from None
+    for name, data in made:
+        say(drop(home, INBOX, name, data).name)
     if sys.stderr.isatty() and not presence.holder(home):
-        click.echo("It waits in 1-inbox until you start `dropline run`.", err=True)
+        click.echo("Nothing moves until you start `dropline run`.", err=True)
+
+
+def are_files(words: tuple[str, ...]) -> bool:
+    """Taken as a request, a mistyped path or a shell's `*.md` would send an agent off with a few file names."""
+
+    def is_file(word: str) -> bool:
+        if "://" in word or "\n" in word:
+            return False
+        if os.path.isfile(word):
+            return len(words) == 1 or names.is_task(word) or "/" in word
+        if " " in word:
+            return names.is_task(word) and bool(re.match(r"(~|\.{0,2})/", word))
+        return names.is_task(word) or "/" in word
+
+    return bool(words) and all(map(is_file, words))
+
+
+def _from_files(paths: tuple[str, ...], keys: dict[str, Value], settings: Config) -> Iterator[tuple[str, bytes]]:
+    for path in paths:
+        if not os.path.exists(path):
+            raise ConfigError(f"there is no file {typed(path)}. Correct the path, or write the request out.")
+        if os.path.isdir(path):
+            raise ConfigError(f"{typed(path)} is a folder. Name its files, as in {typed(path).rstrip('/')}/*.md.")
+        try:
+            with open(path, "rb") as file:
+                name, data = task_file(_read(file), keys, settings)
+        except BadText as error:
+            raise ConfigError(f"nothing was added: {error.at(typed(path))}") from None
+        # Files of one backlog name each other under `after`.
+        own_name = os.path.basename(path)
+        yield own_name if names.is_task(own_name) and not names.is_litter(own_name) else name, data
 
 
 def _request(words: tuple[str, ...], file: BinaryIO | None, *, has_title: bool) -> str:
-    if file and words:
-        raise click.UsageError("give the request as text or with --file, not both.")
-    if len(words) == 1 and names.is_task(words[0]) and os.path.isfile(words[0]):
-        with open(words[0], "rb") as named:
-            return _read(named)
-    if len(words) == 1 and names.is_task(words[0]) and not words[0].split()[1:]:
-        raise ConfigError(f"there is no file {typed(words[0])}. Correct the path, or write the request out.")
     if words and words != ("-",):
         return typed(" ".join(words)) + "\n"
     if file or words or (sys.stdin and not sys.stdin.isatty()):
