@@ -4,78 +4,86 @@ import importlib
 import sys
 
 import click
+from click.shell_completion import CompletionItem
 
 from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.text import one_line
 from dropline_prompts import PromptError
-from dropline_scripts.commands.context import HOME_HELP, complain
+from dropline_scripts.commands.context import complain, home_option
 
-# Each command's module under `commands`, in the order of `--help`.
-COMMANDS = {
-    "Start here": {"init": "init", "doctor": "doctor", "run": "run", "status": "status", "demo": "demo"},
-    "Tasks": {
-        "panel": "panel",
-        "add": "add",
-        **dict.fromkeys(("show", "logs"), "show"),
-        **dict.fromkeys(("approve", "reject", "reply", "retry", "stop"), "steer"),
-        "edit": "edit",
-    },
-    "The morning": {"digest": "morning", "review": "review"},
-    "Scripts, which `run` starts for you": {
-        "fetch": "fetch",
-        "gate": "scripts",
-        "triage": "triage",
-        **dict.fromkeys(("route", "work", "push", "send", "notice", "archive"), "scripts"),
-        "schedule": "schedule",
-        "notify": "morning",
-        "scenario": "scenario",
-    },
-    "Measure": {"eval": "eval"},
-    "Upkeep": {
-        "service": "service",
-        "patrol": "patrol",
-        **dict.fromkeys(("backup", "restore"), "backup"),
-        **dict.fromkeys(("pause", "resume"), "pause"),
-        "machine": "machine",
-        **dict.fromkeys(("fleet", "worker"), "fleet"),
-        "cost": "cost",
-        "fsck": "fsck",
-    },
+# `--help` describes these, and only names the others.
+FIRST = ("demo", "init", "doctor", "run", "status", "review")
+OTHERS = {
+    "Tasks": ("add", "show", "logs", "approve", "reply", "reject", "retry", "stop", "edit"),
+    "Overview": ("panel", "digest", "cost"),
+    "Setting up": ("service", "completion", "schema", "eval", "machine", "fleet", "worker"),
+    "Upkeep": ("pause", "resume", "patrol", "fsck", "backup", "restore"),
+    "Run by `run`": (
+        *("fetch", "gate", "triage", "route", "work", "push", "send"),
+        *("notice", "archive", "schedule", "notify", "scenario"),
+    ),
 }
-_MODULES = {name: module for group in COMMANDS.values() for name, module in group.items()}
+# Under `commands`, a command is in the module of its own name, or else in one of these.
+_SHARED_MODULES = {
+    "backup": ("restore",),
+    "fleet": ("worker",),
+    "morning": ("digest", "notify"),
+    "pause": ("resume",),
+    "scripts": ("gate", "route", "work", "push", "send", "notice", "archive"),
+    "show": ("logs",),
+    "steer": ("approve", "reply", "reject", "retry", "stop"),
+}
+_NAMES = (*FIRST, *(name for names in OTHERS.values() for name in names))
 
 
 class _Commands(click.Group):
+    """Imports a command only when it is asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(_NAMES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
+        if cmd_name not in _NAMES:
             return None
-        module = importlib.import_module(f"dropline_scripts.commands.{_MODULES[cmd_name]}")
-        command: click.Command = getattr(module, cmd_name)
+        module = next((module for module, names in _SHARED_MODULES.items() if cmd_name in names), cmd_name)
+        command: click.Command = getattr(importlib.import_module(f"dropline_scripts.commands.{module}"), cmd_name)
         return command
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
-            ctx.fail(f'no command "{one_line(args[0], 60)}". {suggest(args[0], _MODULES)}')
+        if args[0] == "help":
+            args = [*args[1:], "--help"]
+        if args[0] not in _NAMES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            ctx.fail(f'no command "{one_line(args[0], 60)}". {suggest(args[0], _NAMES)}')
         return super().resolve_command(ctx, args)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, names in COMMANDS.items():
-            commands = {name: self.get_command(ctx, name) for name in names}
-            with formatter.section(heading):
-                formatter.write_dl([(name, found.get_short_help_str(100)) for name, found in commands.items() if found])
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        commands = [CompletionItem(name) for name in _NAMES if name.startswith(incomplete)]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """The commands, and then the options."""
+        commands = {name: self.get_command(ctx, name) for name in FIRST}
+        with formatter.section("Start here"):
+            formatter.write_dl([(name, found.get_short_help_str(100)) for name, found in commands.items() if found])
+        with formatter.section("More (`dropline COMMAND --help` explains each)"):
+            formatter.write_dl([(heading, ", ".join(names)) for heading, names in OTHERS.items()])
+        click.Command.format_options(self, ctx, formatter)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--home", metavar="DIR", help=HOME_HELP)
+@home_option
 @click.version_option(package_name="dropline")
 @click.pass_context
 def dropline(context: click.Context, home: str | None) -> None:
-    """Drop a file in queues/1-inbox, get a checked commit in 5-done, and move it to 6-approved to push it."""
+    """Run coding agents unattended. A file is a task, and its folder is its state.
+
+    \b
+    Ask:      echo "Pad the minutes on receipts." > queues/1-inbox/pad.md
+    Approve:  mv queues/5-done/pad.md queues/6-approved/
+    Audit:    grep -ril minutes queues archive
+    """
     context.meta["home"] = home
 
 

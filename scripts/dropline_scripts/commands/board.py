@@ -48,7 +48,7 @@ class Board:
     def close(self) -> None:
         with suppress(OSError):  # the terminal may be gone
             if self._live.is_started:
-                self._draw(hint="The line has stopped.")
+                self._draw(hint="The line has stopped. `dropline status` says what needs you.")
                 self._live.stop()
 
     def _draw(self, hint: str = "Add a task with `dropline add`, or drop a file in 1-inbox. Ctrl-C stops.") -> None:

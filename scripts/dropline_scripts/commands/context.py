@@ -10,17 +10,20 @@ import click
 from dropline.errors import BadText, ConfigError
 from dropline.home import Home
 from dropline.text import decode, visible
-from dropline.upkeep import moving
+from dropline_scripts.commands import completion
 
 HOME_HELP = "The home. Default: DROPLINE_HOME, or this folder or one above it."
+home_option = click.option("--home", metavar="DIR", help=HOME_HELP, shell_complete=completion.folders)
 
 
 def with_home(command: Callable[..., None]) -> Callable[..., None]:
     """Pass the home as the command's first argument."""
 
-    @click.option("--home", metavar="DIR", help=HOME_HELP)
+    @home_option
     @functools.wraps(command)
     def found(home: str | None, **options: object) -> None:
+        from dropline.upkeep import moving  # here, so that the Tab key does not wait for it
+
         where = Home.find(home or click.get_current_context().meta.get("home"))
         with suppress(OSError, ConfigError):  # the command says what is wrong, if it is in its way
             moving.settle_in(where)

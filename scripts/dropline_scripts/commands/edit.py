@@ -21,11 +21,12 @@ from dropline.store.task import Change, Task, blank_record
 from dropline.task import document as documents
 from dropline.task.stamp import keys_of
 from dropline.text import decode
+from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 
 
 @click.command()
-@click.argument("task")
+@click.argument("task", shell_complete=completion.tasks())
 @with_home
 def edit(home: Home, task: str) -> None:
     """Open a task in $VISUAL or $EDITOR. It stays in its folder."""

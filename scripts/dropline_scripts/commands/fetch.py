@@ -4,7 +4,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
 from typing import Protocol, cast, runtime_checkable
 
 import click
@@ -12,12 +11,14 @@ import click
 from dropline.channels import polling, registry
 from dropline.channels.protocol import Fetcher
 from dropline.channels.triggers import Trigger
-from dropline.clock import Duration
 from dropline.errors import ConfigError, DroplineError, TryAt, suggest
 from dropline.home import Home
 from dropline.line import Line
+from dropline.schedules.timetable import zone
 from dropline.text import one_line
+from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, with_home
+from dropline_scripts.commands.since import moment_of
 
 _PATIENCE = 120  # for another fetch to finish, when a person is waiting for an import
 
@@ -37,18 +38,11 @@ class Importing(Auditing, Protocol):
 
 
 def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
-    if text is None:
-        return None
-    for parse in (lambda: datetime.fromisoformat(text).timestamp(), lambda: time.time() - Duration.parse(text)):
-        try:
-            return float(parse())  # type: ignore[no-untyped-call]
-        except ValueError:
-            continue
-    raise click.BadParameter("write a date or a time such as 2026-03-01T12:00Z, or an age such as 7d.")
+    return None if text is None else moment_of(text, time.time(), zone(""))
 
 
 @click.command()
-@click.argument("channel", required=False)
+@click.argument("channel", required=False, shell_complete=completion.configured("channels"))
 @click.option("--check", is_flag=True, help="List the requests that have no record here. Changes nothing.")
 @click.option("--since", metavar="WHEN", callback=_moment, help="Go back to this date, or this far, as in 7d.")
 @click.option("--label", "labels", multiple=True, metavar="NAME", help="Import the open issues with this label.")

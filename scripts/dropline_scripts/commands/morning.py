@@ -1,15 +1,11 @@
 """`dropline digest` and `dropline notify`: the account of the night, and the messages about it."""
 
-import re
 import sys
 import time
-from contextlib import suppress
-from datetime import datetime, timedelta, tzinfo
 
 import click
 import msgspec
 
-from dropline import clock
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
@@ -19,8 +15,8 @@ from dropline.morning.notifier import digest_message, flush, send_now
 from dropline.morning.services import Service, services_in
 from dropline.morning.telling import Message
 from dropline.schedules.timetable import zone
-from dropline.text import one_line
 from dropline_scripts.commands.context import complain, say, with_home
+from dropline_scripts.commands.since import moment_of
 from dropline_scripts.notify import Notify
 
 _COLOURS = {"Alerts": "red", "Needs you": "yellow", "To review": "green", "Failed": "red"}
@@ -65,24 +61,6 @@ def notify(home: Home, test: bool) -> None:
     owed = (each for each in memo.load(home).values() if each.gathering or each.failed == now)
     if faults := [each.fault for each in owed if each.failures]:
         raise DroplineError("\n".join(faults))
-
-
-def moment_of(words: str, now: float, local: tzinfo) -> float:
-    """A time of day means the latest such time, and a time without a zone is local."""
-    moment = None
-    with suppress(ValueError, OverflowError, OSError):
-        if match := re.fullmatch(r"(\d\d?):(\d\d)", words.strip()):
-            today = datetime.fromtimestamp(now, local).replace(hour=int(match[1]), minute=int(match[2]), second=0)
-            moment = int((today - timedelta(days=today.timestamp() > now)).timestamp())
-        elif re.match(r"\s*\d{4}-", words):
-            written = datetime.fromisoformat(words.strip())
-            moment = int(written.replace(tzinfo=written.tzinfo or local).timestamp())
-        elif re.search("[a-zA-Z]", words):  # a bare 8 is not meant as seconds
-            moment = int(now - clock.Duration.parse(words))
-    if moment is None or moment > now:
-        fault = "will not do" if moment is None else "is in the future"
-        raise ConfigError(f'--since "{one_line(words, 60)}" {fault}. Write 12h, 3d, 18:00 or "2025-03-01 18:00".')
-    return max(moment, 0)
 
 
 def _services(line: Line) -> list[Service]:

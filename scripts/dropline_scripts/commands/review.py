@@ -18,6 +18,7 @@ from dropline.steering import Decide, MovedOn
 from dropline.store import records, search
 from dropline.store.task import Change, Task
 from dropline.work.review import read_diff
+from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.commands.screen import Screen, open_screen
 
@@ -29,7 +30,7 @@ _PROMPTS = {
 
 
 @click.command()
-@click.argument("tasks", nargs=-1, metavar="[TASK]...")
+@click.argument("tasks", nargs=-1, metavar="[TASK]...", shell_complete=completion.tasks(DONE))
 @with_home
 def review(home: Home, tasks: tuple[str, ...]) -> None:
     """Go through the checked work: approve, send notes, reject or skip."""

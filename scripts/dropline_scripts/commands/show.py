@@ -17,6 +17,7 @@ from dropline.store.logbook import log_path
 from dropline.store.search import read_named
 from dropline.task.record import THREAD_ID
 from dropline.text import decode, one_line, visible
+from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 
 _FOLLOW_SECONDS = 0.2
@@ -24,7 +25,7 @@ _CHUNK_BYTES = 1 << 16
 
 
 @click.command()
-@click.argument("task")
+@click.argument("task", shell_complete=completion.tasks())
 @click.option("--search", "is_search", is_flag=True, help="List the tickets and messages that have these words.")
 @click.option("--from", "start", type=click.IntRange(0), default=0, help="In a thread, the message to start at.")
 @with_home
@@ -47,7 +48,7 @@ def _recall(home: Home) -> Recall:
 
 
 @click.command()
-@click.argument("task", required=False)
+@click.argument("task", required=False, shell_complete=completion.tasks())
 @click.option("-f", "--follow", is_flag=True, help="Keep printing what is added, until Ctrl-C.")
 @with_home
 def logs(home: Home, task: str | None, follow: bool) -> None:

@@ -26,7 +26,7 @@ from dropline_scripts.commands.context import say, with_home
 _OPENED = 100  # files of a folder
 _SECTIONS = (  # with the most rows that each shows
     (DONE, "Ready for review: show, then approve, reply or reject", "green", 20),
-    (HELD, "Held: reply, retry or reject", "yellow", 20),
+    (HELD, "Held: show, then reply, retry or reject", "yellow", 20),
     (ERROR, "Failed: show, then retry or reject", "red", 20),
     (WORKING, "Being worked on", "cyan", 20),
     (APPROVED, "To be pushed", None, 5),

@@ -2,24 +2,27 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
 from dropline import limits, names
 from dropline.errors import DroplineError
+from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, ROUTED, WORKING
 from dropline.home import Home
 from dropline.line import Line
 from dropline.steering import Decide, approval, change_named, rejection, replying, resending, stopping
 from dropline.store import search
 from dropline.task.document import trimmed
 from dropline.text import decode
+from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, typed, with_home
 
-_tasks = click.argument("tasks", nargs=-1, required=True, metavar="TASK...")
+_tasks = partial(click.argument, "tasks", nargs=-1, required=True, metavar="TASK...")
 
 
 @click.command()
-@_tasks
+@_tasks(shell_complete=completion.tasks(DONE, HELD))
 @with_home
 def approve(home: Home, tasks: tuple[str, ...]) -> None:
     """Approve checked work, so that it is pushed."""
@@ -27,7 +30,7 @@ def approve(home: Home, tasks: tuple[str, ...]) -> None:
 
 
 @click.command()
-@click.argument("tasks", nargs=-1, required=True, metavar="TASK... [REASON]")
+@_tasks(metavar="TASK... [REASON]", shell_complete=completion.tasks())
 @click.option("-m", "--reason", help="Why. A last argument that names no task means the same.")
 @with_home
 def reject(home: Home, tasks: tuple[str, ...], reason: str | None) -> None:
@@ -39,7 +42,7 @@ def reject(home: Home, tasks: tuple[str, ...], reason: str | None) -> None:
 
 
 @click.command()
-@click.argument("task")
+@click.argument("task", shell_complete=completion.tasks())
 @click.argument("text", nargs=-1, required=True)
 @with_home
 def reply(home: Home, task: str, text: tuple[str, ...]) -> None:
@@ -55,7 +58,7 @@ def reply(home: Home, task: str, text: tuple[str, ...]) -> None:
 
 
 @click.command()
-@_tasks
+@_tasks(shell_complete=completion.tasks(ERROR, HELD))
 @with_home
 def retry(home: Home, tasks: tuple[str, ...]) -> None:
     """Send failed, held or stopped tasks in again."""
@@ -63,7 +66,7 @@ def retry(home: Home, tasks: tuple[str, ...]) -> None:
 
 
 @click.command()
-@_tasks
+@_tasks(shell_complete=completion.tasks(INBOX, GATED, ROUTED, WORKING, APPROVED))
 @with_home
 def stop(home: Home, tasks: tuple[str, ...]) -> None:
     """Stop tasks and their agents, and hold them."""
