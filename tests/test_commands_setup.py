@@ -1,16 +1,22 @@
-"""`init` and `doctor`."""
+"""Setting up: `init`, the shortest configuration, `doctor` and cron."""
 
+import json
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 
 from dropline import config
 from dropline_scripts.commands import guess as guesses
-from dropline_scripts.commands.guess import Toolchains, guess
-from dropline_scripts.commands.init import name_for, render
+from dropline_scripts.commands.guess import Guess, Toolchains, guess
+from dropline_scripts.commands.init import name_for, render, worker_lines
 from homes import Remote, git
-from model_server import ModelServer, error, say
+from model_server import ModelServer, call, error, in_turn, say
 
 AGENT = 'agents:\n  default: {kind: command, run: "echo x > new.txt"}\n'
 
@@ -51,12 +57,87 @@ def test_init_still_writes_a_configuration_when_the_remote_cannot_be_read(home, 
     assert config.load(home.root / "new" / "dropline.yaml").repos["empty"].base is None
 
 
-def test_the_commented_examples_are_valid_once_uncommented(tmp_path):
-    text = render(name_for("git@example.com:acme/shop.git"), "git@example.com:acme/shop.git", "", guess({}, None), [])
-    loaded = config.parse(re.sub(r"(?m)^( *)# (?= *[a-z_]+:( |$))", r"\1", text), tmp_path)
-    assert loaded.repos["shop"].setup_network
-    assert loaded.models["worker"].api_key_env
-    assert loaded.agents["default"].kind == "command"
+def test_each_commented_choice_is_valid_once_uncommented(tmp_path):
+    text = render(name_for("git@example.com:acme/shop.git"), "git@example.com:acme/shop.git", "", Guess(), [], [])
+    choices = re.findall(r"(?m)^# ((?:models|agents): .*)", text)
+    loaded = [config.parse(text.replace("# verify", "verify") + choice, tmp_path) for choice in choices]
+    assert [each.agents["default"].kind for each in loaded] == ["builtin", "claude", "command"]
+    assert loaded[0].repos["shop"].verify == "make test"
+
+
+def test_init_with_a_model_needs_no_editing_and_stays_short(home, tmp_path):
+    plan = call("plan", criteria=[{"quote": "Write a greeting", "check": "It is there."}])
+    write = call("create", path="hello.txt", content="Hello\n")
+    with ModelServer(in_turn(plan, write, call("finish", status="done", summary="Wrote it."))) as server:
+        options = ["--model", "small,1.0", "--base-url", server.url, "--api-key-env", "SMALL_KEY"]
+        assert "export SMALL_KEY=" in home.dropline("init", "new", "--repo", home.remote.path, *options).stdout
+        new = home.root / "new"
+        (new / "queues/1-inbox/hello.md").write_text("Write a greeting.\n")
+        home.dropline("run", "--until-idle", cwd=new, env=home.env | {"SMALL_KEY": "not-a-real-key"})
+    assert server.requests[0].body["model"] == "small,1.0"
+    assert "+Hello" in (new / "queues/5-done/hello.md").read_text()
+    first, *rest = (new / "dropline.yaml").read_text().splitlines()
+    assert len(rest) <= 7
+    schema = json.loads((new / first.removeprefix("# yaml-language-server: $schema=")).read_text())
+    jsonschema.validate(yaml.safe_load("\n".join(rest)), schema)
+
+
+@pytest.mark.parametrize(
+    ("options", "kind", "model"),
+    [
+        ({"agent": "Claude", "login": True}, "claude", ""),
+        ({"agent": "codex", "model": "m", "base_url": "http://127.0.0.1/v1"}, "codex", "worker"),
+        ({"run": "fix a, b: {c} # d"}, "command", ""),
+        ({"run": "fix", "model": "m", "base_url": "http://127.0.0.1/v1"}, "command", "worker"),
+    ],
+)
+def test_inits_options_become_the_default_agent(tmp_path, options, kind, model):
+    agent = config.parse(render("app", "/app", "", Guess(), [], worker_lines(options)), tmp_path).agents["default"]
+    assert (agent.kind, agent.model) == (kind, model)
+    assert agent.run[-1] == options.get("run", kind)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "m"], "both --model NAME and --base-url"),
+        (["--agent", "codex"], "or --login"),
+        (["--login"], "goes with --agent"),
+        (["--agent", "codx", "--login"], 'Did you mean "codex"?'),
+        (["--model", "m", "--base-url", "http://127.0.0.1/v1", "--api-key-env", "sk-12345"], "not the key"),
+    ],
+)
+def test_init_refuses_options_that_would_not_work_and_writes_nothing(home, options, message):
+    said = home.dropline("init", "new", "--repo", home.remote.path, *options, code=2).stderr
+    assert message in said
+    assert "sk-12345" not in said
+    assert not (home.root / "new").exists()
+
+
+def test_init_makes_no_home_in_a_persons_checkout_unasked(home):
+    assert "in the repository" in home.dropline("init", "--repo", ".", cwd=home.remote.clone, code=2).stderr
+    assert git(home.remote.clone, "status", "--porcelain") == ""
+
+
+def test_two_lines_are_a_whole_configuration_and_drop_and_move_a_whole_interface(home):
+    (home.root / "dropline.yaml").write_text(
+        f"repos: {{app: {home.remote.path}}}\nagents: {{default: {{kind: command, run: [touch, new.txt]}}}}\n"
+    )
+    commit = home.finish("a.md", "Add a file.\n")["commit"]
+    home.move("a.md", "6-approved")
+    home.run()
+    assert home.remote.tip(f"dropline/{home.task('a.md')['id']}") == commit
+
+
+def test_the_manuals_crontab_drives_the_line_with_nothing_but_what_cron_gives(home):
+    table = re.search(r"(?s)```crontab\n(.*?)```", (Path(__file__).parents[1] / "docs/operating.md").read_text())[1]
+    table = table.replace("/path/to/venv/bin", os.path.dirname(sys.executable)).replace("/path/to/home", str(home.root))
+    bare = {"PATH": "/usr/bin:/bin", "HOME": str(home.folder)} | dict(re.findall(r"(?m)^(\w+)=(.*)", table))
+    home.drop("a.md", "#auto-approve\n$ echo three >> a.txt\n")
+    for command in re.findall(r"(?m)^(?:\S+ ){5}(.*)", table):
+        done = subprocess.run(["/bin/sh", "-c", command], env=bare, cwd=home.folder, capture_output=True, check=True)
+        assert done.stdout + done.stderr == b"", "cron would mail this"
+    assert home.task("a.md").folder == "7-pushed"
 
 
 @pytest.mark.parametrize(
@@ -73,7 +154,7 @@ def test_the_commented_examples_are_valid_once_uncommented(tmp_path):
 )
 def test_a_guessed_setup_is_written_with_its_network(tmp_path, files, setup, verify):
     guessed = guess(files, Toolchains(rustup="/my home/.rustup"))
-    repo = config.parse(render("app", "/app", "main", guessed, []), tmp_path).repos["app"]
+    repo = config.parse(render("app", "/app", "main", guessed, [], []), tmp_path).repos["app"]
     assert setup in repo.setup
     assert verify in repo.verify
     assert repo.setup_network
@@ -99,6 +180,16 @@ def test_doctor_passes_a_sound_home_and_pushes_nothing(home):
     assert set(found.values()) == {"ok"}
     assert {"git", "sandbox", "remote app", "agent default", "model worker", "verify app"} <= set(found)
     assert list(home.remote.branches()) == ["main"]
+
+
+def test_doctor_names_what_verify_leaves_for_an_agent_to_commit_and_not_what_setup_makes(home):
+    home.remote.commit({".gitignore": "*.o\n"})
+    home.configure(repo={"setup": "mkdir deps; touch deps/a", "verify": "touch deps/b test.o test_program"})
+    done = home.dropline("doctor")
+    assert verdicts(done)["verify app"] == "note"
+    assert "git does not ignore: test_program\n" in done.stdout
+    home.configure(repo={"setup": "false"})
+    assert "setup `false` exited with 1" in home.dropline("doctor", code=1).stdout
 
 
 def test_doctor_runs_every_check_and_gives_each_failure_its_fix(home):

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import get_args
 
 import click
+from msgspec import structs
 
 from dropline import clock, fs
 from dropline import config as configs
@@ -41,6 +42,10 @@ from dropline_scripts.commands.context import say, with_home
 _GIT_FOR_MERGES = (2, 38)
 _PROBE_SECONDS = 60
 _SHOWN_CHARACTERS = 1500
+# What `setup` makes is never taken for the agent's change, so only what `verify` adds to it matters.
+_NEW_FILES = "git ls-files --others --exclude-standard --directory --no-empty-directory --full-name :/ 2>/dev/null"
+_NOTE_NEW_FILES = f"{_NEW_FILES} >~/.after-setup || true"
+_LIST_NEWER_FILES = f"{_NEW_FILES} | grep -vxFf ~/.after-setup 2>/dev/null || true"
 _REMOTE_FIX = (
     "Check `url` in dropline.yaml. Git must work on it without asking anything: use an SSH agent or a credential "
     "helper."
@@ -235,17 +240,28 @@ def _machine(home: Home, config: Config, name: str) -> str:
 
 
 def _verify(home: Home, config: Config, name: str) -> str:
-    site = Site(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
-    if not site.repo.verify:
+    repo = config.repos[name]
+    if not repo.verify:
         raise _Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
     if sys.stderr.isatty():
         click.echo("      running setup and verify on the base...", err=True)
+    noting = structs.replace(repo, setup=f"{repo.setup or ''}\n{_NOTE_NEW_FILES}")
+    config = structs.replace(config, repos=config.repos | {name: noting})
+    site = Site(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
     with closing(site.machine):
-        checks = site.check(site.mirror.fetch_base(), home.state / f"doctor-{os.getpid()}", lambda _: None)
+        root = home.state / f"doctor-{os.getpid()}"
+        checks = site.check(site.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
     if not (last := checks[-1]).passed:
-        fix = _fix(last, has_network=bool(site.repo.setup_network or site.repo.network))
-        raise DroplineError(f"{ends_of(str(last), _SHOWN_CHARACTERS)}\n{fix}")
-    return f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
+        fix = _fix(last, has_network=bool(repo.setup_network or repo.network))
+        shown = replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())
+        raise DroplineError(f"{ends_of(str(shown), _SHOWN_CHARACTERS)}\n{fix}")
+    passed = f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
+    if last.output.strip():
+        raise _Caveat(
+            f"{passed}\nIt leaves files that git does not ignore: {one_line(', '.join(last.output.splitlines()), 200)}"
+            "\nAn agent that runs it would commit them. Add them to .gitignore, or have `setup` make them."
+        )
+    return passed
 
 
 def _fix(check: Check, *, has_network: bool) -> str:

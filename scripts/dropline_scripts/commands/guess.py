@@ -1,7 +1,6 @@
 """Guess `setup` and `verify` from a repository's files, so that they work in the sandbox.
 
-There, HOME is new for each checkout, the system is read-only, and only `setup` has a network. What `setup` leaves in
-the checkout and git does not ignore would become part of the agent's change.
+There, HOME is new for each checkout, the system is read-only, and only `setup` has a network.
 """
 
 import json
@@ -24,7 +23,7 @@ _TEST_REQUIREMENTS = tuple(
     name for kind in ("dev", "test") for name in (f"requirements-{kind}.txt", f"{kind}-requirements.txt")
 )
 _MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-WORTH_READING = ("pyproject.toml", "uv.lock", "package.json", ".gitignore", *_MAKEFILES)
+WORTH_READING = ("pyproject.toml", "uv.lock", "package.json", *_MAKEFILES)
 _CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO")
 _SHOWN_CERTIFICATES = ("/etc/ssl/certs/", "/etc/ssl/cert.pem", "/etc/pki/tls/certs/", "/etc/pki/ca-trust/", "/usr/")
 
@@ -69,29 +68,23 @@ def _uv(files: Files) -> Guess:
     group = _for_tests(_project(files), "dependency-groups")
     sync = "uv sync --frozen" + (f" --extra {extra}" if extra else "") + (f" --group {group}" if group else "")
     runner = "pytest -q" if 'name = "pytest"' in files["uv.lock"] else "python -m unittest"
-    return Guess("Python with uv", (sync, *_without_egg_info(files)), f"uv run --no-sync {runner}")
+    return Guess("Python with uv", (sync,), f"uv run --no-sync {runner}")
 
 
 def _pip(files: Files) -> Guess:
     project = _project(files)
     wanted = [f"-r {name}" for name in ("requirements.txt", *_TEST_REQUIREMENTS) if name in files]
-    is_package = "setup.py" in files or "build-system" in project or "project" in project
-    if is_package:
+    if "setup.py" in files or "build-system" in project or "project" in project:
         extra = _for_tests(project, "project", "optional-dependencies")
         wanted.append(f"-e '.[{extra}]'" if extra else "-e .")
     if group := _for_tests(project, "dependency-groups"):  # listed, since only a recent pip has --group
         wanted += [shlex.quote(item) for item in project["dependency-groups"][group] if _is_one_line(item)]
     setup = ("python3 -m venv ~/venv", f"~/venv/bin/pip install -q {' '.join([*wanted, 'pytest'])}")
-    tidy = _without_egg_info(files) if is_package else ()
-    return Guess("Python with pip", (*setup, *tidy), "~/venv/bin/python -m pytest -q")
+    return Guess("Python with pip", setup, "~/venv/bin/python -m pytest -q")
 
 
 def _is_one_line(item: object) -> bool:
     return isinstance(item, str) and item.isprintable() and not item.startswith("-")
-
-
-def _without_egg_info(files: Files) -> tuple[str, ...]:
-    return () if "egg" in files.get(".gitignore", "") else ("git clean -fdq -- '*.egg-info/*'",)
 
 
 def _project(files: Files) -> dict[str, Any]:
@@ -116,13 +109,10 @@ def _node(files: Files, tools: Toolchains) -> Guess:
         manager, install = "corepack yarn", f"install --{'immutable' if '.yarnrc.yml' in files else 'frozen-lockfile'}"
     else:
         manager, install = "npm", "ci" if "package-lock.json" in files else "install --no-package-lock"
-    setup = [f"{manager} {install}"]
-    if "node_modules" not in files.get(".gitignore", ""):
-        setup.append("mkdir -p node_modules && echo '*' > node_modules/.gitignore")
     has_tests = False
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         has_tests = "no test specified" not in json.loads(files["package.json"])["scripts"]["test"]
-    return Guess("Node", tuple(setup), f"{manager} test" if has_tests else "", tools.node)
+    return Guess("Node", (f"{manager} {install}",), f"{manager} test" if has_tests else "", tools.node)
 
 
 def _rust(tools: Toolchains) -> Guess:

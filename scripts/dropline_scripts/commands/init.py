@@ -1,15 +1,15 @@
-"""`dropline init`: make a home, with a commented configuration that fits the repository."""
+"""`dropline init`: make a home, with a short configuration that fits the repository."""
 
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from dropline import config, limits
-from dropline.config import Repo, is_local
+from dropline.config import Repo, is_local, schema
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.store.task import first_line
@@ -20,81 +20,95 @@ from dropline_scripts.commands import guess as guesses
 from dropline_scripts.commands.context import complain, say, typed
 from dropline_scripts.commands.guess import Guess
 
-_TEMPLATE = """\
-# Dropline's settings. docs/configuration.md has every key, and `dropline doctor` tries them out.
-
-repos:
-  {name}:
-    url: {url}
-    # Work starts from this branch.
-    {base}
-    # Runs in the sandbox, before the agent and before verify. HOME is new for each checkout.
-    {setup}
-    # Must pass on a clean checkout of the agent's commit, with no network.
-    {verify}
-    # No task may change these paths.
-    protected: [".github/**"]
-    # `branch` pushes to dropline/<id>. `base` merges into the base, checks again, and pushes that.
-    deliver: branch
-    # The sandbox sees nothing of your home folder or your environment but what these two list.
-    # Proxy, CA and package index settings reach it only through them. The agent can read what you list.
-    {read}
-    {env}
-
-# The built-in agent needs a model, on any server that speaks OpenAI's chat completions.
-# Uncomment these lines and fill them in. A local server needs no key.
-# models:
-#   worker:
-#     base_url: https://api.example.com/v1
-#     model: NAME
-#     api_key_env: MODEL_API_KEY
-
-# Or let any program be the agent. It starts in the checkout, with the request on standard input.
-# agents:
-#   default: {{kind: command, run: [codespell, -w]}}
-
-# How many tasks are worked on at once.
-workers: 3
-"""
+_CHOICES = """\
+# Who does the work? Uncomment one line: a model's server, your own subscription, or any program.
+# models: {worker: {base_url: "https://api.example.com/v1", model: NAME, api_key_env: MODEL_API_KEY}}
+# agents: {default: {kind: claude, login: true}}
+# agents: {default: {kind: command, run: "codespell -w"}}"""
 
 
 @click.command()
-@click.argument("folder", metavar="[DIR]", required=False)
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False))
 @click.option("--repo", "url", metavar="URL", required=True, help="The repository: a git URL or a local path.")
+@click.option("--model", metavar="NAME", help="The model, as its server names it.")
+@click.option("--base-url", metavar="URL", help="That server's address, which usually ends in /v1.")
+@click.option("--api-key-env", metavar="VARIABLE", help="The name of the variable that holds its key.")
+@click.option("--agent", metavar="KIND", help="codex, claude, opencode or acp. Default: the built-in agent.")
+@click.option("--login", is_flag=True, help="Lend that agent your own subscription, in place of a model.")
+@click.option("--run", metavar="COMMAND", help="A shell command that is the agent.")
 @click.option("--home", "named", metavar="DIR", help="The same as DIR. Default: DROPLINE_HOME, or this folder.")
-def init(folder: str | None, url: str, named: str | None) -> None:
-    """Make a home: the folders, and a dropline.yaml to start from."""
+def init(folder: str | None, url: str, named: str | None, **worker: str | bool | None) -> None:
+    """Make a home: the folders, and a dropline.yaml for your repository.
+
+    \b
+    dropline init ~/line --repo URL --model NAME --base-url URL --api-key-env VARIABLE
+    dropline init ~/line --repo URL --agent claude --login
+    dropline init ~/line --repo URL --run "codespell -w"
+    """
     given = folder or named or click.get_current_context().meta.get("home") or os.environ.get("DROPLINE_HOME")
     home = Home(Path(os.path.expanduser(given or ".")))
     if os.path.lexists(home.config):
         raise DroplineError(f"{home.config} exists, and is left alone. Edit it, or name another folder.")
-    url = _checked(typed(url), home)
-    name = name_for(url)
+    url = _located(typed(url))
+    if not given and is_local(url) and home.root.is_relative_to(os.path.realpath(url)):
+        raise ConfigError("this folder is in the repository. Name another for the home: dropline init ~/line --repo .")
+    name, chosen = name_for(url), worker_lines(worker)
+    try:
+        config.parse(render(name, url, "", Guess(), [], chosen), home.root)
+    except BadText as error:
+        raise ConfigError(f"nothing was made: {error}") from None
     git.program()
     home.create()
     base, guess = _inspect(Mirror(home, name, Repo(url)))
+    variables = guesses.certificate_variables(os.environ) if guess.setup else []
+    (home.root / schema.FILE_NAME).write_bytes(schema.as_json())
     with home.config.open("x", encoding="utf-8") as file:
-        file.write(render(name, url, base, guess, guesses.certificate_variables(os.environ) if guess.setup else []))
+        file.write(render(name, url, base, guess, variables, chosen))
     say(f"Made a home in {home.root}.")
     say(f"The repository looks like {guess.kind}." if guess.kind else "Its kind of project was not recognised.")
     say(f"Its check is `{guess.verify}`." if guess.verify else "Set `verify`, or its work will be marked unverified.")
     say("\nNext:")
     if home.root != Path.cwd():
         say(f"  cd {shlex.quote(str(home.root))}")
-    say("  edit dropline.yaml: name your model, and check `setup` and `verify`\n  dropline doctor")
+    if not chosen:
+        say("  edit dropline.yaml, and choose a model or an agent")
+    if (variable := worker["api_key_env"]) and str(variable) not in os.environ:
+        say(f"  export {variable}=...")
+    say("  dropline doctor")
 
 
-def _checked(url: str, home: Home) -> str:
+def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
+    """The `models` and `agents` lines that the options stand for."""
+    given = {key: typed(value) if isinstance(value, str) else value for key, value in options.items() if value}
+    model: dict[str, str | bool] = {key: given[key] for key in ("base_url", "model", "api_key_env") if key in given}
+    if model and not {"base_url", "model"} <= model.keys():
+        raise click.UsageError("a model needs both --model NAME and --base-url URL.")
+    kind = str(given.get("agent", "command" if "run" in given else "")).lower()
+    if "login" in given and (model or not kind):
+        raise click.UsageError("--login goes with --agent, and in place of a model.")
+    if kind and kind != "command" and not model and "login" not in given:
+        raise click.UsageError(f"--agent {kind} needs --model and --base-url, or --login to use your subscription.")
+    agent = {"kind": kind} | {key: given[key] for key in ("run", "login") if key in given}
+    if kind == "command" and model:  # the one kind that has no model unless it names one
+        agent["model"] = "worker"
+    lines = [f"models: {{worker: {_flow(model)}}}"] if model else []
+    return lines + ([f"agents: {{default: {_flow(agent)}}}"] if kind else [])
+
+
+def _flow(keys: Mapping[str, str | bool]) -> str:
+    def written(value: str | bool) -> str:
+        return scalar([str(value)])[1:-1] if "," in str(value) else scalar(value)  # a bare comma would end it
+
+    return "{" + ", ".join(f"{key}: {written(value)}" for key, value in keys.items()) + "}"
+
+
+def _located(url: str) -> str:
     if not url.strip():
         raise ConfigError("--repo is empty. Give a git URL or the path of a repository.")
     if is_local(url) or os.path.isdir(url):
         url = os.path.abspath(os.path.expanduser(url))
         if not os.path.exists(url):
             raise ConfigError(f"--repo: there is no {url}. Give a git URL or the path of a repository.")
-    try:
-        config.parse(render("app", url, "", Guess(), []), home.root)
-    except BadText as error:
-        raise ConfigError(f"--repo: {str(error).removeprefix('repos.app.url: ')}") from None
     return url
 
 
@@ -118,18 +132,18 @@ def name_for(url: str) -> str:
     return re.sub(r"[^\w.-]+", "-", last)[:60].strip("-.") or "app"
 
 
-def render(name: str, url: str, base: str, guess: Guess, variables: Sequence[str]) -> str:
-    setup = ["# setup: npm ci", "# setup_network: true"]
+def render(name: str, url: str, base: str, guess: Guess, variables: Sequence[str], worker: Sequence[str]) -> str:
+    repo = [f"url: {scalar(url)}"]
+    if base:
+        repo.append(f"base: {scalar(base)}")
     if guess.setup:
-        setup = ["setup: |", *(f"  {command}" for command in guess.setup)]
-        setup += ["# Lets setup download packages. Install scripts that an agent has edited run with it too."]
-        setup += ["setup_network: true"]
-    return _TEMPLATE.format(
-        name=scalar(name),
-        url=scalar(url),
-        base=f"base: {scalar(base)}" if base else "# base: main",
-        setup="\n    ".join(setup),
-        verify=f"verify: {scalar(guess.verify)}" if guess.verify else "# verify: make test",
-        read=f"read: {scalar(list(guess.read))}" if guess.read else "# read: [/opt/toolchain]",
-        env=f"env: [{', '.join(variables)}]" if variables else "# env: [HTTPS_PROXY, PIP_INDEX_URL, SSL_CERT_FILE]",
-    )
+        repo.append(f"setup: {scalar(' && '.join(guess.setup))}")
+        repo.append("setup_network: true  # also for install scripts that an agent has edited")
+    if guess.read:
+        repo.append(f"read: {scalar(list(guess.read))}")
+    if variables:
+        repo.append(f"env: [{', '.join(variables)}]")
+    repo.append(f"verify: {scalar(guess.verify)}" if guess.verify else "# verify: make test")
+    repo.append('protected: [".github/**"]')
+    lines = [f"# yaml-language-server: $schema={schema.FILE_NAME}", "repos:", f"  {scalar(name)}:"]
+    return "\n".join([*lines, *(f"    {line}" for line in repo), *(worker or [_CHOICES]), ""])

@@ -33,7 +33,7 @@ def service(home: Home, manager: str | None, folder: Path | None, only_print: bo
     if manager == "cron":
         say(crontab)
         if not only_print:
-            click.echo(_prepare(home, settings), err=True, nl=False)
+            click.echo(f"{_prepare(home, settings)}{_until_the_next_boot(home)}", err=True)
         return
     files = (units.systemd if manager == "systemd" else units.launchd)(home, path, settings.patrol.every)
     if only_print:
@@ -46,7 +46,12 @@ def service(home: Home, manager: str | None, folder: Path | None, only_print: bo
         say(f"Wrote {file}")
     say(f"\n{_prepare(home, settings)}To start them, now and whenever you log in:")
     say("".join(f"  {step}\n" for step in _steps(manager, paths, is_found=paths[0].parent == usual)))
-    say(f"Or, with cron, add these lines with `crontab -e`:\n{crontab}")
+    say(f"Or, with cron, add these lines with `crontab -e`:\n{crontab}\n{_until_the_next_boot(home)}")
+
+
+def _until_the_next_boot(home: Home) -> str:
+    start = shlex.join(["nohup", *units.command(home, "run")])
+    return f"Cron starts the scheduler only at boot. To start it now:\n  {start} >/dev/null 2>&1 &"
 
 
 def _usual_folder(manager: str) -> Path:
