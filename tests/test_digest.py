@@ -21,7 +21,7 @@ from dropline.morning import digest, facts, telling, wording
 from dropline.morning.causes import cause_of
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
-from dropline_scripts.commands.morning import moment_of
+from dropline_scripts.commands.since import moment_of
 from model_server import ModelServer, error
 from mornings import leave, line_of
 

@@ -165,7 +165,7 @@ def test_a_second_header_is_text_and_decides_nothing():
         assert wishes_in(version).repo == "app"
 
 
-@pytest.mark.parametrize(("wrong", "named"), [("scop: a", "scop"), ("limits:\n  scope: a", "limits.scope")])
+@pytest.mark.parametrize(("wrong", "named"), [("score: a", "score"), ("limits:\n  scope: a", "limits.scope")])
 def test_a_near_miss_is_kept_remarked_on_once_and_never_approved_unseen(wrong, named):
     text = stamped(stamped(task(f"auto_approve: true\n{wrong}")))
     assert wrong in text

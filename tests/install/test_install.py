@@ -48,7 +48,9 @@ def test_the_demo_passes_once_installed_with_no_extras(tmp_path, package):
     story = run(tmp_path, "venv/bin/dropline", "demo")
     assert "7-pushed/pad-minutes.md" in story
     assert "8-error/faster-total.md" in story
-    assert "fsck" in run(tmp_path, "venv/bin/dropline", "--help")  # which imports every command
+    every_command = "from dropline_scripts.cli import dropline as d; [d.get_command(0, c) for c in d.list_commands(0)]"
+    run(tmp_path, "venv/bin/python", "-c", every_command)
+    assert "A git URL" in run(tmp_path, "venv/bin/dropline", "schema")
 
     # The acceptance tests of `eval` now lie inside the Python that the sandbox shows. The agent lists what it sees.
     [cases] = tmp_path.glob("venv/lib/*/site-packages/dropline_scripts/evaluation/cases")
