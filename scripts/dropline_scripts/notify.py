@@ -35,7 +35,7 @@ class Notify(Script):
     @classmethod
     def preflight(cls, line: Line) -> None:
         if line.config.notify:
-            from dropline.morning.services import require_apprise, services_in
+            from dropline.reporting.services import require_apprise, services_in
 
             require_apprise()
             for service in services_in(line.config.notify):
@@ -48,7 +48,7 @@ class Notify(Script):
         self._rested = 0  # `--until-idle` ends with a rescan, and what is due must go before it does
 
     def tick(self) -> float | None:
-        from dropline.morning.notifier import flush
+        from dropline.reporting.notifier import flush
 
         if (rest := self._rested - time.monotonic()) > 0:
             return time.time() + rest

@@ -15,13 +15,13 @@ from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.morning import notifier
 from dropline.patrol import incidents, machinery, runs, surroundings
 from dropline.patrol.casebook import Casebook
 from dropline.patrol.incidents import Incident
 from dropline.patrol.machinery import Machinery
 from dropline.patrol.patience import within
 from dropline.patrol.runs import Runs
+from dropline.reporting import notifier
 from dropline.running.identity import Identity
 from dropline.store.journal import Event
 from dropline.text import decode, one_line

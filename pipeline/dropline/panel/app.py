@@ -20,10 +20,10 @@ from dropline.errors import BadText, DroplineError
 from dropline.folders import HELD, INBOX
 from dropline.line import Line
 from dropline.panel import actions
-from dropline.panel.finding import Missing, address, address_of, task_at
+from dropline.panel.addresses import Missing, address, address_of, task_at
+from dropline.panel.changes import sign_of_change
 from dropline.panel.guard import Guard, Keys
 from dropline.panel.pages import Pages
-from dropline.panel.pulse import pulse
 from dropline.running import halt
 from dropline.store import adding
 from dropline.store.survey import survey
@@ -78,7 +78,7 @@ class Panel(Pages):
 
     def _live(self, page: Page, *, shows_logs: bool = False) -> Page:
         def unless_unchanged(request: Request) -> Response:
-            tag = f'"{pulse(self.home, shows_logs=shows_logs)}"'  # before the reading, so that no change is missed
+            tag = f'"{sign_of_change(self.home, shows_logs=shows_logs)}"'  # first, so that no change is missed
             response = Response(status_code=304) if request.headers.get("if-none-match") == tag else page(request)
             response.headers["ETag"] = tag
             return response

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from dropline import limits, names
 from dropline.folders import PUSHED, QUEUES, WORKING, Folder
 from dropline.home import Home
+from dropline.panel.addresses import address, content_of
 from dropline.panel.archive import Words, start_of
-from dropline.panel.finding import address, content_of
 from dropline.store import records
 from dropline.store.logbook import log_path
 from dropline.store.survey import Row, Survey

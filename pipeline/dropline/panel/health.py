@@ -8,9 +8,9 @@ from dropline.channels import registry
 from dropline.config import Config
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
-from dropline.morning.alerts import alerts_in
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
+from dropline.reporting.alerts import alerts_in
 from dropline.running import halt, presence
 from dropline.store.outbox import Outbox
 

@@ -13,7 +13,7 @@ from dropline.folders import DONE, ERROR, HELD, QUEUES, ROUTED, Folder
 from dropline.home import Home
 from dropline.panel import actions, report
 from dropline.panel.actions import Offer
-from dropline.panel.finding import address_of
+from dropline.panel.addresses import address_of
 from dropline.store import task as tasks
 from dropline.store.survey import Row, Survey
 from dropline.store.task import Task

@@ -9,8 +9,8 @@ from dropline import limits, names
 from dropline.config import LiveConfig
 from dropline.folders import QUEUES, WORKING
 from dropline.home import Home
-from dropline.panel import archive, board, drawing, items, metrics, plots
-from dropline.panel.finding import Missing, content_of, task_at
+from dropline.panel import archive, board, items, metrics, plots, templating
+from dropline.panel.addresses import Missing, content_of, task_at
 from dropline.panel.health import Health
 from dropline.panel.items import Item
 from dropline.panel.ticket import Ticket
@@ -27,7 +27,7 @@ class Pages:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.live = LiveConfig(home.config)
-        self.templates = drawing.environment()
+        self.templates = templating.environment()
 
     def draw(self, template: str, status: int = 200, **facts: object) -> Response:
         waiting = sum(names.is_task(place.name) for folder in FOR_A_PERSON for place in self.home.list(folder))

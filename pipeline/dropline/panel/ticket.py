@@ -13,9 +13,9 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.models.usage import describe_cost, describe_tokens
 from dropline.panel import diffs, report
+from dropline.panel.addresses import content_of, task_at
 from dropline.panel.board import log_end
 from dropline.panel.conversation import Said, conversation
-from dropline.panel.finding import content_of, task_at
 from dropline.panel.items import Item
 from dropline.panel.report import Section
 from dropline.store.logbook import Logbook

@@ -16,7 +16,7 @@ from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.models.faults import Unusable
 from dropline.models.schemas import closed
-from dropline.patrol import incidents, judge
+from dropline.patrol import incidents, opinions
 from dropline.running import halt, presence
 from dropline.store import journal, records, search
 from dropline.store import task as tasks
@@ -114,9 +114,9 @@ def answer_from(line: Line, question: str, sources: dict[str, str]) -> Answer:
     schema = closed({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": {"type": "string"}})
     values = {"question": ends_of(question, 2000), "sources": sources}
     try:
-        answer = msgspec.convert(judge.consult(line, "patrol/ask", values, schema, judge.ACCOUNT), Answer)
+        answer = msgspec.convert(opinions.consult(line, "patrol/ask", values, schema, opinions.ACCOUNT), Answer)
     except msgspec.ValidationError as error:
         raise Unusable(f"its answer does not fit the schema ({error})") from None
-    if not answer.evidence or not all(judge.is_quoted(e.quote, sources.get(e.id, "")) for e in answer.evidence):
+    if not answer.evidence or not all(opinions.is_quoted(e.quote, sources.get(e.id, "")) for e in answer.evidence):
         raise Unusable("its answer does not quote the records truly")
     return answer

@@ -16,7 +16,7 @@ from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.models.faults import Unusable
 from dropline.models.schemas import closed
-from dropline.patrol import asking, incidents, judge, wording
+from dropline.patrol import asking, editable, incidents, opinions
 from dropline.store import journal
 from dropline.text import ends_of, one_line
 
@@ -68,18 +68,18 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
     lately = ends_of("\n\n".join(asking.sources_for(line, wish).values()), 5000)
     values: dict[str, object] = {"wish": ends_of(wish, 2000), "lately": lately, "target": target, "flaw": ""}
     target = target or _choose(line, values)
-    before = wording.text_of(home, target)
+    before = editable.text_of(home, target)
     values |= {"target": target, "text": Leaks.of(line.config).blocked(before)}
     schema = closed({"old": _WORDS, "new": _WORDS, "why": _WORDS})
     for _ in range(2):
         try:
-            answer = judge.consult(line, "patrol/propose", values, schema, judge.ACCOUNT)
+            answer = opinions.consult(line, "patrol/propose", values, schema, opinions.ACCOUNT)
         except Unusable as error:
             values["flaw"] = str(error)
             continue
         try:
             edit = msgspec.convert(answer, _Edit)
-            wording.planned(home, target, after := _edited(line, before, edit))
+            editable.planned(home, target, after := _edited(line, before, edit))
         except (msgspec.ValidationError, DroplineError) as error:
             values["flaw"] = str(error)
             continue
@@ -91,9 +91,9 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
 
 
 def _choose(line: Line, values: dict[str, object]) -> str:
-    known = {name: one_line(text, 120) for name, text in wording.targets(line.home).items()}
+    known = {name: one_line(text, 120) for name, text in editable.targets(line.home).items()}
     schema = closed({"target": {"type": "string", "enum": [*known]}})
-    answer = judge.consult(line, "patrol/propose", values | {"targets": known}, schema, judge.ACCOUNT)
+    answer = opinions.consult(line, "patrol/propose", values | {"targets": known}, schema, opinions.ACCOUNT)
     if not isinstance(answer, dict) or not isinstance(target := answer.get("target"), str) or target not in known:
         raise DroplineError("the model named no prompt or triage rule. Name one with --target.")
     return target
@@ -120,13 +120,13 @@ def decide(home: Home, number: int, state: State, person: str) -> Proposal:
             raise DroplineError(f"proposal {number} is {proposal.state}, so it cannot be {state}.{undo}")
         if state != "rejected":
             old, new = (proposal.before, proposal.after)[:: 1 if state == "applied" else -1]
-            now = wording.text_of(home, proposal.target)
+            now = editable.text_of(home, proposal.target)
             if now not in (old, new):  # it is `new` already if a crash came before the record
                 fix = "Ask for a new proposal" if state == "applied" else "Roll back the later ones first"
                 raise DroplineError(
                     f"{proposal.target} has changed since proposal {number}. {fix}, or edit it by hand."
                 )
-            wording.write(home, proposal.target, new)
+            editable.write(home, proposal.target, new)
         return _record(home, replace(proposal, state=state), person)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.patrol import incidents, units
+from dropline.patrol import incidents, service_units
 from dropline.running import presence, pulse
 from dropline.running.pulse import Pulse
 from dropline.text import one_line, readable
@@ -22,7 +22,7 @@ def revive(home: Home, dead: Pulse) -> str:
     if _beats(home, dead):
         return f"{manager or 'someone else'} restarted it"
     if manager:
-        for command in units.restart_commands(manager, name):
+        for command in service_units.restart_commands(manager, name):
             _manage(command)
         if not _wait(lambda: _beats(home, dead)):
             raise DroplineError(f"{manager} took the order, but {name} did not come up. See its log")
@@ -30,7 +30,7 @@ def revive(home: Home, dead: Pulse) -> str:
     log = incidents.folder_of(home) / "scheduler.log"
     with log.open("wb") as output:
         child = subprocess.Popen(
-            units.command(home, "run"),
+            service_units.command(home, "run"),
             cwd=home.root,
             env=os.environ | ({"PATH": dead.path} if dead.path else {}),
             stdin=subprocess.DEVNULL,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from dropline.errors import DroplineError
 from dropline.folders import HELD, ROUTED, WORKING
 from dropline.line import Line
-from dropline.patrol import judge, ladder, symptoms
+from dropline.patrol import ladder, opinions, symptoms
 from dropline.patrol.casebook import Casebook
 from dropline.patrol.patience import within
 from dropline.patrol.signs import signs_of
@@ -81,8 +81,8 @@ class Runs:
             self.watches[task.id] = watch = replace(before, judged=signs.at, judged_bytes=signs.logged, doubted=False)
             self.book.save()  # first, so that a patrol that dies does not pay again each minute
             try:
-                with within(2 * judge.CALL_SECONDS + 10):
-                    symptom = judge.judge(self.line, task, signs.log, has_worked=watch.worked > before.judged)
+                with within(2 * opinions.CALL_SECONDS + 10):
+                    symptom = opinions.symptom_seen(self.line, task, signs.log, has_worked=watch.worked > before.judged)
             except (DroplineError, PromptError) as error:
                 note = f"the model's opinion of {task.id} is not used: {first_line(str(error))}"
                 self.book.echo(journal.remark(self.line.home, "patrol", note))

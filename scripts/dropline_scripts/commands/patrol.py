@@ -32,7 +32,7 @@ def patrol(context: click.Context, quiet: bool, home: str | None) -> None:
 def _go_round(home: Home, quiet: bool) -> None:
     from filelock import FileLock, Timeout
 
-    from dropline.morning.alerts import alerts_in
+    from dropline.reporting.alerts import alerts_in
     from dropline_scripts.patrol import Patrol
 
     home.create()
@@ -73,7 +73,7 @@ def _sentence(words: tuple[str, ...]) -> str:
 def ask(home: Home, question: tuple[str, ...]) -> None:
     """Answer a question from the journal and the logs."""
     from dropline.patrol import asking
-    from dropline.patrol.judge import CALL_SECONDS
+    from dropline.patrol.opinions import CALL_SECONDS
     from dropline.patrol.patience import within
 
     line, text = Line(home, "patrol"), _sentence(question)

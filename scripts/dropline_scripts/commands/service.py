@@ -12,7 +12,7 @@ from dropline import config, fs
 from dropline.config import Config, tree
 from dropline.errors import ConfigError
 from dropline.home import Home
-from dropline.patrol import units
+from dropline.patrol import service_units
 from dropline_scripts.commands.context import say, with_home
 
 
@@ -29,13 +29,14 @@ def service(home: Home, manager: str | None, folder: Path | None, only_print: bo
     for text in (str(home.root), sys.executable, path):
         if not text.isprintable():
             raise ConfigError(f"a unit cannot hold the path {text!r}. Rename it, without the special character.")
-    crontab = units.crontab(home, path, settings.patrol.every)
+    crontab = service_units.crontab(home, path, settings.patrol.every)
     if manager == "cron":
         say(crontab)
         if not only_print:
             click.echo(f"{_prepare(home, settings)}{_until_the_next_boot(home)}", err=True)
         return
-    files = (units.systemd if manager == "systemd" else units.launchd)(home, path, settings.patrol.every)
+    units_for = service_units.systemd if manager == "systemd" else service_units.launchd
+    files = units_for(home, path, settings.patrol.every)
     if only_print:
         say("\n".join(f"# {name}\n{data.decode()}" for name, data in files.items()))
         return
@@ -50,7 +51,7 @@ def service(home: Home, manager: str | None, folder: Path | None, only_print: bo
 
 
 def _until_the_next_boot(home: Home) -> str:
-    start = shlex.join(["nohup", *units.command(home, "run")])
+    start = shlex.join(["nohup", *service_units.command(home, "run")])
     return f"Cron starts the scheduler only at boot. To start it now:\n  {start} >/dev/null 2>&1 &"
 
 
@@ -73,7 +74,7 @@ def _steps(manager: str, paths: list[Path], *, is_found: bool) -> list[str]:
 def _prepare(home: Home, settings: Config) -> str:
     """Make the file for secrets, and say which it lacks. Their values are never written for the user."""
     home.create()
-    file = units.variables_file(home)
+    file = service_units.variables_file(home)
     with suppress(FileExistsError):
         file.touch(mode=0o600, exist_ok=False)
     needed = {name for repo in settings.repos.values() for name in repo.env} | set(tree.secret_variables(settings))

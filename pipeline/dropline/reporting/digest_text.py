@@ -7,10 +7,10 @@ from datetime import datetime, tzinfo
 
 from dropline import clock
 from dropline.folders import DONE, ERROR
-from dropline.morning.causes import cause_of
-from dropline.morning.columns import cut
-from dropline.morning.digest import Digest, Group, Item, grouped
 from dropline.patrol.incidents import Incident
+from dropline.reporting.causes import cause_of
+from dropline.reporting.columns import cut
+from dropline.reporting.digest import Digest, Group, Item, grouped
 from dropline.text import counted, one_line
 
 LINES, WIDTH = 80, 100

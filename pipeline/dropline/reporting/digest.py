@@ -11,10 +11,10 @@ from dropline import clock, names
 from dropline.chains.standing import is_abandoned, lacks_a_parent, parents_of
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
 from dropline.money.totals import Total
-from dropline.morning.causes import cause_of
-from dropline.morning.facts import UNDER_WAY, Facts
-from dropline.morning.page import blocks
 from dropline.patrol.incidents import Incident
+from dropline.reporting.causes import cause_of
+from dropline.reporting.facts import UNDER_WAY, Facts
+from dropline.reporting.review_page import blocks
 from dropline.store.survey import Row
 from dropline.task.record import Record
 from dropline.text import one_line

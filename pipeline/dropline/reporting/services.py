@@ -10,8 +10,8 @@ from urllib.parse import unquote
 
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.leaks import BLOCKED, Leaks
-from dropline.morning.settings import NotifySettings
-from dropline.morning.telling import Message
+from dropline.reporting.settings import NotifySettings
+from dropline.reporting.telling import Message
 from dropline.text import decode, one_line
 
 if TYPE_CHECKING:

@@ -100,6 +100,6 @@ def _of_scenarios(home: Home, config: Config) -> Iterator[Alert]:
 
 def _of_notifications(home: Home, config: Config) -> Iterator[Alert]:
     if config.notify:
-        from dropline.morning import memo
+        from dropline.reporting import memo
 
         yield from (Alert(Topic.NOTIFICATIONS, each.fault) for each in memo.load(home).values() if each.fault)

@@ -12,8 +12,8 @@ from dropline.folders import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Fol
 from dropline.home import Home
 from dropline.money import accounts
 from dropline.money.accounts import Entry
-from dropline.morning.alerts import Alert, Topic, alerts_in
 from dropline.patrol.incidents import Incident, incidents
+from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.running import presence
 from dropline.store import journal, records
 from dropline.store.journal import Event

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 from dropline.errors import ConfigError, Transient
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.morning import digest, facts, memo, telling, wording
-from dropline.morning.facts import Facts
-from dropline.morning.memo import Memo
-from dropline.morning.services import Service, services_in
-from dropline.morning.settings import NotifySettings
-from dropline.morning.telling import Message, Need
+from dropline.reporting import digest, digest_text, facts, memo, telling
+from dropline.reporting.facts import Facts
+from dropline.reporting.memo import Memo
+from dropline.reporting.services import Service, services_in
+from dropline.reporting.settings import NotifySettings
+from dropline.reporting.telling import Message, Need
 from dropline.schedules.timetable import Timetable, zone
 from dropline.store import journal
 
@@ -59,8 +59,8 @@ def send_now(line: Line, service: Service, message: Message) -> None:
 def digest_message(line: Line, since: float, now: float | None = None) -> Message:
     account = digest.build(facts.gather(line.home, line.config, since, now))
     account = digest.reworded(account, Leaks.of(line.config).blocked)  # before any line is shortened
-    lines = wording.text_of(account, zone(line.config.notify.timezone if line.config.notify else ""))
-    return Message(f"digest: {wording.headline(account)}", "\n".join(lines))
+    lines = digest_text.text_of(account, zone(line.config.notify.timezone if line.config.notify else ""))
+    return Message(f"digest: {digest_text.headline(account)}", "\n".join(lines))
 
 
 class _Teller:

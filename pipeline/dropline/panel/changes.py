@@ -15,7 +15,7 @@ _AT_WORK = 1  # for running agents' logs
 _TICK = 0.05
 
 
-def pulse(home: Home, *, shows_logs: bool) -> str:
+def sign_of_change(home: Home, *, shows_logs: bool) -> str:
     now, changed = time.time(), []
     for path in (*home.folders.values(), home.config, home.intent, journal.path_of(home, clock.stamp(now))):
         with suppress(OSError):

@@ -31,7 +31,7 @@ class _Verdict:
     wait: float = _FIRST_WAIT / 2
 
 
-class Outposts(Parking):
+class MachineParking(Parking):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self._verdicts: dict[str, _Verdict] = {}

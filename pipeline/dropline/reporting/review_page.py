@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from dropline.morning.columns import chopped, wrapped
+from dropline.reporting.columns import chopped, wrapped
 from dropline.store.task import Task
 from dropline.text import fenced, visible
 

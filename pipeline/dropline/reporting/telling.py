@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
-from dropline.morning import digest, wording
-from dropline.morning.columns import cut
-from dropline.morning.facts import Facts
-from dropline.morning.memo import Memo
-from dropline.morning.settings import NotifySettings
+from dropline.reporting import digest, digest_text
+from dropline.reporting.columns import cut
+from dropline.reporting.facts import Facts
+from dropline.reporting.memo import Memo
+from dropline.reporting.settings import NotifySettings
 from dropline.schedules.timetable import zone
 from dropline.task.record import OPERATOR
 from dropline.text import counted
@@ -42,13 +42,13 @@ def needs_in(facts: Facts) -> list[Need]:
     needs = [Need(f"alert:{alert.key}", "alert", alert.text) for alert in facts.alerts if alert.key]
     for each in sorted(facts.incidents, key=lambda incident: not incident.needs_person):
         if not each.is_told_otherwise and (not each.cleared or each.cleared > facts.now - _INCIDENT_AGE):
-            needs.append(Need(f"incident:{each.key}", "incident", wording.incident_text(each)))
+            needs.append(Need(f"incident:{each.key}", "incident", digest_text.incident_text(each)))
     for item in digest.build(facts).needs:
         record = facts.records.get(item.id)
         if record and record.folder == item.folder and not item.reason.startswith(_OWN_DOING):
             kind = "question" if item.state == "question" else "held"
             kind = "to review" if item.folder == DONE else "failed" if item.folder == ERROR else kind
-            text = f"{item.file} ({item.id}): {'to review: ' * (item.folder == DONE)}{wording.about(item)}"
+            text = f"{item.file} ({item.id}): {'to review: ' * (item.folder == DONE)}{digest_text.about(item)}"
             needs.append(Need(f"{item.id}:{kind}:{record.moved}", kind, text))
     return needs
 

@@ -59,7 +59,7 @@ def symptom_in(opinion: Opinion, *, has_worked: bool) -> Symptom | None:
     return None if opinion.progress or has_worked else Symptom("loop", f"making no progress: {evidence}")
 
 
-def judge(line: Line, task: Task, log: str, *, has_worked: bool) -> Symptom | None:
+def symptom_seen(line: Line, task: Task, log: str, *, has_worked: bool) -> Symptom | None:
     """Raises `DroplineError` if there is no opinion to go by."""
     blocked = Leaks.of(line.config).blocked
     steering = [said.text for said in task.record.inputs if said.kind == "person"]

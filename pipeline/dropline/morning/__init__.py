@@ -1,1 +1,0 @@
-"""What the operator is told: the digest, the review and notifications."""

@@ -1,0 +1,1 @@
+"""What the operator is told: alerts, the digest, notifications and the review in a terminal."""
