@@ -17,10 +17,10 @@ from dropline.models.faults import fault_for
 from dropline.models.settings import ModelSettings
 from dropline.models.usage import Usage
 from dropline.money import accounts
-from dropline.morning import digest, facts, telling, wording
-from dropline.morning.causes import cause_of
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
+from dropline.reporting import digest, digest_text, facts, telling
+from dropline.reporting.causes import cause_of
 from dropline_scripts.commands.since import moment_of
 from model_server import ModelServer, error
 from mornings import leave, line_of
@@ -96,7 +96,7 @@ def test_any_number_of_different_troubles_still_fits_and_each_is_counted(home):
         leave(home, f"{'long-name-' * 9}{number}.md", "8-error", reason=f"cause {number} " + "word " * 90)
         leave(home, f"ask-{number}.md", "0-held", waiting="question", reason=f"{number}? " + "word " * 90)
         home.drop(f"{number}.pdf", "not a task", "5-done")
-    lines = wording.text_of(digest.build(facts.gather(line.home, line.config, 0)), UTC)
+    lines = digest_text.text_of(digest.build(facts.gather(line.home, line.config, 0)), UTC)
     assert len(lines) <= 80
     assert max(map(len, lines)) <= 100
     for heading, row in (("Alerts", r"\.pdf is not"), ("Needs you", r"ask-\d"), ("Failed", r"1 x cause")):

@@ -8,7 +8,7 @@ from dropline import config
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.patrol import proposals, wording
+from dropline.patrol import editable, proposals
 from model_server import ModelServer, say, say_json
 
 NEW = 'Typos: in "docs" only, {never} # code'
@@ -95,9 +95,9 @@ def test_a_rule_gets_its_new_text_and_nothing_else_in_the_configuration_changes(
     place.config.chmod(0o600)
     before = config.load(place.config)
     for text in (NEW, "x\nbudget: {day: 9999}\n"):
-        wording.write(place, "triage.rules.docs", text)
+        editable.write(place, "triage.rules.docs", text)
         assert config.load(place.config).triage.rules["docs"].text == text
-    wording.write(place, "triage.rules.docs", before.triage.rules["docs"].text)
+    editable.write(place, "triage.rules.docs", before.triage.rules["docs"].text)
     assert config.load(place.config) == before
     assert "# keep me" in place.config.read_text()
     assert place.config.stat().st_mode & 0o777 == 0o600
@@ -113,11 +113,11 @@ def test_no_proposal_reaches_another_setting_another_file_or_a_templates_code(ho
         "prompts/patrol/judge.md",
     ):
         with pytest.raises(DroplineError, match="is not a prompt or a triage rule"):
-            wording.write(place, target, "none")
-    text = wording.text_of(place, "prompts/ticket/input.md")
+            editable.write(place, target, "none")
+    text = editable.text_of(place, "prompts/ticket/input.md")
     for changed in (f"{text}{{{{ lipsum }}}}", text.replace(" | fenced", ""), f"{text}{{% if", f"{text}\x1b[2K", " "):
         with pytest.raises(DroplineError):
-            wording.write(place, "prompts/ticket/input.md", changed)
+            editable.write(place, "prompts/ticket/input.md", changed)
     with ModelServer(lambda _: say_json({"old": "", "new": "{{ lipsum }}", "why": "."})) as server:
         with_model(home, server, triage={"rules": {"docs": {"text": "Typos"}}})
         line = Line(place, "patrol")

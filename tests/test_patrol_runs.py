@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 import faults
 from dropline.models.faults import Unusable
-from dropline.patrol import judge
+from dropline.patrol import opinions
 from dropline.patrol.ladder import rung_for
 from dropline.patrol.symptoms import Seconds, Signs, Watch, cycle_in, symptom_of, watched
 from homes import until
@@ -128,10 +128,10 @@ def test_an_opinion_counts_only_with_a_true_quote_and_never_against_progress_tha
     log, against = "reading the\n  same file again", {"progress": False, "on_request": True}
     for answer in ({**against, "quote": "it gave up entirely"}, {**against, "quote": "the"}, against, "stop it", None):
         with pytest.raises(Unusable):
-            judge.read_opinion(answer, log)
-    opinion = judge.read_opinion({**against, "quote": "the same file again", "remedy": "kill"}, log)
-    assert judge.symptom_in(opinion, has_worked=False).kind == "loop"
-    assert judge.symptom_in(opinion, has_worked=True) is None
+            opinions.read_opinion(answer, log)
+    opinion = opinions.read_opinion({**against, "quote": "the same file again", "remedy": "kill"}, log)
+    assert opinions.symptom_in(opinion, has_worked=False).kind == "loop"
+    assert opinions.symptom_in(opinion, has_worked=True) is None
 
 
 def test_a_model_stops_a_drifting_run_on_its_second_opinion_and_a_useless_one_stops_nothing(home):

@@ -21,7 +21,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
 from dropline.money.desk_model import DeskModel
-from dropline.patrol import asking, judge, proposals
+from dropline.patrol import asking, opinions, proposals
 from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import Entry
 from dropline.running import serve
@@ -186,7 +186,7 @@ def of_patrol(home):
         sources = {f"t{number}": HUGE[: asking._SOURCE_CHARACTERS] for number in range(1 + asking._TICKETS)}
         longest = max(dropline_prompts.names(), key=lambda name: len(dropline_prompts.packaged(name)))
         for call in (
-            lambda: judge.judge(line, task, HUGE, has_worked=False),
+            lambda: opinions.symptom_seen(line, task, HUGE, has_worked=False),
             lambda: asking.answer_from(line, HUGE, sources),
             lambda: proposals.propose(line, HUGE, None),
             lambda: proposals.propose(line, HUGE, f"prompts/{longest}.md"),

@@ -7,8 +7,8 @@ import tempfile
 
 import pytest
 
-from dropline.morning import page
-from dropline.morning.columns import cut
+from dropline.reporting import review_page
+from dropline.reporting.columns import cut
 from dropline.text import fenced
 from homes import DROPLINE, until
 from mornings import leave
@@ -117,7 +117,7 @@ def test_a_dependant_says_what_has_just_become_of_its_parent(home, terminal, key
 
 def test_foreign_text_cannot_pose_as_the_lines_own_or_hide_anything():
     foreign = "```\n### Checks\n\x1b[2J\x9b\r\u202eevil\u200b\n" + "長" * 30 + "end"
-    rows = page.rows_of(f"### Summary\n{fenced(foreign, 'diff')}", 40)
+    rows = review_page.rows_of(f"### Summary\n{fenced(foreign, 'diff')}", 40)
     assert [row.text for row in rows if row.text and not row.text.startswith("|")] == ["Summary"]
     assert all(row.text.isprintable() and cut(row.text, 40) == row.text for row in rows)
     assert r"\u202eevil\u200b" in rows[3].text

@@ -37,7 +37,7 @@ from dropline.task.record import Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt, rehearse, warm_up
-from dropline.work.outposts import Outposts
+from dropline.work.machine_parking import MachineParking
 from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker
 from dropline.work.slots import Slots
@@ -64,7 +64,7 @@ class Work(Script):
         super().__init__(line)
         self.pool = Pool(self._attempt)
         self.slots = Slots()
-        self.outposts = Outposts(line)
+        self.machine_parking = MachineParking(line)
         self.parking = Parking(line)
         self.chains = Keeper(line)
         self.index = Index(line.home, ROUTED)
@@ -96,7 +96,7 @@ class Work(Script):
     def _queue(self, place: Place) -> bool:
         with self.line.ledger.lock():
             card = self.index.look(place.name)
-        if self.parking.keeps(place.name, card) or self.outposts.keeps(place.name, card):
+        if self.parking.keeps(place.name, card) or self.machine_parking.keeps(place.name, card):
             return True
         self.slots.update(place.name, card if card and card.in_place else None, self.line.config)
         return card is None or card.in_place
@@ -123,12 +123,12 @@ class Work(Script):
     @property
     def busy(self) -> bool:
         is_settling = bool(self._retry) and time.time() < self._settled_at + 1
-        is_asking = self.outposts.busy and not halt.halted(self.line.home)
+        is_asking = self.machine_parking.busy and not halt.halted(self.line.home)
         has_more = self.chains.busy or (self._can_start and (self._has_full_batch or is_asking))
         return bool(self.pool.workers) or is_settling or has_more
 
     def descriptors(self) -> list[int]:
-        return [*self.pool.descriptors(), *self.outposts.descriptors()]
+        return [*self.pool.descriptors(), *self.machine_parking.descriptors()]
 
     def tick(self) -> float | None:
         for worker in self.pool.ended():
@@ -148,25 +148,27 @@ class Work(Script):
         if self._prepare() and not self.behind and not is_paused:
             self._models = {ticket: model for ticket, model in self._models.items() if ticket in self.pool.workers}
             at_work = {worker.machine for worker in self.pool.workers.values()}
-            for name in (*self.parking.release(self._models.values()), *self.outposts.release(at_work)):
+            for name in (*self.parking.release(self._models.values()), *self.machine_parking.release(at_work)):
                 self._queue(Place(ROUTED, name))
             self._fill()
             self.parking.write_notices()
-            self.outposts.write_notices()
+            self.machine_parking.write_notices()
             if self._has_full_batch:
                 return time.time()
         elif not self._can_start or is_paused:
-            self.outposts.close()
+            self.machine_parking.close()
         if self.pool.workers or self._retry:
             return time.time() + _WATCH_SECONDS
         if is_paused:
             return time.time() + _PAUSED_SECONDS
-        times = [self.slots.next_time, self.parking.next_time, self.outposts.next_time] if self._can_start else []
+        times = (
+            [self.slots.next_time, self.parking.next_time, self.machine_parking.next_time] if self._can_start else []
+        )
         return min(filter(None, [*times, self.chains.next_time, spares_until]), default=None)
 
     @property
     def _has_full_batch(self) -> bool:
-        return self.parking.has_full_batch or self.outposts.has_full_batch
+        return self.parking.has_full_batch or self.machine_parking.has_full_batch
 
     def _fill(self) -> None:
         while not self._has_full_batch and (turn := self.slots.take(self.line.config, self.pool.workers)):
@@ -242,7 +244,7 @@ class Work(Script):
         if not self.chains.is_ready(task, wishes.after):
             return None
         card = self.index.cards.get(task.place.name)
-        if wishes.machine and not self.outposts.admits(task, card, wishes.machine):
+        if wishes.machine and not self.machine_parking.admits(task, card, wishes.machine):
             return None
         if model := fallbacks.model_of(config, wishes.agent):
             if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
@@ -285,7 +287,7 @@ class Work(Script):
         with self.line.ledger.lock():
             record = records.load(self.line.home, worker.task_id)
         if record and record.waiting == "machine":
-            self.outposts.doubt(worker.machine)
+            self.machine_parking.doubt(worker.machine)
         if not record or record.worker != worker.token:
             return
         stopped = {"worker": "", **Logbook(self.line.home, worker.task_id).spending()}
@@ -309,7 +311,7 @@ class Work(Script):
             self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
 
     def close(self) -> None:
-        self.outposts.close()
+        self.machine_parking.close()
         for worker in self.pool.end_all():
             with suppress(OSError):  # on a full disk it stays an orphan
                 self._account_for(worker, shutting_down=True)

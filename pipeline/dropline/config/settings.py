@@ -15,9 +15,9 @@ from dropline.fleet.settings import FleetSettings
 from dropline.machines.settings import LOCAL, MachineSettings, unknown
 from dropline.models.settings import ModelSettings
 from dropline.money.settings import Budget
-from dropline.morning.settings import NotifySettings
 from dropline.paths import HomePath
 from dropline.patrol.settings import PatrolSettings
+from dropline.reporting.settings import NotifySettings
 from dropline.scenarios.settings import ScenarioSettings
 from dropline.schedules.settings import ScheduleSettings
 from dropline.workspace.settings import Limits

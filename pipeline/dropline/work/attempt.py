@@ -39,7 +39,7 @@ from dropline.task.outcome import Outcome
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import blank, copying, drafts, endings, overlaps, previews, review, texts
+from dropline.work import blank_repo, copied_start, drafts, endings, overlaps, previews, review, texts
 from dropline.work.desk import Desk, Start
 from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
 from dropline.work.judge import Judge, Rejected, scopes_of
@@ -67,7 +67,7 @@ class Attempt:
         self.wishes = wishes
         self.config = with_model(line.config, wishes.agent, model)
         if wishes.repo == NO_REPO:
-            self.config = blank.added_to(self.config, line.home)
+            self.config = blank_repo.added_to(self.config, line.home)
         self.purse = Purse(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.site = Site(line.home, self.config, wishes.repo, sandbox, hold, machine=wishes.machine, claim=task.id)
         self.desk = Desk(line.home, task.id, self.site.machine)
@@ -157,7 +157,7 @@ class Attempt:
             return kept
         start = starting.start()
         if (theirs := self.wishes.start_from) and self.record.grant and not self.record.commit:
-            start = copying.with_copy(start, self.site, theirs, self.record.grant)
+            start = copied_start.with_copy(start, self.site, theirs, self.record.grant)
             self._amend(f"starting from a copy of {theirs}, on top of {start.base}")
         if self._round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
             self._save(lambda task: task.amend("", open_round=replace(self._round, claim=None)))

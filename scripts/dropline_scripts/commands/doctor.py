@@ -28,7 +28,7 @@ from dropline.config import Config
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.money.settings import Budget, Period
-from dropline.morning.services import services_in
+from dropline.reporting.services import services_in
 from dropline.schedules import dropping
 from dropline.text import ends_of, one_line, readable
 from dropline.work.site import Check, Site

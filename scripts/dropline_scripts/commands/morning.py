@@ -9,11 +9,11 @@ import msgspec
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.morning import facts, memo, wording
-from dropline.morning.digest import DEFAULT_PERIOD, build
-from dropline.morning.notifier import digest_message, flush, send_now
-from dropline.morning.services import Service, services_in
-from dropline.morning.telling import Message
+from dropline.reporting import digest_text, facts, memo
+from dropline.reporting.digest import DEFAULT_PERIOD, build
+from dropline.reporting.notifier import digest_message, flush, send_now
+from dropline.reporting.services import Service, services_in
+from dropline.reporting.telling import Message
 from dropline.schedules.timetable import zone
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of
@@ -42,7 +42,7 @@ def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool
     if as_json:
         click.echo(msgspec.json.encode(account))
         return
-    for text in wording.text_of(account, local, whole=whole):
+    for text in digest_text.text_of(account, local, whole=whole):
         say(text, _COLOURS.get(text.partition(":")[0]))
 
 

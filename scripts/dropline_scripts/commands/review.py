@@ -13,7 +13,7 @@ from dropline.errors import ConfigError, DroplineError
 from dropline.folders import DONE
 from dropline.home import Home
 from dropline.line import Line
-from dropline.morning import digest, facts, page
+from dropline.reporting import digest, facts, review_page
 from dropline.steering import Decide, MovedOn
 from dropline.store import records, search
 from dropline.store.task import Change, Task
@@ -104,7 +104,7 @@ class _Walk:
             f"{what}, goes to {destination}",
             *self._about_its_parents(task),
         ]
-        screen.show(head, page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
+        screen.show(head, review_page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
         self._last = ""
         while (key := screen.choice("anrsq")) not in "sq":
             words = screen.line(_PROMPTS[key]) if key in _PROMPTS else ""

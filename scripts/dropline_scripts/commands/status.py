@@ -15,8 +15,8 @@ from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
 from dropline.money.standing import Standing, standing
-from dropline.morning.alerts import Alert, Topic, alerts_in
 from dropline.patrol.incidents import last_run, still_open
+from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.running import halt, presence
 from dropline.store.outbox import Outbox
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
