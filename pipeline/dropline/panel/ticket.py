@@ -68,7 +68,7 @@ class Ticket(Item):
     def diff(self) -> tuple[str, str]:
         """The patch, and a warning if that is not all of it."""
         section = report.section(self.record.review, "Diff")
-        path = self.home.diffs / f"{self.id}-{self.record.commit[:12]}.diff"
+        path = self.home.diff_path(self.id, self.record.commit)
         if whole := content_of(self.home.diffs, path, limits.DIFF_BYTES):
             cut = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept."
             return read_diff(whole, is_cut=False).patch, cut if len(whole) == limits.DIFF_BYTES else ""

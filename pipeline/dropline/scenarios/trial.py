@@ -135,11 +135,7 @@ class Trial:
         )
 
     def _ask(self, job: Job) -> Outcome:
-        with self.purse.explaining():
-            claim = registry.build(self.config, self.facts.agent).run(job)
-        if claim.status == "failed":
-            self.purse.raise_if_cut_off()
-        return claim
+        return registry.run(self.config, self.facts.agent, job, self.purse)
 
     def _read(self) -> Report:
         if (data := self._written()) is None:

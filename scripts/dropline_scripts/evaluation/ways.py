@@ -24,7 +24,6 @@ from dropline.money.purse import OverBudget, Purse
 from dropline.store.adding import drop
 from dropline.store.logbook import Logbook
 from dropline.store.search import read_named
-from dropline.task.outcome import Outcome
 from dropline.task.record import OPERATOR, Record
 from dropline.workspace import checkout
 from dropline_scripts.evaluation.grading import Grader, Work
@@ -92,10 +91,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
         report=purse.report,
     )
     try:
-        with purse.explaining():
-            claim: Outcome = registry.build(config, AGENT).run(job)
-        if claim.status == "failed":
-            purse.raise_if_cut_off()
+        claim = registry.run(config, AGENT, job, purse)
         if claim.status != "done":
             return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
         tree = checkout.snapshot(cell, mirror, grader.base).tree
