@@ -73,6 +73,10 @@ class Home:
     def path(self, place: Place) -> str:
         return self._prefixes[place.folder] + names.unpacked(place.name)
 
+    def diff_path(self, task_id: str, commit: str) -> Path:
+        """Where a diff is kept that is too long for its review."""
+        return self.diffs / f"{task_id}-{commit[:12]}.diff"
+
     def reason_path(self, place: Place) -> str:
         """The file that says what is wrong with one that could not be written to."""
         return self.path(Place(place.folder, names.shortened(place.name, 240))) + names.REASON_SUFFIX

@@ -4,10 +4,12 @@ import os
 import shutil
 
 from dropline import scope
-from dropline.agents.protocol import Agent
+from dropline.agents.protocol import Agent, Job
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.models.keys import read_key
+from dropline.money.purse import Purse
+from dropline.task.outcome import Outcome
 
 
 def check(config: Config, name: str) -> None:
@@ -50,3 +52,12 @@ def describe(config: Config, name: str) -> str:
 
 def build(config: Config, name: str) -> Agent:
     return config.agents[name].build(config, name)
+
+
+def run(config: Config, name: str, job: Job, purse: Purse) -> Outcome:
+    """Where a budget or a provider cut the agent off, that is raised in place of its own failure."""
+    with purse.explaining():
+        claim = build(config, name).run(job)
+    if claim.status == "failed":
+        purse.raise_if_cut_off()
+    return claim

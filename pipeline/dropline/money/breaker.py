@@ -2,13 +2,12 @@
 
 import hashlib
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.config import Config
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
@@ -48,9 +47,7 @@ def after(breaker: Breaker, fault: DroplineError | None, now: float, backoff: fl
 
 
 def load(home: Home, model: ModelSettings) -> Breaker:
-    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-        return msgspec.json.decode(_path(home, model).read_bytes(), type=Breaker)
-    return Breaker()
+    return jsonfiles.load(_path(home, model), Breaker) or Breaker()
 
 
 def note(home: Home, config: Config, model: ModelSettings, fault: DroplineError | None) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.home import Home
 from dropline.recall.entries import is_remembered, task_of
 from dropline.store import journal, records
@@ -63,11 +63,7 @@ class Catalog:
 
     def _catch_up(self) -> None:
         """Two processes may do this at once: the same line twice does no harm."""
-        read: dict[str, int] | None = None
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            read = (
-                msgspec.json.decode(self._progress.read_bytes(), type=dict[str, int]) if self._lines.exists() else None
-            )
+        read = jsonfiles.load(self._progress, dict[str, int], ignoring=OSError) if self._lines.exists() else None
         sizes = {path.name: path.stat().st_size for path in sorted(self.home.journal.glob("*.jsonl"))}
         if read is None:
             changed = [*records.ids(self.home, ended=True), *records.ids(self.home, ended=False)]

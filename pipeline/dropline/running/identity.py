@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.home import Home
 
 
@@ -61,6 +61,4 @@ def note_shift(home: Home, task_id: str, token: str, pid: int) -> None:
 
 
 def shift_of(home: Home, task_id: str) -> Shift | None:
-    with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-        return msgspec.json.decode((home.logs / task_id / "worker.json").read_bytes(), type=Shift)
-    return None
+    return jsonfiles.load(home.logs / task_id / "worker.json", Shift, ignoring=OSError)

@@ -4,13 +4,12 @@ A message enters the outbox in the same step as the move that causes it, so neit
 """
 
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.folders import APPROVED
 from dropline.home import Home
 from dropline.store import records
@@ -107,16 +106,16 @@ class Outbox:
     def troubles(self) -> list[str]:
         """For the operator: what is stuck, what could not be sent, and what may not have arrived."""
         stuck = filter(None, map(self.receipt, self.waiting()[0]))
-        ended = filter(None, map(_read, sorted(self.folder.glob("*.trouble"))))
+        ended = filter(None, (jsonfiles.load(path, Receipt) for path in sorted(self.folder.glob("*.trouble"))))
         return [str(receipt) for receipt in (*stuck, *ended) if receipt.fault or receipt.state == "uncertain"]
 
     def receipt(self, message: Outgoing) -> Receipt | None:
         path = self._path(message)
         # A receipt that cannot be read still shows that there was an attempt.
-        return _read(path) or (Receipt("attempted", message, 0) if path.exists() else None)
+        return jsonfiles.load(path, Receipt) or (Receipt("attempted", message, 0) if path.exists() else None)
 
     def receipts(self, task_id: str) -> list[Receipt]:
-        return sorted(filter(None, map(_read, (self.sent / task_id).glob("*.json"))), key=lambda receipt: receipt.at)
+        return sorted(jsonfiles.load_all(self.sent / task_id, Receipt), key=lambda receipt: receipt.at)
 
     def note(self, receipt: Receipt) -> None:
         is_first = not (self.sent / receipt.message.about).exists()
@@ -132,9 +131,3 @@ class Outbox:
 
     def _path(self, message: Outgoing) -> Path:
         return self.sent / message.about / f"{message.key}.json"
-
-
-def _read(path: Path) -> Receipt | None:
-    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-        return msgspec.json.decode(path.read_bytes(), type=Receipt)
-    return None

@@ -219,10 +219,7 @@ class Attempt:
             permit=self.purse.permit,
             report=self.purse.report,
         )
-        with self.purse.explaining():
-            claim = _bounded(registry.build(self.config, self.wishes.agent).run(job), self.site.leaks)
-        if claim.status == "failed":
-            self.purse.raise_if_cut_off()
+        claim = _bounded(registry.run(self.config, self.wishes.agent, job, self.purse), self.site.leaks)
         self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
         self.desk.end_run()
         self._log_remarks()

@@ -72,7 +72,7 @@ class Judge:
         diff = review.read_diff(output.stdout[: 4 * limits.SHOWN_DIFF_BYTES], is_cut=bool(output.cut))
         diff_file = ""
         if diff.is_long or len(output.stdout) > 4 * limits.SHOWN_DIFF_BYTES:
-            fs.replace(path := self.site.home.diffs / f"{self.task_id}-{commit[:12]}.diff", output.stdout)
+            fs.replace(path := self.site.home.diff_path(self.task_id, commit), output.stdout)
             diff_file = str(path.relative_to(self.site.home.root))
         files = tuple(one_line(change.path) for change in changes[: overlaps.MOST_FILES])
         return Work(start.base, commit, claim, checks, diff, diff_file, unfetched, proof, files)

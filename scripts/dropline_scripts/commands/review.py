@@ -134,7 +134,7 @@ class _Walk:
 
     def _whole_diff(self, task: Task) -> str:
         """Only a diff that is too long for the file has one of its own."""
-        path = self.line.home.diffs / f"{task.id}-{task.record.commit[:12]}.diff"
+        path = self.line.home.diff_path(task.id, task.record.commit)
         with suppress(FileNotFoundError), path.open("rb") as file:
             return read_diff(file.read(limits.DIFF_BYTES), is_cut=False).patch
         return ""

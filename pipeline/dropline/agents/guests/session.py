@@ -1,12 +1,11 @@
 """What the host remembers of a guest agent's conversation. The conversation itself is in the workspace's home."""
 
 import hashlib
-from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.agents.protocol import Assignment
 from dropline.models.usage import Usage
 from dropline.task.inputs import Input
@@ -36,10 +35,8 @@ class Session(msgspec.Struct):
 
 
 def load(path: Path, agent: str) -> Session:
-    with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-        if (saved := msgspec.json.decode(path.read_bytes(), type=Session)).agent == agent:
-            return saved
-    return Session(agent)
+    saved = jsonfiles.load(path, Session, ignoring=OSError)
+    return saved if saved and saved.agent == agent else Session(agent)
 
 
 def fingerprint(*values: object) -> str:

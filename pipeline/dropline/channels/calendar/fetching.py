@@ -1,12 +1,11 @@
 """One fetch of a channel's feeds: new and changed invitations, those that have gone, and reminders that are due."""
 
 import time
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.channels import effort, health, triggers
 from dropline.channels.calendar import events, feeds, reminders, wording
 from dropline.channels.calendar.events import Series
@@ -124,9 +123,7 @@ class CalendarFetcher(Fetcher):
         return Transient(text) if any(isinstance(fault, Transient) for fault in faults) else DroplineError(text)
 
     def _load(self) -> Memory:
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            return msgspec.json.decode(self.path.read_bytes(), type=Memory)
-        return Memory(time.time())
+        return jsonfiles.load(self.path, Memory) or Memory(time.time())
 
     def _save(self, memory: Memory) -> None:
         now = time.time()

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.channels import effort, health, triggers
 from dropline.channels.calendar import clashes, events, feeds, wording
 from dropline.channels.calendar.events import Occurrence, Series
@@ -231,9 +231,7 @@ class Invitations:
         return health.folder_of(self.line.home) / f"{self.name}.invitations" / thread
 
     def _load(self, thread: str) -> Known | None:
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            return msgspec.json.decode(self._path(thread).read_bytes(), type=Known)
-        return None
+        return jsonfiles.load(self._path(thread), Known)
 
     def _save(self, thread: str, known: Known) -> None:
         fs.replace(self._path(thread), msgspec.json.encode(known))

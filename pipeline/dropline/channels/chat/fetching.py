@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.channels import health
 from dropline.channels.chat.intake import Intake
 from dropline.channels.chat.service import Gone, Said, ThreadsClosed
@@ -80,9 +80,7 @@ class ChatFetcher(Fetcher):
         rooms, now = self._rooms(), time.time() + self.service.skew
         if (start := self._start()) is None:  # the first fetch takes no backlog
             fs.replace(self._began, b"%.6f\n" % (start := now))
-        cursors, followed = Cursors(start), self._followed()
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            cursors = msgspec.json.decode(self._cursors.read_bytes(), type=Cursors)
+        cursors, followed = jsonfiles.load(self._cursors, Cursors) or Cursors(start), self._followed()
         cursors = Cursors(now, {room: cursors.rooms.get(room, cursors.listed) for room in rooms})
         written: list[Trigger] = []
         faults: list[DroplineError] = []

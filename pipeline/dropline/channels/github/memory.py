@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.channels.health import folder_of
 from dropline.home import Home
 
@@ -25,8 +25,7 @@ class Memory(msgspec.Struct):
 
 
 def load(home: Home, name: str, slug: str) -> Memory | None:
-    with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-        memory = msgspec.json.decode((folder_of(home) / f"{name}.json").read_bytes(), type=Memory)
+    if memory := jsonfiles.load(folder_of(home) / f"{name}.json", Memory):
         return memory if memory.slug == slug else None
     # The start alone is enough to lose nothing: all since then is listed again, and the records tell what is new.
     with suppress(OSError, ValueError):

@@ -1,13 +1,12 @@
 """Which thread each mail is in, ours included, and what a reply to it must refer to."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.channels import health
 from dropline.channels.mail.headers import digest
 from dropline.home import Home
@@ -27,9 +26,7 @@ class Chains:
         self.folder = health.folder_of(home) / f"{name}.mails"
 
     def note_on(self, message_id: str) -> Note | None:
-        with suppress(FileNotFoundError, msgspec.MsgspecError, UnicodeDecodeError):
-            return msgspec.json.decode(self._path(message_id).read_bytes(), type=Note)
-        return None
+        return jsonfiles.load(self._path(message_id), Note)
 
     def nearest(self, references: Sequence[str]) -> Note | None:
         return next(filter(None, map(self.note_on, reversed(references))), None)
