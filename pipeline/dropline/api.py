@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from dropline import clock
@@ -12,7 +12,6 @@ from dropline.folders import ARCHIVE, QUEUES, Folder
 from dropline.formats import FORMAT, NewerFormat
 from dropline.store import journal, search
 from dropline.store import task as stored
-from dropline.store.journal import Event
 from dropline.task.stamp import keys_of
 
 __all__ = ["FORMAT", "DroplineError", "Event", "Folder", "Home", "NewerFormat", "Task"]
@@ -31,6 +30,22 @@ class Task:
     report: str
     notes: str
     log: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Event:
+    """A line of the journal."""
+
+    at: str
+    by: str
+    note: str
+    id: str
+    version: int
+    file: str
+    source: str
+    target: str
+    waiting: str
+    outcome: str
 
 
 class Home:
@@ -66,7 +81,9 @@ class Home:
     def events(self, since: float = 0) -> Iterator[Event]:
         """The journal, oldest first, from a time in seconds since 1970."""
         first = clock.stamp(since)
-        return (event for event in journal.read(self._home, since) if event.at >= first)
+        for event in journal.read(self._home, since):
+            if event.at >= first:
+                yield Event(*(getattr(event, field.name) for field in fields(Event)))
 
     def _read(self, place: homes.Place) -> Task:
         try:
