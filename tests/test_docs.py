@@ -1,16 +1,18 @@
-"""The docs cover what the code has."""
+"""The manual has all that the product has, names nothing that it has not, and its README can be followed."""
 
 import re
+import sys
 import typing
-from pathlib import Path
+from urllib.parse import unquote
 
 import click
 import msgspec
 
+import pages
+import readme
 from dropline import config, kinds
 from dropline_scripts import cli
-
-ROOT = Path(__file__).parent.parent
+from pages import FENCE, PAGES, ROOT, spans, text_of
 
 
 def keys_of(kind):
@@ -25,34 +27,131 @@ def keys_of(kind):
         yield from keys_of(inner)
 
 
-def test_every_command_and_option_is_documented():
-    rows = re.findall(r"(?m)^\| `(\w+)(.*)", (ROOT / "docs/commands.md").read_text())
-    context = click.Context(cli.dropline)
-    for name in cli.dropline.list_commands(context):
-        described = " ".join(rest for command, rest in rows if command == name)
-        assert described, name
-        for option in cli.dropline.get_command(context, name).params:
-            if isinstance(option, click.Option) and "--home" not in option.opts:
-                assert any(spelling in described for spelling in option.opts), (name, option.opts)
+def commands_under(command, path=()):
+    yield path, command
+    context = click.Context(command)
+    for name in command.list_commands(context) if isinstance(command, click.Group) else ():
+        yield from commands_under(command.get_command(context, name), (*path, name))
 
 
-def test_every_configuration_key_is_documented():
-    manual = "\n".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    tables = re.findall(r"(?m)^\| (?:Key|Setting)s?\b.*\n(?:\|.*\n)+", manual)
-    first_cells = " ".join(re.findall(r"(?m)^\| (.*?) \|", "".join(tables)))
+COMMANDS = dict(commands_under(cli.dropline))
+CALL = re.compile(r"(?:^|\$ |&& |[;|] |\(|\bdo |exec dropline |/(?:bin|to)/)dropline (?=(.*))")
+
+
+def options_of(path):
+    options = (each for each in COMMANDS[path].params if isinstance(each, click.Option) and not each.hidden)
+    return [[*option.opts, *option.secondary_opts] for option in options]
+
+
+def parsed(line):
+    """The command that follows `dropline`, its options, and the words that it does not know."""
+    line = re.sub(r"""'[^']*'|"[^"]*"|--home \S+""", " ", line)
+    words = re.split(r" (?:\|\|?|&&|>>?|2>|#)|[;)]", line)[0].replace("[", " ").replace("]", " ").split()
+    path, options, unknown = (), [], []
+    for word in words[: words.index("--") if "--" in words else None]:
+        if re.match(r"--?[a-z]", word):
+            options.append(option := word.partition("=")[0])
+            if option not in ("-h", "--help") and not any(option in each for each in options_of(path)):
+                unknown.append(option)
+        elif isinstance(COMMANDS[path], click.Group) and re.fullmatch("[a-z][a-z-]*", word) and not options:
+            if (*path, word) not in COMMANDS:
+                return path, options, [] if word == "help" else [word]
+            path = (*path, word)
+        elif not path:
+            break  # a placeholder, such as COMMAND
+    return path, options, unknown
+
+
+def code_in(text):
+    """Each code span, and each line of a block that may hold commands."""
+    languages = ("sh", "console", "crontab", "ini", "text", "")
+    lines = "".join(block for each in languages for block in pages.blocks(text, each)).replace("\\\n", " ").splitlines()
+    return [*spans(FENCE.sub("", text)), *lines]
+
+
+def anchors_in(text):
+    """As GitHub makes them."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", text))
+    slugs = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return {f"{slug}-{seen}" if (seen := slugs[:at].count(slug)) else slug for at, slug in enumerate(slugs)}
+
+
+def test_a_mistake_in_a_command_line_is_found():
+    assert parsed('--home ~/line add --title "A --b" --nope | grep -v x') == (
+        ("add",),
+        ["--title", "--nope"],
+        ["--nope"],
+    )
+    assert parsed("patrol aks QUESTION")[2] == ["aks"]
+    assert parsed("scenario report [--last N] [--json]") == (("scenario", "report"), ["--last", "--json"], [])
+
+
+def test_the_table_of_commands_has_every_command_and_option_and_no_other():
+    listed = [parsed(span) for span in pages.named(text_of("docs/commands.md"), "Command")]
+    assert [(path, unknown) for path, _, unknown in listed if unknown] == []
+    described = {}
+    for row in pages.rows(text_of("docs/commands.md"), "Command"):
+        for path, _, _ in map(parsed, spans(row[0])):
+            described.setdefault(path, set()).update(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", " ".join(row)))
+    runnable = {path for path, command in COMMANDS.items() if getattr(command, "invoke_without_command", True)}
+    assert described.keys() == runnable
+    for path, options in described.items():
+        assert [each for each in options_of(path) if not {"--home", *options}.intersection(each)] == [], path
+
+
+def test_every_command_line_and_make_target_on_any_page_exists():
+    targets = set(re.findall(r"(?m)^([a-z-]+):.*## ", text_of("Makefile")))
+    code = [(page.name, each) for page in PAGES for each in code_in(page.read_text())]
+    lines = [(name, line) for name, each in code for line in CALL.findall(each.strip())]
+    assert len(lines) > 100
+    assert [(name, line) for name, line in lines if parsed(line)[2]] == []
+    made = {(name, found[1]) for name, each in code if (found := re.match(r"make ([a-z-]+)", each))}
+    assert {(name, target) for name, target in made if target not in targets and name != "configuration.md"} == set()
+    assert targets - {target for _, target in made} == {"help", "setup"}
+
+
+def test_the_tables_of_keys_have_every_configuration_key_and_no_other():
+    documented = set()
+    for page in set(PAGES) - {ROOT / "docs/tasks.md"}:
+        for table in pages.tables(page.read_text()):
+            if re.match(r"(Key|Setting)s?\b", table[0][0]):
+                named = (span.partition(":")[0] for row in table[1:] for span in spans(row[0]))
+                documented |= {(page.name, word) for span in named for word in re.findall(r"[a-z_]{2,}", span)}
     keys = set(keys_of(config.Config))
     assert {"workers", "verify", "cached"} <= keys
-    assert keys - set(re.findall(r"\w+", first_cells)) == set()
+    assert keys - {word for _, word in documented} == set()
+    assert {(name, word) for name, word in documented if word not in keys} == set()
 
 
 def test_the_example_configuration_is_valid(tmp_path):
-    example = re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text())
-    assert config.parse(example[1], tmp_path).default_repo == "app"
+    assert config.parse(pages.blocks(text_of("docs/configuration.md"), "yaml")[0], tmp_path).default_repo == "app"
 
 
-def test_the_readme_links_to_every_page_and_to_nothing_missing():
-    linked = set(re.findall(r"\]\((docs/[\w.-]+)", (ROOT / "README.md").read_text()))
-    assert linked == {f"docs/{page.name}" for page in ROOT.glob("docs/*.*")}
+def test_every_link_and_path_leads_somewhere_and_the_readme_leads_to_every_page():
+    broken = []
+    for page in PAGES:
+        prose = FENCE.sub("", page.read_text())
+        for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", re.sub(r"`[^`]+`", "", prose)):
+            name, _, anchor = unquote(link).partition("#")
+            target = page.parent / name if name else page
+            if not target.exists() or (anchor and anchor not in anchors_in(target.read_text())):
+                broken.append((page.name, link))
+        paths = (
+            span
+            for span in spans(prose)
+            if re.fullmatch(r"(pipeline|scripts|triage|benchmarks|examples|tests)/[a-z_/]+(\.py|/)", span)
+        )
+        broken += [(page.name, path) for path in paths if not (ROOT / path).exists()]
+    assert broken == []
+    linked = set(re.findall(r"\]\(([\w./-]+)", text_of("README.md")))
+    assert {str(page.relative_to(ROOT)) for page in [*ROOT.glob("docs/*.*"), *ROOT.glob("*.md")]} - linked == {
+        "README.md"
+    }
+
+
+def test_the_readmes_commands_take_a_first_change_to_the_remote(tmp_path):
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    readme.make_the_first_change(tmp_path, tmp_path)
 
 
 def test_each_promise_has_a_test_that_names_it():

@@ -5,14 +5,17 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
 
+import readme
 from homes import Remote, git
 
 ROOT = Path(__file__).parents[2]
 PACKAGED = ("pipeline", "scripts", "triage", "prompts", "pyproject.toml", "README.md", "LICENSE")
+LICENCE = (ROOT / "LICENSE").read_bytes()
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -26,7 +29,9 @@ def run(folder, *argv):
 
 def as_wheel(source):
     run(source, sys.executable, "-m", "build", "--outdir", "dist")  # by way of the source archive
-    [wheel] = source.glob("dist/*.whl")
+    [wheel], [archive] = source.glob("dist/*.whl"), source.glob("dist/*.tar.gz")
+    with tarfile.open(archive) as tar:
+        assert tar.extractfile(f"{archive.name.removesuffix('.tar.gz')}/LICENSE").read() == LICENCE
     return wheel
 
 
@@ -38,7 +43,7 @@ def as_git_url(source):
 
 
 @pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_the_demo_passes_once_installed_with_no_extras(tmp_path, package):
+def test_the_demo_and_the_readmes_first_change_pass_once_installed_with_no_extras(tmp_path, package):
     (source := tmp_path / "source").mkdir()
     run(ROOT, "cp", "-R", *PACKAGED, ".gitignore", source)
     run(tmp_path, sys.executable, "-m", "venv", "venv")
@@ -58,6 +63,20 @@ def test_the_demo_passes_once_installed_with_no_extras(tmp_path, package):
     (tmp_path / "dropline.yaml").write_text(json.dumps({"repos": {"app": "."}, "agents": {"default": agent}}))
     [result] = json.loads(run(tmp_path, "venv/bin/dropline", "eval", "--json", "pad-cents"))["results"]
     assert result["detail"] == "suite.py cases"
+
+    [metadata] = tmp_path.glob("venv/lib/*/site-packages/dropline-*.dist-info")
+    assert (metadata / "licenses/LICENSE").read_bytes() == LICENCE
+    assert "\nLicense-Expression: MIT\n" in (metadata / "METADATA").read_text()
+    (tmp_path / ".venv").symlink_to("venv")
+    readme.make_the_first_change(tmp_path, tmp_path)
+
+
+def test_the_readme_can_be_followed_from_a_fresh_clone(tmp_path):
+    """It clones the last commit, so an edit counts only once it is committed."""
+    git(tmp_path, "clone", "-q", ROOT, clone := tmp_path / "dropline")
+    assert "7-pushed/pad-minutes.md" in readme.shell(readme.commands_under("Install"), clone)
+    readme.make_the_first_change(clone, tmp_path)
+    assert git(clone, "status", "--porcelain") == ""
 
 
 def test_the_guess_for_pip_passes_in_the_sandbox_and_adds_nothing_to_the_change(home, tmp_path):
