@@ -10,7 +10,6 @@ import pytest
 from click.testing import CliRunner
 
 from dropline import formats, fs
-from dropline.errors import DroplineError
 from dropline.folders import QUEUES
 from dropline.home import Home
 from dropline.line import Line
@@ -65,28 +64,17 @@ def test_every_command_refuses_a_newer_home_before_it_reads_or_writes_anything(h
     assert not opened.config.exists()
 
 
-@pytest.mark.parametrize(
-    ("mark", "problem"),
-    [
-        (b"1\n", ""),
-        (b"\xef\xbb\xbf1\r\n", ""),
-        (b"", ""),
-        (b"9" * 5000, "a newer Dropline"),
-        (b"one", "should hold the home's format"),
-        (b"0", "should hold the home's format"),
-        (b"\xff\0", "should hold the home's format"),
-    ],
-    ids=range(7),
-)
-def test_a_mark_that_cannot_be_read_is_not_guessed_at(tmp_path, mark, problem):
-    (path := tmp_path / "format").write_bytes(mark)
-    try:
-        formats.check_mark(path)
-        said = ""
-    except DroplineError as error:
-        said = str(error)
-    assert problem in said
-    assert bool(said) == bool(problem)
+def test_a_damaged_mark_is_written_again_and_a_newer_one_counts_however_it_was_saved(tmp_path):
+    (opened := Home(tmp_path)).create()
+    for mark in (b"", b"one", b"0", b"\xff\0"):
+        opened.format.write_bytes(mark)
+        opened.create()
+        assert opened.format.read_text() == f"{formats.FORMAT}\n"
+    for mark in (b"\xef\xbb\xbf%d\r\n" % NEWER, b"9" * 5000):
+        opened.format.write_bytes(mark)
+        with pytest.raises(formats.NewerFormat):
+            opened.create()
+        assert opened.format.read_bytes() == mark
 
 
 def test_newer_files_and_records_stay_as_they_are_in_every_folder_while_the_line_goes_on(home):

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from dropline.errors import BadText, DroplineError
+from dropline.errors import BadText
 
 FORMAT = 1
 
@@ -24,15 +24,14 @@ def number_in(word: str) -> int:
     return int(word.lstrip("0")[:9]) if re.fullmatch(r"0*[1-9][0-9]*", word) else 0
 
 
-def check_mark(path: Path) -> None:
-    """Refuse a home by its state/format. One that has none, such as a fresh checkout, is taken for format 1."""
+def check_mark(path: Path) -> bool:
+    """Refuse a newer home by its state/format. False if that is missing or damaged."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        return
+        return False
     # Only the first word counts, so that a later format can say more there and still be named.
     words = data.decode("utf-8-sig", errors="replace").split()
-    if not (written_as := number_in(words[0] if words else "1")):
-        raise DroplineError(f"{path} should hold the home's format, a number. If it is format 1, delete that file.")
-    if written_as > FORMAT:
+    if (written_as := number_in(words[0] if words else "")) > FORMAT:
         raise NewerFormat(f"the home {path.parent.parent}", written_as)
+    return bool(written_as)

@@ -61,13 +61,13 @@ class Home:
 
     def create(self) -> None:
         """Make whichever folders are missing."""
-        formats.check_mark(self.format)
+        is_marked = formats.check_mark(self.format)
         # Only the owner may look under state/: it holds private code and transcripts.
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (*self.folders.values(), self.swap, self.journal, self.locks):
             folder.mkdir(parents=True, exist_ok=True)
-        if not self.format.exists():
-            with suppress(OSError):  # a full disk must not stop the line, and no mark means format 1
+        if not is_marked:
+            with suppress(OSError):  # a full disk must not stop the line, and each file has its own format too
                 fs.replace(self.format, b"%d\n" % formats.FORMAT, durable=False)
 
     def path(self, place: Place) -> str:
