@@ -114,6 +114,14 @@ def test_init_refuses_options_that_would_not_work_and_writes_nothing(home, optio
     assert not (home.root / "new").exists()
 
 
+def test_an_agent_given_to_init_is_found_from_the_home_and_doctor_misses_it_once_it_is_gone(home):
+    (program := home.folder / "agent.sh").touch(0o755)
+    home.dropline("init", "new", "--repo", home.remote.path, "--run", "./agent.sh --fast", cwd=home.folder)
+    assert config.load(home.folder / "new/dropline.yaml").agents["default"].run == [str(program), "--fast"]
+    program.unlink()
+    assert verdicts(home.dropline("doctor", cwd=home.folder / "new", code=1))["agent default"] == "FAIL"
+
+
 def test_init_makes_no_home_in_a_persons_checkout_unasked(home):
     assert "in the repository" in home.dropline("init", "--repo", ".", cwd=home.remote.clone, code=2).stderr
     assert git(home.remote.clone, "status", "--porcelain") == ""
@@ -192,19 +200,28 @@ def test_doctor_names_what_verify_leaves_for_an_agent_to_commit_and_not_what_set
     assert "setup `false` exited with 1" in home.dropline("doctor", code=1).stdout
 
 
+def test_doctor_fails_a_delivery_to_a_base_that_is_checked_out(home):
+    home.configure(repo={"url": str(home.remote.clone), "deliver": "base"})
+    assert "main is checked out" in home.dropline("doctor", code=1).stdout
+    git(home.remote.clone, "switch", "-qc", "mine")
+    home.dropline("doctor")
+
+
 def test_doctor_runs_every_check_and_gives_each_failure_its_fix(home):
     home.remote.commit({".gitattributes": "*.bin filter=lfs\n"})
     home.config["repos"]["gone"] = {"url": str(home.folder / "gone.git")}
-    with ModelServer(lambda request: error(401, "bad key")) as server:
+    home.env["SMALL_KEY"] = key = "a-key-that-the-server-echoes"
+    with ModelServer(lambda request: error(401, f"bad key {key}")) as server:
         home.configure(
             repo={"verify": "no-such-tool"},
             agents={"default": {"kind": "command", "run": ["no-such-agent"]}},
-            models={"worker": {"base_url": server.url, "model": "small"}},
+            models={"worker": {"base_url": server.url, "model": "small", "api_key_env": "SMALL_KEY"}},
         )
         done = home.dropline("doctor", code=1)
+    assert key not in done.stdout + done.stderr
     failed = {subject for subject, verdict in verdicts(done).items() if verdict == "FAIL"}
     assert failed == {"agent default", "model worker", "verify app", "remote gone"}
-    for fix in ("Install it", "api_key_env", "add its folder to `read`", "Check `url`", "LFS files are left unfetched"):
+    for fix in ("Install it", "SMALL_KEY", "add its folder to `read`", "Check `url`", "LFS files are left unfetched"):
         assert fix in done.stdout
 
 

@@ -217,7 +217,21 @@ def _push(mirror: Mirror) -> str:
     trial = git.remote(mirror.path, "push", "--dry-run", "--", mirror.repo.url, refspec, timeout=120)
     if not trial.ok:
         raise DroplineError(f"{git.failure('a dry run', trial)}\nGive your git credentials the right to push there.")
+    if mirror.repo.deliver == "base" and _guards_its_checkout(mirror.repo.url, mirror.base_branch()):
+        raise DroplineError(
+            f"{mirror.base_branch()} is checked out in {mirror.repo.url}, so git will refuse a push to it.\n"
+            "Set `url` to the repository that you push to, or use `deliver: branch`."
+        )
     return "a dry run was accepted"
+
+
+def _guards_its_checkout(url: str, branch: str) -> bool:
+    """A dry run does not find this out."""
+    if not configs.is_local(url):
+        return False
+    worktrees = git.remote(None, "-C", url, "worktree", "list", "--porcelain").stdout.split(b"\n")
+    rule = git.word(git.remote(None, "-C", url, "config", "receive.denyCurrentBranch")).lower()
+    return os.fsencode(f"branch refs/heads/{branch}") in worktrees and rule in ("", "refuse", "true")
 
 
 def _contents(mirror: Mirror) -> str:

@@ -13,6 +13,7 @@ from dropline.config import Repo, is_local, schema
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.store.task import first_line
+from dropline.task.header import Value
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
 from dropline.yamlish import scalar
@@ -24,7 +25,7 @@ _CHOICES = """\
 # Who does the work? Uncomment one line: a model's server, your own subscription, or any program.
 # models: {worker: {base_url: "https://api.example.com/v1", model: NAME, api_key_env: MODEL_API_KEY}}
 # agents: {default: {kind: claude, login: true}}
-# agents: {default: {kind: command, run: "codespell -w"}}"""
+# agents: {default: {kind: command, run: [codespell, -w]}}"""
 
 
 @click.command()
@@ -35,7 +36,7 @@ _CHOICES = """\
 @click.option("--api-key-env", metavar="VARIABLE", help="The name of the variable that holds its key.")
 @click.option("--agent", metavar="KIND", help="codex, claude, opencode or acp. Default: the built-in agent.")
 @click.option("--login", is_flag=True, help="Lend that agent your own subscription, in place of a model.")
-@click.option("--run", metavar="COMMAND", help="A shell command that is the agent.")
+@click.option("--run", metavar="COMMAND", help="A command that is the agent.")
 @click.option("--home", "named", metavar="DIR", help="The same as DIR. Default: DROPLINE_HOME, or this folder.")
 def init(folder: str | None, url: str, named: str | None, **worker: str | bool | None) -> None:
     """Make a home: the folders, and a dropline.yaml for your repository.
@@ -79,25 +80,39 @@ def init(folder: str | None, url: str, named: str | None, **worker: str | bool |
 
 def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     """The `models` and `agents` lines that the options stand for."""
-    given = {key: typed(value) if isinstance(value, str) else value for key, value in options.items() if value}
-    model: dict[str, str | bool] = {key: given[key] for key in ("base_url", "model", "api_key_env") if key in given}
+    given = {key: typed(value) for key, value in options.items() if value and isinstance(value, str)}
+    model: dict[str, Value] = {key: given[key] for key in ("base_url", "model", "api_key_env") if key in given}
     if model and not {"base_url", "model"} <= model.keys():
         raise click.UsageError("a model needs both --model NAME and --base-url URL.")
-    kind = str(given.get("agent", "command" if "run" in given else "")).lower()
-    if "login" in given and (model or not kind):
+    kind, has_login = given.get("agent", "command" if "run" in given else "").lower(), options.get("login")
+    if has_login and (model or not kind):
         raise click.UsageError("--login goes with --agent, and in place of a model.")
-    if kind and kind != "command" and not model and "login" not in given:
+    if kind and kind != "command" and not model and not has_login:
         raise click.UsageError(f"--agent {kind} needs --model and --base-url, or --login to use your subscription.")
-    agent = {"kind": kind} | {key: given[key] for key in ("run", "login") if key in given}
+    agent: dict[str, Value] = {"kind": kind}
+    if "run" in given:
+        agent["run"] = _as_run(given["run"])
+    if has_login:
+        agent["login"] = True
     if kind == "command" and model:  # the one kind that has no model unless it names one
         agent["model"] = "worker"
     lines = [f"models: {{worker: {_flow(model)}}}"] if model else []
     return lines + ([f"agents: {{default: {_flow(agent)}}}"] if kind else [])
 
 
-def _flow(keys: Mapping[str, str | bool]) -> str:
-    def written(value: str | bool) -> str:
-        return scalar([str(value)])[1:-1] if "," in str(value) else scalar(value)  # a bare comma would end it
+def _as_run(command: str) -> str | list[str]:
+    """Plain words need no shell, and `doctor` can then tell whether the program is there."""
+    if not re.fullmatch(r" *[\w./~-]+( +[\w./~:=@,+-]+)* *", command):
+        return command
+    program, *arguments = command.split()
+    # The home is not the folder in which this was typed.
+    return [os.path.abspath(program) if "/" in program and os.path.isfile(program) else program, *arguments]
+
+
+def _flow(keys: Mapping[str, Value]) -> str:
+    def written(value: Value) -> str:
+        has_comma = isinstance(value, str) and "," in value  # which would end it, unless it is quoted as in a list
+        return scalar([str(value)])[1:-1] if has_comma else scalar(value)
 
     return "{" + ", ".join(f"{key}: {written(value)}" for key, value in keys.items()) + "}"
 
