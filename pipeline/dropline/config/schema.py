@@ -38,6 +38,7 @@ _WRITTEN: dict[type, Any] = {
 def as_json() -> bytes:
     _, sections = msgspec.json.schema_components([_mirror(Config)], ref_template="#/definitions/{name}")
     for section in sections.values():
+        del section["title"]  # a class's name, which editors would show
         if kind := section["properties"].get("kind"):  # a tag, which msgspec always requires and never describes
             kind["description"] = "Which kind this is. Its other keys depend on that."
             if kind["enum"] == ["builtin"]:

@@ -27,7 +27,7 @@ def completion(context: click.Context, shell: str) -> None:
     \b
     dropline completion bash >> ~/.bashrc
     dropline completion zsh >> ~/.zshrc
-    dropline completion fish > ~/.config/fish/completions/dropline.fish
+    dropline completion fish >> ~/.config/fish/config.fish
     """
     kind = get_completion_class(shell)
     assert kind, "click has each of these"
