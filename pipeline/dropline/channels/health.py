@@ -16,12 +16,12 @@ def folder_of(home: Home) -> Path:
     return home.state / "channels"
 
 
-def long_unchanged(folder: Path) -> list[Path]:
+def long_unchanged(folder: Path, seconds: float = _KEPT) -> list[Path]:
     """Those of a fetcher's notes that are old enough to forget."""
     found = []
     for path in folder.glob("*"):
         with suppress(FileNotFoundError):
-            if path.stat().st_mtime < time.time() - _KEPT:
+            if path.stat().st_mtime < time.time() - seconds:
                 found.append(path)
     return found
 

@@ -3,8 +3,18 @@
 import time
 from typing import Protocol
 
-from dropline.errors import DroplineError
+from dropline.errors import ConfigError, DroplineError
 from dropline.store.outbox import Outgoing
+
+
+class Denied(ConfigError):
+    """The credential is bad, or lacks a permission."""
+
+    exit_code = 1
+
+
+class Gone(DroplineError):
+    """It was deleted, or this credential can no longer see it."""
 
 
 class Unsaid(DroplineError):

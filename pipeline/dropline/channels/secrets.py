@@ -1,6 +1,7 @@
 """A channel's secrets, read where the configuration names them and nowhere else."""
 
 import os
+import re
 from pathlib import Path
 
 from dropline.errors import ConfigError
@@ -18,3 +19,10 @@ def read_secret(channel: str, *, variable: str | None = None, file: str | None =
         fault = f"the file {file} is empty" if file else f"the variable {variable} is not set"
         raise ConfigError(f"channels.{channel}: {fault}. Under cron, set variables in the crontab or use a file.")
     return secret
+
+
+def read_token(channel: str, what: str, *, variable: str | None, file: str | None) -> str:
+    """A secret for a header. An HTTP library would quote an unfit one in its error."""
+    if not re.fullmatch(r"[!-~]+", token := read_secret(channel, variable=variable, file=file)):
+        raise ConfigError(f"channels.{channel}: the {what} has spaces or odd characters. Copy it again.")
+    return token

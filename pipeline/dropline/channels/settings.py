@@ -38,7 +38,7 @@ class ChannelSettings(Kinded, frozen=True, kw_only=True):
     candidates_from: Literal["members", "anyone"] = "members"
     places: tuple[str, ...] = ("*",)
     candidates_in: tuple[str, ...] = ("*",)
-    repo: str | None = None
+    repo: str = ""  # once loaded, never empty
     per_minute: Annotated[int, Meta(ge=1)] = 60
     check_rounds: Annotated[int, Meta(ge=0)] = 3
     poll: Duration = Duration(60)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
 
 from filelock import FileLock
 from msgspec.structs import asdict
@@ -21,7 +20,7 @@ from dropline.recall.threads import Threads
 from dropline.store import attachments, records
 from dropline.store.task import operator
 from dropline.task.header import Header
-from dropline.task.record import Origin, Record, new_id, thread_id
+from dropline.task.record import Origin, Record, thread_id
 from dropline.task.speech import quoted
 
 _COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
@@ -44,12 +43,7 @@ class Trigger:
         number = re.search(r"#\d{1,12}$", self.origin.thread)
         name = re.sub(r"[^\w.]+", "-", f"{source}{number[0] if number else ''}-{event[:60]}", flags=re.ASCII)
         is_plain = re.fullmatch(r"[\w.:]{1,60}", event, re.ASCII) and source.isascii()
-        return Place(INBOX, f"{name.lstrip('.-')}{'' if is_plain else f'-{next(ids_for(self.origin))}'}.md")
-
-
-def ids_for(origin: Origin) -> "map[str]":
-    """An event's id follows from the event. The later ones are for a clash with another task's."""
-    return map(new_id, (f"{origin.source}\0{origin.event}\0{attempt}" for attempt in count()))
+        return Place(INBOX, f"{name.lstrip('.-')}{'' if is_plain else f'-{next(self.origin.task_ids())}'}.md")
 
 
 def is_same_event(record: Record, origin: Origin) -> bool:
@@ -57,7 +51,7 @@ def is_same_event(record: Record, origin: Origin) -> bool:
 
 
 def record_of(home: Home, origin: Origin) -> Record | None:
-    for task_id in ids_for(origin):
+    for task_id in origin.task_ids():
         if not (record := records.load(home, task_id)) or is_same_event(record, origin):
             return record
     return None
@@ -120,7 +114,7 @@ def write_for_operator(line: Line, trigger: Trigger) -> bool:
         if is_known(line, trigger):
             return False
         _drop(line.home, trigger, time.time())
-        task_id = next(each for each in ids_for(trigger.origin) if not records.load(line.home, each))
+        task_id = next(each for each in trigger.origin.task_ids() if not records.load(line.home, each))
         person = operator(os.getuid())
         facts = {"id": task_id, "sent_by": person, "asked_by": person, "admitted": "explicit"}
         return line.ledger.apply(line.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None

@@ -3,14 +3,12 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 from dropline.clock import span
 from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.models import transport
-from dropline.models.faults import CutShort, Refused, Unavailable, Unusable, WrongCap, fault_for
+from dropline.models.faults import CutShort, Refused, Unreachable, Unusable, WrongCap, fault_for
 from dropline.models.keys import NO_KEY, read_key
 from dropline.models.replies import Message, Reply, find_json, load_json, read_reply, read_usage
 from dropline.models.settings import ModelSettings
@@ -47,7 +45,10 @@ class Model:
         self.report = report
         # Some servers refuse a cap that leaves the prompt no room.
         self.max_output = min(settings.max_output, settings.context // 2)
-        self._host = _host_of(name, settings.base_url)
+        if not settings.host:
+            raise ConfigError(
+                f"models.{name}: `base_url` is not a web address. Write it like http://127.0.0.1:8080/v1."
+            )
         self._key = read_key(name, settings)
         self._formats: Sequence[str] = _FORMATS
         # The older name comes first, because a server that lacks the newer one ignores it in silence.
@@ -133,8 +134,8 @@ class Model:
                 raise self._fault(transport.Answer(_status_in(completion["error"]), answer.body))
             reply = read_reply(completion)
         except ValueError:
-            raise Unavailable(
-                f"models.{self.name}: {self._host} sent no chat completion "
+            raise Unreachable(
+                f"models.{self.name}: {self.settings.host} sent no chat completion "
                 f"({one_line(self._without_key(answer.body), 200) or 'an empty answer'}). "
                 "If this lasts, check `base_url`, which for most servers ends in /v1."
             ) from None
@@ -147,8 +148,8 @@ class Model:
         except TimeoutError:
             raise Transient(f"models.{self.name}: the call timed out after {span(seconds)}.") from None
         except ConnectionError as error:
-            raise Unavailable(
-                f"models.{self.name}: no answer from {self._host} ({one_line(self._without_key(str(error)))}). "
+            raise Unreachable(
+                f"models.{self.name}: no answer from {self.settings.host} ({one_line(self._without_key(str(error)))}). "
                 "Check `base_url`, and that the server is running."
             ) from None
         if answer.status >= 300:
@@ -157,15 +158,6 @@ class Model:
 
     def _fault(self, answer: transport.Answer) -> DroplineError:
         return fault_for(self.name, self.settings, answer.status, self._without_key(answer.body), answer.retry_after)
-
-
-def _host_of(name: str, base_url: str) -> str:
-    """What errors call the server. The whole URL may hold a password."""
-    with suppress(ValueError):
-        url = urlsplit(base_url)
-        if url.scheme in ("http", "https") and url.hostname:
-            return f"{url.hostname}:{url.port}" if url.port else url.hostname
-    raise ConfigError(f"models.{name}: `base_url` is not a web address. Write it like http://127.0.0.1:8080/v1.")
 
 
 def _format_option(kind: str, schema: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,10 @@ class Unavailable(Transient):
         self.retry_after = retry_after
 
 
+class Unreachable(Unavailable):
+    """Nothing that speaks the model's API answered at its address."""
+
+
 class OutOfCredit(DroplineError):
     """The account's quota or balance is spent."""
 

@@ -1,7 +1,9 @@
 """One entry under `models` in dropline.yaml."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
@@ -31,9 +33,23 @@ class ModelSettings(Struct, frozen=True):
     timeout: Duration = Duration(300)
     fallback: str | None = None  # another entry, which takes over while this one is paused
 
+    @property
+    def host(self) -> str:
+        """What errors call the server, as the whole URL may hold a password. Empty if it is no web address."""
+        with suppress(ValueError):
+            url = urlsplit(self.base_url)
+            if url.scheme in ("http", "https") and url.hostname:
+                return f"{url.hostname}:{url.port}" if url.port else url.hostname
+        return ""
+
 
 def fallback_problems(models: Mapping[str, ModelSettings]) -> Iterator[tuple[tuple[str, ...], str]]:
     for name, model in models.items():
         if model.fallback is not None and model.fallback not in (others := set(models) - {name}):
             fix = suggest(model.fallback, others) if others else "Add it under `models`."
             yield ("models", name, "fallback"), f'no other model "{model.fallback}". {fix}'
+
+
+def is_loopback(base_url: str) -> bool:
+    """Such a server is never reached through the environment's proxy."""
+    return urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1")

@@ -6,7 +6,6 @@ import json
 import ssl
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -14,6 +13,7 @@ import openai
 
 from dropline import limits
 from dropline.models.keys import NO_KEY
+from dropline.models.settings import is_loopback
 
 _ANSWER_BYTES = 16 * limits.MIB
 _CONNECT_SECONDS = 10
@@ -64,7 +64,7 @@ async def _exchange(base_url: str, key: str, request: dict[str, Any]) -> Answer:
     # A byte of a file name that was not UTF-8 must not make the request unsendable.
     request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
     try:
-        local = urlsplit(base_url).hostname in ("localhost", "127.0.0.1", "::1")
+        local = is_loopback(base_url)
         http = openai.DefaultAsyncHttpxClient(
             follow_redirects=False, trust_env=not local, verify=_tls(not local), event_hooks={"request": [sign]}
         )

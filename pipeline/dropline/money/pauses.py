@@ -21,6 +21,10 @@ _ADVICE = {
     "credit": "It goes on by itself once the account has credit again.",
     "machine": "It starts by itself once the machine is ready, and uses no retry meanwhile.",
     "outage": "It goes on by itself once the server answers again.",
+    "unreachable": (
+        "This model has never answered here. Correct its `base_url` in dropline.yaml or start its server, and try it "
+        "with `dropline doctor`. The task then goes on by itself."
+    ),
 }
 
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from dropline import limits
 from dropline.errors import DroplineError
-from dropline.models.faults import OutOfCredit, fault_for
+from dropline.models.faults import OutOfCredit, Unreachable, fault_for
 from dropline.models.usage import Usage
 from dropline.proxy import wires
 from dropline.proxy.caller import Caller
@@ -85,8 +85,8 @@ class Relay:
             elif is_billed and not tally.is_whole:
                 raise httpx2.ReadError("it ended early")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-            is_billed &= not isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL)
             fault = self.upstream.unreachable(error)
+            is_billed &= not isinstance(fault, Unreachable)
             with suppress(h11.LocalProtocolError):  # an answer that has begun is left cut
                 await caller.refuse(502, str(fault))
             return

@@ -5,14 +5,13 @@ import json
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
-from urllib.parse import urlsplit
 
 import httpx2
 
 from dropline.errors import DroplineError
-from dropline.models.faults import Unavailable, fault_for
+from dropline.models.faults import Unavailable, Unreachable, fault_for
 from dropline.models.keys import NO_KEY, read_key
-from dropline.models.settings import ModelSettings
+from dropline.models.settings import ModelSettings, is_loopback
 from dropline.proxy.wires import Wire, url_of
 from dropline.text import one_line
 
@@ -28,7 +27,7 @@ class Upstream:
         self.name = name
         self.settings = settings
         self._key = read_key(name, settings)
-        self._is_local = urlsplit(settings.base_url).hostname in ("localhost", "127.0.0.1", "::1")
+        self._is_local = is_loopback(settings.base_url)
         self._tls = httpx2.create_ssl_context()
 
     def client(self) -> httpx2.AsyncClient:
@@ -61,8 +60,10 @@ class Upstream:
 
     def unreachable(self, error: Exception) -> Unavailable:
         cause = one_line(self.without_key(str(error).encode(errors="replace")).decode()) or type(error).__name__
-        return Unavailable(
-            f"models.{self.name}: no whole answer came ({cause}). If this lasts, check `base_url` and the server."
+        is_silent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.InvalidURL)
+        return (Unreachable if is_silent else Unavailable)(
+            f"models.{self.name}: no whole answer came from {self.settings.host} ({cause}). "
+            "If this lasts, check `base_url` and the server."
         )
 
     def without_key(self, data: bytes) -> bytes:

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from dropline.home import Home
 from dropline.store import records
-from dropline.task.record import Origin, Record, new_id
+from dropline.task.record import Origin, Record
 
 
 def folder_of(home: Home, origin: Origin) -> Path:
     """Named as the event's task is, barring a clash of ids."""
-    return home.state / "attachments" / new_id(f"{origin.source}\0{origin.event}\0{0}")
+    return home.state / "attachments" / next(origin.task_ids())
 
 
 def folders_for(home: Home, ticket: Record) -> list[Path]:

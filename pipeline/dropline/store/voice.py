@@ -16,7 +16,7 @@ def with_messages(change: Change) -> Change:
         return change
     if not record.grant:
         if record.origin and record.admitted == "explicit" and change.to is ERROR and not change.by:
-            parts = {"opening": "This failed:", "words": record.reason, "closing": _sign(record)}
+            parts = {"opening": "This failed:", "words": record.reason, "closing": sign(record)}
             return say(copy.copy(change), "failure", record.origin, **parts)
         return change
     change = _with_deeds(copy.copy(change))
@@ -36,7 +36,7 @@ def _with_last_word(change: Change) -> Change:
         return change
     if record.reply_to and record.reply_to.source == origin.source:
         return change
-    return say(change, "result", origin, words=_last_words(record), closing=f"Merged: {pull.url} {_sign(record)}")
+    return say(change, "result", origin, words=_last_words(record), closing=f"Merged: {pull.url} {sign(record)}")
 
 
 def _with_deeds(change: Change) -> Change:
@@ -51,7 +51,7 @@ def _with_deeds(change: Change) -> Change:
     if record.pull and change.by and change.to is ARCHIVE and not record.ended:
         say(change, "close", record.pull)
         if record.commands == change.task.record.commands:  # a member's /reject has its own reply
-            say(change, "reply", record.pull, opening="This was rejected, so it is closed.", closing=_sign(record))
+            say(change, "reply", record.pull, opening="This was rejected, so it is closed.", closing=sign(record))
     return change
 
 
@@ -70,12 +70,12 @@ def _with_words(change: Change, to: Origin) -> Change:
     if not record.owed:
         return change
     if source is WORKING and change.to in (DONE, PUSHED, ARCHIVE):
-        return _settled(say(change, "answer", to, words=_last_words(record), closing=_sign(record)))
+        return _settled(say(change, "answer", to, words=_last_words(record), closing=sign(record)))
     if change.to is HELD and record.waiting == "question":
-        return say(change, "question", to, words=_last_words(record), closing=_sign(record))
+        return say(change, "question", to, words=_last_words(record), closing=sign(record))
     if change.to in (HELD, ERROR):
         opening = "This failed:" if change.to is ERROR else "This cannot go on without a person:"
-        return say(change, "failure", to, opening=opening, words=record.reason, closing=_sign(record))
+        return say(change, "failure", to, opening=opening, words=record.reason, closing=sign(record))
     return change
 
 
@@ -83,7 +83,7 @@ def _result(change: Change, to: Origin, closing: str, *, is_told: bool = False) 
     record = change.record
     change.record = replace(record, announced=record.commit)
     words = "" if is_told else _last_words(record)
-    return _settled(say(change, "result", to, words=words, closing=f"{closing} {_sign(record)}", commit=record.commit))
+    return _settled(say(change, "result", to, words=words, closing=f"{closing} {sign(record)}", commit=record.commit))
 
 
 def _settled(change: Change) -> Change:
@@ -95,5 +95,5 @@ def _last_words(record: Record) -> str:
     return next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
 
 
-def _sign(record: Record) -> str:
+def sign(record: Record) -> str:
     return f"(task {record.id})"

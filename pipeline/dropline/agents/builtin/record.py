@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from dropline import jsonfiles
 from dropline.agents.builtin.conversation import Conversation
 from dropline.agents.protocol import Job
 from dropline.clock import stamp
@@ -37,10 +38,7 @@ class Record:
 
     def load(self) -> Conversation | None:
         """A conversation that is lost or damaged costs only a new plan."""
-        try:
-            return msgspec.json.decode(self._saved.read_bytes(), type=Conversation)
-        except (OSError, msgspec.MsgspecError):
-            return None
+        return jsonfiles.load(self._saved, Conversation, ignoring=OSError)
 
     def _encoded(self, value: object) -> bytes:
         return self._redact(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode(errors="replace")

@@ -16,7 +16,7 @@ from dropline.channels import effort
 from dropline.channels.mail import addresses
 from dropline.channels.mail.headers import digest
 from dropline.errors import BadText
-from dropline.text import one_line
+from dropline.text import one_line, unix
 
 Event = Any  # an `icalendar.Event`, whose properties may hold anything
 _TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
@@ -92,7 +92,9 @@ class Series:
 
 def read(text: str, what: str) -> list[Series]:
     """Raises `BadText` unless it is a whole calendar. One that is cut short must not pass for one with less in it."""
-    text = re.sub(r"\r\n?|\n", "\r\n", text.strip())  # with bare CRs the library finds no event, and says nothing
+    # With bare CRs the library finds no event, and it takes a space at a line's end for part of a name or a time.
+    lines = re.sub(r"\n[ \t]", "", unix(text).strip()).split("\n")
+    text = "\r\n".join(line.rstrip(" \t") for line in lines)
     if not text.upper().startswith("BEGIN:VCALENDAR") or not text.upper().endswith("END:VCALENDAR"):
         raise BadText(f"{what} is no iCalendar text, or is cut short")
     # The library remembers zones by name, and Outlook gives many different ones the same name.

@@ -10,9 +10,9 @@ import msgspec
 from dropline import fs, jsonfiles
 from dropline.channels import health
 from dropline.channels.chat.intake import Intake
-from dropline.channels.chat.service import Gone, Said, ThreadsClosed
+from dropline.channels.chat.service import Said, ThreadsClosed
 from dropline.channels.chat.settings import ChatSettings
-from dropline.channels.protocol import Fetcher
+from dropline.channels.protocol import Fetcher, Gone
 from dropline.channels.triggers import Trigger
 from dropline.errors import DroplineError, TryAt
 from dropline.line import Line

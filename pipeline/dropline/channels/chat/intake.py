@@ -1,6 +1,5 @@
 """From what was said in a chat to trigger files. One message is one trigger, however often and however it comes."""
 
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace as altered
@@ -9,8 +8,9 @@ from msgspec.structs import replace
 
 from dropline import fs
 from dropline.channels import health, triggers
-from dropline.channels.chat.service import Denied, Gone, Room, Said, Service
+from dropline.channels.chat.service import Room, Said, Service
 from dropline.channels.chat.settings import ChatSettings
+from dropline.channels.protocol import Denied, Gone
 from dropline.channels.triggers import Trigger
 from dropline.errors import BadText
 from dropline.line import Line
@@ -73,10 +73,8 @@ class Intake:
         return trigger.origin.addressed or speech.addresses(trigger.words, self.settings.account)
 
     def forget_old_strangers(self) -> None:
-        for mark in self._strangers.glob("*"):
-            with suppress(FileNotFoundError):
-                if mark.stat().st_mtime < time.time() - _STRANGERS_KEPT:
-                    mark.unlink()
+        for mark in health.long_unchanged(self._strangers, _STRANGERS_KEPT):
+            mark.unlink(missing_ok=True)
 
     def _with_root(self, trigger: Trigger, said: Said) -> Trigger:
         """A request points at its thread's first message, which may be a stranger's or older than the channel."""

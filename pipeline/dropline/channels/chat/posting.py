@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 
 from dropline.channels import brevity
-from dropline.channels.chat.service import Gone, Post, Service, ThreadsClosed
+from dropline.channels.chat.service import Post, Service, ThreadsClosed
+from dropline.channels.protocol import Gone
 from dropline.errors import DroplineError, TryAt
 from dropline.store.outbox import Outgoing
 from dropline.text import one_line

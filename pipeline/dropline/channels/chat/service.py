@@ -9,7 +9,8 @@ from typing import TypeVar
 
 from dropline import clock
 from dropline.channels.enclosures import Attachment
-from dropline.errors import ConfigError, DroplineError, Transient, TryAt
+from dropline.channels.protocol import Denied
+from dropline.errors import DroplineError, Transient, TryAt
 
 TIMEOUT = 15  # seconds, for any one request
 _LONGEST_PAUSE = 65
@@ -19,18 +20,8 @@ _DOWNLOAD_SECONDS = 60
 Result = TypeVar("Result")
 
 
-class Denied(ConfigError):
-    """The credential is bad, or lacks a permission."""
-
-    exit_code = 1
-
-
 class ThreadsClosed(Denied):
     """The app may read the room, but not the replies in its threads."""
-
-
-class Gone(DroplineError):
-    """The message or the room was deleted, or the app is no longer in it."""
 
 
 @dataclass(frozen=True)

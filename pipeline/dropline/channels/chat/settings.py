@@ -4,7 +4,7 @@ import re
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, ClassVar
 
-from dropline.channels.secrets import read_secret
+from dropline.channels.secrets import read_token
 from dropline.channels.settings import ChannelSettings, Problems
 from dropline.clock import Duration
 from dropline.errors import ConfigError
@@ -41,10 +41,7 @@ class ChatSettings(ChannelSettings, frozen=True):
         return ChatFetcher(line, name, self)
 
     def secret(self, name: str, which: str) -> str:
-        secret = read_secret(name, variable=getattr(self, f"{which}_env"), file=getattr(self, f"{which}_file"))
-        if not re.fullmatch(r"[!-~]+", secret):
-            raise ConfigError(f"channels.{name}: the {which} has spaces or odd characters. Copy it again.")
-        return secret
+        return read_token(name, which, variable=getattr(self, f"{which}_env"), file=getattr(self, f"{which}_file"))
 
     def check_secrets(self, name: str) -> None:
         for which in self.SECRETS:

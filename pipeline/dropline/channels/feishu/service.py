@@ -12,10 +12,11 @@ from urllib.parse import quote
 
 from requests import RequestException
 
-from dropline.channels.chat.service import Denied, Gone, Post, Room, Said, Service
+from dropline.channels.chat.service import Post, Room, Said, Service
 from dropline.channels.enclosures import Attachment
 from dropline.channels.feishu import sdk, wording
 from dropline.channels.kinds.feishu import FeishuSettings
+from dropline.channels.protocol import Denied, Gone
 from dropline.errors import DroplineError, Transient
 from dropline.text import one_line
 

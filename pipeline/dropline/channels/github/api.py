@@ -17,7 +17,8 @@ import msgspec
 
 from dropline import clock, fs
 from dropline.channels.kinds.github import GitHubSettings
-from dropline.channels.secrets import read_secret
+from dropline.channels.protocol import Denied, Gone
+from dropline.channels.secrets import read_secret, read_token
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.home import Home
 from dropline.text import one_line
@@ -29,16 +30,6 @@ Shape = TypeVar("Shape")
 _NEXT = re.compile(r'<([^>]+)>;\s*rel="next"')
 _UNSTORABLE = re.compile(r"(?<!\\)((?:\\\\)*)\\u(?:0000|d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)", re.I)
 _LOG_BYTES = 32 << 20
-
-
-class Denied(ConfigError):
-    """The token is bad, or lacks a permission."""
-
-    exit_code = 1
-
-
-class Gone(DroplineError):
-    """It was deleted, or this token cannot see it."""
 
 
 class Invalid(DroplineError):
@@ -132,9 +123,7 @@ class Api:
             return Github(auth=auth, base_url=self.settings.api_url.rstrip("/"), **options).requester
 
         if not self.settings.app_id:
-            token = read_secret(self.name, variable=self.settings.token_env, file=self.settings.token_file)
-            if not re.fullmatch(r"[!-~]+", token):
-                raise ConfigError(f"channels.{self.name}: the token has spaces or odd characters. Copy it again.")
+            token = read_token(self.name, "token", variable=self.settings.token_env, file=self.settings.token_file)
             return requester(Auth.Token(token))
         app = Auth.AppAuth(self.settings.app_id, read_secret(self.name, file=self.settings.app_key_file))
         try:

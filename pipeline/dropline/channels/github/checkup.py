@@ -1,7 +1,8 @@
 """For `dropline doctor`: whether the token is good, whose it is, and what it may do."""
 
-from dropline.channels.github.api import Api, Denied
+from dropline.channels.github.api import Api
 from dropline.channels.github.shapes import Repository, User
+from dropline.channels.protocol import Denied
 from dropline.channels.settings import is_among
 
 

@@ -8,14 +8,14 @@ from urllib.parse import quote
 from dropline import fs
 from dropline.channels import triggers
 from dropline.channels.github import following, memory
-from dropline.channels.github.api import Api, Gone
+from dropline.channels.github.api import Api
 from dropline.channels.github.listing import Listing
 from dropline.channels.github.memory import Memory
 from dropline.channels.github.reading import Reader
 from dropline.channels.github.shapes import Issue, login_of
 from dropline.channels.github.webhook import Doorbell
 from dropline.channels.kinds.github import GitHubSettings
-from dropline.channels.protocol import Fetcher
+from dropline.channels.protocol import Fetcher, Gone
 from dropline.channels.secrets import read_secret
 from dropline.channels.settings import learnt_folder
 from dropline.channels.triggers import Trigger

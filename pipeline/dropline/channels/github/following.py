@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from dropline.channels import triggers
 from dropline.channels.github import wording
-from dropline.channels.github.api import Denied, Gone
 from dropline.channels.github.listing import Listing
 from dropline.channels.github.shapes import CheckRun, CheckRuns, Pull, Statuses
+from dropline.channels.protocol import Denied, Gone
 from dropline.channels.triggers import Trigger
 from dropline.line import Line
 from dropline.task.record import Origin

@@ -56,12 +56,12 @@ class GitHubChannel:
     def was_sent(self, message: Outgoing, attempted_at: float) -> bool:
         if message.kind in _DEEDS:
             return False
-        issue, account = self._issue(message), self.api.settings.account.removesuffix("[bot]")
+        issue, settings = self._issue(message), self.api.settings
         count = self.api.get(issue, Issue).comments
         comments = self.api.get_all(f"{issue}/comments", Comment)
         marked = (login_of(each.user) for each in comments if (each.body or "").rstrip().endswith(_mark(message)))
         # A stranger could write the mark too. A member's would be ours, where the token is a member's own.
-        if any(is_among(login.removesuffix("[bot]"), [account, *self.api.settings.members]) for login in marked):
+        if any(settings.is_own(login) or is_among(login.removesuffix("[bot]"), settings.members) for login in marked):
             return True
         # A listing may lag. It is believed once it is as long as the issue says, or after the longest lag.
         age = time.time() - attempted_at

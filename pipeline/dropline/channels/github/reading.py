@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from dropline.channels import triggers
 from dropline.channels.github import wording
-from dropline.channels.github.api import Denied, Gone, Invalid
+from dropline.channels.github.api import Invalid
 from dropline.channels.github.listing import Listing
 from dropline.channels.github.shapes import (
     ChangedFile,
@@ -23,6 +23,7 @@ from dropline.channels.github.shapes import (
     User,
     login_of,
 )
+from dropline.channels.protocol import Denied, Gone
 from dropline.channels.settings import is_among
 from dropline.channels.triggers import Trigger
 from dropline.folders import ERROR, HELD
@@ -73,7 +74,7 @@ class Reader:
             with suppress(Gone):
                 path = f"{self.api.repo}/collaborators/{quote(login, safe='')}/permission"
                 level = self.listing.gist(path, Permission, lambda found: found.permission)
-                self.writers[login] = level in ("write", "admin") and not self._is_own(login)
+                self.writers[login] = level in ("write", "admin") and not self.settings.is_own(login)
         return self.writers[login]
 
     def is_request(self, trigger: Trigger) -> bool:
@@ -137,14 +138,14 @@ class Reader:
             return None
         is_admissible = self.settings.candidates_from == "anyone" or self.is_member(origin.sender)
         is_free = not self.threads.tickets(thread_id(self.name, origin.thread)) and not self.is_request(trigger)
-        return trigger if is_admissible and is_free and not self._is_own(origin.sender) else None
+        return trigger if is_admissible and is_free and not self.settings.is_own(origin.sender) else None
 
     def _of_issue(self, issue: Issue) -> Trigger | None:
         origin = replace(
             self._origin(f"issue:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
         )
         trigger = Trigger(origin, wording.of_issue(issue), _at(issue.created_at))
-        if self._is_own(origin.sender) or (issue.pull_request and "\nDropline task `" in (issue.body or "")):
+        if self.settings.is_own(origin.sender) or (issue.pull_request and "\nDropline task `" in (issue.body or "")):
             return None
         # These leave no record unless they are requests, so only their age shows that a mention is an edit.
         if (issue.pull_request or self.settings.claim) and trigger.at < self.listing.floor("issues"):
@@ -157,21 +158,21 @@ class Reader:
         return trigger
 
     def _of_comment(self, comment: Comment) -> Trigger | None:
-        if self._is_own(login_of(comment.user)) or OWN_MARK.search(comment.body or ""):
+        if self.settings.is_own(login_of(comment.user)) or OWN_MARK.search(comment.body or ""):
             return None
         origin = self._origin(f"comment:{comment.id}", comment.number, comment.user, comment.html_url)
         return Trigger(origin, comment.body or "", _at(comment.created_at))
 
     def _of_event(self, event: IssueEvent) -> Trigger | None:
         actor, issue, label = event.assigner or event.actor, event.issue, self.settings.label
-        if not issue or self._is_own(login_of(actor)):
+        if not issue or self.settings.is_own(login_of(actor)):
             return None
         if event.event == ("reopened" if issue.pull_request else "closed") and self.is_member(login_of(actor)):
             self.turnings.append(event)
         if event.event == "labeled" and label and event.label and (event.label.name or "").lower() == label.lower():
             deed, stands = "labelled", issue.has_label(label)
-        elif event.event == "assigned" and self._is_own(login_of(event.assignee)):
-            deed, stands = "assigned", any(self._is_own(login_of(each)) for each in issue.assignees or ())
+        elif event.event == "assigned" and self.settings.is_own(login_of(event.assignee)):
+            deed, stands = "assigned", any(self.settings.is_own(login_of(each)) for each in issue.assignees or ())
         else:
             return None
         origin = self._origin(f"event:{event.id}", issue.number, actor, issue.html_url)
@@ -209,7 +210,8 @@ class Reader:
         assert review.submitted_at
         words = wording.of_review(review, own, others, self.is_member, self._note)
         origin = self._origin(event, number, review.user, review.html_url)
-        if not words or self._is_own(origin.sender) or not (is_ours or speech.addresses(words, self.settings.account)):
+        is_for_us = is_ours or speech.addresses(words, self.settings.account)
+        if not words or not is_for_us or self.settings.is_own(origin.sender):
             return None
         remarks = [*([review.body] if review.state != "APPROVED" else []), *(comment.body for comment in own)]
         for_the_agent = (text for text in remarks if text and not any(map(self.is_member, speech.mentions(text))))
@@ -251,9 +253,6 @@ class Reader:
 
     def _thread(self, number: int) -> str:
         return f"{self.settings.slug}#{number}"
-
-    def _is_own(self, login: str) -> bool:
-        return is_among(login.removesuffix("[bot]"), [self.settings.account.removesuffix("[bot]")])
 
 
 def _at(moment: datetime) -> float:

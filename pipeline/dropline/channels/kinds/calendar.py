@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class CalendarSettings(AddressedSettings, frozen=True):
     LIBRARIES = ("icalendar", "recurring_ical_events")
 
-    repo: str | None = NO_REPO
+    repo: str = NO_REPO
     poll: Duration = Duration(300)
     mail: str = ""
     owner: str | None = None

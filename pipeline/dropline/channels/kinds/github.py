@@ -62,6 +62,10 @@ class GitHubSettings(ChannelSettings, frozen=True):
                 return _WithWriters(**asdict(self), writers=tuple(writers))
         return self
 
+    def is_own(self, login: str) -> bool:
+        """An App's login ends in [bot] in some places and not in others."""
+        return is_among(login.removesuffix("[bot]"), [self.account.removesuffix("[bot]")])
+
     def may_be_member(self, sender: str) -> bool:
         return bool(self.members_with) or self.has_member(sender)
 

@@ -20,6 +20,9 @@ def decoded(data: bytes, label: str | None) -> str:
 
 def unfolded(calendar: bytes, label: str | None) -> str:
     """A calendar's line may be folded in the middle of a letter."""
+    # A space before a fold belongs to the text, unless every line has been padded.
+    if re.match(rb"(?i)(?:\xef\xbb\xbf)?\s*+BEGIN:VCALENDAR[ \t]", calendar):
+        calendar = b"\n".join(line.rstrip(b" \t") for line in calendar.splitlines())
     return decoded(re.sub(rb"\r?\n[ \t]", b"", calendar), label)
 
 

@@ -21,9 +21,10 @@ from slack_sdk.socket_mode import SocketModeClient
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
-from dropline.channels.chat.service import TIMEOUT, Denied, Gone, Post, Room, Said, Service, ThreadsClosed
+from dropline.channels.chat.service import TIMEOUT, Post, Room, Said, Service, ThreadsClosed
 from dropline.channels.enclosures import Attachment
 from dropline.channels.kinds.slack import SlackSettings
+from dropline.channels.protocol import Denied, Gone
 from dropline.channels.slack import wording
 from dropline.channels.slack.shapes import Conversation, File, Identity, Message
 from dropline.errors import DroplineError, Transient
