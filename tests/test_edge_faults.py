@@ -10,7 +10,7 @@ from dropline.channels.mail.charsets import unfolded
 from dropline.home import Home
 from dropline.models.faults import Unavailable, Unreachable
 from dropline.money.breaker import Breaker, after
-from dropline.morning.alerts import alerts_in
+from dropline.reporting.alerts import alerts_in
 from model_server import ModelServer, call
 
 CALENDAR = """BEGIN:VCALENDAR

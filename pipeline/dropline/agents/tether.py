@@ -53,11 +53,14 @@ class Tether:
         self._signal = os.fdopen(signalling, "wb", buffering=0)
         # A program that is not reading must not keep its own output from being read.
         self._speaker = ThreadPoolExecutor(1)
+        self._timers: list[threading.Timer] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        for timer in self._timers:  # the process may go on to another ticket
+            timer.cancel()
         self.end()
         os.close(self._stop)
         os.close(self._their_input)
@@ -78,8 +81,7 @@ class Tether:
 
     def end(self, after: float = 0) -> None:
         if after:
-            timer = threading.Timer(after, self.end)
-            timer.daemon = True
+            self._timers.append(timer := threading.Timer(after, self.end))
             timer.start()
         else:
             with suppress(OSError):
