@@ -79,7 +79,7 @@ def test_a_fallback_takes_over_until_the_first_model_is_back_and_the_file_says_w
         assert (task["outcome"], task["ran"]) == ("answered", "default (builtin, second)")
         assert "the fallback, while models.worker is paused" in task.text
         assert "models.spare takes over meanwhile" in home.dropline("status").stdout
-        [state] = home.root.glob("state/money/breaker-*")
+        [state] = (path for path in home.root.glob("state/money/breaker-*") if "credit" in path.read_text())
         state.write_text(json.dumps(json.loads(state.read_text()) | {"probe_at": 1}))  # the hour has passed
         assert home.finish("b.md", "And now?")["ran"] == "default (builtin, first)"
 

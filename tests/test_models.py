@@ -5,7 +5,7 @@ import pytest
 
 from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.models.client import Model
-from dropline.models.faults import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unusable
+from dropline.models.faults import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unreachable, Unusable
 from dropline.models.keys import read_key
 from dropline.models.settings import ModelSettings, Price
 from dropline_prompts import Prompts
@@ -144,10 +144,10 @@ def test_a_useless_reply_is_unusable_and_still_metered(answer, fault):
         (error(400, code="context_length_exceeded"), TooLong, "`context`"),
         (error(200, "upstream is down"), Unavailable, "upstream is down"),
         (error(200, code=402), OutOfCredit, "Add credit"),
-        (raw("<html>Sign in</html>"), Unavailable, "base_url"),
-        (raw("\n\n"), Unavailable, "an empty answer"),
-        (raw('{"choices": []}'), Unavailable, "no chat completion"),
-        (Raw("{", headers={"content-length": "99"}), Unavailable, "no answer"),
+        (raw("<html>Sign in</html>"), Unreachable, "base_url"),
+        (raw("\n\n"), Unreachable, "an empty answer"),
+        (raw('{"choices": []}'), Unreachable, "no chat completion"),
+        (Raw("{", headers={"content-length": "99"}), Unreachable, "no answer"),
     ],
 )
 def test_each_fault_has_its_kind_and_its_fix_after_one_request(answer, fault, words):

@@ -87,7 +87,7 @@ class Gate(Script):
 
     def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
         """An event's id follows from the event, so its record is what shows that it has come before."""
-        for task_id in triggers.ids_for(origin) if origin.event and not record.version else ():
+        for task_id in origin.task_ids() if origin.event and not record.version else ():
             if not (other := self._load(task_id)):
                 return replace(record, id=task_id), False
             if triggers.is_same_event(other, origin):

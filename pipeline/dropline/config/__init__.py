@@ -37,6 +37,9 @@ def parse(text: str, home: Path) -> Config:
     config, lines = reader.read(text, Config)
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
         config = replace(config, agents={"default": kinds.load(AgentSettings, "builtin")(), **config.agents})
+    usual = next(iter(config.repos), "")
+    channels = {name: replace(each, repo=each.repo or usual) for name, each in config.channels.items()}
+    config = replace(config, channels=channels)
     for key, problem in chain(checks.problems(config), tree.problems(config)):
         raise BadText(f"{'.'.join(key)}: {problem}", lines.get(key))
     return _anchored(config, home)
@@ -56,8 +59,7 @@ def _anchored(config: Config, home: Path) -> Config:
         name: replace(repo, url=paths.anchored(repo.url, home)) if is_local(repo.url) else repo
         for name, repo in config.repos.items()
     }
-    channels = {name: replace(each, repo=each.repo or config.default_repo) for name, each in config.channels.items()}
-    whole: Config = tree.anchored(replace(config, repos=repos, channels=channels), home)
+    whole: Config = tree.anchored(replace(config, repos=repos), home)
     return whole
 
 

@@ -149,7 +149,7 @@ class _Reader:
         for stray in (each for each in pairs if each not in settings.__struct_fields__):
             if others := [other for other, each in kinds.every(family).items() if stray in each.__struct_fields__]:
                 problem = f"only these kinds have it: {', '.join(others)}. Remove it, or correct `kind`."
-                raise BadText(f"{'.'.join((*key, stray))}: {problem}", self.lines[*key, stray])
+                raise BadText(f'unknown key "{stray}" under {".".join(key)}: {problem}', self.lines[*key, stray])
         return msgspec.structs.replace(self._struct(node, settings, key), kind=kind)
 
     def _struct(self, node: yaml.Node, kind: Any, key: Key) -> Any:

@@ -113,8 +113,7 @@ class Config(Struct, frozen=True):
 
     def forge_for(self, repo: str) -> str | None:
         """The channel in which a repository's pull requests are opened."""
-        forges = ((name, each) for name, each in self.channels.items() if each.IS_FORGE)
-        return next((name for name, each in forges if (each.repo or self.default_repo) == repo), None)
+        return next((name for name, each in self.channels.items() if each.IS_FORGE and each.repo == repo), None)
 
     def agent_for(self, repo: str) -> str:
         return self.repo(repo).agent or ("default" if "default" in self.agents else next(iter(self.agents)))

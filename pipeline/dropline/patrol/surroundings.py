@@ -22,6 +22,11 @@ from dropline.store.outbox import Outbox
 _RESERVE_BYTES = 256 * KIB
 _JOURNAL_BYTES = 512 * KIB
 _RESCAN_SECONDS = 10  # for the scheduler to act on a touched folder
+_PROVIDER_ASKS = {
+    "outage": "",
+    "credit": "Add credit, and the tickets go on by themselves.",
+    "unreachable": "Correct the model's `base_url` or start its server, and the tickets go on by themselves.",
+}
 
 
 def disk(line: Line, book: Casebook) -> None:
@@ -91,11 +96,10 @@ def _is_stopped(home: Home) -> bool:
 
 def _providers(line: Line, book: Casebook, cards: list[Card]) -> None:
     """A budget's pause is the operator's own wish. A provider's is a fault, which the line itself keeps probing."""
-    reasons = {card.waiting: card.reason for card in cards if card.waiting in ("outage", "credit")}
+    reasons = {card.waiting: card.reason for card in cards if card.waiting in _PROVIDER_ASKS}
     for waiting, reason in reasons.items():
         if book.lasted(f"provider {waiting}") >= line.config.stall or book.find("provider", waiting):
-            ask = "Add credit, and the tickets go on by themselves." if waiting == "credit" else ""
-            book.report("provider", waiting, f"tickets wait for a model: {reason}", ask=ask)
+            book.report("provider", waiting, f"tickets wait for a model: {reason}", ask=_PROVIDER_ASKS[waiting])
 
 
 def channels(line: Line, book: Casebook) -> None:

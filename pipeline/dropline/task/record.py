@@ -3,6 +3,8 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Iterator
+from itertools import count
 from typing import Literal
 
 from msgspec import Struct
@@ -52,6 +54,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     private: bool = False  # not the whole team can read it: a direct message, a mail, a private group
     room: str = ""  # where its thread is, if others there have the same readers
     recipients: tuple[str, ...] = ()  # who gets a drafted reply, where the thread alone does not say
+
+    def task_ids(self) -> Iterator[str]:
+        """An event's id follows from the event. The later ones are for a clash with another task's."""
+        return (new_id(f"{self.source}\0{self.event}\0{attempt}") for attempt in count())
 
     @property
     def audience(self) -> str:

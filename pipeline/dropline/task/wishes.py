@@ -132,7 +132,7 @@ def _usual_repo(record: Record, config: Config) -> str:
     if record.origin and record.origin.signal == "invitation":
         return NO_REPO
     channel = config.channels.get(record.origin.source) if record.origin else None
-    return (channel and channel.repo) or config.default_repo
+    return channel.repo if channel else config.default_repo
 
 
 def _is_request(line: str) -> bool:

@@ -15,6 +15,7 @@ from dropline.money.pauses import Pause
 from dropline.money.purse import OverBudget
 from dropline.store.outbox import say
 from dropline.store.task import Change, Task, first_line, trouble
+from dropline.store.voice import sign
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.record import Round
@@ -132,7 +133,7 @@ def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
     record = replace(record, waiting="", outcome="", reason="", trouble="")
     change = Change(change.task, ROUTED, f"{change.note}; a follow-up is waiting", record)
     if isinstance(ending, Outcome) and ending.status == "answer" and record.reply_to and not record.text:
-        return say(change, "answer", record.reply_to, words=ending.summary, closing=f"(task {record.id})")
+        return say(change, "answer", record.reply_to, words=ending.summary, closing=sign(record))
     return change
 
 
