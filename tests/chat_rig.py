@@ -3,7 +3,7 @@
 import time
 from contextlib import contextmanager
 
-from homes import TaskFile, until
+from homes import until
 from rigs import Rig
 
 ABILITIES = {"follow_ups", "attachments", "reactions", "login", "service"}
@@ -67,5 +67,4 @@ class ChatRig(Rig):
 
     def files(self, message):
         """The triggers that it became, its edits included."""
-        paths = [path for path in self.home.paths() if path.name.startswith(f"{self.name}-{message.id}")]
-        return [TaskFile(self.home, path) for path in paths]
+        return self.home.tasks(prefix=f"{self.name}-{message.id}")

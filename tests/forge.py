@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 
 from github_server import GitHub
-from homes import TaskFile, git
+from homes import git
 
 EACH_ROUND = '$ echo "$PROMPT" >&2; echo $DROPLINE_ROUND >> a.txt; echo Did round $DROPLINE_ROUND.'
 
@@ -36,8 +36,7 @@ class Forge:
         self.home.run()
 
     def files(self, number=None):
-        paths = [path for path in self.home.paths() if number is None or path.name.startswith(f"github-{number}-")]
-        return [TaskFile(self.home, path) for path in paths]
+        return self.home.tasks(prefix="" if number is None else f"github-{number}-")
 
     def tickets(self, number=None):
         return [task for task in self.files(number) if task["grant"]]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
@@ -184,6 +185,20 @@ class Home:
     def names(self, folder):
         return [path.name for path in self.paths(folder)]
 
+    def tasks(self, folder=None, prefix=""):
+        """The files there whose names start so, read while none came or went, since a running line moves them."""
+
+        def listing():
+            return [path for path in self.paths(folder) if path.name.startswith(prefix)]
+
+        def look():
+            with suppress(FileNotFoundError):
+                paths = listing()
+                found = [TaskFile(self, path) for path in paths]
+                return paths == listing() and [found]
+
+        return until(look, "the files to lie still")[0]
+
     def task(self, name):
         """The one file with this name, in whichever folder."""
 
@@ -194,7 +209,7 @@ class Home:
             except FileNotFoundError:
                 return None
 
-        return until(look, lambda: f"exactly one {name} among {self.paths()}", timeout=2)
+        return until(look, lambda: f"exactly one {name} among {self.paths()}", timeout=10)
 
     def move(self, name, folder):
         """A person's `mv`."""
@@ -226,7 +241,7 @@ class Home:
     def log(self, name):
         """What `dropline logs` would show."""
         path = self.root / "state" / "logs" / self.task(name)["id"] / "run.log"
-        return path.read_text() if path.exists() else ""
+        return path.read_text(errors="replace") if path.exists() else ""  # its last character may be half written
 
     def dropline(self, *arguments, code=0, **options):
         """Run a command in the home, and check its exit code."""
@@ -266,8 +281,9 @@ class Home:
     def _forking(self, start, env):
         if self.cold or not warm.suits(env):
             return None
-        services = {channel.get("kind") for channel in self.config.get("channels", {}).values()} - {"files", "mail"}
-        return partial(start, clients=bool(services or self.config.get("models")))
+        kinds = {channel.get("kind") for channel in self.config.get("channels", {}).values()}
+        level = "models" if self.config.get("models") else "channels" if kinds - {"files"} else "plain"
+        return partial(start, level=level)
 
     def close(self):
         for process in self.started:

@@ -1,8 +1,4 @@
-"""Forks a `dropline` command for each request on standard input, with the imports behind it. See `warm.py`.
-
-Loaded beforehand are libraries, and what `dropline run` loads before it does anything. Whatever else of Dropline a
-command imports later, it still imports itself.
-"""
+"""Forks a `dropline` command for each request on standard input, with the imports behind it. See `warm.py`."""
 
 import atexit
 import ctypes
@@ -11,6 +7,7 @@ import importlib
 import io
 import json
 import os
+import pkgutil
 import runpy
 import select
 import socket
@@ -20,12 +17,29 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-LOADED = (
-    *("dropline_scripts.cli", "dropline_scripts.commands.run"),
-    *("importlib.readers", "jinja2", "psutil", "watchdog.observers", "wcmatch.glob"),
-)
-# These make every later fork slower, so they have a nursery of their own.
-CLIENTS = ("github", "h11", "httpx2", "openai.resources.chat", "requests", "slack_sdk.socket_mode")
+
+def load(level):
+    """Only what depends on no home and no environment. Each level makes every later fork slower."""
+    _import("dropline_scripts.cli", "dropline_scripts.commands.run", "psutil", "wcmatch.glob")
+    _import("dropline.agents.kinds.command", "dropline.channels.kinds.files")
+    prompts = importlib.import_module("dropline_prompts")
+    for path in Path(prompts.__file__).parent.glob("*.md"):
+        prompts.Prompts().load(path.stem)
+    if level != "plain":
+        _import("github", *_modules_of("dropline.channels"))
+        sys.modules["dropline.channels.feishu.sdk"].part("core.http")
+    if level == "models":
+        _import(*_modules_of("dropline.agents"), *_modules_of("dropline.proxy"))
+        sys.modules["dropline.agents.builtin"].warm_up()
+
+
+def _modules_of(package):
+    return [each.name for each in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")]
+
+
+def _import(*names):
+    for name in names:
+        importlib.import_module(name)
 
 
 def serve():
@@ -100,8 +114,7 @@ def run():
 
 
 if __name__ == "__main__":
-    for name in LOADED + (CLIENTS if sys.argv[1] == "clients" else ()):
-        importlib.import_module(name)
+    load(sys.argv[1])
     assert threading.active_count() == 1
     gc.freeze()
     become(**serve())

@@ -7,7 +7,6 @@ import pytest
 from dropline.folders import APPROVED, DONE, WORKING
 from dropline.home import Home, Place
 from dropline.line import Line
-from homes import TaskFile
 
 TASK = "$ echo x >> a.txt\n"
 
@@ -86,4 +85,4 @@ def test_repair_finds_nothing_to_do_while_the_line_runs(home):
         home.drop(f"{number}.md", TASK + "\n#auto-approve\n")
     while len(home.names("7-pushed")) < 8:
         assert home.dropline("fsck", "--repair").stdout == "The home is consistent.\n"
-    assert not any("attempt 2" in TaskFile(home, path).text for path in home.paths())
+    assert not any("attempt 2" in task.text for task in home.tasks())

@@ -14,7 +14,7 @@ from dropline.store import records
 from dropline_scripts.archive import Archive
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
-from homes import TaskFile, long_sleep, processes_with, until
+from homes import long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=5)
 
@@ -76,7 +76,7 @@ def test_a_move_from_every_folder_to_every_other_ends_as_the_table_says(home):
     for name, (source, target, standing) in moves.items():
         plant(home, name, source, **STANDINGS[standing]).rename(home.queue(target) / name)
     serve(home)
-    tasks = {path.name: TaskFile(home, path) for path in home.paths()}
+    tasks = {task.path.name: task for task in home.tasks()}
     assert len(home.paths()) == len(moves)
     noted = {(event["file"], event["from"]) for event in home.journal() if event["by"] == "operator"}
     for name, (source, target, standing) in moves.items():
@@ -143,7 +143,7 @@ def test_each_other_act_ends_as_the_table_says(home, row):
         return
     check(task := home.task(result.name), row, source="5-done")
     assert ("My words." in task.text) == (OTHER_ACTS[row[0]] in (edit, save_old_buffer, write_to_replaced))
-    assert [TaskFile(home, path)["id"] for path in home.paths()].count(task_id) == 1
+    assert [each["id"] for each in home.tasks()].count(task_id) == 1
     if task["copy_of"]:
         assert (task["copy_of"], task["commit"]) == (task_id, "")
 

@@ -72,56 +72,26 @@ def test_the_ladder_skips_a_nudge_that_nobody_would_hear_and_ends_with_a_person(
     assert rungs == ["nudge", "restart", "restart", "hand over"]
 
 
-def test_every_stuck_run_is_caught_once_and_no_slow_one_is_touched(home):
+def test_a_stuck_run_is_nudged_restarted_or_handed_over_and_a_slow_one_is_left_alone(home):
+    """tests/slow does this with every kind of each."""
     with ModelServer(faults.builtin_script) as server:
-        agents = home.config["agents"] | {"own": {"kind": "builtin", "steps": 5000}}
-        models = {"worker": {"base_url": server.url, "model": "m", "tools": "native", "context": 2_000_000}}
-        home.configure(stall="4s", workers=20, retries=1, backoff="10ms", agents=agents, models=models)
-        for name in faults.SLOW:
-            home.drop(f"{name}.md", faults.slow(name, name))
-        for name in faults.STUCK:
-            home.drop(f"{name}.md", faults.stuck(name, name, times=9 if name == "silent" else 1))
-        for word in ("HANGS", "CIRCLES", "PONDERS"):
-            home.drop(f"{word}.md", f"---\nagent: own\n---\nThis one {word}.\n")
-        home.drop("frozen.md", faults.slow("writing", "frozen"))
+        agents = home.config["agents"] | {"own": {"kind": "builtin"}}
+        models = {"worker": {"base_url": server.url, "model": "m", "tools": "native"}}
+        home.configure(stall="4s", workers=4, retries=1, backoff="10ms", agents=agents, models=models)
+        home.drop("writing.md", faults.slow("writing", "writing"))
+        home.drop("silent.md", faults.stuck("silent", "silent"))
+        home.drop("repeating.md", faults.stuck("repeating", "repeating", times=1))
+        home.drop("hangs.md", "---\nagent: own\n---\nThis one HANGS.\n")
         home.start()
-        faults.freeze_worker(home, "frozen.md")
-        faults.release(home, "frozen.md")
-        ends = {f"{name}.md": "5-done" for name in (*faults.STUCK, "frozen")}
-        ends |= {"silent.md": "0-held", "CIRCLES.md": "0-held", "HANGS.md": "archive"}
+        ends = {"silent.md": "0-held", "repeating.md": "5-done", "hangs.md": "archive"}
         faults.patrol_until(home, lambda: all(name in home.names(at) for name, at in ends.items()), timeout=150)
-        server.release()
-        for name in faults.SLOW:
-            faults.release(home, f"{name}.md")
-        for name in faults.SLOW:
-            home.wait_for(f"{name}.md", "5-done")
-        home.wait_for("PONDERS.md", "archive", outcome="answered")
-
-    home.dropline("patrol")
-    names = {home.task(path.name)["id"]: path.stem for path in home.paths()}
-    caught = {names.get(each.ticket, each.kind): each for each in faults.found(home)}
-    expected = {name: kind for name, (kind, _) in faults.STUCK.items()}
-    expected |= {"frozen": "stall", "HANGS": "stall", "CIRCLES": "loop"}
-    assert {name: each.kind for name, each in caught.items()} == expected
-    assert len(faults.found(home)) == len(expected)
-    assert {name for name, each in caught.items() if not each.cleared and each.needs_person} == {"silent", "CIRCLES"}
-    assert caught["HANGS"].remedies == ("nudged",)
-    assert caught["CIRCLES"].remedies == ("nudged", "its round is restarted", "nudged", "stopped")
-    assert "cannot hear a nudge" in caught["silent"].remedies[0]
-    held = home.task("silent.md")
-    assert held["waiting"] == "stuck"
-    assert held["reason"].startswith("stalled: no output")
-    assert held["reason"].endswith("(attempt 2 of 2). What should it do differently?")
-    assert "4-working -> 3-routed: looping" in home.task("repeating.md").text
-    [told] = [row for row in home.dropline("status").stdout.splitlines() if held["id"] in row]
-    assert told.endswith(held["reason"])
-    home.dropline("fsck")
-
-    home.dropline("reject", "CIRCLES.md")
-    home.dropline("reply", "silent.md", "Do not wait.\n$ echo ok > silent.out")
-    home.wait_for("silent.md", "4-working")
-    home.dropline("patrol")
-    assert caught["silent"].key not in [each.key for each in faults.found(home) if not each.cleared]
+    faults.release(home, "writing.md")
+    assert "attempt 2" not in home.wait_for("writing.md", "5-done").text
+    names = {task["id"]: task.path.stem for task in home.tasks()}
+    caught = sorted((names.get(each.ticket), each.kind, each.needs_person) for each in faults.found(home))
+    assert caught == [("hangs", "stall", False), ("repeating", "loop", False), ("silent", "stall", True)]
+    assert ("nudged",) in [each.remedies for each in faults.found(home)]
+    assert home.task("silent.md")["waiting"] == "stuck"
 
 
 def test_an_opinion_counts_only_with_a_true_quote_and_never_against_progress_that_code_has_seen():

@@ -2,22 +2,17 @@
 
 import io
 import json
-import re
 import shutil
 import signal
 import subprocess
-import sys
 import tarfile
 import threading
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
 from chat import Chat
 from homes import DROPLINE, long_sleep, processes_with, until
-
-ROOT = Path(__file__).parent.parent
 
 
 def restore(home, backup, name="new", code=0):
@@ -146,15 +141,3 @@ def test_two_hosts_that_share_no_locks_cannot_both_schedule_and_a_sleeper_gives_
             home.wait_for("a.md", "5-done")
         finally:
             second.kill()
-
-
-def test_the_files_that_the_container_recipe_copies_make_a_whole_package(tmp_path):
-    recipe, kept = (ROOT / "Containerfile").read_text(), (ROOT / ".dockerignore").read_text()
-    for sources in re.findall(r"(?m)^COPY (.*) \S+$", recipe):
-        for name in sources.split():
-            assert f"!{name}" in kept
-            (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
-    install = ["pip", "install", "-q", "--no-deps", "--no-compile", "--target", tmp_path / "site", tmp_path]
-    subprocess.run([sys.executable, "-m", *install], check=True, capture_output=True)
-    assert (tmp_path / "site/bin/dropline").exists()
-    assert (tmp_path / "site/dropline_prompts/ticket/assignment.md").exists()

@@ -13,7 +13,6 @@ from trials import (
     BAD_WORD,
     EXAMPLES,
     LOOK,
-    files_in,
     kept,
     overview,
     records,
@@ -53,7 +52,7 @@ def test_a_person_turns_the_loop_on_the_sample_product_and_a_wrong_fix_is_reopen
     use_tally(home, scenarios={})
     assert "] tally/first-expenses: 3 issues" in scenario(home, "run", FIRST_EXPENSES).stdout
     scenario(home, "run", FIRST_EXPENSES)
-    drafts = files_in(home, "0-held")
+    drafts = home.tasks("0-held")
     assert [(each["source"], each["waiting"], each.text.count("seen again")) for each in drafts] == [
         ("scenario", "draft", 1)
     ] * 3
@@ -87,7 +86,7 @@ def test_with_a_rule_and_auto_approval_the_loop_turns_with_no_person(home):
         home.dropline("scenario", "run", FIRST_EXPENSES)
         home.run()
     assert states(home) == [("fixed", 1), ("fixed", 0), ("fixed", 0)]
-    tickets = files_in(home, None)
+    tickets = home.tasks(None)
     assert [(each.folder, each["approved_by"]) for each in tickets] == [("7-pushed", "auto-approve")] * 4
     assert all("by rule triage:small" in each["grant"] for each in tickets)
     assert not [event for event in home.journal() if event["by"].startswith("operator")]
@@ -102,7 +101,7 @@ def test_fixes_that_never_work_end_with_a_person_at_the_limit(home):
         use_model(home, server)
         scenario(home, "run")
         home.run()
-    [held] = files_in(home, "0-held")
+    [held] = home.tasks("0-held")
     assert (held["waiting"], len(home.names("7-pushed")), len(server.requests)) == ("reopens", 2, 2)
 
 

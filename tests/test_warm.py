@@ -45,7 +45,7 @@ def test_both_kinds_of_process_look_the_same_and_end_the_same(home):
 
 # A fork finds `dropline run` loaded, which could hide a circle of imports that only another order runs into.
 EACH_ALONE = """
-import importlib, os, pkgutil, click, filelock, jinja2, msgspec, psutil, yaml
+import importlib, os, pkgutil, filelock, jinja2, psutil, dropline_scripts.cli
 import dropline_scripts.commands as commands
 for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
     if not os.fork():

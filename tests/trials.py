@@ -16,7 +16,7 @@ from dropline import config
 from dropline.home import Home
 from dropline.scenarios.overview import overview as overview_of
 from dropline_scripts import cli
-from homes import TaskFile, git
+from homes import git
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 BAD_WORD = {
@@ -85,10 +85,6 @@ def report_lines(home):
 
 def states(home):
     return [(finding["state"], finding["reopened"]) for finding in overview(home)["findings"]]
-
-
-def files_in(home, folder):
-    return [TaskFile(home, path) for path in home.paths(folder)]
 
 
 def kept(home, suffix):

@@ -29,9 +29,9 @@ def suits(env):
 
 
 @functools.cache
-def _nursery(clients):
+def _nursery(level):
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-    argv = [sys.executable, "-P", Path(__file__).with_name("nursery.py"), "clients" if clients else "plain", _ROOM]
+    argv = [sys.executable, "-P", Path(__file__).with_name("nursery.py"), level, _ROOM]
     with theirs, open(os.devnull, "w") as nowhere:
         process = subprocess.Popen(argv, env=_ENV | {"ROOM": _ROOM}, stdin=theirs, stdout=nowhere)
     atexit.register(lambda: (ours.close(), process.wait()))
@@ -39,14 +39,14 @@ def _nursery(clients):
 
 
 class Process:
-    def __init__(self, args, *, cwd, env, stdin, stdout, stderr, start_new_session=False, clients=False):
-        """The streams are open files. `clients` is for a command that will talk to a model or a service."""
+    def __init__(self, args, *, cwd, env, stdin, stdout, stderr, start_new_session=False, level="plain"):
+        """The streams are open files. `level` is what to have loaded: "plain", "channels" or also "models"."""
         self.args, self.returncode = args, None
         request = {"argv": args, "cwd": str(cwd), "env": env, "session": start_new_session}
         self._answers, theirs = _pipe()
         with theirs:
             files = [file.fileno() for file in (stdin, stdout, stderr, theirs)]
-            socket.send_fds(_nursery(clients), [json.dumps(request, default=os.fspath).encode()], files)
+            socket.send_fds(_nursery(level), [json.dumps(request, default=os.fspath).encode()], files)
         self.pid = int(self._answers.readline())
 
     def wait(self, timeout=None):
