@@ -14,7 +14,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import attachments, records
 from dropline.store.outbox import Outgoing
-from homes import TaskFile, until
+from homes import until
 
 ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."
 
@@ -34,7 +34,7 @@ def rig(request, home):
 
 
 def tickets(home):
-    return [task for task in (TaskFile(home, path) for path in home.paths()) if task["grant"]]
+    return [task for task in home.tasks() if task["grant"]]
 
 
 def origin_of(home, ticket):
