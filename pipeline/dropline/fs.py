@@ -21,6 +21,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _LINUX = sys.platform == "linux"
 _NO_REPLACE, _EXCHANGE = (1, 2) if _LINUX else (4, 2)
 _AT_FDCWD = -100
+_CHUNK = 1 << 16
 _SYNC_ALL_FROM = 32  # paths
 
 
@@ -45,18 +46,31 @@ def rename_new(source: StrPath, target: StrPath) -> None:
     _rename(source, target, _NO_REPLACE)
 
 
-def is_being_written(descriptor: int) -> bool:
-    """The kernel refuses a read lease while anyone has the file open for writing. Without leases, say no."""
+def _is_being_written(descriptor: int) -> bool:
+    """The kernel refuses a read lease while anyone has the file open for writing. Without leases, say no.
+
+    Close the descriptor at once, which gives the lease up.
+    """
     if not _LINUX:
         return False
     try:
         # A writer that arrives during the lease causes a signal. The default one kills; SIGURG is ignored.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError as error:
         return error.errno == errno.EAGAIN
     return False
+
+
+def read(path: StrPath) -> bytes:
+    """A whole file of the line's own, in a third of the time that `open` takes."""
+    descriptor, chunks = os.open(path, os.O_RDONLY), []
+    try:
+        while chunk := os.read(descriptor, _CHUNK):
+            chunks.append(chunk)
+    finally:
+        os.close(descriptor)
+    return b"".join(chunks)
 
 
 def read_plain(path: StrPath, most: int) -> tuple[bytes, os.stat_result, bool]:
@@ -66,7 +80,7 @@ def read_plain(path: StrPath, most: int) -> tuple[bytes, os.stat_result, bool]:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EISDIR, "not a plain file", os.fspath(path))
-        return os.read(descriptor, min(status.st_size + 1, most)), status, is_being_written(descriptor)
+        return os.read(descriptor, min(status.st_size + 1, most)), status, _is_being_written(descriptor)
     finally:
         os.close(descriptor)
 
@@ -84,14 +98,27 @@ def _write_all(descriptor: int, data: bytes) -> None:
         data = data[os.write(descriptor, data) :]
 
 
-def write(path: StrPath, data: bytes, like: os.stat_result | None = None) -> None:
-    """Write in place, making the folder if need be, with the mode and owner of `like`."""
+def write(path: StrPath, data: bytes) -> None:
+    """Write in place, making the folder if need be."""
     descriptor = _open(path, os.O_WRONLY)
     try:
         _write_all(descriptor, data)
-        status = os.fstat(descriptor)
-        if status.st_size > len(data):
+        if os.lseek(descriptor, 0, os.SEEK_END) > len(data):
             os.ftruncate(descriptor, len(data))
+    finally:
+        os.close(descriptor)
+
+
+def write_draft(path: StrPath, data: bytes, like: os.stat_result | None = None) -> None:
+    """A new file, with the mode and owner of `like`."""
+    try:
+        descriptor = _open(path, os.O_WRONLY | os.O_EXCL)
+    except FileExistsError:  # left by a crash, perhaps with a mode that forbids writing
+        os.unlink(path)
+        descriptor = _open(path, os.O_WRONLY | os.O_EXCL)
+    try:
+        _write_all(descriptor, data)
+        status = os.fstat(descriptor)
         if like and like.st_mode != status.st_mode:
             os.fchmod(descriptor, stat.S_IMODE(like.st_mode) & 0o777 | stat.S_IRUSR)
         if like and (like.st_uid, like.st_gid) != (status.st_uid, status.st_gid):
@@ -125,7 +152,7 @@ def replace(path: Path, data: bytes, *, durable: bool = True, like: os.stat_resu
     """Replace a file in one step. A cache need not be `durable`."""
     draft = path.with_name(f".{threading.get_native_id()}.tmp")  # the panel has threads
     try:
-        write(draft, data, like)
+        write_draft(draft, data, like)
         if durable:
             sync([draft])
         os.replace(draft, path)

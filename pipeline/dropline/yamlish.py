@@ -12,6 +12,7 @@ from dropline.errors import BadText
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _AS_JSON = json.JSONEncoder(ensure_ascii=False).encode
 _PLAIN = re.compile(r"[A-Za-z][\w ./@()+,;'=-]*(?<! )", re.ASCII)
+_OBJECT_ID = re.compile(r"(?=.*[acdf])[0-9a-f]{40,64}")  # one that no reader takes for a number
 _SPECIAL_WORDS = {"y", "n", "yes", "no", "true", "false", "on", "off", "null"}
 _TRUTH = {"true": True, "yes": True, "y": True, "on": True, "1": True}
 _TRUTH |= {"false": False, "no": False, "n": False, "off": False, "0": False}
@@ -66,8 +67,10 @@ def _events(source: str) -> Iterator[yaml.Event]:
 
 def without_comment(value: str) -> str:
     """Up to the first `#` that follows a space and is not in quotes."""
+    if "#" not in value:
+        return value.strip()
     comments = (found.start() for found in _QUOTE_OR_COMMENT.finditer(value) if found[1])
-    return value[: next(comments, None) if "#" in value else None].strip()
+    return value[: next(comments, None)].strip()
 
 
 def unquoted(value: str) -> str:
@@ -101,7 +104,7 @@ def scalar(value: str | int | list[str]) -> str:
         return json.dumps(value) if isinstance(value, bool) else str(value)
     if isinstance(value, str) and _PLAIN.fullmatch(value) and value.lower() not in _SPECIAL_WORDS:
         return value
-    if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{40,64}", value) and re.search("[acdf]", value):
+    if isinstance(value, str) and _OBJECT_ID.fullmatch(value):
         return value
     return _UNPRINTABLE.sub(_escaped, _AS_JSON(value))
 

@@ -266,12 +266,12 @@ class Ledger:
         touched: set[fs.StrPath] = set()
         for step in steps:
             if step.source:
-                touched |= {os.path.dirname(self.home.path(at)) for at in (step.source, step.record.place) if at}
+                touched.update(_folder_of(self.home.path(at)) for at in (step.source, step.record.place) if at)
             for record in (step.record, *step.also):
                 path = records.save(self.home, record)
-                touched |= {path, os.path.dirname(path)}
+                touched |= {path, _folder_of(path)}
             for name, staged in step.files.items():
-                touched.add(os.path.dirname(path := f"{self.home.state}/{name}"))
+                touched.add(_folder_of(path := f"{self.home.state}/{name}"))
                 with suppress(FileNotFoundError):
                     fs.put(f"{self.home.swap}/{staged}", path)
         events = [step.event for step in steps if step.event]
@@ -298,7 +298,7 @@ class Ledger:
                 try:
                     fs.rename_new(path, destination)
                 except FileNotFoundError:  # the destination's folder may be what is missing
-                    os.makedirs(os.path.dirname(destination), exist_ok=True)
+                    os.makedirs(_folder_of(destination), exist_ok=True)
                     fs.rename_new(path, destination)
                 return place
         raise AssertionError("the names never run out")
@@ -309,6 +309,10 @@ def _note_arrival(step: Step, place: Place | None) -> None:
     step.record = replace(step.record, place=place or step.target)
     if place and place.folder is DONE:
         step.record = replace(step.record, shown=step.record.commit)
+
+
+def _folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
 
 
 def _signature(status: os.stat_result) -> tuple[int, int, int]:
@@ -322,5 +326,7 @@ def _target(source: Place, to: Folder, at: str) -> Place:
 
 
 def _places(target: Place, tag: str) -> Iterator[Place]:
+    yield target
     date = target.name.removesuffix(target.file_name)
-    return (Place(target.folder, date + name) for name in names.with_suffixes(target.file_name, tag))
+    for name in islice(names.with_suffixes(target.file_name, tag), 1, None):
+        yield Place(target.folder, date + name)

@@ -32,8 +32,7 @@ def load(home: Home, task_id: str) -> Record | None:
 
 def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
     try:
-        with open(path_of(home, task_id, ended=ended), "rb", buffering=0) as file:
-            data = file.read()
+        data = fs.read(path_of(home, task_id, ended=ended))
         record: Record | _AnyFormat
         try:
             record = _DECODER.decode(data)

@@ -32,9 +32,7 @@ def name_for(file_name: str, old: bytes, new: bytes, now: float) -> str:
 def stage(home: Home, name: str, data: bytes, now: float, like: os.stat_result | None = None) -> str:
     """Named only once it is whole: half a version would look like a person's edit. Returns the path."""
     draft, path = f"{home.swap}/draft", f"{home.swap}/{name}"
-    if os.access(draft, os.F_OK):  # left by a crash, perhaps with a mode that forbids writing
-        os.unlink(draft)
-    fs.write(draft, data, like)
+    fs.write_draft(draft, data, like)
     # A file that was last renamed after it was last written is known to be complete, and need not settle.
     os.utime(draft, (now, now - _BACKDATED))
     os.rename(draft, path)

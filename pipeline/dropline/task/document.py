@@ -88,6 +88,8 @@ def _sections(task_id: str, body: str) -> tuple[dict[str, list[str]], dict[str, 
             section, tags[mark[2]] = mark[2], mark[3]
             if line[mark.end() :].strip():
                 sections["notes"].append(line[mark.end() :].lstrip())
+        elif section == "request":
+            sections[section].append(line)
         elif furniture.get(line.strip()) == section:
             del furniture[line.strip()]  # a second one is the person's
         elif section == "notes" and not has_log_mark and line.strip() == "## Log":
@@ -134,6 +136,8 @@ def digest(text: str) -> str:
 
 def trimmed(text: str) -> str:
     """Without the blank lines around it. The first line keeps its indentation."""
+    if not text[:1].isspace():
+        return text.rstrip()
     lines = lines_of(text.rstrip())
     return "".join(lines[next((number for number, line in enumerate(lines) if line.strip()), 0) :])
 

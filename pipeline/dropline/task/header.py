@@ -7,10 +7,10 @@ import difflib
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import yaml
 from frontmatter.default_handlers import YAMLHandler
+from msgspec import Struct
 
 from dropline import limits, yamlish
 from dropline.errors import BadText
@@ -40,7 +40,9 @@ _CRAMPED_KEY = re.compile(rf"({_GAP})({'|'.join(_READ)}){_GAP}[:：]", re.IGNORE
 _KEY_WITHOUT_COLON = re.compile(r"\W*+(repo|agent|scope|verify|source)\b", re.IGNORECASE)
 _SIMPLY_QUOTED = re.compile(r'"([^"\\\n]*)"')
 _SIMPLE_LIST = re.compile(r'\[(?:"[^"\\]++"|[\w./*-]++)(?:, *+(?:"[^"\\]++"|[\w./*-]++))*+\]')  # needs no YAML parser
-_PLAIN_LINE = re.compile(r'([a-z_]{1,80}+): (?:(?!null\n)(\w[\w./@:-]*+)|"(\w[ !#-\[\]-~]*+)")\n')
+# A key, and a value that means what it says: bare, or in quotes with no escape.
+_PLAIN_LINE = re.compile(r'(([a-z_]{1,80}+): (?:(?!null\n)(\w[\w ./@:(),+-]*+)(?<! )|"(\w[ !#-\[\]-~]*+)")\n)')
+_PLAIN_HEADER = re.compile(rf"---\n(?:{_PLAIN_LINE.pattern}){{1,100}}---\n")
 _BLOCK = re.compile(r"[|>][-+0-9]{0,2}")
 _BULLET = re.compile(r"[-–•]\s*|[*+]\s+")
 _REMARK = "# Dropline does not read "
@@ -49,8 +51,7 @@ _ROOM_FOR_OWN_LINES = 100
 Value = str | int | list[str]
 
 
-@dataclass(slots=True)
-class Entry:
+class Entry(Struct, gc=False):
     key: str  # in lower case; empty for a comment or a line that has no key
     written: str
     value_from: int
@@ -75,8 +76,7 @@ class Entry:
         return not self.key and bool(yamlish.without_comment(self.written))
 
 
-@dataclass(frozen=True, slots=True)
-class Header:
+class Header(Struct, frozen=True, gc=False):
     entries: tuple[Entry, ...] = ()
 
     def has(self, key: str) -> bool:
@@ -90,7 +90,7 @@ class Header:
         for entry in self.entries:
             if entry.key == key:
                 try:
-                    return entry.text.replace("\0", "")
+                    return entry.plain or entry.text.replace("\0", "")
                 except (ValueError, BadText):
                     return entry.value.strip()
         return ""
@@ -107,7 +107,8 @@ class Header:
         return text
 
     def word(self, key: str) -> str:
-        return yamlish.unquoted(yamlish.without_comment(self.text(key)))
+        text = self.text(key)
+        return text and yamlish.unquoted(yamlish.without_comment(text))
 
     def items(self, key: str) -> list[str] | None:
         """None where the key is absent or has no value."""
@@ -197,6 +198,11 @@ def _may_go_on(entry: Entry) -> bool:
 
 def split(text: str, first_line: int = 1) -> tuple[Header, str]:
     """The header and the rest. A leading block with no `key: value` line, or with no end, is part of the rest."""
+    # Most headers are a program's, one simple value a line, and are read several times faster.
+    if plain := _PLAIN_HEADER.match(text):
+        rows = enumerate(_PLAIN_LINE.findall(text, 0, plain.end()), first_line + 1)
+        entries = [Entry(key, line, len(key) + 1, at, bare or quoted) for at, (line, key, bare, quoted) in rows]
+        return Header(tuple(entries)), text[plain.end() :]
     lines, start, end = _block(text)
     block = lines[start:end]
     if end == len(lines) or not any(map(_is_surely_a_key, block)):
@@ -255,9 +261,6 @@ def _is_surely_a_key(line: str) -> bool:
 
 
 def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
-    # Most headers are a program's, one simple value a line, and are read several times faster.
-    if len(plain := list(filter(None, map(_PLAIN_LINE.fullmatch, lines)))) == len(lines):
-        return tuple(Entry(m[1], m[0], m.end(1) + 1, at, m[2] or m[3]) for at, m in enumerate(plain, first_line))
     groups: list[tuple[Entry, list[str]]] = []
     # Of the key whose value is being read: its name, its indentation and the value's first line.
     name, indent, opened, in_brackets = "", 0, "", False

@@ -1,6 +1,5 @@
 """Evidence that a change mends something: its tests fail on the base, and pass on the commit."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +8,6 @@ from dropline import scope
 from dropline.scope import Touched
 from dropline.text import fenced, one_line
 from dropline.work.site import Check, Log, Site
-from dropline.workspace import git
-from dropline.workspace.mirror import Mirror
 
 _MOST_NAMED = 10
 
@@ -35,9 +32,7 @@ def gather(site: Site, base: str, commit: str, touched: Sequence[Touched], room:
     if not site.repo.verify or not any(int(change.new_mode) for change in tests) or len(tests) == len(touched):
         return None
     log("\n== checking the base with only the changed tests\n")
-    only_tests = site.mirror.commit(
-        _tree_with(site.mirror, base, tests), [base], "Only the tests\n", site.config.author
-    )
+    only_tests = site.mirror.commit(site.mirror.tree_with(base, tests), [base], "Only the tests\n", site.config.author)
     failure = site.check(only_tests, room, log)[-1]
     if failure.passed or failure.label != "verify":
         return None
@@ -45,22 +40,4 @@ def gather(site: Site, base: str, commit: str, touched: Sequence[Touched], room:
     log("\n== checking the untouched base\n")
     if not site.check(base, room, log)[-1].passed:
         return None
-    return Evidence(tuple(change.path for change in tests), failure, _lines(site.mirror, base, commit))
-
-
-def _tree_with(mirror: Mirror, base: str, changes: Sequence[Touched]) -> str:
-    index = mirror.path / f"index-{os.getpid()}"
-    env = {"GIT_INDEX_FILE": str(index)}
-    rows = b"".join(os.fsencode(f"{change.new_mode} {change.blob}\t{change.path}\0") for change in changes)
-    try:
-        git.local(mirror.path, "read-tree", base, env=env)
-        git.local(mirror.path, "update-index", "--add", "--replace", "-z", "--index-info", stdin=rows, env=env)
-        return git.word(git.local(mirror.path, "write-tree", env=env))
-    finally:
-        index.unlink(missing_ok=True)
-
-
-def _lines(mirror: Mirror, base: str, commit: str) -> int | None:
-    rows = git.word(git.local(mirror.path, "diff-tree", "-r", "--numstat", base, commit)).split("\n")
-    counts = [count for row in rows for count in row.split("\t")[:2]]
-    return sum(map(int, counts)) if all(map(str.isdigit, counts)) else None
+    return Evidence(tuple(change.path for change in tests), failure, site.mirror.count_lines(base, commit))

@@ -1,6 +1,5 @@
 """Done means done: from the agent's workspace to a commit that has passed every check, or to the reason why not."""
 
-import os
 from dataclasses import dataclass
 
 from dropline import fs, limits, scope
@@ -12,7 +11,7 @@ from dropline.work import evidence, overlaps, review
 from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
 from dropline.work.site import Log, Site
-from dropline.workspace import checkout, git
+from dropline.workspace import checkout
 from dropline.workspace.cell import Cell
 from dropline.workspace.mirror import Unfetched
 
@@ -98,12 +97,9 @@ class Judge:
         ]
 
     def _unresolved(self, tree: str) -> list[str]:
-        if not self.start.conflicts:
-            return []
-        paths = [f":(literal){os.fsdecode(path)}" for path in self.start.conflicts]
-        marks = "^(<{7}|>{7}) (" + "|".join(self.start.parents) + ")"
-        found = git.local(self.site.mirror.path, "grep", "-lE", marks, tree, "--", *paths, check=False)
-        return [f"{one_line(row.partition(':')[2])} still has conflict markers" for row in git.word(found).splitlines()]
+        conflicts, sides = self.start.conflicts, self.start.parents
+        paths = self.site.mirror.with_markers(tree, conflicts, sides) if conflicts else []
+        return [f"{one_line(path)} still has conflict markers" for path in paths]
 
 
 def scopes_of(grant: Grant, repository_now: tuple[str, ...]) -> list[tuple[str, ...]]:

@@ -149,15 +149,30 @@ class Mirror:
         return Unfetched(submodules, tuple(self.stored_in_lfs(tree, list(modes))))
 
     def stored_in_lfs(self, tree: str, paths: Sequence[str]) -> list[str]:
-        index = {"GIT_INDEX_FILE": str(self.path / f"index-{os.getpid()}")}
-        try:
-            git.local(self.path, "read-tree", tree, env=index)
-            names = b"".join(os.fsencode(path) + b"\0" for path in paths)
-            found = git.local(self.path, "check-attr", "--cached", "--stdin", "-z", "filter", stdin=names, env=index)
-        finally:
-            Path(index["GIT_INDEX_FILE"]).unlink(missing_ok=True)
+        names = b"".join(os.fsencode(path) + b"\0" for path in paths)
+        with self._index_of(tree) as env:
+            found = git.local(self.path, "check-attr", "--cached", "--stdin", "-z", "filter", stdin=names, env=env)
         fields = os.fsdecode(found.stdout).split("\0")
         return [path for path, value in zip(fields[0::3], fields[2::3], strict=False) if value == "lfs"]
+
+    def tree_with(self, base: str, changes: Sequence[Touched]) -> str:
+        rows = b"".join(os.fsencode(f"{change.new_mode} {change.blob}\t{change.path}\0") for change in changes)
+        with self._index_of(base) as env:
+            git.local(self.path, "update-index", "--add", "--replace", "-z", "--index-info", stdin=rows, env=env)
+            return git.word(git.local(self.path, "write-tree", env=env))
+
+    def count_lines(self, old: str, new: str) -> int | None:
+        """Added and removed. None if a binary file changed."""
+        rows = git.word(git.local(self.path, "diff-tree", "-r", "--numstat", old, new)).split("\n")
+        counts = [count for row in rows for count in row.split("\t")[:2]]
+        return sum(map(int, counts)) if all(map(str.isdigit, counts)) else None
+
+    def with_markers(self, tree: str, paths: Sequence[bytes], sides: Sequence[str]) -> list[str]:
+        """Those of the paths that still hold the marks of a conflict between these commits."""
+        literal = [f":(literal){os.fsdecode(path)}" for path in paths]
+        marks = "^(<{7}|>{7}) (" + "|".join(sides) + ")"
+        found = git.local(self.path, "grep", "-lE", marks, tree, "--", *literal, check=False)
+        return [row.partition(":")[2] for row in git.word(found).splitlines()]
 
     def diff(self, old: str, new: str) -> Finished:
         """A summary, a blank line, and the patch. `cut` is set if it is longer than the limit."""
@@ -245,6 +260,17 @@ class Mirror:
             with suppress(OSError), open(f"{git_dir}/packed-refs", errors="replace") as packed:
                 return next((row.split()[0] for row in packed if row.endswith(f" refs/heads/{branch}\n")), None)
         return None
+
+    @contextmanager
+    def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
+        """The environment for an index that holds this tree, and is thrown away."""
+        index = self.path / f"index-{os.getpid()}"
+        env = {"GIT_INDEX_FILE": str(index)}
+        try:
+            git.local(self.path, "read-tree", tree, env=env)
+            yield env
+        finally:
+            index.unlink(missing_ok=True)
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
