@@ -21,7 +21,7 @@ from dropline.agents import registry
 from dropline.chains.keeper import Keeper
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
-from dropline.folders import INBOX, QUEUES, ROUTED, WORKING
+from dropline.folders import GATED, INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Place
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
@@ -56,7 +56,7 @@ _Order = tuple[Task, Wishes, str | None]  # with the model to call
 class Work(Script):
     name = "work"
     folders = (WORKING, ROUTED)
-    upstream = (INBOX,)
+    upstream = (GATED,)
     batch = 256
     exclusive = resident = True
 

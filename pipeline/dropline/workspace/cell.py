@@ -60,6 +60,10 @@ class Cell:
         """A file that a command left in `out`, or None. Raises `DroplineError` unless it is plain and small enough."""
         return take(self.root, name, most)
 
+    def surely_lacks(self, name: str) -> bool:
+        """Whether the checkout is on this machine, with nothing of that name at its top. No link is followed."""
+        return os.path.isdir(repo := f"{self.root}/repo") and not os.path.lexists(f"{repo}/{name}")
+
     def hosts_for(self, extra_part: str | None) -> tuple[str, ...]:
         return () if self.network or extra_part else self.hosts  # only Dropline's own commands have an extra part
 

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dropline.workspace.walls import Sandbox
+from dropline import fs
+from dropline.workspace.walls import Sandbox, is_under
 
 _STANDARD = ("/usr/local/bin", "/usr/bin", "/bin")
 _NEEDED = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
@@ -20,52 +21,60 @@ def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
     return [
         *own_python(),
         *needed_by(argv[0] for argv in commands),
-        *(path for argv in commands for path in _node_package(argv[0])),
         *(Path(word) for argv in commands for word in argv[1:] if _is_script(word, argv)),
     ]
 
 
 def own_python() -> list[Path]:
     """Dropline's Python, which often lives under a home folder. A prefix such as ~/.local holds much else."""
-    return [part for prefix in (sys.prefix, sys.base_prefix) for part in _installation(Path(prefix))]
+    return [part for prefix in (sys.prefix, sys.base_prefix) for part in _installation(prefix)]
 
 
-def _installation(prefix: Path) -> list[Path]:
+def _installation(prefix: str) -> list[Path]:
     """As one path where that shows nothing more, because each mount slows every command."""
-    parts = [part for part in (prefix / name for name in _NEEDED) if part.exists()]
+    parts = [path for name in _NEEDED if os.path.exists(path := os.path.join(prefix, name))]
     with suppress(OSError):
-        stays_inside = all(part.resolve().is_relative_to(prefix.resolve()) for part in parts if part.is_symlink())
-        if parts and stays_inside and all(path in parts or _tells_nothing(path, prefix) for path in prefix.iterdir()):
-            return [prefix]
-    return parts
+        links = map(os.path.realpath, filter(os.path.islink, parts))
+        stays_inside = all(is_under(target, [os.path.realpath(prefix)]) for target in links)
+        others = (name for name in os.listdir(prefix) if os.path.join(prefix, name) not in parts)
+        if parts and stays_inside and all(_tells_nothing(prefix, name) for name in others):
+            return [Path(prefix)]
+    return list(map(Path, parts))
 
 
-def _tells_nothing(path: Path, prefix: Path) -> bool:
-    if path == prefix / "share":
-        return all(_tells_nothing(inner, prefix) for inner in path.iterdir())
-    return str(path.relative_to(prefix)) in _HARMLESS or (path.is_file() and not path.stat().st_size)
+def _tells_nothing(prefix: str, name: str) -> bool:
+    path = os.path.join(prefix, name)
+    if name == "share":
+        return all(_tells_nothing(prefix, f"share/{inner}") for inner in os.listdir(path))
+    return name in _HARMLESS or (os.path.isfile(path) and not os.path.getsize(path))
 
 
 def needed_by(programs: Iterable[str]) -> list[Path]:
-    """The programs that the operator named, each with the virtual environment that it runs from, if any."""
+    """The programs that the operator named, each with the virtual environment or npm packages that it runs from."""
     paths: list[Path] = []
-    for program in programs:
+    for program in dict.fromkeys(programs):
         if "/" in program and not os.path.isabs(program):
             continue  # it is in the workspace, whatever the current folder holds under that name
-        if not (found := shutil.which(program)) or Path(found).parent.name == "shims":
+        if not (found := shutil.which(program)):
             continue
-        for path in dict.fromkeys((Path(found).absolute(), Path(found).resolve())):
-            paths += [path, *_virtual_environment(path.parent.parent)]
+        real = os.path.realpath(found)
+        if os.path.basename(os.path.dirname(found)) != "shims":
+            for path in dict.fromkeys((str(Path(found).absolute()), real)):
+                paths += [Path(path), *_virtual_environment(os.path.dirname(os.path.dirname(path)))]
+        # It needs node, and the packages that were installed with it, which may lie beside its own.
+        before, modules, _ = real.partition("/node_modules/")
+        if modules:
+            paths += [Path(before + modules), *needed_by(["node"] if program != "node" else [])]
     return paths
 
 
-def _virtual_environment(prefix: Path) -> list[Path]:
+def _virtual_environment(prefix: str) -> list[Path]:
     try:
-        settings = (prefix / "pyvenv.cfg").read_text(errors="replace")
+        settings = fs.read(f"{prefix}/pyvenv.cfg").decode(errors="replace")
     except OSError:
         return []
     home = re.search(r"^home\s*=\s*(/.+?)\s*$", settings, re.MULTILINE)
-    return [*_installation(prefix), *(_installation(Path(home[1]).parent) if home else [])]
+    return [*_installation(prefix), *(_installation(str(Path(home[1]).parent)) if home else [])]
 
 
 def search_path(sandbox: Sandbox, read: tuple[Path, ...]) -> str:
@@ -77,13 +86,6 @@ def search_path(sandbox: Sandbox, read: tuple[Path, ...]) -> str:
         elif folder.name == "shims" and Path(sys.base_prefix).is_relative_to(folder.parent):
             folders.append(f"{sys.base_prefix}/bin")  # what a version manager's shims would have chosen
     return os.pathsep.join(dict.fromkeys([*folders, *_STANDARD, f"{sys.prefix}/bin"]))
-
-
-def _node_package(program: str) -> list[Path]:
-    """A program from npm needs node, and the packages that were installed with it, which may lie beside its own."""
-    found = shutil.which(program) if os.path.isabs(program) or "/" not in program else None
-    before, modules, _ = os.path.realpath(found).partition("/node_modules/") if found else ("", "", "")
-    return [Path(before + modules), *needed_by(["node"])] if modules else []
 
 
 def _is_script(word: str, argv: Sequence[str]) -> bool:

@@ -37,4 +37,4 @@ class Sandbox(Protocol):
 
 
 def is_under(path: Path | str, roots: Iterable[Path | str]) -> bool:
-    return any(f"{path}/".startswith(f"{root}/".replace("//", "/")) for root in roots)
+    return f"{path}/".startswith(tuple(f"{root}/".replace("//", "/") for root in roots))

@@ -21,6 +21,7 @@ _INSIDE = resources.files(__package__).joinpath("inside.py").read_text(encoding=
 # Models write for bash, so it is used where the host has it.
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
 _GREP = ("git", "grep", "--untracked", "--no-color", "--line-number", "-I", "--extended-regexp")
+_GUIDE = "AGENTS.md"
 _TOOL_SECONDS = 60
 _FILE_SUCCESSES = ("page", "binary", "past_the_end", "edited", "created")
 
@@ -56,7 +57,9 @@ class Tools:
 
     def guide(self) -> str:
         """The start of the repository's AGENTS.md, if it has one."""
-        page = self._on_file(Read("AGENTS.md"), writable=False)
+        if self.job.cell.surely_lacks(_GUIDE):
+            return ""
+        page = self._on_file(Read(_GUIDE), writable=False)
         if page["note"] == "crashed":
             raise DroplineError(
                 f"the agent's tools cannot run in the sandbox: {one_line(page['problem'])}. Run `dropline doctor`."
