@@ -8,7 +8,7 @@ from unittest import mock
 from dropline.home import Home
 from dropline.line import Line
 from dropline.work.site import Site
-from dropline.workspace import checkout, git, process
+from dropline.workspace import checkout, git, process, snapshots
 from dropline.workspace.sandbox import open_sandbox
 from rig import TRIVIAL, stamps_in
 
@@ -36,7 +36,7 @@ class Bare:
         checkout.fill(self.root, self.mirror, self.base, for_agent=True)
         cell = site.cell(self.root, config.agents["default"])
         self.agent = recorded(lambda: cell.run(TRIVIAL, timeout=60))
-        self.snapshot = recorded(lambda: checkout.snapshot(cell, self.mirror, self.base))
+        self.snapshot = recorded(lambda: snapshots.take(cell, self.mirror, self.base))
         self.verify = recorded(lambda: site.check(self.base, self.root / "check", lambda _: None))
         self.git("update-ref", "refs/heads/main", self.base)
         self.git("symbolic-ref", "HEAD", "refs/heads/main")

@@ -19,8 +19,7 @@ from dropline.folders import ARCHIVE, GATED, HELD, INBOX, ROUTED
 from dropline.home import Place
 from dropline.line import Line
 from dropline.recall import privacy
-from dropline.recall.chain import Reader, Recall
-from dropline.recall.entries import entry_for, task_of
+from dropline.recall.entries import entry_for
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
@@ -28,16 +27,14 @@ from dropline.store.outbox import Outbox, say
 from dropline.store.task import Change, Task
 from dropline.task import speech
 from dropline.task.document import ID, digest
-from dropline.task.inputs import Input
 from dropline.task.record import Record
 from dropline.task.speech import Command
 from dropline.task.wishes import wishes_of
-from dropline_triage import admission, context, control, grants, routing, steering
+from dropline_triage import admission, background, control, grants, routing, steering
 
 _PATIENCE = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
 _RECENT = 20
-_RELATED = 5
 
 
 class Route(Script):
@@ -141,32 +138,13 @@ class Route(Script):
             owed=is_asked,
             credits=steering.credited(record, record.origin),
             silent=is_silent,
-            inputs=(*self._background(record, after), *record.inputs),
+            inputs=(*background.earlier_talk(self.line, self.threads, record, after), *record.inputs),
             replaces=after.id if after else "",
         )
         if record.origin.signal == "invitation":
-            change.record = replace(change.record, inputs=(*self._related(task, change.record), *change.record.inputs))
+            related = background.related(self.line, task, change.record)
+            change.record = replace(change.record, inputs=(*related, *change.record.inputs))
         return steering.acknowledged(change, record) if is_asked else change
-
-    def _related(self, task: Task, ticket: Record) -> list[Input]:
-        """What has been said elsewhere on an invitation's subject, as far as its reply's readers may see it."""
-        recall = Recall(self.line.home, self.line.config, Reader(NO_REPO, ticket))
-        found = [other for other in recall.search(task.title) if other.thread != ticket.thread][:_RELATED]
-        texts = ((other, recall.show(other.id) or "") for other in found)
-        return [Input("context", other.asked_by, text, other.created, thread=other.thread) for other, text in texts]
-
-    def _background(self, record: Record, after: Record | None) -> list[Input]:
-        """What members said in the thread before, and in the ended ticket that this one follows."""
-        earlier = [] if record.by_stranger else context.near(self.threads.messages(record.thread), record.id)
-        others = [records.load(self.line.home, entry.id) for entry in earlier if entry.at <= record.created]
-        said = []
-        for other in filter(None, [after, *others]):
-            if not other.by_stranger and other.admitted != "control" and (found := task_of(self.line.home, other)):
-                text = context.message_text(found.words)
-                said.append(Input("context", other.asked_by, text, other.created, other.id, other.thread))
-        if any(other and other.by_stranger for other in others):
-            said.append(Input("system", "system", self.line.prompts.render("ticket/note_stranger"), record.created))
-        return said
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
         reached = []

@@ -8,7 +8,6 @@ After a crash: the workers have died with this process, so every file in 4-worki
 """
 
 import errno
-import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from dropline.agents import registry
 from dropline.chains.keeper import Keeper
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
-from dropline.folders import GATED, INBOX, QUEUES, ROUTED, WORKING
+from dropline.folders import GATED, INBOX, ROUTED, WORKING
 from dropline.home import Place
 from dropline.line import Line
 from dropline.money import fallbacks, pauses
@@ -32,21 +31,21 @@ from dropline.running.script import Decision, Script
 from dropline.store import journal, records
 from dropline.store.index import Index
 from dropline.store.logbook import Logbook
-from dropline.store.task import Change, Task, holds, rests_at
-from dropline.task.record import Round
+from dropline.store.task import Change, Task, rests_at
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.work import endings
 from dropline.work.attempt import Attempt, rehearse, warm_up
 from dropline.work.machine_parking import MachineParking
+from dropline.work.opening import opening
 from dropline.work.parking import Parking
 from dropline.work.pool import Pool, Worker
 from dropline.work.slots import Slots
+from dropline.work.taking import is_taken
 from dropline.workspace import git
 from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
 
 _WATCH_SECONDS = 0.1
-_AWAY_SECONDS = 1.0  # vim takes a file away while it saves
 _PAUSED_SECONDS = 0.5
 _LEAST_FREE_BYTES = 2 * 1024 * 1024
 
@@ -105,14 +104,14 @@ class Work(Script):
         if task.place.folder is ROUTED:
             self._queue(task.place)
         elif task.id not in self.pool.workers:
-            return self._orphaned(task, "its worker died")
+            return self._orphaned(task)
         return None
 
-    def _orphaned(self, task: Task, why: str) -> Change:
+    def _orphaned(self, task: Task) -> Change:
         task = altered(task, record=replace(task.record, **Logbook(self.line.home, task.id).spending()))
         if reason := grants.withdrawn_from(task.record, self.line.config):
             return task.hold("grant", reason, grants.ADVICE, open_round=None, worker="")
-        return endings.conclude(task, endings.Interrupted(why, wait=False), self.line.config)
+        return endings.conclude(task, endings.Interrupted("its worker died", wait=False), self.line.config)
 
     def rescanned(self) -> None:
         if not self._can_start:
@@ -138,7 +137,7 @@ class Work(Script):
         spares_until = self.pool.rest()
         self._retry.update(self.chains.look())
         for worker in self.pool.workers.values():
-            if not worker.killed and self._is_taken(worker):
+            if not worker.killed and is_taken(self.line.ledger, worker):
                 self.pool.kill(worker)
         for again in list(self._retry):
             self._queue(Place(ROUTED, again))
@@ -161,10 +160,10 @@ class Work(Script):
             return time.time() + _WATCH_SECONDS
         if is_paused:
             return time.time() + _PAUSED_SECONDS
-        times = (
-            [self.slots.next_time, self.parking.next_time, self.machine_parking.next_time] if self._can_start else []
-        )
-        return min(filter(None, [*times, self.chains.next_time, spares_until]), default=None)
+        times = [spares_until, self.chains.next_time]
+        if self._can_start:
+            times += [self.slots.next_time, self.parking.next_time, self.machine_parking.next_time]
+        return min(filter(None, times), default=None)
 
     @property
     def _has_full_batch(self) -> bool:
@@ -250,37 +249,9 @@ class Work(Script):
             if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
                 self.parking.park(task, card, model, choice)
                 return None
-            config, self._models[task.id] = fallbacks.with_model(config, wishes.agent, choice), choice
-        number = record.round + (record.open_round is None and not record.round_goes_on)
-        open_round = record.open_round or Round()
-        open_round = replace(open_round, attempts=open_round.attempts + 1)
-        ran = registry.describe(config, wishes.agent) + (f" on {wishes.machine}" if wishes.machine else "")
-        sandbox = config.machines.get(wishes.machine, config).sandbox
-        note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {sandbox}"
-        note += f"; the fallback, while models.{model} is paused" if model and model != self._models[task.id] else ""
-        facts = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-        return task.move(WORKING, note, is_reply=False, round_goes_on=False, machine=wishes.machine, **facts)
-
-    def _is_taken(self, worker: Worker) -> bool:
-        home = self.line.home
-        with suppress(FileNotFoundError):
-            if os.lstat(home.path(worker.place)).st_ino == worker.inode and not worker.missing_since:
-                return False
-        with self.line.ledger.lock():
-            record = records.load(home, worker.task_id)
-            if record and record.worker != worker.token:
-                return bool(record.worker)  # with none, it has moved the file on itself and is tidying up
-            if not record or not record.open_round:
-                return True
-            for place in [worker.place, *home.list(WORKING)]:
-                if holds(home, place, worker.task_id):
-                    with suppress(FileNotFoundError):
-                        worker.place, worker.inode, worker.missing_since = place, os.lstat(home.path(place)).st_ino, 0
-                    return False
-            if any(holds(home, Place(folder, worker.place.name), worker.task_id) for folder in QUEUES):
-                return True
-        worker.missing_since = worker.missing_since or time.monotonic()
-        return time.monotonic() - worker.missing_since >= _AWAY_SECONDS
+            self._models[task.id], config = choice, fallbacks.with_model(config, wishes.agent, choice)
+            return opening(task, wishes, config, paused_model=model if choice != model else "")
+        return opening(task, wishes, config)
 
     def _account_for(self, worker: Worker, *, shutting_down: bool = False) -> None:
         """Record the end of a worker that did not finish."""
@@ -298,7 +269,7 @@ class Work(Script):
             if shutting_down and (open_round := task.record.open_round):
                 uncounted = endings.uncounted(open_round)
                 return task.move(ROUTED, "the line was stopped; it will resume", open_round=uncounted, **stopped)
-            return self._orphaned(task, "its worker died")
+            return self._orphaned(task)
 
         saved = None
         with suppress(Transient):

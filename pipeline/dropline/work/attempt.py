@@ -46,7 +46,7 @@ from dropline.work.judge import Judge, Rejected, scopes_of
 from dropline.work.review import Work
 from dropline.work.site import Site
 from dropline.work.starting import Starting
-from dropline.workspace import checkout
+from dropline.workspace import snapshots
 from dropline.workspace.git import GitError
 from dropline.workspace.machine import Away
 from dropline.workspace.sandbox import Sandbox
@@ -167,7 +167,7 @@ class Attempt:
             if not setup.passed and not start.conflicts:
                 hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
                 raise Transient(f"{setup}{hint}")
-            checkout.discount_setup(self.cell)
+            snapshots.discount_setup(self.cell)
         self.desk.keep(start)
         return start
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import fs
+from dropline import fs, jsonfiles
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.task.record import Record
@@ -38,10 +38,8 @@ class Desk:
 
     def kept(self) -> Start | None:
         """The start of the work that lies here, if that can be continued."""
-        with suppress(OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            start = msgspec.json.decode(self._start.read_bytes(), type=Start)
-            return start if self._machine.is_whole(self.root) else None
-        return None
+        start = jsonfiles.load(self._start, Start, ignoring=OSError)
+        return start if start and self._machine.is_whole(self.root) else None
 
     def lay_out(self, mirror: Mirror, start: Start) -> None:
         self.forget()

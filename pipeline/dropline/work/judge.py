@@ -11,9 +11,9 @@ from dropline.work import evidence, overlaps, review
 from dropline.work.desk import Desk, Start
 from dropline.work.review import Work
 from dropline.work.site import Log, Site
-from dropline.workspace import checkout
+from dropline.workspace import checkout, snapshots
 from dropline.workspace.cell import Cell
-from dropline.workspace.mirror import Unfetched
+from dropline.workspace.objects import Unfetched
 
 _SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
 _MOST_NAMED = 20
@@ -41,8 +41,8 @@ class Judge:
         """None if nothing was changed."""
         mirror, start = self.site.mirror, self.start
         try:
-            snapshot = checkout.snapshot(self.cell, mirror, start.copied or start.tree)
-        except checkout.UnusableChange as error:
+            snapshot = snapshots.take(self.cell, mirror, start.copied or start.tree)
+        except snapshots.UnusableChange as error:
             return Rejected(str(error))
         touched = mirror.touched(start.tree, snapshot.tree)
         unfetched = mirror.unfetched(start.tree) if checkout.is_unusual(self.desk.root) else Unfetched()
@@ -76,7 +76,7 @@ class Judge:
         files = tuple(one_line(change.path) for change in changes[: overlaps.MOST_FILES])
         return Work(start.base, commit, claim, checks, diff, diff_file, unfetched, proof, files)
 
-    def _faults(self, snapshot: checkout.Snapshot, touched: list[Touched]) -> list[str]:
+    def _faults(self, snapshot: snapshots.Snapshot, touched: list[Touched]) -> list[str]:
         mirror, repo = self.site.mirror, self.site.repo
         if len(touched) > limits.CHANGE_FILES:
             return [f"the change touches {len(touched)} files, and the limit is {limits.CHANGE_FILES}"]
@@ -90,7 +90,7 @@ class Judge:
         in_lfs = set(unfetched.lfs).intersection(paths)
         if checkout.is_unusual(self.desk.root) or any(path.endswith(".gitattributes") for path in paths):
             in_lfs.update(self.site.mirror.stored_in_lfs(tree, paths))
-        edited = checkout.edited_submodules(self.cell, sorted(set(unfetched.submodules).difference(paths)))
+        edited = snapshots.edited_submodules(self.cell, sorted(set(unfetched.submodules).difference(paths)))
         return [
             *(f"{one_line(path)} is kept in Git LFS, and such files cannot be changed" for path in sorted(in_lfs)),
             *(f"{one_line(path)} is a submodule, and the files in it cannot be changed" for path in edited),

@@ -32,6 +32,17 @@ class Process:
     is_outdated: bool = False
     spare_until: float = 0
 
+    def give(self, order: object, held: int, patience: float | None) -> bool:
+        try:
+            self.orders.settimeout(patience)
+            socket.send_fds(self.orders, [b"."], [held])
+            self.orders.sendall(pickle.dumps(order))
+        except OSError:
+            return False
+        finally:
+            self.orders.setblocking(False)
+        return True
+
     def end(self) -> None:
         children.kill(self.pid)
         os.waitpid(self.pid, 0)
@@ -127,19 +138,13 @@ class Pool(Generic[Order]):
         self._spares.append(process)
 
     def _hand_over(self, order: Order, held: int, presence: int) -> Process:
-        while True:
-            is_new = not self._spares
-            process = self._fork(close=(held, presence)) if is_new else self._spares.pop()
-            try:
-                process.orders.settimeout(None if is_new else _SEND_SECONDS)
-                socket.send_fds(process.orders, [b"."], [held])
-                process.orders.sendall(pickle.dumps(order))
-                process.orders.setblocking(False)
-                return process
-            except OSError:
-                process.end()
-                if is_new:
-                    raise
+        while self._spares:
+            if (spare := self._spares.pop()).give(order, held, _SEND_SECONDS):
+                return spare
+            spare.end()
+        process = self._fork(close=(held, presence))
+        process.give(order, held, None)  # if it is dead already, that shows as it would later
+        return process
 
     def _fork(self, rehearse: Callable[[], object] = lambda: None, close: tuple[int, ...] = ()) -> Process:
         ours, theirs = socket.socketpair()
