@@ -19,7 +19,7 @@ from dropline import config
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.work.site import Site
-from dropline.workspace import checkout, process
+from dropline.workspace import process, snapshots
 from dropline.workspace.sandbox import open_sandbox
 from homes import git, long_sleep, processes_with, until
 from model_server import ModelServer, call, in_turn
@@ -113,7 +113,7 @@ class EveryMachine:
                 assert replace(cell, hosts=(host,)).run(argv, timeout=60).stdout == b"5000000\n"
 
             assert sh("echo more >> a.txt").ok
-            tree = checkout.snapshot(cell, site.mirror, base).tree
+            tree = snapshots.take(cell, site.mirror, base).tree
             assert [change.path for change in site.mirror.touched(base, tree)] == ["a.txt"]
             assert site.machine.is_whole(root)
             site.machine.clear(root)

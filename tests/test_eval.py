@@ -13,7 +13,7 @@ from chat import scores
 from dropline import config, fs
 from dropline.home import Home
 from dropline.work.site import Site
-from dropline.workspace import checkout
+from dropline.workspace import snapshots
 from dropline.workspace.sandbox import open_sandbox
 from dropline_scripts.evaluation import scratch, suite
 from dropline_scripts.evaluation.grading import Grader, Work
@@ -55,7 +55,7 @@ def changed(grader, edits):
         text = path.read_text() if (path := cell.root / "repo" / name).exists() else ""
         assert old in text
         path.write_text(text.replace(old, new) if old else text + new)
-    tree = checkout.snapshot(cell, mirror, grader.base).tree
+    tree = snapshots.take(cell, mirror, grader.base).tree
     return Work(mirror.commit(tree, [grader.base], "Try", "Tester <tester@example.com>"))
 
 

@@ -23,6 +23,8 @@ _BINARY = "this is a binary file, or it mixes encodings. Save it as UTF-8 text."
 
 
 def decode(data: bytes) -> str:
+    if data.isascii() and b"\0" not in data:
+        return data.decode()  # most files, several times faster
     encoding = _encoding_of(data)
     try:
         text = data.decode(encoding)

@@ -12,7 +12,7 @@ from dropline.task.record import Picture
 from dropline.text import fenced, one_line, visible
 from dropline.work.evidence import Evidence
 from dropline.work.site import Check
-from dropline.workspace.mirror import Unfetched
+from dropline.workspace.objects import Unfetched
 
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I

@@ -25,7 +25,7 @@ from dropline.store.adding import drop
 from dropline.store.logbook import Logbook
 from dropline.store.search import read_named
 from dropline.task.record import OPERATOR, Record
-from dropline.workspace import checkout
+from dropline.workspace import snapshots
 from dropline_scripts.evaluation.grading import Grader, Work
 from dropline_scripts.evaluation.results import is_timeout
 from dropline_scripts.evaluation.scratch import AGENT
@@ -94,10 +94,10 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
         claim = registry.run(config, AGENT, job, purse)
         if claim.status != "done":
             return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
-        tree = checkout.snapshot(cell, mirror, grader.base).tree
+        tree = snapshots.take(cell, mirror, grader.base).tree
     except Paused:
         raise
-    except (OverBudget, checkout.UnusableChange) as error:
+    except (OverBudget, snapshots.UnusableChange) as error:
         return name, Work(detail=str(error))
     except DroplineError as error:
         return name, _cut_short(str(error))
