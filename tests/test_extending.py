@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -49,7 +50,9 @@ class Board(BaseHTTPRequestHandler):
 
 
 def say(board, user, text, topic, **more):
-    board.posts.append({"id": str(len(board.posts) + 1), "user": user, "text": text, "topic": topic, **more})
+    board.posts.append(
+        {"id": str(len(board.posts) + 1), "user": user, "text": text, "topic": topic, "time": time.time(), **more}
+    )
 
 
 def said(board):
@@ -78,6 +81,10 @@ def install(site, module, code, group, kind=None):
     (about / "entry_points.txt").write_text(f"[dropline.{group}]\n{kind or module} = {module}\n")
 
 
+def send_everything(home):
+    until(lambda: not list(home.root.glob("state/outbox/*.json")) or not home.dropline("send"), home.journal)
+
+
 def add_to_dropline(home):
     copy = shutil.copytree(dropline.__path__[0], home.folder / "site" / "dropline")
     for name, family in FAMILIES.items():
@@ -99,9 +106,12 @@ def test_a_task_goes_through_the_line_with_a_channel_and_an_agent_of_one_file_ea
     say(board, "alice", "@dropline Rename one to uno", "ours")
     home.run()
     (ticket,) = (TaskFile(home, path) for path in home.paths("5-done"))
-    home.move(ticket.path.name, "6-approved")
+    send_everything(home)
+    say(board, "alice", "/approve", "ours", time=board.posts[1]["time"])  # written before the result, and held up
+    say(board, "alice", "/approve", "ours")
     home.run()
-    until(lambda: not list(home.root.glob("state/outbox/*.json")) or not home.dropline("send"), home.journal)
+    send_everything(home)
+    assert [post["text"][:8] for post in said(board) if "pproved" in post["text"]] == ["Not appr", "Approved"]
     assert home.remote.show(home.remote.tip(f"dropline/{ticket['id']}"), "a.txt") == "uno"
     assert (ticket["source"], ticket["sender"], len(home.names("7-pushed"))) == ("team", "alice", 1)
     assert any("Renamed one to uno." in post["text"] for post in said(board))
@@ -113,6 +123,10 @@ def test_a_task_goes_through_the_line_with_a_channel_and_an_agent_of_one_file_ea
 
 def test_a_kind_that_fails_is_named_with_its_fault_and_no_traceback(home, board):
     add_as_packages(home)
+    (home.folder / "site" / "rename.py").write_text(FILES["rename"].replace("round.prompt", "round.prompts"))
+    task = home.finish("fix.md", "Rename one to uno")
+    assert (task.folder, 'the kind "rename" crashed with AttributeError' in task.text) == ("8-error", True)
+    assert "rename.py" in home.log("fix.md")
     home.env["BOARD_TOKEN"] = "another-token"
     assert "channels.team: HTTPError: HTTP Error 401" in home.dropline("fetch", code=1).stderr
     del home.env["BOARD_TOKEN"]

@@ -1,10 +1,12 @@
 """The public way to write an agent, and what fits it to the protocol that Dropline's own agents use."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from subprocess import CompletedProcess
 from typing import TYPE_CHECKING, get_args
 
+from dropline import fs
 from dropline.agents.briefing import describe_assignment
 from dropline.agents.command import CommandAgent, failure_of
 from dropline.agents.protocol import Agent, Job
@@ -58,7 +60,18 @@ class _Fitted:
     model: ModelSettings | None
 
     def run(self, job: Job) -> Outcome:
-        outcome = self.agent.work(Round(job, self.agent.model, self.model))
+        work = Round(job, self.agent.model, self.model)
+        try:
+            outcome = self.agent.work(work)
+        except DroplineError:
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and fs.is_disk_fault(error):
+                raise
+            job.log(traceback.format_exc())
+            raise DroplineError(
+                f'the kind "{self.agent.kind}" crashed with {error!r}. `dropline logs` shows where.'
+            ) from None
         if not (isinstance(outcome, Outcome) and outcome.status in get_args(Status)):
             statuses = ", ".join(get_args(Status))
             raise DroplineError(

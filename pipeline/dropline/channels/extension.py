@@ -1,6 +1,5 @@
 """The public way to write a channel, and what fits it to the protocol that Dropline's own channels use."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ class Message:
     id: str  # unique in the channel, and the same each time that it is fetched
     sender: str  # as the service vouches for it
     text: str
+    at: float  # when it was written, in seconds since 1970: an approval counts only for what was announced by then
     thread: str = ""  # by default it starts one, named by its id
     addressed: bool = False  # said to the agent, even if the text does not mention it
     private: bool = False  # not the whole team can read it
@@ -111,8 +111,7 @@ class _Listener(Fetcher):
         before = _cursor(self.line.home, self.name)
         with _contained(self.name):
             messages, after = self.channel.fetch(before)
-            now = time.time()
-            found = [triggers.Trigger(self._origin(message), message.text, now) for message in messages]
+            found = [triggers.Trigger(self._origin(message), message.text, float(message.at)) for message in messages]
         triggers.write(self.line, found)
         if str(after) != before:
             fs.replace(_cursor_file(self.line.home, self.name), str(after).encode())

@@ -7,6 +7,7 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta, Struct
 
+from dropline.agents.plans import Criterion, Mistake
 from dropline.models.replies import Call, Message, load_json
 from dropline.models.schemas import closed
 from dropline.task.outcome import Status
@@ -17,15 +18,6 @@ Words = Annotated[str, Meta(min_length=1)]
 JOB_SECONDS = 30 * 60
 # Linux takes no argument over 128 KiB, and a character can be four bytes.
 _ARGUMENT_CHARACTERS = 30_000
-
-
-class Mistake(Exception):
-    """The model asked for something that cannot be done. `note` names the reply in prompts/worker/notes.md."""
-
-    def __init__(self, note: str, **values: object) -> None:
-        super().__init__(note)
-        self.note = note
-        self.values = values
 
 
 class Action(Struct, frozen=True, forbid_unknown_fields=True):
@@ -69,11 +61,6 @@ class Recall(Action, frozen=True):
     id: str = ""
     search: str = ""
     start: Annotated[int, Meta(ge=0)] = 0
-
-
-class Criterion(Struct, frozen=True):
-    quote: str
-    check: str
 
 
 class Plan(Action, frozen=True):

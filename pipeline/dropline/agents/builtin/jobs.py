@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import NamedTuple
 
-from dropline.agents.builtin.actions import Mistake
+from dropline.agents.plans import Mistake
 from dropline.models.replies import Call
 from dropline.workspace import process
 from dropline.workspace.process import Finished

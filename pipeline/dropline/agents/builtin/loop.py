@@ -7,13 +7,14 @@ from functools import partial
 
 from dropline.agents.briefing import describe_assignment, describe_input
 from dropline.agents.builtin import rules
-from dropline.agents.builtin.actions import Action, Delegate, Finish, Mistake, Plan, Shell, Stop, Wait, parse
+from dropline.agents.builtin.actions import Action, Delegate, Finish, Plan, Shell, Stop, Wait, parse
 from dropline.agents.builtin.asking import Asker
 from dropline.agents.builtin.conversation import Conversation, Note, Turn, compacted
 from dropline.agents.builtin.jobs import Jobs
 from dropline.agents.builtin.record import Record
 from dropline.agents.builtin.ruts import Ruts
 from dropline.agents.builtin.tools import Result, Tools
+from dropline.agents.plans import Mistake, check_plan, plan_as_text, words_of_people
 from dropline.agents.protocol import Job
 from dropline.errors import Transient
 from dropline.models.client import Model
@@ -165,8 +166,8 @@ class Loop:
         writable = bool(self.talk.plan)
         match action:
             case Plan():
-                rules.check_plan(action, self._words())
-                self.talk.plan = rules.plan_as_text(action)
+                check_plan(action.criteria, self._words())
+                self.talk.plan = plan_as_text(action.criteria, action.approach)
                 return Result(self._note("planned", plan=self.talk.plan))
             case Shell():
                 ran = self.jobs.start(call, partial(self.tools.shell, action, writable=writable))
@@ -222,7 +223,7 @@ class Loop:
         return any(said.kind != "context" for said in self.unheard)
 
     def _words(self) -> list[str]:
-        return rules.words_of_people(self.job.assignment, self.talk.heard)
+        return words_of_people(self.job.assignment, self.talk.heard)
 
     def _hear(self, inputs: Iterable[Input]) -> None:
         for said in inputs:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dropline.agents.builtin.actions import Mistake
+from dropline.agents.plans import Mistake
 from dropline.models.replies import Call
 
 _TRIES = 3  # leaves room for a flaky test

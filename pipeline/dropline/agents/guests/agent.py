@@ -7,13 +7,12 @@ from dataclasses import dataclass
 
 from dropline.agents import login
 from dropline.agents.briefing import describe_assignment, describe_inputs
-from dropline.agents.builtin.actions import Mistake
-from dropline.agents.builtin.rules import words_of_people
 from dropline.agents.command import failure_of
 from dropline.agents.guests import session, verdicts
 from dropline.agents.guests.dialect import Sign, Start
 from dropline.agents.guests.settings import GuestSettings
 from dropline.agents.guests.stream import Stream
+from dropline.agents.plans import Mistake, words_of_people
 from dropline.agents.protocol import Job
 from dropline.agents.tether import Tether
 from dropline.errors import DroplineError, Transient

@@ -6,8 +6,7 @@ from typing import Literal, cast
 
 import msgspec
 
-from dropline.agents.builtin import rules
-from dropline.agents.builtin.actions import Criterion, Mistake, Plan
+from dropline.agents.plans import Criterion, Mistake, check_plan, plan_as_text
 from dropline.models.replies import find_json
 from dropline.task.outcome import Outcome, Status
 
@@ -33,9 +32,8 @@ def after_planning(message: str, words: Sequence[str]) -> str | Outcome:
         raise Mistake("no_summary")
     if not proposal.criteria:
         raise ValueError("no criteria")
-    plan = Plan(criteria=proposal.criteria, approach=proposal.approach)
-    rules.check_plan(plan, words)
-    return rules.plan_as_text(plan)
+    check_plan(proposal.criteria, words)
+    return plan_as_text(proposal.criteria, proposal.approach)
 
 
 def after_working(message: str, plan: str) -> Outcome:
