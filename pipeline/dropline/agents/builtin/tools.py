@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from dropline.agents.builtin.actions import JOB_SECONDS, Action, Mistake, Propose, Read, Recall, Search, Shell
+from dropline.agents.builtin.actions import JOB_SECONDS, Action, Propose, Read, Recall, Search, Shell
 from dropline.agents.builtin.rules import READ_ONLY
+from dropline.agents.plans import Mistake
 from dropline.agents.protocol import Job
 from dropline.errors import DroplineError
 from dropline.text import ends_of, one_line, visible
