@@ -12,7 +12,10 @@ import pytest
 from crashes import descendants
 from dropline.home import Home
 from dropline.line import Line
+from dropline.running.lane import Lane
 from dropline.running.runner import Runner
+from dropline.running.script import Script
+from dropline.running.wire import Hint
 from dropline.store import ledger
 from dropline.task import document
 from dropline_scripts.gate import Gate
@@ -87,6 +90,25 @@ def test_an_agent_that_had_finished_is_not_run_again(home):
     home.run()
     assert home.task("old.md").folder == "5-done"
     assert (home.folder / "runs").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_script_that_outlives_a_killed_scheduler_for_an_instant_does_not_take_that_for_a_stop(home, is_killed):
+    """A dying process's sockets close before its children are signalled, and a stop would give the attempt back."""
+
+    class Noting(Script):
+        name, folders = "noting", ()
+
+        def close(self):
+            (home.folder / "in good order").touch()
+
+    lane = Lane(Noting, Line(Home(home.root), "run"), list)
+    lane.tell([Hint(None)])
+    lane.advance(set())
+    until(lambda: lane.advance({lane.wire.fileno()}) or lane.idle)
+    lane.wire.socket.close() if is_killed else lane.close()
+    assert lane.reap(30) == is_killed
+    assert (home.folder / "in good order").exists() != is_killed
 
 
 def test_no_restart_escapes_retries(home):

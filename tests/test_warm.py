@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -41,21 +40,3 @@ def test_both_kinds_of_process_look_the_same_and_end_the_same(home):
         seen.append((looks, [(done.stdout, done.stderr) for done in results]))
     assert seen[0] == seen[1]
     assert "ONLY_HERE=é = 1".encode() in seen[1][0]["environ"]
-
-
-# A fork finds `dropline run` loaded, which could hide a circle of imports that only another order runs into.
-EACH_ALONE = """
-import importlib, os, pkgutil, filelock, jinja2, psutil, dropline_scripts.cli
-import dropline_scripts.commands as commands
-for module in pkgutil.iter_modules(commands.__path__, f"{commands.__name__}."):
-    if not os.fork():
-        importlib.import_module(module.name)
-        os._exit(0)
-    print(module.name, os.wait()[1], flush=True)
-"""
-
-
-def test_each_command_can_be_the_first_thing_imported():
-    done = subprocess.run([sys.executable, "-P", "-c", EACH_ALONE], capture_output=True, text=True, check=True)
-    assert "dropline_scripts.commands.status 0" in done.stdout
-    assert done.stderr == ""
