@@ -93,6 +93,7 @@ class Lane:
 
     def close(self) -> None:
         if self.wire:
+            children.kill(self.pid, signal.SIGTERM)  # a closed socket alone would mean that the scheduler was killed
             self.wire.socket.close()
             self.wire = None
 

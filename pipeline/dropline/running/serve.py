@@ -38,7 +38,7 @@ def alone(kind: type[Script], line: Line) -> bool:
 
 
 def under_scheduler(kind: type[Script], line: Line, end: socket.socket, blame: Blame) -> None:
-    """Serve hints until the scheduler closes the socket."""
+    """Serve hints until the scheduler sends SIGTERM."""
     scheduler, hints, last = Wire(end, Hint), 0, None
     with _running(kind, line, patience=-1) as runner:
         runner.script.blame = blame
@@ -47,6 +47,8 @@ def under_scheduler(kind: type[Script], line: Line, end: socket.socket, blame: B
             for hint in scheduler.receive():
                 hints += 1
                 runner.arrive(hint.place, hint.renamed_in) if hint.place else runner.rescan()
+            if scheduler.closed and not stop.asked:
+                raise BrokenPipeError  # it was killed, and this process is about to be: that is no stop in good order
             if scheduler.closed:
                 break
             runner.step()

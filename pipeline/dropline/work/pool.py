@@ -158,12 +158,15 @@ class Pool(Generic[Order]):
         at_first = _belongings()
         rehearse()
         for left in reversed(range(_MOST_ATTEMPTS)):
-            if not (pipes := socket.recv_fds(orders, 1, 1)[1]):
-                return
+            try:
+                if not (pipes := socket.recv_fds(orders, 1, 1)[1]):
+                    return
+                with orders.makefile("rb") as file:
+                    order = pickle.load(file)
+            except (ConnectionResetError, EOFError, pickle.UnpicklingError):
+                return  # the parent went with our last word unread, or in the middle of its own
             children.rename("worker")
             os.set_inheritable(held := pipes[0], False)
-            with orders.makefile("rb") as file:
-                order = pickle.load(file)
             if not self._attempt(order, held) or not left or _belongings(but_for=1) != at_first:
                 return
             children.rename("spare")
