@@ -13,6 +13,8 @@ from dropline import formats, fs
 from dropline.folders import QUEUES
 from dropline.home import Home
 from dropline.line import Line
+from dropline.models.usage import Usage
+from dropline.money import accounts
 from dropline.task.record import new_id
 from dropline_scripts import cli
 
@@ -96,15 +98,18 @@ def test_newer_files_and_records_stay_as_they_are_in_every_folder_while_the_line
                 planted.append(state / f"records/{'ended' if folder == 'archive' else 'open'}/{task_id}.json")
                 fs.write(planted[-1], json.dumps(ours).encode())
             if ours["format"] == NEWER:
+                newer_id = task_id
                 planted.append(state / f"workspaces/{task_id}/work.txt")
                 fs.write(planted[-1], b"half done")
     before = {path: path.read_bytes() for path in planted}
     os.truncate(next(state.glob("journal/*")), 0)
     shutil.rmtree(state / "indexes")
 
-    home.configure(keep={"workspaces": "1s"})
+    home.configure(keep={"workspaces": "1s"}, channels={"chat": {"kind": "files", "members": ["alice"]}})
+    accounts.record(Home(home.root), newer_id, Usage("small", 9, cost=1))
     assert home.finish("own.md", f"---\nformat: {NEWER}\n---\n$ echo more >> b.txt\n").folder == "5-done"
-    assert "a newer Dropline wrote" in home.dropline("status").stdout
+    for command, shows in (("status", "a newer Dropline wrote"), ("digest", "own.md"), ("cost", newer_id)):
+        assert shows in home.dropline(command).stdout
     assert home.task("own.md")["id"] in home.dropline("show", "--search", "more").stdout
     for command, name in (("approve", "file-5-done"), ("reject", "reshaped-5-done")):
         assert "Upgrade Dropline" in home.dropline(command, name, code=1).stderr
