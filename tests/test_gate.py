@@ -184,6 +184,17 @@ def test_delayed_messages_go_on_by_themselves(home):
     home.wait_for(flood[-1], "archive")
 
 
+def test_a_clock_that_is_set_back_delays_no_sender(home):
+    chat = Chat(home)
+    chat.say("alice", "@bot One.")
+    home.dropline("gate")
+    [pace] = home.root.glob("state/indexes/pace/*")
+    pace.write_text(" ".join(str(float(at) + 86400) for at in pace.read_text().split()))
+    second = chat.say("alice", "@bot Two.")
+    home.dropline("gate")
+    assert (home.task(second).folder, home.task(second)["waiting"]) == ("2-gated", "")
+
+
 def test_pacing_allows_a_minutes_worth_at_once_and_then_spaces_the_rest():
     free_at, starts = 0, []
     for _ in range(5):

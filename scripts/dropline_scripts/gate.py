@@ -108,10 +108,12 @@ class Gate(Script):
 
     def _pace(self, origin: Origin, channel: ChannelSettings) -> float:
         path, free_at = self.line.home.indexes / "pace" / thread_id(origin.source, origin.sender.lower()), 0.0
+        now = time.time()
         with suppress(FileNotFoundError, ValueError):
-            free_at = float(path.read_bytes())
-        goes_at, free_at = admission.paced(free_at, time.time(), channel.per_minute)
-        fs.write(path, b"%.3f" % free_at)
+            free_at, noted_at = map(float, path.read_bytes().split())
+            free_at -= max(noted_at - now, 0)  # or a clock that is set back would hold the sender for that long
+        goes_at, free_at = admission.paced(free_at, now, channel.per_minute)
+        fs.write(path, b"%.3f %.3f" % (free_at, now))
         return goes_at
 
     def _from_operator(self, task: Task) -> Change:

@@ -75,7 +75,7 @@ def command_with_thread(home: Home, arrival: Place, backlog: Iterable[Place]) ->
 def glimpse(home: Home, place: Place) -> Record | None:
     """The record of the file here, without the lock and without parsing it. None unless that is plain."""
     stamped = _ID.search(start_of(home, place))
-    record = records.load_one(home, stamped[1].decode(), ended=False) if stamped else None
+    record = next(records.among(home, [stamped[1].decode()]), None) if stamped else None
     return record if record and record.place == place else None
 
 

@@ -83,7 +83,7 @@ class Recall:
         return list(islice(self.visible(Catalog(self.home).search(query, only_tickets=only_tickets)), most))
 
     def visible(self, ids: Iterator[str]) -> Iterator[Record]:
-        found = (records.load(self.home, task_id) for task_id in islice(ids, 2000))
+        found = records.among(self.home, islice(ids, 2000))
         return (record for record in found if record and self.may_see(record))
 
     def summary(self, record: Record, most: int = 120) -> str:

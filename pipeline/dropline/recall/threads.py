@@ -37,7 +37,7 @@ class Threads:
     def tickets(self, thread: str) -> list[Record]:
         """Those that subscribe to the thread, ended ones included, oldest first."""
         leads = dict.fromkeys(entry.id for entry in self._entries(thread, b'"is_ticket":true') if entry.is_ticket)
-        found = (records.load(self.home, task_id) for task_id in leads)
+        found = records.among(self.home, leads)
         return [record for record in found if record and thread in record.threads]
 
     def _entries(self, thread: str, holding: bytes = b"") -> Iterator[Entry]:

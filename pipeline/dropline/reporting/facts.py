@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from dropline import clock
 from dropline.config import Config
-from dropline.errors import ConfigError
 from dropline.folders import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Folder
+from dropline.formats import NewerFormat
 from dropline.home import Home
 from dropline.money import accounts
 from dropline.money.accounts import Entry
@@ -63,7 +63,7 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
 def _records(home: Home, ids: set[str]) -> dict[str, Record]:
     known: dict[str, Record] = {}
     while ids:
-        with suppress(ConfigError):  # a newer Dropline's, whose file is among the strays
+        with suppress(NewerFormat):  # its file is among the strays
             if (task_id := ids.pop()) and task_id not in known and (record := records.load(home, task_id)):
                 known[task_id] = record
                 ids.update([record.replaced_by] if record.ended else record.after)

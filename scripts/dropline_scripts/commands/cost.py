@@ -94,7 +94,7 @@ def _summed(home: Home, since: float, repo_of: Callable[[str], str]) -> tuple[Su
 
 def _about(home: Home, ticket: str) -> tuple[str, str]:
     """Its repository and its file's name. A message that never became a ticket has no repository."""
-    if not (record := records.load(home, ticket)):
+    if not (record := next(records.among(home, [ticket]), None)):
         return _NO_REPO, ""
     return record.grant.repo if record.grant else _NO_REPO, names.unpacked(
         record.place.file_name
