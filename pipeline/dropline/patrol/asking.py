@@ -49,7 +49,7 @@ def sources_for(line: Line, question: str) -> dict[str, str]:
     events: dict[str, list[Event]] = {name: [] for name in ("", *tickets)}
     since = clock.stamp(min((record.created for record in tickets.values()), default=None))[:10]
     for path in sorted(path for path in home.journal.glob("*.jsonl") if path.stem >= since):
-        for event in journal.events_in(path.read_bytes()):
+        for event in journal.events_at(path):
             if event.id in events:
                 events[event.id] = [*events[event.id][1 - _EVENTS :], event]
     sources = {"line": _of_line(home, events[""])}

@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -60,7 +60,17 @@ def remark(home: Home, by: str, note: str, file: str = "") -> Event:
 
 
 def events_in(data: bytes) -> Iterator[Event]:
-    for line in data.splitlines():
+    return _decoded(data.splitlines())
+
+
+def events_at(path: Path) -> Iterator[Event]:
+    """A line at a time, or a process that stays would grow with a busy day's journal."""
+    with path.open("rb") as file:
+        yield from _decoded(file)
+
+
+def _decoded(lines: Iterable[bytes]) -> Iterator[Event]:
+    for line in lines:
         with suppress(msgspec.MsgspecError, UnicodeDecodeError):  # a line that a crash cut short
             yield _DECODER.decode(line)
 
@@ -70,7 +80,7 @@ def read(home: Home, since: float = 0) -> Iterator[Event]:
     first = path_of(home, clock.stamp(since))
     for path in sorted(home.journal.glob("*.jsonl")):
         if path >= first:
-            yield from events_in(path.read_bytes())
+            yield from events_at(path)
 
 
 class Tail:
