@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from chat import Chat
 from forge import forge_on
 from homes import Home
 
@@ -29,6 +30,11 @@ def home(tmp_path, request):
     home = Home(tmp_path, cold=request.config.option.cold or request.path.parent != Path(__file__).parent)
     yield home
     home.close()
+
+
+@pytest.fixture
+def chat(home):
+    return Chat(home)
 
 
 @pytest.fixture

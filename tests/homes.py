@@ -29,6 +29,11 @@ GIT_ENV = {
 OBEDIENT = 'PROMPT=$(cat); eval "$(printf "%s\\n" "$PROMPT" | sed -n "s/^[$] //p")"'
 
 
+def result(status, summary):
+    """A shell command by which a command agent gives its result."""
+    return f"echo '{json.dumps({'status': status, 'summary': summary})}' > $DROPLINE_RESULT"
+
+
 def git(folder, *arguments):
     done = subprocess.run(["git", "-C", folder, *arguments], env=os.environ | GIT_ENV, capture_output=True)
     assert done.returncode == 0, done.stderr
@@ -176,11 +181,16 @@ class Home:
         """Rename a finished file in."""
         draft = self.folder / "draft"
         draft.write_bytes(content if isinstance(content, bytes) else content.encode())
+        # Or else, within one tick of the clock, the rename leaves no trace, and the file would have to settle.
+        os.utime(draft, ns=(draft.stat().st_mtime_ns - 1,) * 2)
         return draft.rename(self.queue(folder) / name)
 
     def paths(self, folder=None):
         roots = [self.queue(folder)] if folder else [self.root / "queues", self.root / "archive"]
         return sorted(Path(at, name) for root in roots for at, _, names in os.walk(root) for name in names)
+
+    def contents(self):
+        return {path: path.read_bytes() for path in self.paths()}
 
     def names(self, folder):
         return [path.name for path in self.paths(folder)]
@@ -262,6 +272,13 @@ class Home:
         self.drop(name, content)
         self.run()
         return self.task(name)
+
+    def approve(self, *names):
+        """Approve these, run the line until it is idle, and return the first."""
+        for name in names:
+            self.move(name, "6-approved")
+        self.run()
+        return self.task(names[0])
 
     def start(self, *arguments):
         """Start `dropline run`, or another command, in the background. It is ended with the test."""

@@ -1,12 +1,8 @@
 """Any program as the agent."""
 
-import json
-
 import pytest
 
-
-def result(status, summary):
-    return f"echo '{json.dumps({'status': status, 'summary': summary})}' > $DROPLINE_RESULT"
+from homes import result
 
 
 def test_each_status_sends_the_file_to_its_folder(home):

@@ -12,11 +12,6 @@ from model_server import ModelServer
 WORK = "@bot\n$ echo $DROPLINE_ROUND >> a.txt"
 
 
-@pytest.fixture
-def chat(home):
-    return Chat(home)
-
-
 def test_a_stop_kills_the_whole_tree_and_says_what_was_stopped_and_what_had_gone_out(home, chat):
     ticket = chat.say("alice", WORK)
     home.run()

@@ -12,13 +12,6 @@ def to_base(home):
     home.configure({"deliver": "base"})
 
 
-def approve(home, *names):
-    for name in names:
-        home.move(name, "6-approved")
-    home.run()
-    return home.task(names[0])
-
-
 def parents(home, commit):
     return git(home.remote.path, "log", "-1", "--format=%P", commit).split()
 
@@ -42,7 +35,7 @@ def test_several_approved_at_once_land_as_a_fast_forward_and_then_verified_merge
         home.drop(name, f"$ echo x > {name}\n")
     home.run()
     commits = {home.task(name)["commit"] for name in names}
-    approve(home, *names)
+    home.approve(*names)
     assert home.names("7-pushed") == names
     second_merge, third = parents(home, "main")
     assert {*parents(home, second_merge), third} == commits
@@ -58,12 +51,12 @@ def test_a_conflict_or_a_red_merge_goes_back_to_the_agent_and_needs_approval_aga
     home.finish("red.md", "$ if [ -e green ]; then mv red amber; else echo x > red; fi\n")
     before = {name: home.task(name)["commit"] for name in ("conflict.md", "red.md")}
     base = home.remote.commit({"a.txt": "theirs\n", "green": ""})
-    approve(home, "lazy.md", *before)
+    home.approve("lazy.md", *before)
     assert (home.remote.tip(), home.names("5-done")) == (base, list(before))
     assert "a.txt still has conflict markers" in home.task("lazy.md")["reason"]
     assert not any(home.task(name)["approved_by"] for name in before)
 
-    approve(home, *before)
+    home.approve(*before)
     assert home.names("7-pushed") == list(before)
     assert (home.remote.show("main", "a.txt"), home.remote.show("main", "amber")) == ("round 2", "x")
     assert all(parents(home, home.task(name)["commit"]) == [commit, base] for name, commit in before.items())
@@ -93,13 +86,13 @@ def test_a_rewritten_base_never_gets_back_what_was_removed(home):
     home.remote.commit({"leak": "oops\n"})
     home.finish("fix.md", "$ echo x >> a.txt\n")
     git(home.remote.path, "update-ref", "refs/heads/main", clean)
-    assert (approve(home, "fix.md")["waiting"], home.remote.tip()) == ("base_rewritten", clean)
+    assert (home.approve("fix.md")["waiting"], home.remote.tip()) == ("base_rewritten", clean)
 
 
 def test_a_base_that_is_red_by_itself_holds_the_ticket_and_spares_the_agent(home):
     home.finish("fix.md", "$ echo x >> a.txt\n")
     base = home.remote.commit({"b.txt": "BAD\n"})
-    task = approve(home, "fix.md")
+    task = home.approve("fix.md")
     assert (task["waiting"], task["round"], home.remote.tip()) == ("base_broken", "1", base)
 
 
@@ -107,6 +100,6 @@ def test_a_merge_cannot_follow_a_rename_into_a_protected_path(home):
     home.configure({"protected": ["ci/**"]})
     home.finish("fix.md", "$ echo x >> a.txt\n")
     base = home.remote.commit({"a.txt": None, "ci/a.txt": "one\n"})
-    task = approve(home, "fix.md")
+    task = home.approve("fix.md")
     assert (task["waiting"], home.remote.tip()) == ("grant", base)
     assert "ci/a.txt is protected" in task["reason"]

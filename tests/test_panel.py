@@ -21,13 +21,9 @@ from panels import CHANGE, FAILURE, Panel, amend, png
 PAGES = ("/", "/board", "/archive", "/new", "/health", "/frame", "/metrics", "/task/0-held/plans.md", "/nowhere")
 
 
-def snapshot(home):
-    return {path: path.read_bytes() for path in home.paths()}
-
-
 def test_only_the_token_from_this_machine_and_the_panels_own_pages_get_in(home):
     home.drop("plans.md", "Secret plans\n", "0-held")
-    panel, before = Panel(home), snapshot(home)
+    panel, before = Panel(home), home.contents()
     stranger, port, replies = panel.stranger(), panel.url.rpartition(":")[2], []
 
     for path in PAGES:
@@ -44,7 +40,7 @@ def test_only_the_token_from_this_machine_and_the_panels_own_pages_get_in(home):
     for origin in ({}, {"Origin": "null"}, {"Origin": "http://example.com"}, {"Origin": "http://127.0.0.1"}):
         refused.append(panel.client.post("/new", data={"text": "Do it"}, headers=origin))
     assert {reply.status_code for reply in refused} == {403}
-    assert snapshot(home) == before
+    assert home.contents() == before
 
     entry = panel.stranger().get("/board", params={"token": panel.token, "q": "plans"})
     assert entry.headers["location"] == f"{panel.url}/board?q=plans#token={panel.token}"
@@ -64,7 +60,7 @@ def test_only_the_token_from_this_machine_and_the_panels_own_pages_get_in(home):
 
 def test_the_cookie_that_other_local_servers_see_changes_nothing_and_leads_to_no_token(home):
     home.drop("plans.md", "Plans\n", "0-held")
-    panel, before = Panel(home), snapshot(home)
+    panel, before = Panel(home), home.contents()
     (cookie,) = panel.client.cookies.values()
     assert panel.token not in cookie
     forms = {
@@ -76,7 +72,7 @@ def test_the_cookie_that_other_local_servers_see_changes_nothing_and_leads_to_no
         for token in ("", cookie):
             reply = panel.post(path, token=token, text="Typed at length", **form)
             assert (reply.status_code, "Typed at length" in reply.text) == (403, True)
-    assert snapshot(home) == before
+    assert home.contents() == before
     assert "dropline_paused 0.0" in panel.get("/metrics").text
     for path in PAGES:
         reply = panel.client.get(path, params={"token": cookie})
@@ -127,7 +123,7 @@ def test_a_form_acts_only_on_the_task_as_its_page_showed_it(home):
     assert panel.post(page, action="reply", folder="5-done", text="Once\r\nmore, ünïcode.").status_code == 303
     assert "no longer up for review" in panel.post(page, action="approve", commit=first["commit"]).text
     home.run()
-    second, before = home.task("one.md"), snapshot(home)
+    second, before = home.task("one.md"), home.contents()
     assert "Once\nmore, ünïcode." in second.text
 
     for form, status, said in [
@@ -141,7 +137,7 @@ def test_a_form_acts_only_on_the_task_as_its_page_showed_it(home):
     ]:
         reply = panel.post(page, **form)
         assert (reply.status_code, said in reply.text) == (status, True), form["action"]
-    assert snapshot(home) == before
+    assert home.contents() == before
 
     panel.post(page, action="approve", commit=second["commit"])
     home.run()

@@ -8,16 +8,10 @@ pytestmark = [pytest.mark.promise(number=4), pytest.mark.promise(number=7)]
 EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
 
 
-def approve(home, name="fix.md"):
-    home.move(name, "6-approved")
-    home.run()
-    return home.task(name)
-
-
 def test_exactly_the_shown_commit_is_pushed_even_when_the_base_has_moved(home):
     done = home.finish("fix.md", EDIT)
     base = home.remote.commit({"a.txt": "other\n"})
-    assert approve(home).folder == "7-pushed"
+    assert home.approve("fix.md").folder == "7-pushed"
     assert home.remote.branches() == {"main": base, f"dropline/{done['id']}": done["commit"]}
 
 
@@ -66,14 +60,14 @@ def test_an_edited_commit_key_pushes_nothing(home):
     other = home.finish("other.md", "$ echo x >> b.txt\n")
     done = home.finish("fix.md", EDIT)
     done.path.write_text(done.text.replace(f"commit: {done['commit']}", f"commit: {other['commit']}"))
-    held = approve(home)
+    held = home.approve("fix.md")
     assert (held.folder, held["commit"], list(home.remote.branches())) == ("0-held", done["commit"], ["main"])
 
 
 def test_a_change_that_the_configuration_no_longer_allows_is_not_pushed(home):
     home.finish("fix.md", EDIT)
     home.configure({"protected": ["a.txt"]})
-    assert (approve(home)["waiting"], list(home.remote.branches())) == ("grant", ["main"])
+    assert (home.approve("fix.md")["waiting"], list(home.remote.branches())) == ("grant", ["main"])
 
 
 def test_a_persons_commits_on_the_tickets_branch_are_kept(home):

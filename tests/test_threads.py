@@ -2,20 +2,11 @@
 
 import pytest
 
-from chat import HANG, Chat, route_all, use_model
-from homes import long_sleep, processes_with, until
+from chat import HANG, route_all, use_model
+from homes import long_sleep, processes_with, result, until
 from model_server import ModelServer, call
 
 EACH_ROUND = '@bot\n$ echo "$PROMPT" >&2; echo $DROPLINE_ROUND >> a.txt; echo Did round $DROPLINE_ROUND.'
-
-
-def result(status, summary):
-    return f"""echo '{{"status": "{status}", "summary": "{summary}"}}' > $DROPLINE_RESULT"""
-
-
-@pytest.fixture
-def chat(home):
-    return Chat(home)
 
 
 def test_only_a_follow_up_starts_a_round_and_the_rest_is_kept_as_context(home, chat):
@@ -46,6 +37,21 @@ def test_a_request_and_its_follow_up_that_arrive_together_make_one_ticket(home, 
     assert home.names("5-done") == [ticket]
     assert "It is in the receipts." in home.log(ticket)
     assert "And the hours." in home.log(ticket)
+
+
+def test_a_follow_up_does_not_overtake_a_request_that_has_to_settle(home, chat):
+    home.configure(settle="1h")
+    first = home.task(chat.say("alice", EACH_ROUND))
+    first.path.write_text(first.text)
+    later = [chat.say("alice", "It is in the receipts."), chat.say("alice", "@bot And the hours.")]
+    elsewhere = chat.say("alice", "@bot Something else.", thread="other")
+    home.start("gate")
+    home.wait_for(elsewhere, "2-gated")
+    assert home.names("1-inbox") == [first.path.name, *later]
+    home.configure(settle="100ms")
+    home.run()
+    assert home.names("5-done") == [first.path.name]
+    assert "It is in the receipts." in home.log(first.path.name)
 
 
 def test_a_members_answer_to_a_question_needs_no_mention(home, chat):

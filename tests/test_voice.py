@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chat import Chat
+from crashes import Crash
 from dropline.channels import brevity
 from dropline.channels.kinds.files import FilesChannel
 from dropline.home import Home
@@ -16,11 +16,6 @@ from dropline_scripts.send import Send
 from homes import git, until
 
 TOKEN = "ghp_" + "a1B2" * 9
-
-
-@pytest.fixture
-def chat(home):
-    return Chat(home)
 
 
 def queued(home, chat):
@@ -43,10 +38,6 @@ def test_a_task_costs_an_acknowledgement_and_one_message_whose_facts_are_verbati
     assert result.content.startswith("The checksum is 2063426501.\n1000001\n")
     assert f"dropline show {task['id']}" in result.content
     assert 90 < len(result.content.split()) <= 100
-
-
-class Crash(BaseException):
-    pass
 
 
 @pytest.mark.promise(number=1)
