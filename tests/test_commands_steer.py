@@ -11,10 +11,6 @@ CHANGE = "$ echo three >> a.txt; echo Added a line.\n"
 QUESTION = """$ [ $DROPLINE_ROUND = 2 ] || echo '{"status": "question", "summary": "Which?"}' > $DROPLINE_RESULT\n"""
 
 
-def snapshot(home):
-    return {path: path.read_bytes() for path in home.paths()}
-
-
 def edit(home, name, script, code=0):
     editor = home.folder / "editor.sh"
     editor.write_text(f"set -e\n{script}\n")
@@ -74,9 +70,9 @@ def test_approve_refuses_a_file_that_names_another_commit_and_a_mistyped_name_ch
     done = home.finish("fix.md", CHANGE)
     assert 'no task "fxi"' in home.dropline("approve", "fix", "fxi", code=1).stderr
     done.path.write_text(done.text.replace(f"commit: {done['commit']}", f"commit: {'a' * 40}"))
-    before = snapshot(home)
+    before = home.contents()
     assert "does not show its checked commit" in home.dropline("approve", "fix", code=1).stderr
-    assert snapshot(home) == before
+    assert home.contents() == before
 
 
 @pytest.mark.promise(number=3)
@@ -137,9 +133,9 @@ def test_an_edit_follows_a_new_file_that_the_gate_took_meanwhile(home):
 def test_edits_that_clash_are_both_kept_and_a_failed_editor_changes_nothing(home):
     path = home.drop("fix.md", "Old.\n", "0-held")
     assert "exited with 3" in edit(home, "fix", 'echo Mine. > "$1"; exit 3', code=1).stderr
-    assert snapshot(home) == {path: b"Old.\n"}
+    assert home.contents() == {path: b"Old.\n"}
     edit(home, "fix", f'echo Theirs. > {path}; echo Mine. > "$1"', code=1)
-    assert snapshot(home) == {path: b"Theirs.\n", path.with_name("fix.edit-conflict.md"): b"Mine.\n"}
+    assert home.contents() == {path: b"Theirs.\n", path.with_name("fix.edit-conflict.md"): b"Mine.\n"}
 
 
 def test_text_from_files_never_drives_the_terminal(home):

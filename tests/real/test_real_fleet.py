@@ -23,8 +23,8 @@ import guests
 import machine_suite
 from dropline.fleet import passes
 from dropline.fleet.settings import Address
-from homes import processes_with, until
-from machine_suite import is_running, long_sleep
+from homes import long_sleep, processes_with, until
+from machine_suite import is_running
 from real.fleets import Fleet, Relay, Temporal, free_port, temporal_program
 
 pytestmark = pytest.mark.timeout(400)

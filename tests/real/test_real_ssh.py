@@ -10,8 +10,8 @@ import pytest
 
 import guests
 import machine_suite
-from homes import until
-from machine_suite import is_running, long_sleep
+from homes import long_sleep, until
+from machine_suite import is_running
 from real.sshd import OverSsh, make_key
 from wire_server import WireServer
 

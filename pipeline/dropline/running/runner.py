@@ -33,6 +33,7 @@ class Runner:
         self._ready: dict[Place, bool | None] = {}
         self._settling: dict[Place, tuple[float, bool | None]] = {}
         self._resting: dict[Place, float] = {}
+        self._unsettled: dict[str, Task] = {}  # for a thread, its earliest message that was found settling
         self._urgent: list[Place] = []
         self._gave_way = -math.inf
         self._rescanning = False
@@ -57,6 +58,7 @@ class Runner:
 
     def rescan(self) -> None:
         self._rescanning = True
+        self._unsettled.clear()
         self._unlisted = list(self.script.folders)
         self._list_next()
 
@@ -218,8 +220,21 @@ class Runner:
         is_as_written = task.record.place == place and task.status.st_mtime < task.record.moved
         if task.status.st_mtime_ns != status.st_mtime_ns or (at_rest and not is_as_written):
             self._settling[place] = (at_rest or time.time() + _AFTER_A_RACE, renamed_in if at_rest else None)
+            if place.folder is INBOX and task.record.origin and not self._settling_before(task):
+                self._unsettled[task.record.thread] = task
+            return None
+        if earlier := self._settling_before(task):  # or a follow-up would be taken for the request
+            self._settling[place] = (self._settling[earlier.place][0], renamed_in)
             return None
         return task
+
+    def _settling_before(self, task: Task) -> Task | None:
+        if not self._unsettled or not (earlier := self._unsettled.get(task.record.thread)):
+            return None
+        if earlier.place not in self._settling:
+            del self._unsettled[task.record.thread]
+            return None
+        return earlier if earlier.place != task.place and earlier.record.created <= task.record.created else None
 
     def _parse(self, place: Place, status: os.stat_result) -> Task:
         try:
