@@ -17,14 +17,27 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+import dropline_prompts
+from dropline import config
+from dropline.work import attempt
+from dropline.workspace import etc
+
+# Reading it fills the caches of types and patterns.
+SAMPLE = """
+repos: {app: {url: /nowhere, verify: "true"}}
+agents: {default: {kind: command, run: [sh]}}
+channels: {chat: {kind: files, members: [alice], replies: ./replies}}
+settle: 1s
+"""
+
 
 def load(level):
     """Only what depends on no home and no environment. Each level makes every later fork slower."""
-    _import("dropline_scripts.cli", "dropline_scripts.commands.run", "psutil", "wcmatch.glob")
-    _import("dropline.agents.kinds.command", "dropline.channels.kinds.files")
-    prompts = importlib.import_module("dropline_prompts")
-    for path in Path(prompts.__file__).parent.glob("*.md"):
-        prompts.Prompts().load(path.stem)
+    _import("dropline_scripts.cli", "dropline_scripts.commands.run", "psutil")
+    for path in (folder := Path(dropline_prompts.__file__).parent).rglob("*.md"):
+        dropline_prompts.Prompts().load(str(path.relative_to(folder).with_suffix("")))
+    attempt.warm_up(config.parse(SAMPLE, Path("/nowhere")))
+    etc.of_this_host()
     if level != "plain":
         _import("github", *_modules_of("dropline.channels"))
         sys.modules["dropline.channels.feishu.sdk"].part("core.http")
