@@ -11,7 +11,7 @@ from dropline.money.standing import Standing, standing
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting.alerts import alerts_in
-from dropline.running import halt, presence
+from dropline.running import cron, halt, presence
 from dropline.store.outbox import Outbox
 
 _CLEARED_SHOWN = 10
@@ -42,6 +42,10 @@ class Health:
     @cached_property
     def scheduler(self) -> str:
         return presence.holder(self.home)
+
+    @cached_property
+    def cron(self) -> str:
+        return cron.drives(self.home)
 
     @cached_property
     def paused(self) -> str:

@@ -17,7 +17,7 @@ from dropline.line import Line
 from dropline.models.faults import Unusable
 from dropline.models.schemas import closed
 from dropline.patrol import incidents, opinions
-from dropline.running import halt, presence
+from dropline.running import cron, halt, presence
 from dropline.store import journal, records, search
 from dropline.store import task as tasks
 from dropline.store.index import Index
@@ -91,6 +91,7 @@ def _suspects(home: Home) -> Iterator[Record]:
 def _of_line(home: Home, remarks: list[Event]) -> str:
     who = presence.holder(home)
     rows = [f"It is {clock.stamp()}. The scheduler is {f'running: {who}' if who else 'not running'}."]
+    rows += filter(None, ["" if who else cron.drives(home)])
     rows += [f"The line is {paused}." for paused in [halt.halted(home)] if paused]
     rows.append("Files: " + ", ".join(f"{folder} {len(home.list(folder))}" for folder in QUEUES))
     for incident in sorted(incidents.incidents(home), key=lambda each: not each.cleared)[-_INCIDENTS:]:

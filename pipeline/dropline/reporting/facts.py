@@ -14,7 +14,7 @@ from dropline.money import accounts
 from dropline.money.accounts import Entry
 from dropline.patrol.incidents import Incident, incidents
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running import presence
+from dropline.running import cron, presence
 from dropline.store import journal, records
 from dropline.store.journal import Event
 from dropline.store.survey import Row, survey
@@ -49,7 +49,7 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
     known = _records(home, {*(row.card.id for row in rows), *(event.id for event in events)})
     alerts = alerts_in(home, config)
     under_way = sum(row.place.folder in UNDER_WAY and row.card.waiting != "after" for row in rows)
-    if under_way and not presence.holder(home):
+    if under_way and not presence.holder(home) and not cron.drives(home):
         text = f"The scheduler is not running, with {under_way} under way. Start it with `dropline run`."
         alerts.insert(0, Alert(Topic.SCHEDULER, text))
     for place, why in found.strays:
