@@ -54,13 +54,19 @@ def named(home: Home, word: str) -> Place:
         if len(found) == 1:
             return found[0]
         if found:
-            choices = ", ".join(map(str, found[:8])) + (" and more" if len(found) > 8 else "")
-            raise Ambiguous(f'"{one_line(word)}" fits several tasks: {choices}. Give the id or the path.')
-    near = next(
-        (place for folder in QUEUES for place in home.list(folder) if word and place.name.startswith(word)), None
-    )
-    fix = f'Did you mean "{one_line(near.name)}"?' if near else "`dropline status` lists the ids and names."
+            raise Ambiguous(f'"{one_line(word)}" fits several tasks: {_some_of(found)}. Give the id or the path.')
+    match sorted(place for folder in QUEUES for place in home.list(folder) if word and place.name.startswith(word)):
+        case []:
+            fix = "`dropline status` lists the ids and names."
+        case [near]:
+            fix = f'Did you mean "{one_line(near.name)}"?'
+        case several:
+            fix = f"Several names start so: {_some_of(several)}. Give a whole one, or an id."
     raise DroplineError(f'no task "{one_line(word)}". {fix}')
+
+
+def _some_of(places: list[Place]) -> str:
+    return ", ".join(map(str, places[:8])) + (f" and {len(places) - 8} more" if places[8:] else "")
 
 
 def _by_path(home: Home, word: str) -> Iterator[Place]:
