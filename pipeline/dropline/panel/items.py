@@ -9,7 +9,7 @@ from dropline import names
 from dropline.chains.standing import lacks_a_parent
 from dropline.config.settings import NO_REPO
 from dropline.errors import DroplineError
-from dropline.folders import DONE, ERROR, HELD, QUEUES, ROUTED, Folder
+from dropline.folders import DONE, ERROR, HELD, ROUTED, Folder
 from dropline.home import Home
 from dropline.panel import actions, report
 from dropline.panel.actions import Offer
@@ -22,7 +22,6 @@ from dropline.task.record import Record
 from dropline.text import one_line
 
 _SHOWN = 15  # of each group
-_FORMER_FOLDER = re.compile(rf"(?<=^## What went wrong\n\n```text\n)(?:{'|'.join(QUEUES)})/")
 
 
 @dataclass(frozen=True)
@@ -85,8 +84,7 @@ class Item:
 
     @property
     def trouble_text(self) -> str:
-        """A fault in the file is recorded with the folder where it was found, which the file has since left."""
-        return "" if self.is_unnoticed else _FORMER_FOLDER.sub("", self.record.trouble, count=1)
+        return "" if self.is_unnoticed else self.record.trouble
 
     @property
     def cause(self) -> str:

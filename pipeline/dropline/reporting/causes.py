@@ -2,7 +2,7 @@
 
 import re
 
-_LEAD = re.compile(r"^(gave up after \d+ attempts?: |\d-\w+/.*?\.\w+(, line \d+)?: )+")
+_LEAD = re.compile(r"^(gave up after \d+ attempts?: |(\d-\w+/)?[^/:`]*\.(?i:md|markdown|txt)(, line \d+)?: )+")
 _KINDS = {
     r"^the agent gave up\b": "the agent gave up",
     r" is outside the scope \(": "the change went outside its scope",

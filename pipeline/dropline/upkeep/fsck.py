@@ -111,7 +111,7 @@ def _of_unreadable(line: Line, place: Place, error: BadText) -> Finding | None:
         return None
     if place.folder in (HELD, ARCHIVE):
         return Finding(str(place), str(error), "Mend it, or take it out of the home.")
-    mend = partial(line.ledger.set_aside, place, error.at(str(place)))
+    mend = partial(line.ledger.set_aside, place, error.at(place.shown_name))
     return Finding(str(place), str(error), "put it in 8-error with that reason", mend)
 
 
