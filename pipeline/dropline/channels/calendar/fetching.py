@@ -109,7 +109,7 @@ class CalendarFetcher(Fetcher):
             event,
             self._sender(series),
             addressed=True,
-            subject=f"Reminder: {facts['title']}",
+            subject=wording.subject("Reminder", facts),
             private=True,
             recipients=self.owners[:1],
         )

@@ -187,7 +187,7 @@ class Invitations:
             sender=news.sender,
             addressed=True,
             url=chains.url_of(letter.heading.message_id) if letter else "",
-            subject=(letter and letter.heading.subject) or f"Invitation: {facts['title']}",
+            subject=(letter and letter.heading.subject) or wording.subject("Invitation", facts),
             signal="invitation",
             private=True,
             recipients=recipients or (intake.recipients_for(letter.heading) if letter else ()),

@@ -15,7 +15,7 @@ MOST_NOTES = 8000
 
 
 def title_of(event: Event) -> str:
-    return one_line(events.text_of(event, "SUMMARY"), 200) or "(no title)"
+    return one_line(events.text_of(event, "SUMMARY"), 200)
 
 
 def moment(at: datetime, zone: tzinfo) -> str:
@@ -47,6 +47,10 @@ def facts(event: Event, occurrences: Sequence[Occurrence], zone: tzinfo) -> dict
         "people": people[:_MOST_PEOPLE],
         "description": ends_of(events.text_of(event, "DESCRIPTION"), MOST_NOTES),
     }
+
+
+def subject(kind: str, facts: dict[str, object]) -> str:
+    return f"{kind}: {facts['title']}" if facts["title"] else kind
 
 
 def clashing(clashes: Sequence[Clash], zone: tzinfo, *, with_titles: bool) -> dict[str, object]:

@@ -47,15 +47,15 @@ class Intake:
 
     def trigger_for(self, said: Said) -> Trigger | None:
         """None if it is no news, or none of our business."""
-        settings = self.settings
-        if said.is_ours or not said.sender or not (said.words.strip() or said.files):
+        settings, words = self.settings, self._words_of(said)
+        if said.is_ours or not said.sender or not (words.strip() or said.files):
             return None
         if not settings.has_place(said.room) or (self._strangers / digest(said.event)).exists():
             return None
         room, thread = self.room(said.room), f"{said.room}/{said.root}"
         origin = Origin(self.name, said.event, thread, said.sender, addressed=room.is_direct, url=said.url)
         origin = replace(origin, private=room.is_private, room=said.room if room.is_private else "")
-        trigger = Trigger(origin, said.words, said.at, said.files)
+        trigger = Trigger(origin, words, said.at, said.files)
         is_member = settings.has_member(said.sender)
         if triggers.is_known(self.line, trigger):
             return self._after_edit(trigger, said.edited_at) if said.edited_at and is_member else None
@@ -76,6 +76,9 @@ class Intake:
         for mark in health.long_unchanged(self._strangers, _STRANGERS_KEPT):
             mark.unlink(missing_ok=True)
 
+    def _words_of(self, said: Said) -> str:
+        return quoted(self._note("unreadable", kind=said.unreadable)) if said.unreadable else said.words
+
     def _with_root(self, trigger: Trigger, said: Said) -> Trigger:
         """A request points at its thread's first message, which may be a stranger's or older than the channel."""
         if speech.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
@@ -84,9 +87,8 @@ class Intake:
             for root in (each for each in self.service.thread(said.room, said.root) if each.is_root):
                 known = Trigger(replace(trigger.origin, event=root.event), "", 0)
                 if not (self.settings.has_member(root.sender) and triggers.is_known(self.line, known)):
-                    quote = quoted(
-                        self._note("thread_root", sender=root.sender, text=ends_of(root.words, _MOST_QUOTED))
-                    )
+                    text = ends_of(self._words_of(root), _MOST_QUOTED)
+                    quote = quoted(self._note("thread_root", sender=root.sender, text=text))
                     files = (*trigger.attachments, *root.files)
                     return altered(trigger, words=f"{trigger.words}\n\n{quote}", attachments=files)
         return trigger

@@ -42,6 +42,7 @@ class Said:
     edited_at: float = 0
     url: str = ""
     files: Sequence[Attachment] = ()
+    unreadable: str = ""  # the kind of a message that has no words for that reason
 
     @property
     def is_root(self) -> bool:

@@ -177,6 +177,7 @@ class Feishu(Service):
             is_ours=sender in own,
             edited_at=_seconds(message.get("update_time")) if message.get("updated") else 0,
             files=[Attachment(name, partial(self._content, event, key, kind)) for name, key, kind in content.files],
+            unreadable=content.unreadable,
         )
 
     def _content(self, message: str, key: str, kind: str, most: int) -> bytes:

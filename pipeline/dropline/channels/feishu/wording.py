@@ -13,6 +13,7 @@ from dropline.text import fenced
 class Content:
     words: str = ""
     files: list[tuple[str, str, str]] = field(default_factory=list)  # name, key, and "image" or "file"
+    unreadable: str = ""  # its kind, if that cannot be put into words
 
 
 def content_for(text: str) -> str:
@@ -35,9 +36,9 @@ def read(kind: str, content: str, names: Mapping[str, str]) -> Content:
         elif kind in ("image", "file", "media", "audio"):
             _element(body | {"tag": "img" if kind == "image" else "media"}, names, found)
         elif kind not in ("sticker", "system"):
-            found.words = f"> A message of the kind {kind}, which cannot be read here."
+            found.unreadable = kind or "unknown"
     except (ValueError, LookupError, TypeError, AttributeError):
-        found.words = "> A message that cannot be read here."
+        found.unreadable = kind or "unknown"
     found.words = found.words.strip()
     return found
 
