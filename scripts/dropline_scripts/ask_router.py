@@ -127,6 +127,6 @@ class Router(Script):
 
 
 def _is_asker_of(ticket: Record, origin: Origin, config: Config) -> bool:
-    person = persons.named(config.people, origin.source, origin.sender)
+    person = persons.named(config, origin.source, origin.sender)
     askers = filter(None, [ticket.origin, *ticket.steerers])
-    return bool(person) and any(persons.named(config.people, each.source, each.sender) == person for each in askers)
+    return bool(person) and any(persons.named(config, each.source, each.sender) == person for each in askers)

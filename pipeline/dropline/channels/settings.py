@@ -5,7 +5,7 @@ methods import whatever is heavy only when they are called.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from dropline.clock import Duration
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 from dropline.kinds import Kinded
 
 if TYPE_CHECKING:
@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from dropline.config import Config
     from dropline.home import Home
     from dropline.line import Line
-
-Problems = Iterator[tuple[tuple[str, ...], str]]
 
 
 class ChannelSettings(Kinded, frozen=True, kw_only=True):
@@ -80,6 +78,11 @@ class ChannelSettings(Kinded, frozen=True, kw_only=True):
             variable = getattr(self, key) if key.endswith("_env") else None
             if variable and not re.fullmatch(r"(?!gh[pousr]_|github_pat_)[A-Za-z_]\w*", variable):
                 yield (key,), "write the name of the variable that holds the secret, not the secret."
+
+    @property
+    def accounts_from(self) -> str:
+        """Another channel whose accounts under `people` are this one's too."""
+        return ""
 
     def has_member(self, sender: str) -> bool:
         return is_among(sender, self.members)

@@ -6,10 +6,9 @@ from dropline.channels.kinds.mail import MailSettings
 from dropline.channels.mail import addresses
 from dropline.channels.mail.settings import AddressedSettings
 from dropline.channels.secrets import read_secret
-from dropline.channels.settings import Problems
 from dropline.clock import Duration
 from dropline.config.settings import NO_REPO
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 from dropline.paths import HomePath
 
 if TYPE_CHECKING:
@@ -35,6 +34,10 @@ class CalendarSettings(AddressedSettings, frozen=True):
     reminders: bool = False
     remind_before: Duration | None = None
     ca: HomePath | None = None
+
+    @property
+    def accounts_from(self) -> str:
+        return self.mail
 
     def mail_settings(self, config: "Config") -> MailSettings:
         settings = config.channels[self.mail]
