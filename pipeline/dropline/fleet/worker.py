@@ -123,7 +123,11 @@ class FleetWorker:
             raise ApplicationError(f"the worker {self.name} is full.", next_retry_delay=timedelta(milliseconds=10))
         with self._seats.one(call.queue):
             self.say(f"{call.booking}: taken, as attempt {activity.info().attempt}.")
-            await self.run_errand(call)
+            try:
+                await self.run_errand(call)
+            except (ApplicationError, asyncio.CancelledError):
+                self.say(f"{call.booking}: ended early.")
+                raise
             self.say(f"{call.booking}: done.")
 
     @activity.defn(name=ACTIVITY)
