@@ -5,12 +5,12 @@ Its module is imported with the configuration, so its methods import whatever is
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from dropline import paths
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 from dropline.kinds import Kinded
 from dropline.paths import HomePath
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from dropline.config import Config
 
 USUAL_MODEL = "worker"
-Problems = Iterator[tuple[tuple[str, ...], str]]
 
 
 class Command(list[str]):

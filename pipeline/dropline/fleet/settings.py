@@ -3,17 +3,16 @@
 import importlib.util
 import ipaddress
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from dropline.errors import ConfigError
+from dropline.errors import ConfigError, Problems
 from dropline.paths import HomePath
 from dropline.text import one_line
 
-Problems = Iterator[tuple[tuple[str, ...], str]]
 MOST_LABELS = 5  # a worker polls a queue for each combination of its labels
 _LABEL = re.compile(r"[a-z0-9][a-z0-9_.-]{0,31}")
 _ADDRESS = re.compile(

@@ -1,14 +1,13 @@
 """One entry under `machines` in dropline.yaml."""
 
 import re
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from dropline.agents.settings import Command
 from dropline.clock import Duration
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 from dropline.fleet.settings import label_problem
 from dropline.paths import HomePath
 
@@ -39,7 +38,7 @@ class MachineSettings(Struct, frozen=True):
     def kind(self) -> str:
         return next(kind for kind in KINDS if getattr(self, kind))
 
-    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+    def problems(self, config: "Config") -> Problems:
         name = next(name for name, each in config.machines.items() if each is self)
         if name == LOCAL or not NAME.fullmatch(name):
             yield (), f'name it with letters, digits, dots and dashes, and not "{LOCAL}", which is this machine.'

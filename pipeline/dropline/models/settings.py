@@ -1,6 +1,6 @@
 """One entry under `models` in dropline.yaml."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 
 Money = Annotated[float, Meta(ge=0)]
 
@@ -43,7 +43,7 @@ class ModelSettings(Struct, frozen=True):
         return ""
 
 
-def fallback_problems(models: Mapping[str, ModelSettings]) -> Iterator[tuple[tuple[str, ...], str]]:
+def fallback_problems(models: Mapping[str, ModelSettings]) -> Problems:
     for name, model in models.items():
         if model.fallback is not None and model.fallback not in (others := set(models) - {name}):
             fix = suggest(model.fallback, others) if others else "Add it under `models`."

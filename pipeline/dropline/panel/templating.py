@@ -9,7 +9,7 @@ from markupsafe import Markup, escape
 
 from dropline import clock
 from dropline.panel import diffs
-from dropline.text import ends_of, visible
+from dropline.text import counted, ends_of, visible
 
 
 def environment() -> jinja2.Environment:
@@ -25,6 +25,7 @@ def environment() -> jinja2.Environment:
     made.filters |= {
         "age": _age,
         "brief": lambda text: re.sub(r"\n\s*\n", "\n", text[:600]),  # a card has three lines, and none to spare
+        "counted": counted,
         "ends": ends_of,
         "local": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
         "number": lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}",

@@ -1,12 +1,11 @@
 """The `patrol` section of dropline.yaml."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 
 if TYPE_CHECKING:
     from dropline.config import Config
@@ -23,7 +22,7 @@ class PatrolSettings(Struct, frozen=True):
     def model_in(self, config: "Config") -> str | None:
         return self.model or config.desk_model
 
-    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+    def problems(self, config: "Config") -> Problems:
         if self.model is not None and self.model not in config.models:
             fix = suggest(self.model, config.models) if config.models else "Add it under `models`."
             yield ("model",), f'no model "{self.model}". {fix}'

@@ -1,11 +1,11 @@
 """The `notify` section. docs/morning.md describes each key."""
 
 import re
-from collections.abc import Iterator
 
 from msgspec import Struct
 
 from dropline.clock import Duration
+from dropline.errors import Problems
 
 _HOURS = re.compile(r"([01]?\d|2[0-4])(?::([0-5]\d))?\s*(?:-|–|to)\s*([01]?\d|2[0-4])(?::([0-5]\d))?")
 _DAY_MINUTES = 24 * 60
@@ -27,7 +27,7 @@ class NotifySettings(Struct, frozen=True):
         start, end = (int(match[at]) * 60 + int(match[at + 1] or 0) for at in (1, 3))
         return start % _DAY_MINUTES, end % _DAY_MINUTES
 
-    def problems(self, config: object) -> Iterator[tuple[tuple[str, ...], str]]:
+    def problems(self, config: object) -> Problems:
         from dropline.schedules import timetable
 
         if not self.url_env and not self.url_file:

@@ -1,12 +1,11 @@
 """`scenarios` in dropline.yaml."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
 from dropline.clock import Duration
-from dropline.errors import suggest
+from dropline.errors import Problems, suggest
 from dropline.paths import HomePath
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ class ScenarioSettings(Struct, frozen=True):
     breaker: Annotated[int, Meta(ge=1)] = 3
     poll: Duration = Duration(60)
 
-    def problems(self, config: "Config") -> Iterator[tuple[tuple[str, ...], str]]:
+    def problems(self, config: "Config") -> Problems:
         if self.agent and self.agent not in config.agents:
             yield ("agent",), f'no agent "{self.agent}". {suggest(self.agent, config.agents)}'
         for repo in self.install:

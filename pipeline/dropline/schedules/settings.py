@@ -1,9 +1,8 @@
 """An entry under `schedules`. docs/schedules.md describes each key."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct
 
+from dropline.errors import Problems
 from dropline.paths import HomePath
 
 
@@ -12,7 +11,7 @@ class ScheduleSettings(Struct, frozen=True):
     task: HomePath
     timezone: str = ""  # the machine's
 
-    def problems(self, config: object) -> Iterator[tuple[tuple[str, ...], str]]:
+    def problems(self, config: object) -> Problems:
         from dropline.schedules import timetable
 
         if problem := timetable.cron_problem(self.cron):

@@ -10,7 +10,8 @@ from msgspec.structs import force_setattr
 
 from dropline.agents.guests.dialect import Dialect
 from dropline.agents.login import Login
-from dropline.agents.settings import USUAL_MODEL, AgentSettings, Command, Problems
+from dropline.agents.settings import USUAL_MODEL, AgentSettings, Command
+from dropline.errors import Problems
 
 if TYPE_CHECKING:
     from dropline.agents.protocol import Agent

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from dropline.agents.settings import AgentSettings, Command, Problems
+from dropline.agents.settings import AgentSettings, Command
+from dropline.errors import Problems
 
 if TYPE_CHECKING:
     from dropline.agents.protocol import Agent

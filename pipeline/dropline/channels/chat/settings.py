@@ -5,9 +5,10 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, ClassVar
 
 from dropline.channels.secrets import read_token
-from dropline.channels.settings import ChannelSettings, Problems
+from dropline.channels.settings import ChannelSettings
 from dropline.clock import Duration
-from dropline.errors import ConfigError
+from dropline.errors import ConfigError, Problems
+from dropline.text import counted
 
 if TYPE_CHECKING:
     from dropline.channels.chat.service import Service
@@ -54,7 +55,7 @@ class ChatSettings(ChannelSettings, frozen=True):
             absent = {each for each in absent if not service.room(each).is_direct}
         if absent:
             raise ConfigError(f"{who} is not in {', '.join(sorted(absent))}. Add it there.")
-        return f"{who} can connect, and is in {len(rooms)} conversation{'s' * (len(rooms) != 1)}"
+        return f"{who} can connect, and is in {counted(len(rooms), 'conversation')}"
 
     def is_in(self, thread: str, places: tuple[str, ...]) -> bool:
         return any(fnmatchcase(thread.partition("/")[0], place) for place in places)

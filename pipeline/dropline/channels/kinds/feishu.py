@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 from dropline.channels.chat.settings import ChatSettings
-from dropline.channels.settings import Problems
 from dropline.clock import Duration
+from dropline.errors import Problems
 
 if TYPE_CHECKING:
     from dropline.channels.chat.service import Service

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 from msgspec.structs import asdict
 
 from dropline.channels.secrets import read_secret
-from dropline.channels.settings import ChannelSettings, Problems, is_among, learnt_folder
+from dropline.channels.settings import ChannelSettings, is_among, learnt_folder
 from dropline.clock import Duration
+from dropline.errors import Problems
 
 if TYPE_CHECKING:
     from dropline.channels.protocol import Channel, Fetcher

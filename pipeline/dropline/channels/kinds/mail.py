@@ -9,7 +9,7 @@ from msgspec import Meta
 from dropline.channels.mail import addresses
 from dropline.channels.mail.settings import AddressedSettings
 from dropline.channels.secrets import read_secret
-from dropline.channels.settings import Problems
+from dropline.errors import Problems
 from dropline.paths import HomePath
 
 if TYPE_CHECKING:

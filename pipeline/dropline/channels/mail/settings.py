@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 from dropline.channels.mail import addresses
-from dropline.channels.settings import ChannelSettings, Problems
+from dropline.channels.settings import ChannelSettings
+from dropline.errors import Problems
 
 if TYPE_CHECKING:
     from dropline.config import Config
