@@ -197,3 +197,13 @@ def test_a_reminder_is_one_trigger_across_restarts_updates_and_zones(home, rig):
     until(lambda: len(rig.files("5-done")) == 2, rig.remarks)  # long before the next poll
     assert f"{OWNER} on calendar" in rig.files("5-done")[0].text
     assert rig.smtp.taken == []
+
+
+def test_an_untitled_invitation_is_from_the_person_whom_its_mail_address_names(home, rig):
+    home.configure(people={"Alice": {"mail": ALICE}})
+    rig.show(invitation("a", title=""))
+    rig.poll()
+    home.dropline("gate")
+    (task,) = rig.files("2-gated")
+    assert (task["asked_by"], task["subject"]) == (f"Alice ({ALICE} on calendar)", "Invitation")
+    assert "- Title: (no title)" in task.text

@@ -262,3 +262,14 @@ def test_when_slack_keeps_threads_closed_the_rest_is_fetched_and_nothing_is_sent
         chat.refusal_of_threads = ""
         rig.fetch()
         assert (len(rig.files(request)), len(rig.files(reply)), health.problems(Home(home.root))) == (1, 1, {})
+
+
+def test_a_feishu_message_that_has_no_words_is_named_as_the_prompts_word_it(home):
+    with rig_feishu.rig_on(home) as rig:
+        chat = rig.server
+        rig.begin()
+        root = chat.say(chat.STRANGER, "", kind="location", content={"name": "Here"})
+        asked = rig.ask(chat.ALICE, "Look at that.", after=root)
+        rig.fetch()
+        (trigger,) = rig.files(asked)
+    assert "> > A message of the kind location, which cannot be read here." in trigger.text

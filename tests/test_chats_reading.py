@@ -39,12 +39,12 @@ def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
         ("post", {"content": [[{"tag": "img", "image_key": "k"}]]}, "", [("image.png", "k", "image")]),
         ("file", {"file_key": "k", "file_name": "a.log"}, "", [("a.log", "k", "file")]),
         ("sticker", {"file_key": "k"}, "", []),
-        ("text", [], "> A message that cannot be read here.", []),
+        ("text", [], "", []),
     ],
 )
 def test_feishus_content_becomes_plain_text(kind, content, words, files):
     found = feishu_wording.read(kind, json.dumps(content), {"@_user_1": "bot"})
-    assert (found.words, found.files) == (words, files)
+    assert (found.words, found.files, found.unreadable) == (words, files, "" if content else kind)
 
 
 def test_an_attachments_name_is_only_a_name():

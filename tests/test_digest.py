@@ -140,7 +140,10 @@ def test_a_chain_is_ordered_by_what_it_unblocks_and_a_child_with_no_way_on_is_a_
 
 
 def test_causes_differ_by_what_went_wrong_and_not_by_the_ticket():
-    assert cause_of('1-inbox/a.md, line 2: no repo "ap".') == cause_of('1-inbox/b c.md, line 9: no repo "wbe".')
+    assert cause_of('a.md, line 2: no repo "ap".') == cause_of('b c.TXT, line 9: no repo "wbe".') == "no repo ...."
+    assert cause_of("1-inbox/a.md: it is empty") == "it is empty"
+    assert cause_of("the agent gave up: see a.md: it is empty") == "the agent gave up"
+    assert cause_of("models.one: no answer") != cause_of("models.two: no answer")
     assert cause_of("the remote refused 0a1b2c3d4e") == cause_of("the remote refused 99887766ff")
     assert cause_of("the server answered 401") != cause_of("the server answered 500")
 

@@ -103,3 +103,17 @@ def test_a_merge_cannot_follow_a_rename_into_a_protected_path(home):
     task = home.approve("fix.md")
     assert (task["waiting"], home.remote.tip()) == ("grant", base)
     assert "ci/a.txt is protected" in task["reason"]
+
+
+def test_a_merge_is_named_as_one_whatever_the_notes_of_its_round_say(home):
+    home.finish("fix.md", "Mend a.txt\n$ [ $DROPLINE_ROUND = 3 ] || echo round $DROPLINE_ROUND > a.txt\n")
+    home.dropline("reply", "fix", "Say it again")
+    home.run()
+    home.remote.commit({"a.txt": "theirs\n"})
+    home.approve("fix.md")
+    assert "conflict markers" in home.task("fix.md")["reason"]
+    home.dropline("reply", "fix", "Just keep ours, please")
+    home.run()
+    home.approve("fix.md")
+    subjects = git(home.remote.path, "log", "-3", "--first-parent", "--format=%s", "main").split("\n")
+    assert subjects == [f"Merge newer commits into task {home.task('fix.md')['id']}", "Say it again", "Mend a.txt"]

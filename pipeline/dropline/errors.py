@@ -1,7 +1,9 @@
 """The faults that are shown as a sentence and never as a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+Problems = Iterator[tuple[tuple[str, ...], str]]  # in a section of the configuration: the key, and what to do
 
 
 class DroplineError(Exception):

@@ -24,6 +24,11 @@ class Place(NamedTuple):
     def file_name(self) -> str:
         return self.name.rpartition("/")[2]
 
+    @property
+    def shown_name(self) -> str:
+        """With no folder, for a text that stays with the file when it moves."""
+        return one_line(names.unpacked(self.file_name))
+
 
 class Home:
     def __init__(self, root: Path) -> None:

@@ -67,7 +67,7 @@ class Gate(Script):
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
-        if person := persons.named(self.line.config.people, origin.source, origin.sender):
+        if person := persons.named(self.line.config, origin.source, origin.sender):
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):

@@ -140,6 +140,7 @@ def test_a_stop_cancels_the_workflow_and_so_does_a_lost_home_or_its_successor(ho
     stands("stopped.md", "running")
     home.dropline("stop", "stopped")
     stands("stopped.md", "canceled")
+    until(lambda: ": ended early." in machine.said(), machine.said)
     home.drop("lost.md", f"$ {marker}\n")
     until(lambda: is_running(marker), "the second agent", 60)
     line.kill()

@@ -206,7 +206,7 @@ class Runner:
                 elif place.folder is INBOX or (
                     names.is_task(place.name) and place.folder not in (HELD, ERROR, ARCHIVE)
                 ):
-                    self.line.ledger.set_aside(place, error.at(str(place)))
+                    self.line.ledger.set_aside(place, error.at(place.shown_name))
                 return None
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -255,7 +255,7 @@ def guarded(script: Script, task: Task, decide: Callable[[Task], Decision]) -> D
             line.ledger.check(decision)
         return decision
     except BadText as error:
-        return task.fail(error.at(str(task.place)))
+        return task.fail(error.at(task.place.shown_name))
     except ConfigError:
         raise
     except DroplineError as error:

@@ -132,7 +132,7 @@ class Attempt:
             if claim.status in ("question", "failed", "handback") or self.wishes.repo == NO_REPO:
                 return claim
             wants_commit = claim.status == "done" or len(start.parents) > 1
-            verdict = judge.examine(claim, self._message(claim)) if wants_commit else None
+            verdict = judge.examine(claim, self._message(claim, start)) if wants_commit else None
             if isinstance(verdict, Work):
                 return previews.added_to(verdict, self.site, record.id, self.desk.clean_room, self.book.log)
             if verdict is None and not self._round.repairs:
@@ -267,10 +267,12 @@ class Attempt:
         )
         return Failed(verdict.why, f"{Failed('').advice}\n\n{review.describe_rejected(tried.encode('latin-1'))}")
 
-    def _message(self, claim: Outcome) -> str:
+    def _message(self, claim: Outcome, start: Start) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
         subject = claim.subject or (speech.headline(asked[-1]) if asked and self.record.commit else "") or self.title
-        if not claim.subject and privacy.audiences_in(self.record, self.config):
+        if not claim.subject and len(start.parents) > 1:
+            subject = f"Merge newer commits into task {self.record.id}"
+        elif not claim.subject and privacy.audiences_in(self.record, self.config):
             subject = first_line(claim.summary)  # a commit has more readers than a private message
         return review.commit_message(
             self.record.id, self.site.leaks.blocked(subject), claim.summary, self.record.credits

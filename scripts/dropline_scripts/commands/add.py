@@ -13,7 +13,7 @@ from dropline.config import Config
 from dropline.errors import BadText, ConfigError
 from dropline.folders import INBOX
 from dropline.home import Home
-from dropline.running import presence
+from dropline.running import cron, presence
 from dropline.store.adding import drop, task_file
 from dropline.task.header import Value
 from dropline.text import decode
@@ -64,7 +64,7 @@ def add(
             raise ConfigError(f"nothing was added: {error}") from None
     for name, data in made:
         say(drop(home, INBOX, name, data).name)
-    if sys.stderr.isatty() and not presence.holder(home):
+    if sys.stderr.isatty() and not presence.holder(home) and not cron.drives(home):
         click.echo("Nothing moves until you start `dropline run`.", err=True)
 
 

@@ -4,7 +4,7 @@ import click
 
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running import serve
+from dropline.running import cron, serve
 from dropline.running.script import Script
 from dropline_scripts.archive import Archive
 from dropline_scripts.ask_router import Router
@@ -62,6 +62,7 @@ def route(home: Home) -> None:
 @with_home
 def work(home: Home) -> None:
     """Run agents on the tickets in 3-routed, and check their work."""
+    cron.note_run(home)
     run_alone(home, Work)
 
 

@@ -17,7 +17,7 @@ from dropline.home import Home
 from dropline.money.standing import Standing, standing
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running import halt, presence
+from dropline.running import cron, halt, presence
 from dropline.store.outbox import Outbox
 from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
@@ -93,7 +93,8 @@ def _print_text(home: Home, found: Survey, money: Standing, problem: str, alerts
         say(line)
     say(_about_the_patrol(last_run(home)))
     who = presence.holder(home)
-    say(f"The scheduler is running: {who}." if who else "The scheduler is not running. Start it with `dropline run`.")
+    without = cron.drives(home) or "The scheduler is not running. Start it with `dropline run`."
+    say(f"The scheduler is running: {who}." if who else without)
 
 
 def _lacks_a_parent(row: Row) -> bool:
