@@ -114,7 +114,7 @@ def megabytes(pid, kind):
 
 def wait_until_at_rest(process):
     """Until the scheduler has let go of every script that it does not keep."""
-    kept = {"dl-work", "dl-gate"}
+    kept = {"dl-work", "dl-gate", "dl-route"}
     while {*map(name_of, family(process.pid)[1:])} != kept:
         assert process.poll() is None, "the scheduler has ended"
         time.sleep(0.5)

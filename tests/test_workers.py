@@ -108,3 +108,10 @@ def test_only_a_death_of_the_scripts_own_making_blames_the_file_in_its_hand(tmp_
         blame.note_death(-death)
     assert blame.take_up(held, b"read") != is_blamed
     assert blame.take_up(other, b"read")
+
+
+def test_the_scheduler_goes_without_what_would_weigh_on_every_process():
+    code = "import sys, dropline_scripts.commands.run; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "dropline.running.scheduler" in loaded.split()
+    assert not {"filelock", "watchdog", "difflib", "pickle", "asyncio", "ssl", "jinja2"}.intersection(loaded.split())

@@ -15,7 +15,7 @@ from dropline.channels import triggers
 from dropline.channels.settings import ChannelSettings
 from dropline.config.settings import NO_REPO
 from dropline.errors import Transient
-from dropline.folders import ARCHIVE, GATED, HELD, INBOX, ROUTED
+from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
 from dropline.home import Place
 from dropline.line import Line
 from dropline.recall import privacy
@@ -40,8 +40,8 @@ _RECENT = 20
 class Route(Script):
     name = "route"
     folders = (GATED,)
-    upstream = (INBOX,)  # so that it starts up while the gate is still at work
     batch = 64
+    resident = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)

@@ -41,12 +41,6 @@ class Lane:
         return not self._pending and (not self.wire or (self._report.hints == self._sent and not self._report.busy))
 
     @property
-    def is_only_forewarned(self) -> bool:
-        return len(self._pending) == 1 and bool(
-            (place := self._pending[0].place) and place.folder in self.kind.upstream
-        )
-
-    @property
     def pulse(self) -> ScriptPulse:
         return ScriptPulse(self.kind.__name__.lower(), self.pid, self._report.hints, self._report.hints < self._sent)
 

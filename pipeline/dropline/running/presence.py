@@ -1,6 +1,5 @@
 """One scheduler a home: the claim that it holds, and who is holding it."""
 
-import fcntl
 import os
 import socket
 from contextlib import suppress
@@ -9,31 +8,25 @@ from typing import Self
 from dropline import clock, fs
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.running import lease
+from dropline.running import lease, locks
+
+_LOCK = "scheduler.lock"
 
 
 def holder(home: Home) -> str:
     """Who runs this home's scheduler, or nothing if nobody does."""
-    try:
-        with open(home.locks / "scheduler.lock", "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if locks.is_held(home.locks / _LOCK):
         with suppress(OSError):
             return (home.locks / "scheduler.who").read_text(errors="replace").strip() or "another process"
         return "another process"
-    except OSError:
-        pass
     return lease.holder_elsewhere(home)
 
 
 class Claim:
     def __init__(self, home: Home) -> None:
-        from filelock import FileLock
-
         self.home = home
-        self._lock = FileLock(home.locks / "scheduler.lock")
+        self.descriptor: int | None = None  # a forked process must close it
         self._lease = lease.Lease(home)
-        self._inode = 0
 
     def __enter__(self) -> Self:
         self.renew()
@@ -41,16 +34,14 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         self._lease.give_up()
-        self._lock.release()
+        self._release()
 
     def renew(self) -> None:
-        self._lock.release()
-        try:
-            self._lock.acquire(timeout=0.3, poll_interval=0.02)  # `holder` takes the lock for an instant
-        except TimeoutError:
+        self._release()
+        self.descriptor = locks.take(self.home.locks / _LOCK, patience=0.3)
+        if self.descriptor is None:
             who = holder(self.home) or "another process"
-            raise DroplineError(f"{self.home.root} already has a scheduler: {who}. Stop that one first.") from None
-        self._inode = os.stat(self._lock.lock_file).st_ino
+            raise DroplineError(f"{self.home.root} already has a scheduler: {who}. Stop that one first.")
         self._lease.take()
         with suppress(OSError):
             who = f"process {os.getpid()} on {socket.gethostname()}, since {clock.stamp()}\n"
@@ -63,6 +54,12 @@ class Claim:
         """
         self._lease.keep()
         try:
-            return os.stat(self._lock.lock_file).st_ino == self._inode
+            named = os.stat(self.home.locks / _LOCK)
         except OSError:
             return False
+        return self.descriptor is not None and os.path.samestat(named, os.fstat(self.descriptor))
+
+    def _release(self) -> None:
+        if self.descriptor is not None:
+            os.close(self.descriptor)
+            self.descriptor = None

@@ -65,7 +65,7 @@ class Scheduler:
                 self._glance()
             if not self._watcher:  # before the scripts are told to look, so that nothing falls in between
                 self._watcher = watcher.start(self.home, self.line.config.watch, self._descriptors())
-            for lane in sorted(self.lanes, key=lambda lane: lane.is_only_forewarned):
+            for lane in self.lanes:
                 if remark := lane.advance(readable):
                     self._remark(remark)
             if until_idle and self._is_finished():
@@ -165,7 +165,8 @@ class Scheduler:
 
     def _descriptors(self) -> list[int]:
         ends = (self._watcher, *(lane.wire for lane in self.lanes))
-        return [self._stop.descriptor, self._stop.writer, *(end.fileno() for end in ends if end)]
+        own = [self._stop.descriptor, self._stop.writer, self._claim.descriptor]
+        return [*(each for each in own if each is not None), *(end.fileno() for end in ends if end)]
 
     def _remark(self, note: str) -> None:
         journal.remark(self.home, "run", note)

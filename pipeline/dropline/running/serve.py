@@ -1,20 +1,23 @@
 """Run one script: alone, until nothing is waiting, or as a process of the scheduler's."""
 
+import os
 import signal
 import socket
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from filelock import FileLock, Timeout
-
 from dropline.errors import DroplineError
 from dropline.line import Line
-from dropline.running import wire
+from dropline.running import locks, wire
 from dropline.running.blame import Blame
 from dropline.running.children import Stop
 from dropline.running.runner import Runner
 from dropline.running.script import Script
 from dropline.running.wire import Hint, Report, Wire
+
+
+class _Taken(Exception):
+    """Another process of the script is running."""
 
 
 def alone(kind: type[Script], line: Line) -> bool:
@@ -30,7 +33,7 @@ def alone(kind: type[Script], line: Line) -> bool:
                 if runner.fault or not runner.busy:
                     break
                 wire.wait([stop.descriptor, *runner.script.descriptors()], runner.next_time)
-    except Timeout:
+    except _Taken:
         return False
     if runner.fault:
         raise DroplineError(runner.fault)
@@ -40,7 +43,7 @@ def alone(kind: type[Script], line: Line) -> bool:
 def under_scheduler(kind: type[Script], line: Line, end: socket.socket, blame: Blame) -> None:
     """Serve hints until the scheduler sends SIGTERM."""
     scheduler, hints, last = Wire(end, Hint), 0, None
-    with _running(kind, line, patience=-1) as runner:
+    with _running(kind, line, patience=None) as runner:
         runner.script.blame = blame
         stop = Stop(signal.SIGTERM)
         while not stop.asked:
@@ -62,11 +65,12 @@ def under_scheduler(kind: type[Script], line: Line, end: socket.socket, blame: B
 
 
 @contextmanager
-def _running(kind: type[Script], line: Line, *, patience: float) -> Iterator[Runner]:
+def _running(kind: type[Script], line: Line, *, patience: float | None) -> Iterator[Runner]:
     with ExitStack() as stack:
         if kind.exclusive:
-            lock = FileLock(line.home.locks / f"{kind.__name__.lower()}.lock")
-            stack.enter_context(lock.acquire(timeout=patience, poll_interval=0.05))
+            if (lock := locks.take(line.home.locks / f"{kind.__name__.lower()}.lock", patience)) is None:
+                raise _Taken
+            stack.callback(os.close, lock)
         runner = Runner(script := kind(line))
         yield runner
         script.close()  # not after a crash, which must cost an attempt like any other

@@ -3,7 +3,6 @@
 The person's lines are kept as written. Only the keys that Dropline reads are ever parsed.
 """
 
-import difflib
 import functools
 import re
 from collections.abc import Mapping
@@ -187,6 +186,8 @@ class Header(Struct, frozen=True, gc=False):
 
 @functools.lru_cache(maxsize=1024)
 def _resembled(key: str) -> str:
+    import difflib  # here, since every process of the line would carry it
+
     if key.replace("_", "").replace("-", "") in ("dependson", "depends", "dependencies", "blockedby"):
         return "after"  # other tools' names for it
     return "".join(difflib.get_close_matches(key, (*OPERATOR_KEYS, "source"), n=1, cutoff=0.8))

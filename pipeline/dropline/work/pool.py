@@ -5,7 +5,6 @@ copy each page that it touches, which costs more than all else before the agent 
 """
 
 import os
-import pickle
 import socket
 import threading
 import time
@@ -33,6 +32,8 @@ class Process:
     spare_until: float = 0
 
     def give(self, order: object, held: int, patience: float | None) -> bool:
+        import pickle  # here, since every process of the line would carry it
+
         try:
             self.orders.settimeout(patience)
             socket.send_fds(self.orders, [b"."], [held])
@@ -154,6 +155,8 @@ class Pool(Generic[Order]):
             return Process(children.fork("spare", lambda: self._serve(theirs, rehearse), inherited), ours)
 
     def _serve(self, orders: socket.socket, rehearse: Callable[[], object]) -> None:
+        import pickle
+
         children.leave_stopping_to_parent()  # which then knows not to count the attempt
         at_first = _belongings()
         rehearse()
