@@ -1,6 +1,5 @@
 """The faults that are shown as a sentence and never as a traceback."""
 
-import difflib
 from collections.abc import Iterable, Iterator
 
 Problems = Iterator[tuple[tuple[str, ...], str]]  # in a section of the configuration: the key, and what to do
@@ -43,6 +42,8 @@ class BadText(DroplineError):
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, or lists them all."""
+    import difflib  # here, since every process of the line would carry it
+
     names = sorted(choices)
     if near := difflib.get_close_matches(word[:100].lower(), names, n=1):
         return f'Did you mean "{near[0]}"?'

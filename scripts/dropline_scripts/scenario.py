@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
-from filelock import Timeout
 
 from dropline.config import Config
 from dropline.errors import DroplineError
@@ -78,6 +77,8 @@ class Scenarios(Script):
 
         signal.signal(signal.SIGTERM, _interrupt)
         loop, times = Loop(self.line), []
+        from filelock import Timeout  # here, so that the scheduler goes without it
+
         with suppress(KeyboardInterrupt, Timeout):  # the latter: a command is running scenarios
             try:
                 with loop.alone(patience=0):

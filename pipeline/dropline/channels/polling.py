@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
-from filelock import FileLock, Timeout
-
 from dropline import fs
 from dropline.channels import health, registry
 from dropline.channels.protocol import Fetcher
@@ -21,12 +19,16 @@ _SOON = 5  # seconds
 @contextmanager
 def alone(home: Home, name: str, patience: float = 0) -> Iterator[None]:
     """Raises `filelock.Timeout` while another fetch of this channel runs."""
+    from filelock import FileLock  # here, so that the scheduler goes without it
+
     with FileLock(home.locks / f"fetch-{name}.lock").acquire(timeout=patience):
         yield
 
 
 def once(line: Line, name: str, fetcher: Fetcher, problem: str = "") -> bool:
     """Fetch, and note how that went. False if another process is fetching this channel right now."""
+    from filelock import Timeout
+
     try:
         with alone(line.home, name):
             fetcher.fetch()

@@ -4,10 +4,9 @@ import os
 import re
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 
-from filelock import FileLock
 from msgspec.structs import asdict
 
 from dropline import fs
@@ -120,8 +119,10 @@ def write_for_operator(line: Line, trigger: Trigger) -> bool:
         return line.ledger.apply(line.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
 
 
-def _writing(home: Home, trigger: Trigger) -> FileLock:
+def _writing(home: Home, trigger: Trigger) -> AbstractContextManager[object]:
     """A live connection and a fetch may have the same message at the same moment."""
+    from filelock import FileLock  # here, so that the scheduler goes without it
+
     return FileLock(home.locks / f"write-{trigger.origin.source}.lock")
 
 

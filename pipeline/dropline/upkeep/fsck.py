@@ -3,7 +3,6 @@
 Each file is judged under the ledger's lock and mended through the ledger, so the line may be running.
 """
 
-import fcntl
 import os
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +18,7 @@ from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED
 from dropline.formats import NewerFormat
 from dropline.home import Home, Place
 from dropline.line import Line
+from dropline.running import locks
 from dropline.store import hands, leads, records, search, swap
 from dropline.store.index import Index
 from dropline.store.task import Change, Task, holds, rests_at
@@ -138,7 +138,7 @@ def _of_task(line: Line, task: Task) -> Finding | None:
     if needed is not None and (not needed or needed != record.commit):
         what = f"its record does not bear out that it belongs in {place.folder}"
         return by_change(what, task.hold("unchecked", what, "Move this file to 1-inbox to have it worked on."))
-    if place.folder is WORKING and not _is_held(line.home.locks / "work.lock"):
+    if place.folder is WORKING and not locks.is_held(line.home.locks / "work.lock"):
         return by_change("no process is working on it", task.move(ROUTED, "its worker died; it will resume", worker=""))
     if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.commit:
         return by_change("its `commit` is not the checked commit", task.amend("its keys were restored"))
@@ -200,15 +200,6 @@ def _of_leftovers(line: Line) -> Iterator[Finding]:
 def _hold(line: Line, name: str, stem: str) -> None:
     with line.ledger.lock(), suppress(FileNotFoundError):
         line.open(swap.hold(line.home, name, stem))
-
-
-def _is_held(lock: Path) -> bool:
-    try:
-        with lock.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _shown(home: Home, path: str | Path) -> str:
