@@ -102,6 +102,11 @@ def test_inits_options_become_the_default_agent(tmp_path, options, kind, model):
     [
         (["--model", "m"], "both --model NAME and --base-url"),
         (["--agent", "codex"], "or --login"),
+        (["--agent", "builtin"], "needs --model and --base-url.\n"),
+        (["--run", "fix", "--login"], "has no subscription"),
+        (["--agent", "cluade"], 'Did you mean "claude"?'),
+        (["--model", "m", "--base-url", "http://127.0.0.1/v1/chat/completions"], 'leave out "/chat/completions"'),
+        (["--model", "m", "--base-url", "http://127.0.0.1/v1/messages/"], 'leave out "/messages/"'),
         (["--login"], "goes with --agent"),
         (["--agent", "codx", "--login"], 'Did you mean "codex"?'),
         (["--model", "m", "--base-url", "http://127.0.0.1/v1", "--api-key-env", "sk-12345"], "not the key"),

@@ -66,6 +66,8 @@ def _of_models(config: Config) -> Iterator[tuple[Key, str]]:
     for name, model in config.models.items():
         if not re.match(r"https?://[^/\s]", model.base_url):
             yield ("models", name, "base_url"), "write a URL that starts with http:// or https://."
+        elif endpoint := re.search(r"(/chat/completions|(?<=/v1)/(messages|responses))/?$", model.base_url):
+            yield ("models", name, "base_url"), f'leave out "{endpoint[0]}", which is added to each call.'
         if model.api_key_env and not re.fullmatch(r"[A-Za-z_]\w*", model.api_key_env):
             yield ("models", name, "api_key_env"), "write the name of the variable that holds the key, not the key."
         if model.api_key_env and model.api_key_file:

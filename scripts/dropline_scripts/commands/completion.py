@@ -50,6 +50,14 @@ def configured(section: str) -> Completer:
     return _from_home(names)
 
 
+def agent_kinds(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+    from dropline import kinds
+    from dropline.agents.settings import AgentSettings
+
+    offered = (name for name in kinds.names(AgentSettings) if name.startswith(begun) and _HARMLESS.fullmatch(name))
+    return [CompletionItem(name) for name in offered]
+
+
 def folders(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
     return [CompletionItem(begun, type="dir")]
 

@@ -7,8 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
+from msgspec import structs
 
-from dropline import config, limits
+from dropline import config, kinds, limits
+from dropline.agents.settings import USUAL_MODEL, AgentSettings
 from dropline.config import Repo, is_local, schema
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
@@ -17,6 +19,7 @@ from dropline.task.header import Value
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
 from dropline.yamlish import scalar
+from dropline_scripts.commands import completion
 from dropline_scripts.commands import guess as guesses
 from dropline_scripts.commands.context import complain, say, typed
 from dropline_scripts.commands.guess import Guess
@@ -34,7 +37,12 @@ _CHOICES = """\
 @click.option("--model", metavar="NAME", help="The model, as its server names it.")
 @click.option("--base-url", metavar="URL", help="That server's address, which usually ends in /v1.")
 @click.option("--api-key-env", metavar="VARIABLE", help="The name of the variable that holds its key.")
-@click.option("--agent", metavar="KIND", help="codex, claude, opencode or acp. Default: the built-in agent.")
+@click.option(
+    "--agent",
+    metavar="KIND",
+    shell_complete=completion.agent_kinds,
+    help="codex, claude, opencode, acp or an installed kind. Default: the built-in agent.",
+)
 @click.option("--login", is_flag=True, help="Lend that agent your own subscription, in place of a model.")
 @click.option("--run", metavar="COMMAND", help="A command that is the agent.")
 @click.option("--home", "named", metavar="DIR", help="The same as DIR. Default: DROPLINE_HOME, or this folder.")
@@ -87,17 +95,28 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     kind, has_login = given.get("agent", "command" if "run" in given else "").lower(), options.get("login")
     if has_login and (model or not kind):
         raise click.UsageError("--login goes with --agent, and in place of a model.")
-    if kind and kind != "command" and not model and not has_login:
-        raise click.UsageError(f"--agent {kind} needs --model and --base-url, or --login to use your subscription.")
+    lines = [f"models: {{{USUAL_MODEL}: {_flow(model)}}}"] if model else []
+    if not kind:
+        return lines
+    try:
+        keys = {field.name: field.default for field in structs.fields(kinds.load(AgentSettings, kind))}
+    except ValueError as error:
+        raise click.UsageError(f"--agent: {error}") from None
+    takes_login = "login" in keys
+    needs_model = takes_login or bool(keys["model"])
+    if has_login and not takes_login:
+        raise click.UsageError(f"--agent {kind} has no subscription to log in to. Leave out --login.")
+    if needs_model and not model and not has_login:
+        other_way = ", or --login to use your subscription" if takes_login else ""
+        raise click.UsageError(f"--agent {kind} needs --model and --base-url{other_way}.")
     agent: dict[str, Value] = {"kind": kind}
     if "run" in given:
         agent["run"] = _as_run(given["run"])
     if has_login:
         agent["login"] = True
-    if kind == "command" and model:  # the one kind that has no model unless it names one
-        agent["model"] = "worker"
-    lines = [f"models: {{worker: {_flow(model)}}}"] if model else []
-    return lines + ([f"agents: {{default: {_flow(agent)}}}"] if kind else [])
+    if model and not needs_model:  # such a kind has no model unless it names one
+        agent["model"] = USUAL_MODEL
+    return [*lines, f"agents: {{default: {_flow(agent)}}}"]
 
 
 def _as_run(command: str) -> str | list[str]:
