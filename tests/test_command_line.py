@@ -14,7 +14,8 @@ from click.shell_completion import ShellComplete
 
 from dropline import config
 from dropline_scripts import cli
-from homes import until
+from dropline_scripts.commands.init import worker_lines
+from homes import DROPLINE, until
 
 ROOT = Path(__file__).parent.parent
 SETUP = (ROOT / "SETUP.md").read_text()
@@ -55,6 +56,7 @@ def test_each_command_is_offered_what_it_can_act_on(home, monkeypatch):
         ["failed.md"],
     )
     assert (offered("fetch", ""), offered("add", "--repo", "")) == (["nightly"], ["app"])
+    assert offered("init", "--agent", "c") == ["claude", "codex", "command"]
     assert (offered("ret"), offered("--h")) == (["retry"], ["--home", "--help"])
     home.configure(wokers=1)
     assert offered("fetch", "") == []
@@ -104,11 +106,26 @@ def test_setups_blocks_load_together_and_start_safe(tmp_path):
 
 @pytest.mark.parametrize("line", sorted(set(re.findall(r"(?m)(?:^|\$ |`)dropline ([^`\n]+)", SETUP))))
 def test_each_command_in_setup_is_one_that_the_command_line_takes(line):
-    name, *arguments = shlex.split(line)
+    name, *arguments = shlex.split(line.partition("<<")[0])
     command = cli.dropline.get_command(None, name)
     assert command
     is_only_named = name == "approve" and not arguments
     command.make_context(name, ["TASK"] if is_only_named else arguments)
+
+
+def test_setups_models_line_is_the_one_that_init_writes_with_a_price():
+    options = {"base_url": "https://api.example.com/v1", "model": "NAME", "api_key_env": "VARIABLE"}
+    (written,) = worker_lines(options)
+    assert blocks("yaml")[1].startswith(written.removesuffix("}}") + ", price: ")
+
+
+def test_setup_passes_on_the_persons_words_without_the_shell_acting_on_them(home):
+    words = 'Make `touch ran` print "$HOME", and it\'s done. $(touch ran)'
+    (block,) = (block for block in blocks("sh") if "dropline add" in block)
+    script = f'dropline() {{ {shlex.join(DROPLINE)} "$@"; }}\n{block.replace("REQUEST", words)}'
+    subprocess.run(["sh", "-ec", script], cwd=home.root, env=home.env, check=True, capture_output=True)
+    assert words in home.task("first-task.md").text
+    assert not (home.root / "ran").exists()
 
 
 def test_setup_leaves_approving_pushing_and_keys_to_the_person():
