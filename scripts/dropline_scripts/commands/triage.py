@@ -13,7 +13,7 @@ from dropline.line import Line
 from dropline.models.faults import Unusable
 from dropline.money.desk_model import DeskModel
 from dropline.task.record import Verdict
-from dropline.text import one_line
+from dropline.text import counted, one_line
 from dropline_scripts.commands.context import with_home
 from dropline_scripts.commands.scripts import run_alone
 from dropline_scripts.triage import Judgement, Triage, score
@@ -51,7 +51,7 @@ def _report(past: list[Judgement]) -> None:
         return {"accept": accepted, "doubt": "held as doubtful", "noise": "archived as noise"}[judgement.verdict.ruling]
 
     counts = Counter(map(heading, past))
-    click.echo(f"{len(past)} verdicts since {clock.stamp(past[0].at)}.")
+    click.echo(f"{counted(len(past), 'verdict')} since {clock.stamp(past[0].at)}.")
     for title in ("would have been accepted", "accepted", "held as doubtful", "archived as noise"):
         if counts[title]:
             click.echo(f"\n{counts[title]} {title}:")
@@ -72,7 +72,7 @@ def _replay(line: Line, past: list[Judgement]) -> None:
         if now.ruling != judgement.verdict.ruling:
             flips += 1
             click.echo(f"{_named(judgement)}\n  was {judgement.verdict}\n  now {now}")
-    click.echo(f"{flips} of {len(past)} verdicts would flip. Nothing was changed.")
+    click.echo(f"{flips} of {counted(len(past), 'verdict')} would flip. Nothing was changed.")
 
 
 def _anew(model: DeskModel, judgement: Judgement) -> Verdict:
