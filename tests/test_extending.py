@@ -130,7 +130,15 @@ def test_a_kind_that_fails_is_named_with_its_fault_and_no_traceback(home, board)
     home.env["BOARD_TOKEN"] = "another-token"
     assert "channels.team: HTTPError: HTTP Error 401" in home.dropline("fetch", code=1).stderr
     del home.env["BOARD_TOKEN"]
-    assert "channels.team: the variable BOARD_TOKEN is not set" in home.dropline("fetch", code=2).stderr
+    assert "channels.team: the variable BOARD_TOKEN is not set. Export it" in home.dropline("fetch", code=2).stderr
+
+
+def test_init_takes_an_installed_kind_of_agent_with_or_without_a_model(home):
+    add_as_packages(home)
+    for name, model in {"plain": [], "asking": ["--model", "m", "--base-url", "http://127.0.0.1:1/v1"]}.items():
+        home.dropline("init", name, "--repo", home.remote.path, "--agent", "rename", *model)
+        written = yaml.safe_load((home.root / name / "dropline.yaml").read_text())
+        assert written["agents"]["default"] == {"kind": "rename"} | ({"model": "worker"} if model else {})
 
 
 def test_only_the_kinds_that_are_configured_are_imported(home):

@@ -16,8 +16,12 @@ def read_secret(channel: str, *, variable: str | None = None, file: str | None =
     else:
         secret = os.environ.get(variable or "", "").strip()
     if not secret:
-        fault = f"the file {file} is empty" if file else f"the variable {variable} is not set"
-        raise ConfigError(f"channels.{channel}: {fault}. Under cron, set variables in the crontab or use a file.")
+        if file:
+            raise ConfigError(f"channels.{channel}: the file {file} is empty. Put the secret in it.")
+        raise ConfigError(
+            f"channels.{channel}: the variable {variable} is not set. Export it, or use a file, as cron and services "
+            "have none of your shell's variables."
+        )
     return secret
 
 
