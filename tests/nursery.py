@@ -12,15 +12,19 @@ import runpy
 import select
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 import dropline_prompts
 from dropline import config
+from dropline.errors import DroplineError
 from dropline.work import attempt
-from dropline.workspace import etc
+from dropline.workspace.sandbox import open_sandbox
 
 # Reading it fills the caches of types and patterns.
 SAMPLE = """
@@ -32,12 +36,13 @@ settle: 1s
 
 
 def load(level):
-    """Only what depends on no home and no environment. Each level makes every later fork slower."""
+    """Only what depends on no home. Each level makes every later fork slower."""
     _import("dropline_scripts.cli", "dropline_scripts.commands.run", "psutil")
     for path in (folder := Path(dropline_prompts.__file__).parent).rglob("*.md"):
         dropline_prompts.Prompts().load(str(path.relative_to(folder).with_suffix("")))
     attempt.warm_up(config.parse(SAMPLE, Path("/nowhere")))
-    etc.of_this_host()
+    with tempfile.TemporaryDirectory() as name, FileLock(f"{name}/lock"), suppress(DroplineError):
+        open_sandbox("auto")  # it remembers that it has passed its self-test
     if level != "plain":
         _import("github", *_modules_of("dropline.channels"))
         sys.modules["dropline.channels.feishu.sdk"].part("core.http")
@@ -88,6 +93,9 @@ def serve():
 
 def become(argv, cwd, env, **_):
     os.chdir(cwd)
+    tempfile.tempdir = None
+    if env.get("PATH") != os.environ.get("PATH"):  # it may lead to another sandbox, or to none
+        open_sandbox.cache_clear()
     os.environ.clear()
     os.environ.update(env)
     for number, name in enumerate(("stdin", "stdout", "stderr")):  # the old objects remember what files they had
