@@ -64,6 +64,7 @@ READ_ALL = """
 import sys
 from contextlib import suppress
 from pathlib import Path
+sys.path.append("support")
 import test_limits, texts
 from dropline import config, text
 from dropline.errors import BadText

@@ -18,7 +18,7 @@ from dropline.scenarios.overview import overview as overview_of
 from dropline_scripts import cli
 from homes import git
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 BAD_WORD = {
     "title": "a.txt says one",
     "severity": "High",

@@ -11,7 +11,7 @@ KINDS = ("codex", "claude", "opencode", "acp")
 KEY = "real-key-that-stays-on-the-host"
 PRICE = {"input": 10, "output": 100, "cached": 1}
 PINNED = ("@openai/codex@0.177.3", "@anthropic-ai/claude-code@2.1.358", "opencode-ai@1.19.5")
-_CACHE = Path(__file__).resolve().parent.parent / ".cache" / "agents"
+_CACHE = Path(__file__).resolve().parents[2] / ".cache" / "agents"
 
 
 def install_real():
