@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
-sys.path.append(str(ROOT / "tests"))  # for its homes, and its Temporal server
+sys.path += [str(ROOT / "tests/support"), str(ROOT / "tests")]  # for its homes, and its Temporal server
 
 import rig  # noqa: E402
 from homes import until  # noqa: E402

@@ -20,7 +20,7 @@ def main(chosen):
     if unknown := set(chosen) - set(MEASURES):
         sys.exit(f"no measure {', '.join(sorted(unknown))}. Choose from {', '.join(MEASURES)}.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the lines and homes are cleared away
-    sys.path.append(str(ROOT / "tests"))  # for its homes, its channel and its model server
+    sys.path.append(str(ROOT / "tests/support"))  # for its homes, its channel and its model server
     for folder in ("pipeline", "scripts", "triage", "prompts"):
         compileall.compile_dir(ROOT / folder, quiet=1)  # as installing does
     (ROOT / ".cache").mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))
 
 import guests
 from dropline import config

@@ -1,4 +1,4 @@
-"""What every kind of channel must do. tests/rigs.py says how a kind joins in."""
+"""What every kind of channel must do. tests/support/rigs.py says how a kind joins in."""
 
 import os
 import time

@@ -1,6 +1,7 @@
 """No command, option, configuration key, JSON key, route or Python name that a release had is ever taken away.
 
-Before a release, `python tests/test_public_surface.py` adds the new ones to tests/formats/public.txt.
+Before a release, `PYTHONPATH=tests/support python tests/test_public_surface.py` adds the new ones to
+tests/formats/public.txt.
 """
 
 import json

@@ -4,4 +4,4 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tests"), str(ROOT / "benchmarks")]  # for the homes, the model server and the rig
+sys.path += [str(ROOT / "tests/support"), str(ROOT / "benchmarks")]  # for the homes, the model server and the rig

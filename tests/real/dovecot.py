@@ -1,4 +1,4 @@
-"""Dovecot on loopback, from a folder of its own, with the methods of the stand-in in tests/mail_servers.py."""
+"""Dovecot on loopback, from a folder of its own, with the methods of the stand-in in tests/support/mail_servers.py."""
 
 import grp
 import imaplib

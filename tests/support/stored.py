@@ -40,7 +40,7 @@ from dropline.task.record import Origin, Record
 from dropline.work.desk import Start
 from dropline_scripts.triage import Judgement
 
-FORMATS = Path(__file__).parent / "formats"
+FORMATS = Path(__file__).parents[1] / "formats"
 
 # Each kind of JSON under state/ that later releases must read, by its path in docs/state.md.
 KINDS = {
