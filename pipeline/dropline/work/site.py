@@ -127,7 +127,8 @@ class Site:
         log(f"== {label} {finished.ending}\n")
         if finished.was_killed:  # that says nothing about the change, so it must not use up a repair
             raise Transient(f"{label} was killed from outside, perhaps for lack of memory")
-        output = ends_of(self.leaks.blocked(finished.output), limits.SHOWN_OUTPUT_CHARACTERS)
+        most = limits.SHOWN_PASSING_CHARACTERS if finished.ok else limits.SHOWN_OUTPUT_CHARACTERS
+        output = ends_of(self.leaks.blocked(finished.output), most)
         return Check(label, command, finished.ok, finished.ending, finished.seconds, output)
 
     def _note_refusal(self, setting: str, host: str) -> None:
