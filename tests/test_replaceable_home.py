@@ -97,8 +97,7 @@ def test_a_bad_backup_or_a_folder_in_use_restores_nothing(home):
     for data, problem in [*cases, (made("../outside", "1"), "no plain file"), (made("x", "9"), "a newer Dropline")]:
         (bad := home.folder / "bad").write_bytes(data)
         assert problem in restore(home, bad, code=1).stderr
-        assert not list((home.folder / "new").iterdir())
-    assert not (home.folder / "new/outside").exists()
+        assert not (home.folder / "new").exists()
 
 
 def test_a_home_moved_in_mid_round_with_its_remote_keeps_the_workspace_and_the_checked_commits(home):

@@ -33,6 +33,14 @@ def test_a_long_diff_is_spilled_to_a_linked_file(home):
     assert len(task.text) < 20_000
 
 
+def test_a_passing_checks_long_output_does_not_bury_the_diff(home):
+    home.configure({"verify": "seq -f 'test %g ... ok' 300; echo 300 passed"})
+    task = home.finish("a.md", "$ echo more >> a.txt\n")
+    assert "ok\n300 passed\n" in task.text
+    assert "test 100 ... ok" not in task.text
+    assert "test 100 ... ok" in home.log("a.md")
+
+
 @pytest.mark.promise(number=6)
 def test_hostile_summaries_check_output_and_diffs_stay_text(home):
     home.remote.commit({"hostile": HOSTILE})

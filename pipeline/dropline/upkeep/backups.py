@@ -56,7 +56,7 @@ def write(home: Home, config: Config, target: Path) -> list[str]:
 
 def restore(source: Path, folder: Path) -> Home:
     """Only into an empty folder, which becomes a home with the last rename. So no running line is ever touched."""
-    stage = folder / ".restoring"
+    stage, is_new = folder / ".restoring", not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     if {path.name for path in folder.iterdir()} - {stage.name, "lost+found"}:
         raise ConfigError(f"{folder} is not empty, and nothing in it is overwritten. Name a new folder.")
@@ -70,6 +70,8 @@ def restore(source: Path, folder: Path) -> Home:
             path.rename(folder / path.name)
     finally:
         fs.remove_tree(stage)
+        if is_new and not any(folder.iterdir()):
+            folder.rmdir()
     return Home(folder)
 
 
