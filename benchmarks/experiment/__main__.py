@@ -84,7 +84,10 @@ def _measure(options, seeds, days):
             for name in reversed(runs):
                 runs[name].append(start(f"{name}, seed {seed}", trial.run_day, name, day))
             batches.append(start(f"rates, seed {seed}", trial.run_rates, seed, options.rates))
-        return {name: [run.get() for run in each] for name, each in runs.items()}, [each.get() for each in batches]
+        done = {name: [run.get() for run in each] for name, each in runs.items()}, [each.get() for each in batches]
+        pool.close()  # leaving the block would end the idle workers by SIGTERM, which one can miss and so hang us
+        pool.join()
+        return done
 
 
 if __name__ == "__main__":
