@@ -14,7 +14,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import attachments, records
 from dropline.store.outbox import Outgoing
-from homes import until
+from homes import a_second_passes, until
 
 ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."
 
@@ -92,9 +92,7 @@ def test_a_thread_steers_its_ticket_and_a_stranger_in_it_does_not(home, rig):
     rig.ask(rig.stranger, "/reject", after=request)
     rig.ask(rig.member, "Once more, please.", after=request)
     home.run()
-    # An approval must be later than the announcement, and some services' clocks tell only whole seconds.
-    announced = time.time()
-    until(lambda: time.time() > announced + 1)
+    a_second_passes()
     rig.ask(rig.member, "/approve", after=request)
     home.run()
     (ticket,) = tickets(home)

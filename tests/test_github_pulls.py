@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 from dropline.channels.github import wording
 from dropline.task.record import Record
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
-from homes import until
+from homes import a_second_passes, until
 
 
 @pytest.mark.promise(number=7)
@@ -34,6 +34,7 @@ def test_with_review_in_the_folder_every_round_waits_for_approval(home, forge):
     assert (second.folder, second["round"]) == ("5-done", "2")
     assert "2 tests failed" in home.log(first.path.name)
     assert github.pulls[number]["head"]["sha"] == first["commit"]
+    a_second_passes()
     github.advance(60)
     github.comment(number, "bob", "/approve")
     forge.turn()

@@ -55,6 +55,12 @@ def long_sleep():
     return f"sleep 1000.{secrets.randbelow(10**12):012}"
 
 
+def a_second_passes():
+    """An approval must be later than the announcement, and some services' clocks tell only whole seconds."""
+    began = time.time()
+    until(lambda: time.time() > began + 1)
+
+
 def processes_with(marker):
     """The live processes whose command line holds `marker`."""
     found = []
