@@ -138,6 +138,7 @@ class TaskFile:
     def __init__(self, home, path):
         self.path = path
         self.folder = "archive" if path.is_relative_to(home.root / "archive") else path.parent.name
+        self.modified = path.stat().st_mtime_ns
         self.text = path.read_bytes().decode(errors="replace")
         self.document = document.parse(self.text)
 

@@ -5,7 +5,6 @@ from email import policy
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
-from homes import TaskFile
 from mail_servers import AGENT, PASSWORD, Authority, Imap, Smtp
 from rigs import Rig
 
@@ -85,8 +84,7 @@ class MailRig(Rig):
 
     def files(self, folder):
         """Oldest first."""
-        paths = sorted(self.home.paths(folder), key=lambda path: path.stat().st_mtime_ns)
-        return [TaskFile(self.home, path) for path in paths]
+        return sorted(self.home.tasks(folder), key=lambda task: task.modified)
 
     def remarks(self):
         return "\n".join(map(str, self.home.journal()))

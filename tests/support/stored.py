@@ -198,6 +198,7 @@ def unpack(source, target):
             continue
         path.mkdir() if kind == "folder" else path.write_bytes((source / "files" / _undotted(name)).read_bytes())
         path.chmod(int(detail, 8))
+        os.utime(path, (path.stat().st_mtime - 1,) * 2)  # or a quick command would take it for still being written
 
 
 def _undotted(name):
