@@ -145,8 +145,7 @@ def steered(channel, request):
         request.approve()
     else:
         rig.ask(rig.member, "/approve", after=request.message)
-        yield request.answered("Approved")
-        request.answers += 1  # that it is pushed
+        request.answers += 2  # the reply, whose words differ if a kill came between the act and it; and the push
     yield request.is_in("7-pushed", "archive")
 
 
