@@ -115,3 +115,15 @@ def test_the_scheduler_goes_without_what_would_weigh_on_every_process():
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
     assert "dropline.running.scheduler" in loaded.split()
     assert not {"filelock", "watchdog", "difflib", "pickle", "asyncio", "ssl", "jinja2"}.intersection(loaded.split())
+
+
+def test_a_signal_sent_just_after_a_fork_reaches_the_child_and_not_its_parents_handler():
+    program = """
+import os, signal
+from dropline.running import children
+stop = children.Stop(signal.SIGTERM)
+children._die_with = lambda parent: os.kill(os.getpid(), signal.SIGTERM)
+print(os.waitstatus_to_exitcode(os.waitpid(children.fork("x", lambda: None), 0)[1]))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("-15\n", "")

@@ -21,8 +21,15 @@ def fork(name: str, main: Callable[[], object], close: Iterable[int] = ()) -> in
     """Run `main` in a new process. The caller must have no other thread, and `close` lists its own descriptors."""
     parent = os.getpid()
     sys.stdout.flush()
-    if child := os.fork():
-        return child
+    # A signal must wait for the child's own handlers: the parent's would swallow it, and wake the parent.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGINT, signal.SIGHUP))
+    child = None
+    try:
+        if child := os.fork():
+            return child
+    finally:
+        if child != 0:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
     code = 1
     try:
         gc.freeze()  # or the collector would touch, and so copy, every page that is shared with the parent
@@ -32,6 +39,7 @@ def fork(name: str, main: Callable[[], object], close: Iterable[int] = ()) -> in
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         for number in (signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: None)  # a terminal signals the whole group; the parent decides
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
         for descriptor in close:
             os.close(descriptor)
         main()
