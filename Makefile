@@ -19,7 +19,7 @@ demo: $(READY) ## Take a sample repository through the line; needs no key
 test: $(READY) ## The test suite
 	$(BIN)/pytest -n $$((2 * $$(getconf _NPROCESSORS_ONLN))) --dist worksteal tests
 
-test-slow: $(READY) ## What takes minutes by its nature: a thousand requests, every fault for the patrol, the experiment
+test-slow: $(READY) ## What takes minutes by its nature: a thousand requests, every fault for the patrol, evals and experiments
 	$(BIN)/pytest tests/slow
 
 test-install: $(READY) ## Build the package and install it as a user would; needs a package index
