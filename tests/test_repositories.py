@@ -6,6 +6,10 @@ import subprocess
 
 import pytest
 
+from dropline import config
+from dropline.home import Home
+from dropline.workspace import git as host_git
+from dropline.workspace.mirror import Mirror
 from homes import Remote, git
 
 EDIT = "$ echo x >> a.txt\n"
@@ -117,6 +121,24 @@ def test_a_deleted_or_damaged_mirror_is_fetched_again_and_lost_work_is_redone(ho
     home.move("fix.md", "1-inbox")
     home.run()
     assert (home.task("fix.md").folder, "+x" in home.task("fix.md").text) == ("5-done", True)
+
+
+def test_a_commit_that_arrives_during_the_check_of_a_mirror_is_not_taken_for_damage(home, monkeypatch):
+    task = home.finish("fix.md", EDIT)
+    mirror = Mirror(Home(home.root), "app", config.load(home.root / "dropline.yaml").repos["app"])
+    commit = mirror.path / "objects" / task["commit"][:2] / task["commit"][2:]
+    on_its_way, real = commit.rename(home.folder / "commit"), host_git.local
+
+    def check_then_arrive(*arguments, **options):
+        checked = real(*arguments, **options)
+        if on_its_way.exists():
+            assert not checked.ok
+            on_its_way.rename(commit)
+        return checked
+
+    monkeypatch.setattr(host_git, "local", check_then_arrive)
+    assert not mirror.heal()
+    assert commit.exists()
 
 
 def test_an_outage_does_not_cost_a_mirror_whose_history_has_an_oddity(home):

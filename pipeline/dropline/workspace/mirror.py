@@ -109,13 +109,15 @@ class Mirror(Objects):
     def heal(self) -> bool:
         """Set a damaged mirror aside, so that the next use fetches a new one. Returns whether it was damaged."""
         with self._locked():
-            if not self.path.exists():
-                return False
-            fsck = git.local(self.path, "fsck", "--no-dangling", check=False)
-            if fsck.ok or all(map(_FROWN.match, fsck.output.splitlines())):
+            # Workers add commits meanwhile, and fsck takes one that it half sees for damage. Real damage lasts.
+            if not self.path.exists() or not (complaints := self._complaints()) or not complaints & self._complaints():
                 return False
             self.path.rename(self.path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
         return True
+
+    def _complaints(self) -> set[str]:
+        fsck = git.local(self.path, "fsck", "--no-dangling", check=False)
+        return set() if fsck.ok else {line for line in fsck.output.splitlines() if not _FROWN.match(line)}
 
     def _ensure(self) -> None:
         if (self.path / "HEAD").exists():
