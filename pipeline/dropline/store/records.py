@@ -22,6 +22,10 @@ def path_of(home: Home, task_id: str, *, ended: bool) -> str:
     return f"{home.records}/{'ended' if ended else 'open'}/{task_id}.json"
 
 
+def exists(home: Home, task_id: str) -> bool:
+    return any(os.path.exists(path_of(home, task_id, ended=ended)) for ended in (False, True))
+
+
 def load(home: Home, task_id: str) -> Record | None:
     """None if the record is missing or damaged. Nothing in the task's file is then trusted."""
     for ended in (False, True, False):  # it may be reopened between the first two looks

@@ -2,6 +2,7 @@
 
 import errno
 import functools
+import hashlib
 import os
 import pwd
 import time
@@ -118,7 +119,13 @@ def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -
     if (document.id or may_be_stamped) and (written_as := number_in(document.header.first("format"))) > FORMAT:
         raise NewerFormat("this file", written_as, document.id)
     record = records.load(home, document.id) if document.id else None
-    return document, record or blank_record(document, status, document.id)
+    return document, record or blank_record(document, status, document.id or _first_id(home, place, data, status))
+
+
+def _first_id(home: Home, place: Place, data: bytes, status: os.stat_result) -> str:
+    """The same file gets the same id in a restored backup, so that work which has landed since is recognised."""
+    task_id = new_id(f"{place}\0{int(status.st_mtime)}\0{hashlib.sha256(data).hexdigest()}")
+    return new_id() if records.exists(home, task_id) else task_id
 
 
 def rests_at(status: os.stat_result, renamed_in: bool | None, settle: float) -> float:
