@@ -14,7 +14,7 @@ from dropline.home import Home
 from dropline.models.usage import Usage
 from dropline.money import accounts
 from dropline.patrol import incidents
-from dropline.task.record import Picture
+from dropline.task.review import Picture
 from homes import until
 from panels import CHANGE, FAILURE, Panel, amend, png
 

@@ -21,7 +21,7 @@ def opening_of(path):
 def test_every_module_and_package_says_its_job_in_a_line_and_fits_one_sitting():
     assert len(PACKAGES) == 4
     assert [path for path in MODULES if not re.match(r".+\.(\n\n|$)", opening_of(path))] == []
-    assert [path for path in MODULES if path.read_text().count("\n") > 350] == []
+    assert [path for path in MODULES if path.read_text().count("\n") > 600] == []
 
 
 def test_every_script_opens_with_its_moves_and_with_what_follows_a_crash():

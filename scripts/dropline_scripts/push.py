@@ -11,8 +11,6 @@ from dataclasses import replace as altered
 from functools import partial
 from typing import cast
 
-from msgspec.structs import replace
-
 from dropline import clock
 from dropline.chains import standing
 from dropline.errors import BadText, DroplineError, Transient, TryAt
@@ -85,7 +83,7 @@ class Push(Script):
             with suppress(Transient, BadText):
                 saved = self.line.update(task.id, lambda now: self._after(now, counted.approved, result))
                 if not saved and isinstance(result, Delivered) and (gone := records.load(self.line.home, task.id)):
-                    self.line.ledger.amend(replace(gone, pushed=counted.approved, pushing=""), str(result))
+                    self.line.ledger.amend(gone.changed(pushed=counted.approved, pushing=""), str(result))
         return Later(time.time() + 0.05)  # if it is still here, it says when to try again
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:

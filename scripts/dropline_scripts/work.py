@@ -14,8 +14,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace as altered
 
-from msgspec.structs import replace
-
 from dropline.agents import registry
 from dropline.chains.keeper import Keeper
 from dropline.config import Config
@@ -108,7 +106,7 @@ class Work(Script):
         return None
 
     def _orphaned(self, task: Task) -> Change:
-        task = altered(task, record=replace(task.record, **Logbook(self.line.home, task.id).spending()))
+        task = altered(task, record=task.record.changed(**Logbook(self.line.home, task.id).spending()))
         if reason := grants.withdrawn_from(task.record, self.line.config):
             return task.hold("grant", reason, grants.ADVICE, open_round=None, worker="")
         return endings.conclude(task, endings.Interrupted("its worker died", wait=False), self.line.config)
@@ -279,7 +277,7 @@ class Work(Script):
         elif not saved and (record := records.load(self.line.home, worker.task_id)):
             if shutting_down and record.open_round:
                 stopped["open_round"] = endings.uncounted(record.open_round)
-            self.line.ledger.amend(replace(record, **stopped), "its agent was stopped")
+            self.line.ledger.amend(record.changed(**stopped), "its agent was stopped")
 
     def close(self) -> None:
         self.machine_parking.close()

@@ -5,7 +5,7 @@ import shlex
 from playwright.sync_api import expect
 
 from chat import Chat
-from dropline.task.record import Picture
+from dropline.task.review import Picture
 from model_server import ModelServer, call
 from panels import CHANGE, FAILURE, QUESTION, amend, png
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace as altered
 
-from msgspec.structs import replace
-
 from dropline.chains import naming, standing
 from dropline.errors import BadText, Transient
 from dropline.folders import ROUTED
@@ -94,7 +92,7 @@ class Keeper:
         found = {word: parent for word, parent in ids.items() if parent}
         if found == known:
             return task, missing
-        return altered(task, record=replace(record, after=tuple(found.values()), after_as=tuple(found))), missing
+        return altered(task, record=record.changed(after=tuple(found.values()), after_as=tuple(found))), missing
 
     def look(self) -> list[str]:
         """Answer the news. Returns the names of the files in 3-routed that should try again."""

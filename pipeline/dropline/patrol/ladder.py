@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from msgspec.structs import replace
-
 from dropline.config import Config
 from dropline.folders import ROUTED
 from dropline.patrol.symptoms import Symptom
@@ -34,10 +32,10 @@ def climb(task: Task, rung: Rung, symptom: Symptom, note: Input, config: Config)
     # Work that nobody asked for is dropped where other work would go to a person.
     change = endings.conclude(task, endings.Interrupted(symptom.why), config)
     if change.to is ROUTED:
-        change.record = replace(change.record, inputs=(*record.inputs, note))
+        change.record = change.record.changed(inputs=(*record.inputs, note))
     elif not record.silent:
         attempts = record.open_round.attempts if record.open_round else 1
         reason = f"{symptom.why} (attempt {attempts} of {config.retries + 1}). {QUESTION}"
         change = task.hold(WAITING, reason, _ADVICE, open_round=None)
-    change.record = replace(change.record, worker=record.worker)
+    change.record = change.record.changed(worker=record.worker)
     return change

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dropline.config.front_desk import Level
 from dropline.config.settings import NO_REPO
@@ -16,6 +17,7 @@ from dropline.formats import FORMAT as FORMAT  # every record is made with it
 from dropline.home import Place
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
+from dropline.task.review import Picture, Review
 from dropline.text import fenced
 
 OPERATOR = "operator"
@@ -114,17 +116,9 @@ class Round(Struct, frozen=True, omit_defaults=True):
     attempts: int = 0
     repairs: int = 0
     cuts: int = 0  # how often the connection to its machine was lost
+    outages: int = 0  # how often its checks could not run
     heard: int = 0  # how many of the record's inputs the agent had been given when it made its claim
     claim: Outcome | None = None  # the agent has finished, and only the checks remain
-
-
-class Picture(Struct, frozen=True, omit_defaults=True):
-    """One page of the preview, at the base and at the commit. The files are named from the home."""
-
-    path: str
-    before: str = ""
-    after: str = ""
-    problem: str = ""  # why one is missing
 
 
 class Record(Struct, frozen=True, omit_defaults=True):
@@ -192,6 +186,7 @@ class Record(Struct, frozen=True, omit_defaults=True):
     merge: str = ""  # a newer base, which the next round must reconcile its work with
     commit: str = ""  # the newest commit that passed the checks
     review: str = ""  # the report on that commit
+    details: Review | None = None  # the same as values
     verified: bool = False
     checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
     evidence: str = ""
@@ -210,6 +205,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     pushed: str = ""
     branch: str = ""
     pull: Origin | None = None  # its pull request, as a thread to speak in
+
+    def changed(self, **fields: object) -> "Record":
+        return replace(self, **fields)
 
     @property
     def folder(self) -> Folder | None:

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from dropline import names
 from dropline.errors import BadText
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
@@ -127,7 +125,7 @@ def _of_task(line: Line, task: Task) -> Finding | None:
     if is_lost and place.folder in (HELD, ERROR, ARCHIVE):
         # The file is left alone: it is now the only account of how the task ended. It gains no standing.
         told = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
-        mend = partial(line.ledger.amend, replace(record, place=place, **told), "its lost record was made anew")
+        mend = partial(line.ledger.amend, record.changed(place=place, **told), "its lost record was made anew")
         return Finding(str(place), "its record is missing", "make a record with no grant and no commit", mend)
     if correction := line.correction(task):
         what = "its record is missing" if is_lost else f"not yet recorded: {correction.note}"

@@ -282,7 +282,7 @@ class Attempt:
         return Input("system", "system", self.line.prompts.render(f"ticket/note_{kind}", **values), time.time())
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
-        task = altered(task, record=replace(task.record, **self.book.spending()))
+        task = altered(task, record=task.record.changed(**self.book.spending()))
         edited = ["the notes"] * bool(task.notes)
         try:
             edited += self.wishes.differences(wishes_of(task.document, task.record, self.config))
@@ -290,8 +290,8 @@ class Attempt:
             edited.append("the header")
         auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
-            overlaps.note(self.line.home, changed := replace(task.record, files=ending.files))
-            task = altered(task, record=replace(task.record, overlaps=overlaps.found_for(self.line.home, changed)))
+            overlaps.note(self.line.home, changed := task.record.changed(files=ending.files))
+            task = altered(task, record=task.record.changed(overlaps=overlaps.found_for(self.line.home, changed)))
         parents = naming.names_of(self.line.home, task.record.built_on)
         change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
         return endings.with_warning(change, edited)

@@ -89,7 +89,7 @@ def conclude(
         change = _only_if_proven(change, ending, config)
     elif isinstance(ending, Work | Outcome) and change.to not in (GATED, ERROR):
         change = _with_late_follow_ups(change, ending)
-    change.record = replace(change.record, worker="")
+    change.record = change.record.changed(worker="")
     return change
 
 
@@ -102,7 +102,7 @@ def with_warning(change: Change, edited: Sequence[str]) -> Change:
         "The work below was done and checked as the file stood before. Move it to 1-inbox for a round that heeds this."
     )
     change.note += f"; {cause}"
-    change.record = replace(change.record, trouble=trouble("This file was edited meanwhile", cause, advice))
+    change.record = change.record.changed(trouble=trouble("This file was edited meanwhile", cause, advice))
     return change
 
 
@@ -115,10 +115,10 @@ def _only_if_proven(change: Change, ending: Ending, config: Config) -> Change:
     """Nobody asked for this work, so it takes a person's attention only where code has evidence for it."""
     proof = ending.evidence if isinstance(ending, Work) else None
     if proof and proof.lines is not None and proof.lines <= config.triage.silent_lines:
-        change.record = replace(change.record, silent=False)
+        change.record = change.record.changed(silent=False)
         return change
     reason = "the change is too large" if proof else "no changed test fails on the base and passes on a checked commit"
-    record = replace(change.record, waiting="", outcome="unproven", reason=reason)
+    record = change.record.changed(waiting="", outcome="unproven", reason=reason)
     return Change(change.task, ARCHIVE, f"{change.note}; unproven: {reason}", record)
 
 
@@ -130,7 +130,7 @@ def _with_late_follow_ups(change: Change, ending: Work | Outcome) -> Change:
     is_red = change.to is PUSHED and any(said.kind == "system" and said.message for said in unheard)
     if not is_red and not any(said.kind == "person" for said in unheard):
         return change
-    record = replace(record, waiting="", outcome="", reason="", trouble="")
+    record = record.changed(waiting="", outcome="", reason="", trouble="")
     change = Change(change.task, ROUTED, f"{change.note}; a follow-up is waiting", record)
     if isinstance(ending, Outcome) and ending.status == "answer" and record.reply_to and not record.text:
         return say(change, "answer", record.reply_to, words=ending.summary, closing=sign(record))

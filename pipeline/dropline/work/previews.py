@@ -11,7 +11,7 @@ from dropline.agents.settings import Command
 from dropline.config.preview import Preview
 from dropline.errors import DroplineError
 from dropline.paths import HomePath
-from dropline.task.record import Picture
+from dropline.task.review import Picture
 from dropline.text import one_line, readable
 from dropline.work.review import Work
 from dropline.work.site import Log, Site

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dropline import clock, limits
 from dropline.task.links import link
 from dropline.task.outcome import Outcome
-from dropline.task.record import Picture
+from dropline.task.review import Picture
 from dropline.text import fenced, one_line, visible
 from dropline.work.evidence import Evidence
 from dropline.work.site import Check
