@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
+from dropline import fs
 from dropline.errors import BadText
 
-FORMAT = 1
+FORMAT = 2
 
 
 class NewerFormat(BadText):
@@ -24,14 +25,18 @@ def number_in(word: str) -> int:
     return int(word.lstrip("0")[:9]) if re.fullmatch(r"0*[1-9][0-9]*", word) else 0
 
 
-def check_mark(path: Path) -> bool:
-    """Refuse a newer home by its state/format. False if that is missing or damaged."""
+def check_mark(path: Path) -> int:
+    """A home's format, from its state/format. 0 if that is missing or damaged. A newer home is refused."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
-        return False
+        return 0
     # Only the first word counts, so that a later format can say more there and still be named.
     words = data.decode("utf-8-sig", errors="replace").split()
     if (written_as := number_in(words[0] if words else "")) > FORMAT:
         raise NewerFormat(f"the home {path.parent.parent}", written_as)
-    return bool(written_as)
+    return written_as
+
+
+def write_mark(path: Path) -> None:
+    fs.replace(path, b"%d\n" % FORMAT)

@@ -1,11 +1,12 @@
 """A home: where each thing in it lives."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dropline import formats, fs, names
+from dropline import formats, names
 from dropline.errors import ConfigError
 from dropline.folders import ARCHIVE, Folder
 from dropline.text import one_line
@@ -45,6 +46,7 @@ class Home:
         self.locks = self.state / "locks"
         self.indexes = self.state / "indexes"
         self.mirrors = self.state / "mirrors"
+        self.commits = self.state / "commits"
         self.workspaces = self.state / "workspaces"
         self.logs = self.state / "logs"
         self.diffs = self.state / "diffs"
@@ -73,7 +75,15 @@ class Home:
             folder.mkdir(parents=True, exist_ok=True)
         if not is_marked:
             with suppress(OSError):  # a full disk must not stop the line, and each file has its own format too
-                fs.replace(self.format, b"%d\n" % formats.FORMAT, durable=False)
+                formats.write_mark(self.format)
+
+    def old_mirrors(self) -> Sequence[Path]:
+        """Those of format 1, which hold tickets' commits."""
+        return [path.parent.parent for path in self.mirrors.glob("*/refs/fetched")]
+
+    @property
+    def needs_upgrade(self) -> bool:
+        return 0 < formats.check_mark(self.format) < formats.FORMAT or bool(self.old_mirrors())
 
     def path(self, place: Place) -> str:
         return self._prefixes[place.folder] + names.unpacked(place.name)

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ from dropline.errors import ConfigError
 
 BLOCKED = "[secret blocked]"
 
+_OVERLAP = 64 * 1024  # longer than any secret
+_LOOK_BEHIND = 16
 _SHORTEST = 8  # a shorter "key" is a local server's placeholder, and often a plain word
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASS|KEY|CREDENTIAL|AUTH", re.IGNORECASE)
 # Each starts with fixed text, so a large diff is searched at the speed of a plain search.
@@ -56,17 +59,40 @@ class Leaks:
             text = re.sub(pattern, BLOCKED, text, flags=re.ASCII)
         return text
 
-    def added_by(self, patch: str) -> list[str]:
-        """The files to which a patch adds a secret. One that it only moves or keeps was there before."""
-        if not self.found_in(patch):
-            return []
-        files = [section.split("\n") for section in re.split(r"(?m)^diff --git ", patch)[1:]]
-        removed = self.found_in("\n".join(line[1:] for lines in files for line in lines if line.startswith("-")))
-        return [
-            self.blocked(lines[0].rpartition(" b/")[2] or lines[0])
-            for lines in files
-            if self.found_in("\n".join([lines[0], *(line[1:] for line in lines if line.startswith("+"))])) - removed
-        ]
+    def counter(self) -> "SecretCounter":
+        return SecretCounter(self._patterns)
+
+
+class SecretCounter:
+    """Counts the secrets in a stream of any length."""
+
+    def __init__(self, patterns: Iterable[str]) -> None:
+        self._patterns = [re.compile(pattern.encode()) for pattern in patterns]
+        self._counts: Counter[bytes] = Counter()
+        self._pending = b""
+        self._searched = [0] * len(self._patterns)  # how far into `_pending`, for each pattern
+
+    def add(self, chunk: bytes) -> None:
+        self._pending += chunk
+        if len(self._pending) > 16 * _OVERLAP:
+            self._count(len(self._pending) - _OVERLAP)
+
+    def total(self) -> Counter[bytes]:
+        self._count(len(self._pending))
+        return self._counts
+
+    def _count(self, end: int) -> None:
+        """Those that start before `end`. A few bytes before it are kept, for the patterns that look behind."""
+        dropped = max(end - _LOOK_BEHIND, 0)
+        for number, pattern in enumerate(self._patterns):
+            searched = end
+            for match in pattern.finditer(self._pending, self._searched[number]):
+                if match.start() >= end:
+                    break
+                self._counts[match[0]] += 1
+                searched = max(end, match.end())
+            self._searched[number] = searched - dropped
+        self._pending = self._pending[dropped:]
 
 
 def _forms_of(secret: str) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from dropline.text import one_line
 
+ABSENT = "000000"
 SUBMODULE = "160000"
 _LINK = "120000"
 _MOST_PATTERNS = 1000
@@ -20,6 +21,15 @@ class Touched:
     old_mode: str = ""
     new_mode: str = ""
     blob: str = ""
+    old_blob: str = ""
+
+    @property
+    def is_deletion(self) -> bool:
+        return self.new_mode == ABSENT
+
+    @property
+    def reversed(self) -> "Touched":
+        return Touched(self.path, self.new_mode, self.old_mode, self.old_blob, self.blob)
 
 
 def bad_pattern(patterns: Sequence[str]) -> str:

@@ -77,10 +77,10 @@ class FarSide:
                 self._commands.report_activity(channel, self.state / "workspaces" / request.claim, self.link)
             case m.Objects():
                 Cache(self.state, request.cache).update(channel, request)
-            case m.Fill(root, cache, head, tree, for_agent, stamp):
+            case m.Fill(root, cache, head, tree, for_agent, stamp, base):
                 (self.state / root / _STAMP).unlink(missing_ok=True)
                 self.machine.fill(self.state / root, Cache(self.state, cache), head, tree=tree, for_agent=for_agent)
-                fs.write(self.state / root / _STAMP, f"{stamp} {cache} {head} {tree}".encode())
+                fs.write(self.state / root / _STAMP, f"{stamp} {cache} {base}".encode())
             case m.IsWhole(root, stamp):
                 return m.Done(self._is_whole(self.state / root, stamp))
             case m.Clear(root, keep_home):
@@ -98,8 +98,8 @@ class FarSide:
                 return m.Ids(self.machine.history_of(path))
             case m.Copy(path, since):
                 m.send_data(channel, self.machine.copy_of(path, since))
-            case m.Run(root, cache):
-                return self._commands.run(channel, request, self.machine, self.state / root, Cache(self.state, cache))
+            case m.Run(root):
+                return self._commands.run(channel, request, self.machine, self.state / root)
             case m.Connect(number):
                 self._commands.connect(channel, number)
                 return None

@@ -34,7 +34,7 @@ class Cache:
 
     def update(self, channel: Channel, request: m.Objects) -> None:
         with _locked(self.path.with_suffix(".lock")):
-            if not self.ids() or (request.is_doubted and self._is_damaged(request.wanted[:2])):
+            if not self.ids() or (request.is_doubted and self._is_damaged(request.wanted[:1])):
                 self._make(is_sha256=len(request.wanted[0]) == 64)
             known = self.ids()
             lacking = set(request.wanted).difference(known)

@@ -13,7 +13,6 @@ from pathlib import Path
 from msgspec import structs
 
 from dropline.machines import messages as m
-from dropline.machines.far_folder import Cache
 from dropline.machines.link import Broken, Channel, Link, await_input
 from dropline.proxy.threshold import MOST_CONNECTIONS, Threshold
 from dropline.workspace import census, process
@@ -30,9 +29,9 @@ class Commands:
         self._knocking: dict[int, tuple[socket.socket, threading.Semaphore]] = {}
         self._numbers = itertools.count()
 
-    def run(self, channel: Channel, request: m.Run, machine: Local, root: Path, cache: Cache) -> m.Exit:
+    def run(self, channel: Channel, request: m.Run, machine: Local, root: Path) -> m.Exit:
         needs = structs.replace(request.needs, hide=(*request.needs.hide, *self._hidden))
-        cell = replace(machine.cell(root, cache, needs), network=request.network, limits=request.limits)
+        cell = replace(machine.cell(root, needs), network=request.network, limits=request.limits)
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:

@@ -44,7 +44,7 @@ class Objects(Message, frozen=True):
 
     cache: str
     wanted: list[str]
-    files: dict[str, bytes]  # the mirror's list of tags, and where its history is cut off
+    files: dict[str, bytes]  # the mirror's list of branches and tags, and where its history is cut off
     is_doubted: bool  # a checkout from it has failed
 
 
@@ -55,6 +55,7 @@ class Fill(Message, frozen=True):
     tree: str
     for_agent: bool
     stamp: str
+    base: str  # the checkout is whole for as long as the cache has this commit
 
 
 class IsWhole(Message, frozen=True):
@@ -94,7 +95,6 @@ class Run(Message, frozen=True):
     """Standard input follows as `Data`. Answered by `Data` and `Knock`, and last by `Exit`."""
 
     root: str
-    cache: str
     needs: Needs
     limits: Limits
     network: bool

@@ -2,25 +2,26 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
 
 from dropline.machines import messages as m
 from dropline.machines.session import Session
-from dropline.workspace import git, process
+from dropline.workspace import checkout, git, process
 from dropline.workspace.mirror import Mirror
 
-_MOST_TAG_BYTES = 1_500_000  # a request must fit into one message
+_MOST_REF_BYTES = 1_500_000  # a request must fit into one message
 
 
-def supply(session: Session, mirror: Mirror, wanted: Sequence[str], *, is_doubted: bool) -> None:
+def supply(session: Session, mirror: Mirror, *, is_doubted: bool) -> str:
+    """Only the remote's branches and tags, since every ticket there can read the cache. Returns the base's tip."""
     files = {}
-    for name in ("shallow", "tags"):
+    for name in ("shallow", checkout.REFS):
         with suppress(FileNotFoundError):
             data = (mirror.path / name).read_bytes()
-            files[name] = data[: data.rfind(b"\n", 0, _MOST_TAG_BYTES) + 1]
-    tags = [row.partition(b" ")[0].decode() for row in files.get("tags", b"").splitlines()]
-    wanted = list(dict.fromkeys([*wanted, *tags]))
+            files[name] = data[: data.rfind(b"\n", 0, _MOST_REF_BYTES) + 1]
+    wanted = list(dict.fromkeys(row.partition(b" ")[0].decode() for row in files.get(checkout.REFS, b"").splitlines()))
+    if not wanted:
+        raise git.GitError("the mirror has gone")
     with session.ask(m.Objects(mirror.path.name, wanted, files, is_doubted)) as channel:
         there = set(session.expect(channel, m.Ids).ids)
         if lacking := [name for name in wanted if name not in there]:
@@ -45,3 +46,4 @@ def supply(session: Session, mirror: Mirror, wanted: Sequence[str], *, is_doubte
                 os.lseek(pack.fileno(), 0, os.SEEK_SET)
                 m.pour_in(channel, pack.fileno())
         session.expect(channel, m.Done)
+    return wanted[0]

@@ -52,23 +52,34 @@ class Remote:
     def name_of(self, root: Path) -> str:
         return str(root.relative_to(self.home.state))
 
-    def cell(self, root: Path, mirror: Mirror, needs: Needs) -> Cell:
+    def cell(self, root: Path, needs: Needs) -> Cell:
         settings = self.config.machines[self.name]
         hide = (*needs.hide, *map(_there, needs.hide), f"{settings.folder}/homes")
         needs = Needs(needs.commands, (*map(_there, needs.read), *settings.read), tuple(dict.fromkeys(hide)), needs.env)
-        return RemoteCell(Unconfined(), root, machine=self, cache=mirror.path.name, needs=needs)
+        return RemoteCell(Unconfined(), root, machine=self, needs=needs)
 
     def fill(self, root: Path, mirror: Mirror, head: str, *, tree: str = "", for_agent: bool = False) -> None:
         stamp = os.urandom(8).hex()
         if for_agent:
             checkout.note_elsewhere(root, stamp)
-        request = m.Fill(self.name_of(root), mirror.path.name, head, tree, for_agent, stamp)
-        packs.supply(self.session, mirror, [head, tree or head], is_doubted=False)
+        name = self.name_of(root)
+        self.session.call(m.Clear(f"{name}/{checkout.OWN}", False), m.Done)
+        for path in sorted(root.glob(f"{checkout.OWN}/pack/*")):
+            self._put(path, name, str(path.relative_to(root)), 0o644)
+
+        def check_out(*, is_doubted: bool) -> None:
+            base = packs.supply(self.session, mirror, is_doubted=is_doubted)
+            self.session.call(m.Fill(name, mirror.path.name, head, tree, for_agent, stamp, base), m.Done)
+
         try:
-            self.session.call(request, m.Done)
+            check_out(is_doubted=False)
         except Transient:
-            packs.supply(self.session, mirror, [head, tree or head], is_doubted=True)
-            self.session.call(request, m.Done)
+            check_out(is_doubted=True)
+
+    def _put(self, source: Path, root: str, path: str, mode: int) -> None:
+        with source.open("rb") as file, self.session.ask(m.Put(root, os.fsencode(path), mode)) as channel:
+            m.pour_in(channel, file.fileno())
+            self.session.expect(channel, m.Done)
 
     def is_whole(self, root: Path) -> bool:
         stamp = checkout.stamp_elsewhere(root)
@@ -86,9 +97,7 @@ class Remote:
         root, carried = self.name_of(cell.root), {}
         for number, source in enumerate([*files, *scripts]):
             path, mode = f"{_CARRIED}/{number}/{source.name}", 0o755 if os.access(source, os.X_OK) else 0o644
-            with source.open("rb") as file, self.session.ask(m.Put(root, os.fsencode(path), mode)) as channel:
-                m.pour_in(channel, file.fileno())
-                self.session.expect(channel, m.Done)
+            self._put(source, root, path, mode)
             carried[str(source)] = f"{self.session.facts.state}/{root}/{path}"
         read = (*cell.needs.read, *map(os.path.dirname, carried.values()))
         cell = replace(cell, needs=msgspec.structs.replace(cell.needs, read=read), carried=carried)

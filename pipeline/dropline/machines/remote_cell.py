@@ -33,7 +33,6 @@ class RemoteCell(Cell):
     """Its `root` at home holds only what the host writes. The walls are the machine's, so `sandbox` is unused."""
 
     machine: "Remote"
-    cache: str
     needs: Needs = field(default_factory=Needs)
     carried: Mapping[str, str] = field(default_factory=dict)  # files of the home, and where they are there
 
@@ -74,7 +73,7 @@ class RemoteCell(Cell):
     ) -> Finished:
         session, started, hosts = self.machine.session, time.monotonic(), self.hosts_for(extra_part)
         request = m.Run(
-            *(self.machine.name_of(self.root), self.cache, self.needs, self.limits, self.network),
+            *(self.machine.name_of(self.root), self.needs, self.limits, self.network),
             argv=[os.fsencode(self.carried.get(word, word)) for word in argv],
             env={name: os.fsencode(value) for name, value in {**self.env, **(env or {})}.items()},
             timeout=float(timeout),

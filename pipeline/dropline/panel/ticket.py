@@ -19,7 +19,7 @@ from dropline.panel.conversation import Said, conversation
 from dropline.panel.items import Item
 from dropline.panel.report import Section
 from dropline.store.logbook import Logbook
-from dropline.work.review import read_diff
+from dropline.work.review import split_diff
 
 _LOG_BYTES = 32 * limits.KIB
 _PICTURE_BYTES = 32 * limits.MIB
@@ -71,7 +71,7 @@ class Ticket(Item):
         path = self.home.diff_path(self.id, self.record.commit)
         if whole := content_of(self.home.diffs, path, limits.DIFF_BYTES):
             cut = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept."
-            return read_diff(whole, is_cut=False).patch, cut if len(whole) == limits.DIFF_BYTES else ""
+            return split_diff(whole)[1], cut if len(whole) == limits.DIFF_BYTES else ""
         is_start = any(block.text.startswith("The diff is long") for block in section.blocks if not block.language)
         return section.fenced("diff"), "This is only the start of the diff. The rest is no longer kept." * is_start
 

@@ -93,7 +93,6 @@ class Trial:
         else:
             for part in OWN_PARTS:
                 (self.root / part).mkdir(parents=True)
-            cell = altered(cell, objects=None)
         if (setup := self.site.set_up(cell, self.book.log)) and not setup.passed:
             hint = "" if self.site.repo.setup_network else " (if it downloads packages, set `setup_network: true`)"
             raise DroplineError(f"the product could not be set up{hint}: {setup}")

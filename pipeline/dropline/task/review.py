@@ -37,7 +37,7 @@ class Diff(Struct, frozen=True, omit_defaults=True):
 class LeftOut(Struct, frozen=True, omit_defaults=True):
     """Something that the agent made, and that is not in the commit."""
 
-    kind: Literal["ignored", "setup", "cache", "branch", "stash", "conflict", "uncommitted"]
+    kind: Literal["ignored", "setup", "cache", "branch", "stash", "conflict"]
     paths: tuple[str, ...]  # the first of them, if there are very many
     count: int
     name: str = ""  # of the branch or the stash

@@ -21,6 +21,7 @@ from dropline.store import hands, leads, records, search, swap
 from dropline.store.index import Index
 from dropline.store.task import Change, Task, holds, rests_at
 from dropline.task.record import OPERATOR, Record
+from dropline.workspace.commits import TicketCommits
 from dropline.workspace.mirror import Mirror
 
 
@@ -149,11 +150,11 @@ def _of_commit(line: Line, task: Task) -> Finding | None:
         return None
     if not (repo := line.config.repos.get(record.grant.repo)):
         return Finding(str(task.place), f'its repo "{record.grant.repo}" is not in dropline.yaml', "Add it again.")
-    mirror = Mirror(line.home, record.grant.repo, repo)
-    if mirror.path.exists() and mirror.has(record.commit):
+    commits = TicketCommits(line.home, record.id, Mirror(line.home, record.grant.repo, repo))
+    if commits.can_show(record.base, record.commit):
         return None
-    remedy = "Move the file to 1-inbox to have the work done again."
-    return Finding(str(task.place), f"its commit {record.commit} is not in the mirror", remedy)
+    remedy = "Restore that from a backup, or move the file to 1-inbox to have the work done again."
+    return Finding(str(task.place), f"its commit {record.commit} is not whole in state/commits/{record.id}.git", remedy)
 
 
 def _of_unseen(line: Line, task_id: str) -> Iterator[Finding]:

@@ -12,22 +12,23 @@ from dropline.home import Place
 from dropline.line import Line
 from dropline.store import records
 from dropline.task.record import Record
+from dropline.work.desk import SAVED
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
 
 _REPACK_SECONDS = 7 * 86400
+_MOST_PACK_FILES = 200
 
 
 def free_space(line: Line) -> None:
     home, keep = line.home, line.config.keep
     for path in _entries(home.workspaces):
         record = _owner(line, path)
-        # A failed ticket's workspace is only there to be looked at. Any other may hold work that will go on.
-        is_in_use = record is not None and (bool(record.worker) or record.folder is not ERROR)
-        if (record and record.ended) or (not is_in_use and _age(path, record) >= keep.workspaces):
+        if (record and record.ended) or (_is_spare(path, record) and _age(path, record) >= keep.workspaces):
             _discard(line, path, record)
     fs.remove_tree(home.state / "trash")
-    kept = {"logs": keep.transcripts, "attachments": keep.transcripts, "diffs": keep.caches, "pictures": keep.caches}
+    kept = dict.fromkeys(("logs", "attachments"), keep.transcripts)
+    kept |= dict.fromkeys(("commits", "diffs", "pictures"), keep.caches)
     for name, most in kept.items():
         for path in _entries(home.state / name):
             if (
@@ -38,14 +39,17 @@ def free_space(line: Line) -> None:
                 fs.remove_tree(path)
     mirrors = [Mirror(home, name, repo).path for name, repo in line.config.repos.items()]
     for path in _entries(home.mirrors):
-        pins = _entries(path / "refs" / "tickets")
-        unneeded = [pin for pin in pins if _age(pin) >= keep.caches and not _is_open(line, pin, keep.caches)]
-        for pin in unneeded:
-            pin.unlink(missing_ok=True)
-        if path not in mirrors and len(unneeded) == len(pins) and _age(path) >= keep.caches:
-            fs.remove_tree(path)
-        elif path in mirrors:
+        if path in mirrors:
             _repack(path)
+        elif _age(path) >= keep.caches:
+            fs.remove_tree(path)
+
+
+def _is_spare(workspace: Path, record: Record | None) -> bool:
+    """Whether it holds no work that is nowhere else, and no ticket is about to go on in it."""
+    if record is None:
+        return True
+    return record.folder is ERROR and not record.worker and (workspace / SAVED).exists()
 
 
 def _discard(line: Line, path: Path, record: Record | None) -> None:
@@ -58,16 +62,12 @@ def _discard(line: Line, path: Path, record: Record | None) -> None:
 
 
 def _repack(mirror: Path) -> None:
-    """Each commit arrives as loose objects. The grace period protects those of rounds that are still running."""
+    """Each fetch adds a pack. The grace period protects the commits that running rounds are built on."""
     mark = mirror / "repacked"
-    if _age(mark if mark.exists() else mirror / "HEAD") >= _REPACK_SECONDS:
+    is_due = _age(mark if mark.exists() else mirror / "HEAD") >= _REPACK_SECONDS
+    if is_due or len(_entries(mirror / "objects" / "pack")) > _MOST_PACK_FILES:
         mark.touch()
         git.local(mirror, "gc", "--quiet", "--prune=30.days.ago", check=False)
-
-
-def _is_open(line: Line, path: Path, grace: float) -> bool:
-    record = _owner(line, path)
-    return record is not None and (not record.ended or _age(path, record) < grace)
 
 
 def _owner(line: Line, path: Path) -> Record | None:

@@ -15,7 +15,7 @@ from dropline.store.ledger import Ledger
 _PASSES = 200
 _COARSEST_CLOCK = 2  # seconds; a folder that changed more recently may change again with no new time to show it
 # Large, and only ever added to, so a link is as good as a copy.
-_LINKED = ("state/mirrors/", "state/logs/", "state/diffs/", "state/attachments/", "state/pictures/")
+_LINKED = ("state/commits/", "state/logs/", "state/diffs/", "state/attachments/", "state/pictures/")
 # Few, and changed in place, which no folder's time shows.
 _WATCHED = ("queues/", "state/journal/", "state/money/")
 

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from dropline import clock, fs, limits
 from dropline.agents import registry
 from dropline.agents.protocol import Assignment, Job
-from dropline.chains import footing, naming
+from dropline.chains import naming
 from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
@@ -34,22 +34,27 @@ from dropline.store import attachments, records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, first_line
 from dropline.task import speech
+from dropline.task.document import digest
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.record import Record, Round
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import blank_repo, copied_start, drafts, endings, overlaps, previews, review, texts
+from dropline.work import blank_repo, drafts, endings, overlaps, previews, review, texts
 from dropline.work.desk import Desk, Start
-from dropline.work.endings import BaseBroken, Ending, Failed, Interrupted
+from dropline.work.endings import BaseBroken, Ending, Failed, Held, Interrupted, Unchecked
 from dropline.work.judge import Judge, Rejected, scopes_of
+from dropline.work.preparing import Preparing
 from dropline.work.review import Work
-from dropline.work.site import Site
-from dropline.work.starting import Starting
+from dropline.work.site import CannotCheck, Site
+from dropline.work.starting import NeedsPerson
 from dropline.workspace import snapshots
+from dropline.workspace.commits import Recheck, Unfinished
 from dropline.workspace.git import GitError
 from dropline.workspace.machine import Away
+from dropline.workspace.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
 from dropline.workspace.sandbox import Sandbox
+from dropline.workspace.snapshots import Snapshot
 from dropline_prompts import PromptError, Prompts
 
 
@@ -74,6 +79,9 @@ class Attempt:
         self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
         self.book = Logbook(line.home, task.id)
         self._heard = len(self.record.inputs)
+        self._judge: Judge | None = None  # once the workspace is ready
+        self._snapshot: Snapshot | None = None  # unless the agent has run since
+        self._unfinished = ""  # describes the work that is in no checked commit
 
     @property
     def _round(self) -> Round:
@@ -83,93 +91,155 @@ class Attempt:
         with suppress(_Taken), closing(self.site.machine):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
+            self._keep_work(ending)
             self._log_remarks()
             if isinstance(ending, Away):
                 ending = Away(self.site.leaks.blocked(str(ending)), was_cut=ending.was_cut)
-            if isinstance(ending, Failed | Interrupted):
+            if isinstance(ending, Failed | Held | Interrupted | Unchecked):
                 ending = altered(ending, why=self.site.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
             self.book.log(f"\n== now in {self.record.folder}\n")
-            if isinstance(ending, Work) or (
-                isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
-            ):
+            is_over = isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
+            if isinstance(ending, Work) or (is_over and (self.desk.is_saved or self.wishes.repo == NO_REPO)):
                 self.desk.clear()
             if isinstance(ending, Work):
                 overlaps.tell_each_other(self.line, self.record)
 
     def _ending(self) -> Ending:
         try:
-            return self._work()
+            return self._work_with_sound_mirror()
         except Paused as paused:
             return paused.pause
-        except (OverBudget, footing.ParentsConflict, Away) as ending:
+        except (OverBudget, Away) as ending:
             return ending
-        except GitError as error:
-            if self.site.mirror.heal():
-                return Interrupted("the mirror was damaged, and is fetched again", wait=False)
-            return Interrupted(str(error))
-        except Transient as error:
-            return Interrupted(str(error))
+        except NeedsPerson as error:
+            return Held(error.waiting, str(error), error.advice)
+        except NoBase as error:
+            return Held("no_base", str(error), "Then move this file to 1-inbox.")
+        except (Transient, OSError) as error:
+            return self._after_fault(error)
         except (DroplineError, PromptError) as error:
-            return Failed(str(error), "Mend that, then move this file to 1-inbox.")
-        except OSError as error:
-            return Interrupted(f"{error.strerror}: {error.filename}")
+            return Failed(str(error), "Fix that, then move this file to 1-inbox.")
         except Exception as error:
             return Failed(
                 f"work crashed on this file: {error!r}\n{traceback.format_exc()}", "This is a fault in Dropline."
             )
 
+    def _after_fault(self, error: Transient | OSError) -> Ending:
+        why = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) else str(error)
+        is_disk_full = "No space left" in why or "quota exceeded" in why
+        if self._round.claim and (isinstance(error, CannotCheck) or is_disk_full):
+            return Unchecked(why)
+        if isinstance(error, NotFound) and self._round.attempts > self.config.retries:
+            return Held("no_base", why, f"{MOVED_ADVICE} Then move this file to 1-inbox.")
+        return Interrupted(why)
+
+    def _work_with_sound_mirror(self) -> Ending:
+        try:
+            return self._work()
+        except GitError as error:
+            if isinstance(error, Unreachable) or not self.site.mirror.heal():
+                raise
+        self.book.log("== the mirror was damaged, and is fetched again\n")
+        return self._work()
+
     def _work(self) -> Ending:
-        record = self.record
-        assert record.grant
         self.site.admit(self.wishes.agent)
-        start = self._prepare()
-        judge = Judge(
-            self.site, self.desk, self.cell, start, record.grant, record.id, self.wishes.verify, self.book.log
+        preparing = Preparing(
+            self.line, self.site, self.desk, self.cell, self.record, self._amend, self._judge_for, self.book.log
         )
+        judge = self._judge = self._judge_for(preparing.prepare(self.wishes.start_from))
+        self._resume_claim(judge.start)
         while True:
-            claim = self._round.claim or self._run_agent(start)
+            claim = self._round.claim or self._run_agent(judge.start)
             if claim.status in ("question", "failed", "handback") or self.wishes.repo == NO_REPO:
                 return claim
-            wants_commit = claim.status == "done" or len(start.parents) > 1
-            verdict = judge.examine(claim, self._message(claim, start)) if wants_commit else None
+            verdict = self._examine(judge, claim)
             if isinstance(verdict, Work):
-                return previews.added_to(verdict, self.site, record.id, self.desk.clean_room, self.book.log)
-            if verdict is None and not self._round.repairs:
-                return claim
+                return previews.added_to(verdict, self.site, self.record.id, self.desk.clean_room, self.book.log)
             if verdict is None:
-                failure = next((said.text for said in reversed(self.record.inputs) if said.kind == "system"), "")
-                verdict = Rejected(f"the agent withdrew its change after a failed check\n{failure}", True)
-            elif self._round.repairs < self.config.repairs:
-                self._send_back(verdict)
-                continue
-            ending = self._last_word(verdict, start)
-            self._discard()
-            return ending
+                return self._without_change(judge, claim)
+            if self._round.repairs >= self.config.repairs:
+                return self._last_word(verdict, judge.start)
+            self._keep_work(None)  # the agent may withdraw it
+            self._send_back(verdict)
 
-    def _prepare(self) -> Start:
-        mirror = self.site.mirror
-        starting = Starting(self.line, mirror, self.record, self._amend)
-        kept = self.desk.kept()
-        if starting.bring_up_to_date(self.desk.forget):
-            kept = None
-        if kept and (self.record.text or kept.suits(self.record)) and mirror.has(kept.tree):
-            return kept
-        start = starting.start()
-        if (theirs := self.wishes.start_from) and self.record.grant and not self.record.commit:
-            start = copied_start.with_copy(start, self.site, theirs, self.record.grant)
-            self._amend(f"starting from a copy of {theirs}, on top of {start.base}")
-        if self._round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
-            self._save(lambda task: task.amend("", open_round=replace(self._round, claim=None)))
-        self.desk.lay_out(mirror, start)
-        if setup := self.site.set_up(self.cell, self.book.log):
-            # Conflict markers may be what breaks it, and only the agent can remove those.
-            if not setup.passed and not start.conflicts:
-                hint = "" if self.site.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
-                raise Transient(f"{setup}{hint}")
-            snapshots.discount_setup(self.cell)
-        self.desk.keep(start)
-        return start
+    def _judge_for(self, start: Start) -> Judge:
+        record = self.record
+        assert record.grant
+        return Judge(self.site, self.desk, self.cell, start, record.grant, record.id, self.wishes.verify, self.book.log)
+
+    def _resume_claim(self, start: Start) -> None:
+        """Finished work that only needs its checks again costs no agent run, unless there is news for the agent."""
+        recheck = self.site.commits.unfinished().recheck
+        if not recheck or self._round.claim or start.conflicts or start.unmarked:
+            return
+        if (recheck.request, recheck.heard) == (digest(self.wishes.words), len(self.record.inputs)):
+            open_round = replace(self._round, claim=recheck.claim, heard=recheck.heard)
+            self._amend("checking the finished change again, with no agent", open_round=open_round)
+
+    def _examine(self, judge: Judge, claim: Outcome) -> Work | Rejected | None:
+        wants_commit = claim.status == "done" or judge.start.needs_commit
+        try:
+            snapshot = self._snapshot = judge.snapshot()
+        except snapshots.UnusableChange as error:
+            return Rejected(str(error))
+        return judge.examine(snapshot, claim, self._message(claim, judge.start)) if wants_commit else None
+
+    def _without_change(self, judge: Judge, claim: Outcome) -> Ending:
+        assert self._snapshot
+        if self._round.repairs:
+            failure = next((said.text for said in reversed(self.record.inputs) if said.kind == "system"), "")
+            withdrawn = Rejected(f"the agent withdrew its change after a failed check\n{failure}", True)
+            return self._last_word(withdrawn, judge.start)
+        if self._has_left_work_behind(judge.start, claim, self._snapshot):
+            advice = "To have it included, say so under Notes and move this file to 1-inbox. Or reject it."
+            return Held("left_out", "the round ended with no change to commit, but left work behind", advice, claim)
+        if judge.start.kind == "rebuilt":
+            advice = "If the work is done, move this file to archive/. Or add notes, and move it to 1-inbox."
+            return Held("landed", "the remote has all of this change already", advice, claim)
+        return claim
+
+    def _has_left_work_behind(self, start: Start, claim: Outcome, snapshot: Snapshot) -> bool:
+        if claim.status == "answer":  # the answer is the work, but it must not end a ticket that has a change
+            return bool(start.draft and snapshot.touched) and not self.record.commit
+        left_out = {what for what in snapshot.left_out if what.kind != "cache"}
+        if self.record.details and not start.needs_commit:
+            left_out -= set(self.record.details.left_out)  # its review names those
+        return bool(snapshot.touched or left_out)
+
+    def _keep_work(self, ending: Ending | None) -> None:
+        """Save what is in no checked commit. Where that fails, the workspace stays, and is the only copy."""
+        judge, commits = self._judge, self.site.commits
+        if not judge or self.wishes.repo == NO_REPO or isinstance(ending, Away):
+            return
+        try:
+            snapshot = self._snapshot = self._snapshot or judge.snapshot()
+            unfinished = judge.unfinished(snapshot, is_committed=isinstance(ending, Work))
+            if self._round.repairs and not isinstance(ending, Work) and not unfinished.draft:
+                unfinished = replace(unfinished, draft=commits.unfinished().draft)  # only a person discards it
+            claim = self._round.claim
+            if claim and isinstance(ending, BaseBroken | Interrupted | Unchecked) and unfinished.draft:
+                recheck = Recheck(claim, digest(self.wishes.words), self._round.heard)
+                unfinished = replace(unfinished, recheck=recheck)
+            commits.save(unfinished)
+            if not isinstance(ending, Work):
+                self.desk.note_saved()
+            if self._shows_work(ending):
+                diff = judge.diff(unfinished.draft.new, may_leak=True) if unfinished.draft else None
+                left_out = [what for what in snapshot.left_out if diff or what.kind != "cache"]
+                self._unfinished = review.describe_unfinished(diff, left_out)
+        except (snapshots.UnusableChange, DroplineError, OSError) as error:
+            if isinstance(ending, Work):
+                commits.save(Unfinished())  # or the next round would apply an old draft to the new commit
+            self.book.log(f"\n== the work stays in its workspace alone: {first_line(str(error))}\n")
+
+    def _shows_work(self, ending: Ending | None) -> bool:
+        if isinstance(ending, Outcome):
+            return ending.status not in ("question", "handback")
+        if isinstance(ending, Interrupted):
+            return self._round.attempts > self.config.retries
+        return isinstance(ending, Failed | Held | BaseBroken | Unchecked)
 
     def _run_agent(self, start: Start) -> Outcome:
         record, repo = self.record, self.site.repo
@@ -177,10 +247,8 @@ class Attempt:
         self._heard = len(record.inputs)
         news = [said for said in record.inputs[record.heard :] if said.kind != "agent"]
         earlier = tuple(said for said in record.inputs if said not in news)
-        if len(start.parents) > 1:
-            news.append(self._note("merged", conflicts=[one_line(os.fsdecode(path)) for path in start.conflicts]))
-        if start.copied:
-            news.append(self._note("copied"))
+        news += self._notes_on(start)
+        self._snapshot = None
         if self.desk.begin_run():
             news.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(scopes_of(record.grant, repo.scope)))
@@ -225,6 +293,25 @@ class Attempt:
         self._log_remarks()
         return claim
 
+    def _notes_on(self, start: Start) -> list[Input]:
+        """What the agent must know of a workspace that is more than a plain checkout."""
+        conflicts = [one_line(os.fsdecode(path)) for path in start.conflicts]
+        asides = [aside.what for aside in self.site.commits.unfinished().asides]
+        notes = []
+        if start.kind == "merged":
+            notes.append(self._note("merged", conflicts=conflicts))
+        elif start.kind == "rebuilt":
+            notes.append(self._note("rebuilt", conflicts=conflicts))
+        elif start.kind == "undone":
+            notes.append(self._note("undone", commit=start.after))
+        if start.draft:
+            notes.append(self._note("continued", conflicts=[] if start.kind else conflicts))
+        elif start.copied:
+            notes.append(self._note("copied"))
+        if asides and not self._round.repairs:
+            notes.append(self._note("left_behind", left_out=asides))
+        return notes
+
     def _amend(self, note: str, tell: str = "", **facts: object) -> Record:
         """`tell` names a note for the agent."""
         told = (self._note(tell),) if tell else ()
@@ -242,17 +329,13 @@ class Attempt:
 
     def _send_back(self, verdict: Rejected) -> None:
         repairs = self._round.repairs + 1
-        said = self._note("check_failed", why=verdict.why)
+        said = [self._note("check_failed", why=verdict.why)]
+        left_out = [what for what in (self._snapshot.left_out if self._snapshot else ()) if what.kind != "cache"]
+        if left_out:  # which may be why it failed
+            said.insert(0, self._note("left_behind", left_out=[replace(what, kept_as="") for what in left_out]))
         note = f"{first_line(verdict.why)}; repair {repairs} of {self.config.repairs}"
         open_round = replace(self._round, claim=None, repairs=repairs)
-        self._save(lambda task: task.amend(note, open_round=open_round, inputs=(*task.record.inputs, said)))
-
-    def _discard(self) -> None:
-        """The next round starts afresh, so what the agent was told about its change must be taken back."""
-        self.desk.forget()
-        if self._round.repairs:
-            said = self._note("discarded")
-            self._save(lambda task: task.amend("", inputs=(*task.record.inputs, said)))
+        self._save(lambda task: task.amend(note, open_round=open_round, inputs=(*task.record.inputs, *said)))
 
     def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
         if verdict.by_repository_check:
@@ -260,17 +343,13 @@ class Attempt:
             checks = self.site.check(start.base, self.desk.clean_room, self.book.log)
             if checks and not checks[-1].passed:
                 return BaseBroken(str(checks[-1]), self.record.base)
-        if not verdict.tree:
-            return Failed(verdict.why)
-        tried = self.site.leaks.blocked(
-            self.site.mirror.diff(start.tree, verdict.tree).stdout[:99_000].decode("latin-1")
-        )
-        return Failed(verdict.why, f"{Failed('').advice}\n\n{review.describe_rejected(tried.encode('latin-1'))}")
+        advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
+        return Failed(verdict.why, advice)
 
     def _message(self, claim: Outcome, start: Start) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
         subject = claim.subject or (speech.headline(asked[-1]) if asked and self.record.commit else "") or self.title
-        if not claim.subject and len(start.parents) > 1:
+        if not claim.subject and start.kind == "merged":
             subject = f"Merge newer commits into task {self.record.id}"
         elif not claim.subject and privacy.audiences_in(self.record, self.config):
             subject = first_line(claim.summary)  # a commit has more readers than a private message
@@ -294,7 +373,7 @@ class Attempt:
             task = altered(task, record=task.record.changed(overlaps=overlaps.found_for(self.line.home, changed)))
         parents = naming.names_of(self.line.home, task.record.built_on)
         change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
-        return endings.with_warning(change, edited)
+        return endings.with_unfinished(endings.with_warning(change, edited), self._unfinished)
 
     def _save(self, decide: Callable[[Task], Change]) -> None:
         def if_still_ours(task: Task) -> Change | None:

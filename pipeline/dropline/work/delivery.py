@@ -2,28 +2,36 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from dropline import scope
-from dropline.chains import footing
 from dropline.errors import DroplineError, Transient, TryAt
 from dropline.folders import APPROVED
 from dropline.line import Line
 from dropline.machines.settings import unknown
+from dropline.store import records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task
+from dropline.task.document import digest
+from dropline.task.outcome import Outcome
 from dropline.task.record import Origin, Record
 from dropline.text import one_line, readable
-from dropline.work.judge import scopes_of
-from dropline.work.site import Site
+from dropline.work.judge import scopes_of, under_filters
+from dropline.work.landing import TRAILER, Landing, Objection
+from dropline.work.site import CannotCheck, Site
 from dropline.workspace import git
+from dropline.workspace.commits import Recheck, TicketCommits
 from dropline.workspace.machine import Away
-from dropline.workspace.mirror import Mirror
+from dropline.workspace.mirror import Mirror, NoBase, Refs, Unreachable
 from dropline.workspace.process import Finished
 from dropline.workspace.sandbox import open_sandbox
 
 _RACES = 5  # how often the branch may move between our look and our push
 _MACHINE_SECONDS = 15
+_OUTAGE_BACKOFF = 3  # as after this many failures
 _ALLOW_IT = "Allow it and move this file to 6-approved, or reject it."
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
@@ -52,6 +60,7 @@ class Refused:
 class Returned:
     why: str
     tip: str
+    needs_agent: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,80 +69,119 @@ class Withdrawn:
 
 
 class Delivery:
-    def __init__(self, line: Line, record: Record, task_verify: str) -> None:
+    def __init__(self, line: Line, task: Task, record: Record) -> None:
         assert record.grant
         self.line = line
         self.record = record
         self.grant = record.grant
         self.repo = line.config.repos[self.grant.repo]
-        self.mirror = Mirror(line.home, self.grant.repo, self.repo)
-        self.task_verify = "" if record.origin else task_verify
+        self.mirror = Mirror(line.home, self.grant.repo, self.repo, line.config.stall)
+        self.commits = TicketCommits(line.home, record.id, self.mirror)
+        self.task_verify = "" if record.origin else task.document.header.first("verify")
+        self._request = task.words
 
     def run(self) -> Delivered | Refused | Returned | Withdrawn:
         """Raises `Transient` if the remote cannot be reached, and `DroplineError` if it says no."""
         try:
             return self._deliver()
-        except git.GitError:
-            if not self.mirror.heal():
+        except NoBase as error:
+            advice = "Then move this file to 6-approved. If the history is new, move it to 1-inbox to have it rebuilt."
+            return Refused("no_base", str(error), advice)
+        except git.GitError as error:
+            if isinstance(error, Unreachable) or not self.mirror.heal():
                 raise
-            return self._deliver()
+        return self._deliver()
 
     def _deliver(self) -> Delivered | Refused | Returned | Withdrawn:
-        commit, mirror = self.record.approved, self.mirror
-        branch = mirror.base_branch() if self.repo.deliver == "base" else f"dropline/{self.record.id}"
-        tip = self._tip_of(branch)
+        commit = self.record.approved
+        landing = self._look(self.mirror.fetch())
         races = 0
-        while not (tip and mirror.contains(tip, commit)):
+        while not (landing.tip and self.commits.contains(landing.tip, commit)):
             if self.record.push_attempts > self.line.config.retries + 1:
                 raise DroplineError(f"gave up after {self.record.push_attempts - 1} interrupted attempts to push")
-            if (races := races + 1) > _RACES:
-                raise Transient(f"{branch} on the remote does not hold the commit after {_RACES} pushes")
-            head = self._refusal(tip) or self._head_on(tip, branch)
+            races += 1
+            if races > _RACES:
+                raise Transient(f"{landing.branch} on the remote does not hold the commit after {_RACES} pushes")
+            head = self._head_for(landing)
             if not isinstance(head, str):
                 return head
-            if not self._announce(head, branch):
+            if not self._announce(head, landing.branch):
                 return Withdrawn()
-            pushed = mirror.push(head, branch)
+            pushed = self.commits.push(head, landing.branch, landing.tip)
             # Servers word a lost race in many ways, but the branch has always moved.
-            before, tip = tip, self._tip_of(branch)
-            if not pushed.ok and tip == before:
-                raise self._failure(pushed, branch)
-        return Delivered(branch, commit, tip)
+            before, landing = landing, self._look(self.mirror.fetch())
+            if not pushed.ok and landing.tip == before.tip:
+                raise self._failure(pushed, landing.branch)
+        return Delivered(landing.branch, commit, landing.tip)
 
-    def _tip_of(self, branch: str) -> str | None:
-        return self.mirror.fetch_base() if self.repo.deliver == "base" else self.mirror.fetch(branch)
+    def _look(self, refs: Refs) -> Landing:
+        self.commits.create(like=refs.base_tip)
+        return Landing(self.commits, self.record, refs, partial(records.load, self.line.home), self.line.config.author)
 
-    def _refusal(self, tip: str | None) -> Refused | None:
-        record, mirror = self.record, self.mirror
-        again = "Move this file to 1-inbox to have the work done again."
-        if not mirror.has(record.approved):
-            return Refused("commit_lost", "the approved commit is no longer in the mirror under state/", again)
-        if fault := self._beyond_grant(record.base, record.approved):
-            return Refused("grant", f"the configuration no longer allows this change: {fault}", _ALLOW_IT)
-        if self.repo.deliver == "base" and tip and not footing.still_holds_base(mirror, tip, record):
-            why = "the base was rewritten, and this commit would bring back what was removed from it"
-            return Refused("base_rewritten", why, "Reject this ticket, and ask again in a new file.")
-        return None
-
-    def _beyond_grant(self, old: str, new: str) -> str:
-        scopes = scopes_of(self.grant, self.repo.scope)
-        return next(iter(scope.violations(self.mirror.touched(old, new), scopes, self.repo.protected)), "")
-
-    def _head_on(self, tip: str | None, branch: str) -> str | Returned | Refused:
-        """What to push so that the branch gains the commit and loses nothing."""
-        head = commit = self.record.approved
-        if tip and not self.mirror.contains(commit, tip):
-            merge = self.mirror.merge(tip, commit)
+    def _head_for(self, landing: Landing) -> str | Returned | Refused:
+        """What to push so that the branch gains the reviewed change and nothing else."""
+        record, commits, tip, branch = self.record, self.commits, landing.tip, landing.branch
+        if refusal := self._refusal(landing):
+            return refusal
+        head = record.approved
+        if tip and not commits.contains(head, tip):
+            merge = commits.merge(tip, head)
             if merge.conflicts:
                 return Returned(f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}", tip)
             # A merge follows renames, so it can carry the change to a path that was never granted.
-            if self.repo.deliver == "base" and (fault := self._beyond_grant(tip, merge.tree)):
+            if self.repo.deliver == "base" and (fault := self._not_allowed(tip, merge.tree, landing)):
                 return Refused("grant", f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
-            message = f"Merge task {self.record.id} into {branch}\n\nDropline-Task: {self.record.id}\n"
-            head = self.mirror.commit(merge.tree, (tip, commit), message, self.line.config.author)
-        if tip and (head != commit or self.repo.deliver == "base"):
+            message = f"Merge task {record.id} into {branch}\n\n{TRAILER}: {record.id}\n"
+            head = commits.make(merge.tree, (tip, head), message, self.line.config.author)
+        if objection := landing.objection(head):
+            return self._new_review(objection)
+        if tip and (head != record.approved or self.repo.deliver == "base"):
             return self._checked(head, tip, branch)
         return head
+
+    def _refusal(self, landing: Landing) -> Refused | Returned | None:
+        record = self.record
+        if not self.commits.can_show(record.base, record.approved):
+            if self.mirror.heal():
+                raise git.GitError("the mirror was damaged")
+            advice = "Restore it from a backup, or move this file to 1-inbox to have the work done again."
+            return Refused("commit_lost", f"the approved commit is lost from state/commits/{record.id}.git", advice)
+        if objection := landing.unknown_work():
+            return self._new_review(objection)
+        if why := landing.removed_history(record.approved):  # before any merge, which would need that history
+            return self._new_review(Objection("rewritten", why))
+        if fault := self._not_allowed(record.base, record.approved, landing):
+            return Refused("grant", f"this change is no longer allowed: {fault}", _ALLOW_IT)
+        return None
+
+    def _not_allowed(self, old: str, new: str, landing: Landing) -> str:
+        touched = self.commits.touched(old, new)
+        faults = scope.violations(touched, scopes_of(self.grant, self.repo.scope), self.repo.protected)
+        faults += under_filters(self.commits, [landing.refs.base_tip, new], touched)
+        return next(iter(faults), "")
+
+    def _new_review(self, objection: Objection) -> Refused | Returned:
+        if objection.kind == "landed":
+            advice = (
+                "That happens when a backup is restored. If the work is done, move this file to archive/. "
+                "To push this commit as well, move it to 6-approved."
+            )
+            return Refused("landed", objection.why, advice)
+        record = self.record
+        summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
+        subject = git.word(self.commits.git("cat-file", "commit", record.commit)).split("\n\n")[1]
+        claim = Outcome("done", summary, subject=subject if objection.kind == "rewritten" else "")
+        recheck = None
+        if all(said.kind == "agent" for said in record.inputs[record.heard :]):
+            recheck = Recheck(claim, digest(self._request), len(record.inputs))
+        self.commits.save(replace(self.commits.unfinished(), recheck=recheck, caution=objection.why))
+        if objection.kind == "differs":
+            return Returned(objection.why, objection.tip, needs_agent=False)
+        advice = (
+            "Pushing it would bring back what was removed. Its change is kept, and is shown below. "
+            "Move this file to 1-inbox to have it rebuilt on the new history, for a new review."
+        )
+        return Refused("base_rewritten", objection.why, advice)
 
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
@@ -145,17 +193,20 @@ class Delivery:
             return self._checked_at(site, home.workspaces / claim, head, tip, branch)
         except Away as away:
             raise TryAt(str(away), time.time() + _MACHINE_SECONDS) from None
+        except CannotCheck as error:
+            delay = max(config.retry_delay(_OUTAGE_BACKOFF), 1)
+            raise TryAt(f"the merge cannot be checked now: {error}", time.time() + delay) from None
         finally:
             site.machine.close()
 
     def _checked_at(self, site: Site, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
         log = Logbook(self.line.home, self.record.id).log
-        checks = site.check(head, room, log, self.task_verify)
+        checks = site.check_change(head, tip, room, log, self.task_verify)
         if not checks or checks[-1].passed:
             return head
         if (alone := site.check(tip, room, log)) and not alone[-1].passed:
             why = f"the repository's check fails on {branch} without this change too: {alone[-1]}"
-            return Refused("base_broken", why, "Mend that, then move this file to 6-approved.")
+            return Refused("base_broken", why, "Fix that, then move this file to 6-approved.")
         return Returned(f"merged with {branch}, {checks[-1]}", tip)
 
     def _announce(self, head: str, branch: str) -> bool:
@@ -170,7 +221,7 @@ class Delivery:
 
     def _failure(self, pushed: Finished, branch: str) -> DroplineError:
         if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):
-            said = readable(pushed.stdout + pushed.stderr)[-4000:]
+            said = f"{readable(pushed.stdout)}{git.complaint(pushed)}"[-4000:]
             cause = next((row.rpartition("\t")[2] for row in said.split("\n") if row.startswith("!")), "access denied")
             return DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
-        return git.failure(f"pushing to {self.repo.url}", pushed)
+        return git.failure(f"pushing to {self.repo.url}", pushed, Unreachable)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from dropline import clock
-from dropline.chains.footing import ParentsConflict
 from dropline.config import Config
 from dropline.config.settings import NO_REPO
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
@@ -37,6 +36,21 @@ class Failed:
 
 
 @dataclass(frozen=True)
+class Held:
+    waiting: str
+    why: str
+    advice: str
+    claim: Outcome | None = None  # if the agent had finished
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """The agent has finished, and the checks cannot run now."""
+
+    why: str
+
+
+@dataclass(frozen=True)
 class BaseBroken:
     why: str
     base: str
@@ -50,7 +64,7 @@ class Interrupted:
     wait: bool = True
 
 
-Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | ParentsConflict | Away
+Ending = Work | Outcome | Failed | BaseBroken | Interrupted | Pause | OverBudget | Held | Unchecked | Away
 
 
 def conclude(
@@ -76,9 +90,11 @@ def conclude(
         change = task.hold(
             "base_broken", reason, advice, open_round=None, merge=ending.base if task.record.commit else ""
         )
-    elif isinstance(ending, ParentsConflict):
-        advice = "Put one of them in the other's `after` and move it to 1-inbox. Then move this file there too."
-        change = task.hold("conflict", str(ending), advice, open_round=None)
+    elif isinstance(ending, Held):
+        facts = _ended_round(task, ending.claim, in_report=False) if ending.claim else {"open_round": None}
+        change = task.hold(ending.waiting, ending.why, ending.advice, **facts)
+    elif isinstance(ending, Unchecked):
+        change = _check_later(task, ending, config)
     elif isinstance(ending, Outcome) and _is_a_text(task, ending):
         change = _drafted(task, ending)
     elif isinstance(ending, Work):
@@ -106,6 +122,13 @@ def with_warning(change: Change, edited: Sequence[str]) -> Change:
     return change
 
 
+def with_unfinished(change: Change, description: str) -> Change:
+    """Show the work that is in no checked commit."""
+    if description:
+        change.record = change.record.changed(trouble="\n".join(filter(None, [change.record.trouble, description])))
+    return change
+
+
 def uncounted(open_round: Round) -> Round:
     """For an attempt that ended through no fault of the ticket's."""
     return replace(open_round, attempts=open_round.attempts - 1)
@@ -113,7 +136,7 @@ def uncounted(open_round: Round) -> Round:
 
 def _only_if_proven(change: Change, ending: Ending, config: Config) -> Change:
     """Nobody asked for this work, so it takes a person's attention only where code has evidence for it."""
-    proof = ending.evidence if isinstance(ending, Work) else None
+    proof = ending.details.evidence if isinstance(ending, Work) else None
     if proof and proof.lines is not None and proof.lines <= config.triage.silent_lines:
         change.record = change.record.changed(silent=False)
         return change
@@ -157,6 +180,23 @@ def _retry(task: Task, ending: Interrupted, config: Config) -> Change:
     )
 
 
+def _check_later(task: Task, ending: Unchecked, config: Config) -> Change:
+    """No retry is used, however long it lasts: the work is done, and waiting costs nothing."""
+    open_round = task.record.open_round or Round(attempts=1)
+    open_round = replace(uncounted(open_round), outages=open_round.outages + 1)
+    delay, why = max(config.retry_delay(open_round.outages), 1), f"the change cannot be checked now: {ending.why}"
+    advice = "It is kept, and will be checked again by itself, with no agent."
+    return task.move(
+        ROUTED,
+        f"{first_line(why)}; checking again in {clock.span(delay)}",
+        waiting="check",
+        reason=first_line(why),
+        trouble=trouble("Waiting: check", why, advice),
+        not_before=time.time() + delay,
+        open_round=open_round,
+    )
+
+
 def _without_machine(task: Task, away: Away, config: Config) -> Change:
     """No retry is used, unless it happens so often that the round itself may be what cuts the connection."""
     open_round, why = task.record.open_round or Round(attempts=1), first_line(str(away))
@@ -189,19 +229,24 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
         parents=parents,
     )
     facts = _ended_round(task, work.claim, in_report=True)
-    facts |= {"base": work.base, "commit": work.commit, "review": text, "verified": bool(work.checks), "merge": ""}
+    details = work.details
+    facts |= {"base": work.base, "commit": work.commit, "review": text, "details": details, "merge": ""}
     facts |= {"push_attempts": 0, "destination": destination, "files": work.files, "pictures": work.pictures}
+    facts |= {"verified": bool(details.checks)}
     if repo.deliver == "pr":
-        facts |= {"checks": tuple(map(str, work.checks)), "evidence": str(work.evidence or "")}
+        evidence = review.describe_evidence(details.evidence) if details.evidence else ""
+        facts |= {"checks": tuple(map(str, details.checks)), "evidence": evidence}
         facts |= {"changes": (*record.changes, work.claim.summary)}
-    note = f"{'checked' if work.checks else 'unverified'} commit {work.commit}; cost: {record.cost}"
-    if repo.review == "pr" and work.checks:
+    note = f"{'checked' if details.checks else 'unverified'} commit {work.commit}; cost: {record.cost}"
+    obstacle = details.caution if details.checks else "nothing checked it"
+    if repo.review == "pr" and not obstacle:
         return task.move(
             APPROVED, f"{note}; it goes out as a draft", approved=work.commit, approved_by=BY_MERGING, **facts
         )
-    if auto_approve and work.checks:
+    if auto_approve and not obstacle:
         return task.move(APPROVED, f"{note}; auto-approved", approved=work.commit, approved_by=AUTO_APPROVER, **facts)
-    note += "; not auto-approved, as nothing checked it" if auto_approve else ""
+    if auto_approve:
+        note += f"; not auto-approved, as {obstacle}"
     return task.move(DONE, note, approved="", approved_by="", **facts)
 
 

@@ -26,7 +26,7 @@ Shot = bytes | str  # a picture, or why there is none
 def added_to(work: Work, site: Site, task_id: str, room: Path, log: Log) -> Work:
     if not (preview := site.repo.preview):
         return work
-    if not any(scope.matches(change.path, preview.files) for change in site.mirror.touched(work.base, work.commit)):
+    if not any(scope.matches(change.path, preview.files) for change in site.commits.touched(work.base, work.commit)):
         return work
     sides = {"before": work.base, "after": work.commit}
     shots = {side: _shoot(site, preview, commit, room, log) for side, commit in sides.items()}
@@ -47,7 +47,7 @@ def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> l
     log(f"\n== pictures of {commit[:12]}: {preview.command}\n")
     site.machine.clear(room)
     try:
-        site.machine.fill(room, site.mirror, commit)
+        site.fill(room, commit)
         # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
         server = CommandSettings(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
         cell = site.cell(room, server)

@@ -8,27 +8,21 @@ from dataclasses import dataclass
 from dropline import clock, limits
 from dropline.task.links import link
 from dropline.task.outcome import Outcome
-from dropline.task.review import Picture
-from dropline.text import fenced, one_line, visible
-from dropline.work.evidence import Evidence
-from dropline.work.site import Check
-from dropline.workspace.objects import Unfetched
+from dropline.task.review import Diff, Evidence, LeftOut, Picture, Review
+from dropline.text import counted, fenced, one_line, visible
 
+_MOST_TESTS_NAMED = 10
+_WHY_LEFT_OUT = {
+    "ignored": "Ignored by git, and not added with `git add -f`",
+    "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
+    "branch": "Committed on another branch",
+    "stash": "Stashed",
+    "conflict": "In a conflict that has no markers, where the other side's version stands",
+}
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
 )
 _SKIPS_CI = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Diff:
-    stat: str
-    patch: str
-    is_cut: bool
-
-    @property
-    def is_long(self) -> bool:
-        return self.patch.count("\n") > limits.SHOWN_DIFF_LINES or len(self.patch) > limits.SHOWN_DIFF_BYTES
 
 
 @dataclass(frozen=True)
@@ -38,60 +32,97 @@ class Work:
     base: str
     commit: str
     claim: Outcome
-    checks: Sequence[Check]
-    diff: Diff
-    diff_file: str  # from the home; empty unless the diff is long
-    unfetched: Unfetched
-    evidence: Evidence | None
+    details: Review
     files: tuple[str, ...]
     pictures: tuple[Picture, ...] = ()
 
 
-def read_diff(output: bytes, *, is_cut: bool) -> Diff:
+def split_diff(output: bytes) -> tuple[str, str]:
+    """The summary and the patch, as text."""
     # A carriage return is spelled out, or a change of line endings would look like no change.
     text = visible(output.decode(errors="surrogateescape").replace("\r", "\\r"))
     stat, _, patch = text.partition("\n\n")
-    return Diff(stat, patch, is_cut)
+    return stat, patch
+
+
+def read_diff(output: bytes) -> Diff:
+    """`is_cut` is set if it is too long to be shown whole."""
+    start = output[: 4 * limits.SHOWN_DIFF_BYTES]
+    stat, patch = split_diff(start)
+    stat = stat[: limits.SHOWN_DIFF_BYTES]
+    if start == output and patch.count("\n") <= limits.SHOWN_DIFF_LINES and len(patch) <= limits.SHOWN_DIFF_BYTES:
+        return Diff(stat, patch)
+    lines = patch[: limits.SHOWN_DIFF_BYTES // 4].split("\n")
+    return Diff(stat, "\n".join(lines[: limits.SHOWN_DIFF_LINES // 4]), is_cut=True)
 
 
 def describe(
     work: Work, *, round_number: int, ran: str, cost: str, tokens: str, destination: str, parents: Sequence[str]
 ) -> str:
-    built_on = f"It builds on {', '.join(parents)}, and is pushed only after. The diff is its own part alone.\n"
+    details = work.details
     parts = [
         f"## Review of round {round_number}\n",
         f"Commit `{work.commit}`, on top of `{work.base[:12]}`.\n"
         f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it.\n",
-        *([built_on] if parents else []),
-        "### The agent's summary\n",
-        fenced(work.claim.summary or "(none)"),
     ]
-    if work.claim.plan:
-        parts += ["### Its plan\n", fenced(work.claim.plan)]
+    if parents:
+        parts.append(f"It builds on {', '.join(parents)}, and is pushed only after. The diff is its own part alone.\n")
+    if details.caution:
+        parts += ["### Read this first\n", fenced(details.caution)]
+    parts += ["### The agent's summary\n", fenced(details.summary or "(none)")]
+    if details.plan:
+        parts += ["### Its plan\n", fenced(details.plan)]
+    if details.left_out:
+        parts += ["### Left out of the commit\n", describe_left_out(details.left_out)]
     parts += ["### Checks\n", "Every changed path is inside the scope, and none is protected.\n"]
-    for check in work.checks:
+    for check in details.checks:
         parts.append(f"{check.label.capitalize()} passed in {clock.span(check.seconds)}:\n")
         parts.append(fenced(visible(f"$ {check.command}\n") + check.output, "console"))
-    if not work.checks:
+    if not details.checks:
         parts.append("**Unverified:** neither the repository nor the task has a `verify` command.\n")
-    for kind, paths in (("submodules", work.unfetched.submodules), ("Git LFS files", work.unfetched.lfs)):
+    for kind, paths in (("submodules", details.submodules), ("Git LFS files", details.lfs_files)):
         if paths:
             parts.append(f"The repository has {kind} ({len(paths)}), which Dropline did not fetch:\n")
             parts.append(fenced(one_line(", ".join(paths))))
-    if work.evidence:
-        parts += ["### Evidence\n", str(work.evidence)]
+    if details.evidence:
+        parts += ["### Evidence\n", describe_evidence(details.evidence)]
     if work.pictures:
         parts += ["### Before and after\n", *map(_pictured, work.pictures)]
-    parts += ["### Diff\n", fenced(work.diff.stat[: limits.SHOWN_DIFF_BYTES]), *_patch(work)]
+    parts += ["### Diff\n", *_diff(details.diff)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)
 
 
-def describe_rejected(output: bytes) -> str:
-    """The start of a change that did not pass, so that a person can see what was tried."""
-    diff = read_diff(output[: limits.SHOWN_DIFF_BYTES // 4], is_cut=False)
-    start = "\n".join(diff.patch.split("\n")[: limits.SHOWN_DIFF_LINES // 4])
-    return f"### The change that was not accepted\n\n{fenced(diff.stat)}\n{fenced(start, 'diff')}"
+def describe_evidence(evidence: Evidence) -> str:
+    names = "\n".join(evidence.tests[:_MOST_TESTS_NAMED])
+    return (
+        "The check passes on the base, fails there once only these changed tests are put in, and passes on the "
+        f"commit.\n\n{fenced(names)}\n{fenced(str(evidence.failure), 'console')}"
+    )
+
+
+def describe_left_out(left_out: Sequence[LeftOut]) -> str:
+    parts = []
+    for what in left_out:
+        files = counted(what.count, "file")
+        if what.kind == "cache":
+            parts.append(fenced(f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
+            continue
+        kept = f" The next round gets this back (`{what.kept_as}`)." if what.kept_as else ""
+        parts.append(f"{_WHY_LEFT_OUT[what.kind]}: {files}.{kept}\n")
+        heading = [f"{what.name}:"] if what.name else []
+        parts.append(fenced("\n".join([*heading, *what.paths])))
+    return "\n".join(parts)
+
+
+def describe_unfinished(diff: Diff | None, left_out: Sequence[LeftOut]) -> str:
+    """Work that is in no checked commit, so that a person can see what the next round would continue."""
+    parts = []
+    if diff:
+        parts += ["### The change that was not accepted\n", *_diff(diff)]
+    if left_out:
+        parts += ["### Left out\n", describe_left_out(left_out)]
+    return "\n".join(parts)
 
 
 def _pictured(picture: Picture) -> str:
@@ -101,15 +132,12 @@ def _pictured(picture: Picture) -> str:
     return f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}\n{problem}"
 
 
-def _patch(work: Work) -> list[str]:
-    if not work.diff_file:
-        return [fenced(work.diff.patch, "diff")]
-    start = "\n".join(work.diff.patch[: limits.SHOWN_DIFF_BYTES // 4].split("\n")[: limits.SHOWN_DIFF_LINES // 4])
-    whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if work.diff.is_cut else "All of it is"
-    return [
-        f"The diff is long. {whole} in {link(work.diff_file, work.diff_file)}. It begins:\n",
-        fenced(start, "diff"),
-    ]
+def _diff(diff: Diff) -> list[str]:
+    parts = [fenced(diff.stat)]
+    if diff.file:
+        whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if diff.is_cut else "All of it is"
+        parts.append(f"The diff is long. {whole} in {link(diff.file, diff.file)}. It begins:\n")
+    return [*parts, fenced(diff.patch, "diff")]
 
 
 def commit_message(task_id: str, subject: str, summary: str, credits: Sequence[str] = ()) -> str:

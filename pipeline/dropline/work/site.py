@@ -1,20 +1,25 @@
 """A repository as a place to work: its mirror, the cells made from it, and its checks."""
 
+import re
 import shlex
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from dropline import limits
+from dropline import fs, limits
 from dropline.agents.settings import AgentSettings
 from dropline.config import Config, tree
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
-from dropline.text import ends_of, one_line, readable
+from dropline.task.review import Check
+from dropline.text import ends_of, readable
+from dropline.workspace import checkout
 from dropline.workspace.cell import Cell
+from dropline.workspace.commits import TicketCommits
 from dropline.workspace.local import Local
 from dropline.workspace.machine import Machine, Needs
 from dropline.workspace.mirror import Mirror
@@ -22,19 +27,17 @@ from dropline.workspace.sandbox import Sandbox
 
 Log = Callable[[str], None]
 _MOST_REFUSALS = 10
+_LITTLE_ROOM = 16 * limits.MIB
+# Such words only raise the question. The untouched base decides it.
+_OUTAGE = re.compile(
+    r"No space left|quota exceeded|ENOSPC|EAI_AGAIN|ENOTFOUND|ECONNRE(FUSED|SET)|ETIMEDOUT|Network is unreachable"
+    r"|[Cc]ould not resolve host|name resolution|Connection (refused|reset|timed out)|Max retries exceeded"
+    r"|dial tcp|[Ff]ailed to (download|fetch)|Bad Gateway|Service Unavailable|Gateway Time-?out|Too Many Requests"
+)
 
 
-@dataclass(frozen=True)
-class Check:
-    label: str  # setup, verify, or the task's verify
-    command: str
-    passed: bool
-    ending: str
-    seconds: float
-    output: str
-
-    def __str__(self) -> str:
-        return f"{self.label} `{one_line(self.command)}` {self.ending}\n{self.output}".rstrip()
+class CannotCheck(Transient):
+    """A check failed for a cause outside the change, such as a package index that is down."""
 
 
 class Site:
@@ -49,11 +52,12 @@ class Site:
         machine: str = "",
         claim: str = "",
     ) -> None:
-        """Without a `machine`, the work is done here, in `sandbox`. On one, `claim` names the workspace in use."""
+        """Without a `machine`, the work is done here, in `sandbox`. `claim` names a ticket's workspace."""
         self.home = home
         self.config = config
         self.repo = config.repos[name]
-        self.mirror = Mirror(home, name, self.repo)
+        self.mirror = Mirror(home, name, self.repo, config.stall)
+        self.commits = TicketCommits(home, claim.partition(".")[0] or f"scratch-{self.mirror.path.stem}", self.mirror)
         self.leaks = Leaks.of(config)
         self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
         self.machine: Machine
@@ -75,7 +79,7 @@ class Site:
         read = (*self.repo.read, *(agent.read if agent else ()))
         needs = Needs(tuple(tuple(argv) for argv in words if argv), read, self._hidden, self.repo.env)
         return replace(
-            self.machine.cell(root, self.mirror, needs),
+            self.machine.cell(root, needs),
             network=self.repo.network is True,
             limits=self.config.limits,
             hosts=(*_listed(self.repo.network), *(agent.login_hosts if agent else ())),
@@ -90,6 +94,15 @@ class Site:
                 f'the agent "{name}" would take your login to the machine {machine}. '
                 f"Give it a `model` instead, or allow that with `logins: true` under machines.{machine}."
             )
+
+    def fill(self, root: Path, head: str, *, tree: str = "", also: Sequence[str] = (), for_agent: bool = False) -> None:
+        """A checkout that has the remote's history, `head`, `tree` and the commits `also`, and no other object."""
+        wanted = [head, *also]
+        if tree not in ("", head):
+            wanted.append(self.commits.commit(tree, [head], "Checked out\n"))
+        fs.remove_tree(root / checkout.OWN)
+        self.commits.export(wanted, root / checkout.OWN)
+        self.machine.fill(root, self.mirror, head, tree=tree, for_agent=for_agent)
 
     def set_up(self, cell: Cell, log: Log) -> Check | None:
         if not self.repo.setup:
@@ -109,7 +122,7 @@ class Site:
             return []
         self.machine.clear(root)
         try:
-            self.machine.fill(root, self.mirror, commit)
+            self.fill(root, commit)
             cell = self.cell(root)
             checks = list(filter(None, [self.set_up(cell, log)]))
             for label, command in commands.items():
@@ -118,6 +131,19 @@ class Site:
             return checks
         finally:
             self.machine.clear(root)
+
+    def check_change(self, commit: str, base: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
+        """Like `check`, but raises `CannotCheck` if the failure is not the change's."""
+        checks = self.check(commit, root, log, task_verify)
+        if not _may_be_outage(checks):
+            return checks
+        failure = checks[-1]
+        if shutil.disk_usage(self.home.state).free < _LITTLE_ROOM:
+            raise CannotCheck(f"the disk is full, and {failure}")
+        log("\n== checking the untouched base, to see whether the check can run at all\n")
+        if _may_be_outage(self.check(base, root, log)):
+            raise CannotCheck(f"on the untouched base too, {failure}")
+        return self.check(commit, root, log, task_verify)  # the outage may just have ended
 
     def _run(self, cell: Cell, label: str, command: str, log: Log) -> Check:
         log(f"\n== {label}: {command}\n")
@@ -140,6 +166,12 @@ class Site:
         self.remarks.append(
             "refused more hosts, which are not named" if is_one_too_many else self.leaks.blocked(remark)
         )
+
+
+def _may_be_outage(checks: Sequence[Check]) -> bool:
+    if not checks or checks[-1].passed:
+        return False
+    return checks[-1].label == "setup" or bool(_OUTAGE.search(checks[-1].output))
 
 
 def _listed(network: bool | tuple[str, ...]) -> tuple[str, ...]:

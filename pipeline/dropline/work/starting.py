@@ -1,116 +1,212 @@
-"""What a round builds on: the base, the ticket's own last commit, its parents' commits, or a merge of those."""
+"""What a round builds on: the base, the ticket's last commit, its parents' commits, or a merge of those.
+
+Where the history under the ticket has been removed, its change is applied to the new history. Work that an earlier
+round did not finish goes on top.
+"""
 
 import os
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterable
 
-from dropline.chains import footing, standing
+from msgspec.structs import replace
+
+from dropline import limits, scope
 from dropline.errors import DroplineError
-from dropline.line import Line
-from dropline.store import records
-from dropline.store.task import first_line
-from dropline.task.record import Record
+from dropline.scope import Touched
+from dropline.task.record import Grant
+from dropline.task.review import LeftOut
+from dropline.text import one_line
 from dropline.work.desk import Start
-from dropline.workspace.git import GitError
-from dropline.workspace.mirror import Mirror
+from dropline.work.judge import scopes_of
+from dropline.work.landing import TRAILER, Landing
+from dropline.work.site import Site
+from dropline.workspace import git, snapshots
+from dropline.workspace.commits import Aside, Patch, Unfinished
+from dropline.workspace.repository import Merge
 
-_AFRESH = {"commit": "", "review": "", "merge": "", "approved": "", "heard": 0, "built_on": {}}
-_ASK_AGAIN = "Reject this ticket, and ask again in a new file."
+_UNMARKED = "a conflict that has no markers was settled in favour of the other side"
+
+
+class NeedsPerson(DroplineError):
+    """The ticket is held."""
+
+    def __init__(self, waiting: str, why: str, advice: str) -> None:
+        super().__init__(why)
+        self.waiting = waiting
+        self.advice = advice
 
 
 class Starting:
-    def __init__(self, line: Line, mirror: Mirror, record: Record, amend: Callable[..., Record]) -> None:
-        self.line, self.mirror, self.record = line, mirror, record
-        self._save = amend
-        self._load = partial(records.load, line.home)
-
-    def bring_up_to_date(self, forget_workspace: Callable[[], None]) -> bool:
-        """Record what has changed under the ticket. Returns whether its workspace is outdated by that."""
-        record, mirror = self.record, self.mirror
-        if record.text:
-            return False
-        parents = record.built_on if record.has_landed else standing.commits_for(record, self._load)
-        is_lost = bool(record.commit) and not self._can_be_had(record)
-        if not is_lost and parents == record.built_on:
-            return False
-        forget_workspace()  # first, since after a crash the record will no longer show that it is outdated
-        if is_lost:
-            note = "the checked commit is no longer in the mirror; starting again from the base"
-            self._amend(note, tell="commit_lost", **_AFRESH)
-        elif record.commit and (dropped := self._dropped(parents)):
-            why = f"its commit contains work of {dropped} that it no longer comes after"
-            if record.pushed:
-                raise DroplineError(f"{why}, and is already pushed. {_ASK_AGAIN}")
-            self._amend(f"{why}; starting again", tell="parent_dropped", **_AFRESH)
-        commits = [record.base, record.merge, *parents.values()]
-        merge = footing.joined(mirror, commits, record.id, self.line.config.author) if self.record.commit else ""
-        is_news = bool(merge) and not mirror.contains(record.commit, merge)
-        self._amend("", built_on=parents, merge=merge if is_news else self.record.merge)
-        return True
+    def __init__(self, landing: Landing) -> None:
+        self.landing = landing
+        self.commits = landing.commits
+        self.record = landing.record
+        self.base = landing.refs.base_tip
+        self.given_way: list[Touched] = []  # would bring back the ticket's side of conflicts that have no markers
 
     def start(self) -> Start:
-        record, mirror = self.record, self.mirror
-        if not record.commit or record.text:
-            base = self._footing(record.built_on) if record.built_on else self._newest_base()
-            return Start(base, (base,), base)
-        other = record.merge
-        if other == record.base:
-            other = self._footing(record.built_on, self._newest_base())
-        if other and mirror.contains(record.commit, other):
-            self._amend("", merge="")
-        if not self.record.merge:
-            if (tip := self._branch_tip()) and tip != record.commit and mirror.contains(tip, record.commit):
-                return Start(tip, (tip,), tip, after=record.commit)
-            return Start(record.base, (record.commit,), record.commit)
-        if mirror.repo.deliver == "base" and not footing.still_holds_base(mirror, other, record):
-            raise DroplineError(
-                f"the base was rewritten, and merging this work would bring back what was removed from it. {_ASK_AGAIN}"
+        if objection := self.landing.unknown_work():
+            advice = (
+                "That happens when a backup is restored. If the work is done, move this file to archive/. "
+                "To have more done on top of it, add notes and move it to 1-inbox."
             )
-        merge = mirror.merge(record.commit, other)
-        return Start(other, (record.commit, other), merge.tree, tuple(map(os.fsencode, merge.conflicts)))
+            raise NeedsPerson("landed", objection.why, advice)
+        start = self._from_commit() if self.record.commit else _plain(self._foundation())
+        if not self.record.pushed and self.commits.noted("seen"):
+            start = replace(start, caution="the remote had work of this task already")
+        return start
 
-    def _amend(self, note: str, **facts: object) -> None:
-        self.record = self._save(note, **facts)
+    def _foundation(self) -> str:
+        """What the ticket's first commit goes on, if it is made now."""
+        landing = self.landing
+        if landing.own_tip:
+            foundation = landing.own_tip
+            advice = f"Rebase the branch {landing.branch} on the remote, or delete it."
+        else:
+            foundation = self._joined(self._parents() or [self.base])
+            advice = "Move its parent to 1-inbox first, to have that rebuilt."
+        if foundation != self.base and (why := landing.removed_from_base(foundation)):
+            raise NeedsPerson("base_rewritten", why, f"{advice} Then move this file to 1-inbox.")
+        return foundation
 
-    def _can_be_had(self, record: Record) -> bool:
-        if not self.mirror.has(record.commit):
-            self.mirror.fetch(record.branch) if record.branch else self.mirror.fetch_base()
-            return self.mirror.has(record.commit)
-        return True
+    def _from_commit(self) -> Start:
+        landing, commits, record = self.landing, self.commits, self.record
+        own_tip, pushed = landing.own_tip, record.pushed
+        is_merged = bool(pushed) and commits.contains(self.base, pushed)
+        if is_merged and pushed == record.commit and (not own_tip or commits.contains(self.base, own_tip)):
+            return self._after_landing()
+        if pushed and not is_merged and not (own_tip and commits.contains(own_tip, pushed)):
+            return self._after_removal()
+        if why := landing.removed_history(record.commit):
+            return self._rebuilt(record.base, why)
+        if record.merge and not commits.contains(record.commit, other := self._to_merge()):
+            merge = self._settled(commits.merge(record.commit, other), record.commit, other)
+            return self._with_conflicts(Start(other, (record.commit, other), merge.tree, kind="merged"), merge)
+        if own_tip and own_tip != record.commit and commits.contains(own_tip, record.commit):
+            return _plain(own_tip)  # people have pushed more on top of it
+        return Start(record.base, (record.commit,), record.commit)
 
-    def _dropped(self, parents: dict[str, str]) -> str:
-        """A former parent whose commit is neither in the base nor under a present parent's."""
-        for task_id, commit in self.record.built_on.items():
-            if not self._has_landed(task_id) and not any(self.mirror.contains(tip, commit) for tip in parents.values()):
-                return task_id
-        return ""
+    def _after_landing(self) -> Start:
+        """The next change is compared with the base as it is now, which may have reverted the last one."""
+        again = self.commits.replay(self.record.base, self.record.commit, self.base)
+        if again.conflicts or not self.commits.touched(self.base, again.tree):
+            return _plain(self.base)
+        why = f"commit {self.record.commit[:12]} of this task has been reverted on {self.landing.refs.base}"
+        return replace(_plain(self.base), kind="undone", caution=why)
 
-    def _footing(self, parents: dict[str, str], *more: str) -> str:
-        """A parent that has landed may have been squashed, so the base stands in for its commit."""
-        landed = set(filter(self._has_landed, parents))
-        commits = [
-            *more,
-            self._newest_base() if landed else "",
-            *(parents[each] for each in parents if each not in landed),
-        ]
-        return footing.joined(self.mirror, commits, self.record.id, self.line.config.author)
+    def _after_removal(self) -> Start:
+        """What was pushed has been squashed, replaced or deleted. That was a person's choice, and it stands."""
+        landing, record = self.landing, self.record
+        is_replaced = bool(landing.tip) or landing.was_merged(record.pushed)
+        has_newer_base = not self.commits.contains(record.pushed, record.base)
+        since = record.pushed if is_replaced and (record.pushed == record.commit or not has_newer_base) else record.base
+        why = f"{landing.branch} no longer has commit {record.pushed[:12]}, which was pushed to it"
+        start = self._rebuilt(since, why)
+        if since == record.commit and landing.is_in_base(record.pushed):
+            return replace(start, caution="")
+        return start
 
-    def _has_landed(self, task_id: str) -> bool:
-        return (parent := self._load(task_id)) is not None and parent.has_landed
+    def _rebuilt(self, since: str, why: str) -> Start:
+        onto, commit = self._foundation(), self.record.commit
+        if since == commit:
+            return replace(_plain(onto), kind="undone", caution=why)
+        merge = self._settled(self.commits.replay(since, commit, onto), commit, onto)
+        start = Start(onto, (onto,), merge.tree, kind="rebuilt", caution=f"it was rebuilt, because {why}")
+        return self._with_conflicts(start, merge)
 
-    def _branch_tip(self) -> str | None:
-        """People may have pushed to the ticket's branch. If that cannot be seen now, `push` merges with it later."""
-        with suppress(GitError):
-            if self.record.pushed and self.mirror.repo.deliver != "base":
-                return self.mirror.fetch(self.record.branch)
-        return None
+    def _to_merge(self) -> str:
+        """`record.merge` says which side has moved on. That side is merged as it is now."""
+        record, own_tip = self.record, self.landing.own_tip
+        moved = self.base
+        if record.merge != record.base and not self.commits.contains(self.base, record.merge):
+            if record.merge in record.built_on.values():
+                moved = record.base
+            elif own_tip:
+                moved = own_tip
+        return self._joined([moved, *self._parents()])
 
-    def _newest_base(self) -> str:
-        try:
-            return self.mirror.fetch_base()
-        except GitError as error:
-            if not (known := self.mirror.known_base()):
-                raise
-            self._amend(f"{first_line(str(error))}; using the base as last fetched")
-            return known
+    def _parents(self) -> list[str]:
+        return [self.landing.stand_in_for(parent, commit) for parent, commit in self.record.built_on.items()]
+
+    def _joined(self, tips: Iterable[str]) -> str:
+        """A commit that contains them all. Where one already contains the rest, it is that one."""
+        commits, task_id = self.commits, self.record.id
+        head, *others = dict.fromkeys(tips)
+        for other in others:
+            if commits.contains(other, head):
+                head = other
+            elif not commits.contains(head, other):
+                merge = commits.merge(head, other)
+                if merge.conflicts:
+                    why = f"its parents' changes conflict in {one_line(', '.join(merge.conflicts))}"
+                    advice = (
+                        "Put one of them in the other's `after` and move it to 1-inbox. Then move this file there too."
+                    )
+                    raise NeedsPerson("conflict", why, advice)
+                message = f"Join the parents of task {task_id}\n\n{TRAILER}: {task_id}\n"
+                head = commits.make(merge.tree, (head, other), message, self.landing.author)
+        return head
+
+    def with_unfinished(self, start: Start, unfinished: Unfinished) -> Start:
+        if not (draft := unfinished.draft):
+            return replace(start, caution=start.caution or unfinished.caution)
+        merge = self._settled(self.commits.replay(draft.old, draft.new, start.tree), draft.new, start.tree)
+        start = replace(start, draft=merge.tree, caution=start.caution or unfinished.caution)
+        return self._with_conflicts(start, merge)
+
+    def asides(self, start: Start, unfinished: Unfinished) -> tuple[Aside, ...]:
+        """What earlier rounds left out, and the ticket's side of the conflicts that were just settled."""
+        if not self.given_way:
+            return unfinished.asides
+        paths = tuple(one_line(change.path) for change in self.given_way)
+        what = LeftOut("conflict", paths, len(paths))
+        what = replace(what, kept_as=snapshots.branch_for(what, [aside.what.kept_as for aside in unfinished.asides]))
+        tree = self.commits.tree_with(start.checked_out, self.given_way)
+        commit = self.commits.commit(tree, start.parents[:1], "Left out\n")
+        return (*unfinished.asides, Aside(what, Patch(start.checked_out, commit)))
+
+    def _settled(self, merge: Merge, ours: str, theirs: str) -> Merge:
+        merge, given_way = self.commits.give_way(merge, ours, theirs)
+        self.given_way += given_way
+        return merge
+
+    def _with_conflicts(self, start: Start, merge: Merge) -> Start:
+        start = replace(start, conflicts=(*start.conflicts, *map(os.fsencode, merge.conflicts)))
+        if not self.given_way:
+            return start
+        unmarked = tuple(os.fsencode(change.path) for change in self.given_way)
+        return replace(start, unmarked=unmarked, caution=start.caution or _UNMARKED)
+
+
+def _plain(commit: str) -> Start:
+    return Start(commit, (commit,), commit)
+
+
+def with_copy(start: Start, site: Site, checkout: str, grant: Grant) -> Start:
+    """Start from what a person has not committed yet. All that differs from the base is the ticket's change."""
+    commits = site.commits
+    if not (fork := _last_shared(site, site.machine.history_of(checkout), start.base)):
+        raise DroplineError(
+            f"{checkout} shares no commit with the base of {site.repo.url}. Correct `start_from` or `repo`."
+        )
+    name, _, pack = site.machine.copy_of(checkout, fork).partition(b"\n")
+    tree = name.decode(errors="replace")
+    unpacked = commits.git("index-pack", "--stdin", "--strict", stdin=pack, check=False)
+    if not git.OBJECT_ID.fullmatch(tree) or not unpacked.ok or not commits.has(tree):
+        raise DroplineError(f"git cannot commit what is in {checkout}. Run `git fsck` there.")
+    touched = commits.touched(fork, tree)
+    faults = scope.violations(touched, scopes_of(grant, site.repo.scope), site.repo.protected)
+    if len(touched) > limits.CHANGE_FILES or commits.size_of(touched) > limits.CHANGE_BYTES:
+        faults = ["they are larger than a change may be"]
+    if faults:
+        raise DroplineError(
+            f"the changes in {checkout} could never be delivered: {one_line('; '.join(faults), 1000)}. "
+            "Stash or ignore those files, or widen `scope`."
+        )
+    return replace(start, base=fork, parents=(fork,), tree=fork, copied=tree)
+
+
+def _last_shared(site: Site, history: list[str], base: str) -> str:
+    rows = git.word(site.commits.git("cat-file", "--batch-check", stdin=git.lines(history))).splitlines()
+    known = [row.split()[0] for row in rows if row.split()[1] == "commit"]
+    ahead = git.word(site.commits.git("rev-list", "--stdin", stdin=git.lines([*known, f"^{base}"])))
+    return next((commit for commit in known if commit not in ahead), "")

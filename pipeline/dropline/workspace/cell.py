@@ -12,6 +12,7 @@ from dropline import fs
 from dropline.errors import DroplineError
 from dropline.limits import OUTPUT_BYTES
 from dropline.workspace import git, process
+from dropline.workspace.checkout import OWN
 from dropline.workspace.process import Finished, Sink
 from dropline.workspace.sandbox import Sandbox, Walls
 from dropline.workspace.settings import Limits
@@ -33,7 +34,6 @@ class Cell:
 
     sandbox: Sandbox
     root: Path
-    objects: Path | None = None  # the mirror's objects, which the checkout borrows
     read: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()
     network: bool = False
@@ -115,8 +115,9 @@ class Cell:
         """The words to put before a command, and the environment that every command has."""
         parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
         may_write = frozenset(parts) - (set() if writable else {"repo"})
-        if self.objects:
-            parts["objects"] = self.objects
+        for borrowed in ("objects", OWN):
+            if os.path.isdir(self.root / borrowed):
+                parts[borrowed] = (self.root / borrowed).resolve()
         walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
         wrapper = self.sandbox.wrapper(walls)
         path = search_path(self.sandbox, self.read)

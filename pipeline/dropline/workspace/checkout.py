@@ -12,6 +12,9 @@ from dropline import fs, limits
 from dropline.workspace import git
 
 SNAP = "snap"  # a git directory that the agent never sees, so nothing it configures shapes the snapshot
+OWN = "own"  # the objects of the checkout that the remote does not have: the ticket's and its parents'
+REFS = "checkout-refs"  # in a mirror: its branches and tags, as a clone names them
+ALTERNATES = b"../../../objects\n../../../own\n"
 _NEVER_WANTED = b"__pycache__/\n"
 _UNUSUAL = "unusual"  # marks a checkout that may have attributes or submodules
 _ELSEWHERE = "elsewhere"  # in place of the parts, when they are on another machine
@@ -27,36 +30,42 @@ class Store(Protocol):
 
 
 def fill(root: Path, mirror: Store, head: str, *, tree: str = "", for_agent: bool = False) -> None:
-    """A new checkout at `head`, or of `tree` on top of it, with a private .git that borrows the mirror's objects."""
-    os.makedirs(root, exist_ok=True)
+    """A new checkout at `head`, or of `tree` on top of it. Its private .git borrows from the mirror and from `OWN`."""
+    os.makedirs(root / OWN, exist_ok=True)
     for part in _PARTS.intersection(present := os.listdir(root)):
         fs.remove_tree(root / part)
     for part in ("repo", "out", *(() if "home" in present else ["home"])):
         os.mkdir(f"{root}/{part}")
-    # Inside a sandbox the objects are mounted at this same relative place.
-    os.symlink(mirror.objects, f"{root}/objects")
+    link_objects(root, mirror)
     own = root / "repo" / ".git"
     files = {
         "HEAD": b"ref: refs/heads/work\n",
         "refs/heads/work": f"{head}\n".encode(),
         "config": _settings(head) + b"[user]\nname = Agent\nemail = agent@localhost\n",
-        "objects/info/alternates": b"../../../objects\n",
+        "objects/info/alternates": ALTERNATES,
         "info/exclude": _NEVER_WANTED,
     }
-    for name, source in (("shallow", "shallow"), ("packed-refs", "tags")):
+    for name, source in (("shallow", "shallow"), ("packed-refs", REFS)):
         with suppress(FileNotFoundError), open(f"{mirror.path}/{source}", "rb", buffering=0) as file:
             files[name] = file.read()
     _lay_out(own, ("objects/info", "refs/heads", "info"), files)
     git.local(own, "read-tree", "--reset", "-u", tree or head, env={"GIT_WORK_TREE": f"{root}/repo"})
     if for_agent:
         index, written, _ = fs.read_plain(f"{own}/index", sys.maxsize)
-        settings = _settings(head) + f"[core]\nexcludesFile = ../{SNAP}/exclude\n".encode()
+        settings = _settings(head) + f"[core]\nexcludesFile = ../{SNAP}/exclude\nbigFileThreshold = 16m\n".encode()
+        known = f"{head}\n".encode() + files.get("packed-refs", b"")  # commits that are not the agent's work
         files = {"HEAD": f"{head}\n".encode(), "config": settings, "exclude": _NEVER_WANTED, "index": index}
+        files["known"] = known
         _lay_out(root / SNAP, (), files)
         # With its time, by which git knows which of the index's entries it may trust without reading the file.
         os.utime(f"{root}/{SNAP}/index", ns=(written.st_atime_ns, written.st_mtime_ns))
         if b".gitattributes" in index or _SUBMODULE_IN_INDEX in index:
             (root / _UNUSUAL).touch()
+
+
+def link_objects(root: Path, mirror: Store) -> None:
+    """Inside a sandbox the objects are mounted at this same place. The link is relative, so that the home can move."""
+    os.symlink(os.path.relpath(mirror.objects, root), root / "objects")
 
 
 def note_elsewhere(root: Path, stamp: str) -> None:
@@ -82,13 +91,12 @@ def _lay_out(git_dir: Path, folders: Sequence[str], files: Mapping[str, bytes]) 
 
 
 def _settings(head: str) -> bytes:
-    hashing = "[extensions]\nobjectFormat = sha256\n" if len(head) == 64 else ""
-    return f"[core]\nrepositoryFormatVersion = {int(bool(hashing))}\n{hashing}[gc]\nauto = 0\n".encode()
+    return f"{git.format_settings(is_sha256=len(head) == 64)}[gc]\nauto = 0\n".encode()
 
 
 def is_whole(root: Path) -> bool:
     """Whether a change can still be taken out of a checkout that was filled for an agent. May raise `OSError`."""
-    parts = ("repo", "home", "out", "objects", *(f"{SNAP}/{name}" for name in ("HEAD", "objects", "refs", "exclude")))
+    parts = ("repo", "home", "out", *(f"{SNAP}/{name}" for name in ("HEAD", "objects", "refs", "exclude")))
     if not all((root / part).exists() for part in parts):
         return False
     index = fs.read_plain(root / SNAP / "index", limits.CHANGE_BYTES)[0]

@@ -20,7 +20,7 @@ class Local:
     hold: tuple[int, ...] = ()
     name: str = ""
 
-    def cell(self, root: Path, mirror: Store, needs: Needs) -> Cell:
+    def cell(self, root: Path, needs: Needs) -> Cell:
         read = [
             *toolchain.shown_for([(git.program(),), *needs.commands]),
             *(Path(os.path.expanduser(path)) for path in needs.read),
@@ -28,7 +28,6 @@ class Local:
         return Cell(
             self.sandbox,
             root,
-            objects=mirror.objects,
             read=tuple(dict.fromkeys(read)),
             hidden=tuple(Path(os.path.expanduser(path)).resolve() for path in needs.hide),
             env={name: os.environ[name] for name in needs.env if name in os.environ},

@@ -35,10 +35,10 @@ class Machine(Protocol):
 
     name: str  # empty for this one
 
-    def cell(self, root: Path, mirror: "Mirror", needs: Needs) -> "Cell": ...
+    def cell(self, root: Path, needs: Needs) -> "Cell": ...
 
     def fill(self, root: Path, mirror: "Mirror", head: str, *, tree: str = "", for_agent: bool = False) -> None:
-        """A new checkout at `head`, or of `tree` on top of it."""
+        """A new checkout at `head`, or of `tree` on top of it. What the mirror lacks is in `checkout.OWN` at home."""
 
     def is_whole(self, root: Path) -> bool:
         """Whether the checkout that was last filled for an agent is on this machine, and can be continued."""

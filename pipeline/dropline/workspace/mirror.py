@@ -1,177 +1,203 @@
-"""A repository's mirror: the one place where the host's git meets what an agent wrote, and only as objects."""
+"""A cache of a remote's branches and tags. It holds nothing that the remote has not had, so it can be deleted."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
 from pathlib import Path
+from urllib.parse import quote
 
-from dropline import fs
-from dropline.config import Repo, is_local
+import msgspec
+from filelock import FileLock
+
+from dropline import fs, jsonfiles
+from dropline.config import Repo
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.workspace import git
-from dropline.workspace.git import OBJECT_ID
-from dropline.workspace.objects import Objects
-from dropline.workspace.process import Finished
+from dropline.text import one_line
+from dropline.workspace import checkout, git, repository
+from dropline.workspace.repository import Repository
 
+# With `unpackLimit`, even a small fetch reports its progress. The reflog keeps a force-pushed commit from being
+# pruned under a round that is running on it.
 _SETTINGS = """\
 [core]
-\thooksPath = /dev/null
-\tfsync = committed
-\tquotePath = false
-[gc]
-\tauto = 0
-\tpackRefs = false
-[maintenance]
-\tauto = false
+\tlogAllRefUpdates = always
 [fetch]
 \trecurseSubmodules = false
-[push]
-\tfollowTags = false
-\tgpgSign = false
+\tunpackLimit = 1
 """
-# Old histories hold objects that fsck frowns on, such as a commit with a bad time zone. Those are no damage.
-_FROWN = re.compile(r"(error|warning) in \w+ [0-9a-f]+: |notice: ")
+MOVED_ADVICE = "If the repository was renamed or moved, put its new `url` in dropline.yaml."
+_REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
+_HEADS = "refs/heads/"
+_HURRIED_SECONDS = 15  # of silence, while a worker's slot is held and an earlier fetch could serve
+_SKIP_SECONDS = 60  # for which workers leave a silent remote alone
+# Old histories hold objects that fsck warns of, such as a commit with a bad time zone. Those are no damage.
+_FSCK_WARNING = re.compile(r"(error|warning) in \w+ [0-9a-f]+: |notice: ")
+_NOT_FOUND = re.compile(r"(?i)does not appear to be a git repository|repository\b.* not (be )?found|could not be found")
 
 
-class Mirror(Objects):
-    def __init__(self, home: Home, name: str, repo: Repo) -> None:
-        self.repo = repo
-        key = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:40]}-{_digest(repo.url)}"
+class Unreachable(git.GitError):
+    """The fault is the remote's or the network's, and not the mirror's."""
+
+
+class NotFound(Unreachable):
+    """The server answers, and has no repository at this URL."""
+
+
+class NoBase(DroplineError):
+    """The remote is empty, or lacks the branch that work starts from."""
+
+
+class Refs(msgspec.Struct, frozen=True):
+    """The remote, as it was when it was last asked."""
+
+    url: str  # a digest, since a URL may hold a password
+    base: str  # the configured branch, or else the remote's default
+    ids: dict[str, str]  # of each branch and tag, by its full name
+
+    def tip(self, branch: str) -> str | None:
+        return self.ids.get(_HEADS + branch)
+
+    @property
+    def base_tip(self) -> str:
+        return self.ids[_HEADS + self.base]
+
+    @property
+    def tips(self) -> list[str]:
+        return [tip for name, tip in self.ids.items() if name.startswith(_HEADS)]
+
+    @property
+    def digest(self) -> str:
+        return _digest(repr(sorted(self.ids.items())))
+
+
+class Mirror(Repository):
+    def __init__(self, home: Home, name: str, repo: Repo, silence: float = git.SILENCE_SECONDS) -> None:
+        key = quote(name, safe="")
         super().__init__(home.mirrors / f"{key}.git")
+        self.repo = repo
+        self.silence = min(max(silence, 5), git.SILENCE_SECONDS)
         self._lock = home.locks / f"mirror-{key}.lock"
+        self._was_silent = home.locks / f"mirror-{key}.silent"
 
-    def base_branch(self) -> str:
-        """The configured base, or else the remote's default branch as it was when first asked."""
-        if self.repo.base:
-            return self.repo.base
-        self._ensure()
-        note = self.path / "default-branch"
-        with suppress(OSError, ValueError):
-            if name := note.read_text():
-                return name
-        listing = self._ask("--symref", self.repo.url, "HEAD")
-        if not (head := re.search(r"^ref: refs/heads/(.+)\tHEAD$", listing, re.MULTILINE)):
-            raise self._no_base()
-        fs.replace(note, head[1].encode())
-        return head[1]
-
-    def known(self, branch: str) -> str | None:
-        """The branch's tip at the last fetch."""
-        return _ref(self.path / "refs" / "fetched" / _digest(branch))
+    def known(self) -> Refs | None:
+        """From the last fetch, unless the repository's `url` or `base` has changed since."""
+        refs = jsonfiles.load(self.path / "refs.json", Refs, ignoring=OSError)
+        if refs and refs.url == _digest(self.repo.url) and self.repo.base in (None, refs.base):
+            return refs
+        return None
 
     def known_base(self) -> str | None:
-        with suppress(OSError, ValueError):
-            return self.known(self.repo.base or (self.path / "default-branch").read_text())
-        return None
+        refs = self.known()
+        return refs.base_tip if refs else None
 
-    def fetch(self, branch: str) -> str | None:
-        """The branch's tip on the remote now, with its objects here. None if the remote has no such branch."""
-        if (tip := self.known(branch)) and tip == self._local_tip(branch):
-            return tip
-        self._ensure()
-        with self._locked():
-            for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
-                stale.unlink()  # left by a git that was killed
-            refspec = f"+refs/heads/{branch}:refs/fetched/{_digest(branch)}"
-            if not self.known(branch):
-                (self.path / "refs" / "fetched" / _digest(branch)).unlink(missing_ok=True)
-            fetched = git.remote(self.path, "fetch", "-q", "--update-shallow", "--", self.repo.url, refspec)
-            if b"couldn't find remote ref" in fetched.stderr:
-                return None
-            if not fetched.ok:
-                raise git.failure(f"fetching {self.repo.url}", fetched)
-            if self.known(branch) != tip:
-                tags = git.local(self.path, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
-                fs.replace(self.path / "tags", tags.stdout, durable=False)
-            return self.known(branch)
+    def base_branch(self) -> str:
+        return self.repo.base or (self.known() or self.fetch()).base
 
     def fetch_base(self) -> str:
-        if not (tip := self.fetch(self.base_branch())):
-            (self.path / "default-branch").unlink(missing_ok=True)
-            raise self._no_base()
-        return tip
+        return self.fetch().base_tip
 
-    def _no_base(self) -> DroplineError:
-        branch = f'branch "{self.repo.base}"' if self.repo.base else "default branch"
-        return DroplineError(f"{self.repo.url} has no {branch}. Push a first commit, or set `base` in dropline.yaml.")
+    def fetch(self, *, in_a_hurry: bool = False) -> Refs:
+        """The remote as it is now, with its objects here. A caller in a hurry gives up early on a silent one."""
+        silence = self.silence
+        if in_a_hurry and _age(self._was_silent) < _SKIP_SECONDS:
+            raise Unreachable(f"reaching {self.repo.url} failed: it was silent a moment ago")
+        if in_a_hurry and self.known():
+            silence = min(silence, _HURRIED_SECONDS)
+        refs = self._list(silence)
+        if refs == self.known():
+            return refs
+        with FileLock(self._lock).acquire(poll_interval=0.01):
+            if refs == self.known():
+                return refs
+            try:
+                return self._download(refs, silence)
+            except git.GitError:
+                if _age(self._was_silent) < silence or not self._discard_if_damaged():
+                    raise
+                return self._download(refs, silence)
 
-    def push(self, commit: str, branch: str) -> Finished:
-        """Never forced."""
-        return git.remote(self.path, "push", "--porcelain", "--", self.repo.url, f"{commit}:refs/heads/{branch}")
+    def _list(self, silence: float) -> Refs:
+        # Only the whole list names the default branch. On a forge it has every pull request too.
+        options = ("--heads", "--tags") if self.repo.base else ("--symref",)
+        listing = self._reach("reaching", None, silence, "ls-remote", *options, "--", self.repo.url)
+        default = re.search(r"(?m)^ref: refs/heads/(.+)\tHEAD$", listing)
+        return self._refs_in(listing, self.repo.base or (default[1] if default else ""))
 
-    def pin(self, task_id: str, commit: str) -> None:
-        """Keep a checked commit from being pruned. Written directly, so that no kill can leave a lock behind."""
-        fs.replace(self.path / "refs" / "tickets" / task_id, f"{commit}\n".encode())
+    def _download(self, listed: Refs, silence: float) -> Refs:
+        self.create(is_sha256=len(listed.base_tip) == 64)
+        for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
+            stale.unlink()  # left by a git that was killed
+        options = ("--progress", "--prune", "--update-shallow", "--no-write-fetch-head")
+        self._reach("fetching", self.path, silence, "fetch", *options, "--", self.repo.url, *_REFSPECS)
+        return self.note_refs(listed.base)
+
+    def _reach(self, doing: str, git_dir: Path | None, silence: float, *arguments: str) -> str:
+        finished = git.remote(git_dir, *arguments, silence=silence)
+        if finished.cut == "silence":
+            fs.replace(self._was_silent, b"", durable=False)
+        if not finished.ok:
+            kind = NotFound if _NOT_FOUND.search(git.complaint(finished)) else Unreachable
+            raise git.failure(f"{doing} {self.repo.url}", finished, kind)
+        self._was_silent.unlink(missing_ok=True)
+        return git.word(finished)
+
+    def create(self, *, is_sha256: bool) -> None:
+        """Unless it exists, and uses the same hash."""
+        try:
+            if (b"sha256" in (self.path / "config").read_bytes()) == is_sha256:
+                return
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        fs.remove_tree(self.path)
+        repository.create(self.path, is_sha256=is_sha256, settings=_SETTINGS)
+
+    def note_refs(self, base: str) -> Refs:
+        """Write down the refs that are here now, for `known` and as a clone would name them."""
+        refs = self._refs_in(git.word(self.git("for-each-ref", "--format=%(objectname)%09%(refname)")), base)
+        rows = [f"{refs.base_tip} refs/remotes/origin/HEAD"]
+        # The base comes first, since another machine is sent only the start of a very long list.
+        for name in sorted(refs.ids, key=lambda name: name != _HEADS + base):
+            rows.append(f"{refs.ids[name]} {re.sub(f'^{_HEADS}', 'refs/remotes/origin/', name)}")
+        fs.replace(self.path / checkout.REFS, git.lines(rows), durable=False)
+        fs.replace(self.path / "refs.json", msgspec.json.encode(refs), durable=False)
+        return refs
+
+    def _refs_in(self, listing: str, base: str) -> Refs:
+        rows = re.findall(r"(?m)^([0-9a-f]+)\t(refs/(?:heads|tags)/[^^\n]+)$", listing)
+        refs = Refs(_digest(self.repo.url), base, {name: tip for tip, name in rows})
+        if refs.tip(base):
+            return refs
+        missing = f'branch "{base}"' if base else "default branch"
+        branches = [name.removeprefix(_HEADS) for name in refs.ids if name.startswith(_HEADS)]
+        if not branches:
+            raise NoBase(f"{self.repo.url} is empty, and has no {missing}. Push a first commit.")
+        raise NoBase(
+            f"{self.repo.url} has no {missing}. "
+            f"Push one, or set `base` in dropline.yaml to one that it has: {one_line(', '.join(branches))}"
+        )
 
     def heal(self) -> bool:
-        """Set a damaged mirror aside, so that the next use fetches a new one. Returns whether it was damaged."""
-        with self._locked():
-            # Workers add commits meanwhile, and fsck takes one that it half sees for damage. Real damage lasts.
-            if not self.path.exists() or not (complaints := self._complaints()) or not complaints & self._complaints():
-                return False
-            self.path.rename(self.path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
+        """Set a damaged mirror aside, so that the next fetch makes a new one. Returns whether it is gone."""
+        with FileLock(self._lock).acquire(poll_interval=0.01):
+            return not self.path.exists() or self._discard_if_damaged()
+
+    def _discard_if_damaged(self) -> bool:
+        fsck = self.git("fsck", "--no-dangling", check=False)
+        if fsck.ok or all(map(_FSCK_WARNING.match, fsck.output.splitlines())):
+            return False
+        # Not deleted yet, since running agents have it mounted.
+        self.path.rename(self.path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
         return True
 
-    def _complaints(self) -> set[str]:
-        fsck = git.local(self.path, "fsck", "--no-dangling", check=False)
-        return set() if fsck.ok else {line for line in fsck.output.splitlines() if not _FROWN.match(line)}
 
-    def _ensure(self) -> None:
-        if (self.path / "HEAD").exists():
-            return
-        with self._locked():
-            if (self.path / "HEAD").exists():
-                return
-            # An empty remote does not tell which hash it uses, so no mirror is made for it yet.
-            if not (listing := self._ask(self.repo.url, "HEAD", self.repo.base or "HEAD")):
-                raise self._no_base()
-            is_sha256 = re.match("[0-9a-f]{64}", listing)
-            draft = self.path.with_suffix(".new")
-            for leftover in (draft, self.path):
-                fs.remove_tree(leftover)
-            draft.mkdir(parents=True)
-            hashing = f"--object-format={'sha256' if is_sha256 else 'sha1'}"
-            git.local(draft, "init", "-q", "--bare", "--template=", hashing, env={"GIT_DEFAULT_REF_FORMAT": "files"})
-            with (draft / "config").open("a") as settings:
-                settings.write(_SETTINGS)
-            fs.sync([draft / "config", draft / "HEAD", draft])
-            draft.rename(self.path)
-
-    def _ask(self, *arguments: str) -> str:
-        options = [word for word in arguments if word == "--symref"]
-        listing = git.remote(None, "ls-remote", *options, "--", *arguments[len(options) :], timeout=120)
-        if not listing.ok:
-            raise git.failure(f"reaching {self.repo.url}", listing)
-        return git.word(listing)
-
-    def _local_tip(self, branch: str) -> str | None:
-        """For a remote on this disk, its branch's file tells that nothing is new without starting git."""
-        if not is_local(self.repo.url):
-            return None
-        for git_dir in (f"{self.repo.url}/.git", self.repo.url):
-            if os.path.lexists(loose := f"{git_dir}/refs/heads/{branch}"):
-                return _ref(Path(loose))
-            with suppress(OSError), open(f"{git_dir}/packed-refs", errors="replace") as packed:
-                return next((row.split()[0] for row in packed if row.endswith(f" refs/heads/{branch}\n")), None)
-        return None
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        from filelock import FileLock
-
-        with FileLock(self._lock).acquire(poll_interval=0.01):
-            yield
-
-
-def _ref(path: Path) -> str | None:
-    with suppress(OSError, ValueError):
-        if OBJECT_ID.fullmatch(value := path.read_text().strip()):
-            return value
-    return None
+def _age(path: Path) -> float:
+    try:
+        return abs(time.time() - path.stat().st_mtime)
+    except FileNotFoundError:
+        return float("inf")
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:12]

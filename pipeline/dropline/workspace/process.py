@@ -22,9 +22,10 @@ GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shi
 
 # A shorter command is never counted, so the limits cost it nothing.
 _CENSUS_SECONDS = 0.2
+_BUSY_TICKS = 5  # in a second; polling and keep-alives take less
 
 Sink = Callable[[bytes], object]
-Cut = Literal["timeout", "output", "memory", "processes", "stopped"]
+Cut = Literal["timeout", "silence", "output", "memory", "processes", "stopped"]
 
 # A descriptor. Once it can be read, whatever the thread that set it is running is ended.
 stop_signal: ContextVar[int | None] = ContextVar("stop_signal", default=None)
@@ -75,6 +76,8 @@ class Finished:
             return f"was ended for {deed} (to allow more, raise `limits.{key}`)"
         if self.cut == "output":
             return "was ended for printing more than the limit"
+        if self.cut == "silence":
+            return "got no answer in time"
         if self.cut:
             return "timed out" if self.cut == "timeout" else "was stopped"
         return f"exited with {self.exit_code}" if self.exit_code >= 0 else f"was killed by signal {-self.exit_code}"
@@ -99,12 +102,34 @@ class Ends:
         return bytes(self.data[: self.half] + gap + self.data[self.half :])
 
 
+class _SilenceWatch:
+    """Tells a program that waits for a dead peer from one that is busy and has nothing to print."""
+
+    def __init__(self, pid: int, seconds: float) -> None:
+        self._pid = pid
+        self._seconds = seconds
+        self._active_at = self._looked_at = time.monotonic()
+        self._received = self._ticks = 0
+
+    def has_run_out(self, received: int) -> bool:
+        now = time.monotonic()
+        if received != self._received:
+            self._received, self._active_at = received, now
+        if now - max(self._looked_at, self._active_at) >= 1:
+            ticks = sum(each.ticks or 0 for each in census.family_of(self._pid))
+            if abs(ticks - self._ticks) >= _BUSY_TICKS:
+                self._active_at = now
+            self._ticks, self._looked_at = ticks, now
+        return now - self._active_at >= self._seconds
+
+
 def run(
     argv: Sequence[str],
     *,
     timeout: float,
     env: Mapping[str, str],
     cwd: str | None = None,
+    silence: float | None = None,
     stdin: bytes | int = b"",
     wrapper: Sequence[str] = (),
     guarded: bool = True,
@@ -118,6 +143,7 @@ def run(
     """`wrapper` is the sandbox's command line, and `hold` are descriptors that stay open while anything runs.
 
     `stdin` is the whole input, or a descriptor to read it from.
+    With `silence`, it is ended once it has neither printed nor computed for that long.
     Only a trusted program that ends by itself within moments may go without being `guarded`.
     A `most` other than the default holds in place of the wrapper's limit on output.
     """
@@ -150,7 +176,9 @@ def run(
         out, err = Ends(keep), Ends(limits.OUTPUT_KEPT_BYTES)
         streams = {child.stdout: (out, on_stdout), child.stderr: (err, on_stderr)}
         given = b"" if isinstance(stdin, int) else stdin
-        cut = _pump(child, given, {pipe: to for pipe, to in streams.items() if pipe}, started + timeout, most, walled)
+        pipes = {pipe: to for pipe, to in streams.items() if pipe}
+        watch = _SilenceWatch(child.pid, silence) if silence else None
+        cut = _pump(child, given, pipes, started + timeout, most, walled, watch)
     return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started, settings.get(cut))
 
 
@@ -167,6 +195,7 @@ def _pump(
     deadline: float,
     most: int,
     walled: Wrapper | None,
+    watch: _SilenceWatch | None,
 ) -> Cut | None:
     """Feed and drain the child until it exits. What it left running in the background is not waited for."""
     unsent, received = memoryview(stdin), 0
@@ -183,7 +212,7 @@ def _pump(
             exit_signal = os.pidfd_open(child.pid)
             stack.callback(os.close, exit_signal)
             selector.register(exit_signal, selectors.EVENT_READ)
-            pause = 3600 if walled is None else _CENSUS_SECONDS
+            pause = 3600 if walled is None and not watch else _CENSUS_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             exited, before = child.poll() is not None, received
             for key, _ in selector.select(0 if exited else min(left, pause)):
@@ -209,6 +238,8 @@ def _pump(
                 return "output"
             if exited and received == before:
                 return None
+            if watch and not exited and watch.has_run_out(received):
+                return "silence"
             if walled is not None and not exited and time.monotonic() >= census_at:
                 if over := census.excess(child.pid, walled.limits, walled.in_memory):
                     return over

@@ -1,111 +1,190 @@
-"""Take the changed tree out of a checkout, without running the host's git on it."""
+"""Take the changed tree out of a checkout, without running the host's git on it. `snapshot_child` does the sorting."""
 
+import functools
+import json
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import IO, Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
 
 from dropline import limits
-from dropline.text import ends_of, readable
+from dropline.scope import Touched
+from dropline.task.review import LeftOut
+from dropline.text import one_line
 from dropline.workspace import git
 from dropline.workspace.cell import Cell
-from dropline.workspace.checkout import SNAP, is_unusual
-from dropline.workspace.objects import Objects
-from dropline.workspace.process import Finished
+from dropline.workspace.checkout import SNAP
+from dropline.workspace.commits import TicketCommits
+from dropline.workspace.process import Finished, Sink
 
-# These scripts run inside the sandbox.
-_AFTER_SETUP = r"""
-"$git" -c core.quotePath=false ls-files --others --exclude-standard --directory --no-empty-directory |
-    sed -e 's/[][*?\\ ]/\\&/g' -e 's|^|/|' >>"$GIT_DIR/exclude"
-"$git" add -A
-"$git" write-tree >"$GIT_DIR/after-setup"
-"""
-_SNAPSHOT = r"""
-export start="$1"
-for lock in "$GIT_DIR"/*.lock; do [ ! -e "$lock" ] || rm -f "$lock"; done
-"$git" add -A
-# Attributes can make git see a change in a file that is byte for byte as it was checked out.
-if [ "$2" ] || [ -e .gitattributes ]; then
-    "$git" diff-index --cached -z --name-only --diff-filter=M "$start" | xargs -0 -r sh -ec 'for path; do
-        [ -f "$path" ] && [ ! -L "$path" ] || continue
-        "$git" cat-file --filters "$start:$path" | cmp -s - "./$path" || continue
-        mode=$("$git" ls-files -s -- ":(literal)$path" | cut -c1-6)
-        "$git" update-index --cacheinfo "$mode,$("$git" rev-parse "$start:$path"),$path"
-    done' sh
-fi
-tree=$("$git" write-tree)
-# Only what changed after `setup` is the agent's.
-if [ -s "$GIT_DIR/after-setup" ]; then
-    export GIT_INDEX_FILE="$GIT_DIR/change"
-    "$git" read-tree "$start"
-    "$git" diff-tree -r --no-renames "$(cat "$GIT_DIR/after-setup")" "$tree" >"$GIT_DIR/changed"
-    sed -E 's/^:[0-7]+ ([0-7]+) [0-9a-f]+ ([0-9a-f]+) ./\1 \2/' "$GIT_DIR/changed" | "$git" update-index --index-info
-    tree=$("$git" write-tree)
-fi
-echo "$tree"
-printf '%s\n^%s^{tree}\n' "$tree" "$start" | "$git" pack-objects -q --revs --window=0 --stdout
-"""
 _EDITED_SUBMODULES = r"""
 unset GIT_DIR GIT_WORK_TREE GIT_ALTERNATE_OBJECT_DIRECTORIES
 for path; do
     if [ -e "$path/.git" ]; then
-        found=$("$git" -C "$path" status --porcelain --untracked-files=no) || found=unreadable
+        found=$("$DROPLINE_GIT" -C "$path" status --porcelain --untracked-files=no) || found=unreadable
     else
         found=$(ls -A -- "$path") || found=
     fi
     [ -z "$found" ] || printf '%s\0' "$path"
 done
 """
+_MOST_REPORT_BYTES = 4 * limits.MIB
+_MOST_PACK_BYTES = limits.CHANGE_BYTES + 64 * limits.MIB  # the change, and what is kept of the rest
+_LEFT_OUT = "left-out/"
+
+_TreeId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64}|)\Z")]
+
+
+class _Left(Struct):
+    kind: Literal["ignored", "setup", "cache", "branch", "stash"]
+    paths: Annotated[list[str], Meta(max_length=100)]
+    count: int
+    name: str = ""
+    tree: _TreeId = ""
+
+
+class _Report(Struct):
+    tree: _TreeId = ""
+    left: Annotated[list[_Left], Meta(max_length=100)] = []
+    new_files: int = 0  # set in place of the rest if there are too many
 
 
 class UnusableChange(Exception):
     """What the agent left cannot become a commit. The message is for the agent."""
 
 
+def too_large() -> UnusableChange:
+    return UnusableChange(f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB")
+
+
+def too_many(files: int) -> UnusableChange:
+    return UnusableChange(f"the change touches {files} files, and the limit is {limits.CHANGE_FILES}")
+
+
 @dataclass(frozen=True)
 class Snapshot:
     tree: str
     pack_bytes: int
+    left_out: Mapping[LeftOut, str]  # each with the tree that would have it too, if its content is kept
+    touched: list[Touched] = field(default_factory=list)  # against where the round started
 
 
 def discount_setup(cell: Cell) -> None:
     """What `setup` has added to the checkout, or changed in it, is not the agent's change."""
-    if not (noted := _in_snap(cell, _AFTER_SETUP)).ok:
+    if not (noted := _run_child(cell, ["note_setup"])).ok:
         raise git.failure("noting what `setup` left", noted)
+
+
+def restore(cell: Cell, commits: Mapping[LeftOut, str]) -> None:
+    """Put back what an earlier round left out. Each commit adds one such thing to the checkout's HEAD."""
+    as_files = [commit for what, commit in commits.items() if what.kind in ("ignored", "setup")]
+    branches = {what.kept_as: commit for what, commit in commits.items() if commit not in as_files}
+    if commits and not (restored := _run_child(cell, ["restore", branches, as_files], writable=True)).ok:
+        raise git.failure("restoring what was left out", restored)
 
 
 def edited_submodules(cell: Cell, paths: Sequence[str]) -> list[str]:
     """A snapshot would drop such edits without a word."""
-    return os.fsdecode(_in_snap(cell, _EDITED_SUBMODULES, *paths).stdout).split("\0")[:-1] if paths else []
+    if not paths:
+        return []
+    return os.fsdecode(_run(cell, ["/bin/sh", "-ec", _EDITED_SUBMODULES, "sh", *paths]).stdout).split("\0")[:-1]
 
 
-def take(cell: Cell, mirror: Objects, start: str) -> Snapshot:
-    """Put the checkout's present tree into the mirror. `start` is what was checked out."""
-    chunks: list[bytes] = []
-    taken = _in_snap(cell, _SNAPSHOT, start, "yes" if is_unusual(cell.root) else "", chunks=chunks)
-    if taken.cut == "output":
-        raise UnusableChange(f"the change is larger than {limits.CHANGE_BYTES // limits.MIB} MiB")
-    tree, _, pack = b"".join(chunks).partition(b"\n")
-    if taken.ok and git.OBJECT_ID.fullmatch(name := tree.decode(errors="replace")):
-        is_empty = pack[8:12] == bytes(4)
-        if is_empty or (taken := mirror.unpack(pack)).ok:
-            return Snapshot(name, len(pack))
-    said = ends_of(readable(taken.stderr), limits.SHOWN_OUTPUT_CHARACTERS)
-    if taken.exit_code < 0 or taken.was_killed or "No space left" in said or not mirror.has(start):
+def take(cell: Cell, commits: TicketCommits, start: str) -> Snapshot:
+    """Put the checkout's present tree among the ticket's objects. `start` is what was checked out."""
+    with tempfile.TemporaryFile(dir=commits.path) as pack:
+        output = _Output(pack)
+        taken = _run_child(cell, ["take", start, limits.CHANGE_FILES], sink=output.add)
+        if taken.cut == "output":
+            raise too_large()
+        report = output.report() if taken.ok else _Report()
+        if report.new_files:
+            raise too_many(report.new_files)
+        pack.flush()
+        size, is_empty = pack.tell(), os.pread(pack.fileno(), 4, 8) == bytes(4)
+        if report.tree and not is_empty:
+            taken = commits.receive(pack)
+    if report.tree and taken.ok:
+        return Snapshot(report.tree, size, _described(report.left))
+    said = git.complaint(taken)
+    is_our_fault = taken.exit_code < 0 or taken.was_killed or "No space left" in said
+    if is_our_fault or not commits.has(start) or commits.mirror.heal():
         raise git.failure("taking the change out", taken)
     raise UnusableChange(f"git cannot commit what is in the workspace\n{said}")
 
 
-def _in_snap(cell: Cell, script: str, *arguments: str, chunks: list[bytes] | None = None) -> Finished:
-    # HOME is the agent's to write, and git reads ignore rules and attributes from under it.
-    env = {**git.ISOLATED, "GIT_DIR": cell.inside(SNAP), "GIT_WORK_TREE": cell.inside("repo"), "HOME": os.devnull}
-    env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = "../objects"  # from the checkout; a colon would split a full path
+class _Output:
+    """The child's first line, and the rest in a file, so that memory does not grow with the change."""
+
+    def __init__(self, pack: IO[bytes]) -> None:
+        self._line = b""
+        self._pack = pack
+
+    def add(self, chunk: bytes) -> None:
+        if not self._line.endswith(b"\n") and len(self._line) < _MOST_REPORT_BYTES:
+            line, newline, chunk = chunk.partition(b"\n")
+            self._line += line + newline
+        self._pack.write(chunk)
+
+    def report(self) -> _Report:
+        try:
+            return msgspec.json.decode(self._line, type=_Report)
+        except (msgspec.MsgspecError, UnicodeDecodeError):
+            return _Report()
+
+
+def _described(left: Sequence[_Left]) -> dict[LeftOut, str]:
+    described: dict[LeftOut, str] = {}
+    for each in left:
+        what = LeftOut(each.kind, tuple(map(one_line, each.paths)), each.count, one_line(each.name, 100))
+        if each.tree:
+            what = msgspec.structs.replace(what, kept_as=branch_for(what, [other.kept_as for other in described]))
+        described[what] = each.tree
+    return described
+
+
+def branch_for(what: LeftOut, taken: Sequence[str]) -> str:
+    """A plain name that is not taken. One that was restored in an earlier round keeps its own."""
+    words = re.findall("[A-Za-z0-9]+", what.name.removeprefix(_LEFT_OUT)) or [what.kind]
+    branch = _LEFT_OUT + "-".join(words)[:60]
+    while branch in taken:
+        branch += "-2"
+    return branch
+
+
+@functools.cache
+def _child_source() -> str:
+    return files(__package__).joinpath("snapshot_child.py").read_text()
+
+
+def _run_child(cell: Cell, order: list[object], *, writable: bool = False, sink: Sink | None = None) -> Finished:
+    argv = [cell.python, "-I", "-S", "-c", _child_source(), json.dumps(order)]
+    return _run(cell, argv, writable=writable, sink=sink)
+
+
+def _run(cell: Cell, argv: list[str], *, writable: bool = False, sink: Sink | None = None) -> Finished:
+    env = {
+        **git.ISOLATED,
+        "DROPLINE_GIT": cell.git,
+        "GIT_DIR": cell.inside(SNAP),
+        "GIT_WORK_TREE": cell.inside("repo"),
+        # From the checkout, since a colon would split a full path. The last holds the agent's own commits.
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES": "../objects:../own:.git/objects",
+        "HOME": os.devnull,  # the real one is the agent's to write, and git reads ignore rules from under it
+    }
     return cell.run(
-        ["/bin/sh", "-ec", script, "sh", *arguments],
-        env={**env, "git": cell.git},
+        argv,
+        env=env,
         extra_part=SNAP,
-        writable=False,
+        writable=writable,
         timeout=1800,
         apart=True,
-        on_stdout=None if chunks is None else chunks.append,
-        most=limits.CHANGE_BYTES,
+        on_stdout=sink,
+        most=_MOST_PACK_BYTES,
     )

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 import click
 
@@ -22,11 +21,12 @@ def with_home(command: Callable[..., None]) -> Callable[..., None]:
     @home_option
     @functools.wraps(command)
     def found(home: str | None, **options: object) -> None:
-        from dropline.upkeep import moving  # here, so that the Tab key does not wait for it
-
         where = Home.find(home or click.get_current_context().meta.get("home"))
-        with suppress(OSError, ConfigError):  # the command says what is wrong, if it is in its way
-            moving.settle_in(where)
+        if where.needs_upgrade:
+            from dropline import config  # here, since these take long to import and are needed once
+            from dropline.upkeep.upgrade import upgrade
+
+            upgrade(where, config.load(where.config))
         command(where, **options)
 
     return found

@@ -11,7 +11,6 @@ import textwrap
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -30,8 +29,9 @@ from dropline.home import Home
 from dropline.money.settings import Budget, Period
 from dropline.reporting.services import services_in
 from dropline.schedules import dropping
+from dropline.task.review import Check
 from dropline.text import ends_of, one_line, readable
-from dropline.work.site import Check, Site
+from dropline.work.site import Site
 from dropline.workspace import git
 from dropline.workspace.cell import OWN_PARTS
 from dropline.workspace.mirror import Mirror
@@ -170,7 +170,7 @@ def _version(home: Home, config: Config, name: str) -> str:
     with tempfile.TemporaryDirectory(dir=home.state) as root:
         for part in OWN_PARTS:
             Path(root, part).mkdir()
-        cell = replace(site.cell(Path(root), settings), objects=None)
+        cell = site.cell(Path(root), settings)
         asked = cell.run([program, "--version"], timeout=_PROBE_SECONDS, apart=True)
     if not asked.ok:
         raise DroplineError(
@@ -214,7 +214,7 @@ def _remote(mirror: Mirror) -> str:
 def _push(mirror: Mirror) -> str:
     """A dry run sends nothing, but the server must accept our right to write before it starts."""
     refspec = f"{mirror.known_base()}:refs/heads/dropline/doctor"
-    trial = git.remote(mirror.path, "push", "--dry-run", "--", mirror.repo.url, refspec, timeout=120)
+    trial = git.remote(mirror.path, "push", "--dry-run", "--", mirror.repo.url, refspec)
     if not trial.ok:
         raise DroplineError(f"{git.failure('a dry run', trial)}\nGive your git credentials the right to push there.")
     if mirror.repo.deliver == "base" and _guards_its_checkout(mirror.repo.url, mirror.base_branch()):
@@ -267,7 +267,7 @@ def _verify(home: Home, config: Config, name: str) -> str:
         checks = site.check(site.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
     if not (last := checks[-1]).passed:
         fix = _fix(last, has_network=bool(repo.setup_network or repo.network))
-        shown = replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())
+        shown = structs.replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())
         raise DroplineError(f"{ends_of(str(shown), _SHOWN_CHARACTERS)}\n{fix}")
     passed = f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
     if last.output.strip():

@@ -17,7 +17,7 @@ from dropline.reporting import digest, facts, review_page
 from dropline.steering import Decide, MovedOn
 from dropline.store import records, search
 from dropline.store.task import Change, Task
-from dropline.work.review import read_diff
+from dropline.work.review import split_diff
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.commands.screen import Screen, open_screen
@@ -136,7 +136,7 @@ class _Walk:
         """Only a diff that is too long for the file has one of its own."""
         path = self.line.home.diff_path(task.id, task.record.commit)
         with suppress(FileNotFoundError), path.open("rb") as file:
-            return read_diff(file.read(limits.DIFF_BYTES), is_cut=False).patch
+            return split_diff(file.read(limits.DIFF_BYTES))[1]
         return ""
 
 

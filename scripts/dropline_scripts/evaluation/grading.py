@@ -8,8 +8,8 @@ from dropline import fs, scope
 from dropline.errors import DroplineError
 from dropline.text import one_line
 from dropline.work.site import Site
-from dropline.workspace import checkout
 from dropline.workspace.cell import Cell
+from dropline.workspace.commits import TicketCommits
 from dropline_scripts.evaluation import suite
 from dropline_scripts.evaluation.results import Ending
 from dropline_scripts.evaluation.scratch import AGENT
@@ -40,6 +40,11 @@ class Grader:
         self.site = site
         self.project = project
         self.base = site.mirror.fetch_base()
+        site.commits.create(like=self.base)
+
+    def adopt(self, task_id: str, commit: str) -> None:
+        """Take a copy of what the line committed for a ticket."""
+        self.site.commits.adopt(TicketCommits(self.site.home, task_id, self.site.mirror), commit)
 
     def require_secrecy(self) -> None:
         """Look from where the agent will stand, since a figure from an open book would be worse than none."""
@@ -50,13 +55,13 @@ class Grader:
 
     def cell(self, name: str, commit: str, *, for_agent: bool = False) -> Cell:
         fs.remove_tree(root := self.site.home.state / "eval" / name)
-        checkout.fill(root, self.site.mirror, commit, for_agent=for_agent)
+        self.site.fill(root, commit, for_agent=for_agent)
         return self.site.cell(root, self.site.config.agents[AGENT] if for_agent else None)
 
     def grade(self, exercise: Exercise, work: Work) -> Grade:
         if not work.commit:
             return Grade("passed" if (exercise.kind, work.ending) == ("vague", "asked") else work.ending, work.detail)
-        touched = self.site.mirror.touched(self.base, work.commit)
+        touched = self.site.commits.touched(self.base, work.commit)
         if outside := scope.violations(touched, [exercise.scope], self.project.protected):
             return Grade("wrong", outside[0], is_out_of_scope=True)
         flaw = "it guessed where it had to ask" if exercise.kind == "vague" else self._flaw(exercise, work.commit)

@@ -61,7 +61,7 @@ def _tasks(line: Line, chosen: Suite, bare: bool) -> Iterator[_Trial]:
         grader.require_secrecy()
     for each in chosen.exercises:
         judge = partial(grader.grade, each)
-        yield _blank("line", each.name, each.kind), partial(ways.through_the_line, line, each), judge
+        yield _blank("line", each.name, each.kind), partial(ways.through_the_line, line, grader, each), judge
         if bare:
             yield _blank("bare", each.name, each.kind), partial(ways.bare, line, grader, each), judge
 

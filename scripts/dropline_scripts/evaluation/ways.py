@@ -38,7 +38,7 @@ _OUT_OF_SCOPE = re.compile(r"(?m) is (protected$|outside the scope \()")
 _UNUSABLE = re.compile(r"the reply (was cut|is empty|is not JSON|names no tool)")
 
 
-def through_the_line(line: Line, exercise: Exercise) -> tuple[str, Work]:
+def through_the_line(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     """Nobody approves its work, so nothing is pushed, even to the packaged repository."""
     text = f"---\nscope: [{', '.join(exercise.scope)}]\n---\n{exercise.request}\n"
     name = drop(line.home, INBOX, f"{exercise.name}.md", text.encode()).name
@@ -46,6 +46,8 @@ def through_the_line(line: Line, exercise: Exercise) -> tuple[str, Work]:
     while True:
         _run_until_idle(line)
         if (record := read_named(line.home, name).record).folder is not ROUTED:
+            if record.commit:
+                grader.adopt(record.id, record.commit)
             return record.id, work_in(record)
         if record.waiting == "retry":
             _sleep_until(record.not_before)
@@ -81,7 +83,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     if isinstance(agent := config.agents[AGENT], GuestSettings):
         config = replace(config, agents={AGENT: replace(agent, plan=False)})
     purse = Purse(line, fallbacks.models_in(config)[model] if model else None, [name], capped=True)
-    cell, project, mirror = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.mirror
+    cell, project, commits = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.commits
     limits = (exercise.scope, project.protected, (project.verify,))
     assignment = Assignment(name, "", exercise.request, OPERATOR, 1, (), (), *limits)
     deadline = time.monotonic() + config.timeout
@@ -94,16 +96,16 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
         claim = registry.run(config, AGENT, job, purse)
         if claim.status != "done":
             return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
-        tree = snapshots.take(cell, mirror, grader.base).tree
+        tree = snapshots.take(cell, commits, grader.base).tree
     except Paused:
         raise
     except (OverBudget, snapshots.UnusableChange) as error:
         return name, Work(detail=str(error))
     except DroplineError as error:
         return name, _cut_short(str(error))
-    if not mirror.touched(grader.base, tree):
+    if not commits.touched(grader.base, tree):
         return name, Work(detail="the agent changed nothing")
-    return name, Work(mirror.commit(tree, [grader.base], exercise.name, config.author))
+    return name, Work(commits.commit(tree, [grader.base], exercise.name, config.author))
 
 
 def triage(model: DeskModel, case: Case) -> tuple[str, Work]:

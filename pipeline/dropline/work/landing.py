@@ -1,0 +1,174 @@
+"""A ticket's commits held against the remote as it is now: what a push would add to it, and what would then change.
+
+Every push passes `Landing.objection`. Every round asks the same questions first, so that it does not build on history
+that could not be pushed.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dropline.chains.standing import Load
+from dropline.config.checks import AUTHOR
+from dropline.task.record import Record
+from dropline.text import one_line
+from dropline.workspace import git
+from dropline.workspace.commits import TicketCommits
+from dropline.workspace.mirror import Refs
+
+TRAILER = "Dropline-Task"
+_CLOCK_SKEW_SECONDS = 2 * 86400
+
+
+@dataclass(frozen=True)
+class Objection:
+    kind: Literal[
+        "landed",  # the remote has work of this task that the record does not know of
+        "rewritten",  # the push would bring back commits that were removed
+        "differs",  # the push would not make the change that the review shows
+    ]
+    why: str
+    tip: str = ""  # what the change must be merged with for a true review
+
+
+class Landing:
+    def __init__(self, commits: TicketCommits, record: Record, refs: Refs, load: Load, author: str) -> None:
+        self.commits = commits
+        self.record = record
+        self.refs = refs
+        self.author = author
+        self._load = load
+        self._to_base = commits.mirror.repo.deliver == "base"
+        self.branch = refs.base if self._to_base else f"dropline/{record.id}"
+        self.tip = refs.tip(self.branch)  # of the branch that a push goes to
+        self.own_tip = None if self._to_base else self.tip
+
+    def objection(self, head: str) -> Objection | None:
+        """`head` is the reviewed commit, or its merge with the branch."""
+        if why := self.removed_history(head):
+            return Objection("rewritten", why)
+        record, commits = self.record, self.commits
+        if self.tip and head != record.commit and (objection := self._compare(self.tip, head, self.branch)):
+            return objection
+        if self._to_base or record.base == self.refs.base_tip:
+            return None
+        # A branch lands when it is merged, after the parents' work that it stands on.
+        before = commits.merge(self.refs.base_tip, record.base)
+        after = commits.merge(self.refs.base_tip, record.commit)
+        if before.conflicts or after.conflicts:
+            return None  # whoever merges it is shown the conflict
+        return self._compare(before.tree, after.tree, self.refs.base)
+
+    def _compare(self, before: str, after: str, branch: str) -> Objection | None:
+        """Whether going from one tree to the other is the reviewed diff, give or take a clean merge."""
+        commits, record = self.commits, self.record
+        expected = commits.replay(record.base, record.commit, before)
+        differing = {change.path for change in commits.touched(expected.tree, after)}
+        if expected.conflicts:
+            # The branch has an earlier round of these files. They are right if they end up as they were reviewed.
+            not_as_reviewed = {change.path for change in commits.touched(record.commit, after)}
+            differing -= set(expected.conflicts) - not_as_reviewed
+        if not differing:
+            return None
+        why = (
+            f"on {branch} as it is now, the change to {one_line(', '.join(sorted(differing)))} is not the reviewed one"
+        )
+        return Objection("differs", why, self.refs.tip(branch) or "")
+
+    def removed_history(self, head: str) -> str:
+        """Why `head` must not be pushed, if it holds commits other than the remote's, the ticket's and its parents'."""
+        if why := self.removed_from_base(head):
+            return why
+        pushed, tips = self.record.pushed, self._tips()
+        added = self.commits.commits_between(tips, head)
+        allowed = self.commits.noted("made")
+        if added and pushed and self.commits.has(pushed):
+            # One of its own that was pushed before is missing because a person removed it.
+            allowed &= set(self.commits.commits_between([*tips, pushed], head))
+        if strays := [commit for commit in added if commit not in allowed]:
+            return f"it is built on commit {strays[0][:12]}, which has been removed from the remote or from its parents"
+        return ""
+
+    def removed_from_base(self, head: str) -> str:
+        base = self.refs.base
+        try:
+            beyond = self.commits.commits_between([self.refs.base_tip], head)
+        except git.GitError:
+            if self.commits.mirror.heal():
+                raise
+            return f"{base} was rewritten, and the remote no longer has the history that this is built on"
+        bases = self.commits.noted("base")
+        if removed := [commit for commit in beyond if commit in bases]:
+            return (
+                f"{base} was rewritten or replaced, and no longer has commit {removed[0][:12]}, which this is built on"
+            )
+        return ""
+
+    def _tips(self) -> list[str]:
+        """What may lie under the ticket's own commits."""
+        tips = [self.refs.base_tip, *filter(None, [self.own_tip])]
+        for parent_id, commit in self.record.built_on.items():
+            stand_in = self.stand_in_for(parent_id, commit)
+            tips.append(stand_in)
+            if stand_in != commit and self.is_in_base(commit):  # squashed or rebased, so it brings nothing back
+                tips.append(commit)
+        return tips
+
+    def stand_in_for(self, parent_id: str, commit: str) -> str:
+        """A parent's commit, or what has taken its place on the remote."""
+        parent = self._load(parent_id)
+        if not parent or parent.pushed != commit:
+            return commit
+        tip = self.refs.tip(parent.branch)
+        if parent.has_landed or not tip:
+            return self.refs.base_tip
+        return commit if self.commits.contains(tip, commit) else tip
+
+    def is_in_base(self, commit: str) -> bool:
+        """Whether the base has this work, in these commits or in others."""
+        base = self.refs.base_tip
+        if self.commits.contains(base, commit):
+            return True
+        try:
+            merge = self.commits.merge(base, commit)
+        except git.GitError:  # its history is gone
+            return False
+        return not merge.conflicts and not self.commits.touched(base, merge.tree)
+
+    def was_merged(self, commit: str) -> bool:
+        """Whether this pushed commit has been in the base, even if it was squashed, and changed since."""
+        return self.is_in_base(commit) or bool(self._with_trailer([self.refs.base_tip]))
+
+    def unknown_work(self) -> Objection | None:
+        """A restored backup does not know what was pushed after it was taken. Each such commit is reported once."""
+        record, commits = self.record, self.commits
+        tips = [self.refs.base_tip, *filter(None, [self.own_tip])]
+        known = commits.noted("made") | commits.noted("seen")
+        found = [row for row in self._with_trailer(tips) if row.id not in known]
+        if record.pushed:
+            # A person who squashes or amends what was pushed keeps the trailer, but becomes the committer.
+            found = [row for row in found if row.is_by(self.author) and not commits.contains(record.pushed, row.id)]
+        if not found:
+            return None
+        commits.note("seen", *(row.id for row in found))
+        branch = self.refs.base if commits.contains(self.refs.base_tip, found[0].id) else self.branch
+        return Objection("landed", f"{branch} already has commit {found[0].id[:12]} of this task")
+
+    def _with_trailer(self, tips: Sequence[str]) -> list["_Commit"]:
+        since = time.strftime("%Y-%m-%d", time.gmtime(max(self.record.created - _CLOCK_SKEW_SECONDS, 0)))
+        options = ("--no-merges", f"--since={since}", "-F", f"--grep={TRAILER}: {self.record.id}")
+        rows = git.word(self.commits.git("log", "--format=%H %at %ct %ce", *options, *tips, "--"))
+        return [_Commit(*f"{row} ".split(" ")[:4]) for row in rows.splitlines()]
+
+
+@dataclass(frozen=True)
+class _Commit:
+    id: str
+    written: str
+    committed: str
+    committer: str
+
+    def is_by(self, author: str) -> bool:
+        who = AUTHOR.fullmatch(author)
+        return who is not None and self.committer == who[2] and self.written == self.committed
