@@ -27,8 +27,7 @@ def rework(home, name, command):
 
 
 def files_of(home, name):
-    (mirror,) = home.root.glob("state/mirrors/*.git")
-    return git(mirror, "ls-tree", "--name-only", home.task(f"{name}.md")["commit"]).split()
+    return git(home.commits(f"{name}.md"), "ls-tree", "--name-only", home.task(f"{name}.md")["commit"]).split()
 
 
 @pytest.mark.promise(number=7)

@@ -11,8 +11,7 @@ pytestmark = pytest.mark.promise(number=4)
 
 
 def changed(home, task):
-    (mirror,) = home.root.glob("state/mirrors/*.git")
-    return git(mirror, "diff", "--name-only", home.remote.tip(), task["commit"]).split("\n")
+    return git(home.commits(task.path.name), "diff", "--name-only", home.remote.tip(), task["commit"]).split("\n")
 
 
 def test_only_what_is_committed_can_make_a_check_pass(home):
@@ -50,7 +49,10 @@ def test_what_setup_leaves_or_changes_is_not_the_change(home):
 
 def test_a_failed_check_goes_back_to_the_agent_with_its_output_until_the_repairs_are_spent(home):
     home.drop("learns.md", "$ case $PROMPT in *a.txt:B[A]D*) echo good;; *) echo BAD;; esac > a.txt\n")
-    home.drop("stubborn.md", "$ case $PROMPT in *set?a[s]ide*) echo x >> b.txt;; *) echo BAD > a.txt;; esac\n")
+    home.drop(
+        "stubborn.md",
+        "$ case $PROMPT in *Continue?[i]t*) git checkout HEAD a.txt; cp b.txt c.txt;; *) echo BAD > a.txt;; esac\n",
+    )
     home.drop("withdraws.md", "$ if grep -q BAD a.txt; then git checkout a.txt; else echo BAD > a.txt; fi\n")
     home.run()
     assert (home.names("5-done"), home.names("8-error")) == (["learns.md"], ["stubborn.md", "withdraws.md"])
@@ -59,7 +61,7 @@ def test_a_failed_check_goes_back_to_the_agent_with_its_output_until_the_repairs
 
     home.move("stubborn.md", "1-inbox")
     home.run()
-    assert changed(home, home.task("stubborn.md")) == ["b.txt"]
+    assert changed(home, home.task("stubborn.md")) == ["c.txt"]
 
 
 def test_a_broken_base_holds_the_ticket_and_work_goes_on_once_it_is_mended(home):
@@ -76,7 +78,7 @@ def test_a_broken_base_holds_the_ticket_and_work_goes_on_once_it_is_mended(home)
     home.run()
     assert changed(home, home.task("first.md")) == ["b.txt"]
     assert changed(home, later := home.task("later.md")) == ["a.txt"]
-    assert (later.folder, "+round 1\n+round 3" in later.text) == ("5-done", True)
+    assert (later.folder, "+round 1\n+round 2\n```" in later.text) == ("5-done", True)
     assert later["commit"] != earlier["commit"]
 
 

@@ -15,9 +15,8 @@ def test_each_status_sends_the_file_to_its_folder(home):
         "failed": ("8-error", "outcome", "failed"),
     }
     for status in expected:
-        home.drop(
-            f"{status}.md", f"$ echo x >> a.txt; {result(status, 'SAID')}; sed -i s/SAID/Why./ $DROPLINE_RESULT\n"
-        )
+        edit = "true" if status == "nothing" else "echo x >> a.txt"
+        home.drop(f"{status}.md", f"$ {edit}; {result(status, 'SAID')}; sed -i s/SAID/Why./ $DROPLINE_RESULT\n")
     home.run()
     for status, (folder, key, value) in expected.items():
         task = home.task(f"{status}.md")

@@ -15,7 +15,7 @@ from dropline import api, config
 from dropline.formats import FORMAT
 from dropline_triage.verdicts import terms_of_all
 from github_server import GitHub
-from homes import git
+from homes import git, until
 from model_server import ModelServer
 from panels import Panel
 
@@ -111,7 +111,6 @@ def test_the_commands_show_it_and_the_line_carries_on_its_work(old, listing):
     for name in ("approved.md", "reviewed.md", "pushed.md"):
         assert old.task(name).folder == "7-pushed"
         assert old.remote.tip(f"dropline/{tasks[name]['id']}") == tasks[name]["keys"]["commit"]
-    [mirror] = old.root.glob("state/mirrors/*")
     made = {
         "orphan": "halves.txt",
         "held": "colour.txt",
@@ -120,7 +119,7 @@ def test_the_commands_show_it_and_the_line_carries_on_its_work(old, listing):
         "new": "new.txt",
     }
     assert {name: old.task(f"{name}.md").folder for name in made} == dict.fromkeys(made, "5-done")
-    shown = [git(mirror, "show", f"{old.task(f'{name}.md')['commit']}:{path}") for name, path in made.items()]
+    shown = [git(old.commits(f"{name}.md"), "show", f"main:{path}") for name, path in made.items()]
     assert shown == ["first\nsecond", "teal", "routed\nmore", "pushed", "new"]
     assert all((old.root / "replies" / f"{message['key']}.md").exists() for message in listing["outbox"])
     for name, was in tasks.items():
@@ -131,6 +130,33 @@ def test_the_commands_show_it_and_the_line_carries_on_its_work(old, listing):
     told = {(event.id, event.version, event.note) for event in api.Home(old.root).events()}
     assert {(event["id"], event["version"], event["note"]) for event in listing["journal"]} < told
     assert old.dropline("fsck").stdout == "The home is consistent.\n"
+
+
+@pytest.mark.parametrize("is_backup", [False, True])
+def test_the_checked_commits_of_format_1_are_pushed_unchanged_once_its_mirror_is_gone(home, is_backup):
+    shutil.rmtree(home.root)
+    shutil.rmtree(home.remote.path)
+    stored.unpack(stored.FORMATS / "1", home.folder)
+    if is_backup:  # which that release's `backup` made of the sample
+        home.restore(stored.FORMATS / "backup-1.tar.gz")
+    commits = {name: home.task(name)["commit"] for name in ("approved.md", "reviewed.md")}
+    home.env["GITHUB_TOKEN"] = "unused"
+    home.dropline("approve", "reviewed")
+    assert (home.root / "state/format").read_text() == f"{FORMAT}\n"
+    (mirror,) = home.root.glob("state/mirrors/*")
+    assert not set(commits.values()) & set(git(mirror, "cat-file", "--batch-all-objects", "--batch-check").split())
+    shutil.rmtree(mirror)
+    home.dropline("push")
+    assert {name: home.remote.tip(home.task(name)["branch"]) for name in commits} == commits
+
+
+def test_a_home_is_not_upgraded_under_a_running_release(home):
+    home.finish("fix.md", "$ echo x >> a.txt\n")
+    home.start()
+    until(lambda: json.loads(home.dropline("status", "--json").stdout)["scheduler"], "the scheduler")
+    (home.root / "state/format").write_text("1\n")
+    assert "Stop it, and this one will upgrade the home" in home.dropline("status", code=1).stderr
+    assert (home.root / "state/format").read_text() == "1\n"
 
 
 def look(old, tasks, listing):

@@ -73,8 +73,8 @@ def test_each_inconsistency_is_explained_and_repair_mends_it_without_deleting_a_
 
 def test_what_cannot_be_mended_safely_remains_with_advice(home):
     home.finish("t.md", TASK)
-    shutil.rmtree(home.root / "state/mirrors")
-    assert "is not in the mirror. Move the file to 1-inbox" in home.dropline("fsck", "--repair", code=1).stdout
+    shutil.rmtree(home.root / "state/commits")
+    assert "or move the file to 1-inbox" in home.dropline("fsck", "--repair", code=1).stdout
     assert home.task("t.md").folder == "5-done"
 
 

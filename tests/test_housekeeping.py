@@ -21,32 +21,34 @@ def test_only_what_ended_tickets_leave_is_freed_and_only_when_its_time_is_up(hom
     home.move("rejected.md", "archive")
     home.run()
     everyone = {"asks", "failed", "open", "rejected"}
-    places = ("workspaces", "logs", "diffs", "mirrors/*/refs/tickets")
-    committed = {"open", "rejected"}
-    assert [owners(home, place) for place in places] == [{"asks", "failed"}, everyone, committed, committed]
+    places = ("workspaces", "logs", "diffs", "commits")
+    assert [owners(home, place) for place in places] == [{"asks", "failed"}, everyone, {"open", "rejected"}, everyone]
 
     files = {path: path.read_bytes() for path in home.paths()}
     home.configure(keep=dict.fromkeys(("workspaces", "transcripts", "caches"), "0s"))
     (mirror,) = home.root.glob("state/mirrors/*")
-    for path in (mirror / "HEAD", *mirror.glob("objects/??/*")):  # old enough to be repacked and pruned
+    for path in (mirror / "HEAD", *mirror.glob("objects/*/*")):  # old enough to be repacked and pruned
         os.utime(path, (0, 0))
     home.dropline("archive")
-    assert [owners(home, place) for place in places] == [{"asks"}, everyone - {"rejected"}, {"open"}, {"open"}]
+    still_open = everyone - {"rejected"}
+    assert [owners(home, place) for place in places] == [{"asks"}, still_open, {"open"}, still_open]
     assert {path: path.read_bytes() for path in home.paths()} == files
-    assert list(mirror.glob("objects/pack/*.pack"))
+    assert (mirror / "packed-refs").exists()
     home.move("open.md", "6-approved")
     home.run()
     assert home.task("open.md").folder == "7-pushed"
 
 
-def test_a_mirror_that_is_no_longer_configured_stays_while_a_ticket_needs_it(home, tmp_path):
-    home.finish("open.md", LONG)
-    home.configure({"url": str(home.remote.clone)}, keep={"caches": "0s"})
-    home.dropline("archive")
-    assert list(home.root.glob("state/mirrors/*"))
-    home.move("open.md", "archive")
+def test_a_mirror_that_is_no_longer_configured_is_freed_and_its_tickets_lose_nothing(home):
+    done = home.finish("open.md", LONG)
+    app = home.config["repos"]["app"]
+    (home.root / "dropline.yaml").write_text((home.root / "dropline.yaml").read_text().replace("app:", "other:"))
+    with (home.root / "dropline.yaml").open("a") as settings:
+        settings.write("keep: {caches: 0s}\n")
     home.dropline("archive")
     assert not list(home.root.glob("state/mirrors/*"))
+    home.configure(app)
+    assert home.remote.tip(home.approve("open.md")["branch"]) == done["commit"]
 
 
 def test_a_pushed_ticket_is_archived_once_the_base_holds_its_commit(home):

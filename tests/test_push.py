@@ -39,12 +39,13 @@ def test_a_branch_in_the_way_is_named_as_the_cause(home):
 def test_a_remote_that_is_down_is_tried_again_and_never_counts_as_pushed(home):
     home.configure(retries=1, backoff="10ms")
     done = home.finish("fix.md", EDIT)
-    away = home.remote.path.rename(home.folder / "away")
+    settings = (config := home.remote.path / "config").read_text()
+    config.write_text("[")
     home.move("fix.md", "6-approved")
     home.start()
     assert home.wait_for("fix.md", "8-error").text.count("trying again in") == 1
     assert "7-pushed" not in {event.get("to") for event in home.journal()}
-    away.rename(home.remote.path)
+    config.write_text(settings)
     home.move("fix.md", "6-approved")
     home.wait_for("fix.md", "7-pushed")
     assert home.remote.tip(f"dropline/{done['id']}") == done["commit"]

@@ -8,7 +8,6 @@ import pytest
 
 from dropline import config
 from dropline.home import Home
-from dropline.workspace import git as host_git
 from dropline.workspace.mirror import Mirror
 from homes import Remote, git
 
@@ -104,43 +103,6 @@ def test_an_empty_remote_is_named_and_works_after_its_first_commit(home, tmp_pat
     assert home.task("fix.md").folder == "5-done"
 
 
-def spoil_objects(mirror):
-    for path in mirror.glob("objects/??/*"):
-        path.unlink()
-        path.write_text("damaged")
-
-
-@pytest.mark.promise(number=2)
-@pytest.mark.parametrize("harm", [shutil.rmtree, spoil_objects, lambda mirror: (mirror / "config").write_text("[")])
-def test_a_deleted_or_damaged_mirror_is_fetched_again_and_lost_work_is_redone(home, harm):
-    home.finish("fix.md", EDIT)
-    harm(*home.root.glob("state/mirrors/*.git"))
-    home.move("fix.md", "6-approved")
-    home.run()
-    assert (home.task("fix.md")["waiting"], list(home.remote.branches())) == ("commit_lost", ["main"])
-    home.move("fix.md", "1-inbox")
-    home.run()
-    assert (home.task("fix.md").folder, "+x" in home.task("fix.md").text) == ("5-done", True)
-
-
-def test_a_commit_that_arrives_during_the_check_of_a_mirror_is_not_taken_for_damage(home, monkeypatch):
-    task = home.finish("fix.md", EDIT)
-    mirror = Mirror(Home(home.root), "app", config.load(home.root / "dropline.yaml").repos["app"])
-    commit = mirror.path / "objects" / task["commit"][:2] / task["commit"][2:]
-    on_its_way, real = commit.rename(home.folder / "commit"), host_git.local
-
-    def check_then_arrive(*arguments, **options):
-        checked = real(*arguments, **options)
-        if on_its_way.exists():
-            assert not checked.ok
-            on_its_way.rename(commit)
-        return checked
-
-    monkeypatch.setattr(host_git, "local", check_then_arrive)
-    assert not mirror.heal()
-    assert commit.exists()
-
-
 def test_an_outage_does_not_cost_a_mirror_whose_history_has_an_oddity(home):
     who = "A <a@example.com> 1 +051800"
     tree = git(home.remote.path, "rev-parse", "main^{tree}")
@@ -152,8 +114,8 @@ def test_an_outage_does_not_cost_a_mirror_whose_history_has_an_oddity(home):
     home.remote.path.rename(home.folder / "away")
     home.move("fix.md", "6-approved")
     assert home.finish("offline.md", EDIT).folder == "5-done"
-    (mirror,) = home.root.glob("state/mirrors/*")
-    assert git(mirror, "cat-file", "-t", done["commit"]) == "commit"
+    assert not Mirror(Home(home.root), "app", config.load(home.root / "dropline.yaml").repos["app"]).heal()
+    assert git(home.commits("fix.md"), "rev-parse", f"{done['commit']}^^{{commit}}") == odd
 
 
 @pytest.mark.promise(number=2)

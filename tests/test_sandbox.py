@@ -133,6 +133,7 @@ def test_the_host_never_runs_what_the_agent_wrote(home, tmp_path):
     traps = {
         "hook": "mkdir -p .git/hooks; printf '#!/bin/sh\\nRUN\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/*",
         "filter": "git config filter.x.clean 'RUN; cat'; echo '* filter=x' > .gitattributes",
+        "unlisted": "git config filter.x.clean 'RUN; cat'; echo '* filter=x' > .git/info/attributes",
         "fsmonitor": "git config core.fsmonitor 'RUN; false'",
         "replaced": "git config core.fsmonitor 'RUN; false'; mv .git ~/moved; echo gitdir: ~/moved > .git",
         "nested": f"({nested}); git add in; git -C in config core.fsmonitor 'RUN; false'",
@@ -143,7 +144,8 @@ def test_the_host_never_runs_what_the_agent_wrote(home, tmp_path):
     for name, script in scripts.items():
         home.drop(f"{name}.md", f"#auto-approve\n$ {script}\n")
     home.run()
-    assert home.names("7-pushed") == ["filter.md", "fsmonitor.md", "hook.md", "replaced.md"]
+    assert home.names("7-pushed") == ["fsmonitor.md", "hook.md", "replaced.md", "unlisted.md"]
+    assert "which Dropline does not run" in home.task("filter.md")["reason"]
     assert "nested repository" in home.task("nested.md")["reason"]
     assert not list(marks.iterdir())
 

@@ -175,8 +175,8 @@ class Machine(RuleBasedStateMachine):
         assert all(records.load(self.home, task_id) for task_id in ids)
         versions = [(event.id, event.version) for event in journal.read(self.home)]
         assert len(versions) == len(set(versions))
-        # There is no agent and no mirror here, and a deletion is recorded only after a wait.
-        expected = ("no process is working", "not in the mirror", "is gone")
+        # There is no agent and no commit here, and a deletion is recorded only after a wait.
+        expected = ("no process is working", "not whole in", "is gone")
         assert [found for found in fsck.examine(line) if not any(part in found.what for part in expected)] == []
 
 

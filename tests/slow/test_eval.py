@@ -50,13 +50,13 @@ def grader(home, tmp_path):
 
 
 def changed(grader, edits):
-    cell, mirror = grader.cell("test", grader.base, for_agent=True), grader.site.mirror
+    cell, commits = grader.cell("test", grader.base, for_agent=True), grader.site.commits
     for name, old, new in edits:
         text = path.read_text() if (path := cell.root / "repo" / name).exists() else ""
         assert old in text
         path.write_text(text.replace(old, new) if old else text + new)
-    tree = snapshots.take(cell, mirror, grader.base).tree
-    return Work(mirror.commit(tree, [grader.base], "Try", "Tester <tester@example.com>"))
+    tree = snapshots.take(cell, commits, grader.base).tree
+    return Work(commits.commit(tree, [grader.base], "Try", "Tester <tester@example.com>"))
 
 
 def test_the_suite_has_16_tasks_and_60_cases_each_with_a_name_of_its_own():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -93,8 +94,45 @@ class Remote:
         """Push a commit that writes `files` (None deletes one) on top of the remote's branch."""
         branch = branch or self.branch
         if self.tip(branch):
-            git(self.clone, "fetch", "-q", self.path, f"refs/heads/{branch}")
-            git(self.clone, "reset", "-q", "--hard", "FETCH_HEAD")
+            self._check_out(branch)
+        self._write(files)
+        git(self.clone, "commit", "-q", "--allow-empty", "-m", "A person's commit")
+        return self._push(branch)
+
+    def amend(self, branch, files):
+        self._check_out(branch)
+        self._write(files)
+        git(self.clone, "commit", "-q", "--amend", "--no-edit")
+        return self._push(branch, "--force")
+
+    def rewrite(self, files):
+        """Replace the base with a history of one commit, which has only these files."""
+        git(self.clone, "checkout", "-q", "--orphan", f"new-{secrets.token_hex(4)}")
+        git(self.clone, "rm", "-qrf", ".")
+        self._write(files)
+        git(self.clone, "commit", "-q", "-m", "A new start")
+        return self._push(self.branch, "--force")
+
+    def force(self, branch, commit):
+        git(self.path, "update-ref", f"refs/heads/{branch}", commit)
+
+    def revert(self, commit, branch=None):
+        self._check_out(branch or self.branch)
+        reverse = ["git", "-C", self.clone, "revert", "--no-edit", commit]
+        if subprocess.run(reverse, env=os.environ | GIT_ENV, capture_output=True).returncode:
+            git(self.clone, "reset", "-q", "--hard")  # later commits are in the way
+        return self._push(branch or self.branch)
+
+    def merge(self, branch):
+        self._check_out(self.branch)
+        git(self.clone, "pull", "-q", "--no-rebase", "--no-ff", "--no-edit", self.path, branch)
+        return self._push(self.branch)
+
+    def _check_out(self, branch):
+        git(self.clone, "fetch", "-q", self.path, f"refs/heads/{branch}")
+        git(self.clone, "reset", "-q", "--hard", "FETCH_HEAD")
+
+    def _write(self, files):
         for name, content in files.items():
             path = self.clone / name
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -103,8 +141,9 @@ class Remote:
             else:
                 path.write_bytes(content if isinstance(content, bytes) else content.encode())
         git(self.clone, "add", "-A")
-        git(self.clone, "commit", "-q", "--allow-empty", "-m", "A person's commit")
-        git(self.clone, "push", "-q", self.path, f"HEAD:refs/heads/{branch}")
+
+    def _push(self, branch, *options):
+        git(self.clone, "push", "-q", *options, self.path, f"HEAD:refs/heads/{branch}")
         return self.tip(branch)
 
     def branches(self):
@@ -259,6 +298,22 @@ class Home:
         """What `dropline logs` would show."""
         path = self.root / "state" / "logs" / self.task(name)["id"] / "run.log"
         return path.read_text(errors="replace") if path.exists() else ""  # its last character may be half written
+
+    def commits(self, name):
+        """The ticket's own repository."""
+        return self.root / "state" / "commits" / f"{self.task(name)['id']}.git"
+
+    def changed(self, name):
+        """The paths that the commit up for review changes."""
+        task = self.task(name)
+        assert task.folder == "5-done", task
+        base = re.search(r"on top of `(\w+)`", task.document.report)[1]
+        return git(self.commits(name), "diff", "--name-only", "--no-renames", base, task["commit"]).split("\n")
+
+    def restore(self, backup):
+        """Replace the home with a backup."""
+        self.root.rename(self.folder / f"lost-{secrets.token_hex(4)}")
+        self.dropline("restore", backup, self.root, cwd=self.folder)
 
     def dropline(self, *arguments, code=0, **options):
         """Run a command in the home, and check its exit code."""

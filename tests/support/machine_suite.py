@@ -113,8 +113,9 @@ class EveryMachine:
                 assert replace(cell, hosts=(host,)).run(argv, timeout=60).stdout == b"5000000\n"
 
             assert sh("echo more >> a.txt").ok
-            tree = snapshots.take(cell, site.mirror, base).tree
-            assert [change.path for change in site.mirror.touched(base, tree)] == ["a.txt"]
+            site.commits.create(like=base)
+            tree = snapshots.take(cell, site.commits, base).tree
+            assert [change.path for change in site.commits.touched(base, tree)] == ["a.txt"]
             assert site.machine.is_whole(root)
             site.machine.clear(root)
             assert (site.machine.is_whole(root), machine.workspaces()) == (False, [])

@@ -202,7 +202,7 @@ class Attempt:
 
     def _has_left_work_behind(self, start: Start, claim: Outcome, snapshot: Snapshot) -> bool:
         if claim.status == "answer":  # the answer is the work, but it must not end a ticket that has a change
-            return bool(start.draft and snapshot.touched) and not self.record.commit
+            return bool(start.continues and snapshot.touched) and not self.record.commit
         left_out = {what for what in snapshot.left_out if what.kind != "cache"}
         if self.record.details and not start.needs_commit:
             left_out -= set(self.record.details.left_out)  # its review names those
@@ -304,7 +304,7 @@ class Attempt:
             notes.append(self._note("rebuilt", conflicts=conflicts))
         elif start.kind == "undone":
             notes.append(self._note("undone", commit=start.after))
-        if start.draft:
+        if start.continues:
             notes.append(self._note("continued", conflicts=[] if start.kind else conflicts))
         elif start.copied:
             notes.append(self._note("copied"))

@@ -26,6 +26,7 @@ class Start(msgspec.Struct, frozen=True):
     after: str = ""  # the ticket's checked commit when the round began
     copied: str = ""  # the tree of a person's own checkout, which is checked out in place of `tree`
     draft: str = ""  # `tree` with an earlier round's unfinished change, which is checked out in its place
+    continues: bool = False  # the workspace holds such a change, whether it was checked out or has stayed there
     unmarked: tuple[bytes, ...] = ()  # conflicts without markers, where the other side's version stands
     kind: Literal["", "merged", "rebuilt", "undone"] = ""  # undone: what it pushed has been reverted or replaced
     caution: str = ""  # why a person must read the review

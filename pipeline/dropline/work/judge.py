@@ -127,7 +127,7 @@ class Judge:
     def _faults(self, snapshot: Snapshot, changes: list[Touched], submodules: Sequence[str]) -> list[str]:
         commits, repo, start = self.site.commits, self.site.repo, self.start
         faults = scope.violations(snapshot.touched, scopes_of(self.grant, repo.scope), repo.protected)
-        if start.conflicts or start.draft:
+        if start.conflicts or start.continues:
             marked = commits.with_markers(start.base, snapshot.tree)
             faults += [f"{one_line(path)} still has conflict markers" for path in marked]
         faults += under_filters(commits, [start.base, snapshot.tree], changes)

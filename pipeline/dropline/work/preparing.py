@@ -60,7 +60,7 @@ class Preparing:
         if kept and (record.text or (kept.round == record.round and parents == record.built_on)):
             return kept
         if kept and not self._save_work(kept):
-            desk.keep(replace(kept, round=record.round))
+            desk.keep(kept := replace(kept, round=record.round, continues=True))
             return kept  # its change cannot be taken out, and only the agent can alter that
         self._bring_up_to_date(parents)
         start, asides = self._new_start(refs, start_from)
@@ -179,8 +179,9 @@ class Preparing:
         self.desk.forget()
         restored = {}
         for aside in asides:
-            tree = commits.tree_with(head, commits.touched(aside.patch.old, aside.patch.new))
-            restored[aside.what] = commits.commit(tree, [head], "Left out\n")
+            tree = commits.tree_with(start.checked_out, commits.touched(aside.patch.old, aside.patch.new))
+            parent = commits.commit(start.checked_out, [head], "Checked out\n")
+            restored[aside.what] = commits.commit(tree, [parent], "Left out\n")
         site.fill(self.desk.root, head, tree=start.checked_out, also=list(restored.values()), for_agent=True)
         if setup := site.set_up(self.cell, self._log):
             # Unchecked work or conflict markers may be what breaks it, and only the agent can fix those.

@@ -150,7 +150,7 @@ class Starting:
         if not (draft := unfinished.draft):
             return replace(start, caution=start.caution or unfinished.caution)
         merge = self._settled(self.commits.replay(draft.old, draft.new, start.tree), draft.new, start.tree)
-        start = replace(start, draft=merge.tree, caution=start.caution or unfinished.caution)
+        start = replace(start, draft=merge.tree, continues=True, caution=start.caution or unfinished.caution)
         return self._with_conflicts(start, merge)
 
     def asides(self, start: Start, unfinished: Unfinished) -> tuple[Aside, ...]:
@@ -159,10 +159,11 @@ class Starting:
             return unfinished.asides
         paths = tuple(one_line(change.path) for change in self.given_way)
         what = LeftOut("conflict", paths, len(paths))
-        what = replace(what, kept_as=snapshots.branch_for(what, [aside.what.kept_as for aside in unfinished.asides]))
+        earlier = [aside for aside in unfinished.asides if (aside.what.kind, aside.what.paths) != ("conflict", paths)]
+        what = replace(what, kept_as=snapshots.branch_for(what, [aside.what.kept_as for aside in earlier]))
         tree = self.commits.tree_with(start.checked_out, self.given_way)
         commit = self.commits.commit(tree, start.parents[:1], "Left out\n")
-        return (*unfinished.asides, Aside(what, Patch(start.checked_out, commit)))
+        return (*earlier, Aside(what, Patch(start.checked_out, commit)))
 
     def _settled(self, merge: Merge, ours: str, theirs: str) -> Merge:
         merge, given_way = self.commits.give_way(merge, ours, theirs)

@@ -176,7 +176,7 @@ class Repository:
     def replay(self, old: str, new: str, onto: str) -> Merge:
         """Apply the difference between two trees to a third, whatever history they share."""
         if old == onto:
-            return Merge(new)
+            return Merge(git.word(self.git("rev-parse", f"{new}^{{tree}}")))
         try:
             return self._merge_trees(old, new, onto)
         except git.GitError:

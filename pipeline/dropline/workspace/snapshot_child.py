@@ -110,6 +110,8 @@ def restore(branches: dict[str, str], files: list[str]) -> None:
         os.makedirs(os.path.dirname(path := f".git/refs/heads/{name}"), exist_ok=True)
         with open(path, "w") as file:
             file.write(f"{commit}\n")
+        with open(own_file("known"), "ab") as known:
+            known.write(git("rev-parse", f"{commit}^"))
     for commit in files:
         git("read-tree", commit, index="side")
         git("checkout-index", "-f", "-z", "--stdin", stdin=joined(list(entries(f"{commit}^", commit))), index="side")

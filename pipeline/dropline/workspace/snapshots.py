@@ -82,7 +82,7 @@ def discount_setup(cell: Cell) -> None:
 
 
 def restore(cell: Cell, commits: Mapping[LeftOut, str]) -> None:
-    """Put back what an earlier round left out. Each commit adds one such thing to the checkout's HEAD."""
+    """Put back what an earlier round left out. Each commit adds one such thing to what was checked out."""
     as_files = [commit for what, commit in commits.items() if what.kind in ("ignored", "setup")]
     branches = {what.kept_as: commit for what, commit in commits.items() if commit not in as_files}
     if commits and not (restored := _run_child(cell, ["restore", branches, as_files], writable=True)).ok:
