@@ -5,7 +5,7 @@ import json
 import pytest
 
 import guests
-from dropline.agents.guests.verdicts import after_working
+from dropline.agents.external import parse_outcome
 from homes import processes_with, until
 from wire_server import CACHED, Say, Shell, WireServer, obedient, plan
 
@@ -113,7 +113,7 @@ def test_a_repair_goes_on_in_the_same_conversation_without_a_new_plan(home, prog
     ],
 )
 def test_only_the_last_line_of_a_message_names_a_status(message, expected):
-    outcome = after_working(message, "")
+    outcome = parse_outcome(message, "")
     assert (outcome.status, outcome.summary) == expected
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from chat import Chat, scores
 from dropline.errors import DroplineError
-from dropline.models.faults import OutOfCredit, Unavailable
-from dropline.money.breaker import Breaker, after
+from dropline.llm.breaker import Breaker, next_state
+from dropline.llm.replies import OutOfCredit, Unavailable
 from model_server import ModelServer, call, error
 
 ANSWER = call("finish", status="answer", summary="It says one.")
@@ -103,19 +103,19 @@ def test_a_fallback_must_name_another_model(home, spare, name):
 
 
 def test_probes_slow_down_to_a_limit_heed_the_server_and_keep_the_first_words():
-    state, waits = after(Breaker(), OutOfCredit("first"), 0, 15), []
-    assert after(state, OutOfCredit("a straggler"), 1, 15) == state
+    state, waits = next_state(Breaker(), OutOfCredit("first"), 0, 15), []
+    assert next_state(state, OutOfCredit("a straggler"), 1, 15) == state
     for _ in range(7):
         waits.append(state.wait)
-        state = after(state, OutOfCredit("later"), state.probe_at, 15)
+        state = next_state(state, OutOfCredit("later"), state.probe_at, 15)
     assert (waits, state.why) == ([15, 30, 60, 120, 240, 300, 300], "first")
-    assert after(Breaker(2), Unavailable("slow down", 900), 0, 15).probe_at == 900
+    assert next_state(Breaker(2), Unavailable("slow down", 900), 0, 15).probe_at == 900
 
 
 @pytest.mark.parametrize("answer", [None, DroplineError("no such model")])
 def test_only_failures_in_a_row_trip_it(answer):
     state = Breaker()
     for fault in (Unavailable("down"), Unavailable("down"), answer, Unavailable("down"), Unavailable("down")):
-        state = after(state, fault, 0, 15)
+        state = next_state(state, fault, 0, 15)
     assert not state.waiting
-    assert after(state, Unavailable("down"), 0, 15).waiting == "outage"
+    assert next_state(state, Unavailable("down"), 0, 15).waiting == "outage"

@@ -11,14 +11,14 @@ import pytest
 from msgspec.structs import replace
 
 from chat import Chat, is_routing, route_all, scores
+from dropline.config.models import Budget, Price
 from dropline.home import Home
 from dropline.line import Line
-from dropline.models.settings import Price
-from dropline.models.usage import Usage
-from dropline.money import accounts, pauses
-from dropline.money.purse import Purse
-from dropline.money.settings import Budget
-from dropline.money.totals import Total, reached
+from dropline.llm import accounts
+from dropline.llm.accounts import Total, exceeded_cap
+from dropline.llm.breaker import budget_pause
+from dropline.llm.budget import BudgetGuard
+from dropline.usage import Usage
 from homes import OBEDIENT
 from model_server import ModelServer, call, in_turn
 
@@ -184,10 +184,10 @@ def test_triage_spends_the_day_and_then_candidates_wait_while_requests_still_get
         home.wait_for(candidate, "archive", outcome="noise")
 
 
-def test_threads_that_share_a_purse_lose_no_call(home):
-    purse = Purse(Line(Home(home.root), "work"), None, ["ticket"], capped=True)
+def test_threads_that_share_a_guard_lose_no_call(home):
+    guard = BudgetGuard(Line(Home(home.root), "work"), None, ["ticket"], capped=True)
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(purse.meter, [Usage("small", 1, cost=0.1)] * 100))
+        list(threads.map(guard.meter, [Usage("small", 1, cost=0.1)] * 100))
     assert accounts.totals(Home(home.root), time.time()) == (Total(10), Total(10))
 
 
@@ -197,9 +197,9 @@ def test_a_new_day_starts_from_nothing_within_its_month(home, monkeypatch, days,
     monkeypatch.setattr(time, "time", lambda: noon)
     accounts.record(place, "ticket", Usage("small", 1, cost=2))
     monkeypatch.setattr(time, "time", lambda: noon + days * 86400)
-    pause = pauses.by_budget(place, Budget(day=2), None)
+    pause = budget_pause(place, Budget(day=2), None)
     assert (pause and pause.until) == (paused and noon + 43200)
-    assert pauses.by_budget(place, Budget(month=2), None)
+    assert budget_pause(place, Budget(month=2), None)
     assert accounts.totals(place, noon + 30 * 86400) == (Total(), Total())
 
 
@@ -214,6 +214,6 @@ def test_a_damaged_end_of_the_accounts_does_not_make_the_month_look_unspent(home
 
 def test_a_cap_stops_only_the_models_that_it_covers():
     budget, priced = Budget(day=1, day_tokens=50), Price(1, 1)
-    assert [bool(reached(budget, "day", Total(1), price)) for price in (priced, None, Price(0, 0))] == [1, 1, 0]
-    assert [bool(reached(budget, "day", Total(0, 50), price)) for price in (priced, None)] == [0, 1]
-    assert not reached(replace(budget, day_tokens=None), "day", Total(0, 50), None)
+    assert [bool(exceeded_cap(budget, "day", Total(1), price)) for price in (priced, None, Price(0, 0))] == [1, 1, 0]
+    assert [bool(exceeded_cap(budget, "day", Total(0, 50), price)) for price in (priced, None)] == [0, 1]
+    assert not exceeded_cap(replace(budget, day_tokens=None), "day", Total(0, 50), None)

@@ -8,7 +8,7 @@ import pytest
 
 from builtin_bench import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
 from dropline.errors import Transient
-from dropline.models.faults import TooLong, Unusable
+from dropline.llm.replies import TooLong, Unusable
 from dropline.task.inputs import Input
 from model_server import call, error, in_turn, say, say_json
 

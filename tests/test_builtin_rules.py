@@ -1,6 +1,6 @@
 import pytest
 
-from dropline.agents.plans import Criterion, Mistake, check_plan
+from dropline.agents.prompt import Criterion, Mistake, check_plan
 
 WORDS = ["", "Hi\nPad the minutes\r\n  on receipts.\n- Add tests\n把收据上的\n分钟补零", "yes"]
 

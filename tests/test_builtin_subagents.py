@@ -6,7 +6,7 @@ import pytest
 
 from builtin_bench import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
 from dropline.errors import DroplineError
-from dropline.models.faults import Refused, Unavailable, Unusable
+from dropline.llm.replies import Refused, Unavailable, Unusable
 from dropline.task.inputs import Input
 from model_server import call, in_turn
 

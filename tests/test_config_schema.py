@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from dropline import config
-from dropline.config import reader, schema
+from dropline.config import parser, schema
 from dropline.errors import BadText
 from test_extending import add_as_packages, install
 
@@ -150,4 +150,4 @@ class Described(msgspec.Struct):
 
 
 def test_a_key_that_brings_its_own_description_is_read_like_any_other():
-    assert reader.read("name: a_b\nrooms: [c_d]\ntries: 2\n", Described)[0] == Described("a_b", ("c_d",), 2)
+    assert parser.read("name: a_b\nrooms: [c_d]\ntries: 2\n", Described)[0] == Described("a_b", ("c_d",), 2)

@@ -3,7 +3,7 @@
 import pytest
 
 from builtin_bench import ASK, DONE, PLAN, Bench, one_by_one
-from dropline.agents.builtin import jobs, tools
+from dropline.agents.builtin import tools
 from dropline.errors import Transient
 from dropline.task.inputs import Input
 from homes import long_sleep, processes_with, until
@@ -15,7 +15,7 @@ GATED = call("shell", command="until [ -e gate ]; do sleep 0.01; done; echo let 
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    monkeypatch.setattr(jobs, "FOREGROUND_SECONDS", 0.05)
+    monkeypatch.setattr(tools, "FOREGROUND_SECONDS", 0.05)
     return Bench(tmp_path)
 
 
@@ -124,8 +124,8 @@ def test_a_job_started_before_the_plan_cannot_write_after_it(bench):
 
 
 def test_only_so_many_jobs_run_at_once(bench):
-    bench.run(one_by_one(*[GATED] * (jobs.MOST_AT_ONCE + 1), ASK))
-    assert [result.startswith("Error:") for result in bench.results] == [False] * jobs.MOST_AT_ONCE + [True]
+    bench.run(one_by_one(*[GATED] * (tools.MOST_AT_ONCE + 1), ASK))
+    assert [result.startswith("Error:") for result in bench.results] == [False] * tools.MOST_AT_ONCE + [True]
 
 
 @pytest.mark.promise(number=4)

@@ -3,11 +3,11 @@ import traceback
 
 import pytest
 
+from dropline.config.models import ModelSettings, Price
 from dropline.errors import ConfigError, DroplineError, Transient
-from dropline.models.client import Model
-from dropline.models.faults import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unreachable, Unusable
-from dropline.models.keys import read_key
-from dropline.models.settings import ModelSettings, Price
+from dropline.llm.api import read_key
+from dropline.llm.client import Model
+from dropline.llm.replies import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unreachable, Unusable
 from dropline_prompts import Prompts
 from model_server import ModelServer, Raw, error, raw, say, say_json, trickle
 

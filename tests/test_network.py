@@ -9,8 +9,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from dropline import config
+from dropline.config.values import matching_host_entry
 from dropline.errors import BadText
-from dropline.hosts import allowing
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python
@@ -99,7 +99,7 @@ def test_a_flood_of_refusals_does_not_flood_the_file(home, serve):
     ],
 )
 def test_an_entry_allows_its_own_host_and_port_and_no_lookalike(host, port, entry):
-    assert allowing(["Example.com", "*.example.org", "git.example.org:22"], host, port) == entry
+    assert matching_host_entry(["Example.com", "*.example.org", "git.example.org:22"], host, port) == entry
 
 
 def test_network_is_true_false_or_hosts_and_anything_else_is_refused(tmp_path):
@@ -119,4 +119,5 @@ def test_a_command_agent_with_no_model_and_no_hosts_loads_nothing_of_the_proxy(h
     home.drop("fix.md", "$ echo x >> a.txt\n")
     imported = "".join(home.dropline(script).stderr for script in ("gate", "route", "work"))
     assert (home.task("fix.md").folder, "dropline.agents.command" in imported) == ("5-done", True)
-    assert [name for name in ("dropline.proxy", "agents.tether", "agents.guests", "httpx2") if name in imported] == []
+    unwanted = ("dropline.proxy", "llm.relay", "agents.external", "httpx2", "h11", "openai", "anyio")
+    assert [name for name in unwanted if name in imported] == []

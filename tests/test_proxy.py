@@ -7,11 +7,13 @@ import time
 
 import pytest
 
+from dropline.agents.base import Round
 from dropline.agents.command import CommandAgent
-from dropline.agents.protocol import Assignment, Job
+from dropline.agents.job import Assignment, Job
+from dropline.config.core import Command
+from dropline.config.models import ModelSettings, Price
 from dropline.errors import DroplineError
-from dropline.models.faults import OutOfCredit, Unavailable
-from dropline.models.settings import ModelSettings, Price
+from dropline.llm.replies import OutOfCredit, Unavailable
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python
@@ -46,7 +48,8 @@ class Bench:
         hooks = {"meter": self.used.append, "permit": self.permit, "report": self.faults.append, "listen": list}
         job = Job(task, cell, time.monotonic() + 600, self.folder, Prompts(), lambda text: None, **hooks)
         model = ModelSettings(self.url, "scripted", api_key_env="MODEL_KEY", price=Price(**PRICE))
-        return CommandAgent([sys.executable, "-IS", "-c", CLIENT + code], "worker", model).run(job).summary
+        agent = CommandAgent(Command([sys.executable, "-IS", "-c", CLIENT + code]))
+        return agent.work(Round(job, "default", "worker", model)).summary
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """All that a new kind of channel or agent needs. These names are public: docs/extending.md describes them."""
 
-from dropline.agents.extension import AgentKind, Round
+from dropline.agents.base import AgentKind, Round
 from dropline.channels.extension import ChannelKind, Message, Reply
 from dropline.errors import DroplineError, Transient
 from dropline.task.outcome import Outcome

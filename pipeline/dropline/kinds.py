@@ -1,7 +1,7 @@
-"""From the `kind` of a channel or an agent to the class of its settings, which makes all the rest.
+"""From the `kind` of a channel or an agent to its class.
 
-A kind is one module with one such class. It lies in `kinds/` beside the family's base class, or an installed package
-names it in the entry point group `dropline.channels` or `dropline.agents`. Only a kind that is asked for is imported.
+A kind is one module with one such class. It is built in, or an installed package names it in the entry point group
+`dropline.channels` or `dropline.agents`. Only a kind that is asked for is imported.
 """
 
 import functools
@@ -19,6 +19,21 @@ from dropline.text import one_line
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints
 
+# These names are public: installed packages have them in their metadata.
+AGENTS_GROUP = "dropline.agents"
+CHANNELS_GROUP = "dropline.channels"
+_GROUP_OF_FAMILY = {"AgentSettings": AGENTS_GROUP, "ChannelSettings": CHANNELS_GROUP}
+
+BUILT_IN_AGENTS = {
+    "acp": "dropline.agents.acp",
+    "builtin": "dropline.agents.builtin",
+    "claude": "dropline.agents.claude",
+    "codex": "dropline.agents.codex",
+    "command": "dropline.agents.command",
+    "opencode": "dropline.agents.opencode",
+}
+_BUILT_IN_CHANNELS_PACKAGE = "dropline.channels.kinds"
+
 
 class Kinded(Struct, frozen=True, kw_only=True):
     """Settings whose `kind` says which other keys they have. Each direct subclass is the base of a family."""
@@ -34,17 +49,17 @@ def is_family(settings: object) -> bool:
 
 
 def names(family: type[Kinded]) -> list[str]:
-    return sorted({*_packaged(family), *_installed(family).names})
+    return sorted({*_built_in(family), *_installed(family).names})
 
 
 def every(family: type[Settings]) -> dict[str, type[Settings]]:
-    """Dropline's own kinds. For an installed package's, `load` each of `names`."""
-    return {name: load(family, name) for name in _packaged(family)}
+    """The built-in kinds. For an installed package's, `load` each of `names`."""
+    return {name: load(family, name) for name in _built_in(family)}
 
 
 def load(family: type[Settings], name: str) -> type[Settings]:
     """Raises ValueError, in words for the operator."""
-    module = f"{_group(family)}.kinds.{name}" if name in _packaged(family) else _installed_module(family, name)
+    module = _built_in(family).get(name) or _installed_module(family, name)
     try:
         defined = vars(import_module(module))
     except Exception as error:
@@ -63,17 +78,21 @@ def load(family: type[Settings], name: str) -> type[Settings]:
 
 
 def _group(family: type[Kinded]) -> str:
-    return family.__module__.rpartition(".")[0]
+    return _GROUP_OF_FAMILY[family.__name__]
 
 
 @functools.cache
-def _packaged(family: type[Kinded]) -> list[str]:
-    files = os.listdir(import_module(f"{_group(family)}.kinds").__path__[0])
-    return sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
+def _built_in(family: type[Kinded]) -> dict[str, str]:
+    """The module of each kind, by its name."""
+    if _group(family) == AGENTS_GROUP:
+        return BUILT_IN_AGENTS
+    files = os.listdir(import_module(_BUILT_IN_CHANNELS_PACKAGE).__path__[0])
+    found = sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
+    return {name: f"{_BUILT_IN_CHANNELS_PACKAGE}.{name}" for name in found}
 
 
 def _installed(family: type[Kinded]) -> "EntryPoints":
-    from importlib.metadata import entry_points  # here, as it reads every installed package's metadata
+    from importlib.metadata import entry_points  # slow to import, and most homes use only built-in kinds
 
     return entry_points(group=_group(family))
 
@@ -84,10 +103,11 @@ def _installed_module(family: type[Kinded], name: str) -> str:
         raise ValueError(f'"{one_line(name, 60)}" is not a choice. {suggest(name, names(family))}')
     if len(modules) > 1:
         raise ValueError(f'{" and ".join(modules)} each offer the kind "{name}". Uninstall all but one.')
-    # Finding a top-level name runs nothing.
+    # Finding a top-level name runs none of its code.
     spec = find_spec(modules[0].partition(".")[0])
-    for place in filter(None, [spec.origin, *(spec.submodule_search_locations or ())] if spec else ()):
-        if _is_in_a_homes_state(Path(place).resolve()):
+    places = [spec.origin, *(spec.submodule_search_locations or ())] if spec else []
+    for place in places:
+        if place and _is_in_a_homes_state(Path(place).resolve()):
             raise ValueError(f'the kind "{name}" lies in {place}, where agents write. Install a copy that you trust.')
     return modules[0]
 

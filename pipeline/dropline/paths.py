@@ -1,12 +1,6 @@
-"""A path in dropline.yaml."""
+"""Re-exports from `dropline.config.values`."""
 
-import os
-from pathlib import Path
+from dropline.config.values import HomePath
+from dropline.config.values import absolute_path as anchored
 
-
-class HomePath(str):
-    """Written relative to the home or with `~`, and absolute once loaded."""
-
-
-def anchored(path: str, home: Path) -> str:
-    return os.path.normpath(home / os.path.expanduser(path))
+__all__ = ["HomePath", "anchored"]

@@ -4,9 +4,10 @@ import dataclasses
 import subprocess
 import time
 
+from dropline.agents.base import Round
 from dropline.agents.builtin import BuiltinAgent
-from dropline.agents.protocol import Assignment, Job
-from dropline.models.settings import ModelSettings
+from dropline.agents.job import Assignment, Job
+from dropline.config.models import ModelSettings
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.sandbox import open_sandbox
 from dropline.workspace.toolchain import own_python
@@ -40,7 +41,8 @@ class Bench:
         job = dataclasses.replace(job, **self.hooks)
         with ModelServer(script[0] if callable(script[0]) else in_turn(*script)) as server:
             self.requests = server.requests
-            return BuiltinAgent("worker", ModelSettings(server.url, "small", **settings), steps).run(job)
+            model = ModelSettings(server.url, "small", **settings)
+            return BuiltinAgent(steps=steps).work(Round(job, "default", "worker", model))
 
     def listen(self):
         heard, self.mailbox = self.mailbox, []

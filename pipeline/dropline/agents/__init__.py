@@ -1,1 +1,1 @@
-"""The agents, each behind the one protocol in `protocol`."""
+"""The agents. Every kind is an `AgentKind`, from `base`."""

@@ -1,23 +1,20 @@
-"""Any program as an agent: the prompt on standard input, the summary on standard output."""
+"""`kind: command`: any program, with the prompt on standard input and the summary on standard output."""
 
 import os
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
 from dropline import limits
-from dropline.agents.briefing import describe_assignment
-from dropline.agents.protocol import Job
-from dropline.errors import DroplineError, Transient
-from dropline.models.settings import ModelSettings
+from dropline.agents.base import AgentKind, Round
+from dropline.agents.process import failure_of, run_program
+from dropline.config import Config
+from dropline.config.core import Command
+from dropline.errors import DroplineError, Problems, Transient
 from dropline.task.outcome import Outcome, Status
-from dropline.text import decode, ends_of, readable
+from dropline.text import decode, readable
 from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Away
-from dropline.workspace.process import Finished
-
-_NOT_RUNNABLE = (126, 127)
 
 
 class _Result(msgspec.Struct):
@@ -25,56 +22,35 @@ class _Result(msgspec.Struct):
     summary: str | None = None
 
 
-class CommandAgent:
-    def __init__(self, argv: Sequence[str], model_name: str = "", model: ModelSettings | None = None) -> None:
-        self.argv = argv
-        self.model_name = model_name
-        self.model = model
+class CommandAgent(AgentKind, frozen=True):
+    run: Command | None = None
 
-    def run(self, job: Job) -> Outcome:
+    def work(self, round: Round) -> Outcome:
+        job = round.job
         # A new name for each run, so that an earlier run's result is never taken for this one's.
         result_name = job.result_name or f"result-{os.urandom(4).hex()}.json"
-
-        prompt = describe_assignment(job.prompts, job.assignment) + "\n"
         env = {"DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}"}
-        finished = self.run_program(job, prompt, env)
+        finished = run_program(job, round.model_name, round.model, self.command_line, round.prompt + "\n", env)
         if not finished.ok:
             raise failure_of(finished, finished.output)
         result = _Result() if job.result_name else _read_result(job.cell, result_name)
-        summary = readable(finished.stdout or finished.stderr) if result.summary is None else result.summary
+        summary = result.summary
+        if summary is None:
+            summary = readable(finished.stdout or finished.stderr)
         return Outcome(result.status, summary.strip())
 
-    def run_program(self, job: Job, stdin: str, env: Mapping[str, str]) -> Finished:
-        """With its output in the log, and with the proxy if there is a model."""
+    @property
+    def command_line(self) -> Sequence[str]:
+        return self.run or ()
 
-        def log(chunk: bytes) -> None:
-            job.log(readable(chunk))
+    @property
+    def kind_description(self) -> str:
+        return f"{self.kind} {os.path.basename(self.command_line[0])}"
 
-        env = {**job.assignment.variables, **env}
-        if not self.model:
-            data, timeout = stdin.encode(errors="replace"), job.deadline - time.monotonic()
-            return job.cell.run(
-                self.argv, stdin=data, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log
-            )
-        # Imported here, so that a command with no model pays nothing for the proxy.
-        from dropline.agents.tether import Tether
-        from dropline.proxy.upstream import Upstream
-
-        with Tether(job, Upstream(self.model_name, self.model)) as tether:
-            assert tether.access
-            tether.say(stdin)
-            tether.hang_up()
-            finished = tether.run(self.argv, env | tether.access.environment(), log, log)
-        if tether.fault and not finished.ok and not finished.cut:
-            raise tether.fault
-        return finished
-
-
-def failure_of(finished: Finished, output: str) -> DroplineError:
-    message = f"the agent {finished.ending}\n{ends_of(output, limits.SHOWN_OUTPUT_CHARACTERS)}"
-    if finished.exit_code in _NOT_RUNNABLE and not finished.cut:
-        return DroplineError(f"{message}\nIf the program lives outside the system's folders, add it to `read`.")
-    return (Transient if finished.cut in (None, "timeout") else DroplineError)(message)
+    def problems(self, config: Config) -> Problems:
+        if not self.run:
+            yield (), "a command agent needs `run`, as in `run: [codespell, -w]`."
+        yield from super().problems(config)
 
 
 def _read_result(cell: Cell, name: str) -> _Result:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from dropline.config.reader import Key
-from dropline.config.settings import Config
+from dropline.config.core import Config
+from dropline.config.models import fallback_problems
+from dropline.config.values import Key, is_host_entry
 from dropline.errors import suggest
-from dropline.models.settings import fallback_problems
 from dropline.scope import bad_pattern
 from dropline.text import one_line
 
@@ -56,9 +56,7 @@ def _of_hosts(config: Config) -> Iterator[tuple[Key, str]]:
     for name, repo in config.repos.items():
         for key, listed in (("network", repo.network), ("setup_network", repo.setup_network)):
             if listed and isinstance(listed, tuple):
-                from dropline.hosts import is_entry
-
-                wrong = (one_line(entry, 60) for entry in listed if not is_entry(entry))
+                wrong = (one_line(entry, 60) for entry in listed if not is_host_entry(entry))
                 yield from ((("repos", name, key), f'"{entry}" is not a host. {fix}') for entry in wrong)
 
 
@@ -86,5 +84,7 @@ def _of_rules(config: Config) -> Iterator[tuple[Key, str]]:
     for name, rule in config.triage.rules.items():
         if rule.agent and rule.agent not in config.agents:
             yield ("triage", "rules", name, "agent"), f'no agent "{rule.agent}". {suggest(rule.agent, config.agents)}'
-        if rule.scope is not None and (problem := bad_pattern(rule.scope) if rule.scope else "list some paths"):
-            yield ("triage", "rules", name, "scope"), f"{problem}."
+        if rule.scope is not None:
+            problem = bad_pattern(rule.scope) if rule.scope else "list some paths"
+            if problem:
+                yield ("triage", "rules", name, "scope"), f"{problem}."

@@ -74,11 +74,11 @@ Price:
 AgentSettings:
   model: The entry under `models` that it uses.
   read: More paths of the host that this agent may read.
-BuiltinSettings:
+BuiltinAgent:
   steps: The most replies in one run.
-CommandSettings:
+CommandAgent:
   run: A program and its arguments, or one shell command. The request is on its standard input.
-GuestSettings:
+ExternalAgent:
   run: The program, and options to add.
   plan: Whether a read-only plan pass comes first.
   login: Use your own subscription in place of a model. The agent can then act as your account.

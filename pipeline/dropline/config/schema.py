@@ -9,7 +9,6 @@ import operator
 import types
 import typing
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from importlib.resources import files
 from typing import Annotated, Any, Literal, Union
 
@@ -18,10 +17,9 @@ import yaml
 from msgspec import Meta
 
 from dropline import kinds
-from dropline.agents.settings import Command
 from dropline.clock import Duration
-from dropline.config.settings import Config
-from dropline.paths import HomePath
+from dropline.config.core import Command, Config
+from dropline.config.values import HomePath
 
 FILE_NAME = "dropline.schema.json"
 
@@ -69,9 +67,11 @@ def _as_written(annotation: Any) -> Any:
 
 def _kinds_of(family: Any) -> Iterator[tuple[str, Any]]:
     for name in kinds.names(family):
-        with suppress(ValueError):  # a broken package is reported to those whose configuration names it
+        try:
             settings: Any = kinds.load(family, name)
-            yield name, _mirror(settings, name)
+        except ValueError:
+            continue  # a broken package is reported to those whose configuration names it
+        yield name, _mirror(settings, name)
 
 
 def _any_of(choices: Iterable[Any]) -> Any:

@@ -5,17 +5,14 @@ A section may have a method `problems(config)`. A key that ends in `_env` or `_f
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dropline import paths
-from dropline.agents.settings import Command
-from dropline.config.reader import Key
-from dropline.paths import HomePath
+from dropline.config.core import Command
+from dropline.config.values import HomePath, Key, absolute_path
 
 _SECRET_BYTES = 16_384
 _walked: list[tuple[Struct, list[tuple[str, Any]]]] = []
@@ -47,7 +44,7 @@ def anchored(value: Any, home: Path, name: str = "") -> Any:
     if isinstance(value, tuple):
         return tuple(anchored(inner, home, name) for inner in value)
     is_path = isinstance(value, HomePath) or (isinstance(value, str) and name.endswith("_file"))
-    return paths.anchored(value, home) if is_path and value else value
+    return absolute_path(value, home) if is_path and value else value
 
 
 def secret_files(config: Struct) -> list[str]:
@@ -62,8 +59,11 @@ def secrets(config: Struct) -> list[str]:
     """Those that can be read."""
     found = [os.environ.get(variable, "") for variable in _named(config, "_env")]
     for path in secret_files(config):
-        with suppress(OSError), open(path, "rb") as file:
-            found.append(file.read(_SECRET_BYTES).decode("utf-8-sig", errors="replace"))
+        try:
+            with open(path, "rb") as file:
+                found.append(file.read(_SECRET_BYTES).decode("utf-8-sig", errors="replace"))
+        except OSError:
+            continue
     return [secret for secret in map(str.strip, found) if secret]
 
 

@@ -1,8 +1,5 @@
-"""Pieces of the JSON schemas that a model's replies must fit."""
+"""Re-exports from `dropline.llm.replies`."""
 
-from typing import Any
+from dropline.llm.replies import closed_object as closed
 
-
-def closed(properties: dict[str, Any]) -> dict[str, Any]:
-    """An object with all of these properties and no other."""
-    return {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+__all__ = ["closed"]

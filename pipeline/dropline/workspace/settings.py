@@ -1,13 +1,5 @@
-"""`limits` in dropline.yaml: what one command in the sandbox may use."""
+"""Re-exports from `dropline.config.limits`."""
 
-from typing import Annotated
+from dropline.config.limits import Limits
 
-from msgspec import Meta, Struct
-
-from dropline.limits import MIB, OUTPUT_BYTES
-
-
-class Limits(Struct, frozen=True):
-    memory_mb: Annotated[int, Meta(ge=16)] = 8192
-    processes: Annotated[int, Meta(ge=16)] = 4096  # threads count, as they do for the kernel
-    output_mb: Annotated[int, Meta(ge=1)] = OUTPUT_BYTES // MIB
+__all__ = ["Limits"]

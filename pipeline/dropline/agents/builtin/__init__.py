@@ -1,50 +1,54 @@
-"""The built-in agent. Its loop and its key stay on the host, and its tools run in the sandbox."""
+"""`kind: builtin`: Dropline's own agent. Its loop and its key stay on the host, and its tools run in the sandbox."""
 
-from dataclasses import dataclass
+from typing import Annotated
 
-from dropline.agents.protocol import Job
+from msgspec import Meta
+
+from dropline.agents.base import AgentKind, Round
+from dropline.agents.builtin.loop import Loop
+from dropline.agents.builtin.tools import TOOLS, native_tools
+from dropline.config.core import DEFAULT_MODEL
 from dropline.errors import DroplineError
-from dropline.models.settings import ModelSettings
+from dropline.llm import client
 from dropline.task.outcome import Outcome
 from dropline_prompts import Prompts
 
 
-class _Forbidden(Exception):
-    """Carries a refused call past all the handlers that would take it for a server's fault and try again."""
+class _CallRefused(Exception):
+    """Carries a refusal, such as a spent budget, past the handlers that would retry a server's error."""
 
     def __init__(self, reason: DroplineError) -> None:
         self.reason = reason
 
 
-@dataclass(frozen=True)
-class BuiltinAgent:
-    model_name: str
-    model: ModelSettings
-    steps: int
+class BuiltinAgent(AgentKind, frozen=True):
+    NO_MODEL_ADVICE = "make it a command: `agents: {default: {kind: command, run: [...]}}`"
 
-    def run(self, job: Job) -> Outcome:
-        # Imported here, because `openai` takes most of a second to load.
-        from dropline.agents.builtin.loop import Loop
-        from dropline.models.client import Model
+    model: str = DEFAULT_MODEL
+    steps: Annotated[int, Meta(ge=1)] = 80
+
+    def work(self, round: Round) -> Outcome:
+        job = round.job
+        assert round.model, "check_agent requires one"
 
         def permit() -> None:
             try:
                 job.permit()
             except DroplineError as reason:
-                raise _Forbidden(reason) from None
+                raise _CallRefused(reason) from None
 
-        model = Model(self.model_name, self.model, job.prompts, job.meter, permit, job.report)
+        model = client.Model(round.model_name, round.model, job.prompts, job.meter, permit, job.report)
         try:
             return Loop(job, model).run(self.steps)
-        except _Forbidden as forbidden:
-            raise forbidden.reason from None
+        except _CallRefused as refused:
+            raise refused.reason from None
+
+    def warm_up(self) -> None:
+        warm_up()
 
 
 def warm_up() -> None:
-    from dropline.agents.builtin import actions, loop  # noqa: F401 (importing it is the point)
-    from dropline.models import transport
-
-    transport.warm_up()
+    client.warm_up()
     for prompt in ("worker/system", "worker/opening", "worker/notes"):
         Prompts().load(prompt)
-    actions.native_tools(Prompts(), actions.TOOLS)
+    native_tools(Prompts(), TOOLS)

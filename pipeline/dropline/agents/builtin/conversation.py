@@ -1,22 +1,39 @@
-"""A round's conversation: what it holds, how it is sent, and how code shortens it."""
+"""A round's conversation: what it holds, how it is shortened and saved, and how the next reply is requested."""
 
 import json
-from collections.abc import Iterator
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline.models.replies import Call, Message, Reply, estimate_tokens, load_json
+from dropline import jsonfiles
+from dropline.agents.builtin.tools import describe_tools, native_tools
+from dropline.agents.job import Job
+from dropline.clock import stamp
+from dropline.llm.api import Message
+from dropline.llm.client import Model
+from dropline.llm.replies import Call, Refused, Reply, Unavailable, Unusable, estimate_tokens, load_json
 from dropline.task.inputs import Input
-from dropline.text import ends_of, one_line
+from dropline.text import ends_of, one_line, visible
 from dropline_prompts import Prompts
 
 _RECALLED_STEPS = 30
 _SHORTEST_RESULT = 400
 
+_LOGGED_CHARACTERS = 600
+
+# A short outage is waited out here. In a longer one the ticket waits, without holding a slot.
+_PAUSES = (0.5, 1.5)
+_LONGEST_PAUSE = 20
+_SUSPICIOUS_SHORTFALL = 2.5
+
 
 class Note(Struct, frozen=True, tag=True):
-    """Something said to the model."""
+    """Something assistant to the model."""
 
     text: str
     lasting: bool = False  # stays, word for word, through every compaction
@@ -32,7 +49,7 @@ class Turn(Struct, frozen=True, tag=True):
 class Conversation(Struct):
     about: str  # tells whether the request and its limits are still the same
     opening: str
-    heard: list[Input]
+    seen: list[Input] = msgspec.field(name="heard")
     entries: list[Note | Turn] = []
     plan: str = ""
     native: bool | None = None  # whether the server makes tool calls, once that is known
@@ -40,10 +57,10 @@ class Conversation(Struct):
     dropped: list[str] = []
 
 
-def as_messages(talk: Conversation, system: str, prompts: Prompts, *, native: bool) -> list[Message]:
+def as_messages(conversation: Conversation, system: str, prompts: Prompts, *, native: bool) -> list[Message]:
     """Between compactions this only grows at its end, so that a server's cache keeps serving it."""
     messages: list[Message] = [{"role": "system", "content": system}]
-    for entry in (Note(talk.opening), Note(talk.recap), *talk.entries):
+    for entry in (Note(conversation.opening), Note(conversation.recap), *conversation.entries):
         for message in _sent(entry, prompts, native):
             # Many chat templates insist that the speakers take turns.
             if message["role"] == messages[-1]["role"] == "user":
@@ -59,16 +76,18 @@ def _sent(entry: Note | Turn, prompts: Prompts, native: bool) -> Iterator[Messag
             yield {"role": "user", "content": entry.text}
         return
     reply = entry.reply
-    said = {"role": "assistant", "content": reply.text, **reply.reasoning}
+    assistant = {"role": "assistant", "content": reply.text, **reply.reasoning}
     if not reply.calls:
-        yield said
+        yield assistant
     elif native:
-        yield said | {"tool_calls": [_native_call(call) for call in reply.calls]}
+        yield assistant | {"tool_calls": [_native_call(call) for call in reply.calls]}
         for call, result in zip(reply.calls, entry.results, strict=True):
             yield {"role": "tool", "tool_call_id": call.id, "content": result}
     else:
         for call, result in zip(reply.calls, entry.results, strict=True):
-            yield said | {"content": json.dumps({"tool": call.name, "arguments": _arguments(call)}, ensure_ascii=False)}
+            yield assistant | {
+                "content": json.dumps({"tool": call.name, "arguments": _arguments(call)}, ensure_ascii=False)
+            }
             yield {"role": "user", "content": prompts.render("worker/notes", note="result", result=result)}
 
 
@@ -87,29 +106,147 @@ def _arguments(call: Call) -> object:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def compacted(talk: Conversation, excess: int, prompts: Prompts) -> Conversation | None:
+def compacted(conversation: Conversation, excess: int, prompts: Prompts) -> Conversation | None:
     """Shorter by about `excess` tokens, oldest first, or None if nothing more can go."""
-    newest = max((index for index, entry in enumerate(talk.entries) if isinstance(entry, Turn)), default=0)
+    newest = max((index for index, entry in enumerate(conversation.entries) if isinstance(entry, Turn)), default=0)
     kept: list[Note | Turn] = []
-    dropped = list(talk.dropped)
-    for index, entry in enumerate(talk.entries):
+    dropped = list(conversation.dropped)
+    for index, entry in enumerate(conversation.entries):
         if excess <= 0 or index >= newest or (isinstance(entry, Note) and entry.lasting):
             kept.append(entry)
             continue
         excess -= estimate_tokens(list(_sent(entry, prompts, native=True)))
         if isinstance(entry, Turn):
             dropped += [one_line(f"{call.name} {call.arguments}", 100) for call in entry.reply.calls]
-    if len(kept) == len(talk.entries):
-        return _with_shorter_results(talk, newest)
+    if len(kept) == len(conversation.entries):
+        return _with_shorter_results(conversation, newest)
     dropped = dropped[-_RECALLED_STEPS:]
-    recap = prompts.render("worker/notes", note="recap", plan=talk.plan, steps=dropped)
-    return replace(talk, entries=kept, dropped=dropped, recap=recap)
+    recap = prompts.render("worker/notes", note="recap", plan=conversation.plan, steps=dropped)
+    return replace(conversation, entries=kept, dropped=dropped, recap=recap)
 
 
-def _with_shorter_results(talk: Conversation, index: int) -> Conversation | None:
+def _with_shorter_results(conversation: Conversation, index: int) -> Conversation | None:
     """The last resort, because the model has not yet seen the newest results."""
-    turn = talk.entries[index] if talk.entries else None
+    turn = conversation.entries[index] if conversation.entries else None
     if not isinstance(turn, Turn) or (longest := max(map(len, turn.results), default=0)) < 2 * _SHORTEST_RESULT:
         return None
     shorter = replace(turn, results=tuple(ends_of(result, longest // 2) for result in turn.results))
-    return replace(talk, entries=[*talk.entries[:index], shorter, *talk.entries[index + 1 :]])
+    return replace(conversation, entries=[*conversation.entries[:index], shorter, *conversation.entries[index + 1 :]])
+
+
+class Transcript:
+    """What a round leaves on the host: events to audit, a log to follow, and the conversation to go on with."""
+
+    def __init__(self, job: Job, redact: Callable[[str], str], subagent: int = 0) -> None:
+        job.memory.mkdir(parents=True, exist_ok=True)
+        self._job = job
+        self._whose = {"subagent": subagent} if subagent else {}
+        self._label = f"[subagent {subagent}] " if subagent else ""
+        self._redact = redact
+        self._transcript = job.memory / f"transcript-{job.assignment.round}.jsonl"
+        self._saved = job.memory / f"conversation-{job.assignment.round}.json"
+
+    def event(self, kind: str, **fields: object) -> None:
+        with self._transcript.open("ab") as file:
+            file.write(self._encoded({"at": stamp(), "event": kind, **self._whose, **fields}) + b"\n")
+
+    def log(self, text: str) -> None:
+        self._job.log(self._label + visible(ends_of(self._redact(text), _LOGGED_CHARACTERS)) + "\n")
+
+    def save(self, conversation: Conversation) -> None:
+        draft = self._saved.with_suffix(".new")
+        draft.write_bytes(self._encoded(conversation))
+        draft.replace(self._saved)
+
+    def load(self) -> Conversation | None:
+        """A conversation that is lost or damaged costs only a new plan."""
+        return jsonfiles.load(self._saved, Conversation, ignoring=OSError)
+
+    def _encoded(self, value: object) -> bytes:
+        return self._redact(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode(errors="replace")
+
+
+class ReplyRequester:
+    """Gets the next reply, by native tool calls or by schema, and past a short outage."""
+
+    def __init__(self, model: Model, transcript: Transcript, deadline: float, offered: Sequence[str]) -> None:
+        self.model = model
+        self.transcript = transcript
+        self.deadline = deadline
+        self.warned = False
+        self.tools = native_tools(model.prompts, offered)
+        described = describe_tools(model.prompts, offered)
+        # A server shows native tools to the model by itself. Otherwise the system prompt must.
+        self.system = {
+            native: model.prompts.render("worker/system", tools={} if native else described, leads="plan" in offered)
+            for native in (True, False)
+        }
+
+    def size(self, conversation: Conversation) -> int:
+        native = self._native(conversation) is not False
+        return estimate_tokens([self._messages(conversation, native), self.tools if native else []])
+
+    def ask(self, conversation: Conversation, schema: dict[str, Any]) -> Reply:
+        """Notes in `conversation` what it learns of the server."""
+        for pause in _PAUSES:
+            try:
+                return self._ask_once(conversation, schema)
+            except Unavailable as fault:
+                wait = pause if fault.retry_after is None else fault.retry_after
+                if wait > min(_LONGEST_PAUSE, self.deadline - time.monotonic()):
+                    raise
+                self.transcript.log(f"{fault} Trying again.")
+                time.sleep(wait)
+        return self._ask_once(conversation, schema)
+
+    def _ask_once(self, conversation: Conversation, schema: dict[str, Any]) -> Reply:
+        native = self._native(conversation)
+        if native:
+            return self._natively(conversation)
+        if native is None:
+            try:
+                reply = self._natively(conversation)
+            except Refused:
+                reply = Reply()
+            if reply.calls:
+                conversation.native = True
+                return reply
+            self.transcript.log("The model made no native tool call. Asking for JSON replies instead.")
+        reply = self.model.chat_in_json(self._messages(conversation, native=False), schema, self.deadline)
+        conversation.native = False
+        self._record(reply, conversation)
+        requested = self.model.json_in(reply)
+        if not isinstance(requested, dict) or not isinstance(requested.get("tool"), str):
+            raise Unusable(f"models.{self.model.name}: the reply names no tool.")
+        call = Call(_new_id(), requested["tool"], json.dumps(requested.get("arguments", {}), ensure_ascii=False))
+        return Reply(calls=(call,), reasoning=reply.reasoning)
+
+    def _natively(self, conversation: Conversation) -> Reply:
+        reply = self.model.chat(self._messages(conversation, native=True), self.tools, self.deadline)
+        self._record(reply, conversation)
+        # While it is unknown whether the server makes calls, a reply without one settles that, even if it is cut.
+        if reply.calls or self._native(conversation):
+            self.model.require_whole(reply)
+        ids = [call.id for call in reply.calls]
+        calls = (call if call.id and ids.count(call.id) == 1 else replace(call, id=_new_id()) for call in reply.calls)
+        return replace(reply, calls=tuple(calls))
+
+    def _record(self, reply: Reply, conversation: Conversation) -> None:
+        self.transcript.event("reply", reply=reply)
+        # Ollama drops what does not fit and says nothing. Only its count gives that away.
+        if not self.warned and 0 < reply.read * _SUSPICIOUS_SHORTFALL < self.size(conversation):
+            self.warned = True
+            self.transcript.log(
+                f"The server counted only {reply.read} tokens, so it may be dropping messages. "
+                f"Raise its context length, or lower models.{self.model.name}.context to match."
+            )
+
+    def _native(self, conversation: Conversation) -> bool | None:
+        return {"native": True, "schema": False, "auto": conversation.native}[self.model.settings.tools]
+
+    def _messages(self, conversation: Conversation, native: bool) -> list[Message]:
+        return as_messages(conversation, self.system[native], self.model.prompts, native=native)
+
+
+def _new_id() -> str:
+    return os.urandom(5).hex()[:9]  # the strictest servers take nine letters and digits, no more or fewer

@@ -1,25 +1,45 @@
-"""One run: ask the model, do what the rules allow, listen, and save, until it finishes or a limit is reached."""
+"""One run: ask the model, do what the rules allow, take new input, and save, until it finishes or reaches a limit."""
 
 import hashlib
 import time
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
-from dropline.agents.briefing import describe_assignment, describe_input
-from dropline.agents.builtin import rules
-from dropline.agents.builtin.actions import Action, Delegate, Finish, Plan, Shell, Stop, Wait, parse
-from dropline.agents.builtin.asking import Asker
-from dropline.agents.builtin.conversation import Conversation, Note, Turn, compacted
-from dropline.agents.builtin.jobs import Jobs
-from dropline.agents.builtin.record import Record
-from dropline.agents.builtin.ruts import Ruts
-from dropline.agents.builtin.tools import Result, Tools
-from dropline.agents.plans import Mistake, check_plan, plan_as_text, words_of_people
-from dropline.agents.protocol import Job
+from dropline.agents.builtin.conversation import Conversation, Note, ReplyRequester, Transcript, Turn, compacted
+from dropline.agents.builtin.tools import (
+    READ_ONLY,
+    STATUSES,
+    TOOLS,
+    Action,
+    BackgroundJobs,
+    Create,
+    Delegate,
+    Edit,
+    Finish,
+    Plan,
+    Result,
+    Shell,
+    Stop,
+    Tools,
+    Wait,
+    parse_call,
+    reply_schema,
+)
+from dropline.agents.job import Job
+from dropline.agents.prompt import (
+    Mistake,
+    check_plan,
+    describe_assignment,
+    describe_input,
+    plan_as_text,
+    quotable,
+    words_of_people,
+)
 from dropline.errors import Transient
-from dropline.models.client import Model
-from dropline.models.faults import CutShort, TooLong, Unusable
-from dropline.models.replies import Call, Reply
+from dropline.llm.client import Model
+from dropline.llm.replies import Call, CutShort, Reply, TooLong, Unusable
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.text import one_line
@@ -30,6 +50,13 @@ _LAST_STEPS = 3
 _SUBAGENT_STEPS = 30
 _LISTEN_SECONDS = 0.1
 
+_CIRCLE_TURNS = 3
+_ROOMY_CONTEXT = 16_000
+
+_FAILURES_OF_ONE_CALL = 3  # leaves room for a flaky test
+_REFUSALS_UNTIL_STUCK = 3
+_CHANGING_TOOLS = ("plan", "edit", "create", "stop", "delegate")
+
 
 class Loop:
     """The agent, or with a `parent` one of its subagents, which cannot start others."""
@@ -38,49 +65,50 @@ class Loop:
         self.parent = parent
         self.job = job
         self.model = model
-        self.room = model.settings.context - model.max_output  # in tokens
+        self.token_limit = model.settings.context - model.max_output
         self.confined = job.cell.is_confined
-        self.offered = rules.tools_for(model.settings.context, leads=not parent and not job.plan)
+        self.offered = tools_for(model.settings.context, leads=not parent and not job.plan)
         self.subagents: int = 0
-        self.record = Record(job, model.redact, parent.subagents if parent else 0)
-        self.asker = Asker(model, self.record, job.deadline, self.offered)
-        self.tools = Tools(job, shown=min(_SHOWN_CHARACTERS, self.room // 2))
-        self.jobs = Jobs()
-        self.ruts = Ruts()
-        self.unheard: list[Input] = []
-        self.left = 0  # replies
-        self.talk: Conversation
+        self.transcript = Transcript(job, model.redact, parent.subagents if parent else 0)
+        self.requester = ReplyRequester(model, self.transcript, job.deadline, self.offered)
+        self.tools = Tools(job, shown=min(_SHOWN_CHARACTERS, self.token_limit // 2))
+        self.jobs = BackgroundJobs()
+        self.loop_detector = LoopDetector()
+        self.pending: list[Input] = []
+        self.steps_left = 0
+        self.conversation: Conversation
 
     def run(self, steps: int) -> Outcome:
         self._open()
         return self._work(steps)
 
     def _work(self, steps: int) -> Outcome:
-        self.left = steps
+        self.steps_left = steps
         with self.jobs:
-            while self.left and not self.ruts.is_hopeless:
-                if self.left == _LAST_STEPS < steps:
-                    self._tell(self._note("last_steps", left=self.left))
-                self.left -= 1
+            while self.steps_left and not self.loop_detector.is_stuck:
+                if self.steps_left == _LAST_STEPS < steps:
+                    self._add_note(self._note("last_steps", left=self.steps_left))
+                self.steps_left -= 1
                 outcome = self._act(self._next_reply())
                 if not self.parent:
-                    self.record.save(self.talk)
+                    self.transcript.save(self.conversation)
                 if outcome:
                     return outcome
-        why = "stuck" if self.ruts.is_hopeless else "out_of_steps"
-        summary = self._note(why, steps=steps, call=one_line(self.ruts.refused))
-        return Outcome("failed", summary, self.talk.plan)
+        why = "stuck" if self.loop_detector.is_stuck else "out_of_steps"
+        summary = self._note(why, steps=steps, call=one_line(self.loop_detector.refused))
+        return Outcome("failed", summary, self.conversation.plan)
 
     def _open(self) -> None:
         """Go on with this round's conversation, unless the request or its limits have changed since."""
         task = self.job.assignment
         about = hashlib.sha256(ascii((task.title, task.request, task.scope, task.protected, task.checks)).encode())
         inputs = [*task.earlier, *task.news]
-        if (saved := self.record.load()) and saved.about == about.hexdigest():
-            self.talk = saved
-            self.record.event("resumed")
-            self._hear(said for said in inputs if said not in saved.heard and said.kind != "agent")
-            self._tell(self._note("resumed"))
+        saved = self.transcript.load()
+        if saved and saved.about == about.hexdigest():
+            self.conversation = saved
+            self.transcript.event("resumed")
+            self._add_inputs(entry for entry in inputs if entry not in saved.seen and entry.kind != "agent")
+            self._add_note(self._note("resumed"))
         else:
             self._begin(about.hexdigest())
 
@@ -88,67 +116,74 @@ class Loop:
         task = self.job.assignment
         assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
         opening = self.job.prompts.render("worker/opening", assignment=assignment, guide=guide)
-        self.talk = Conversation(about, opening, [*task.earlier, *task.news], plan=self.job.plan)
-        self.record.event("opened", model=self.model.settings.model, text=opening)
+        self.conversation = Conversation(about, opening, [*task.earlier, *task.news], plan=self.job.plan)
+        self.transcript.event("opened", model=self.model.settings.model, text=opening)
 
     def _next_reply(self) -> Reply:
-        if rules.repeated_tool(self.talk):
-            self._tell(self._note("repeated", planned=bool(self.talk.plan)))
-        schema = rules.next_reply_schema(
-            self.talk, self._words(), self.offered, confined=self.confined, has_jobs=bool(self.jobs.open)
+        if repeated_tool(self.conversation):
+            self._add_note(self._note("repeated", planned=bool(self.conversation.plan)))
+        schema = next_reply_schema(
+            self.conversation,
+            self._quotable_texts(),
+            self.offered,
+            confined=self.confined,
+            has_jobs=bool(self.jobs.open),
         )
         unusable = 0
         while True:
             self._check_time()
-            while self.asker.size(self.talk) > self.room and self._compact():
+            while self.requester.size(self.conversation) > self.token_limit and self._compact():
                 pass
             try:
-                return self.asker.ask(self.talk, schema)
+                return self.requester.ask(self.conversation, schema)
             except TooLong:
                 # The server knows better than the estimate and the setting.
-                self.room = min(self.room, self.asker.size(self.talk) * 3 // 4)
-                self.tools = Tools(self.job, shown=min(self.tools.shown, self.room // 2))
+                self.token_limit = min(self.token_limit, self.requester.size(self.conversation) * 3 // 4)
+                self.tools = Tools(self.job, shown=min(self.tools.shown, self.token_limit // 2))
                 if not self._compact():
                     raise
             except Unusable as fault:
-                if (unusable := unusable + 1) == _UNUSABLE_IN_A_ROW:
+                unusable += 1
+                if unusable == _UNUSABLE_IN_A_ROW:
                     raise
-                self.record.log(str(fault))
-                self._tell(self._note("cut_short" if isinstance(fault, CutShort) else "call_a_tool"))
+                self.transcript.log(str(fault))
+                self._add_note(self._note("cut_short" if isinstance(fault, CutShort) else "call_a_tool"))
 
     def _compact(self) -> bool:
         # Going well below the limit makes this rare, and each time costs the server's cache.
-        if shorter := compacted(self.talk, self.asker.size(self.talk) - self.room // 2, self.job.prompts):
-            self.talk = shorter
-            self.record.event("compacted", recap=shorter.recap)
-            self.record.log("Shortened the conversation to fit the model's context.")
+        excess = self.requester.size(self.conversation) - self.token_limit // 2
+        shorter = compacted(self.conversation, excess, self.job.prompts)
+        if shorter:
+            self.conversation = shorter
+            self.transcript.event("compacted", recap=shorter.recap)
+            self.transcript.log("Shortened the conversation to fit the model's context.")
         return shorter is not None
 
     def _act(self, reply: Reply) -> Outcome | None:
         if reply.text.strip():
-            self.record.log(reply.text.strip())
+            self.transcript.log(reply.text.strip())
         answers = [self._answer(call, alone=len(reply.calls) == 1) for call in reply.calls]
         ending = next((answer for answer in answers if isinstance(answer, Finish)), None)
-        held_up = self._has_news()
-        news, self.unheard = self.unheard, []
-        closing = self._note("news_first" if held_up else "finished")
-        self.talk.entries.append(Turn(reply, tuple(closing if isinstance(a, Finish) else a for a in answers)))
+        has_new_input = self._has_new_input()
+        new_inputs, self.pending = self.pending, []
+        closing = self._note("news_first" if has_new_input else "finished")
+        self.conversation.entries.append(Turn(reply, tuple(closing if isinstance(a, Finish) else a for a in answers)))
         if not reply.calls:
-            self._tell(self._note("call_a_tool"))
-        self._tell_of_ended_jobs()
-        self._hear(news)
-        if not ending or held_up:
+            self._add_note(self._note("call_a_tool"))
+        self._report_ended_jobs()
+        self._add_inputs(new_inputs)
+        if not ending or has_new_input:
             return None
-        self.record.event("finished", status=ending.status, summary=ending.summary)
-        return Outcome(ending.status, ending.summary.strip(), self.talk.plan, one_line(ending.subject))
+        self.transcript.event("finished", status=ending.status, summary=ending.summary)
+        return Outcome(ending.status, ending.summary.strip(), self.conversation.plan, one_line(ending.subject))
 
     def _answer(self, call: Call, *, alone: bool) -> str | Finish:
         self._check_time()
-        self.record.log(f"> {one_line(f'{call.name} {call.arguments}')}")
+        self.transcript.log(f"> {one_line(f'{call.name} {call.arguments}')}")
         try:
-            self.ruts.check(call)
-            action = parse(call, self.offered)
-            rules.check_allowed(action, planned=bool(self.talk.plan), confined=self.confined, leads=not self.parent)
+            self.loop_detector.check(call)
+            action = parse_call(call, self.offered)
+            check_allowed(action, planned=bool(self.conversation.plan), confined=self.confined, leads=not self.parent)
             if isinstance(action, Finish):
                 if alone:
                     return action
@@ -156,19 +191,19 @@ class Loop:
             text, failed = self._do(action, call)
         except Mistake as mistake:
             text, failed = self._note(mistake.note, **mistake.values), True
-        self.ruts.note(call, failed=failed)
+        self.loop_detector.note(call, failed=failed)
         text = self.model.redact(text)
-        self.record.event("result", tool=call.name, text=text)
-        self.record.log(text)
+        self.transcript.event("result", tool=call.name, text=text)
+        self.transcript.log(text)
         return text
 
     def _do(self, action: Action, call: Call) -> Result:
-        writable = bool(self.talk.plan)
+        writable = bool(self.conversation.plan)
         match action:
             case Plan():
-                check_plan(action.criteria, self._words())
-                self.talk.plan = plan_as_text(action.criteria, action.approach)
-                return Result(self._note("planned", plan=self.talk.plan))
+                check_plan(action.criteria, self._quotable_texts())
+                self.conversation.plan = plan_as_text(action.criteria, action.approach)
+                return Result(self._note("planned", plan=self.conversation.plan))
             case Shell():
                 ran = self.jobs.start(call, partial(self.tools.shell, action, writable=writable))
                 if isinstance(ran, int):
@@ -185,57 +220,64 @@ class Loop:
     def _wait(self) -> Result:
         if not self.jobs.open:
             raise Mistake("no_jobs")
-        while not (ended := self.jobs.wait(_LISTEN_SECONDS)) and not self._has_news():
+        while True:
+            ended = self.jobs.wait(_LISTEN_SECONDS)
+            if ended or self._has_new_input():
+                break
             self._check_time()
         return Result(self._note("waited", ended=ended))
 
-    def _tell_of_ended_jobs(self) -> None:
-        for number, call, finished in (ended := self.jobs.take_ended()):
+    def _report_ended_jobs(self) -> None:
+        ended = self.jobs.take_ended()
+        for number, call, finished in ended:
             # They share the room of one result, since none can be dropped before the model has seen it.
             text, failed = Tools(self.job, self.tools.shown // len(ended)).report(finished)
             if failed:
-                self.ruts.note(call, failed=True)
+                self.loop_detector.note(call, failed=True)
             else:
-                self.ruts.forget()
-            self._tell(told := self.model.redact(self._note("job_ended", id=number, result=text)))
-            self.record.log(told)
+                self.loop_detector.forget()
+            note = self.model.redact(self._note("job_ended", id=number, result=text))
+            self._add_note(note)
+            self.transcript.log(note)
 
     def _delegate(self, brief: str) -> Result:
         """The subagent spends this run's steps, and leaves enough of them to finish."""
-        if (steps := min(_SUBAGENT_STEPS, self.left - _LAST_STEPS)) < 1:
+        steps = min(_SUBAGENT_STEPS, self.steps_left - _LAST_STEPS)
+        if steps < 1:
             raise Mistake("no_steps_to_spare")
         self.subagents += 1
         child = Loop(self.job, self.model, self)
-        child._begin(self.talk.about)
-        child.talk.plan, child.talk.native = self.talk.plan, self.talk.native
-        child._hear(said for said in self.talk.heard if said not in child.talk.heard)
-        child._tell(self._note("brief", brief=brief, plan=self.talk.plan), lasting=True)
+        child._begin(self.conversation.about)
+        child.conversation.plan, child.conversation.native = self.conversation.plan, self.conversation.native
+        child._add_inputs(entry for entry in self.conversation.seen if entry not in child.conversation.seen)
+        child._add_note(self._note("brief", brief=brief, plan=self.conversation.plan), lasting=True)
         outcome = child._work(steps)
-        self.left -= steps - child.left
+        self.steps_left -= steps - child.steps_left
         text = self._note("delegated", status=outcome.status, summary=outcome.summary)
         return Result(text, failed=outcome.status == "failed")
 
-    def _has_news(self) -> bool:
-        news = self.job.listen()
-        for loop in filter(None, [self, self.parent]):
-            loop.unheard += news
+    def _has_new_input(self) -> bool:
+        new_inputs = self.job.listen()
+        self.pending += new_inputs
+        if self.parent:
+            self.parent.pending += new_inputs
         # Talk among others asks for nothing, so it ends no wait and does not hold up the end.
-        return any(said.kind != "context" for said in self.unheard)
+        return any(entry.kind != "context" for entry in self.pending)
 
-    def _words(self) -> list[str]:
-        return words_of_people(self.job.assignment, self.talk.heard)
+    def _quotable_texts(self) -> list[str]:
+        return words_of_people(self.job.assignment, self.conversation.seen)
 
-    def _hear(self, inputs: Iterable[Input]) -> None:
-        for said in inputs:
-            self.talk.heard.append(said)
-            if said.kind == "person":
-                self.ruts.forget()
-            self.record.log(f"Heard from {said.author}: {one_line(said.text)}")
-            self._tell(describe_input(self.job.prompts, said), lasting=said.kind != "context")
+    def _add_inputs(self, inputs: Iterable[Input]) -> None:
+        for entry in inputs:
+            self.conversation.seen.append(entry)
+            if entry.kind == "person":
+                self.loop_detector.forget()
+            self.transcript.log(f"Heard from {entry.author}: {one_line(entry.text)}")
+            self._add_note(describe_input(self.job.prompts, entry), lasting=entry.kind != "context")
 
-    def _tell(self, text: str, *, lasting: bool = False) -> None:
-        self.talk.entries.append(Note(text, lasting))
-        self.record.event("told", text=text)
+    def _add_note(self, text: str, *, lasting: bool = False) -> None:
+        self.conversation.entries.append(Note(text, lasting))
+        self.transcript.event("told", text=text)
 
     def _check_time(self) -> None:
         if time.monotonic() >= self.job.deadline:
@@ -243,3 +285,114 @@ class Loop:
 
     def _note(self, note: str, **values: object) -> str:
         return self.job.prompts.render("worker/notes", note=note, **{"leads": not self.parent, **values})
+
+
+def tools_for(context: int, *, leads: bool) -> list[str]:
+    """A small context has no room for the extras, and a model with one seldom uses them well."""
+    left_out = set() if leads else {"plan", "delegate", "propose"}
+    if context < _ROOMY_CONTEXT:
+        left_out |= {"recall", "delegate", "propose"}
+    return [name for name in TOOLS if name not in left_out]
+
+
+def check_allowed(action: Action, *, planned: bool, confined: bool, leads: bool) -> None:
+    if planned:
+        return
+    if isinstance(action, Edit | Create) or (leads and isinstance(action, Finish) and action.status == "done"):
+        raise Mistake("plan_first")
+    # Without a sandbox, nothing else could keep a command from writing.
+    if isinstance(action, Shell) and not confined:
+        raise Mistake("plan_before_shell")
+
+
+def next_reply_schema(
+    conversation: Conversation, words: Sequence[str], offered: Sequence[str], *, confined: bool, has_jobs: bool
+) -> dict[str, Any]:
+    """Leaves open only what can help, because a weak model learns nothing from a refusal."""
+    names = set(offered) - {repeated_tool(conversation)}
+    if not has_jobs:
+        names -= {"wait", "stop"}
+    if not conversation.plan:
+        names -= {"edit", "create"} if confined else {"edit", "create", "shell"}
+        if _tried_to_write(conversation):
+            names &= {"plan", "finish"}
+    if _is_going_in_circles(conversation):
+        names &= {"wait", "finish"} if conversation.plan else {"wait", "plan", "finish"}
+    statuses = [status for status in STATUSES if conversation.plan or status != "done"]
+    return reply_schema([name for name in offered if name in names], statuses, quotable(words))
+
+
+def repeated_tool(conversation: Conversation) -> str:
+    """The tool's name, if the last two turns made the same call with the same result, unless it may repeat."""
+    turns = _turns(conversation)[-2:]
+    if len(turns) < 2 or not turns[0].results or _calls_and_results(turns[0]) != _calls_and_results(turns[1]):
+        return ""
+    name = turns[0].reply.calls[0].name
+    return "" if name in ("finish", "wait") else name
+
+
+def _is_going_in_circles(conversation: Conversation) -> bool:
+    """Each of the last few turns only repeated an earlier one, with the same result."""
+    steps = [
+        _calls_and_results(turn)
+        for turn in _turns(conversation)
+        if [call.name for call in turn.reply.calls] != ["wait"]
+    ]
+    recent = range(len(steps) - _CIRCLE_TURNS, len(steps))
+    return len(steps) > _CIRCLE_TURNS and all(steps[at] in steps[:at] for at in recent)
+
+
+def _calls_and_results(turn: Turn) -> object:
+    return [(call.name, call.arguments) for call in turn.reply.calls], turn.results
+
+
+def _tried_to_write(conversation: Conversation) -> bool:
+    return any(
+        call.name == "shell" and READ_ONLY in result
+        for turn in _turns(conversation)[-1:]
+        for call, result in zip(turn.reply.calls, turn.results, strict=True)
+    )
+
+
+def _turns(conversation: Conversation) -> list[Turn]:
+    return [entry for entry in conversation.entries if isinstance(entry, Turn)]
+
+
+class LoopDetector:
+    """Catches a model that makes the same failing call again and again.
+
+    Results are not compared, because a time or an address in the output would hide the repeat.
+    """
+
+    def __init__(self) -> None:
+        self.refused = ""  # the last refused call
+        self._seen: set[str] = set()
+        self._failures: Counter[str] = Counter()
+        self._refusals = 0
+
+    @property
+    def is_stuck(self) -> bool:
+        return self._refusals >= _REFUSALS_UNTIL_STUCK
+
+    def check(self, call: Call) -> None:
+        if self._failures[_call_text(call)] >= _FAILURES_OF_ONE_CALL:
+            self._refusals += 1
+            self.refused = _call_text(call)
+            raise Mistake("failed_before", times=_FAILURES_OF_ONE_CALL)
+
+    def note(self, call: Call, *, failed: bool) -> None:
+        # A command may have changed something even if it failed.
+        may_have_changed = call.name == "shell" or (call.name in _CHANGING_TOOLS and not failed)
+        if may_have_changed and _call_text(call) not in self._seen:
+            self._seen.add(_call_text(call))
+            self.forget()
+        self._failures[_call_text(call)] += failed
+
+    def forget(self) -> None:
+        """Something is new, so what failed before may work now."""
+        self._failures.clear()
+        self._refusals = 0
+
+
+def _call_text(call: Call) -> str:
+    return f"{call.name} {call.arguments}"

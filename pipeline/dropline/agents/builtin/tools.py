@@ -1,30 +1,192 @@
-"""Running the tools in the cell. The host opens no path of the workspace, since any of them may be a link."""
+"""The model's tools: their arguments and schemas, how they run in the sandbox, and background jobs.
 
+The host opens no path of the workspace, since any of them may be a link.
+"""
+
+import contextvars
+import functools
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, get_args
 
+import msgspec
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from dropline.agents.builtin.actions import JOB_SECONDS, Action, Propose, Read, Recall, Search, Shell
-from dropline.agents.builtin.rules import READ_ONLY
-from dropline.agents.plans import Mistake
-from dropline.agents.protocol import Job
+from dropline.agents.job import Job
+from dropline.agents.prompt import Criterion, Mistake
 from dropline.errors import DroplineError
+from dropline.llm.api import Message
+from dropline.llm.replies import Call, closed_object, load_json
+from dropline.task.outcome import Status
 from dropline.text import ends_of, one_line, visible
+from dropline.workspace import process
 from dropline.workspace.process import Finished
+from dropline_prompts import Prompts
 
-_INSIDE = resources.files(__package__).joinpath("inside.py").read_text(encoding="utf-8")
+Positive = Annotated[int, Meta(ge=1)]
+Words = Annotated[str, Meta(min_length=1)]
+JOB_SECONDS = 30 * 60
+READ_ONLY = "Read-only file system"  # how programs report a write that came before the plan
+# Linux takes no argument over 128 KiB, and a character can be four bytes.
+_ARGUMENT_CHARACTERS = 30_000
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+_CHILD_SOURCE = resources.files(__package__).joinpath("tools_child.py").read_text(encoding="utf-8")
 # Models write for bash, so it is used where the host has it.
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
 _GREP = ("git", "grep", "--untracked", "--no-color", "--line-number", "-I", "--extended-regexp")
 _GUIDE = "AGENTS.md"
 _TOOL_SECONDS = 60
 _FILE_SUCCESSES = ("page", "binary", "past_the_end", "edited", "created")
+
+FOREGROUND_SECONDS = 5.0
+MOST_AT_ONCE = 8
+
+
+class Action(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Read(Action, frozen=True):
+    path: str
+    line: Positive = 1
+    column: Positive = 1
+
+
+class Search(Action, frozen=True):
+    pattern: str
+    path: str = "."
+
+
+class Shell(Action, frozen=True):
+    command: str
+    seconds: Positive = JOB_SECONDS
+
+
+class Wait(Action, frozen=True):
+    pass
+
+
+class Stop(Action, frozen=True):
+    job: int
+
+
+class Delegate(Action, frozen=True):
+    brief: Words
+
+
+class Propose(Action, frozen=True):
+    title: Words
+    text: Words
+
+
+class Recall(Action, frozen=True):
+    id: str = ""
+    search: str = ""
+    start: Annotated[int, Meta(ge=0)] = 0
+
+
+class Plan(Action, frozen=True):
+    criteria: Annotated[list[Criterion], Meta(min_length=1)]
+    approach: str = ""
+
+
+class Edit(Action, frozen=True):
+    path: str
+    old: Annotated[str, Meta(min_length=1)]
+    new: str
+
+
+class Create(Action, frozen=True):
+    path: str
+    content: str
+
+
+class Finish(Action, frozen=True):
+    status: Status
+    summary: Words
+    subject: str = ""
+
+
+TOOLS: Mapping[str, type[Action]] = {
+    kind.__name__.lower(): kind
+    for kind in (Read, Search, Shell, Wait, Stop, Recall, Delegate, Plan, Edit, Create, Propose, Finish)
+}
+
+
+def parse_call(call: Call, offered: Sequence[str]) -> Action:
+    if call.name not in offered:
+        raise Mistake("unknown_tool", names=offered)
+    try:
+        arguments = load_json(call.arguments)
+        if isinstance(arguments, dict):  # models write null for an argument that they mean to leave out
+            arguments = {name: value for name, value in arguments.items() if value is not None}
+        action = msgspec.convert(arguments, TOOLS[call.name], strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise Mistake("bad_arguments", problem=str(error)[:300]) from None
+    for name in ("path", "pattern", "command"):
+        value = getattr(action, name, "")
+        if "\0" in value or len(value) > _ARGUMENT_CHARACTERS:
+            raise Mistake("unpassable", argument=name, most=_ARGUMENT_CHARACTERS)
+    for name in ("brief", "title", "text", "summary"):
+        if getattr(action, name, "").isspace():
+            raise Mistake("blank", argument=name)
+    return action
+
+
+def describe_tools(prompts: Prompts, names: Iterable[str]) -> dict[str, str]:
+    return {name: prompts.render("worker/tools", tool=name) for name in names}
+
+
+def native_tools(prompts: Prompts, names: Iterable[str]) -> list[Message]:
+    return [
+        {"type": "function", "function": {"name": name, "description": text, "parameters": _parameters(name)}}
+        for name, text in describe_tools(prompts, names).items()
+    ]
+
+
+def reply_schema(names: Iterable[str], statuses: Iterable[Status], quotes: Sequence[str]) -> dict[str, Any]:
+    """One call as a JSON reply, for a server without native tool calls."""
+    choices = []
+    for name in names:
+        arguments = _parameters(name)
+        if name == "finish":
+            arguments["properties"]["status"] = {"type": "string", "enum": list(statuses)}
+        if name == "plan" and quotes:
+            criteria = arguments["properties"]["criteria"]
+            criteria["items"]["properties"]["quote"]["enum"] = list(quotes)
+            criteria["maxItems"] = len(quotes)  # or a weak model repeats one until it is cut off
+        choices.append(closed_object({"tool": {"type": "string", "enum": [name]}, "arguments": arguments}))
+    return {"anyOf": choices}
+
+
+@functools.cache
+def _components(name: str) -> tuple[tuple[dict[str, Any], ...], dict[str, Any]]:
+    return msgspec.json.schema_components([TOOLS[name]], ref_template="{name}")
+
+
+def _parameters(name: str) -> dict[str, Any]:
+    """Written out in full and with every type named, because many servers follow no `$ref`."""
+    (root,), definitions = _components(name)
+
+    def plain(node: dict[str, Any]) -> dict[str, Any]:
+        node = definitions[node["$ref"]] if "$ref" in node else node
+        node = {"type": "string"} | {key: value for key, value in node.items() if key not in ("title", "default")}
+        if "items" in node:
+            node["items"] = plain(node["items"])
+        if "properties" in node:
+            node["properties"] = {key: plain(value) for key, value in node["properties"].items()}
+            node["additionalProperties"] = False
+        return node
+
+    return plain(root)
 
 
 class Result(NamedTuple):
@@ -43,7 +205,8 @@ class Tools:
 
     def use(self, action: Action, *, writable: bool) -> Result:
         if isinstance(action, Propose):
-            if not (draft := self.job.propose(action.title, action.text)):
+            draft = self.job.propose(action.title, action.text)
+            if not draft:
                 raise Mistake("enough_drafts")
             return Result(self._note("proposed", id=draft))
         if isinstance(action, Recall):
@@ -71,7 +234,7 @@ class Tools:
         request = {**asdict(action), "roots": [self.job.cell.inside("repo")]}
         if isinstance(action, Read):
             request |= {"most": self.shown, "roots": [*request["roots"], self.job.cell.inside("out")]}
-        argv = [self.job.cell.python, "-I", "-S", "-c", _INSIDE, type(action).__name__.lower()]
+        argv = [self.job.cell.python, "-I", "-S", "-c", _CHILD_SOURCE, type(action).__name__.lower()]
         finished = self._run(argv, stdin=json.dumps(request).encode(), writable=writable, apart=True)
         if not finished.ok:
             note = "tool_failed" if finished.cut else "crashed"
@@ -103,3 +266,64 @@ class Tools:
 
     def _note(self, note: str, **values: object) -> str:
         return self.job.prompts.render("worker/notes", note=note, **values)
+
+
+class _Running(NamedTuple):
+    call: Call
+    result: futures.Future[Finished]
+    stop_signal: int
+    stopper: int  # closing it gives the signal
+
+
+class BackgroundJobs:
+    """Commands that go on while the agent does something else.
+
+    Leaving the `with` block ends every job, and returns only when their processes are gone.
+    """
+
+    def __init__(self) -> None:
+        self.open: dict[int, _Running] = {}  # until the result has been taken
+        self._last = 0
+        # A sandbox dies with the thread that started it, so each command keeps one thread from start to end.
+        self._threads = futures.ThreadPoolExecutor(MOST_AT_ONCE)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        for number in list(self.open):
+            self._close(number)
+        self._threads.shutdown()
+
+    def start(self, call: Call, command: Callable[[], Finished]) -> Finished | int:
+        """The result if it comes soon, and otherwise the job's number."""
+        if len(self.open) >= MOST_AT_ONCE:
+            raise Mistake("too_many_jobs", most=MOST_AT_ONCE)
+        stop_signal, stopper = os.pipe()
+        context = contextvars.copy_context()
+        context.run(process.stop_signal.set, stop_signal)
+        number, result = self._last + 1, self._threads.submit(context.run, command)
+        self.open[number] = _Running(call, result, stop_signal, stopper)
+        if futures.wait([result], FOREGROUND_SECONDS).done:
+            return self.stop(number)
+        self._last = number
+        return number
+
+    def wait(self, seconds: float) -> bool:
+        """Whether a job has ended."""
+        return bool(futures.wait([job.result for job in self.open.values()], seconds, futures.FIRST_COMPLETED).done)
+
+    def take_ended(self) -> list[tuple[int, Call, Finished]]:
+        return [(number, job.call, self.stop(number)) for number, job in list(self.open.items()) if job.result.done()]
+
+    def stop(self, number: int) -> Finished:
+        if number not in self.open:
+            raise Mistake("no_such_job", running=list(self.open))
+        return self._close(number).result()
+
+    def _close(self, number: int) -> futures.Future[Finished]:
+        job = self.open.pop(number)
+        os.close(job.stopper)
+        futures.wait([job.result])
+        os.close(job.stop_signal)
+        return job.result

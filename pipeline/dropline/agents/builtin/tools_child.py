@@ -44,7 +44,8 @@ def edit(roots: list[str], path: str, old: str, new: str) -> Result:
     data = _content(path)
     # The model is shown every line ending as LF, so either ending matches.
     pattern = rb"\r?\n".join(map(re.escape, _lines(old)))
-    if not (match := re.search(pattern, data)):
+    match = re.search(pattern, data)
+    if not match:
         raise Refusal("no_match")
     start, end = match.span()
     if re.compile(pattern).search(data, start + 1 + data.startswith(b"\r\n", start)):
@@ -72,7 +73,7 @@ def _ending_near(data: bytes, place: int) -> bytes:
 
 
 def _within(roots: list[str], path: str) -> str:
-    """The sandbox is the real wall. This one gives a clear refusal, and stands where there is no sandbox."""
+    """The sandbox is the real limit. This check gives a clear refusal, and stands where there is no sandbox."""
     real = os.path.realpath(path)
     if not any(f"{real}/".startswith(f"{os.path.realpath(root)}/") for root in roots):
         raise Refusal("outside")

@@ -1,17 +1,13 @@
 """`kind: opencode`: OpenCode, as `opencode run --format json`."""
 
 import json
-from typing import TYPE_CHECKING
 
-from dropline.agents.guests.dialect import Event, OneWay, Sign, count
-from dropline.agents.guests.settings import GuestSettings
-from dropline.models.usage import Usage
-
-if TYPE_CHECKING:
-    from dropline.agents.tether import Access
+from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
+from dropline.agents.process import ModelAccess
+from dropline.usage import Usage
 
 
-def environment(access: "Access | None") -> dict[str, str]:
+def opencode_environment(access: ModelAccess | None) -> dict[str, str]:
     config: dict[str, object] = {"permission": "allow", "share": "disabled", "snapshot": False}
     unwanted = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD"]
     if access:
@@ -29,39 +25,39 @@ def environment(access: "Access | None") -> dict[str, str]:
     return {"OPENCODE_CONFIG_CONTENT": json.dumps(config), **{f"OPENCODE_DISABLE_{name}": "1" for name in unwanted}}
 
 
-class OpenCode(OneWay):
+class OpenCodeDriver(OneWayDriver):
     def argv(self) -> list[str]:
         resume = ["--session", self.start.session] if self.start.session else []
         program, *own_options = self.start.program
         return [program, "run", "--pure", "--format", "json", *own_options, *resume]
 
     def env(self) -> dict[str, str]:
-        return environment(self.start.access)
+        return opencode_environment(self.start.access)
 
-    def read(self, event: Event) -> Sign | None:
+    def read(self, event: Event) -> Update | None:
         match event:
             case {"type": "step_start", "sessionID": str(session)}:
-                return Sign(session=session, ended=False)
+                return Update(session=session, ended=False)
             case {"type": "text", "part": {"text": str(text)}}:
-                return Sign(said=text)
+                return Update(message=text)
             case {"type": "tool_use", "part": {"tool": tool, "state": dict(state)}}:
                 call = f"> {tool} {json.dumps(state.get('input'), ensure_ascii=False)}"
-                return Sign(did=f"{call}\n{state.get('output') or state.get('error') or ''}")
+                return Update(step=f"{call}\n{state.get('output') or state.get('error') or ''}")
             case {"type": "step_finish", "part": dict(part)}:
-                return Sign(ended=part.get("reason") == "stop", usage=_usage(part.get("tokens")))
+                return Update(ended=part.get("reason") == "stop", usage=_usage(part.get("tokens")))
             case {"type": "error", "error": error}:
-                return Sign(error=json.dumps(error, ensure_ascii=False))
+                return Update(error=json.dumps(error, ensure_ascii=False))
         return None
 
 
 def _usage(counts: object) -> Usage:
     cache = counts.get("cache") if isinstance(counts, dict) else None
-    read = count(counts, "input") + count(cache, "read", "write")
-    return Usage("opencode", read, count(cache, "read"), count(counts, "output", "reasoning"))
+    read = token_count(counts, "input") + token_count(cache, "read", "write")
+    return Usage("opencode", read, token_count(cache, "read"), token_count(counts, "output", "reasoning"))
 
 
-class OpenCodeSettings(GuestSettings, frozen=True):
-    DIALECT = OpenCode
+class OpenCodeAgent(ExternalAgent, frozen=True):
+    DIALECT = OpenCodeDriver
     PROGRAM = "opencode"
     HOW_TO_INSTALL = "npm install -g opencode-ai"
     LOGIN_FILE = "~/.local/share/opencode/auth.json"

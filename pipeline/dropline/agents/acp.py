@@ -5,16 +5,12 @@ Dropline offers it no files and no terminal, so whatever it does, it does itself
 
 import json
 import os
-from typing import TYPE_CHECKING
 
-from dropline.agents.guests.dialect import Event, Sign, Start, count
-from dropline.agents.guests.settings import GuestSettings
-from dropline.agents.kinds import opencode
+from dropline.agents.external import Event, ExternalAgent, TurnStart, Update, token_count
+from dropline.agents.opencode import opencode_environment
+from dropline.agents.process import AgentProcess
 from dropline.errors import DroplineError
-from dropline.models.usage import Usage
-
-if TYPE_CHECKING:
-    from dropline.agents.tether import Tether
+from dropline.usage import Usage
 
 _VERSION = 1
 _NO_SUCH_METHOD = -32601
@@ -23,10 +19,10 @@ _SECONDS_TO_LEAVE = 3
 _UNINTERESTING = ("agent_thought_chunk", "user_message_chunk", "available_commands_update", "usage_update")
 
 
-class Acp:
-    def __init__(self, start: Start, tether: "Tether") -> None:
+class AcpDriver:
+    def __init__(self, start: TurnStart, process: AgentProcess) -> None:
         self.start = start
-        self._tether = tether
+        self._process = process
         self._session = start.session
         self._awaited = ""  # the method that was called last, which also serves as the call's id
         self._message = ""
@@ -37,28 +33,29 @@ class Acp:
 
     def env(self) -> dict[str, str]:
         access = self.start.access
-        is_opencode = os.path.basename(self.start.program[0]) == "opencode"
-        return opencode.environment(access) if is_opencode else access.environment() if access else {}
+        if os.path.basename(self.start.program[0]) == "opencode":
+            return opencode_environment(access)
+        return access.environment() if access else {}
 
-    def read(self, event: Event) -> Sign | None:
+    def read(self, event: Event) -> Update | None:
         match event:
             case {"method": "session/update", "params": {"update": dict(update)}}:
                 # Loading a session plays it back.
-                return self._updated(update) if self._awaited == "session/prompt" else Sign()
+                return self._updated(update) if self._awaited == "session/prompt" else Update()
             case {"method": "session/request_permission", "id": asked, "params": {"options": list(options)}}:
                 self._send(id=asked, result={"outcome": _permission(options)})
-                return Sign()
+                return Update()
             case {"method": _, "id": asked}:
                 self._send(id=asked, error={"code": _NO_SUCH_METHOD, "message": "Method not found"})
             case {"id": self._awaited, "error": dict(error)}:
                 if error.get("code") == _LOGGED_OUT and self._awaited != "session/prompt":
                     raise DroplineError("the agent is logged out. Log in, and list its login files under `login`.")
-                return self._leave(Sign(error=json.dumps(error, ensure_ascii=False)))
+                return self._leave(Update(error=json.dumps(error, ensure_ascii=False)))
             case {"id": self._awaited, "result": result}:
                 return self._answered(result if isinstance(result, dict) else {})
         return None
 
-    def _answered(self, result: Event) -> Sign:
+    def _answered(self, result: Event) -> Update:
         place: Event = {"cwd": self.start.folder, "mcpServers": []}
         match self._awaited, result:
             case "initialize", {"protocolVersion": version} if version != _VERSION:
@@ -70,36 +67,36 @@ class Acp:
             case "initialize", {"agentCapabilities": {"loadSession": True}}:
                 self._call("session/load", sessionId=self._session, **place)
             case "initialize", _:
-                return self._leave(Sign(error="the agent cannot resume a conversation"))
+                return self._leave(Update(error="the agent cannot resume a conversation"))
             case "session/prompt", _:
                 counts, why = result.get("usage"), result.get("stopReason")
-                read = count(counts, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
-                usage = Usage("acp", read, count(counts, "cachedReadTokens"), count(counts, "outputTokens"))
+                read = token_count(counts, "inputTokens", "cachedReadTokens", "cachedWriteTokens")
+                usage = Usage("acp", read, token_count(counts, "cachedReadTokens"), token_count(counts, "outputTokens"))
                 error = "" if why == "end_turn" else f"it stopped with the reason {why}"
-                return self._leave(Sign(said=self._message, ended=True, error=error, usage=usage))
+                return self._leave(Update(message=self._message, ended=True, error=error, usage=usage))
             case _:
                 self._session = self._session or str(result.get("sessionId"))
                 self._call(
                     "session/prompt", sessionId=self._session, prompt=[{"type": "text", "text": self.start.prompt}]
                 )
-                return Sign(session=self._session)
-        return Sign()
+                return Update(session=self._session)
+        return Update()
 
-    def _updated(self, update: Event) -> Sign | None:
+    def _updated(self, update: Event) -> Update | None:
         match update:
             case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)}}:
                 self._message += text
-                return Sign()
+                return Update()
             case {"sessionUpdate": "tool_call"}:
                 before, self._message = self._message, ""
-                return Sign(did=f"{before}\n> {update.get('title')}")
+                return Update(step=f"{before}\n> {update.get('title')}")
             case {"sessionUpdate": "tool_call_update", "status": "completed" | "failed", "content": [first, *_]}:
                 match first:
                     case {"content": {"text": str(text)}}:
-                        return Sign(did=f"{update.get('title') or ''}\n{text}")
-                return Sign()
+                        return Update(step=f"{update.get('title') or ''}\n{text}")
+                return Update()
             case {"sessionUpdate": kind} if kind in (*_UNINTERESTING, "tool_call_update"):
-                return Sign()
+                return Update()
         return None
 
     def _call(self, method: str, **params: object) -> None:
@@ -107,14 +104,14 @@ class Acp:
         self._send(id=method, method=method, params=params)
 
     def _send(self, **message: object) -> None:
-        self._tether.say(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
+        self._process.write(json.dumps({"jsonrpc": "2.0", **message}) + "\n")
 
-    def _leave(self, sign: Sign) -> Sign:
+    def _leave(self, update: Update) -> Update:
         """The protocol has no goodbye, and not every agent exits at the end of its input."""
         self._awaited = ""
-        self._tether.hang_up()
-        self._tether.end(after=_SECONDS_TO_LEAVE)
-        return sign
+        self._process.close_input()
+        self._process.end(after=_SECONDS_TO_LEAVE)
+        return update
 
 
 def _permission(options: list[object]) -> Event:
@@ -126,5 +123,5 @@ def _permission(options: list[object]) -> Event:
     return {"outcome": "cancelled"}
 
 
-class AcpSettings(GuestSettings, frozen=True):
-    DIALECT = Acp
+class AcpAgent(ExternalAgent, frozen=True):
+    DIALECT = AcpDriver

@@ -2,9 +2,8 @@
 
 import json
 
-from dropline.agents.guests.dialect import Event, OneWay, Sign, count
-from dropline.agents.guests.settings import GuestSettings
-from dropline.models.usage import Usage
+from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
+from dropline.usage import Usage
 
 _KEY_VARIABLE = "DROPLINE_MODEL_KEY"
 _SETTINGS: dict[str, object] = {
@@ -18,10 +17,11 @@ _SETTINGS: dict[str, object] = {
 }
 
 
-class Codex(OneWay):
+class CodexDriver(OneWayDriver):
     def argv(self) -> list[str]:
         settings = dict(_SETTINGS)
-        if access := self.start.access:
+        access = self.start.access
+        if access:
             provider = {"name": "dropline", "base_url": access.url, "env_key": _KEY_VARIABLE, "wire_api": "responses"}
             settings |= {f"model_providers.dropline.{name}": value for name, value in provider.items()}
             settings |= {"model_provider": "dropline", "model": access.model.model}
@@ -33,35 +33,37 @@ class Codex(OneWay):
     def env(self) -> dict[str, str]:
         return {_KEY_VARIABLE: self.start.access.key} if self.start.access else {}
 
-    def read(self, event: Event) -> Sign | None:
+    def read(self, event: Event) -> Update | None:
         match event:
             case {"type": "thread.started", "thread_id": str(thread)}:
-                return Sign(session=thread)
+                return Update(session=thread)
             case {"type": "turn.completed"}:
-                counts = (count(event.get("usage"), f"{name}_tokens") for name in ("input", "cached_input", "output"))
-                return Sign(
-                    ended=True, usage=Usage("codex", next(counts), next(counts), next(counts)), is_running_total=True
-                )
+                return Update(ended=True, usage=_usage(event.get("usage")), is_running_total=True)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
-                return Sign(error=message)
+                return Update(error=message)
             # These also come in a good run, for instance before it tries a call again.
             case {"type": "error", "message": str(message)} | {"item": {"type": "error", "message": str(message)}}:
-                return Sign(remark=message)
+                return Update(notice=message)
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
-                return Sign(said=text)
+                return Update(message=text)
             case {"type": "item.started", "item": {"type": "command_execution", "command": str(command)}}:
-                return Sign(did=f"> {command}")
+                return Update(step=f"> {command}")
             case {"type": "item.completed", "item": {"type": "command_execution", "aggregated_output": str(output)}}:
-                return Sign(did=output)
+                return Update(step=output)
             case {"type": "item.completed", "item": {"type": "file_change", "changes": changes}}:
-                return Sign(did=f"> change {json.dumps(changes)}")
+                return Update(step=f"> change {json.dumps(changes)}")
             case {"type": "turn.started" | "item.started" | "item.updated"} | {"item": {"type": "reasoning"}}:
-                return Sign()
+                return Update()
         return None
 
 
-class CodexSettings(GuestSettings, frozen=True):
-    DIALECT = Codex
+def _usage(counts: object) -> Usage:
+    read = token_count(counts, "input_tokens")
+    return Usage("codex", read, token_count(counts, "cached_input_tokens"), token_count(counts, "output_tokens"))
+
+
+class CodexAgent(ExternalAgent, frozen=True):
+    DIALECT = CodexDriver
     PROGRAM = "codex"
     HOW_TO_INSTALL = "npm install -g @openai/codex"
     WIRE = "responses"

@@ -2,9 +2,8 @@
 
 import json
 
-from dropline.agents.guests.dialect import Event, OneWay, Sign, count
-from dropline.agents.guests.settings import GuestSettings
-from dropline.models.usage import Usage
+from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
+from dropline.usage import Usage
 
 _OPTIONS = "-p --output-format stream-json --verbose --permission-mode acceptEdits --allowedTools Bash"
 # It picks a model by size for subagents and small jobs, and the proxy passes only one.
@@ -15,29 +14,30 @@ _MODEL_VARIABLES = (
 )
 
 
-class Claude(OneWay):
+class ClaudeDriver(OneWayDriver):
     def argv(self) -> list[str]:
         resume = ["--resume", self.start.session] if self.start.session else []
         return [*self.start.program, *_OPTIONS.split(), *resume]
 
     def env(self) -> dict[str, str]:
         env = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_AUTOUPDATER": "1"}
-        if access := self.start.access:
+        access = self.start.access
+        if access:
             env |= {"ANTHROPIC_BASE_URL": access.origin, "ANTHROPIC_API_KEY": access.key}
             env |= dict.fromkeys(_MODEL_VARIABLES, access.model.model)
         return env
 
-    def read(self, event: Event) -> Sign | None:
+    def read(self, event: Event) -> Update | None:
         match event:
             case {"type": "system", "subtype": "init", "session_id": str(session)}:
-                return Sign(session=session)
+                return Update(session=session)
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}}:
-                return Sign(did="\n".join(filter(None, map(_shown, blocks))))
+                return Update(step="\n".join(filter(None, map(_shown, blocks))))
             case {"type": "result", "is_error": False, "result": str(text)}:
-                return Sign(said=text, ended=True, usage=_usage(event.get("usage")))
+                return Update(message=text, ended=True, usage=_usage(event.get("usage")))
             case {"type": "result"}:
                 why = event.get("result") or event.get("errors") or event.get("subtype")
-                return Sign(error=str(why), usage=_usage(event.get("usage")))
+                return Update(error=str(why), usage=_usage(event.get("usage")))
         return None
 
 
@@ -51,12 +51,12 @@ def _shown(block: object) -> str:
 
 
 def _usage(counts: object) -> Usage:
-    read = count(counts, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    return Usage("claude", read, count(counts, "cache_read_input_tokens"), count(counts, "output_tokens"))
+    read = token_count(counts, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    return Usage("claude", read, token_count(counts, "cache_read_input_tokens"), token_count(counts, "output_tokens"))
 
 
-class ClaudeSettings(GuestSettings, frozen=True):
-    DIALECT = Claude
+class ClaudeAgent(ExternalAgent, frozen=True):
+    DIALECT = ClaudeDriver
     PROGRAM = "claude"
     HOW_TO_INSTALL = "npm install -g @anthropic-ai/claude-code"
     WIRE = "messages"

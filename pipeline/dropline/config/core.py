@@ -1,0 +1,315 @@
+"""`Config`, and the sections of dropline.yaml that refer to each other. docs/configuration.md describes each key."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta, Struct
+
+from dropline.channels.settings import ChannelSettings, is_among
+from dropline.clock import Duration
+from dropline.config.features import (
+    FleetSettings,
+    NotifySettings,
+    Preview,
+    RouterSettings,
+    ScheduleSettings,
+    TriageSettings,
+    label_problem,
+)
+from dropline.config.limits import Limits
+from dropline.config.models import Budget, Login, ModelSettings
+from dropline.config.values import HomePath, absolute_path
+from dropline.errors import Problems, suggest
+from dropline.kinds import Kinded
+
+DEFAULT_MODEL = "worker"
+
+People = dict[str, dict[str, tuple[str, ...]]]  # each person's accounts, by channel
+
+LOCAL_MACHINE = "local"  # names the home's own machine, so that a task can overrule its repository
+# Each kind is chosen by the key of its name, and served by a module that is a `kinds.Kind`.
+MACHINE_KINDS = {"ssh": "dropline.machines.ssh", "run": "dropline.machines.run", "fleet": "dropline.fleet.machine"}
+MACHINE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
+_SSH_DESTINATION = re.compile(r"ssh://[^\s/]+/?|(?!-)[^\s/:]+|([^\s/:@-][^\s/:@]*@)?[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}")
+
+Against = Literal["source", "release"]
+
+Count = Annotated[int, Meta(ge=0)]
+NO_REPO = "none"  # as a task's or a channel's `repo`: the work is a text
+_DAY = 86400
+
+
+class Command(list[str]):
+    """A program and its arguments. Written as one string, it is a shell command."""
+
+    def anchored(self, home: Path) -> "Command":
+        """An argument that names a file from the home, as in `[sh, ./agent.sh]`, still names it in a workspace."""
+        pairs = ((word, absolute_path(word, home)) for word in self)
+        return Command(path if re.match(r"(~|\.\.?)/", word) and os.path.isfile(path) else word for word, path in pairs)
+
+
+class AgentSettings(Kinded, frozen=True, kw_only=True):
+    """One entry under `agents`: what the rest of Dropline may ask of any kind. `AgentKind` adds the work itself."""
+
+    HOW_TO_INSTALL: ClassVar[str] = ""  # its program
+    NO_MODEL_ADVICE: ClassVar[str] = "remove `model`"
+
+    kind: str = "builtin"
+    model: str = ""  # empty for an agent that calls no model through Dropline
+    read: tuple[HomePath, ...] = ()
+
+    @property
+    def command_line(self) -> Sequence[str]:
+        """The program that it starts, if it names one, which the sandbox must show."""
+        return ()
+
+    @property
+    def kind_description(self) -> str:
+        return self.kind
+
+    @property
+    def has_login(self) -> bool:
+        """Whether the operator's own subscription goes into the sandbox, in place of a model."""
+        return False
+
+    @property
+    def login_hosts(self) -> tuple[str, ...]:
+        return ()
+
+    def read_login(self, name: str) -> Login | None:
+        """Raises `ConfigError` if the agent is logged out."""
+        return None
+
+    def problems(self, config: "Config") -> Problems:
+        # A missing default model is reported only once an agent is to run: the other commands work without it.
+        if self.model not in ("", DEFAULT_MODEL, *config.models):
+            yield ("model",), f'no model "{self.model}". {suggest(self.model, config.models)}'
+
+
+class Privacy(Struct, frozen=True):
+    share: tuple[str, ...] = ()  # channels whose private messages any ticket may read
+
+    def problems(self, config: "Config") -> Problems:
+        for name in self.share:
+            if name not in config.channels:
+                yield ("share",), f'no channel "{name}". {suggest(name, config.channels)}'
+
+
+def person_of(config: "Config", source: str, sender: str) -> str:
+    """Whose account this is, or nothing. It makes nobody a member."""
+    other = config.channels[source].accounts_from if source in config.channels else ""
+    return _listed_person(config.people, source, sender) or _listed_person(config.people, other, sender)
+
+
+def _listed_person(people: People, source: str, sender: str) -> str:
+    return next((name for name, accounts in people.items() if is_among(sender, accounts.get(source, ()))), "")
+
+
+def _people_problems(people: People, channels: Mapping[str, object]) -> Problems:
+    for name, accounts in people.items():
+        for channel, senders in accounts.items():
+            if channel not in channels:
+                yield ("people", name, channel), f'no channel "{channel}". {suggest(channel, channels)}'
+            for sender in senders:
+                first = _listed_person(people, channel, sender)
+                if first not in (name, ""):
+                    yield ("people", name, channel), f'"{sender}" is listed for {first} too. Keep one.'
+
+
+class MachineSettings(Struct, frozen=True):
+    """One entry under `machines`."""
+
+    ssh: str = ""
+    ssh_config: HomePath | None = None
+    run: Command | None = None
+    fleet: tuple[str, ...] = ()  # the labels that a worker must have
+    workers: Annotated[int, Meta(ge=1)] = 2
+    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
+    folder: str = "~/.local/share/dropline"  # this and the next two are paths on the machine
+    python: str = ""
+    read: tuple[str, ...] = ()
+    logins: bool = False
+    silence: Duration = Duration(30)
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in MACHINE_KINDS if getattr(self, kind))
+
+    def problems(self, config: "Config") -> Problems:
+        name = next(name for name, each in config.machines.items() if each is self)
+        if name == LOCAL_MACHINE or not MACHINE_NAME.fullmatch(name):
+            yield (
+                (),
+                f'name it with letters, digits, dots and dashes, and not "{LOCAL_MACHINE}", which is this machine.',
+            )
+        if sum(bool(getattr(self, kind)) for kind in MACHINE_KINDS) != 1:
+            yield (), f"give exactly one of {', '.join(MACHINE_KINDS)}, as in `ssh: me@laptop`."
+        if self.ssh and not _SSH_DESTINATION.fullmatch(self.ssh):
+            yield ("ssh",), "write a Host from your SSH config, USER@HOST, or ssh://USER@HOST:PORT."
+        if problem := label_problem(self.fleet):
+            yield ("fleet",), problem
+        if self.silence < 1:
+            yield ("silence",), "allow at least 1s."
+        for key, paths in (("folder", [self.folder]), ("read", self.read)):
+            if not all(path.startswith(("/", "~/")) for path in paths):
+                yield (key,), "a path on the machine starts with / or ~/."
+
+
+def machine_problem(name: str, config: "Config") -> str:
+    """What to say if there is no such machine."""
+    if name in (LOCAL_MACHINE, *config.machines):
+        return ""
+    hint = f"{suggest(name, [*config.machines, LOCAL_MACHINE])} " if config.machines else ""
+    return f'no machine "{name}". {hint}`dropline machine add NAME USER@HOST` adds one.'
+
+
+class PatrolSettings(Struct, frozen=True):
+    every: Duration = Duration(60)
+    restarts: Annotated[int, Meta(ge=0)] = 3  # of one process in an hour
+    disk_mb: Annotated[int, Meta(ge=0)] = 200
+    model: str | None = None  # None: the model that triages
+    judge: bool = True
+    judge_every: Duration = Duration(600)
+
+    def model_in(self, config: "Config") -> str | None:
+        return self.model or config.desk_model
+
+    def problems(self, config: "Config") -> Problems:
+        if self.model is not None and self.model not in config.models:
+            fix = suggest(self.model, config.models) if config.models else "Add it under `models`."
+            yield ("model",), f'no model "{self.model}". {fix}'
+        if not 1 <= self.every <= 3600:
+            yield ("every",), "write a duration from 1s to 1h."
+
+
+class ScenarioSettings(Struct, frozen=True):
+    folder: HomePath = HomePath("scenarios")
+    agent: str | None = None  # None: the repository's
+    against: Against = "source"
+    install: dict[str, str] = {}  # by repository: the command that installs its release
+    auto_approve: bool = False
+    reopens: Annotated[int, Meta(ge=0)] = 2
+    breaker: Annotated[int, Meta(ge=1)] = 3
+    poll: Duration = Duration(60)
+
+    def problems(self, config: "Config") -> Problems:
+        if self.agent and self.agent not in config.agents:
+            yield ("agent",), f'no agent "{self.agent}". {suggest(self.agent, config.agents)}'
+        for repo in self.install:
+            if repo not in config.repos:
+                yield ("install", repo), f'no repo "{repo}". {suggest(repo, config.repos)}'
+        if self.poll < 0.1:
+            yield ("poll",), "write at least 100ms."
+
+
+def scenario_settings(config: "Config") -> ScenarioSettings:
+    """The commands also work in a home that has no such section."""
+    return config.scenarios or ScenarioSettings()
+
+
+def scenario_agent(config: "Config", repo: str) -> str:
+    return scenario_settings(config).agent or config.agent_for(repo)
+
+
+class Repo(Struct, frozen=True):
+    url: str
+    base: str | None = None  # None: the remote's default branch
+    setup: str | None = None
+    verify: str | None = None
+    scope: tuple[str, ...] = ("**",)
+    protected: tuple[str, ...] = ()
+    deliver: Literal["branch", "base", "pr"] = "branch"
+    review: Literal["folder", "pr"] = "folder"
+    tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
+    agent: str | None = None
+    read: tuple[HomePath, ...] = ()
+    hide: tuple[HomePath, ...] = ()
+    network: bool | tuple[str, ...] = False  # or a list of hosts
+    setup_network: bool | tuple[str, ...] = False
+    env: tuple[str, ...] = ()
+    machine: str = ""
+    preview: Preview | None = None
+
+    def problems(self, config: "Config") -> Problems:
+        if self.machine and (problem := machine_problem(self.machine, config)):
+            yield ("machine",), problem
+
+    def destination(self, task_id: str) -> str:
+        """Where an approval sends a ticket's commit, in words."""
+        if self.deliver != "base":
+            return f"the branch `dropline/{task_id}`"
+        return f"the base, `{self.base}`" if self.base else "the remote's default branch"
+
+
+class Keep(Struct, frozen=True):
+    pushed: Duration = Duration(7 * _DAY)
+    workspaces: Duration = Duration(14 * _DAY)
+    transcripts: Duration = Duration(30 * _DAY)
+    caches: Duration = Duration(30 * _DAY)
+
+
+class Config(Struct, frozen=True):
+    repos: dict[str, Repo]
+    models: dict[str, ModelSettings] = {}
+    agents: dict[str, AgentSettings] = {}
+    workers: Annotated[int, Meta(ge=1)] = 3
+    reply_slots: Count = 1
+    retries: Count = 3
+    backoff: Duration = Duration(15)
+    repairs: Count = 2
+    timeout: Duration = Duration(1800)
+    stall: Duration = Duration(300)
+    settle: Duration = Duration(1)
+    sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
+    watch: Literal["auto", "events", "poll"] = "auto"
+    author: str = "Dropline <dropline@localhost>"
+    keep: Keep = Keep()
+    patrol: PatrolSettings = PatrolSettings()
+    budget: Budget = Budget()
+    schedules: dict[str, ScheduleSettings] = {}
+    notify: NotifySettings | None = None
+    limits: Limits = Limits()
+    channels: dict[str, ChannelSettings] = {}
+    people: People = {}
+    privacy: Privacy = Privacy()
+    machines: dict[str, MachineSettings] = {}
+    fleet: FleetSettings = FleetSettings()
+    triage: TriageSettings = TriageSettings()
+    router: RouterSettings = RouterSettings()
+    scenarios: ScenarioSettings | None = None
+
+    @property
+    def desk_model(self) -> str | None:
+        """The model that triages and routes, if there is one."""
+        return next((name for name in ("router", "worker") if name in self.models), None)
+
+    @property
+    def default_repo(self) -> str:
+        return next(iter(self.repos))
+
+    def repo(self, name: str) -> Repo:
+        return Repo("") if name == NO_REPO else self.repos[name]
+
+    def problems(self, config: "Config") -> Problems:
+        if NO_REPO in self.repos:
+            yield ("repos", NO_REPO), "that name stands for work with no repository. Choose another."
+        yield from _people_problems(self.people, self.channels)
+
+    def forge_for(self, repo: str) -> str | None:
+        """The channel in which a repository's pull requests are opened."""
+        return next((name for name, each in self.channels.items() if each.IS_FORGE and each.repo == repo), None)
+
+    def agent_for(self, repo: str) -> str:
+        return self.repo(repo).agent or ("default" if "default" in self.agents else next(iter(self.agents)))
+
+    def machine_for(self, repo: str, named: str = "") -> str:
+        """The task's own choice, or else its repository's. Empty for this machine."""
+        name = named or (self.repos[repo].machine if repo in self.repos else "")
+        return "" if name == LOCAL_MACHINE else name
+
+    def retry_delay(self, failures: int) -> float:
+        """15, 30 and 60 s by default, and never more than an hour."""
+        return min(self.backoff * 2.0 ** min(failures - 1, 20), 3600)

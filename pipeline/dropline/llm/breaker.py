@@ -1,0 +1,189 @@
+"""When a model may not be called, and which one to call meanwhile.
+
+A model is paused by a spent budget, or by its circuit breaker, which every process of a home shares.
+"""
+
+import hashlib
+import time
+from collections.abc import Container
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from dropline import jsonfiles
+from dropline.config import Config
+from dropline.config.models import Budget, ModelSettings, Price
+from dropline.errors import DroplineError, Transient
+from dropline.home import Home
+from dropline.leaks import Leaks
+from dropline.llm import accounts
+from dropline.llm.api import read_key
+from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, Unusable
+from dropline.store.task import Change, Task, trouble
+from dropline.task.record import Record
+from dropline.text import one_line
+
+_FAILURES_IN_A_ROW = 3
+_SHORTEST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_FOR = 0.1, 300, 3600
+
+_DAY = 86400
+_ADVICE = {
+    "budget": "It goes on by itself then, or as soon as you raise the budget in dropline.yaml.",
+    "credit": "It goes on by itself once the account has credit again.",
+    "machine": "It starts by itself once the machine is ready, and uses no retry meanwhile.",
+    "outage": "It goes on by itself once the server answers again.",
+    "unreachable": (
+        "This model has never answered here. Correct its `base_url` in dropline.yaml or start its server, and try it "
+        "with `dropline doctor`. The task then goes on by itself."
+    ),
+}
+
+
+class Breaker(msgspec.Struct, frozen=True):
+    failures: int = 0
+    waiting: str = ""  # "credit", "outage" or "unreachable", once it has tripped
+    why: str = ""
+    wait: float = 0
+    probe_at: float = 0
+    never_answered: bool = False  # so a silence is more likely a wrong address than an outage
+
+
+def next_state(breaker: Breaker, fault: DroplineError | None, now: float, backoff: float) -> Breaker:
+    """The state after a call. Any answer about the request itself shows that the provider is there."""
+    if not isinstance(fault, OutOfCredit | Transient) or isinstance(fault, Unusable):
+        return Breaker()
+    if breaker.waiting and now < breaker.probe_at:
+        return breaker  # the call began before it tripped
+    never_answered = breaker.never_answered and isinstance(fault, Unreachable)
+    breaker = replace(breaker, failures=breaker.failures + 1, never_answered=never_answered)
+    if isinstance(fault, OutOfCredit):
+        waiting = "credit"
+    elif never_answered:
+        waiting = "unreachable"
+    else:
+        waiting = "outage"
+    if waiting != "credit" and not breaker.waiting and breaker.failures < _FAILURES_IN_A_ROW:
+        return breaker
+    wait = max(min(2 * breaker.wait, _LONGEST_WAIT), backoff, _SHORTEST_WAIT)
+    asked_for = min(fault.retry_after or 0, _LONGEST_ASKED_FOR) if isinstance(fault, Unavailable) else 0
+    # The first words stay, or each probe's request id would rewrite every waiting file.
+    why = breaker.why if waiting == breaker.waiting else one_line(str(fault), 400)
+    return Breaker(breaker.failures, waiting, why, wait, now + max(wait, asked_for), never_answered)
+
+
+def load_breaker(home: Home, model: ModelSettings) -> Breaker:
+    return jsonfiles.load(_path(home, model), Breaker) or Breaker(never_answered=True)
+
+
+def record_result(home: Home, config: Config, model: ModelSettings, fault: DroplineError | None) -> None:
+    with accounts.lock(home):
+        before = load_breaker(home, model)
+        after = next_state(before, fault, time.time(), float(config.backoff))
+        if after != before:
+            after = replace(after, why=after.why and Leaks.of(config).blocked(after.why))
+            jsonfiles.save(_path(home, model), after, durable=False)
+
+
+def _path(home: Home, model: ModelSettings) -> Path:
+    """Named by what is called, so that an entry which is pointed elsewhere starts afresh."""
+    called = ascii((model.base_url, model.model, model.api_key_env, model.api_key_file))
+    return accounts.folder_of(home) / f"breaker-{hashlib.sha256(called.encode()).hexdigest()[:16]}.json"
+
+
+def models_in(config: Config) -> dict[str, ModelSettings]:
+    """With each subscription as a model of unknown price, so that budgets and quotas pause it like any other."""
+    kinds = (agent.kind for agent in config.agents.values() if agent.has_login)
+    return {_login(kind): ModelSettings("", kind) for kind in kinds} | config.models
+
+
+def model_of(config: Config, agent: str) -> str | None:
+    """Its name among `models_in`. None for an agent that calls no model."""
+    settings = config.agents[agent]
+    return _login(settings.kind) if settings.has_login else settings.model or None
+
+
+def with_model(config: Config, agent: str, model: str | None) -> Config:
+    if model is None or model == model_of(config, agent):
+        return config
+    return replace(config, agents={**config.agents, agent: replace(config.agents[agent], model=model)})
+
+
+def check_fallbacks(config: Config) -> None:
+    """A fallback that cannot run is named now, and not during the outage."""
+    for agent in config.agents.values():
+        model = config.models.get(agent.model)
+        if model and model.fallback:
+            read_key(model.fallback, config.models[model.fallback])
+
+
+def _login(kind: str) -> str:
+    return f"{kind} login"
+
+
+@dataclass(frozen=True)
+class Pause:
+    waiting: str
+    reason: str  # the same for as long as the pause lasts
+    until: float  # when to look again
+
+    def is_shown_in(self, record: Record) -> bool:
+        return (record.waiting, record.reason) == (self.waiting, self.reason)
+
+    @property
+    def facts(self) -> dict[str, object]:
+        text = trouble(f"Waiting: {self.waiting}", self.reason, _ADVICE[self.waiting])
+        return {"waiting": self.waiting, "reason": self.reason, "trouble": text}
+
+    def shown_in(self, task: Task) -> Change:
+        return task.move(task.place.folder, f"paused: {self.reason}", **self.facts)
+
+
+class Paused(DroplineError):
+    """Not `Transient`, which an agent might try again."""
+
+    def __init__(self, pause: Pause) -> None:
+        super().__init__(pause.reason)
+        self.pause = pause
+
+
+def budget_pause(home: Home, budget: Budget, price: Price | None) -> Pause | None:
+    now = time.time()
+    day, month = accounts.totals(home, now)
+    midnight = (now // _DAY + 1) * _DAY
+    if cap := accounts.exceeded_cap(budget, "month", month, price):
+        return Pause("budget", f"{cap}; paused until the month ends (UTC)", midnight)
+    if cap := accounts.exceeded_cap(budget, "day", day, price):
+        return Pause("budget", f"{cap}; paused until the day ends (UTC)", midnight)
+    return None
+
+
+def breaker_pause(home: Home, model: ModelSettings, *, may_probe: bool) -> Pause | None:
+    state = load_breaker(home, model)
+    if not state.waiting or (may_probe and time.time() >= state.probe_at):
+        return None
+    return Pause(state.waiting, state.why, state.probe_at)
+
+
+def model_pause(home: Home, budget: Budget, model: ModelSettings, *, may_probe: bool) -> Pause | None:
+    return budget_pause(home, budget, model.price) or breaker_pause(home, model, may_probe=may_probe)
+
+
+def choose_model(home: Home, config: Config, name: str, in_use: Container[str] = ()) -> str | Pause:
+    """The model to call: this one, or else its fallback. One that is `in_use` already has its probe."""
+    models = models_in(config)
+
+    def pause_of(each: str) -> Pause | None:
+        return model_pause(home, config.budget, models[each], may_probe=each not in in_use)
+
+    pause = pause_of(name)
+    if not pause:
+        return name
+    fallback = models[name].fallback
+    if fallback is None or fallback not in models:
+        return pause
+    fallback_pause = pause_of(fallback)
+    if not fallback_pause:
+        return fallback
+    return Pause(pause.waiting, pause.reason, min(pause.until, fallback_pause.until))

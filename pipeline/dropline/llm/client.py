@@ -1,0 +1,189 @@
+"""Calling a model: `Model` for the built-in agent, and `TriageModel` for triage, the router and the patrol."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dropline.config.models import ModelSettings
+from dropline.errors import DroplineError
+from dropline.line import Line
+from dropline.llm.api import Endpoint, Message, ModelApi, ReplyFormat, Request
+from dropline.llm.breaker import Pause, Paused, choose_model
+from dropline.llm.budget import BudgetGuard
+from dropline.llm.replies import (
+    CutShort,
+    Refused,
+    Reply,
+    Unusable,
+    find_json,
+)
+from dropline.store.logbook import Logbook
+from dropline.text import one_line
+from dropline.usage import Usage
+from dropline_prompts import Prompts
+from dropline_prompts.roles import ROLES
+
+_REPLY_FORMATS: tuple[ReplyFormat, ...] = ("json_schema", "json_object", "text")  # the strictest first
+_PROBE_TOKENS = 16
+
+
+def _api_class() -> type[ModelApi]:
+    """The one place that picks an API. Its SDK takes most of a second to import, so only a caller loads it."""
+    from dropline.llm.chat_completions import ChatCompletions
+
+    return ChatCompletions
+
+
+def warm_up() -> None:
+    _api_class().warm_up()
+
+
+class Model:
+    """Every deadline is on `time.monotonic()`. A fault is raised at once: trying again is the caller's choice.
+
+    Threads may share one. A call keeps its state to itself, and only leaves behind what the server accepted.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        prompts: Prompts,
+        meter: Callable[[Usage], None],
+        permit: Callable[[], None] = lambda: None,
+        report: Callable[[DroplineError], None] = lambda fault: None,
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.prompts = prompts
+        self.meter = meter
+        self.permit = permit
+        self.report = report
+        # Some servers refuse a cap that leaves the prompt no room.
+        self.max_output = min(settings.max_output, settings.context // 2)
+        self._endpoint = Endpoint(name, settings)
+        self._api = _api_class()(self._endpoint)
+        self._formats = _REPLY_FORMATS
+
+    def ask_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> object:
+        """The reply as parsed JSON. Not every server enforces the schema, so the caller checks the content."""
+        # Said last, so that a schema which differs between calls does not spoil the cached prefix.
+        instruction = self.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
+        if messages and messages[-1]["role"] == "user":
+            messages = [*messages[:-1], {"role": "user", "content": f"{messages[-1]['content']}\n\n{instruction}"}]
+        else:
+            messages = [*messages, {"role": "user", "content": instruction}]
+        return self.json_in(self.chat_in_json(messages, schema, deadline))
+
+    def probe(self, deadline: float) -> None:
+        """Raises unless the server takes the key and knows the model. What the model says does not matter."""
+        greeting = [{"role": "user", "content": self.prompts.render("common/probe")}]
+        self._call(Request(greeting, _PROBE_TOKENS), deadline)
+
+    def chat(self, messages: Sequence[Message], tools: Sequence[Message], deadline: float) -> Reply:
+        return self._call(Request(messages, self.max_output, tools), deadline)
+
+    def chat_in_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> Reply:
+        """Constrain the reply as far as the server can. The messages must describe the form and say "JSON"."""
+        formats = self._formats
+        while True:
+            try:
+                reply = self._call(Request(messages, self.max_output, reply_format=formats[0], schema=schema), deadline)
+            except Refused:
+                formats = formats[1:]
+                if not formats:
+                    raise
+            else:
+                # Only a success shows that the format was what the server had refused.
+                self._formats = formats
+                return reply
+
+    def require_whole(self, reply: Reply) -> None:
+        if reply.cut:
+            raise CutShort(
+                f"models.{self.name}: the reply was cut at {self.max_output} tokens, reasoning included. "
+                "Raise `max_output`."
+            )
+        if not reply.text.strip() and not reply.calls:
+            raise Unusable(f"models.{self.name}: the reply is empty.")
+
+    def json_in(self, reply: Reply) -> object:
+        self.require_whole(reply)
+        try:
+            return find_json(reply.text)
+        except ValueError:
+            raise Unusable(f"models.{self.name}: the reply is not JSON: {one_line(reply.text, 200)}") from None
+
+    def redact(self, text: str) -> str:
+        return self._endpoint.redact_reply(text)
+
+    def _call(self, request: Request, deadline: float) -> Reply:
+        self.permit()
+        try:
+            reply, usage = self._api.call(request, deadline)
+        except DroplineError as fault:
+            if time.monotonic() < deadline:  # the caller's own time running out says nothing about the server
+                self.report(fault)
+            raise
+        self.meter(usage)
+        return reply
+
+
+class TriageModel:
+    """The model that triages and routes. Each call is charged to the messages that it was about."""
+
+    def __init__(self, line: Line, name: str | None = None) -> None:
+        self.line = line
+        self.name = name  # in place of the usual one
+        self._model: Model | None = None
+
+    def ask(
+        self, prompt: str, values: Mapping[str, object], schema: dict[str, Any], about: Sequence[str], deadline: float
+    ) -> object:
+        """The system prompt never varies, so that a server can cache it. Raises `Paused` if no model may be called."""
+        config = self.line.config
+        name = self.name or config.desk_model
+        if not name:
+            raise DroplineError("no model is configured. Add `models.router` or `models.worker`.")
+        excess = self.excess(prompt, values, schema)
+        if excess > 0:
+            raise DroplineError(
+                f"prompts/{prompt}.md comes to {excess:,} characters more than its limit. "
+                "Shorten the triage rules or the home's own prompts that it holds."
+            )
+        messages = self._messages(prompt, values)
+        tried: list[str] = []
+        while True:
+            choice = choose_model(self.line.home, config, name, tried)
+            if isinstance(choice, Pause):
+                raise Paused(choice)
+            guard = BudgetGuard(self.line, config.models[choice], about, capped=False)
+            try:
+                with guard.raising_cause():
+                    return self._client(choice, config.models[choice], guard).ask_json(messages, schema, deadline)
+            except Paused:
+                if choice in tried:
+                    raise
+                tried.append(choice)
+
+    def excess(self, prompt: str, values: Mapping[str, object], schema: dict[str, Any]) -> int:
+        """The characters by which a call would be over its role's limit."""
+        instruction = self.line.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
+        size = sum(len(message["content"]) for message in self._messages(prompt, values)) + len(f"\n\n{instruction}")
+        return size - ROLES[prompt.partition("/")[0]].prompt
+
+    def _messages(self, prompt: str, values: Mapping[str, object]) -> list[dict[str, str]]:
+        system, user = self.line.prompts.render(f"{prompt}_system"), self.line.prompts.render(prompt, **values)
+        return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+    def _client(self, name: str, settings: ModelSettings, guard: BudgetGuard) -> Model:
+        """Kept between calls, for what it has learnt about the server."""
+        if not self._model or self._model.settings != settings:
+            self._model = Model(name, settings, self.line.prompts, guard.meter)
+        self._model.meter, self._model.permit, self._model.report = guard.meter, guard.permit, guard.report
+        return self._model
+
+    def spending(self, task_id: str) -> dict[str, object]:
+        book = Logbook(self.line.home, task_id)
+        return book.spending() if book.calls() else {}
