@@ -1,12 +1,16 @@
 """Configuring a guest agent, lending it a login, and what `doctor` says."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 
 import guests
-from dropline import config
+from dropline import config, kinds
+from dropline.config.core import AgentSettings
 from dropline.errors import BadText
+from dropline.extend import AgentKind
 from wire_server import Plain, WireServer
 
 TOKEN = "a-dummy-login-token-0123456789"
@@ -92,3 +96,20 @@ def test_doctor_tries_a_model_in_the_api_of_the_agent_that_uses_it(home, program
         assert "scripted answered" in home.dropline("doctor").stdout
         guests.use(home, "codex", programs, server)
         assert "FAIL  model worker" in home.dropline("doctor", code=1).stdout
+
+
+def test_every_built_in_kind_has_the_public_interface():
+    built_in = kinds.every(AgentSettings)
+    assert sorted(built_in) == ["acp", "builtin", "claude", "codex", "command", "opencode"]
+    assert [name for name, kind in built_in.items() if not issubclass(kind, AgentKind)] == []
+    assert [name for name, kind in built_in.items() if kind.work is AgentKind.work] == []
+
+
+def test_loading_every_kind_of_agent_imports_no_heavy_library():
+    code = (
+        "import sys; from dropline import kinds; from dropline.config.core import AgentSettings; "
+        "kinds.every(AgentSettings); print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())
+    assert {"dropline.agents.builtin.loop", "dropline.agents.claude"} <= loaded
+    assert loaded & {"openai", "httpx2", "h11", "anyio", "asyncio", "ssl"} == set()

@@ -1,6 +1,6 @@
 """From the `kind` of a channel or an agent to its class.
 
-A kind is one module with one such class. It is built in, or an installed package names it in the entry point group
+A built-in kind is listed here. An installed package names a module with one such class in the entry point group
 `dropline.channels` or `dropline.agents`. Only a kind that is asked for is imported.
 """
 
@@ -9,7 +9,7 @@ import os
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec import Struct
 
@@ -25,12 +25,12 @@ CHANNELS_GROUP = "dropline.channels"
 _GROUP_OF_FAMILY = {"AgentSettings": AGENTS_GROUP, "ChannelSettings": CHANNELS_GROUP}
 
 BUILT_IN_AGENTS = {
-    "acp": "dropline.agents.acp",
-    "builtin": "dropline.agents.builtin",
-    "claude": "dropline.agents.claude",
-    "codex": "dropline.agents.codex",
-    "command": "dropline.agents.command",
-    "opencode": "dropline.agents.opencode",
+    "acp": "dropline.agents.acp:AcpAgent",
+    "builtin": "dropline.agents.builtin:BuiltinAgent",
+    "claude": "dropline.agents.claude:ClaudeAgent",
+    "codex": "dropline.agents.codex:CodexAgent",
+    "command": "dropline.agents.command:CommandAgent",
+    "opencode": "dropline.agents.opencode:OpenCodeAgent",
 }
 _BUILT_IN_CHANNELS_PACKAGE = "dropline.channels.kinds"
 
@@ -59,11 +59,14 @@ def every(family: type[Settings]) -> dict[str, type[Settings]]:
 
 def load(family: type[Settings], name: str) -> type[Settings]:
     """Raises ValueError, in words for the operator."""
-    module = _built_in(family).get(name) or _installed_module(family, name)
+    target = _built_in(family).get(name) or _installed_module(family, name)
+    module, _, class_name = target.partition(":")
     try:
         defined = vars(import_module(module))
     except Exception as error:
         raise ValueError(f'the kind "{name}" cannot be loaded from {module} ({one_line(repr(error))}).') from None
+    if class_name:
+        return cast(type[Settings], defined[class_name])
     found = [
         each
         for key, each in defined.items()
@@ -83,7 +86,7 @@ def _group(family: type[Kinded]) -> str:
 
 @functools.cache
 def _built_in(family: type[Kinded]) -> dict[str, str]:
-    """The module of each kind, by its name."""
+    """Each kind as MODULE or MODULE:CLASS, by its name."""
     if _group(family) == AGENTS_GROUP:
         return BUILT_IN_AGENTS
     files = os.listdir(import_module(_BUILT_IN_CHANNELS_PACKAGE).__path__[0])

@@ -67,11 +67,6 @@ class AgentKind(AgentSettings, frozen=True):
         """
         raise NotImplementedError
 
-    def warm_up(self) -> None:
-        """Import what `work` needs, so that no worker forked afterwards pays for it."""
-        if self.model:
-            process.warm_up()
-
 
 def check_agent(config: Config, name: str) -> None:
     """Raise `ConfigError` if the agent cannot run."""
@@ -108,8 +103,8 @@ def warm_up(config: Config) -> None:
     """Do once what each worker forked afterwards would have to."""
     for repo in config.repos.values():
         scope.matches("path", repo.tests)  # compiles the patterns
-    for name in config.agents:
-        _agent(config, name).warm_up()
+    for agent in config.agents.values():
+        agent.warm_up()
 
 
 def describe_agent(config: Config, name: str) -> str:
@@ -124,19 +119,14 @@ def describe_agent(config: Config, name: str) -> str:
 
 def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcome:
     """If a budget or a provider cut the agent off, that is raised in place of the agent's own failure."""
-    agent = _agent(config, name)
+    agent = config.agents[name]
+    if not isinstance(agent, AgentKind):
+        raise ConfigError(f'the kind "{agent.kind}" must be a subclass of `dropline.extend.AgentKind`.')
     with guard.raising_cause():
         outcome = _work(agent, Round(job, name, agent.model, config.models.get(agent.model)))
     if outcome.status == "failed":
         guard.raise_if_cut_off()
     return outcome
-
-
-def _agent(config: Config, name: str) -> AgentKind:
-    agent = config.agents[name]
-    if not isinstance(agent, AgentKind):
-        raise ConfigError(f'the kind "{agent.kind}" must be a subclass of `dropline.extend.AgentKind`.')
-    return agent
 
 
 def _work(agent: AgentKind, round: Round) -> Outcome:

@@ -19,7 +19,7 @@ from msgspec.structs import force_setattr
 from dropline import fs, jsonfiles
 from dropline.agents.base import AgentKind, Round
 from dropline.agents.job import Assignment, Job
-from dropline.agents.process import AgentProcess, ModelAccess, failure_of
+from dropline.agents.process import AgentProcess, ModelAccess, failure_of, import_relay
 from dropline.agents.prompt import (
     Criterion,
     Mistake,
@@ -131,6 +131,10 @@ class ExternalAgent(AgentKind, frozen=True):
         login = self.read_login(round.agent_name)
         with _login_in_workspace(login, round.job.cell):
             return _Run(self, round, login).outcome()
+
+    def warm_up(self) -> None:
+        if self.model:
+            import_relay()
 
     @property
     def command_line(self) -> Sequence[str]:

@@ -154,6 +154,6 @@ def failure_of(finished: Finished, output: str) -> DroplineError:
     return DroplineError(message)
 
 
-def warm_up() -> None:
-    """Import what a program with a model needs."""
+def import_relay() -> None:
+    """For a process that forks workers whose programs will call a model."""
     importlib.import_module("dropline.llm.relay")

@@ -61,6 +61,9 @@ class AgentSettings(Kinded, frozen=True, kw_only=True):
     model: str = ""  # empty for an agent that calls no model through Dropline
     read: tuple[HomePath, ...] = ()
 
+    def warm_up(self) -> None:
+        """Import what a run needs, so that no worker forked afterwards pays for it."""
+
     @property
     def command_line(self) -> Sequence[str]:
         """The program that it starts, if it names one, which the sandbox must show."""
