@@ -1,8 +1,11 @@
 """Files as editors and people save them, through the real command line."""
 
+import gzip
 import os
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from dropline import names
 from dropline.errors import BadText
@@ -35,16 +38,77 @@ def test_every_ordinary_file_gives_the_same_prompt_and_result_as_a_clean_one(hom
         assert part in next(iter(diffs))
 
 
+LEGACY = [
+    ("cp1252", "Show € on receipts"),
+    ("cp1252", "It doesn’t work"),
+    ("cp1252", "Price is £5"),
+    ("cp1252", "Perché non è più attivo?"),
+    ("cp1252", "Répare le bouton « Créer » de la fenêtre"),
+    ("cp1250", "Opravte prosím chybu v přihlášení uživatele"),
+    ("cp1250", "Popraw błąd w formularzu płatności"),
+    ("cp1254", "Başlık yanlış görünüyor, lütfen düzeltin ve test ekleyin"),
+    ("cp1251", "Исправь это"),
+    ("koi8-r", "Исправь ошибку на странице входа"),
+    ("cp1253", "Άλλαξε τον τίτλο"),
+    ("cp1255", "תקן את השגיאה בדף הכניסה"),
+    ("cp1256", "أصلح الخطأ في صفحة الدخول"),
+    ("cp874", "แก้ไขข้อผิดพลาดในหน้าเข้าสู่ระบบ"),
+    ("cp932", "C:\\tmp の ~ を修正"),
+    ("euc_jp", "ログイン画面のバグを直してください"),
+    ("gbk", "修复 login() 的问题"),
+    ("big5", "請修復登入頁面的錯誤"),
+    ("cp949", "테스트 추가"),
+]
+UTF_8 = {
+    "empty": "",
+    "one letter": "é",
+    "a late accent": "a " * 150_000 + "é",
+    "a coloured log": "\x1b[31mFAIL\x1b[0m\x07",
+    "a terminal's reset": "\x1b(B\x1b[m" + " C:\\tmp ~" * 100,
+    "like ISO-2022": "\x1b$B ab \x1b(B",
+    "like UTF-7": "+/v8 C++ +ZeVnLIqe-",
+    "like HZ": "~{<:Ky2;S{#,~}",
+    "like a picture": "GIF89a is not shown in the café",
+    "quotes a declaration": '<meta charset="shift_jis"> breaks é and C:\\tmp',
+}
+
+
+@pytest.mark.parametrize(("encoding", "text"), LEGACY)
+def test_a_short_request_in_a_legacy_encoding_is_read_as_written(encoding, text):
+    for whole in (f"{text}\n", f"---\ntitle: Fix it\nscope: [src/**]\n---\n{text}\n"):
+        assert decode(whole.encode(encoding)) == whole
+
+
 @pytest.mark.parametrize(
-    ("data", "cause"),
+    "encoding", ["utf-8-sig", *(f"utf-{n}{order}" for n in (16, 32) for order in ("", "-le", "-be"))]
+)
+def test_unicode_is_read_with_or_without_a_bom(encoding):
+    for _, text in LEGACY:
+        assert decode(f"{text}\n".encode(encoding)) == f"{text}\n"
+
+
+@pytest.mark.parametrize("text", UTF_8.values(), ids=UTF_8)
+def test_utf_8_is_never_taken_for_something_else(text):
+    assert decode(text.encode()) == text
+
+
+@settings(max_examples=500, derandomize=True, deadline=None)
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff")))
+def test_any_utf_8_is_read_as_written(text):
+    assert decode(text.encode()) == text
+
+
+@pytest.mark.parametrize(
+    "data",
     [
-        ("Исправь это".encode("cp1251"), "unknown encoding"),
-        ("A café, and a long line in UTF-8 with one stray byte: ".encode() + b"\xe9", "unknown encoding"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0", "binary"),
+        "A café, and a long line in UTF-8 with one stray byte: ".encode() + b"\xe9",
+        b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0",
+        b"Words that are cut off by a crash\0",
+        gzip.compress(b"Fix it", mtime=0),
     ],
 )
-def test_bytes_that_could_only_be_guessed_at_are_refused(data, cause):
-    with pytest.raises(BadText, match=cause):
+def test_bytes_that_are_no_text_are_refused(data):
+    with pytest.raises(BadText, match="binary file, or its encoding is unknown"):
         decode(data)
 
 

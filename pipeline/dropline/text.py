@@ -1,17 +1,17 @@
 """Reading text however it was saved, and showing foreign text so that it stays text."""
 
-import codecs
 import re
+
+import chardet
 
 from dropline.errors import BadText
 
-# UTF-32 comes first, because its little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+# Each further candidate takes short texts from the others, above all from Windows-1252. UTF-7, HZ and ISO-2022 are
+# left out because plain ASCII can pass for them.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "koi8-r"),
+    *("cp932", "euc_jis_2004", "gb18030", "big5hkscs", "cp949"),
 )
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
@@ -19,46 +19,20 @@ _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u
 _FENCE = re.compile(r"(\s*+(?:[-*+] +|\d++[.)] +)?)(`{3,}+(?=[^`]*+$)|~{3,})")
 _CODE_MARK = re.compile(r"`+|<!--|-->|</?(?:pre|code)\b")
 _CLOSERS = {"<!--": "-->", "<pre": "</pre", "<code": "</code"}
-_BINARY = "this is a binary file, or it mixes encodings. Save it as UTF-8 text."
+_BINARY = "this is a binary file, or its encoding is unknown. Save it as UTF-8 text."
 
 
 def decode(data: bytes) -> str:
-    if data.isascii() and b"\0" not in data:
-        return data.decode()  # most files, several times faster
-    encoding = _encoding_of(data)
+    """Raises `BadText` for a binary file."""
+    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding == "utf-8" and b"\0" in data:
-            raise BadText(_BINARY) from None
-        if encoding != "utf-8" or not _looks_western(data):
-            line = data.count(b"\n", 0, error.start) + 1
-            raise BadText("the text is in an unknown encoding. Save the file as UTF-8.", line) from None
-        text = data.decode("cp1252")
+        # chardet names no encoding for ASCII that is dense with control characters, such as a coloured log.
+        text = data.decode(detected["encoding"] or "utf-8")
+    except UnicodeDecodeError:
+        raise BadText(_BINARY) from None
     if "\0" in text:
         raise BadText(_BINARY)
     return text.lstrip("\ufeff")
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as zero bytes that keep to the even or to the odd places.
-    even, odd = data[0::2].count(0), data[1::2].count(0)
-    if len(data) % 2 == 0 and max(even, odd) > max(4 * min(even, odd), len(data) // 40):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _looks_western(data: bytes) -> bool:
-    """Windows-1252 puts a stray high byte among plain letters. Other legacy encodings use long runs of them.
-
-    A letter or a sign that is valid UTF-8 marks a damaged UTF-8 file, whose other letters would be garbled.
-    """
-    high = len(data) - len(data.decode("ascii", errors="ignore"))
-    foreign = rb"[\xc0-\xff]{3}|[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[\xc2-\xdf][\x80-\xbf]|\xe2[\x80-\xbf]{2}"
-    return high * 4 < len(data) and not re.search(foreign, data)
 
 
 def lines_of(text: str) -> list[str]:
@@ -87,14 +61,16 @@ def readable(output: bytes) -> str:
 
 
 def one_line(text: str, most: int = 300) -> str:
-    if len(text) <= most and text.isascii() and text.isprintable() and "  " not in text:
-        return text.strip()  # most texts, several times faster
     flat = visible(" ".join(text.lstrip()[: most * 20].split()))
-    return flat if len(flat) <= most else flat[: most - 3].rstrip() + "..."
+    if len(flat) <= most:
+        return flat
+    return flat[: most - 3].rstrip() + "..."
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
 def ends_of(text: str, most: int) -> str:

@@ -4,8 +4,8 @@ import codecs
 import re
 from contextlib import suppress
 
-from dropline import text
 from dropline.errors import BadText
+from dropline.text import decode
 
 # Mail programs write the name of the narrow set, and use the wide one.
 _WIDER = {"gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932", "big5": "cp950"}
@@ -15,7 +15,7 @@ _NO_CHARSETS = ("unicode-escape", "raw-unicode-escape", "punycode", "idna", "und
 
 
 def decoded(data: bytes, label: str | None) -> str:
-    return re.sub("[\0\ud800-\udfff]", "\ufffd", _best(data, _codec(label or ""))).lstrip("\ufeff")
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", _decode(data, _codec(label or ""))).lstrip("\ufeff")
 
 
 def unfolded(calendar: bytes, label: str | None) -> str:
@@ -35,17 +35,13 @@ def _codec(label: str) -> str:
     return ""
 
 
-def _best(data: bytes, codec: str) -> str:
+def _decode(data: bytes, codec: str) -> str:
     if codec:
-        with suppress(UnicodeError):
+        try:
             return data.decode(codec)
-    with suppress(BadText):
-        return text.decode(data)
-    labelled = data.decode(codec or "utf-8", errors="replace")
-    if labelled.count("\ufffd") * 10 < sum(not letter.isascii() for letter in labelled):
-        return labelled  # only damaged
-    if not re.search(rb"[\x80-\xff]{3}", data):  # a few accents, which are too little to guess from
-        return data.decode("cp1252", errors="replace")
-    from charset_normalizer import from_bytes
-
-    return str(from_bytes(data).best() or labelled)
+        except UnicodeError:
+            pass  # The label is wrong.
+    try:
+        return decode(data)
+    except BadText:
+        return data.decode(codec or "utf-8", errors="replace")  # A mail cannot be sent back to be saved again.
