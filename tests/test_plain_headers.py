@@ -1,5 +1,6 @@
-"""A header of simple lines is read by a short cut, which must change nothing."""
+"""The handler that python-frontmatter is given reads simple lines as written, and keeps every character."""
 
+import frontmatter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,10 +12,16 @@ LINES = st.tuples(st.sampled_from(["title", "verify", "scope", "_x"]), st.sample
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.lists(LINES, min_size=1, max_size=2))
-def test_the_short_cut_reads_what_the_long_way_reads(lines):
-    def read(opening):
-        found, rest = header.split(opening + "".join(f"{k}: {form.format(v)}\n" for k, form, v in lines) + "---\nDo.\n")
-        return rest, [(each.key, each.written, each.value, each.line, found.first(each.key)) for each in found.entries]
+@given(st.lists(LINES, min_size=1, max_size=2), st.sampled_from(["\n", "\r\n"]))
+def test_a_header_is_written_back_as_it_was_read(lines, ending):
+    written = "".join(f"{key}: {form.format(value)}{ending}" for key, form, value in lines)
+    found, rest = header.split(f"---{ending}{written}---{ending}  Do.{ending}")
+    assert [(entry.key, entry.line) for entry in found.entries] == [(key, at) for at, (key, *_) in enumerate(lines, 2)]
+    assert (found.render({}), rest) == (f"---\n{written}---\n", f"  Do.{ending}")
 
-    assert read("---\n") == read("--- \n")  # the space rules the short cut out
+
+def test_the_handler_keeps_what_the_librarys_own_would_drop():
+    text = "---\ntitle: Fix #12\n---\nDo.\n"
+    handler = header.LenientHandler()
+    assert frontmatter.loads(text)["title"] == "Fix"
+    assert handler.load(handler.split(text)[0]).text("title") == "Fix #12"

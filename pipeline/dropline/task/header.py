@@ -3,9 +3,10 @@
 The person's lines are kept as written. Only the keys that Dropline reads are ever parsed.
 """
 
-import functools
+import difflib
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import yaml
 from frontmatter.default_handlers import YAMLHandler
@@ -30,18 +31,15 @@ OPERATOR_KEYS = (
 CHANNEL_KEYS = ("source", "event", "thread", "sender", "addressed", "url")
 _READ = (*OPERATOR_KEYS, *CHANNEL_KEYS)
 
-_HANDLER = YAMLHandler()
 _GAP = r"(?:[^\S\r\n]|[\u200b-\u200d\u2060\ufeff])*+"  # pasted text brings odd spaces, and some have no width
 _KEY = re.compile(
     rf"""({_GAP})["'“‘]?(\w[\w.-]{{0,80}}+(?: [\w.-]{{1,40}}+){{0,2}})["'”’]?{_GAP}:(?=\s|$)""",
 )
 _CRAMPED_KEY = re.compile(rf"({_GAP})({'|'.join(_READ)}){_GAP}[:：]", re.IGNORECASE)
 _KEY_WITHOUT_COLON = re.compile(r"\W*+(repo|agent|scope|verify|source)\b", re.IGNORECASE)
+# These two forms are taken as written. YAML would turn a U+0085 in them into a space.
 _SIMPLY_QUOTED = re.compile(r'"([^"\\\n]*)"')
-_SIMPLE_LIST = re.compile(r'\[(?:"[^"\\]++"|[\w./*-]++)(?:, *+(?:"[^"\\]++"|[\w./*-]++))*+\]')  # needs no YAML parser
-# A key, and a value that means what it says: bare, or in quotes with no escape.
-_PLAIN_LINE = re.compile(r'(([a-z_]{1,80}+): (?:(?!null\n)(\w[\w ./@:(),+-]*+)(?<! )|"(\w[ !#-\[\]-~]*+)")\n)')
-_PLAIN_HEADER = re.compile(rf"---\n(?:{_PLAIN_LINE.pattern}){{1,100}}---\n")
+_SIMPLE_LIST = re.compile(r'\[(?:"[^"\\]++"|[\w./*-]++)(?:, *+(?:"[^"\\]++"|[\w./*-]++))*+\]')
 _BLOCK = re.compile(r"[|>][-+0-9]{0,2}")
 _BULLET = re.compile(r"[-–•]\s*|[*+]\s+")
 _REMARK = "# Dropline does not read "
@@ -50,12 +48,11 @@ _ROOM_FOR_OWN_LINES = 100
 Value = str | int | list[str]
 
 
-class Entry(Struct, gc=False):
+class Entry(Struct):
     key: str  # in lower case; empty for a comment or a line that has no key
     written: str
     value_from: int
     line: int
-    plain: str = ""  # its text, where that is too simple to need reading
 
     @property
     def value(self) -> str:
@@ -63,19 +60,18 @@ class Entry(Struct, gc=False):
 
     @property
     def text(self) -> str:
-        if self.plain:
-            return self.plain
         text = _as_text(self.value)
         # A command that is only a comment would pass, and the work would count as checked.
-        is_idle = self.key == "verify" and not any(map(yamlish.without_comment, text.split("\n")))
-        return "" if is_idle else text
+        if self.key == "verify" and not any(map(yamlish.without_comment, text.split("\n"))):
+            return ""
+        return text
 
     @property
     def is_stray(self) -> bool:
         return not self.key and bool(yamlish.without_comment(self.written))
 
 
-class Header(Struct, frozen=True, gc=False):
+class Header(Struct, frozen=True):
     entries: tuple[Entry, ...] = ()
 
     def has(self, key: str) -> bool:
@@ -89,7 +85,7 @@ class Header(Struct, frozen=True, gc=False):
         for entry in self.entries:
             if entry.key == key:
                 try:
-                    return entry.plain or entry.text.replace("\0", "")
+                    return entry.text.replace("\0", "")
                 except (ValueError, BadText):
                     return entry.value.strip()
         return ""
@@ -148,16 +144,18 @@ class Header(Struct, frozen=True, gc=False):
         found = {}
         for entry in self.entries:
             if entry.key and entry.key not in _READ:
-                if (meant := _resembled(entry.key)) and not self.has(meant):
+                meant = _resembled(entry.key)
+                if meant and not self.has(meant):
                     found[entry.key] = meant
                 for line in lines_of(entry.written)[1:]:
-                    if (nested := _KEY.match(line)) and nested[2].lower() in ("scope", "verify", "source"):
+                    nested = _KEY.match(line)
+                    if nested and nested[2].lower() in ("scope", "verify", "source"):
                         found[f"{entry.key}.{nested[2]}"] = nested[2].lower()
         return found
 
     @property
     def is_the_lines_alone(self) -> bool:
-        """The person wrote no header. The line puts its keys below theirs, and `format` first."""
+        """The person wrote no header. Dropline puts its keys below theirs, and `format` first."""
         return not self.entries or (self.entries[0].key == "format" and not any(e.key in _READ for e in self.entries))
 
     def _only(self, key: str) -> Entry | None:
@@ -168,26 +166,22 @@ class Header(Struct, frozen=True, gc=False):
         return found[0] if found else None
 
     def render(self, owned: Mapping[str, Value], *, disown: bool = False) -> str:
-        """The person's lines, then the line's own keys that have a value.
+        """The person's lines, then Dropline's own keys that have a value.
 
-        With `disown`, keys of the line's that were already there came from a person, and are kept as comments.
+        With `disown`, keys of Dropline's that were already there came from a person, and are kept as comments.
         """
         kept = []
         for entry in self.entries:
             if entry.key not in owned:
                 kept.append(entry.written)
-            elif disown or entry.line > self.entries[-1].line:  # the latter: from a mended header further down
+            elif disown or entry.line > self.entries[-1].line:  # the latter: from a corrected header further down
                 kept += [f"# ignored, as Dropline sets this key: {line}" for line in lines_of(entry.written)]
         for key, meant in list(self.near_misses().items())[:10]:
             kept.append(f'{_REMARK}"{one_line(key)}". Did you mean "{meant}"?\n')
-        own = [f"{key}: {yamlish.scalar(value)}\n" for key, value in owned.items() if value]
-        return "".join(["---\n", *kept, *own, "---\n"])
+        return "".join(["---\n", *kept, _HANDLER.export(dict(owned)), "---\n"])
 
 
-@functools.lru_cache(maxsize=1024)
 def _resembled(key: str) -> str:
-    import difflib  # here, since every process of the line would carry it
-
     if key.replace("_", "").replace("-", "") in ("dependson", "depends", "dependencies", "blockedby"):
         return "after"  # other tools' names for it
     return "".join(difflib.get_close_matches(key, (*OPERATOR_KEYS, "source"), n=1, cutoff=0.8))
@@ -197,21 +191,45 @@ def _may_go_on(entry: Entry) -> bool:
     return not yamlish.without_comment(entry.value) or bool(lines_of(entry.written)[-1].strip())
 
 
+class LenientHandler(YAMLHandler):
+    """python-frontmatter's handler for a task's header.
+
+    Its methods are called directly: `frontmatter.loads` and `dumps` would strip the text and rewrite its line endings.
+    """
+
+    def split(self, text: str) -> tuple[str, str]:
+        """All before the closing rule, and all after it. Raises `ValueError` if there is no header."""
+        lines, start, end = _block(text)
+        if end == len(lines) or not any(map(_is_surely_a_key, lines[start:end])):
+            raise ValueError("the text has no header")
+        return "".join(lines[:end]), "".join(lines[end + 1 :])
+
+    def load(self, fm: str, first_line: int = 1, **kwargs: object) -> Header:
+        """`fm` is the first part of `split`, and starts on `first_line` of its file."""
+        lines, start, _ = _block(fm)
+        block = lines[start:]
+        limit = limits.HEADER_LINES
+        if any(line.startswith("asked_by:") for line in block):
+            limit += _ROOM_FOR_OWN_LINES
+        if len(block) > limit:
+            raise BadText(f"the header is longer than {limits.HEADER_LINES} lines. Shorten it.", first_line + start - 1)
+        return Header(_entries(block, first_line + start))
+
+    def export(self, metadata: dict[str, Any], **kwargs: object) -> str:
+        """A line for each key that has a value, in the order given."""
+        return "".join(f"{key}: {yamlish.scalar(value)}\n" for key, value in metadata.items() if value)
+
+
+_HANDLER = LenientHandler()
+
+
 def split(text: str, first_line: int = 1) -> tuple[Header, str]:
     """The header and the rest. A leading block with no `key: value` line, or with no end, is part of the rest."""
-    # Most headers are a program's, one simple value a line, and are read several times faster.
-    if plain := _PLAIN_HEADER.match(text):
-        rows = enumerate(_PLAIN_LINE.findall(text, 0, plain.end()), first_line + 1)
-        entries = [Entry(key, line, len(key) + 1, at, bare or quoted) for at, (line, key, bare, quoted) in rows]
-        return Header(tuple(entries)), text[plain.end() :]
-    lines, start, end = _block(text)
-    block = lines[start:end]
-    if end == len(lines) or not any(map(_is_surely_a_key, block)):
+    try:
+        front_matter, rest = _HANDLER.split(text)
+    except ValueError:
         return Header(), text
-    is_stamped = len(block) > limits.HEADER_LINES and any(line.startswith("asked_by:") for line in block)
-    if len(block) > limits.HEADER_LINES + is_stamped * _ROOM_FOR_OWN_LINES:
-        raise BadText(f"the header is longer than {limits.HEADER_LINES} lines. Shorten it.", first_line + start - 1)
-    return Header(_entries(block, first_line + start)), "".join(lines[end + 1 :])
+    return _HANDLER.load(front_matter, first_line), rest
 
 
 def unclosed(text: str) -> Header | None:
@@ -221,7 +239,9 @@ def unclosed(text: str) -> Header | None:
         return None
     found: dict[str, Entry] = {}
     for number, line in enumerate(lines[start:], start + 1):
-        if (key := _key_in(line)) and (name := _name(key)) in (*_READ, "asked_by"):
+        key = _key_in(line)
+        if key and _name(key) in (*_READ, "asked_by"):
+            name = _name(key)
             found.setdefault(name, Entry(name, line, key.end(), number))
     return Header(tuple(found.values())) if found else None
 
@@ -258,7 +278,8 @@ def _name(key: re.Match[str]) -> str:
 
 def _is_surely_a_key(line: str) -> bool:
     """A name of several words, as in `Fix the crash: it hangs`, is a key only in the company of others."""
-    return bool((key := _key_in(line)) and (" " not in key[2] or _name(key) in _READ))
+    key = _key_in(line)
+    return key is not None and (" " not in key[2] or _name(key) in _READ)
 
 
 def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
@@ -267,7 +288,7 @@ def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
     name, indent, opened, in_brackets = "", 0, "", False
     for number, line in enumerate(lines, first_line):
         if line.startswith(_REMARK):
-            continue  # written anew each time, so that it goes when its cause is mended
+            continue  # written anew each time, so that it goes when its cause is fixed
         key = _key_in(line)
         if key and (not name or len(key[1]) <= indent or (_name(key) in _READ and not _nests(name, opened))):
             name, indent, opened = _name(key), len(key[1]), yamlish.without_comment(line[key.end() :])
@@ -302,16 +323,21 @@ def _node(value: str) -> yaml.Node | None:
 
 def _as_text(value: str) -> str:
     bare = value.strip()
-    if simple := _SIMPLY_QUOTED.fullmatch(bare):
+    simple = _SIMPLY_QUOTED.fullmatch(bare)
+    if simple:
         return simple[1]
-    if bare.startswith(("'", '"', "|", ">")) and isinstance(node := _node(f" {bare}"), yaml.ScalarNode):
-        return str(node.value).strip() if bare[0] in "|>" else str(node.value)
+    if bare.startswith(("'", '"', "|", ">")):
+        node = _node(f" {bare}")
+        if isinstance(node, yaml.ScalarNode):
+            return str(node.value).strip() if bare[0] in "|>" else str(node.value)
     first, *rest = (line.strip() for line in value.split("\n"))
     if rest and _BLOCK.fullmatch(yamlish.without_comment(first)):  # YAML refused it, as it does tabs
         return ("\n" if first[0] == "|" else " ").join(rest)
-    if not (rest := list(filter(None, map(yamlish.without_comment, rest)))):
+    rest = list(filter(None, map(yamlish.without_comment, rest)))
+    if not rest:
         return "" if first in ("~", "null") else yamlish.unquoted(first)
-    if not (first := yamlish.without_comment(first)) and re.match(r"- |[\w-]++:(\s|$)", rest[0]):
+    first = yamlish.without_comment(first)
+    if not first and re.match(r"- |[\w-]++:(\s|$)", rest[0]):
         raise ValueError("expected one value, not a list or a mapping")
     return yamlish.unquoted(" ".join([first, *rest]).strip())
 
