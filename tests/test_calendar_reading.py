@@ -5,8 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from dropline.channels import effort
-from dropline.channels.calendar import clashes, events, reminders, wording
+from dropline.channels import intake
+from dropline.channels.calendar import ical
 from dropline.errors import BadText
 from rig_calendar import OWNER, alarm, calendar, event, invitation
 
@@ -19,7 +19,7 @@ def at(day, hour, minute=0):
 
 
 def one(*parts, **options):
-    (series,) = events.read(calendar(*parts, **options), "it")
+    (series,) = ical.read(calendar(*parts, **options), "it")
     return series
 
 
@@ -48,16 +48,19 @@ def test_each_way_of_giving_a_zone_is_read():
     assert starts(one("X-WR-TIMEZONE:Asia/Tokyo", event("a", ":20260302T090000"))) == [at(2, 0)]
     for offset, hour in (("+0300", 6), ("-0300", 12)):  # one name, and two meanings
         series = one(own_zone(offset), event("a", ";TZID=Customized Time Zone:20260302T090000"))
-        assert starts(series) == starts(events.read(series.to_text(), "it")[0]) == [at(2, hour)]
+        assert starts(series) == starts(ical.read(series.to_text(), "it")[0]) == [at(2, hour)]
     lost = one(event("a", ";TZID=Atlantis:20260302T090000"))
-    assert wording.facts(lost.main, times(lost), BERLIN)["unknown_zone"] == "Atlantis"
+    assert ical.event_values(lost.main, times(lost), BERLIN)["unknown_zone"] == "Atlantis"
 
 
 def test_times_are_shown_in_the_owners_zone():
-    assert wording.when(times(one(event("a", at(2, 14))))[0], TOKYO) == (
+    assert ical.format_span(times(one(event("a", at(2, 14))))[0], TOKYO) == (
         "Mon 2026-03-02 23:00 to Tue 2026-03-03 00:00 JST (UTC+09:00)"
     )
-    assert wording.when(times(one(event("a", ";VALUE=DATE:20260329", hours=0)))[0], BERLIN) == "Sun 2026-03-29, all day"
+    assert (
+        ical.format_span(times(one(event("a", ";VALUE=DATE:20260329", hours=0)))[0], BERLIN)
+        == "Sun 2026-03-29, all day"
+    )
 
 
 def test_only_a_change_of_substance_is_an_update():
@@ -71,12 +74,12 @@ def test_only_a_change_of_substance_is_an_update():
 def test_news_of_one_occurrence_leaves_the_rest_and_old_news_changes_nothing():
     series = one(event("a", *WEEKLY, "SEQUENCE:1"))
     bare = "BEGIN:VEVENT\nUID:a\nSEQUENCE:2\n{}END:VEVENT"
-    series = events.merged(series, one(bare.format("RECURRENCE-ID:20260330T070000Z\n"), method="CANCEL"))
+    series = ical.merged(series, one(bare.format("RECURRENCE-ID:20260330T070000Z\n"), method="CANCEL"))
     assert starts(series) == [at(23, 8), at(37, 7)]
-    assert starts(events.merged(series, one(event("a", at(5, 5), "SEQUENCE:0")))) == [at(23, 8), at(37, 7)]
-    assert starts(events.merged(series, one(event("a", at(5, 5), "SEQUENCE:3")))) == [at(5, 5)]
-    ended = events.merged(series, one(bare.format(""), method="CANCEL"))
-    assert starts(ended) == starts(events.merged(ended, one(event("a", *WEEKLY, "SEQUENCE:1")))) == []
+    assert starts(ical.merged(series, one(event("a", at(5, 5), "SEQUENCE:0")))) == [at(23, 8), at(37, 7)]
+    assert starts(ical.merged(series, one(event("a", at(5, 5), "SEQUENCE:3")))) == [at(5, 5)]
+    ended = ical.merged(series, one(bare.format(""), method="CANCEL"))
+    assert starts(ended) == starts(ical.merged(ended, one(event("a", *WEEKLY, "SEQUENCE:1")))) == []
 
 
 def test_a_clash_is_an_overlap_with_time_that_is_really_taken():
@@ -90,31 +93,31 @@ def test_a_clash_is_an_overlap_with_time_that_is_really_taken():
         invitation("declined", at(23, 8), answer="DECLINED"),
         event("broken", ":soon", title="Broken"),
     ]
-    found, problems = clashes.find(times(one(event("a", *WEEKLY))), list(map(one, others)), [OWNER], BERLIN)
+    found, problems = ical.find_clashes(times(one(event("a", *WEEKLY))), list(map(one, others)), [OWNER], BERLIN)
     assert [(clash.wanted.start, clash.taken.start) for clash in found] == [
         (at(30, 7), at(30, 7, 30)),
         (at(37, 7), at(36, 22)),
     ]
     assert problems == ['the event "Broken" is malformed (its DTSTART cannot be read)']
-    assert [title for _, title in wording.clashing(found, BERLIN, with_titles=True)["clashes"]] == ["Dentist", ""]
-    assert [title for _, title in wording.clashing(found, BERLIN, with_titles=False)["clashes"]] == ["", ""]
+    assert [title for _, title in ical.clash_values(found, BERLIN, with_titles=True)["clashes"]] == ["Dentist", ""]
+    assert [title for _, title in ical.clash_values(found, BERLIN, with_titles=False)["clashes"]] == ["", ""]
 
 
 @pytest.mark.parametrize("text", ["", "<html>Log in</html>", calendar(event("a"))[:-20]])
 def test_half_a_calendar_is_no_calendar(text):
     with pytest.raises(BadText, match="cut short"):
-        events.read(text, "it")
+        ical.read(text, "it")
 
 
 def test_a_rule_without_end_is_given_up(monkeypatch):
-    reading = effort.reading
-    monkeypatch.setattr(effort, "reading", lambda what, seconds: reading(what, 0.2))
+    reading = intake.cpu_limit
+    monkeypatch.setattr(intake, "cpu_limit", lambda what, seconds: reading(what, 0.2))
     with pytest.raises(BadText, match="takes too long"):
         times(one(event("a", ":19700101T000000Z", "RRULE:FREQ=SECONDLY")))
 
 
 def due(text, now, *, start=0, last=0, before=None, zone=BERLIN):
-    return reminders.due(reminders.around(one(text), now, before, [OWNER], zone), now, start, last)
+    return ical.due_reminders(ical.reminders_around(one(text), now, before, [OWNER], zone), now, start, last)
 
 
 def test_a_reminder_is_due_from_its_time_until_it_is_of_no_use():
@@ -141,4 +144,4 @@ def test_a_reminder_stays_the_same_one_when_words_or_zones_change():
 @pytest.mark.parametrize("ending", ["\r", "\n"])
 def test_a_calendar_has_its_events_whatever_ends_its_lines(ending):
     text = calendar(event("a"))
-    assert [each.to_text() for each in events.read(text.replace("\r\n", ending), "it")] == [one(event("a")).to_text()]
+    assert [each.to_text() for each in ical.read(text.replace("\r\n", ending), "it")] == [one(event("a")).to_text()]

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 import rigs
 from dropline import config, kinds
-from dropline.channels import health, registry
+from dropline.channels import base, intake
+from dropline.channels.base import reply_for
 from dropline.channels.settings import ChannelSettings
 from dropline.errors import DroplineError
 from dropline.home import Home
@@ -73,11 +74,12 @@ def test_a_request_gets_one_answer_however_often_it_comes_and_a_stranger_gets_no
         monkeypatch.setenv(name, home.env[name])
     for name in os.environ.keys() - home.env.keys():
         monkeypatch.delenv(name)
-    channel = registry.open_channel(Home(home.root), config.load(home.root / "dropline.yaml"), rig.name)
+    channel = base.open_channel(Home(home.root), config.load(home.root / "dropline.yaml"), rig.name)
     words = "\n\n".join(f"Line {number}. {ODD}" for number in range(60))
     draft = Outgoing("draft-1-text", ticket["id"], "text", origin_of(home, ticket), time.time(), words=words)
-    channel.prepare(draft, text := channel.text_of(draft))
-    channel.send(draft, text)
+    reply = reply_for(draft, channel.text_of(draft))
+    channel.prepare(reply)
+    channel.send(reply)
     assert words in rig.answers(request)[-1].replace("\r\n", "\n")
     try:
         assert "word " * 50_000 + "end" in channel.text_of(replace(draft, words="word " * 50_000 + "end"))
@@ -125,9 +127,9 @@ def test_an_outage_loses_nothing_and_a_lost_answer_is_not_sent_twice(home, rig):
     request = rig.ask(rig.member, "Please look.\n$ echo It is fine.")
     with rig.outage():
         home.dropline("fetch", code=1)
-        assert f"channels.{rig.name}" in health.problems(Home(home.root))[rig.name]
+        assert f"channels.{rig.name}" in intake.fetch_problems(Home(home.root))[rig.name]
     home.dropline("fetch")
-    assert health.problems(Home(home.root)) == {}
+    assert intake.fetch_problems(Home(home.root)) == {}
     with rig.outage():
         home.run()
     assert rig.answers(request) == []

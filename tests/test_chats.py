@@ -13,7 +13,8 @@ import rig_slack
 from chat import HANG
 from crashes import descendants
 from dropline import config
-from dropline.channels import health, registry
+from dropline.channels import base, intake
+from dropline.channels.base import reply_for
 from dropline.errors import Transient, TryAt
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
@@ -34,7 +35,7 @@ def sender_for(rig, monkeypatch):
         monkeypatch.setenv(name, value)
     for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    return registry.open_channel(Home(rig.home.root), config.load(rig.home.root / "dropline.yaml"), rig.name)
+    return base.open_channel(Home(rig.home.root), config.load(rig.home.root / "dropline.yaml"), rig.name)
 
 
 def test_a_message_is_on_disk_before_it_is_acknowledged_and_a_gap_loses_nothing(home, rig):
@@ -83,7 +84,7 @@ def test_a_stop_arrives_while_its_own_catch_up_and_another_channel_hang(home):
             until(lambda: processes_with(marker), home.journal)
             slack.ask(slack.member, "/stop", after=request)
             until(lambda: slack.answers(request) and not processes_with(marker), home.journal)
-            assert [health.fetched_at(Home(home.root), name) for name in ("slack", "feishu")] == [None, None]
+            assert [intake.fetched_at(Home(home.root), name) for name in ("slack", "feishu")] == [None, None]
         finally:
             released.set()
 
@@ -173,18 +174,18 @@ def test_whether_a_post_arrived_is_asked_even_hours_later_or_after_a_deletion(ri
         to = Origin(rig.name, root.id, f"{root.room}/{root.id}", chat.ALICE)
         message = Outgoing(f"key-{root.id}", "task", "answer", to, time.time() - 7200, words=f"About {root.id}.")
         chat.say(chat.STRANGER, message.words, under=root, metadata=_mark(message.key))
-        channel.send(Outgoing("seen", "task", "acknowledgement", to, 0), "")
-        assert channel.was_sent(message, message.at) is False
+        channel.send(reply_for(Outgoing("seen", "task", "acknowledgement", to, 0), ""))
+        assert channel.was_sent(reply_for(message, message.words, message.at)) is False
         rig.lose_next_answer()
         with pytest.raises(Transient):
-            channel.send(message, channel.text_of(message))
-        assert channel.was_sent(message, message.at) is True
+            channel.send(reply_for(message, channel.text_of(message)))
+        assert channel.was_sent(reply_for(message, message.words, message.at)) is True
     assert len(chat.posts()) == 2
 
     chat.fault, before = lambda request: 429, len(chat.requests)
     for _ in range(2):
         with pytest.raises(TryAt, match="rate limit"):
-            channel.send(message, "Again.")
+            channel.send(reply_for(message, "Again."))
     assert len(chat.requests) == before + 1
 
 
@@ -194,7 +195,7 @@ def _mark(key):
 
 def test_feishu_logs_in_again_and_takes_no_namesake_for_the_agent(home, monkeypatch):
     with rig_feishu.rig_on(home) as rig:
-        feishu, service = rig.server, sender_for(rig, monkeypatch).service
+        feishu, service = rig.server, sender_for(rig, monkeypatch).service(rig.name)
         root = feishu.say(feishu.ALICE, "@_user_2 请看，@_user_1请修复")
         service.rooms()
         feishu.tokens.clear()
@@ -254,14 +255,19 @@ def test_when_slack_keeps_threads_closed_the_rest_is_fetched_and_nothing_is_sent
         chat.refusal_of_threads = code
         rig.fetch(code=1)
         assert (len(rig.files(request)), rig.files(reply)) == (1, [])
-        assert "heard only live" in health.problems(Home(home.root))["slack"]
+        assert "received only live" in intake.fetch_problems(Home(home.root))["slack"]
 
         to = Origin("slack", "event", f"{chat.PUBLIC}/{request.id}", chat.ALICE)
-        assert sender_for(rig, monkeypatch).was_sent(Outgoing("key", "task", "answer", to, 1, words="Hi."), 1) is None
+        assert (
+            sender_for(rig, monkeypatch).was_sent(
+                reply_for(Outgoing("key", "task", "answer", to, 1, words="Hi."), "Hi.", 1)
+            )
+            is None
+        )
 
         chat.refusal_of_threads = ""
         rig.fetch()
-        assert (len(rig.files(request)), len(rig.files(reply)), health.problems(Home(home.root))) == (1, 1, {})
+        assert (len(rig.files(request)), len(rig.files(reply)), intake.fetch_problems(Home(home.root))) == (1, 1, {})
 
 
 def test_a_feishu_message_that_has_no_words_is_named_as_the_prompts_word_it(home):

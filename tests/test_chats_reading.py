@@ -6,9 +6,9 @@ import sys
 import pytest
 
 from dropline import config
-from dropline.channels import enclosures, registry
-from dropline.channels.feishu import wording as feishu_wording
-from dropline.channels.slack import wording as slack_wording
+from dropline.channels import base, intake
+from dropline.channels.chat.feishu import read_content
+from dropline.channels.chat.slack import to_markdown
 from dropline.errors import BadText, ConfigError
 from dropline.task import speech
 
@@ -26,7 +26,7 @@ from dropline.task import speech
     ],
 )
 def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
-    assert slack_wording.plain(sent, "UBOT", "bot") == plain
+    assert to_markdown(sent, "UBOT", "bot") == plain
     assert speech.addresses(plain, "bot") == is_addressed
 
 
@@ -43,7 +43,7 @@ def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
     ],
 )
 def test_feishus_content_becomes_plain_text(kind, content, words, files):
-    found = feishu_wording.read(kind, json.dumps(content), {"@_user_1": "bot"})
+    found = read_content(kind, json.dumps(content), {"@_user_1": "bot"})
     assert (found.words, found.files, found.unreadable) == (words, files, "" if content else kind)
 
 
@@ -61,7 +61,7 @@ def test_an_attachments_name_is_only_a_name():
     ]
     names = []
     for name in given:
-        names.append(enclosures.safe_name(name, names))
+        names.append(intake.safe_name(name, names))
     assert names[:8] == ["passwd", "bashrc", "rf_x_.sh", "file", "file-2", "日志.log", "A.LOG", "a-2.log"]
     assert names[8] == "é" * 50 + ".png"
 
@@ -92,4 +92,4 @@ def test_a_missing_extra_says_what_to_install(tmp_path, monkeypatch):
     settings = config.parse(f"repos: {{app: ./app}}\nchannels:\n  team: {{{SLACK}}}\n", tmp_path)
     monkeypatch.setitem(sys.modules, "slack_sdk", None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[slack\]"'):
-        registry.check_secrets(settings)
+        base.check_secrets(settings)

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -13,7 +15,9 @@ import pytest
 import yaml
 
 import dropline
-from dropline import config, extend
+from dropline import config, extend, kinds
+from dropline.channels.forge import Forge
+from dropline.channels.settings import ChannelSettings
 from dropline.errors import BadText
 from homes import TaskFile, until
 
@@ -141,13 +145,32 @@ def test_init_takes_an_installed_kind_of_agent_with_or_without_a_model(home):
         assert written["agents"]["default"] == {"kind": "rename"} | ({"model": "worker"} if model else {})
 
 
+def test_droplines_own_channels_have_the_public_interface():
+    own = kinds.every(ChannelSettings)
+    assert sorted(own) == ["calendar", "feishu", "files", "github", "mail", "slack"]
+    assert [name for name, kind in own.items() if not issubclass(kind, extend.ChannelKind)] == []
+    assert [name for name, kind in own.items() if issubclass(kind, Forge)] == ["github"]
+
+
+def test_loading_every_kind_of_channel_imports_no_heavy_library():
+    code = (
+        "import sys; from dropline import config, kinds; from dropline.channels.settings import ChannelSettings; "
+        "kinds.every(ChannelSettings); print(*sys.modules)"
+    )
+    loaded = subprocess.run(
+        [sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "dropline.channels.calendar.channel" in loaded
+    assert {"github", "slack_sdk", "lark_oapi", "icalendar", "bs4", "markdownify", "requests"} & set(loaded) == set()
+
+
 def test_only_the_kinds_that_are_configured_are_imported(home):
     install(home.folder / "site", "unused", "raise SystemExit('imported')", "channels")
     home.configure(channels={"chat": "files"})
     env = home.env | {"PYTHONPATH": str(home.folder / "site"), "PYTHONVERBOSE": "1"}
     imported = re.findall(r"(?m)^import '([\w.]+)'", home.dropline("gate", env=env).stderr)
-    kinds = {name.removeprefix("dropline.") for name in imported if ".kinds." in name}
-    assert kinds == {"agents.kinds.command", "channels.kinds.files"}
+    loaded = {name.removeprefix("dropline.") for name in imported if ".kinds." in name}
+    assert loaded == {"agents.kinds.command", "channels.kinds.files"}
     assert {"importlib.metadata", "dropline.extend"}.isdisjoint(imported)
 
 

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from dropline.channels.github.api import Answer, limited_until
+from dropline.channels.github.client import Response, limited_until
 from homes import long_sleep, processes_with, until
 from servers import free_port
 
@@ -45,7 +45,7 @@ def test_a_rate_limit_is_waited_out_without_blocking_other_work(home, forge):
     ],
 )
 def test_each_form_of_rate_limit_is_obeyed(status, headers, body, until):
-    assert limited_until(Answer(status, headers, body), now=1000, skew=0) == until
+    assert limited_until(Response(status, headers, body), now=1000, skew=0) == until
 
 
 def test_a_bad_token_and_a_missing_permission_are_named_by_doctor_and_status(home, forge):

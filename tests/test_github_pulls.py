@@ -3,7 +3,11 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from dropline.channels.github import wording
+from dropline.channels.forge import PullRequest, open_pull_request
+from dropline.channels.github.send import pull_body
+from dropline.home import Home
+from dropline.line import Line
+from dropline.store import records
 from dropline.task.record import Record
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
 from homes import a_second_passes, until
@@ -108,7 +112,7 @@ def test_foreign_text_pings_nobody_and_closes_nothing(home, forge):
 @pytest.mark.parametrize("filler", ["word ", "`", "修"])
 def test_a_body_of_any_size_fits_and_keeps_its_closing_keyword(filler):
     huge = (HOSTILE + filler * 100_000) * 2
-    body = wording.pull_body(Record("abcdefgh", 1, 0, changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"])
+    body = pull_body(Record("abcdefgh", 1, 0, changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"])
     assert len(body) < 65_536
     assert body.startswith("Closes #3\n")
     assert "@everyone" not in outside_code(body)
@@ -243,3 +247,14 @@ def test_a_check_that_fails_while_a_question_is_being_answered_still_gets_its_ro
     until(lambda: "It broke." in home.task(name).text)
     (signals / "go").touch()
     assert home.wait_for(name, "7-pushed", round="3")["commit"] != head
+
+
+def test_asking_the_forge_again_updates_the_one_pull_request(home, forge, monkeypatch):
+    issue, number = forge.delivered()
+    monkeypatch.setenv("GITHUB_TOKEN", forge.github.token)
+    line = Line(Home(home.root), "push")
+    record = records.load(line.home, forge.ticket(issue)["id"])
+    pull = PullRequest(record=record, branch=record.branch, base="main", title="Pad", request="Reworded.", draft=True)
+    assert open_pull_request(line, record.grant.repo, pull) == record.pull
+    assert list(forge.github.pulls) == [number]
+    assert "Reworded." in forge.github.pulls[number]["body"]

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from dropline import config
+from dropline.channels.base import reply_for
 from dropline.errors import BadText, Transient
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
@@ -41,17 +42,17 @@ def test_before_the_final_dot_a_mail_is_known_not_to_have_gone(home, monkeypatch
     with rig_on(home, starttls=True) as rig:
         loaded = config.parse((home.root / "dropline.yaml").read_text(), home.root)
         channel, after_restart = (loaded.channels["mail"].open(Home(home.root), loaded, "mail") for _ in range(2))
-        channel.prepare(message, "text")
-        assert after_restart.was_sent(message, 0) is False
+        channel.prepare(reply_for(message, "text"))
+        assert after_restart.was_sent(reply_for(message, "text", 0)) is False
         with monkeypatch.context() as patched:
             patched.setattr(smtplib.SMTP, "send", cut)
             with pytest.raises(Transient):
-                channel.send(message, "text")
-        assert after_restart.was_sent(message, 0) is False
+                channel.send(reply_for(message, "text"))
+        assert after_restart.was_sent(reply_for(message, "text", 0)) is False
         text = f".\n..\nFrom here  \n{'长' * 2000}"
-        after_restart.prepare(message, text)
-        after_restart.send(message, text)
-        assert channel.was_sent(message, 0) is None
+        after_restart.prepare(reply_for(message, text))
+        after_restart.send(reply_for(message, text))
+        assert channel.was_sent(reply_for(message, "text", 0)) is None
         assert [mail.text for mail in rig.smtp.taken] == [text]
 
 

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dropline.channels.kinds.mail import MailSettings
-from dropline.channels.mail import body, headers, intake, quoting, sending
+from dropline.channels.base import reply_for
+from dropline.channels.mail import messages, parse, smtp
+from dropline.channels.mail.settings import MailSettings
 from dropline.store.outbox import Outgoing
 from dropline.task import speech
 from dropline.task.record import Origin
@@ -20,15 +21,15 @@ PASS = "mx.example.com; dmarc=pass header.from=example.com"
 
 
 def heading(*lines, server="mx.example.com"):
-    return headers.read("\r\n".join([*lines, "", "text"]).encode(), server)
+    return parse.read_headers("\r\n".join([*lines, "", "text"]).encode(), server)
 
 
 def opened(raw, most_mb=40):
-    return intake.opened("e", headers.read(raw, "mx.example.com"), raw, 0, most_mb, Prompts())
+    return messages.read_mail("e", parse.read_headers(raw, "mx.example.com"), raw, 0, most_mb, Prompts())
 
 
 def trigger(raw):
-    return intake.trigger_for(opened(raw), "mail", SETTINGS, None)
+    return messages.trigger_for(opened(raw), "mail", SETTINGS, None)
 
 
 @pytest.mark.promise(number=6)
@@ -62,7 +63,7 @@ def trigger(raw):
 def test_a_sender_is_a_member_only_on_the_topmost_aligned_result_of_our_own_server(is_member, results):
     read = heading(*(f"Authentication-Results: {each}" for each in results), "From: Alice <Alice@Example.com>")
     assert SETTINGS.has_member(read.sender) == is_member
-    assert intake.recipients_for(read) == (ALICE,) * is_member
+    assert messages.recipients_for(read) == (ALICE,) * is_member
 
 
 def test_microsofts_result_counts_only_where_it_is_asked_for():
@@ -107,6 +108,8 @@ def test_no_list_of_members_can_let_an_unverified_sender_in():
         ("Größe ändern", "utf-8", "unknown-8bit"),
         ("Größe \\x41", "utf-8", "unicode_escape"),
         ("Größe", "utf-8", "base64"),
+        ("Başlık yanlış görünüyor", "cp1254", "unknown-8bit"),
+        ("テストを追加して", "cp932", "us-ascii"),
         ("朱镕基的收据", "gbk", "gb2312"),
         ("領収書①", "cp932", "Shift_JIS"),
         ("領収書", "iso2022_jp", "ISO-2022-JP"),
@@ -154,8 +157,8 @@ def test_html_alone_becomes_text_without_what_is_hidden():
 )
 def test_history_is_kept_as_a_quote_that_commands_and_mentions_nothing(history):
     def read(own):
-        text = body.from_html(f"<p>{own}</p>{history}") if history[0] == "<" else f"{own}\n\n{history}"
-        return quoting.marked(text)
+        text = parse.from_html(f"<p>{own}</p>{history}") if history[0] == "<" else f"{own}\n\n{history}"
+        return parse.quote_history(text)
 
     assert "/approve" in read("")
     assert not speech.command_in(read(""), "dropline")
@@ -166,7 +169,7 @@ def test_history_is_kept_as_a_quote_that_commands_and_mentions_nothing(history):
 
 @pytest.mark.parametrize("ending", ["-- \nACME Ltd", "Sent from my iPhone", "Alice", "Best regards,\nAlice Smith"])
 def test_a_signature_does_not_make_thanks_a_request(ending):
-    assert speech.is_courtesy(quoting.marked(f"Thanks!\n\n{ending}", "Alice Smith"))
+    assert speech.is_courtesy(parse.quote_history(f"Thanks!\n\n{ending}", "Alice Smith"))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +182,7 @@ def test_a_signature_does_not_make_thanks_a_request(ending):
     ],
 )
 def test_a_senders_own_words_stay_as_they_are(text):
-    assert quoting.marked(text, "Alice") == text
+    assert parse.quote_history(text, "Alice") == text
 
 
 def test_flowed_lines_are_joined():
@@ -195,7 +198,7 @@ def test_text_around_files_is_kept_and_an_attached_mail_is_only_a_file():
         "--b\nContent-Type: text/calendar; name=sample.ics\n\nMETHOD:REPLY\n"
         "--b\nContent-Type: message/rfc822\n\nContent-Type: text/calendar\n\nMETHOD:CANCEL\n--b--\n"
     )
-    read = body.read(raw.encode())
+    read = parse.read_body(raw.encode())
     assert (read.text, read.method) == ("Before.\n\nAfter.", "")
     assert [name for name, _ in read.files] == ["截图.png", "größe.log", "sample.ics", "forwarded.eml"]
 
@@ -226,13 +229,13 @@ def test_only_mail_to_the_agent_is_addressed_and_replies_go_to_from_alone():
     ],
 )
 def test_automatic_mail_is_passed_over(marks):
-    assert intake.why_passed_over(opened(letter(ALICE, "Away.", **marks).as_bytes()), SETTINGS)
+    assert messages.skip_reason(opened(letter(ALICE, "Away.", **marks).as_bytes()), SETTINGS)
 
 
 def test_a_listed_bot_is_heard_but_never_answered():
     report = opened(letter("ci@example.com", "It fails.", Auto_Submitted="auto-generated").as_bytes())
-    assert (intake.why_passed_over(report, SETTINGS), intake.recipients_for(report.heading)) == ("", ())
-    assert not intake.why_passed_over(opened(letter(ALICE, "Hi", Auto_Submitted="no (me)").as_bytes()), SETTINGS)
+    assert (messages.skip_reason(report, SETTINGS), messages.recipients_for(report.headers)) == ("", ())
+    assert not messages.skip_reason(opened(letter(ALICE, "Hi", Auto_Submitted="no (me)").as_bytes()), SETTINGS)
 
 
 def test_what_is_too_long_or_too_deep_says_so_and_is_kept():
@@ -265,7 +268,7 @@ def test_any_bytes_are_a_mail_from_a_stranger(raw):
 )
 def test_a_subject_stays_a_subject(subject):
     to = Origin("mail", subject=subject, recipients=(ALICE,))
-    raw = sending.compose(Outgoing("k", "id", "reply", to, 0), "Done.", AGENT, ("a@b",))
-    assert headers.read(raw, "").subject == f"Re: {' '.join(subject.split())}"
+    raw = smtp.compose(reply_for(Outgoing("k", "id", "reply", to, 0), "Done."), AGENT, ("a@b",))
+    assert parse.read_headers(raw, "").subject == f"Re: {' '.join(subject.split())}"
     assert raw.isascii()
     assert b"\nBcc" not in raw

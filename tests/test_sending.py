@@ -6,8 +6,8 @@ import msgspec
 
 from chat import Chat
 from dropline import fs
-from dropline.channels.github import wording
-from dropline.channels.kinds.files import FilesChannel
+from dropline.channels.files import FilesChannel
+from dropline.channels.github.send import pull_body
 from dropline.errors import Transient
 from dropline.home import Home
 from dropline.line import Line
@@ -42,11 +42,11 @@ def test_an_approved_text_that_holds_a_secret_is_refused_and_never_altered(home,
 def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
     tried, prepare = [], FilesChannel.prepare
 
-    def hanging(channel, message, text):
-        if message.to.source == "slow":
-            tried.append(message.key)
+    def hanging(channel, reply):
+        if reply.origin.source == "slow":
+            tried.append(reply.id)
             raise Transient("no answer.")
-        prepare(channel, message, text)
+        prepare(channel, reply)
 
     monkeypatch.setattr(FilesChannel, "prepare", hanging)
     monkeypatch.setattr(send, "_HANGING", -1)
@@ -58,6 +58,6 @@ def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
 
 def test_a_pull_request_names_what_it_builds_on_and_links_its_own_part():
     record = Record("abcdefgh", 1, 0, base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
-    body = wording.pull_body(record, "More.", [], "/acme/app")
+    body = pull_body(record, "More.", [], "/acme/app")
     assert "`parent22`" in body
     assert f"(/acme/app/compare/{'b' * 40}...{'c' * 40})" in body

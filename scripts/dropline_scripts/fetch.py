@@ -7,9 +7,8 @@ After a crash: the cursor has not moved, so the same things are listed again and
 import os
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 
-from dropline.channels import health, polling, registry
+from dropline.channels import base, intake
 from dropline.channels.settings import ChannelSettings
 from dropline.config import Config
 from dropline.errors import DroplineError
@@ -32,11 +31,15 @@ class _Poller:
 
         def main() -> None:
             try:
-                polling.forever(Line(line.home, "fetch", line.live), name, lambda: os.write(writer, b"."))
+                own_line = Line(line.home, "fetch", line.live)
+                fetcher = base.open_fetcher(own_line, name)
+                intake.fetch_forever(own_line, name, fetcher, lambda: os.write(writer, b"."))
             except DroplineError as error:
-                health.note(line.home, name, str(error))
+                intake.record_fetch(line.home, name, str(error))
             except Exception as error:
-                health.note(line.home, name, f"channels.{name}: fetching crashed with {error!r}, and starts again.")
+                intake.record_fetch(
+                    line.home, name, f"channels.{name}: fetching crashed with {error!r}, and starts again."
+                )
                 raise
 
         self.pid = children.fork("channel", main, [self.descriptor, *others])
@@ -44,11 +47,12 @@ class _Poller:
         os.set_blocking(self.descriptor, False)
 
     def has_ended(self) -> bool:
-        with suppress(BlockingIOError):
+        try:
             while os.read(self.descriptor, 16):
                 self.has_fetched = True
-            return True
-        return False
+        except BlockingIOError:
+            return False
+        return True
 
     def end(self) -> bool:
         """A kill is always safe. Returns whether it had ended by itself."""
@@ -66,17 +70,17 @@ class Fetch(Script):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self._pollers: dict[str, _Poller] = {}
-        self._resting: dict[str, tuple[ChannelSettings, float]] = {}
+        self._restart_at: dict[str, tuple[ChannelSettings, float]] = {}
 
     @classmethod
     def is_needed(cls, config: Config) -> bool:
-        return bool(registry.fetched(config))
+        return bool(base.fetched_channels(config))
 
     @classmethod
     def preflight(cls, line: Line) -> None:
-        registry.check_secrets(line.config)
-        for name in health.problems(line.home).keys() - line.config.channels:
-            health.forget(line.home, name)
+        base.check_secrets(line.config)
+        for name in intake.fetch_problems(line.home).keys() - line.config.channels:
+            intake.forget_problem(line.home, name)
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
@@ -89,21 +93,21 @@ class Fetch(Script):
         return [poller.descriptor for poller in self._pollers.values()]
 
     def tick(self) -> float | None:
-        channels, now = registry.fetched(self.line.config), time.time()
+        channels, now = base.fetched_channels(self.line.config), time.time()
         for name, poller in list(self._pollers.items()):
             if poller.has_ended() or poller.settings != channels.get(name):
                 if self._pollers.pop(name).end():
-                    self._resting[name] = (poller.settings, now + min(poller.settings.poll, 15))
+                    self._restart_at[name] = (poller.settings, now + min(poller.settings.poll, 15))
                 if name not in channels:
-                    health.forget(self.line.home, name)
-        self._resting = {
+                    intake.forget_problem(self.line.home, name)
+        self._restart_at = {
             name: (settings, until)
-            for name, (settings, until) in self._resting.items()
+            for name, (settings, until) in self._restart_at.items()
             if until > now and settings == channels.get(name)
         }
-        for name in channels.keys() - self._pollers.keys() - self._resting.keys():
+        for name in channels.keys() - self._pollers.keys() - self._restart_at.keys():
             self._pollers[name] = _Poller(self.line, name, self.descriptors())
-        return min([now + _LOOK_AGAIN, *(until for _, until in self._resting.values())]) if channels else None
+        return min([now + _LOOK_AGAIN, *(until for _, until in self._restart_at.values())]) if channels else None
 
     def close(self) -> None:
         while self._pollers:

@@ -1,4 +1,4 @@
-"""The one voice: say what is in the outbox, each message once.
+"""Send what is in the outbox, each message once.
 
 Moves: none.
 After a crash: the attempt was recorded first, so the channel is asked whether the message arrived. Where it cannot
@@ -7,12 +7,13 @@ tell, the operator is told and the message is not repeated.
 
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from dropline import clock, fs
-from dropline.channels.protocol import Channel, Unsaid
-from dropline.channels.registry import open_channel
+from dropline.channels import intake
+from dropline.channels.base import ChannelKind, Skipped, contained, open_channel, reply_for
 from dropline.errors import ConfigError, DroplineError, Transient, TryAt
 from dropline.folders import QUEUES
 from dropline.home import Place
@@ -39,7 +40,7 @@ class Send(Script):
         super().__init__(line)
         self.outbox = Outbox(line.home)
         self._opened_for = line.config
-        self._channels: dict[str, Channel] = {}
+        self._channels: dict[str, ChannelKind] = {}
         self._hanging: dict[str, float] = {}
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
@@ -57,7 +58,10 @@ class Send(Script):
         stuck: dict[tuple[str, str], float] = {}
         for message in messages:
             thread = (message.to.source, message.to.thread)
-            if thread not in stuck and (again_at := self._deliver(message)):
+            if thread in stuck:
+                continue
+            again_at = self._deliver(message)
+            if again_at:
                 stuck[thread] = again_at
         return min(stuck.values(), default=None)
 
@@ -65,12 +69,14 @@ class Send(Script):
         """Returns when to try again, if it must be."""
         receipt = self.outbox.receipt(message) or Receipt("waiting", message, 0)
         # Each try at a channel that hangs costs a time-out, for which the other channels must wait.
-        if (resting := self._hanging.get(message.to.source, 0)) > time.time():
-            return resting
-        if receipt.state in _OPEN and receipt.again_at <= (started := time.time()):
+        paused_until = self._hanging.get(message.to.source, 0)
+        if paused_until > time.time():
+            return paused_until
+        started = time.time()
+        if receipt.state in _OPEN and receipt.again_at <= started:
             try:
                 receipt = self._attempt(self._channel(message.to.source), receipt)
-            except Unsaid:
+            except Skipped:
                 self.outbox.drop(message)
                 return None
             except DroplineError as error:
@@ -84,7 +90,7 @@ class Send(Script):
         self.outbox.remove(receipt)
         return None
 
-    def _channel(self, name: str) -> Channel:
+    def _channel(self, name: str) -> ChannelKind:
         """Kept, as a channel paces its writes and reuses its connection."""
         if self._opened_for is not self.line.config:
             self._opened_for, self._channels = self.line.config, {}
@@ -92,22 +98,45 @@ class Send(Script):
             self._channels[name] = open_channel(self.line.home, self.line.config, name)
         return self._channels[name]
 
-    def _attempt(self, channel: Channel, receipt: Receipt) -> Receipt:
+    def _attempt(self, channel: ChannelKind, receipt: Receipt) -> Receipt:
         # Secrets go before the text is cut, so that no part of one is left.
         message = replace(receipt.message, words=Leaks.of(self.line.config).blocked(receipt.message.words))
         if receipt.state == "attempted":
-            if (arrived := channel.was_sent(message, receipt.at)) is not False:
+            arrived = self._was_sent(channel, message, receipt.at)
+            if arrived is not False:
                 return replace(receipt, state="sent" if arrived else "uncertain", fault="")
             self.outbox.note(replace(receipt, state="waiting"))
         if self.outbox.is_withdrawn(message):
-            raise Unsaid
+            raise Skipped
         if message.kind == "text" and message != receipt.message:
             raise DroplineError("the text holds what looks like a secret, and an approved text is never altered.")
-        text = channel.text_of(message)
-        channel.prepare(message, text)
-        self.outbox.note(receipt := replace(receipt, state="attempted", at=time.time(), fault=""))
-        channel.send(message, text)
+        with contained(message.to.source):
+            reply = reply_for(message, channel.text_of(message))
+            channel.prepare(reply)
+        unsent = self._unsent_marker(message)
+        if unsent.exists():
+            unsent.unlink()
+            fs.sync([unsent.parent])
+        receipt = replace(receipt, state="attempted", at=time.time(), fault="")
+        self.outbox.note(receipt)
+        with contained(message.to.source):
+            try:
+                channel.send(reply)
+            except Transient:
+                if channel.TRANSIENT_IS_UNSENT:
+                    fs.replace(unsent, b"")
+                raise
         return replace(receipt, state="sent")
+
+    def _was_sent(self, channel: ChannelKind, message: Outgoing, attempted_at: float) -> bool | None:
+        if self._unsent_marker(message).exists():
+            return False
+        with contained(message.to.source):
+            return channel.was_sent(reply_for(message, channel.text_of(message), attempted_at))
+
+    def _unsent_marker(self, message: Outgoing) -> Path:
+        """It exists while the last try is known to have sent nothing."""
+        return intake.folder_of(self.line.home) / f"{message.to.source}.unsent" / message.key
 
     def _after_fault(self, receipt: Receipt, error: DroplineError) -> Receipt:
         receipt = replace(receipt, fault=one_line(str(error), 500))

@@ -3,7 +3,7 @@
 import json
 
 from chat_server import ChatServer, page_of
-from dropline.channels.feishu import sdk
+from dropline.channels.chat.feishu import sdk_module
 
 _CHATS = {"oc_public": "public", "oc_other": "public", "oc_private": "private", "oc_direct": "private"}
 
@@ -21,7 +21,7 @@ class Feishu(ChatServer):
     def __init__(self):
         super().__init__()
         self.url, self.tokens, self.uuids = self.origin, [], {}
-        self._frame = sdk.part("ws.pb.pbbp2_pb2").Frame
+        self._frame = sdk_module("ws.pb.pbbp2_pb2").Frame
 
     @staticmethod
     def typed(text):

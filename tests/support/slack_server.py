@@ -9,7 +9,7 @@ import yaml
 import dropline
 from chat_server import ChatServer, page_of
 
-MANIFEST = yaml.safe_load((Path(dropline.__file__).parent / "channels/slack/manifest.yaml").read_text())
+MANIFEST = yaml.safe_load((Path(dropline.__file__).parent / "channels/chat/slack_manifest.yaml").read_text())
 _KINDS = {"C0PUBLIC1": "channel", "C0OTHER01": "channel", "C0PRIVATE": "group", "D0DIRECT1": "im"}
 
 

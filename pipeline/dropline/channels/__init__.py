@@ -1,1 +1,1 @@
-"""Where messages come from and go to. Each kind is one module behind the protocol in `protocol`."""
+"""Where messages come from and go to. Each kind is a `ChannelKind`, from `base`."""

@@ -1,8 +1,4 @@
-"""One entry under `channels` in dropline.yaml. Its name is its triggers' `source`.
-
-A kind of channel is a subclass of `ChannelSettings` in `kinds/`. Its module is imported with the configuration, so its
-methods import whatever is heavy only when they are called.
-"""
+"""One entry under `channels` in dropline.yaml. Its name is its triggers' `source`."""
 
 import re
 from collections.abc import Iterable
@@ -13,14 +9,11 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from dropline.clock import Duration
-from dropline.errors import Problems, suggest
+from dropline.errors import Problems
 from dropline.kinds import Kinded
 
 if TYPE_CHECKING:
-    from dropline.channels.protocol import Channel, Fetcher
     from dropline.config import Config
-    from dropline.home import Home
-    from dropline.line import Line
 
 
 class ChannelSettings(Kinded, frozen=True, kw_only=True):
@@ -43,29 +36,11 @@ class ChannelSettings(Kinded, frozen=True, kw_only=True):
     attachments: Annotated[int, Meta(ge=0)] = 10  # of one message
     attachment_mb: Annotated[int, Meta(ge=1)] = 10
 
-    def open(self, home: "Home", config: "Config", name: str) -> "Channel":
-        """For sending."""
-        raise NotImplementedError
-
-    def fetcher(self, line: "Line", name: str) -> "Fetcher":
-        raise NotImplementedError
-
-    def check_secrets(self, name: str) -> None:
-        """Raise `ConfigError` for a credential that is named and not there. Nothing is asked of the service."""
-
-    def check_login(self, home: "Home", config: "Config", name: str) -> str:
-        """For `doctor`: log in, change nothing, and say what was found. Raises `DroplineError` with the fix."""
-        raise NotImplementedError
-
     def with_state(self, home: Path, name: str) -> "ChannelSettings":
         """With whatever `fetch` has learnt that the other scripts must know."""
         return self
 
     def problems(self, config: "Config") -> Problems:
-        from dropline.config.settings import NO_REPO  # which imports this module
-
-        if self.repo and self.repo not in (*config.repos, NO_REPO):
-            yield ("repo",), f'no repo "{self.repo}". {suggest(self.repo, config.repos)}'
         if self.has_member(self.account):
             yield ("members",), f'"{self.account}" is the agent\'s own account. Remove it.'
         for key, senders in (("approvers", self.approvers or ()), ("bots", self.bots)):

@@ -204,8 +204,9 @@ class LenientHandler(YAMLHandler):
             raise ValueError("the text has no header")
         return "".join(lines[:end]), "".join(lines[end + 1 :])
 
-    def load(self, fm: str, first_line: int = 1, **kwargs: object) -> Header:
-        """`fm` is the first part of `split`, and starts on `first_line` of its file."""
+    def load(self, fm: str, **kwargs: Any) -> Any:
+        """The `Header` in the first part of `split`. `first_line` says where that starts in its file."""
+        first_line = kwargs.get("first_line", 1)
         lines, start, _ = _block(fm)
         block = lines[start:]
         limit = limits.HEADER_LINES
@@ -229,7 +230,7 @@ def split(text: str, first_line: int = 1) -> tuple[Header, str]:
         front_matter, rest = _HANDLER.split(text)
     except ValueError:
         return Header(), text
-    return _HANDLER.load(front_matter, first_line), rest
+    return _HANDLER.load(front_matter, first_line=first_line), rest
 
 
 def unclosed(text: str) -> Header | None:

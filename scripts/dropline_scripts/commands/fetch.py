@@ -8,9 +8,8 @@ from typing import Protocol, cast, runtime_checkable
 
 import click
 
-from dropline.channels import polling, registry
-from dropline.channels.protocol import Fetcher
-from dropline.channels.triggers import Trigger
+from dropline.channels import base, intake
+from dropline.channels.intake import Fetcher, Trigger
 from dropline.errors import ConfigError, DroplineError, TryAt, suggest
 from dropline.home import Home
 from dropline.line import Line
@@ -20,7 +19,7 @@ from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of
 
-_PATIENCE = 120  # for another fetch to finish, when a person is waiting for an import
+_LOCK_TIMEOUT = 120  # for another fetch to finish, when a person is waiting for an import
 
 
 @runtime_checkable
@@ -56,9 +55,14 @@ def fetch(
     if channel and channel not in line.config.channels:
         raise ConfigError(f'no channel "{one_line(channel)}". {suggest(channel, line.config.channels)}')
     is_import = bool(labels or issues)
-    needs = Importing if is_import else Auditing if check or since else Fetcher
-    names = [name for name in registry.fetched(line.config) if channel in (None, name)]
-    fetchers = {name: each for name in names if isinstance(each := registry.open_fetcher(line, name), needs)}
+    needs: type = Fetcher
+    if is_import:
+        needs = Importing
+    elif check or since:
+        needs = Auditing
+    names = [name for name in base.fetched_channels(line.config) if channel in (None, name)]
+    opened = {name: base.open_fetcher(line, name) for name in names}
+    fetchers = {name: fetcher for name, fetcher in opened.items() if isinstance(fetcher, needs)}
     if is_import and (check or len(fetchers) != 1):
         raise ConfigError("--label and --issue import from one GitHub channel. Name it, and leave out --check.")
     if (check or since) and names and not fetchers:
@@ -70,13 +74,13 @@ def fetch(
             if check:
                 code = max(code, _report(cast(Auditing, fetcher).unrecorded(since)))
             elif is_import or since:
-                with polling.alone(home, name, _PATIENCE):
+                with intake.fetch_lock(home, name, _LOCK_TIMEOUT):
                     found = cast(Auditing, fetcher).fetch_since(since) if since else []
                     _list(found + (cast(Importing, fetcher).fetch_issues(issues, labels) if is_import else []))
             else:
                 # An overlapping run and a rate limit pass by themselves, so neither is worth a mail from cron.
                 with suppress(TryAt):
-                    polling.once(line, name, fetcher)
+                    intake.fetch_once(line, name, fetcher)
         except TimeoutError:
             complain(f"another fetch of {name} is still running. Try again.")
             code = max(code, 1)

@@ -7,16 +7,18 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import requests
 from dateutil import tz  # type: ignore[import-untyped]
 
 from dropline import paths
-from dropline.channels.calendar import events
-from dropline.channels.calendar.events import Series
-from dropline.channels.kinds.calendar import CalendarSettings
-from dropline.channels.mail.charsets import unfolded
+from dropline.channels.calendar import ical
+from dropline.channels.calendar.ical import Series
+from dropline.channels.calendar.settings import CalendarSettings
+from dropline.channels.mail.parse import decode_calendar
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.home import Home
 from dropline.limits import MIB
+from dropline.text import counted
 
 _MOST = 32 * MIB
 _TIMEOUT = 30  # seconds of silence; a whole download may take four times that
@@ -49,7 +51,7 @@ def read(home: Home, name: str, settings: CalendarSettings) -> Calendars:
             data = _download(feed, what, settings.ca) if is_url else _load(paths.anchored(feed, home.root), what)
             if len(data) > _MOST:
                 raise BadText(f"{what} is larger than {_MOST // MIB} MB")
-            found.series += events.read(unfolded(data, None), what)
+            found.series += ical.read(decode_calendar(data, None), what)
         except DroplineError as error:
             found.faults.append(error)
     return found
@@ -63,7 +65,7 @@ def check(home: Home, name: str, settings: CalendarSettings) -> str:
         week = sum(len(each.between(now, now + timedelta(7), zone_of(settings.timezone))) for each in found.series)
     except BadText as error:
         raise DroplineError(f"channels.{name}: {error}. Correct or delete it; the others are read.") from None
-    return f"{found.count} feed{'s' * (found.count != 1)} read; events in the next 7 days: {week}"
+    return f"{counted(found.count, 'feed')} read; events in the next 7 days: {week}"
 
 
 def _load(path: str, what: str) -> bytes:
@@ -75,8 +77,6 @@ def _load(path: str, what: str) -> bytes:
 
 
 def _download(url: str, what: str, ca: str | None) -> bytes:
-    import requests
-
     data, deadline = bytearray(), time.monotonic() + 4 * _TIMEOUT
     try:
         url = re.sub(r"(?i)^webcals?:", "https:", url)

@@ -1,1 +1,1 @@
-"""The `feishu` channel, for Feishu and Lark, on lark_oapi and its long connection."""
+"""Moved to `dropline.channels.chat.feishu`."""

@@ -1,21 +1,24 @@
-"""Turn what happened on GitHub into triggers."""
+"""List what has changed on GitHub without missing any of it, and turn it into triggers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from itertools import islice
+from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
+import msgspec
 from msgspec.structs import replace
 
-from dropline.channels import triggers
-from dropline.channels.github import wording
-from dropline.channels.github.api import Invalid
-from dropline.channels.github.listing import Listing
-from dropline.channels.github.shapes import (
+from dropline import clock, fs, jsonfiles
+from dropline.channels import intake
+from dropline.channels.base import Denied, Gone
+from dropline.channels.github.client import (
+    Api,
     ChangedFile,
     Comment,
+    Invalid,
     Issue,
     IssueEvent,
     Permission,
@@ -23,28 +26,195 @@ from dropline.channels.github.shapes import (
     User,
     login_of,
 )
-from dropline.channels.protocol import Denied, Gone
+from dropline.channels.intake import Trigger, folder_of
 from dropline.channels.settings import is_among
-from dropline.channels.triggers import Trigger
 from dropline.folders import ERROR, HELD
+from dropline.home import Home
 from dropline.line import Line
 from dropline.recall.threads import Threads
 from dropline.task import speech
 from dropline.task.record import Origin, thread_id
+from dropline.task.speech import quoted
+from dropline.text import ends_of, fenced, one_line
+from dropline_prompts import Notes
 
+OVERLAP_SECONDS = 300  # an item may be listed this much later than its own time says
+_PAGE = 100
+_MOST_PAGES = 50  # GitHub refuses deep pages; the next pass goes on from here
+T = TypeVar("T")
+_DIFF_CHARACTERS = 60_000
+_HUNK_LINES = 8
 OWN_MARK = re.compile(r"<!-- dropline:[\w-]+ -->\s*\Z")
 _CLAIMS_A_ROUND = 5
 _EDITED = "query($o:String!,$r:String!,$n:Int!){repository(owner:$o,name:$r){issue(number:$n){lastEditedAt}}}"
 
 
-class Reader:
+class Page(msgspec.Struct, frozen=True):
+    etag: str
+    next: str = ""
+    newest: float = 0
+    gist: str = ""  # what is needed of an answer even when it has not changed
+
+
+class FetchState(msgspec.Struct):
+    """It is saved only once the trigger files are on disk."""
+
+    slug: str
+    start: float  # nothing older is taken unasked; these times are on GitHub's clock
+    cursors: dict[str, float] = {}
+    pages: dict[str, Page] = {}  # by URL
+    seen: dict[str, float] = {}  # the events that an overlapping window may list again, with their times
+
+
+def load_state(home: Home, name: str, slug: str) -> FetchState | None:
+    fetch_state = jsonfiles.load(folder_of(home) / f"{name}.json", FetchState)
+    if fetch_state:
+        return fetch_state if fetch_state.slug == slug else None
+    # The start alone is enough to lose nothing: all since then is listed again, and the records tell what is new.
+    try:
+        of, start = (folder_of(home) / f"{name}.start").read_text().split()
+        return FetchState(slug, float(start)) if of == slug else None
+    except (OSError, ValueError):
+        return None
+
+
+def save_state(home: Home, name: str, fetch_state: FetchState) -> None:
+    for suffix, data in (
+        ("start", f"{fetch_state.slug} {fetch_state.start}\n".encode()),
+        ("json", msgspec.json.encode(fetch_state)),
+    ):
+        path = folder_of(home) / f"{name}.{suffix}"
+        if not path.exists() or path.read_bytes() != data:
+            fs.replace(path, data)
+
+
+Dated = TypeVar("Dated", Issue, Comment, IssueEvent)
+
+
+class Listing:
+    """One pass. It starts from `before`, and `after` is what may be saved once its finds are safe."""
+
+    def __init__(self, api: Api, before: FetchState) -> None:
+        self.api, self.before = api, before
+        self.after = FetchState(before.slug, before.start, dict(before.cursors))
+        self.is_behind = False
+
+    def floor(self, feed: str) -> float:
+        return max(self.before.cursors.get(feed, 0) - OVERLAP_SECONDS, self.before.start)
+
+    def recent(self, feed: str, shape: type[Dated], query: str = "") -> list[Dated]:
+        """The items of each page that has changed. The cursor follows the items, so an idle URL stays the same."""
+        floor, is_events = self.floor(feed), shape is IssueEvent
+        # Events have no `since`, and come newest first.
+        window = "" if is_events else f"&sort=updated&direction=asc&since={clock.stamp(floor - 1)}"
+        url = f"{self.api.repo}/{feed}?per_page={_PAGE}{query}{window}"
+        found: list[Dated] = []
+        newest = pages = 0.0
+        while url and (is_events or pages < _MOST_PAGES):
+            page = self.before.pages.get(url)
+            answer = self.api.call("GET", url, etag=page.etag if page else "")
+            if answer.status != 304 or not page:
+                items: list[Dated] = answer.read(list[shape])  # type: ignore[valid-type]
+                times = [item.updated_at.timestamp() for item in items]
+                is_last = is_events and min(times, default=0) < floor
+                # A full last page can gain a successor while its own content, and so its ETag, stays the same.
+                may_grow = len(items) >= _PAGE and not answer.next_page and not is_events
+                etag = "" if may_grow else answer.headers.get("etag", "")
+                page = Page(etag, "" if is_last else answer.next_page, max(times, default=0))
+                found += [item for item, at in zip(items, times, strict=True) if at >= floor - 1]
+            self.after.pages[url] = page
+            url, newest, pages = page.next, max(newest, page.newest), pages + 1
+        listed = {f"{feed}:{item.id}": item.updated_at.timestamp() for item in found}
+        has_changes = any(self.before.seen.get(key) != at for key, at in listed.items())
+        self.after.seen |= listed
+        # Items shift between pages while they are read, so a long listing counts only once it holds nothing new.
+        if pages == 1 or not has_changes:
+            self.after.cursors[feed] = max(self.before.cursors.get(feed, 0), min(newest, self.api.now or newest))
+        self.is_behind |= pages > 1 and (has_changes or bool(url))
+        return list({item.id: item for item in found}.values())
+
+    def is_new(self, feed: str, item: Issue | Comment | IssueEvent) -> bool:
+        return f"{feed}:{item.id}" not in self.before.seen and item.created_at.timestamp() >= self.before.start
+
+    def changed(self, path: str, shape: type[T], purpose: str = "") -> list[T] | None:
+        """Each page of an answer, or None if it is as it was last time. Only a short answer can be told so."""
+        url = f"{path}{'&' if '?' in path else '?'}per_page={_PAGE}"
+        key = f"{url} {purpose}"
+        known = self.before.pages.get(key)
+        answer = self.api.call("GET", url, etag=known.etag if known else "")
+        if answer.status == 304 and known:
+            self.after.pages[key] = known
+            return None
+        pages = [answer.read(shape)]
+        if not answer.next_page and not (isinstance(pages[0], list) and len(pages[0]) >= _PAGE):
+            self.after.pages[key] = Page(answer.headers.get("etag", ""))
+        while answer.next_page:
+            answer = self.api.call("GET", answer.next_page)
+            pages.append(answer.read(shape))
+        return pages
+
+    def gist(self, path: str, shape: type[T], digest: Callable[[T], str]) -> str:
+        """What `digest` makes of one object. It is kept beside the ETag, so an unchanged object costs nothing."""
+        known = self.after.pages.get(path) or self.before.pages.get(path)
+        answer = self.api.call("GET", path, etag=known.etag if known else "")
+        if answer.status != 304 or not known:
+            known = Page(answer.headers.get("etag", ""), gist=digest(answer.read(shape)))
+        self.after.pages[path] = known
+        return known.gist
+
+    def forget(self, path: str) -> None:
+        """Have the next pass read this again, changed or not."""
+        self.after.pages = {url: page for url, page in self.after.pages.items() if not url.startswith(path)}
+
+    def finished(self) -> FetchState:
+        floors = {feed: max(cursor - OVERLAP_SECONDS, self.after.start) for feed, cursor in self.after.cursors.items()}
+        seen = self.before.seen | self.after.seen
+        oldest = min(floors.values(), default=0)
+        self.after.seen = {key: at for key, at in seen.items() if at >= floors.get(key.rpartition(":")[0], oldest) - 1}
+        return self.after
+
+
+def issue_text(issue: Issue) -> str:
+    return f"{issue.title}\n\n{issue.body or ''}".rstrip()
+
+
+def issue_context(issue: Issue, files: Sequence[ChangedFile], note: Notes) -> str:
+    heading = note("issue", is_pull=bool(issue.pull_request), number=issue.number, author=login_of(issue.user))
+    parts = [heading, "", issue_text(issue)]
+    if files:
+        diff = "\n".join(f"--- {file.filename}\n{file.patch or note('no_diff')}" for file in files)
+        parts += ["", fenced(ends_of(diff, _DIFF_CHARACTERS), "diff")]
+    return quoted("\n".join(parts))
+
+
+def review_text(
+    review: Review | None,
+    own: Sequence[Comment],
+    others: Sequence[Comment],
+    is_trusted: Callable[[str], bool],
+    note: Notes,
+) -> str:
+    """The body, then each inline comment under its file, its line and what members said there before."""
+    parts = [review.body.strip()] if review and review.body else []
+    for comment in own:
+        root = comment.in_reply_to_id or comment.id
+        chain = [each for each in others if root in (each.id, each.in_reply_to_id) and each.id < comment.id]
+        earlier = [f"{login_of(each.user)}: {each.body}" for each in chain if is_trusted(login_of(each.user))]
+        line = comment.line or comment.original_line
+        hunk = fenced("\n".join(comment.diff_hunk.split("\n")[-_HUNK_LINES:]), "diff") if comment.diff_hunk else ""
+        place = note("place", path=one_line(comment.path), line=line)
+        parts += [quoted("\n".join([place, hunk, *earlier[-10:]])), comment.body or ""]
+    return "\n\n".join(parts) or (note("changes_requested") if review and review.state == "CHANGES_REQUESTED" else "")
+
+
+class EventReader:
     def __init__(self, line: Line, listing: Listing) -> None:
         self.line, self.listing, self.api = line, listing, listing.api
         self.name, self.settings = listing.api.name, listing.api.settings
         self.threads = Threads(line.home)
         self._note = line.prompts.notes("channel/notes")
         self.writers: dict[str, bool] = {}  # for each login that was looked up
-        self.turnings: list[IssueEvent] = []  # a member closed an issue, or reopened a pull request
+        self.state_changes: list[IssueEvent] = []  # a member closed an issue, or reopened a pull request
         self._asked_in: set[str] = set()
 
     def read(self, followed: Sequence[int]) -> list[Trigger]:
@@ -57,10 +227,12 @@ class Reader:
         found = [self._of_issue(issue) for issue in issues if listing.is_new("issues", issue)]
         found += [self._of_comment(comment) for comment in comments if listing.is_new("issues/comments", comment)]
         found += [self._of_event(event) for event in events if listing.is_new("issues/events", event)]
-        stirred = {issue.number for issue in issues if issue.pull_request} | {comment.number for comment in inline}
-        for number in sorted(stirred.union(followed)):
-            with suppress(Gone):
+        updated = {issue.number for issue in issues if issue.pull_request} | {comment.number for comment in inline}
+        for number in sorted(updated.union(followed)):
+            try:
                 found += self._of_reviews(number, is_ours=number in followed)
+            except Gone:
+                continue
         # A refused stranger leaves no record under the event's id, and an old issue is listed after every comment.
         floor = 0 if self.settings.candidates_from == "anyone" else listing.floor("issues")
         wanted = (each for each in found if each and (each.at >= floor or self.is_member(each.origin.sender)))
@@ -110,7 +282,7 @@ class Reader:
         origin = replace(
             self._origin(f"import:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
         )
-        words = self._background(issue) if issue.pull_request else wording.of_issue(issue)
+        words = self._background(issue) if issue.pull_request else issue_text(issue)
         return Trigger(origin, words, 0)
 
     def has_ticket(self, issue: Issue) -> bool:
@@ -127,12 +299,12 @@ class Reader:
     def _claim(self, issue: Issue) -> Trigger | None:
         origin = self._origin(f"claim:{issue.id}", issue.number, issue.user, issue.html_url)
         trigger = Trigger(
-            replace(origin, subject=issue.title, signal="claim"), wording.of_issue(issue), _at(issue.created_at)
+            replace(origin, subject=issue.title, signal="claim"), issue_text(issue), _at(issue.created_at)
         )
         if (
             issue.pull_request
             or issue.assignees
-            or triggers.is_known(self.line, trigger)
+            or intake.is_known(self.line, trigger)
             or origin.thread in self._asked_in
         ):
             return None
@@ -144,7 +316,7 @@ class Reader:
         origin = replace(
             self._origin(f"issue:{issue.id}", issue.number, issue.user, issue.html_url), subject=issue.title
         )
-        trigger = Trigger(origin, wording.of_issue(issue), _at(issue.created_at))
+        trigger = Trigger(origin, issue_text(issue), _at(issue.created_at))
         if self.settings.is_own(origin.sender) or (issue.pull_request and "\nDropline task `" in (issue.body or "")):
             return None
         # These leave no record unless they are requests, so only their age shows that a mention is an edit.
@@ -168,16 +340,16 @@ class Reader:
         if not issue or self.settings.is_own(login_of(actor)):
             return None
         if event.event == ("reopened" if issue.pull_request else "closed") and self.is_member(login_of(actor)):
-            self.turnings.append(event)
+            self.state_changes.append(event)
         if event.event == "labeled" and label and event.label and (event.label.name or "").lower() == label.lower():
-            deed, stands = "labelled", issue.has_label(label)
+            action, stands = "labelled", issue.has_label(label)
         elif event.event == "assigned" and self.settings.is_own(login_of(event.assignee)):
-            deed, stands = "assigned", any(self.settings.is_own(login_of(each)) for each in issue.assignees or ())
+            action, stands = "assigned", any(self.settings.is_own(login_of(each)) for each in issue.assignees or ())
         else:
             return None
         origin = self._origin(f"event:{event.id}", issue.number, actor, issue.html_url)
         origin = replace(origin, addressed=stands and issue.state == "open", subject=issue.title)
-        return Trigger(origin, self._note(deed, sender=origin.sender, label=label), _at(event.created_at))
+        return Trigger(origin, self._note(action, sender=origin.sender, label=label), _at(event.created_at))
 
     def _of_reviews(self, number: int, *, is_ours: bool) -> Iterator[Trigger]:
         """A review and its inline comments are one message. A comment that is listed after its review is its own."""
@@ -208,7 +380,7 @@ class Reader:
         self, event: str, number: int, review: Review, own: list[Comment], others: list[Comment], *, is_ours: bool
     ) -> Trigger | None:
         assert review.submitted_at
-        words = wording.of_review(review, own, others, self.is_member, self._note)
+        words = review_text(review, own, others, self.is_member, self._note)
         origin = self._origin(event, number, review.user, review.html_url)
         is_for_us = is_ours or speech.addresses(words, self.settings.account)
         if not words or not is_for_us or self.settings.is_own(origin.sender):
@@ -227,7 +399,7 @@ class Reader:
         # Any comment or label moves `updated_at`. Only GraphQL tells an edit from those.
         owner, _, repo = (self.settings.slug or "").partition("/")
         url = re.sub(r"(/v3)?/?$", "", self.settings.api_url, count=1) + "/graphql"
-        with suppress(Gone, Denied, Invalid, LookupError, TypeError, ValueError):
+        try:
             query = {"query": _EDITED, "variables": {"o": owner, "r": repo, "n": issue.number}}
             edited = self.api.call("POST", url, query).read(dict)["data"]["repository"]["issue"]["lastEditedAt"]
             events = self.api.get_all(f"{self.api.repo}/issues/{issue.number}/events", IssueEvent)
@@ -235,11 +407,12 @@ class Reader:
             return all(
                 at.timestamp() <= asked_at for at in changes + ([datetime.fromisoformat(edited)] if edited else [])
             )
-        return False
+        except (Gone, Denied, Invalid, LookupError, TypeError, ValueError):
+            return False
 
     def _background(self, issue: Issue) -> str:
         path = f"{self.api.repo}/pulls/{issue.number}/files"
-        return wording.background(issue, self.api.get_all(path, ChangedFile) if issue.pull_request else [], self._note)
+        return issue_context(issue, self.api.get_all(path, ChangedFile) if issue.pull_request else [], self._note)
 
     def _has_ticket(self, thread: str, *, at_work: bool = False) -> bool:
         tickets = self.threads.tickets(thread_id(self.name, thread))

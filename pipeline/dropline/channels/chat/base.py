@@ -1,23 +1,101 @@
-"""What a chat service must do, in words that fit them all."""
+"""What Slack and Feishu share: their settings, and the interface of a chat service.
 
+A chat's thread is written ROOM/ROOT.
+"""
+
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import TypeVar
+from fnmatch import fnmatchcase
+from typing import ClassVar, TypeVar
 
 from dropline import clock
-from dropline.channels.enclosures import Attachment
-from dropline.channels.protocol import Denied
-from dropline.errors import DroplineError, Transient, TryAt
+from dropline.channels.base import ChannelKind, Denied, key_if_set, read_token
+from dropline.channels.intake import Attachment
+from dropline.clock import Duration
+from dropline.config import Config
+from dropline.errors import DroplineError, Problems, Transient, TryAt
 
 TIMEOUT = 15  # seconds, for any one request
 _LONGEST_PAUSE = 65
 _MOST_PAUSES = 3
 _DOWNLOAD_SECONDS = 60
-
 Result = TypeVar("Result")
+
+
+class ChatSettings(ChannelKind, frozen=True):
+    SECRETS: ClassVar[tuple[str, ...]]  # each has the keys NAME_env and NAME_file
+    SENDER: ClassVar[tuple[str, str]]  # the shape of an id, and where to find one
+    ROOM: ClassVar[tuple[str, str]]
+
+    api_url: str = ""
+    poll: Duration = Duration(900)
+    write_pause: Duration = Duration(1)
+    threads_for: Duration = Duration(3 * 86400)
+
+    def service(self, name: str, *, waits_out_limits: bool = False) -> "Service":
+        raise NotImplementedError
+
+    def credential(self, name: str, which: str) -> str:
+        return read_token(name, which, variable=getattr(self, f"{which}_env"), file=getattr(self, f"{which}_file"))
+
+    def check_secrets(self, name: str) -> None:
+        for which in self.SECRETS:
+            self.credential(name, which)
+
+    def is_in(self, thread: str, places: tuple[str, ...]) -> bool:
+        return any(fnmatchcase(thread.partition("/")[0], place) for place in places)
+
+    def problems(self, config: Config) -> Problems:
+        if not re.match(r"https?://[^/\s@]+(/|$)", self.api_url):
+            yield ("api_url",), "write a URL that starts with https://."
+        for which in self.SECRETS:
+            if bool(getattr(self, f"{which}_env")) == bool(getattr(self, f"{which}_file")):
+                yield (), f"give one of `{which}_env` and `{which}_file`."
+        for member in self.members:
+            if not re.fullmatch(self.SENDER[0], member.removeprefix("@")):
+                yield ("members",), f'"{member}" is no id, and anyone can take a name. {self.SENDER[1]}'
+        for key, places in (("places", self.places), ("candidates_in", self.candidates_in)):
+            for place in places:
+                if "*" not in place and not re.fullmatch(self.ROOM[0], place):
+                    yield (key,), f'"{place}" is no id. {self.ROOM[1]}'
+        if not re.fullmatch(r"@?\w[\w-]*", self.account, re.ASCII):
+            yield ("account",), "write one word of ASCII letters, which stands for the app wherever it is mentioned."
+        yield from super().problems(config)
+
+
+class SlackSettings(ChatSettings, frozen=True):
+    LIBRARIES = ("slack_sdk",)
+    SECRETS = ("token", "app_token")
+    SENDER = (r"[UWB][A-Z0-9]{7,}", 'Use "Copy member ID" in their Slack profile, which gives one like U024BE7LH.')
+    ROOM = (r"[CGD][A-Z0-9]{7,}", "A Slack channel's id, such as C024BE91L, is at the foot of its details.")
+
+    api_url: str = "https://slack.com/api"
+    token_env: str | None = None
+    token_file: str | None = None
+    app_token_env: str | None = None
+    app_token_file: str | None = None
+
+
+class FeishuSettings(ChatSettings, frozen=True):
+    LIBRARIES = ("lark_oapi",)
+    SECRETS = ("app_secret",)
+    SENDER = (r"(ou|cli)_\w+", "Write their open id, which starts with ou_. A refused message of theirs shows it.")
+    ROOM = (r"oc_\w+", "A group's chat id starts with oc_, and is in its settings.")
+
+    api_url: str = "https://open.feishu.cn"
+    app_id: str = ""
+    app_secret_env: str | None = None
+    app_secret_file: str | None = None
+    write_pause: Duration = Duration(0.25)
+
+    def problems(self, config: Config) -> Problems:
+        if not self.app_id.startswith("cli_"):
+            yield key_if_set(self, "app_id"), "give the app's `app_id`, which starts with cli_."
+        yield from super().problems(config)
 
 
 class ThreadsClosed(Denied):
@@ -31,7 +109,7 @@ class Room:
 
 
 @dataclass(frozen=True)
-class Said:
+class ChatMessage:
     event: str  # starts with the message's id, which ends at any colon
     room: str
     root: str  # the id of its thread's first message
@@ -61,10 +139,12 @@ class Post:
 class Service:
     """Every method raises `TryAt` if nothing was done, and a plain `Transient` if a write may have happened."""
 
-    def __init__(self, name: str, title: str, *, is_patient: bool) -> None:
+    def __init__(self, name: str, title: str, *, waits_out_limits: bool) -> None:
         self.name, self.title = name, title
         self.skew = 0.0  # how far the service's clock is ahead of ours
-        self._is_patient = is_patient  # it sits out a short rate limit, so that a long catch-up comes to an end
+        self._waits_out_limits = (
+            waits_out_limits  # it sits out a short rate limit, so that a long catch-up comes to an end
+        )
         self._limited: dict[str, float] = {}
 
     def check(self) -> str:
@@ -77,17 +157,17 @@ class Service:
     def room(self, room: str) -> Room:
         raise NotImplementedError
 
-    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[Said]:
+    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[ChatMessage]:
         """At least all that was said after `since`, in the threads that began after `roots_since` or are followed.
 
         `ThreadsClosed` comes only after all that can be read.
         """
         raise NotImplementedError
 
-    def thread(self, room: str, root: str) -> list[Said]:
+    def thread(self, room: str, root: str) -> list[ChatMessage]:
         raise NotImplementedError
 
-    def listen(self, take: Callable[[Said], object], missed: Callable[[], object]) -> None:
+    def listen(self, take: Callable[[ChatMessage], object], missed: Callable[[], object]) -> None:
         """Connect. A message is acknowledged once `take` has returned, in another thread. `missed` asks for a fetch."""
         raise NotImplementedError
 
@@ -115,12 +195,13 @@ class Service:
         pauses = 0
         while True:
             try:
-                if (until := self._limited.get(what, 0)) > time.time():
+                until = self._limited.get(what, 0)
+                if until > time.time():
                     raise self._rate_limit(str(until - time.time()))
                 return request()
             except TryAt as limit:
                 self._limited[what], pauses = limit.until, pauses + 1
-                if not self._is_patient or pauses > _MOST_PAUSES or limit.until > time.time() + _LONGEST_PAUSE:
+                if not self._waits_out_limits or pauses > _MOST_PAUSES or limit.until > time.time() + _LONGEST_PAUSE:
                     raise
                 time.sleep(max(limit.until - time.time(), 0) + 0.01)
 
@@ -140,7 +221,7 @@ class Service:
 
     def _download(self, url: str, token: str, most: int, *, is_html: bool = True) -> bytes:
         """The token follows no redirect to another host."""
-        import requests
+        import requests  # here, so that reading the configuration does not load it
 
         data, deadline = bytearray(), time.monotonic() + _DOWNLOAD_SECONDS
         try:

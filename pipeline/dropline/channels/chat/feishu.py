@@ -1,27 +1,39 @@
-"""Feishu's and Lark's messaging API, and their long connection."""
+"""Feishu's and Lark's messaging API, and their long connection.
 
+Of lark_oapi, only the HTTP transport and the long connection are used. Importing the package, or its event dispatcher,
+loads the models of every Feishu product, which takes seconds in each process. Both are therefore left empty. That, and
+a client with no public way to connect without blocking for good, is why the extra holds the library to one minor
+version.
+"""
+
+import asyncio
 import hashlib
 import json
+import re
+import sys
+import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from itertools import takewhile
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import quote
 
+import requests
 from requests import RequestException
 
-from dropline.channels.chat.service import Post, Room, Said, Service
-from dropline.channels.enclosures import Attachment
-from dropline.channels.feishu import sdk, wording
-from dropline.channels.kinds.feishu import FeishuSettings
-from dropline.channels.protocol import Denied, Gone
+from dropline.channels.base import Denied, Gone
+from dropline.channels.chat.base import TIMEOUT, ChatMessage, FeishuSettings, Post, Room, Service
+from dropline.channels.intake import Attachment
 from dropline.errors import DroplineError, Transient
-from dropline.text import one_line
+from dropline.text import fenced, one_line
 
 Json = dict[str, Any]
-
 MOST_BYTES = 30_000  # of the request for a rich text
 _MESSAGES = "/open-apis/im/v1/messages"
 _UUID_HOLDS = 50 * 60  # Feishu drops a repeated uuid for an hour
@@ -34,6 +46,111 @@ _NO_THREADS = (230071, 230072)
 _STILL_SENDING = 230049
 
 
+def sdk_module(name: str) -> Any:
+    spec = None if "lark_oapi" in sys.modules else find_spec("lark_oapi")
+    if spec:
+        sys.modules["lark_oapi"] = module_from_spec(spec)
+        dispatcher = sys.modules["lark_oapi.event.dispatcher_handler"] = ModuleType("dispatcher_handler")
+        vars(dispatcher)["EventDispatcherHandler"] = object
+    return import_module(f"lark_oapi.{name}")
+
+
+def _http_request(domain: str, verb: str, path: str, token: str, query: dict[str, Any], body: object) -> Any:
+    """Sent once. Returns the SDK's `RawResponse`."""
+    core, model = sdk_module("core"), sdk_module("core.model")
+    config, option = model.Config(), model.RequestOption()
+    config.domain, config.timeout, option.tenant_access_token = domain, TIMEOUT, token
+    built = model.BaseRequest.builder().http_method(core.HttpMethod[verb]).uri(path).body(body)
+    built.queries([(key, str(value)) for key, value in query.items()])
+    built.headers({"Content-Type": "application/json; charset=utf-8"})
+    built.token_types({core.AccessTokenType.TENANT} if token else set())
+    return sdk_module("core.http").Transport.execute(config, built.build(), option)
+
+
+class Connection:
+    """The SDK has one event loop, so a process has one of these. An event is acknowledged once `on_event` returns."""
+
+    def __init__(self, domain: str, app_id: str, secret: str, on_event: Callable[[bytes], None]) -> None:
+        module = sdk_module("ws.client")
+        module.requests = SimpleNamespace(post=partial(requests.post, timeout=TIMEOUT))  # it sets no limit itself
+        handler = SimpleNamespace(_do_without_validation=on_event)
+        # It would wait up to minutes to connect again, and its log holds the connection's ticket.
+        self._client = module.Client(app_id, secret, sdk_module("core").LogLevel.CRITICAL, handler, domain, False)
+        self._loop = module.loop
+        self._loop.set_exception_handler(lambda *_: None)  # a lost connection shows in `is_open`
+        self._pings: object = None
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def open(self, secret: str) -> None:
+        self._client._app_secret = secret
+        asyncio.run_coroutine_threadsafe(self._client._connect(), self._loop).result()
+        self._pings = self._pings or asyncio.run_coroutine_threadsafe(self._client._ping_loop(), self._loop)
+
+    @property
+    def is_open(self) -> bool:
+        return self._client._conn is not None
+
+
+@dataclass
+class Content:
+    words: str = ""
+    files: list[tuple[str, str, str]] = field(default_factory=list)  # name, key, and "image" or "file"
+    unreadable: str = ""  # its kind, if that cannot be put into words
+
+
+def content_for(text: str) -> str:
+    """A rich text's `text` element is shown as it is. A text message would have <at> and other tags obeyed."""
+    return json.dumps({"zh_cn": {"content": [[{"tag": "text", "text": text}]]}}, ensure_ascii=False)
+
+
+def read_content(kind: str, content: str, names: Mapping[str, str]) -> Content:
+    """`names` says what to write for each mention's key, such as @_user_1."""
+    found = Content()
+    try:
+        body = json.loads(content)
+        if kind == "text":
+            found.words = re.sub(r"@_(?:user_\d+|all)", lambda key: _mention(key[0], names), body["text"])
+        elif kind in ("post", "interactive"):
+            body = next((each for each in body.values() if isinstance(each, dict) and "content" in each), body)
+            rows = body.get("content") or body.get("elements") or []
+            lines = ["".join(_element(each, names, found) for each in row) for row in rows]
+            found.words = "\n".join([body.get("title") or "", *lines])
+        elif kind in ("image", "file", "media", "audio"):
+            _element(body | {"tag": "img" if kind == "image" else "media"}, names, found)
+        elif kind not in ("sticker", "system"):
+            found.unreadable = kind or "unknown"
+    except (ValueError, LookupError, TypeError, AttributeError):
+        found.unreadable = kind or "unknown"
+    found.words = found.words.strip()
+    return found
+
+
+def _element(element: dict[str, Any], names: Mapping[str, str], found: Content) -> str:
+    text = str(element.get("text") or "")
+    match element.get("tag"):
+        case "at":
+            return _mention(element.get("user_id", ""), names)
+        case "a":
+            target = element.get("href", "")
+            if target and text not in (target, re.sub("^https?://", "", target)):
+                return f"{text} ({target})"
+        case "code_block":
+            return f"\n{fenced(text, '')}"
+        case "emotion":
+            return f":{element.get('emoji_type', '').lower()}:"
+        case "img":
+            found.files.append(("image.png", element["image_key"], "image"))
+        case "media":
+            found.files.append((element.get("file_name") or "", element["file_key"], "file"))
+    return text
+
+
+def _mention(key: str, names: Mapping[str, str]) -> str:
+    if key in names:
+        return f"@{names[key]}"
+    return "@all" if key in ("@_all", "all") else key
+
+
 class _Recalled(Gone):
     pass
 
@@ -43,13 +160,13 @@ class _Unthreaded(DroplineError):
 
 
 class Feishu(Service):
-    def __init__(self, name: str, settings: FeishuSettings, *, is_patient: bool) -> None:
-        super().__init__(name, "Feishu", is_patient=is_patient)
+    def __init__(self, name: str, settings: FeishuSettings, *, waits_out_limits: bool) -> None:
+        super().__init__(name, "Feishu", waits_out_limits=waits_out_limits)
         self.settings = settings
         self._domain = settings.api_url.rstrip("/").removesuffix("/open-apis")
         self._token, self._token_until = "", 0.0
         self._direct: set[str] = set()
-        self._connection: sdk.Connection | None = None
+        self._connection: Connection | None = None
 
     @cached_property
     def _me(self) -> Json:
@@ -70,38 +187,45 @@ class Feishu(Service):
     def room(self, room: str) -> Room:
         if room in self._direct:
             return Room(is_direct=True)
-        with suppress(Gone):
+        try:
             chat = self._call("GET", f"/open-apis/im/v1/chats/{quote(room, safe='')}")
             return Room(chat.get("chat_mode") == "p2p", chat.get("chat_type") != "public")
-        return Room()
+        except Gone:
+            return Room()
 
-    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[Said]:
+    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[ChatMessage]:
         listed = self._in_chat(room, roots_since)
         for root in set(followed) - {each.get("message_id") for each in listed}:
-            with suppress(Gone):
+            try:
                 listed += self._message(root)
-        # A group lists only the first message of a thread, and does not say which threads have news.
+            except Gone:
+                continue
+        # A group lists only the first message of a thread, and does not say which threads have new replies.
         for thread in {each["thread_id"] for each in listed if each.get("thread_id")}:
-            with suppress(Gone):
+            try:
                 listed += self._in_thread(thread, since)
-        yield from self._spoken(listed)
+            except Gone:
+                continue
+        yield from self._convert_all(listed)
 
-    def thread(self, room: str, root: str) -> list[Said]:
+    def thread(self, room: str, root: str) -> list[ChatMessage]:
         listed = self._message(root)
-        return self._spoken(listed + [each for first in listed for each in self._in_thread(first.get("thread_id"), 0)])
+        return self._convert_all(
+            listed + [each for first in listed for each in self._in_thread(first.get("thread_id"), 0)]
+        )
 
-    def listen(self, take: Callable[[Said], object], missed: Callable[[], object]) -> None:
+    def listen(self, take: Callable[[ChatMessage], object], missed: Callable[[], object]) -> None:
         def on_event(payload: bytes) -> None:
             data = json.loads(payload)
             if data.get("header", {}).get("event_type") == "im.message.receive_v1":
                 message, sender = data["event"]["message"], data["event"]["sender"]
                 if message.get("chat_type") == "p2p":
                     self._direct.add(message["chat_id"])
-                for said in self._spoken([_as_listed(message, sender)]):
-                    take(said)
+                for converted in self._convert_all([_as_listed(message, sender)]):
+                    take(converted)
 
-        _, secret = self._me, self.settings.secret(self.name, "app_secret")
-        self._connection = self._connection or sdk.Connection(self._domain, self.settings.app_id, secret, on_event)
+        _, secret = self._me, self.settings.credential(self.name, "app_secret")
+        self._connection = self._connection or Connection(self._domain, self.settings.app_id, secret, on_event)
         try:
             self._connection.open(secret)
         except Exception as error:  # the SDK passes on whatever its libraries raise, and their words may hold a ticket
@@ -132,12 +256,14 @@ class Feishu(Service):
         """While its uuid holds, posting it again is the surest way to ask. After that only its words tell."""
         if time.time() < post.since + _UUID_HOLDS:
             return False
-        found: list[Said] = []
+        found: list[ChatMessage] = []
         with suppress(_Recalled):
             found = self.thread(post.room, post.root)
         since = post.since + self.skew - 5
         found += [
-            each for each in self._spoken(self._in_chat(post.room, since)) if each.is_root or each.root == post.root
+            each
+            for each in self._convert_all(self._in_chat(post.room, since))
+            if each.is_root or each.root == post.root
         ]
         return any(each.is_ours and each.at >= since and each.words.split() == post.text.split() for each in found)
 
@@ -153,11 +279,11 @@ class Feishu(Service):
     def _message(self, message: str) -> list[Json]:
         return list(self._call("GET", _path(message)).get("items") or [])[:1]
 
-    def _spoken(self, listed: list[Json]) -> list[Said]:
+    def _convert_all(self, listed: list[Json]) -> list[ChatMessage]:
         whole = (each for each in listed if each.get("message_id") and each.get("chat_id") and not each.get("deleted"))
-        return [self._said(each) for each in {each["message_id"]: each for each in whole}.values()]
+        return [self._convert(each) for each in {each["message_id"]: each for each in whole}.values()]
 
-    def _said(self, message: Json) -> Said:
+    def _convert(self, message: Json) -> ChatMessage:
         own, account = (self._me["open_id"], self.settings.app_id), self.settings.account.removeprefix("@")
         # By id, as anyone can take the app's name.
         names = {
@@ -165,9 +291,9 @@ class Feishu(Service):
             for each in message.get("mentions") or []
             for key in (each.get("key"), each.get("id"))
         }
-        content = wording.read(message.get("msg_type", ""), (message.get("body") or {}).get("content", ""), names)
+        content = read_content(message.get("msg_type", ""), (message.get("body") or {}).get("content", ""), names)
         event, sender = message["message_id"], (message.get("sender") or {}).get("id") or ""
-        return Said(
+        return ChatMessage(
             event,
             message["chat_id"],
             message.get("root_id") or event,
@@ -194,18 +320,21 @@ class Feishu(Service):
 
     def _login(self) -> str:
         if time.time() >= self._token_until:
-            body = {"app_id": self.settings.app_id, "app_secret": self.settings.secret(self.name, "app_secret")}
+            body = {"app_id": self.settings.app_id, "app_secret": self.settings.credential(self.name, "app_secret")}
             answer = self._send("POST", "/open-apis/auth/v3/tenant_access_token/internal", "", {}, body)
             if answer["code"] or not answer.get("tenant_access_token"):
                 source = self.settings.app_secret_env or self.settings.app_secret_file
-                said = f"{answer['code']} ({one_line(str(answer.get('msg')), 100)})"
-                raise Denied(f"channels.{self.name}: logging in got {said}. Check `app_id` and the secret in {source}.")
+                detail = f"{answer['code']} ({one_line(str(answer.get('msg')), 100)})"
+                raise Denied(
+                    f"channels.{self.name}: logging in got {detail}. Check `app_id` and the secret in {source}."
+                )
             self._token, self._token_until = answer["tenant_access_token"], time.time() + answer.get("expire", 0) - 600
         return self._token
 
     def _call(self, verb: str, path: str, body: Json | None = None, **query: Any) -> Json:
         def request() -> Json:
-            if (answer := self._send(verb, path, self._login(), query, body))["code"] in _STALE_TOKEN:
+            answer = self._send(verb, path, self._login(), query, body)
+            if answer["code"] in _STALE_TOKEN:
                 self._token_until = 0
                 answer = self._send(verb, path, self._login(), query, body)
             if answer["code"]:
@@ -216,7 +345,7 @@ class Feishu(Service):
 
     def _send(self, verb: str, path: str, token: str, query: Json, body: Json | None) -> Json:
         try:
-            raw = sdk.request(self._domain, verb, path, token, query, body)
+            raw = _http_request(self._domain, verb, path, token, query, body)
         except RequestException as error:
             raise self._no_answer(error) from None
         headers, answer = {key.lower(): value for key, value in raw.headers.items()}, {}
@@ -251,7 +380,7 @@ def _as_listed(message: Json, sender: Json) -> Json:
 
 def _body(text: str, key: str) -> Json:
     uuid = hashlib.sha256(key.encode()).hexdigest()[:40]
-    return {"msg_type": "post", "content": wording.content_for(text), "uuid": uuid}
+    return {"msg_type": "post", "content": content_for(text), "uuid": uuid}
 
 
 def _path(message: str) -> str:
@@ -259,4 +388,5 @@ def _path(message: str) -> str:
 
 
 def _seconds(milliseconds: object) -> float:
-    return int(text) / 1000 if (text := str(milliseconds)).isdecimal() else 0
+    text = str(milliseconds)
+    return int(text) / 1000 if text.isdecimal() else 0

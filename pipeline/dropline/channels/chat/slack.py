@@ -15,38 +15,118 @@ from urllib.parse import urlsplit
 
 import msgspec
 import yaml
+from msgspec import Struct
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError, SlackClientError
 from slack_sdk.socket_mode import SocketModeClient
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
 
-from dropline.channels.chat.service import TIMEOUT, Post, Room, Said, Service, ThreadsClosed
-from dropline.channels.enclosures import Attachment
-from dropline.channels.kinds.slack import SlackSettings
-from dropline.channels.protocol import Denied, Gone
-from dropline.channels.slack import wording
-from dropline.channels.slack.shapes import Conversation, File, Identity, Message
+from dropline.channels.base import Denied, Gone
+from dropline.channels.chat.base import TIMEOUT, ChatMessage, Post, Room, Service, SlackSettings, ThreadsClosed
+from dropline.channels.intake import Attachment
 from dropline.errors import DroplineError, Transient
 from dropline.task.speech import quoted
 from dropline.text import one_line
 
-Shape = TypeVar("Shape")
-
+_MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
+_CODE_BLOCK = re.compile(r"(?m)(^&gt;.*$)|```\n?((?s:.)*?)\n?```")
+T = TypeVar("T")
 MOST_CHARACTERS = 40_000  # Slack drops the rest without a word
 _MARK = "dropline_message"
-_SPOKEN = (None, "thread_broadcast", "file_share", "bot_message", "me_message")
+_MESSAGE_SUBTYPES = (None, "thread_broadcast", "file_share", "bot_message", "me_message")
 _BAD_LOGIN = re.compile("invalid_auth|not_authed|account_inactive|token_(revoked|expired)|not_allowed_token_type")
 _GONE = re.compile("(channel|thread|message)_not_found|not_in_channel|is_archived")
 _NOT_ALLOWED = re.compile("missing_scope|not_allowed_token_type|no_permission|access_denied")
-_PASSING = re.compile("internal_error|fatal_error|service_unavailable|request_timeout|team_added_to_org")
+_TRANSIENT = re.compile("internal_error|fatal_error|service_unavailable|request_timeout|team_added_to_org")
 _BARE: dict[str, object] = {"attachments": [], "files": [], "metadata": None}
 _QUIET = logging.Logger("slack", logging.CRITICAL + 1)  # its faults are reported as ours
 
 
+class Identity(Struct):
+    user_id: str
+    user: str = ""
+    team: str = ""
+    url: str = ""
+    bot_id: str | None = None
+
+
+class Conversation(Struct):
+    id: str
+    is_im: bool = False
+    is_mpim: bool = False
+    is_private: bool = True
+
+
+class File(Struct):
+    name: str | None = None
+    size: int = 0
+    mimetype: str | None = None
+    url_private_download: str | None = None
+    url_private: str | None = None
+
+
+class MessageAttachment(Struct):
+    """A forwarded message, a link's preview, or a program's report."""
+
+    title: str | None = None
+    text: str | None = None
+    fallback: str | None = None
+
+
+class Edit(Struct):
+    ts: float = 0
+
+
+class Metadata(Struct):
+    event_type: str = ""
+    event_payload: dict[str, Any] = {}
+
+
+class Message(Struct):
+    ts: str
+    thread_ts: str | None = None
+    subtype: str | None = None
+    user: str | None = None
+    bot_id: str | None = None
+    text: str | None = None
+    latest_reply: float = 0
+    edited: Edit | None = None
+    files: list[File] = []
+    attachments: list[MessageAttachment] = []
+    metadata: Metadata | None = None
+
+
+def escaped(text: str) -> str:
+    """Every mention, link and broadcast starts with one of these."""
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def to_markdown(text: str, own_id: str, account: str) -> str:
+    """As Markdown would have it, with the app's mention as @account."""
+
+    def shown(markup: re.Match[str]) -> str:
+        target, label = markup[1], markup[2] or ""
+        if target.startswith("@"):
+            return f"@{account.removeprefix('@')}" if target[1:] == own_id else target
+        if target.startswith("#"):
+            return f"#{label or target[1:]}"
+        if target.startswith("!"):
+            return label or f"@{target[1:]}"
+        # Slack links a typed `setup.py` or address by itself, and keeps what was typed as the label.
+        if label and re.sub(r"^(?:https?://|mailto:|tel:)", "", target) == label:
+            return label
+        return f"{label} ({target})" if label and label != target else target
+
+    # Slack's fences need no lines of their own.
+    text = _CODE_BLOCK.sub(lambda block: block[1] or f"\n```\n{block[2]}\n```\n", text)
+    text = re.sub(r"\n\n(?=```\n)|(?<=\n```)\n\n", "\n", _MARKUP.sub(shown, text))
+    return text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&").strip()
+
+
 class Slack(Service):
-    def __init__(self, name: str, settings: SlackSettings, *, is_patient: bool) -> None:
-        super().__init__(name, "Slack", is_patient=is_patient)
+    def __init__(self, name: str, settings: SlackSettings, *, waits_out_limits: bool) -> None:
+        super().__init__(name, "Slack", waits_out_limits=waits_out_limits)
         self.settings = settings
         base_url = settings.api_url.rstrip("/") + "/"
         self._client = WebClient(base_url=base_url, timeout=TIMEOUT, retry_handlers=[], logger=_QUIET)
@@ -59,10 +139,13 @@ class Slack(Service):
 
     def check(self) -> str:
         me = self._me
-        needed = yaml.safe_load(files(__package__).joinpath("manifest.yaml").read_text())["oauth_config"]["scopes"]
+        needed = yaml.safe_load(files(__package__).joinpath("slack_manifest.yaml").read_text())["oauth_config"][
+            "scopes"
+        ]
         if not me.bot_id:
             raise Denied("the `token` is a person's. Use the Bot User OAuth Token, which starts with xoxb-.")
-        if self._scopes and (missing := set(needed["bot"]) - set(re.split(r",\s*", self._scopes))):
+        missing = set(needed["bot"]) - set(re.split(r",\s*", self._scopes))
+        if self._scopes and missing:
             raise Denied(f"the app lacks {', '.join(sorted(missing))}. Add that, and install the app again.")
         self._call("apps.connections.open", secret="app_token")
         return f"{me.user} of {me.team}"
@@ -73,28 +156,31 @@ class Slack(Service):
         return {each.id: _room(each) for each in listed}
 
     def room(self, room: str) -> Room:
-        with suppress(Gone):
+        try:
             return _room(self._read(self._call("conversations.info", channel=room).get("channel"), Conversation))
-        return Room()
+        except Gone:
+            return Room()
 
-    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[Said]:
+    def history(self, room: str, since: float, roots_since: float, followed: Collection[str]) -> Iterator[ChatMessage]:
         listed = self._messages("conversations.history", channel=room, oldest=f"{max(roots_since, 0):.6f}")
-        yield from self._spoken(room, listed)
+        yield from self._convert_all(room, listed)
         changed = {each.ts for each in listed if each.latest_reply >= since}
         for root in changed | (set(followed) - {each.ts for each in listed}):
-            with suppress(Gone):
+            try:
                 yield from self.thread(room, root)
+            except Gone:
+                continue
 
-    def thread(self, room: str, root: str) -> list[Said]:
-        return self._spoken(room, self._messages("conversations.replies", channel=room, ts=root))
+    def thread(self, room: str, root: str) -> list[ChatMessage]:
+        return self._convert_all(room, self._messages("conversations.replies", channel=room, ts=root))
 
-    def listen(self, take: Callable[[Said], object], missed: Callable[[], object]) -> None:
+    def listen(self, take: Callable[[ChatMessage], object], missed: Callable[[], object]) -> None:
         def on_request(client: BaseSocketModeClient, request: SocketModeRequest) -> None:
             event = request.payload.get("event", {}) if request.type == "events_api" else {}
             if event.get("type") in ("message", "app_mention"):
                 inner = event.get("message") if event.get("subtype") == "message_changed" else event
-                for said in self._spoken(event.get("channel", ""), _readable([inner])):
-                    take(said)
+                for converted in self._convert_all(event.get("channel", ""), _readable([inner])):
+                    take(converted)
             client.send_socket_mode_response({"envelope_id": request.envelope_id})
 
         def on_message(text: str) -> None:
@@ -107,7 +193,7 @@ class Slack(Service):
         if not self._socket:
             # One worker, so that messages are written in the order in which they came.
             self._socket = SocketModeClient(
-                self.settings.secret(self.name, "app_token"), _QUIET, self._client, False, concurrency=1
+                self.settings.credential(self.name, "app_token"), _QUIET, self._client, False, concurrency=1
             )
             self._socket.socket_mode_request_listeners.append(on_request)
             self._socket.on_message_listeners.append(on_message)
@@ -120,13 +206,13 @@ class Slack(Service):
     @property
     def is_listening(self) -> bool:
         session = self._socket.current_session if self._socket else None
-        # At a connection's end without a farewell, the SDK spins until its pings have long gone unanswered.
+        # At a connection's end without a close frame, the SDK spins until its pings have long gone unanswered.
         if session and session.sock and _has_ended(session.sock):
             session.disconnect()
         return session is not None and session.is_active()
 
     def check_length(self, text: str) -> None:
-        if len(wording.escaped(text)) > MOST_CHARACTERS:
+        if len(escaped(text)) > MOST_CHARACTERS:
             raise DroplineError(f"Slack would cut the text at {MOST_CHARACTERS:,} characters. Shorten it.")
 
     def react(self, room: str, message: str) -> None:
@@ -135,7 +221,7 @@ class Slack(Service):
     def post(self, post: Post) -> None:
         mark = json.dumps({"event_type": _MARK, "event_payload": {"key": post.key}})
         inert: dict[str, Any] = dict.fromkeys(("mrkdwn", "link_names", "unfurl_links", "unfurl_media"), False)
-        text = wording.escaped(post.text)
+        text = escaped(post.text)
         self._call("chat.postMessage", channel=post.room, thread_ts=post.root, text=text, metadata=mark, **inert)
 
     def has_posted(self, post: Post) -> bool:
@@ -147,16 +233,16 @@ class Slack(Service):
         marks = (each.metadata for each in listed if self._is_ours(each) and each.metadata)
         return any(mark.event_type == _MARK and mark.event_payload.get("key") == post.key for mark in marks)
 
-    def _spoken(self, room: str, messages: list[Message]) -> list[Said]:
-        return [self._said(room, each) for each in messages if each.subtype in _SPOKEN]
+    def _convert_all(self, room: str, messages: list[Message]) -> list[ChatMessage]:
+        return [self._convert(room, each) for each in messages if each.subtype in _MESSAGE_SUBTYPES]
 
-    def _said(self, room: str, message: Message) -> Said:
-        plain = partial(wording.plain, own_id=self._me.user_id, account=self.settings.account)
-        cards = ("\n".join(filter(None, [each.title, each.text or each.fallback])) for each in message.attachments)
-        words = [plain(message.text or ""), *(quoted(plain(card)) for card in cards if card)]
+    def _convert(self, room: str, message: Message) -> ChatMessage:
+        plain = partial(to_markdown, own_id=self._me.user_id, account=self.settings.account)
+        previews = ("\n".join(filter(None, [each.title, each.text or each.fallback])) for each in message.attachments)
+        words = [plain(message.text or ""), *(quoted(plain(preview)) for preview in previews if preview)]
         root = message.thread_ts or message.ts
         url = f"{self._me.url}archives/{room}/p{message.ts.replace('.', '')}"
-        return Said(
+        return ChatMessage(
             f"{message.ts}:{room}",
             room,
             root,
@@ -178,21 +264,24 @@ class Slack(Service):
         api = urlsplit(self.settings.api_url)
         if not url.startswith(tuple(f"{api.scheme}://{prefix}{api.netloc}/" for prefix in ("", "files."))):
             raise DroplineError("Slack does not hold it")
-        return self._download(url, self.settings.secret(self.name, "token"), most, is_html=file.mimetype == "text/html")
+        return self._download(
+            url, self.settings.credential(self.name, "token"), most, is_html=file.mimetype == "text/html"
+        )
 
     def _messages(self, method: str, **arguments: Any) -> list[Message]:
         return _readable(self._pages(method, "messages", object, include_all_metadata=True, **arguments))
 
-    def _pages(self, method: str, key: str, shape: type[Shape], **arguments: Any) -> list[Shape]:
-        items: list[Shape] = []
+    def _pages(self, method: str, key: str, shape: type[T], **arguments: Any) -> list[T]:
+        items: list[T] = []
         while True:
             answer = self._call(method, limit=200, **arguments)
             items += self._read(answer.get(key), list[shape])  # type: ignore[valid-type]
-            if not (cursor := (answer.get("response_metadata") or {}).get("next_cursor")):
+            cursor = (answer.get("response_metadata") or {}).get("next_cursor")
+            if not cursor:
                 return items
             arguments["cursor"] = cursor
 
-    def _read(self, data: object, shape: type[Shape]) -> Shape:
+    def _read(self, data: object, shape: type[T]) -> T:
         try:
             return msgspec.convert(data, shape, strict=False)
         except msgspec.ValidationError as error:
@@ -200,7 +289,7 @@ class Slack(Service):
 
     def _call(self, method: str, *, secret: str = "token", allow: str = "", **arguments: Any) -> dict[str, Any]:
         def request() -> dict[str, Any]:
-            headers = {"Authorization": f"Bearer {self.settings.secret(self.name, secret)}"}
+            headers = {"Authorization": f"Bearer {self.settings.credential(self.name, secret)}"}
             try:
                 answer = self._client.api_call(method, params=arguments, headers=headers)
             except SlackApiError as error:
@@ -224,7 +313,7 @@ class Slack(Service):
         what = f"channels.{self.name}: {method} got {one_line(code, 60) if status == 200 and code else status}."
         if method == "conversations.replies" and _NOT_ALLOWED.fullmatch(code):
             return ThreadsClosed(
-                f"{what} Replies in threads are heard only live, so ask people to repeat any made while the line "
+                f"{what} Replies in threads are received only live, so ask people to repeat any made while the line "
                 "was off. `dropline doctor` checks the app's scopes."
             )
         if _BAD_LOGIN.fullmatch(code):
@@ -235,7 +324,7 @@ class Slack(Service):
             return Denied(f"{what} Give the app {one_line(str(data.get('needed')), 100)}, and install it again.")
         if _GONE.fullmatch(code):
             return Gone(f"{what} It is gone, or the app is not in that conversation.")
-        if status != 200 or _PASSING.fullmatch(code) or not code.isidentifier():
+        if status != 200 or _TRANSIENT.fullmatch(code) or not code.isidentifier():
             return Transient(what)
         return DroplineError(what)
 
@@ -254,12 +343,15 @@ def _room(conversation: Conversation) -> Room:
 
 
 def _readable(messages: list[object]) -> list[Message]:
-    """One of an unknown shape must not keep the others out, and an odd card must not keep out its words."""
+    """One of an unknown shape must not keep the others out, and an odd attachment must not keep out its words."""
     found = []
     for message in (each for each in messages if isinstance(each, dict)):
         for tried in (message, message | _BARE):
-            with suppress(msgspec.ValidationError, ValueError):
-                float((read := msgspec.convert(tried, Message, strict=False)).ts)
-                found.append(read)
-                break
+            try:
+                read = msgspec.convert(tried, Message, strict=False)
+                float(read.ts)
+            except (msgspec.ValidationError, ValueError):
+                continue
+            found.append(read)
+            break
     return found

@@ -1,0 +1,281 @@
+"""Take a chat's messages live, and catch up on each room from its cursor: at the start, after a gap, and at each poll.
+
+One message is one trigger, however often and however it comes.
+"""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace as altered
+
+import msgspec
+from msgspec.structs import replace
+
+from dropline import fs, jsonfiles
+from dropline.channels import intake
+from dropline.channels.base import Denied, Gone
+from dropline.channels.chat.base import ChatMessage, ChatSettings, Room, Service, ThreadsClosed
+from dropline.channels.intake import Fetcher, Trigger
+from dropline.errors import BadText, DroplineError, TryAt
+from dropline.line import Line
+from dropline.recall.entries import task_of
+from dropline.recall.threads import Threads
+from dropline.store import records
+from dropline.task import speech
+from dropline.task.document import digest
+from dropline.task.record import Origin, thread_id
+from dropline.task.speech import quoted
+from dropline.text import ends_of
+
+_MOST_QUOTED = 8000  # characters
+_STRANGERS_KEPT = 7 * 86400
+_OVERLAP = 120  # seconds; a listing may lag, and clocks differ
+_STEADY = 60  # a connection that held this long is made again at once
+_LONGEST_PAUSE = 60
+
+
+class ChatIntake:
+    """Each thread of execution needs its own, as it needs its own `Line`."""
+
+    def __init__(self, line: Line, name: str, settings: ChatSettings, service: Service) -> None:
+        self.line, self.name, self.settings, self.service = line, name, settings, service
+        self.rooms: dict[str, Room] = {}
+        self._note = line.prompts.notes("channel/notes")
+        # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
+        self._strangers = intake.folder_of(line.home) / f"{name}.strangers"
+
+    def take(self, messages: Iterable[ChatMessage]) -> list[Trigger]:
+        written = []
+        for message in sorted(messages, key=lambda message: message.at):
+            trigger = self.trigger_for(message)
+            if trigger:
+                written += intake.write_triggers(self.line, [trigger], self.service.skew)
+                if not self.settings.has_member(message.sender):
+                    fs.write(self._strangers / digest(message.event), b"")
+        return written
+
+    def trigger_for(self, message: ChatMessage) -> Trigger | None:
+        """None if it is known already, or is not for this channel."""
+        settings, words = self.settings, self._words_of(message)
+        if message.is_ours or not message.sender or not (words.strip() or message.files):
+            return None
+        if not settings.has_place(message.room) or (self._strangers / digest(message.event)).exists():
+            return None
+        room, thread = self.room(message.room), f"{message.room}/{message.root}"
+        origin = Origin(self.name, message.event, thread, message.sender, addressed=room.is_direct, url=message.url)
+        origin = replace(origin, private=room.is_private, room=message.room if room.is_private else "")
+        trigger = Trigger(origin, words, message.at, message.files)
+        is_member = settings.has_member(message.sender)
+        if intake.is_known(self.line, trigger):
+            return self._after_edit(trigger, message.edited_at) if message.edited_at and is_member else None
+        if not is_member:
+            is_report = message.is_root and settings.candidates_from == "anyone" and settings.has_candidates_in(thread)
+            return trigger if is_report or self.asks(trigger) else None
+        return self._with_root(trigger, message) if self.asks(trigger) and not message.is_root else trigger
+
+    def room(self, room: str) -> Room:
+        known = self.rooms.get(room)
+        if not known:
+            known = self.rooms[room] = self.service.room(room)
+        return known
+
+    def asks(self, trigger: Trigger) -> bool:
+        return trigger.origin.addressed or speech.addresses(trigger.words, self.settings.account)
+
+    def forget_old_strangers(self) -> None:
+        for mark in intake.stale_files(self._strangers, _STRANGERS_KEPT):
+            mark.unlink(missing_ok=True)
+
+    def _words_of(self, message: ChatMessage) -> str:
+        return quoted(self._note("unreadable", kind=message.unreadable)) if message.unreadable else message.words
+
+    def _with_root(self, trigger: Trigger, message: ChatMessage) -> Trigger:
+        """A request points at its thread's first message, which may be a stranger's or older than the channel."""
+        if speech.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
+            return trigger
+        with suppress(Gone, Denied):
+            for root in (each for each in self.service.thread(message.room, message.root) if each.is_root):
+                known = Trigger(replace(trigger.origin, event=root.event), "", 0)
+                if not (self.settings.has_member(root.sender) and intake.is_known(self.line, known)):
+                    text = ends_of(self._words_of(root), _MOST_QUOTED)
+                    quote = quoted(self._note("thread_root", sender=root.sender, text=text))
+                    files = (*trigger.attachments, *root.files)
+                    return altered(trigger, words=f"{trigger.words}\n\n{quote}", attachments=files)
+        return trigger
+
+    def _after_edit(self, now: Trigger, at: float) -> Trigger | None:
+        """An edit that brings the agent in is a request. One to a request is background for its ticket."""
+        with self.line.ledger.lock():
+            record = intake.record_of(self.line.home, now.origin)
+            try:
+                task = task_of(self.line.home, record) if record else self.line.ledger.read(now.place)
+            except (FileNotFoundError, BadText):
+                return None
+        # What was added to the words, such as the list of attachments, is quoted.
+        before, words = task.words.strip() if task else "", now.words.strip()
+        if not task or before == words or before.startswith(f"{words}\n\n> "):
+            return None
+        if not self.asks(altered(now, words=before)):
+            asked = replace(now.origin, event=f"{now.origin.event}:asked")
+            return altered(now, origin=asked, at=at) if self.asks(now) else None
+        if record and record.ended and not self._has_open_ticket(now.origin):
+            return None
+        origin = replace(now.origin, event=f"{now.origin.event}:edit:{digest(words)[:8]}", addressed=False)
+        return Trigger(origin, quoted(self._note("message_edited", text=words)), at)
+
+    def _has_open_ticket(self, origin: Origin) -> bool:
+        tickets = Threads(self.line.home).tickets(thread_id(origin.source, origin.thread))
+        return any(not ticket.ended for ticket in tickets)
+
+
+_History = tuple[list[ChatMessage], ThreadsClosed | None]  # what could be read, and why that is not all
+
+
+class Cursors(msgspec.Struct):
+    """On the service's clock."""
+
+    listed: float  # a room that was not there then has nothing older for us
+    rooms: dict[str, float] = {}
+
+
+class ChatFetcher(Fetcher):
+    def __init__(self, line: Line, name: str, settings: ChatSettings) -> None:
+        self.line, self.name, self.settings = line, name, settings
+        self.service = settings.service(name, waits_out_limits=True)
+        self._intake = ChatIntake(line, name, settings, self.service)
+        self._live = ChatIntake(Line(line.home, line.script, line.live), name, settings, settings.service(name))
+        folder = intake.folder_of(line.home)
+        self._began, self._cursors, self._direct = (folder / f"{name}.{end}" for end in ("began", "cursors", "direct"))
+        self._missed = threading.Event()
+        self._is_behind = True
+        self._disconnects = 0
+
+    def connect(self) -> None:
+        if not self._live.service.is_listening:
+            self._is_behind = True
+            self._live.service.listen(self._on_message, self._missed.set)
+
+    def wait(self, seconds: float) -> None:
+        started = time.monotonic()
+        while True:
+            left = started + seconds - time.monotonic()
+            if left <= 0:
+                return
+            if not self._live.service.is_listening or self._missed.wait(min(left, 1)):
+                self._disconnects = 0 if time.monotonic() > started + _STEADY else self._disconnects + 1
+                time.sleep(min(0.25 * 2 ** min(self._disconnects, 10), _LONGEST_PAUSE, left))
+                return
+
+    def _on_message(self, message: ChatMessage) -> None:
+        """Raises if the message is not on disk, so that it is not acknowledged."""
+        live, start = self._live, self._start() or time.time()
+        try:
+            # Any change to an old message announces it again, and must not make a request of the backlog.
+            if message.is_ours or message.at < start - _OVERLAP or not self.settings.has_place(message.room):
+                return
+            if live.room(message.room).is_direct and self.settings.has_member(message.sender):
+                fs.write(self._direct / message.room, b"")  # not every service lists these
+            if self._is_behind and not message.is_root:  # a stop should not pass the request that came in a gap
+                with suppress(DroplineError):
+                    live.take(
+                        each
+                        for each in live.service.thread(message.room, message.root)
+                        if start <= each.at < message.at
+                    )
+            live.take([message])
+        except Exception:
+            self._is_behind = True
+            self._missed.set()  # the fetch meets the same fault, and reports it
+            raise
+
+    def fetch(self) -> list[Trigger]:
+        self._missed.clear()
+        rooms, now = self._rooms(), time.time() + self.service.skew
+        start = self._start()
+        if start is None:  # the first fetch takes no backlog
+            start = now
+            fs.replace(self._began, b"%.6f\n" % start)
+        cursors, followed = jsonfiles.load(self._cursors, Cursors) or Cursors(start), self._followed()
+        cursors = Cursors(now, {room: cursors.rooms.get(room, cursors.listed) for room in rooms})
+        written: list[Trigger] = []
+        faults: list[DroplineError] = []
+        # Those furthest behind go first, and one that fails holds up no other.
+        for room in sorted(rooms, key=cursors.rooms.__getitem__):
+            try:
+                message, closed = self._history(room, max(cursors.rooms[room] - _OVERLAP, start), followed)
+                written += self._intake.take(message)
+                # Unread replies are asked for again for a while, in case the app is given the right.
+                cursors.rooms[room] = max(cursors.rooms[room], now - self.settings.threads_for) if closed else now
+                if closed:
+                    faults.insert(0, closed)  # The last is raised, and any other fault matters more.
+            except DroplineError as fault:
+                faults.append(fault)
+                if isinstance(fault, TryAt):
+                    break
+        fs.replace(self._cursors, msgspec.json.encode(cursors))
+        if faults:
+            raise faults[-1]
+        self._is_behind = self._missed.is_set()
+        self._intake.forget_old_strangers()
+        return written
+
+    def fetch_since(self, start: float) -> list[Trigger]:
+        found, closed = self._everything(start)
+        written = self._intake.take(found)
+        if closed:
+            raise closed
+        return written
+
+    def unrecorded(self, start: float | None) -> list[Trigger]:
+        message, closed = self._everything(start or self._start() or time.time())
+        if closed:  # a check that saw only a part must not pass
+            raise closed
+        found = filter(None, map(self._intake.trigger_for, message))
+        return [each for each in found if self.settings.has_member(each.origin.sender) and self._intake.asks(each)]
+
+    def _everything(self, since: float) -> _History:
+        followed = self._followed()
+        rooms = [self._history(room, since, followed) for room in self._rooms()]
+        return [message for found, _ in rooms for message in found], next(
+            (closed for _, closed in rooms if closed), None
+        )
+
+    def _history(self, room: str, since: float, followed: dict[str, set[str]]) -> _History:
+        """An edit counts as saying it, but never makes a request of what is older than the channel."""
+        start = min(self._start() or since, since)
+        found: list[ChatMessage] = []
+        try:
+            for message in self.service.history(room, since, since - self.settings.threads_for, followed[room]):
+                if max(message.at, message.edited_at) >= since and message.at >= start:
+                    found.append(message)
+        except Gone:
+            return [], None
+        except ThreadsClosed as closed:
+            return found, closed
+        return found, None
+
+    def _rooms(self) -> list[str]:
+        self._intake.rooms = self.service.rooms()
+        self._live.rooms = dict(self._intake.rooms)
+        rooms = {*self._intake.rooms, *(mark.name for mark in self._direct.glob("*"))}
+        return sorted(filter(self.settings.has_place, rooms))
+
+    def _start(self) -> float | None:
+        with suppress(FileNotFoundError):
+            try:
+                return float(self._began.read_bytes())
+            except ValueError:
+                return self._began.stat().st_mtime
+        return None
+
+    def _followed(self) -> dict[str, set[str]]:
+        """By room, the threads of open tickets, however old."""
+        home, followed = self.line.home, defaultdict[str, set[str]](set)
+        for record in records.every(home, ended=False):
+            for origin in (record.origin, record.reply_to, *record.steerers):
+                if origin and origin.source == self.name:
+                    room, _, root = origin.thread.partition("/")
+                    followed[room].add(root)
+        return followed

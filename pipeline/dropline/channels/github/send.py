@@ -1,0 +1,90 @@
+"""What `send` and `push` write on GitHub: comments and pull requests. Nothing here merges or approves."""
+
+import re
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from dropline.channels.github.client import Api, Invalid, Pull
+from dropline.errors import DroplineError, Transient
+from dropline.store.outbox import Outgoing
+from dropline.task.record import Origin, Record
+from dropline.text import ends_of, fenced, one_line
+
+MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
+_REFERENCE = re.compile(r"(?<!\w)@(?=\w)|#(?=\d)|(?<=GH)-(?=\d)|(?<=://)(?=\S+/(?:issues|pull)/\d)", re.IGNORECASE)
+
+
+def comment_text(message: Outgoing) -> str:
+    """In a fence, the agent's words ping nobody."""
+    mark = marker(message.key)
+    if message.kind == "text":
+        block = fenced(message.words)
+        if len(block) > MOST_CHARACTERS:
+            raise DroplineError(f"the text has more than {MOST_CHARACTERS:,} characters. Shorten it.")
+        return f"{block}\n{mark}"
+    words, rest = message.words.strip(), ""
+    if message.kind == "reply" and not message.opening:  # Dropline wrote all of a reply to a command.
+        return "\n\n".join(filter(None, [words, message.closing, mark]))
+    while len(fenced(words)) > MOST_CHARACTERS:
+        words = words[: len(words) * 3 // 4].rpartition(" ")[0]
+        rest = f"The rest: `dropline show {message.about}`"
+    block = fenced(words).rstrip() if words else ""
+    return "\n\n".join(filter(None, [message.opening, block, rest, message.closing, mark]))
+
+
+def marker(reply_id: str) -> str:
+    """Ends each comment, so that it can be found again."""
+    return f"<!-- dropline:{reply_id} -->"
+
+
+def without_references(text: str) -> str:
+    """For a title, where no fence helps: a zero-width space keeps a name or a number from being a reference."""
+    return _REFERENCE.sub(lambda match: f"{match[0]}\u200b", text)
+
+
+def pull_body(record: Record, request: str, closes: Sequence[str], repo_url: str = "") -> str:
+    """All that a person or an agent wrote stands in fences, where it pings nobody and closes nothing."""
+    change = ends_of("\n\nThen: ".join(record.changes), 16_000)
+    sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(change)}
+    if record.built_on:
+        parents = ", ".join(f"`{parent}`" for parent in record.built_on)
+        own = f"{repo_url}/compare/{record.base}...{record.commit}"
+        sections["What it builds on"] = f"It holds the work of {parents} too. [Its own part]({own}) is the rest.\n"
+    checks = [
+        f"`{record.commit}` passed the scope check." + ("" if record.verified else " **Nothing else checked it.**")
+    ]
+    sections["The checks"] = "\n\n".join([*checks, *(fenced(ends_of(text, 5000), "console") for text in record.checks)])
+    if record.evidence:
+        sections["The evidence"] = record.evidence
+    parts = [f"Closes {issue}\n" for issue in closes] + [f"## {title}\n\n{text}" for title, text in sections.items()]
+    sign = f"Dropline task `{record.id}`, round {record.round}.\n"
+    while len("\n".join([*parts, sign])) > MOST_CHARACTERS:
+        parts.remove(max(parts, key=len))  # cutting inside a fence would let its text out
+    return "\n".join([*parts, sign])
+
+
+def ensure_pull(api: Api, record: Record, *, branch: str, base: str, title: str, request: str, draft: bool) -> Origin:
+    """The ticket's one pull request, opened if need be and with its body up to date. GitHub is asked first."""
+    slug = api.settings.slug or ""
+    asked_in = (each for each in (record.origin, *record.steerers) if each and each.source == api.name)
+    issues = dict.fromkeys(each.thread.removeprefix(slug) for each in asked_in if "/pull/" not in each.url)
+    body = pull_body(record, request, [issue for issue in issues if issue[1:].isdecimal()], f"/{slug}")
+    head = quote(f"{slug.partition('/')[0]}:{branch}", safe="")
+    search = f"{api.repo}/pulls?state=all&head={head}"
+    pull = next((each for each in api.get_all(search, Pull) if each.head.ref == branch), None)
+    if pull:
+        if pull.state == "open":
+            api.call("PATCH", f"{api.repo}/pulls/{pull.number}", {"body": body})
+    else:
+        fields = {
+            "title": without_references(one_line(title, 200)) or f"Task {record.id}",
+            "body": body,
+            "draft": draft,
+        }
+        try:
+            pull = api.call("POST", f"{api.repo}/pulls", {**fields, "head": branch, "base": base}).read(Pull)
+        except Invalid as error:
+            if "already exists" in str(error):
+                raise Transient("its pull request exists, but GitHub does not list it yet.") from None
+            raise
+    return Origin(api.name, thread=f"{slug}#{pull.number}", url=pull.html_url)

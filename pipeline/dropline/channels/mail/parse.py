@@ -1,0 +1,404 @@
+"""Read a mail: its charsets, its headers, whether the server vouches for its sender, its body and its quotes."""
+
+import codecs
+import hashlib
+import mimetypes
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from email import message_from_bytes, policy
+from email.errors import HeaderParseError
+from email.header import decode_header
+from email.message import Message
+from email.parser import BytesHeaderParser
+from email.utils import collapse_rfc2231_value, getaddresses, mktime_tz, parsedate_tz
+
+from dropline.channels.mail.settings import bare_address, domain_of, sender_for
+from dropline.errors import BadText
+from dropline.text import decode, one_line, unix
+
+# Mail programs write the name of the narrow set, and use the wide one.
+_WIDER = {"gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932", "big5": "cp950"}
+_WIDER |= {"iso8859-1": "cp1252", "tis-620": "cp874", "iso2022_jp": "iso2022_jp_ext", "ascii": "utf-8"}
+_SPELLINGS = {"windows-874": "cp874", "windows-31j": "cp932", "iso-8859-8-i": "iso8859-8", "unicode-1-1-utf-7": "utf-7"}
+_NO_CHARSETS = ("unicode-escape", "raw-unicode-escape", "punycode", "idna", "undefined")
+MICROSOFT = "microsoft"  # its servers leave their name out
+_TOKEN = re.compile(r"\\.|[^\\]", re.DOTALL)
+_PAIR = re.compile(r"([^\s=/]+)(?:\s*/\s*\d+)?\s*=\s*(\S*)")
+_PROOFS = {"dkim": ("header.d", "header.i"), "spf": ("smtp.mailfrom",)}
+_ID = re.compile(r"<([!-;=?-~]{1,900})>")
+_WORDS = re.compile(r"=\?[^?\s]+\?[bq]\?[^?]*\?=(?:\s*=\?[^?\s]+\?[bq]\?[^?]*\?=)*", re.IGNORECASE)
+_ROBOT = re.compile(r"(?:mailer-daemon|postmaster|(?:do[-_.]?not|no)[-_.]?reply)(?:[-+].*)?@")
+_LONGEST = 20_000  # characters of one header
+INVITING = ("REQUEST", "CANCEL")
+_CALENDARS = ("text/calendar", "application/ics")
+_SEALS = ("application/pgp-signature", "application/pkcs7-signature", "application/x-pkcs7-signature")
+_METHOD = re.compile(r"^METHOD:\s*(\w+)", re.MULTILINE | re.IGNORECASE)
+_META_CHARSET = re.compile(rb"<meta[^>]{0,200}charset=[\"']?([\w-]+)", re.IGNORECASE)
+_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_QUOTES = "div.gmail_quote, div.yahoo_quoted, div.protonmail_quote"
+_DIVIDER = re.compile(
+    r"-{2,} ?(?:original message|forwarded message|ursprüngliche nachricht|weitergeleitete nachricht|message d'origine"
+    r"|message transféré|mensaje original|original|原始邮件|转发的?邮件|回复的原邮件|元のメッセージ) ?-{2,}"
+    r"|begin forwarded message:",
+    re.IGNORECASE,
+)
+_FROM = re.compile(r"\**(?:from|von|de|da|van|från|fra|od|от|发件人|寄件者|差出人|보낸 사람) ?\**[:：]", re.IGNORECASE)
+_FIELD = re.compile(r"\**[^\W\d][\w ]{0,15}\**[:：]")
+_WROTE = re.compile(
+    r"(?:wrote|writes|schrieb\b.*|a écrit|escribió|ha scritto|schreef\b.*|escreveu|skrev\b.*"
+    r"|写道|寫道|작성|@.*>) ?[:：]$"
+)
+_OPENS_WROTE = re.compile(r"(?:On|Am|Le|El|Il|Op|Em|在) .*\d")
+_SIGNATURE = re.compile(r"--|sent from my [\w ]{1,30}|get outlook for .{1,80}|发自我的.{1,20}", re.IGNORECASE)
+_SIGN_OFF = re.compile(r"(?:(?:best|kind|warm) )?(?:regards|wishes)[,.]?|(?:best|sincerely)[,.]?", re.IGNORECASE)
+_RULE = re.compile(r"[-_]{3,}")
+_LONGEST_LINE = 400  # of those that are looked at
+
+
+def decode_part(data: bytes, label: str | None) -> str:
+    return re.sub("[\0\ud800-\udfff]", "\ufffd", _decode(data, _codec(label or ""))).lstrip("\ufeff")
+
+
+def decode_calendar(calendar: bytes, label: str | None) -> str:
+    """A calendar's line may be folded in the middle of a letter."""
+    # A space before a fold belongs to the text, unless every line has been padded.
+    if re.match(rb"(?i)(?:\xef\xbb\xbf)?\s*+BEGIN:VCALENDAR[ \t]", calendar):
+        calendar = b"\n".join(line.rstrip(b" \t") for line in calendar.splitlines())
+    return decode_part(re.sub(rb"\r?\n[ \t]", b"", calendar), label)
+
+
+def _codec(label: str) -> str:
+    label = label.lower().partition("*")[0].removeprefix("x-")
+    try:
+        name = codecs.lookup(_SPELLINGS.get(label, label)).name
+        "".encode(name)  # refuses the codecs that are not for text
+        return "" if name in _NO_CHARSETS else _WIDER.get(name, name)
+    except (LookupError, ValueError):
+        return ""
+
+
+def _decode(data: bytes, codec: str) -> str:
+    if codec:
+        try:
+            return data.decode(codec)
+        except UnicodeError:
+            pass  # The label is wrong.
+    try:
+        return decode(data)
+    except BadText:
+        return data.decode(codec or "utf-8", errors="replace")  # A mail cannot be sent back to be saved again.
+
+
+def vouches(results: Sequence[str], server: str, address: str) -> bool:
+    """`results` are the Authentication-Results headers. Any but the first may be the sender's own work."""
+    clauses = _clauses(results[0].encode(errors="replace").lower().decode()) if results and address else []
+    if not clauses:
+        return False
+    named = MICROSOFT if "=" in clauses[0] else next(iter(clauses[0].split()), "")
+    if named != server.lower():
+        return False
+    verdicts = [(pairs[0], dict(reversed(pairs[1:]))) for pairs in map(_PAIR.findall, clauses) if pairs]
+    domain = domain_of(address)
+    dmarc = [(result, properties) for (method, result), properties in verdicts if method == "dmarc"]
+    if any(result == "fail" for result, _ in dmarc):
+        return False
+    if dmarc and all(result == "pass" and properties.get("header.from") == domain for result, properties in dmarc):
+        return True
+    passed = [(method, properties) for (method, result), properties in verdicts if result == "pass"]
+    return any(_is_aligned(method, properties, address) for method, properties in passed)
+
+
+def _is_aligned(method: str, properties: dict[str, str], address: str) -> bool:
+    """The domains must be equal. Whether a related one may speak for it is DMARC's to say."""
+    if method == "auth":
+        return properties.get("smtp.auth") == address
+    proven = next((properties[key] for key in _PROOFS.get(method, ()) if key in properties), "")
+    return domain_of(proven) == domain_of(address)
+
+
+def _clauses(header: str) -> list[str]:
+    """Without comments. A sender chooses some of what is quoted, so nothing in quotes can part or pair anything."""
+    kept, depth, is_quoted = [], 0, False
+    for token in _TOKEN.findall(header):
+        if is_quoted:
+            is_quoted = token != '"'
+            kept.append(re.sub(r"[^\w.@+-]", "_", token) if is_quoted else "")
+        elif token in "()":
+            depth += 1 if token == "(" else -1
+            if depth < 0:
+                return []
+            kept.append(" ")
+        elif not depth:
+            is_quoted = token == '"'
+            if not is_quoted:
+                kept.append(token if len(token) == 1 else "_")
+    return [] if depth or is_quoted else "".join(kept).split(";")
+
+
+@dataclass(frozen=True)
+class Headers:
+    address: str  # what From claims
+    is_verified: bool
+    name: str
+    to: tuple[str, ...]
+    subject: str
+    message_id: str
+    references: tuple[str, ...]  # oldest first, ending with the parent
+    date: float | None
+    automatic: str  # what shows that a program sent it
+    is_reaction: bool  # a bounce, a receipt or an out-of-office note
+
+    @property
+    def sender(self) -> str:
+        return sender_for(self.address, is_verified=self.is_verified)
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256("\0".join(map(str, parts)).encode(errors="replace")).hexdigest()[:20]
+
+
+def identity(headers: Headers, raw: bytes) -> str:
+    """The same for each delivery of one mail. Nobody can use up another sender's Message-ID."""
+    return digest(headers.sender, headers.date, headers.message_id or hashlib.sha256(raw).hexdigest())
+
+
+def read_headers(raw: bytes, server: str) -> Headers:
+    message = BytesHeaderParser().parsebytes(raw)
+    authors = _all(message, "from")
+    address = _only_address(authors)
+    parents = _ID.findall(_first(message, "in-reply-to"))[:1]
+    earlier = [each for each in _ID.findall(_first(message, "references")) if each not in parents]
+    own_id = _first(message, "message-id").strip("<> ")
+    reaction = _reaction(message)
+    return Headers(
+        address=address,
+        is_verified=vouches(_all(message, "authentication-results"), server, address),
+        name=one_line(header_text(authors[0].rpartition("<")[0]).strip('" '), 80) if authors else "",
+        to=tuple(filter(None, (bare_address(each) for each in _listed(_all(message, "to"))))),
+        subject=one_line(header_text(_first(message, "subject")), 300),
+        message_id=next(iter(_ID.findall(f"{_first(message, 'message-id')} <{own_id}>")), ""),
+        references=(*dict.fromkeys(earlier), *parents),
+        date=_moment(_first(message, "date")),
+        automatic=reaction or _automatic(message, address),
+        is_reaction=bool(reaction),
+    )
+
+
+def header_text(value: str) -> str:
+    """A header's text, whether it is in encoded words or in raw bytes."""
+
+    def spelled_out(words: re.Match[str]) -> str:
+        try:
+            parts = decode_header(words[0])
+            return "".join(decode_part(data, charset) if isinstance(data, bytes) else data for data, charset in parts)
+        except HeaderParseError:
+            return words[0]
+
+    return _WORDS.sub(spelled_out, decode_part(value.encode(errors="surrogateescape"), None))
+
+
+def _all(message: Message, name: str) -> list[str]:
+    """Not decoded, as an encoded word could otherwise turn into syntax."""
+    return [" ".join(value[:_LONGEST].split()) for key, value in message.raw_items() if key.lower() == name]
+
+
+def _first(message: Message, name: str) -> str:
+    return next(iter(_all(message, name)), "")
+
+
+def _listed(values: list[str]) -> list[str]:
+    try:
+        return [address for value in values for _, address in getaddresses([value])]
+    except RecursionError:
+        return []
+
+
+def _only_address(authors: list[str]) -> str:
+    """Nothing unless two parsers find the same single address, since the server's may be a third."""
+    with suppress(Exception):  # the newer parser fails in many ways on broken syntax
+        (author,) = authors
+        (mailbox,) = policy.default.header_factory("from", author).addresses
+        if _listed(authors) == [mailbox.addr_spec]:
+            return bare_address(mailbox.addr_spec)
+    return ""
+
+
+def _moment(text: str) -> float | None:
+    try:
+        parts = parsedate_tz(text)
+        return mktime_tz(parts) if parts else None
+    except (ValueError, OverflowError, IndexError):
+        return None
+
+
+def _keyword(message: Message, name: str) -> str:
+    return re.split(r"[\s;(]", _first(message, name).lower())[0]
+
+
+def _reaction(message: Message) -> str:
+    if message.get_content_type() == "multipart/report":
+        return "it is a delivery report"
+    if _keyword(message, "auto-submitted") == "auto-replied" or _keyword(message, "precedence") == "auto_reply":
+        return "it is an automatic reply"
+    return "it is an automatic reply" if "x-autoreply" in message or "x-autorespond" in message else ""
+
+
+def _automatic(message: Message, address: str) -> str:
+    if "auto-submitted" in message and _keyword(message, "auto-submitted") != "no":
+        return "it has Auto-Submitted"
+    if _keyword(message, "precedence") in ("bulk", "junk"):
+        return "it is bulk mail"
+    if _first(message, "return-path").replace(" ", "") == "<>":
+        return "it has no return path"
+    return "its address takes no replies" if _ROBOT.match(address) else ""
+
+
+@dataclass
+class Body:
+    text: str = ""
+    files: list[tuple[str, bytes]] = field(default_factory=list)
+    calendar: str = ""  # one that asks, cancels or answers. Any other is a file like the rest
+    method: str = ""
+
+
+def read_body(raw: bytes) -> Body:
+    body = Body()
+    body.text = _text_in(message_from_bytes(raw), body).strip("\n")
+    return body
+
+
+def _text_in(part: Message, body: Body) -> str:
+    """All that is not text is added to `body`."""
+    kind, payload = part.get_content_type(), part.get_payload()
+    if isinstance(payload, list):
+        inner = [each for each in payload if isinstance(each, Message)]
+        if part.get_content_maintype() == "message":  # someone else's words, and someone else's invitation
+            body.files += [(_name_of(part) or "forwarded.eml", each.as_bytes()) for each in inner]
+            return ""
+        texts = [(each, _text_in(each, body)) for each in inner]
+        texts = [(each, text) for each, text in texts if text.strip()]
+        if kind == "multipart/alternative":
+            texts = sorted(texts, key=lambda found: found[0].get_content_type() != "text/plain")[:1]
+        return "\n\n".join(text for _, text in texts)
+    data, name, charset = part.get_payload(decode=True), _name_of(part), part.get_content_charset()
+    if not isinstance(data, bytes) or kind in _SEALS:
+        return ""
+    calendar = decode_calendar(data, charset) if kind in _CALENDARS else ""
+    named = _METHOD.search(calendar)
+    method = named[1].upper() if named else "PUBLISH"
+    is_inline = not name and part.get_content_disposition() != "attachment"
+    if method in INVITING or (method != "PUBLISH" and is_inline):
+        body.calendar, body.method = body.calendar or calendar, body.method or method
+        return ""
+    if is_inline:
+        if kind == "text/html":
+            declared = _META_CHARSET.search(data)
+            return from_html(decode_part(data, charset or (declared[1].decode() if declared else None)))
+        if kind == "text/plain" or kind.startswith("multipart/"):  # one whose boundary is never found
+            text = unix(decode_part(data, charset))
+            is_flowed, drops_space = (str(part.get_param(key, "")).lower() for key in ("format", "delsp"))
+            return _unflowed(text, drops_space == "yes") if is_flowed == "flowed" else text
+    body.files.append((name or f"attachment{mimetypes.guess_extension(kind) or ''}", data))
+    return ""
+
+
+def _name_of(part: Message) -> str:
+    # The parser's own accessors would turn a name in raw UTF-8 into question marks.
+    fields = Message()
+    for key, value in part.raw_items():
+        if key.lower() in ("content-type", "content-disposition"):
+            fields[key] = decode_part(value.encode(errors="surrogateescape"), None)
+    name = fields.get_param("filename", header="content-disposition") or fields.get_param("name") or ""
+    return header_text(collapse_rfc2231_value(name))
+
+
+def _unflowed(text: str, drops_space: bool) -> str:
+    """Join the lines that the sender's program wrapped (RFC 3676)."""
+    paragraphs: list[tuple[int, list[str]]] = []
+    goes_on = False
+    for line in text.split("\n"):
+        depth, words = len(line) - len(line.lstrip(">")), line.lstrip(">").removeprefix(" ")
+        if not goes_on or paragraphs[-1][0] != depth:
+            paragraphs.append((depth, []))
+        goes_on = words.endswith(" ") and words != "-- "
+        paragraphs[-1][1].append(words[:-1] if goes_on and drops_space else words)
+    return "\n".join(_quote_prefix(depth) + "".join(words) for depth, words in paragraphs)
+
+
+def _quote_prefix(depth: int) -> str:
+    return ">" * depth + " " if depth else ""
+
+
+def from_html(html: str) -> str:
+    """As Markdown, without what a reader would not have seen."""
+    # Here, as these belong to an extra and are slow to import.
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(html, "html.parser")
+    unseen = [*page.select("title, style, script, template, [hidden]"), *page.find_all(style=_HIDDEN)]
+    for tag in unseen:
+        tag.extract()
+    for tag in page.select(_QUOTES):
+        if not tag.find("blockquote"):  # with one, the sender may have answered between its parts
+            tag.name = "blockquote"
+    for tag in page.select("#divRplyFwdMsg"):
+        tag.insert_before(BeautifulSoup("<p>-----Original Message-----</p>", "html.parser"))
+    for tag in page.select("img"):
+        tag.replace_with(f"[{tag.get('alt')}]" if tag.get("alt") else "")
+    for tag in page.select("table:not(:has(th))"):  # it is there for the layout
+        for cell in (tag, *tag.select("tbody, tr, td")):
+            cell.name = "div"
+    converter = MarkdownConverter(escape_asterisks=False, escape_underscores=False, heading_style="atx")
+    text = unix(converter.convert_soup(page)).replace("\xa0", " ")
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n")))
+
+
+def quote_history(text: str, name: str = "") -> str:
+    """With `>` before each line that the sender did not write for this mail. `name` is theirs."""
+    lines = text.strip("\n").split("\n")
+    bare = [line.strip() if len(line) < _LONGEST_LINE else line[:1] + "..." for line in lines]
+    end = next((number for number in range(len(lines)) if _starts_history(bare, number)), len(lines))
+    while end and end < len(lines) and (not bare[end - 1] or _RULE.fullmatch(bare[end - 1])):
+        end -= 1
+    quoted = {*range(end, len(lines)), *(number for number, line in enumerate(bare) if line.startswith(">"))}
+    for number in range(end):
+        if number not in quoted and _WROTE.search(bare[number]):
+            quoted.update(_attribution(bare, number, end))
+    own = [number for number in range(end) if number not in quoted and bare[number]]
+    quoted.update(_signature([bare[number] for number in own], own, name))
+    shown = (
+        f"> {line}" if number in quoted and bare[number][:1] not in ("", ">") else line
+        for number, line in enumerate(lines)
+    )
+    return "\n".join(shown).rstrip()
+
+
+def _starts_history(lines: list[str], number: int) -> bool:
+    """What follows such a line is an earlier mail, with no marks of its own."""
+    if _DIVIDER.fullmatch(lines[number]):
+        return True
+    if not _FROM.match(lines[number]):
+        return False
+    following = [line for line in lines[number + 1 : number + 7] if line][:3]
+    return sum(bool(_FIELD.match(line)) for line in following) >= 2
+
+
+def _attribution(lines: list[str], number: int, end: int) -> range:
+    """ "On Monday, Bob wrote:", which may be wrapped. If no marked quote follows, all the rest is the quote."""
+    is_wrapped = number > 0 and _OPENS_WROTE.match(lines[number - 1]) and not _OPENS_WROTE.match(lines[number])
+    first = number - bool(is_wrapped)
+    if next(filter(None, lines[number + 1 : number + 5]), "").startswith(">"):
+        return range(first, number + 1)
+    is_dated = _OPENS_WROTE.match(lines[first]) and re.search(r"@|\d:\d\d", " ".join(lines[first : number + 1]))
+    return range(first, end) if is_dated else range(0)
+
+
+def _signature(lines: list[str], numbers: list[int], name: str) -> list[int]:
+    start = next((at for at, line in enumerate(lines) if at and _SIGNATURE.fullmatch(line)), len(lines))
+    names = {name.lower(), *re.findall(r"\w{2,}", name.lower())} - {""}
+    if start > 1 and lines[start - 1].lstrip("-– ").lower() in names:
+        start -= 2 if start > 2 and _SIGN_OFF.fullmatch(lines[start - 2]) else 1
+    return numbers[start:]

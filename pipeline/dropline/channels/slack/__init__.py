@@ -1,1 +1,0 @@
-"""The `slack` channel, on slack_sdk and Socket Mode."""
