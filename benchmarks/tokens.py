@@ -16,12 +16,10 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/support"))
 
 import guests
 from dropline import config
-from dropline.agents.guests.dialect import Start
-from dropline.agents.guests.stream import Stream
-from dropline.agents.protocol import Assignment, Job
-from dropline.agents.tether import Tether
+from dropline.agents.external import EventStream, TurnStart
+from dropline.agents.job import Assignment, Job
+from dropline.agents.process import AgentProcess
 from dropline.home import Home as Places
-from dropline.proxy.upstream import Upstream
 from dropline.work.site import Site
 from dropline.workspace import checkout
 from dropline.workspace.sandbox import open_sandbox
@@ -52,9 +50,9 @@ def bare(home):
         job = Job(
             task, cell, time.monotonic() + 300, home.folder, Prompts(), lambda text: None, lambda used: None, list
         )
-        with Tether(job, Upstream("worker", settings.models["worker"])) as tether:
-            dialect = agent.DIALECT(Start(agent.run, REQUEST, "", cell.inside("repo"), tether.access), tether)
-            stream = Stream(job, dialect, str, lambda sign: None)
+        with AgentProcess(job, "worker", settings.models["worker"]) as tether:
+            dialect = agent.DRIVER(TurnStart(agent.run, REQUEST, "", cell.inside("repo"), tether.access), tether)
+            stream = EventStream(job, dialect, str, lambda sign: None)
             finished = tether.run(dialect.argv(), dialect.env(), stream.events.feed, stream.complaints.feed)
     assert (cell.root / "repo" / "a.txt").read_text() == "one\nthree\n", finished.output
 

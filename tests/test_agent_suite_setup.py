@@ -7,7 +7,8 @@ import sys
 import pytest
 
 import guests
-from dropline import config, kinds
+from dropline import config
+from dropline.config import plugins
 from dropline.config.core import AgentSettings
 from dropline.errors import BadText
 from dropline.extend import AgentKind
@@ -99,7 +100,7 @@ def test_doctor_tries_a_model_in_the_api_of_the_agent_that_uses_it(home, program
 
 
 def test_every_built_in_kind_has_the_public_interface():
-    built_in = kinds.every(AgentSettings)
+    built_in = plugins.every(AgentSettings)
     assert sorted(built_in) == ["acp", "builtin", "claude", "codex", "command", "opencode"]
     assert [name for name, kind in built_in.items() if not issubclass(kind, AgentKind)] == []
     assert [name for name, kind in built_in.items() if kind.work is AgentKind.work] == []
@@ -108,7 +109,7 @@ def test_every_built_in_kind_has_the_public_interface():
 def test_loading_every_kind_of_agent_imports_no_heavy_library():
     code = (
         "import sys; from dropline import kinds; from dropline.config.core import AgentSettings; "
-        "kinds.every(AgentSettings); print(*sys.modules)"
+        "plugins.every(AgentSettings); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())
     assert {"dropline.agents.builtin.loop", "dropline.agents.claude"} <= loaded

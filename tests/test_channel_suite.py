@@ -7,10 +7,11 @@ import pytest
 from msgspec.structs import replace
 
 import rigs
-from dropline import config, kinds
+from dropline import config
 from dropline.channels import base, intake
 from dropline.channels.base import reply_for
-from dropline.channels.settings import ChannelSettings
+from dropline.config import plugins
+from dropline.config.core import ChannelSettings
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import attachments, records
@@ -21,7 +22,7 @@ ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."
 
 
 def kinds_with(*abilities):
-    able = [kind for kind in kinds.every(ChannelSettings) if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
+    able = [kind for kind in plugins.every(ChannelSettings) if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
     return pytest.mark.parametrize("rig", able, indirect=True)
 
 

@@ -5,9 +5,9 @@ import time
 
 from dropline.home import Home
 from dropline.line import Line
-from dropline.models.usage import Usage
-from dropline.money import accounts
-from dropline.money.purse import Purse
+from dropline.llm import accounts
+from dropline.llm.budget import BudgetGuard
+from dropline.usage import Usage
 from model_server import ModelServer, call
 
 
@@ -54,7 +54,7 @@ def test_days_limits_how_far_back_it_looks(home, monkeypatch):
 
 
 def test_a_call_about_several_messages_is_shared_among_them_and_counted_once(home):
-    Purse(Line(Home(home.root), "route"), None, ["one", "two"], capped=False).meter(Usage("desk", 101, cost=1))
+    BudgetGuard(Line(Home(home.root), "route"), None, ["one", "two"], capped=False).meter(Usage("desk", 101, cost=1))
     found = report(home)
     assert [found["total"][key] for key in ("calls", "input", "cost")] == [1, 101, 1]
     assert costs(found["by_ticket"], "ticket") == {"one": 0.5, "two": 0.5}

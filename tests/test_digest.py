@@ -11,16 +11,16 @@ from msgspec.structs import replace
 from rich.cells import cell_len
 
 import faults
+from dropline.config.models import ModelSettings
 from dropline.errors import ConfigError
 from dropline.folders import QUEUES
-from dropline.models.faults import fault_for
-from dropline.models.settings import ModelSettings
-from dropline.models.usage import Usage
-from dropline.money import accounts
+from dropline.llm import accounts
+from dropline.llm.replies import error_for
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting import digest, digest_text, facts, telling
 from dropline.reporting.causes import cause_of
+from dropline.usage import Usage
 from dropline_scripts.commands.since import moment_of
 from model_server import ModelServer, error
 from mornings import leave, line_of
@@ -196,5 +196,5 @@ def test_a_row_of_several_incidents_does_not_say_of_all_what_is_true_of_the_last
     ],
 )
 def test_a_providers_error_is_grouped_under_its_own_words(body, gist):
-    reason = str(fault_for("m", ModelSettings(base_url="http://127.0.0.1:1", model="m"), 503, body))
+    reason = str(error_for("m", ModelSettings(base_url="http://127.0.0.1:1", model="m"), 503, body))
     assert cause_of(reason).startswith(f"models.m: the server answered 503 ({gist}).")

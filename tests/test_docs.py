@@ -10,14 +10,15 @@ import msgspec
 
 import pages
 import readme
-from dropline import config, kinds
+from dropline import config
+from dropline.config import plugins
 from dropline_scripts import cli
 from pages import FENCE, PAGES, ROOT, spans, text_of
 
 
 def keys_of(kind):
-    if kinds.is_family(kind):
-        for each in kinds.every(kind).values():
+    if plugins.is_family(kind):
+        for each in plugins.every(kind).values():
             yield from keys_of(each)
     if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         for field in msgspec.structs.fields(kind):

@@ -5,11 +5,11 @@ import socket
 import pytest
 
 from dropline import config
-from dropline.channels.calendar import events
-from dropline.channels.mail.charsets import unfolded
+from dropline.channels.calendar import ical
+from dropline.channels.mail.parse import decode_calendar
 from dropline.home import Home
-from dropline.models.faults import Unavailable, Unreachable
-from dropline.money.breaker import Breaker, after
+from dropline.llm.breaker import Breaker, next_state
+from dropline.llm.replies import Unavailable, Unreachable
 from dropline.reporting.alerts import alerts_in
 from model_server import ModelServer, call
 
@@ -50,14 +50,14 @@ def test_a_base_url_that_never_answered_is_told_to_a_person_and_correcting_it_is
 def test_silence_is_an_outage_once_the_server_has_given_any_answer(first, waiting):
     state = Breaker(never_answered=True)
     for fault in (first, *[Unreachable("no answer")] * 3):
-        state = after(state, fault, 0, 15)
+        state = next_state(state, fault, 0, 15)
     assert state.waiting == waiting
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 def test_spaces_at_the_ends_of_a_calendars_lines_change_nothing(ending):
     def gist(text):
-        (series,) = events.read(unfolded(text.replace("\n", ending).encode(), None), "it")
+        (series,) = ical.read(decode_calendar(text.replace("\n", ending).encode(), None), "it")
         return series.uid, series.organiser, series.gist()
 
     whole = gist(CALENDAR)

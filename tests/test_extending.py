@@ -15,9 +15,10 @@ import pytest
 import yaml
 
 import dropline
-from dropline import config, extend, kinds
+from dropline import config, extend
 from dropline.channels.forge import Forge
-from dropline.channels.settings import ChannelSettings
+from dropline.config import plugins
+from dropline.config.core import ChannelSettings
 from dropline.errors import BadText
 from homes import TaskFile, until
 
@@ -92,7 +93,9 @@ def send_everything(home):
 def add_to_dropline(home):
     copy = shutil.copytree(dropline.__path__[0], home.folder / "site" / "dropline")
     for name, family in FAMILIES.items():
-        (copy / family / "kinds" / f"{name}.py").write_text(FILES[name])
+        (copy / family / f"{name}.py").write_text(FILES[name])
+        with (copy / "config" / "plugins.py").open("a") as plugins_module:
+            plugins_module.write(f'BUILT_IN_{family.upper()}["{name}"] = "dropline.{family}.{name}"\n')
     home.env["PYTHONPATH"] = str(copy.parent)
 
 
@@ -146,7 +149,7 @@ def test_init_takes_an_installed_kind_of_agent_with_or_without_a_model(home):
 
 
 def test_droplines_own_channels_have_the_public_interface():
-    own = kinds.every(ChannelSettings)
+    own = plugins.every(ChannelSettings)
     assert sorted(own) == ["calendar", "feishu", "files", "github", "mail", "slack"]
     assert [name for name, kind in own.items() if not issubclass(kind, extend.ChannelKind)] == []
     assert [name for name, kind in own.items() if issubclass(kind, Forge)] == ["github"]
@@ -154,8 +157,8 @@ def test_droplines_own_channels_have_the_public_interface():
 
 def test_loading_every_kind_of_channel_imports_no_heavy_library():
     code = (
-        "import sys; from dropline import config, kinds; from dropline.channels.settings import ChannelSettings; "
-        "kinds.every(ChannelSettings); print(*sys.modules)"
+        "import sys; from dropline.config import plugins; from dropline.config.core import ChannelSettings; "
+        "plugins.every(ChannelSettings); print(*sys.modules)"
     )
     loaded = subprocess.run(
         [sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True
@@ -169,8 +172,8 @@ def test_only_the_kinds_that_are_configured_are_imported(home):
     home.configure(channels={"chat": "files"})
     env = home.env | {"PYTHONPATH": str(home.folder / "site"), "PYTHONVERBOSE": "1"}
     imported = re.findall(r"(?m)^import '([\w.]+)'", home.dropline("gate", env=env).stderr)
-    loaded = {name.removeprefix("dropline.") for name in imported if ".kinds." in name}
-    assert loaded == {"agents.kinds.command", "channels.kinds.files"}
+    kinds = {target.partition(":")[0] for target in (plugins.BUILT_IN_AGENTS | plugins.BUILT_IN_CHANNELS).values()}
+    assert kinds.intersection(imported) == {"dropline.agents.command", "dropline.channels.files"}
     assert {"importlib.metadata", "dropline.extend"}.isdisjoint(imported)
 
 
@@ -182,7 +185,7 @@ AGENT = "from dropline.extend import AgentKind\nclass One(AgentKind, frozen=True
     [
         ("needy", "import a_missing_library", "cannot be loaded from needy .*a_missing_library"),
         ("empty", "", "must define one kind .* defines 0"),
-        ("clashing", AGENT.format("build: str = ''"), 'a key "build", a name that Dropline uses'),
+        ("clashing", AGENT.format("work: str = ''"), 'a key "work", a name that Dropline uses'),
         ("demanding", AGENT.format("tool: str"), '"tool" is missing'),
     ],
 )

@@ -3,7 +3,7 @@
 import pytest
 
 from chat import Chat, use_model
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line

@@ -11,10 +11,10 @@ import pytest
 
 import far
 from dropline import config
+from dropline.config.core import MachineSettings
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.machines import remote, ssh
 from dropline.machines.entry import with_entry
-from dropline.machines.settings import MachineSettings
 from dropline.store.index import Card
 from dropline.work.pool import Worker
 from dropline.work.slots import Slots
@@ -225,6 +225,6 @@ def test_local_work_loads_none_of_the_far_code_and_the_far_side_needs_only_msgsp
         return set(subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split())
 
     at_home = loaded("dropline_scripts.work, dropline_scripts.push")
-    assert {name for name in at_home if name.startswith("dropline.machines.")} == {"dropline.machines.settings"}
+    assert {name for name in at_home if name.startswith("dropline.machines.")} == set()
     there = {name.partition(".")[0] for name in loaded("dropline.machines.far")}
     assert there - sys.stdlib_module_names - {"typing_extensions"} == {"dropline", "msgspec"}

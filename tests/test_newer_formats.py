@@ -13,9 +13,9 @@ from dropline import formats, fs
 from dropline.folders import QUEUES
 from dropline.home import Home
 from dropline.line import Line
-from dropline.models.usage import Usage
-from dropline.money import accounts
+from dropline.llm import accounts
 from dropline.task.record import new_id
+from dropline.usage import Usage
 from dropline_scripts import cli
 
 NEWER = formats.FORMAT + 1

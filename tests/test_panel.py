@@ -9,12 +9,12 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from chat import Chat
-from dropline.channels import health
+from dropline.channels import intake
 from dropline.home import Home
-from dropline.models.usage import Usage
-from dropline.money import accounts
+from dropline.llm import accounts
 from dropline.patrol import incidents
 from dropline.task.review import Picture
+from dropline.usage import Usage
 from homes import until
 from panels import CHANGE, FAILURE, Panel, amend, png
 
@@ -176,7 +176,7 @@ def test_health_and_metrics_tell_what_is_on_disk_and_outlive_a_broken_configurat
     home.finish("one.md", CHANGE)
     place = Home(home.root)
     accounts.record(place, "ticket", Usage("model", 100, 0, 10, 1.25))
-    health.note(place, "chat", "the server refused the token")
+    intake.record_fetch(place, "chat", "the server refused the token")
     incidents.save(place, incidents.Incident("key", "disk", "", "the disk is nearly full", 1, needs_person=True))
     home.env["DROPLINE_PANEL_TOKEN"] = "a-token-of-my-own"
     panel = Panel(home)

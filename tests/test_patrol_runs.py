@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import faults
-from dropline.models.faults import Unusable
+from dropline.llm.replies import Unusable
 from dropline.patrol import opinions
 from dropline.patrol.ladder import rung_for
 from dropline.patrol.symptoms import Seconds, Signs, Watch, cycle_in, symptom_of, watched

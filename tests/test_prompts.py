@@ -11,16 +11,16 @@ import pytest
 import dropline_prompts
 from builtin_bench import ASK, Bench
 from chat import Chat
-from dropline.agents import briefing
-from dropline.agents.builtin import actions
-from dropline.agents.guests import agent as guest
-from dropline.agents.protocol import Assignment
-from dropline.channels.calendar import events, wording
-from dropline.channels.calendar.clashes import Clash
+from dropline.agents import external as guest
+from dropline.agents.builtin import tools
+from dropline.agents.job import Assignment
+from dropline.agents.prompt import describe_assignment
+from dropline.channels.calendar import ical
+from dropline.channels.calendar.ical import Clash
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
 from dropline.patrol import asking, opinions, proposals
 from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import Entry
@@ -75,7 +75,7 @@ def test_every_template_and_every_note_in_one_is_used_and_none_is_missing():
 
 
 def test_a_tool_is_described_by_its_template_alone():
-    for tool in actions.native_tools(Prompts(), actions.TOOLS):
+    for tool in tools.native_tools(Prompts(), tools.TOOLS):
         assert tool["function"]["description"] in dropline_prompts.packaged("worker/tools")
         assert tool["function"]["description"]
         assert '"description"' not in json.dumps(tool["function"]["parameters"])
@@ -123,7 +123,7 @@ def of_triage(home):
     thread = context.thread_lines([Entry(f"m{n}", n, HUGE, HUGE) for n in range(500)], "m250", Prompts())
     finding = "\n\n".join([described_issue()] * (1 + filing._ADDITIONS))
     with ModelServer(lambda _: say_json({"relevance": HUGE})) as server:
-        model = DeskModel(line_of(home, server, triage={"rules": {f"r{n}": "A rule. " * 20 for n in range(10)}}))
+        model = TriageModel(line_of(home, server, triage={"rules": {f"r{n}": "A rule. " * 20 for n in range(10)}}))
         for text, lines in ((context.message_text(HUGE), thread), (finding, ())):
             with pytest.raises(DroplineError, match="not valid, twice"):
                 score(model, "t1", "alice", text, lines)
@@ -146,7 +146,7 @@ def of_router(home):
 
 
 def of_ticket(home):
-    prompt = briefing.describe_assignment(Prompts(), TASK)
+    prompt = describe_assignment(Prompts(), TASK)
     assert re.search(r"\d+ older notes, results and background messages are left out", prompt)
     return [beside_the_persons_words(prompt)]
 
@@ -159,7 +159,7 @@ def of_worker(home):
 
 
 def of_guest(home):
-    told = {"assignment": briefing.describe_assignment(Prompts(), TASK), "news": []}
+    told = {"assignment": describe_assignment(Prompts(), TASK), "news": []}
     plan = Prompts().render("guest/plan", **told, mistake="", is_malformed=True)
     work = Prompts().render("guest/work", **told, plan=HUGE[: guest._PLAN_CHARACTERS])
     return [beside_the_persons_words(plan), beside_the_persons_words(work)]
@@ -168,7 +168,7 @@ def of_guest(home):
 def of_scenario(home):
     task = Assignment("t1", "", REQUEST, "the scenario", 1, (), SAID, (), (), ())
     newcomer = trial._Newcomer(Prompts(), against="source", setup="make", result="/out/report.json")
-    return [beside_the_persons_words(briefing.describe_assignment(newcomer, task))]
+    return [beside_the_persons_words(describe_assignment(newcomer, task))]
 
 
 def of_findings(home):
@@ -201,10 +201,10 @@ def of_channel(home):
     people = "".join(f"ATTENDEE:mailto:{'p' * 60}{number}@example.com\n" for number in range(200))
     texts = "".join(f"{name}:{HUGE}\n" for name in ("SUMMARY", "LOCATION", "DESCRIPTION"))
     event = f"BEGIN:VEVENT\nUID:u\nDTSTART:20300101T090000Z\nRRULE:FREQ=DAILY\n{texts}{people}END:VEVENT\n"
-    (series,) = events.read(f"BEGIN:VCALENDAR\n{event}END:VCALENDAR", "it")
+    (series,) = ical.read(f"BEGIN:VCALENDAR\n{event}END:VCALENDAR", "it")
     times = series.between(start := datetime(2030, 1, 1, tzinfo=UTC), start + timedelta(50), UTC)
-    facts = wording.facts(series.main, times, UTC) | {"note": "n" * wording.MOST_NOTES}
-    clashes = wording.clashing([Clash(each, each) for each in times], UTC, with_titles=True)
+    facts = ical.event_values(series.main, times, UTC) | {"note": "n" * ical.MOST_NOTES}
+    clashes = ical.clash_values([Clash(each, each) for each in times], UTC, with_titles=True)
     more = {"is_update": True, "owner": "kim@example.com", "has_calendars": True, "unread": 1}
     return [
         Prompts().render("channel/invitation", **facts, **clashes, **more),
@@ -226,7 +226,7 @@ def test_a_roles_prompt_is_within_its_limit_however_large_its_input(home, role):
 
 def test_rules_that_outgrow_the_limit_are_named_and_no_model_is_called(home):
     with ModelServer(lambda _: say_json({})) as server:
-        model = DeskModel(line_of(home, server, triage={"rules": {"docs": HUGE}}))
+        model = TriageModel(line_of(home, server, triage={"rules": {"docs": HUGE}}))
         with pytest.raises(DroplineError, match=r"more than its limit\. Shorten the triage rules"):
             score(model, "t1", "alice", "The README is wrong.", ())
     assert server.requests == []

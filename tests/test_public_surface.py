@@ -15,7 +15,8 @@ import click
 import msgspec
 
 import stored
-from dropline import config, kinds
+from dropline import config
+from dropline.config import plugins
 from dropline_scripts import cli
 from homes import DROPLINE
 from pages import ROOT, named, text_of
@@ -33,8 +34,8 @@ def commands(command, path="command dropline"):
 
 
 def keys(kind, path="key "):
-    if kinds.is_family(kind):
-        for name, each in kinds.every(kind).items():
+    if plugins.is_family(kind):
+        for name, each in plugins.every(kind).items():
             yield from keys(each, f"{path}({name}).")
     elif isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         for field in msgspec.structs.fields(kind):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import texts
-from dropline import config, yamlish
+from dropline import config, lenient_yaml
 from dropline.errors import BadText
 from dropline.store.task import trouble
 from dropline.task import document, header, stamp, wishes
@@ -98,7 +98,7 @@ _mangled = st.sampled_from(["no", "Null", "12:30", "0123", "1e3", "2026-01-02", 
 @seeded
 @given(_writable | _mangled | st.lists(_writable, min_size=1, max_size=3))
 def test_a_written_value_is_read_back_unchanged_by_pyyaml_and_by_dropline(value):
-    line = f"key: {yamlish.scalar(value)}\n"
+    line = f"key: {lenient_yaml.scalar(value)}\n"
     assert len(line.splitlines()) == 1
     assert yaml.safe_load(line) == {"key": value}
     parsed, _ = header.split(f"---\n{line}---\n")

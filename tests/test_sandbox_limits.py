@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from dropline.config.limits import Limits
 from dropline.errors import ConfigError
 from dropline.workspace import bubblewrap, census, seatbelt, selftest, toolchain
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.etc import Etc
 from dropline.workspace.sandbox import Walls, choose, open_sandbox
-from dropline.workspace.settings import Limits
 from homes import processes_with
 
 SMALL = Limits(memory_mb=64, processes=20, output_mb=1)

@@ -13,7 +13,7 @@ from dropline.errors import BadText
 from dropline.home import Home
 from dropline.line import Line
 from dropline.schedules.dropping import Dropper
-from dropline.schedules.timetable import Mark, Timetable
+from dropline.timetable import Mark, Timetable
 from homes import until
 
 DAY = 86400

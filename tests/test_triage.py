@@ -3,7 +3,7 @@
 import pytest
 
 from chat import Chat, scores, use_model
-from dropline.config.front_desk import Rule, Threshold, TriageSettings
+from dropline.config.features import Rule, Threshold, TriageSettings
 from dropline_triage import verdicts
 from model_server import ModelServer, error, say, say_json
 

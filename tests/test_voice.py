@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crashes import Crash
-from dropline.channels import brevity
-from dropline.channels.kinds.files import FilesChannel
+from dropline.channels.base import compose_reply, count_words
+from dropline.channels.files import FilesChannel
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.line import Line
@@ -125,7 +125,7 @@ def test_ordinary_text_is_no_secret(text):
 
 
 def composed(words):
-    return brevity.compose(Outgoing("k", "abcdefgh", "result", Origin("chat"), 0, words=words, closing="(end)"), 100)
+    return compose_reply(Outgoing("k", "abcdefgh", "result", Origin("chat"), 0, words=words, closing="(end)"), 100)
 
 
 def test_chinese_is_counted_at_two_characters_a_word():
@@ -145,4 +145,4 @@ def test_a_number_or_a_url_is_kept_whole_or_left_out(length, whole, filler):
     kept = message.partition(" [...]")[0]
     assert text.startswith(kept)
     assert len(kept) <= len(lead) or len(kept) >= len(lead + whole)
-    assert brevity.count_words(message) <= 100
+    assert count_words(message) <= 100

@@ -1,7 +1,7 @@
 """All that a new kind of channel or agent needs. These names are public: docs/extending.md describes them."""
 
 from dropline.agents.base import AgentKind, Round
-from dropline.channels.extension import ChannelKind, Message, Reply
+from dropline.channels.base import ChannelKind, Message, Reply
 from dropline.errors import DroplineError, Transient
 from dropline.task.outcome import Outcome
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from dropline import fs
 from dropline.errors import BadText
 
 FORMAT = 2
@@ -36,7 +35,3 @@ def check_mark(path: Path) -> int:
     if (written_as := number_in(words[0] if words else "")) > FORMAT:
         raise NewerFormat(f"the home {path.parent.parent}", written_as)
     return written_as
-
-
-def write_mark(path: Path) -> None:
-    fs.replace(path, b"%d\n" % FORMAT)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dropline import formats, names
+from dropline import formats, fs, names
 from dropline.errors import ConfigError
 from dropline.folders import ARCHIVE, Folder
 from dropline.text import one_line
@@ -75,7 +75,10 @@ class Home:
             folder.mkdir(parents=True, exist_ok=True)
         if not is_marked:
             with suppress(OSError):  # a full disk must not stop the line, and each file has its own format too
-                formats.write_mark(self.format)
+                self.write_format()
+
+    def write_format(self) -> None:
+        fs.replace(self.format, b"%d\n" % formats.FORMAT)
 
     def old_mirrors(self) -> Sequence[Path]:
         """Those of format 1, which hold tickets' commits."""

@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, islice
 
-from dropline.channels import triggers
-from dropline.config import Config, persons
+from dropline.channels import intake
+from dropline.config import Config
+from dropline.config.core import person_of
 from dropline.errors import DroplineError
 from dropline.folders import GATED
 from dropline.home import Place
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable
 from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.chain import Reader, Recall
@@ -40,12 +41,12 @@ class Router(Script):
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
-        self.model = DeskModel(line)
+        self.model = TriageModel(line)
         self.pending: dict[str, Task] = {}
 
     def sift(self, places: Sequence[Place]) -> Sequence[Place]:
         """A file that is wrongly passed over loses only its turn with the model: `route` then opens its ticket."""
-        return [place for place in places if b"\nwaiting: router\n" in triggers.start_of(self.line.home, place)]
+        return [place for place in places if b"\nwaiting: router\n" in intake.read_start(self.line.home, place)]
 
     def consider(self, task: Task) -> Decision:
         if task.record.waiting == "router" and not task.record.route:
@@ -127,6 +128,6 @@ class Router(Script):
 
 
 def _is_asker_of(ticket: Record, origin: Origin, config: Config) -> bool:
-    person = persons.named(config, origin.source, origin.sender)
+    person = person_of(config, origin.source, origin.sender)
     askers = filter(None, [ticket.origin, *ticket.steerers])
-    return bool(person) and any(persons.named(config, each.source, each.sender) == person for each in askers)
+    return bool(person) and any(person_of(config, each.source, each.sender) == person for each in askers)

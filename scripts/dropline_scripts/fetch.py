@@ -9,8 +9,8 @@ import time
 from collections.abc import Sequence
 
 from dropline.channels import base, intake
-from dropline.channels.settings import ChannelSettings
 from dropline.config import Config
+from dropline.config.core import ChannelSettings
 from dropline.errors import DroplineError
 from dropline.folders import PUSHED
 from dropline.home import Place

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 
 from dropline import fs
 from dropline.chains import standing
-from dropline.channels import triggers
-from dropline.channels.settings import ChannelSettings
-from dropline.config import persons
+from dropline.channels import intake
+from dropline.config.core import ChannelSettings, person_of
 from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
 from dropline.home import Place
 from dropline.line import Line
@@ -47,7 +46,7 @@ class Gate(Script):
         self._in_batch: dict[str, Record] = {}  # judged, and not yet saved
 
     def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
-        return triggers.command_with_thread(self.line.home, arrival, backlog)
+        return intake.command_with_thread(self.line.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._in_batch.clear()
@@ -67,7 +66,7 @@ class Gate(Script):
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
-        if person := persons.named(self.line.config, origin.source, origin.sender):
+        if person := person_of(self.line.config, origin.source, origin.sender):
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
@@ -90,7 +89,7 @@ class Gate(Script):
         for task_id in origin.task_ids() if origin.event and not record.version else ():
             if not (other := self._load(task_id)):
                 return replace(record, id=task_id), False
-            if triggers.is_same_event(other, origin):
+            if intake.is_same_event(other, origin):
                 return other, True
         return record, False
 

@@ -15,19 +15,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from dataclasses import replace as altered
 from functools import partial
-from typing import cast
 
 from dropline import clock
 from dropline.chains import standing
+from dropline.channels.forge import PullRequest, open_pull_request
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED, PUSHED, ROUTED
 from dropline.home import Place
 from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.recall import privacy
-from dropline.recall.entries import entry_for
-from dropline.recall.pulls import pulls_of
-from dropline.recall.threads import Threads
 from dropline.running import children
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
@@ -155,28 +152,18 @@ class Push(Script):
         return step
 
     def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
-        # Here, so that a home with no GitHub channel loads none of it.
-        from dropline.channels.github import posting
-        from dropline.channels.github.api import Api
-        from dropline.channels.kinds.github import GitHubSettings
-
-        home, config, record = self.line.home, self.line.config, task.record
-        forge, repo, leaks = config.forge_for(name), config.repos[name], Leaks.of(config)
-        assert forge, "checked with the configuration"
+        config, record = self.line.config, task.record
+        repo, leaks = config.repos[name], Leaks.of(config)
         is_private = bool(privacy.audience_of(record.origin, config))
-        pull = posting.ensure_pull(
-            Api(home, forge, cast(GitHubSettings, config.channels[forge])),
-            record,
+        pull = PullRequest(
+            record=record,
             branch=branch,
-            base=Mirror(home, name, repo).base_branch(),
+            base=Mirror(self.line.home, name, repo).base_branch(),
             title=first_line(record.changes[0]) if is_private and record.changes else leaks.blocked(task.title),
             request=_ASKED_IN_PRIVATE if is_private else leaks.blocked(task.words),
             draft=repo.review == "pr",
         )
-        if pull != record.pull:
-            Threads(home).add(thread_id(forge, pull.thread), entry_for(record, "", is_ticket=True))
-        pulls_of(home).add(record.id, durable=True)
-        return pull
+        return open_pull_request(self.line, name, pull)
 
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
         record, config = task.record, self.line.config

@@ -11,9 +11,8 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from dropline.channels import triggers
-from dropline.channels.settings import ChannelSettings
-from dropline.config.settings import NO_REPO
+from dropline.channels import intake
+from dropline.config.core import NO_REPO, ChannelSettings
 from dropline.errors import Transient
 from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
 from dropline.home import Place
@@ -50,7 +49,7 @@ class Route(Script):
         self._unsaved: set[str] = set()  # threads in which this batch has decided on a request
 
     def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
-        return triggers.command_with_thread(self.line.home, arrival, backlog)
+        return intake.command_with_thread(self.line.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._unsaved.clear()
@@ -95,7 +94,7 @@ class Route(Script):
             return Later(max(time.time() + _SOON, *(each.not_before for each in earlier if each.waiting == "rate"), 0))
         if record.admitted == "talk":
             return _unasked(task, channel)
-        if record.by_stranger or not config.desk_model or (record.origin and record.origin.signal == "invitation"):
+        if record.by_stranger or not config.triage_model or (record.origin and record.origin.signal == "invitation"):
             return self._open_ticket(task)
         deadline = time.time() + config.router.timeout + 1
         if record.waiting != "router":

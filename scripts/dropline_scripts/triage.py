@@ -11,15 +11,15 @@ from collections.abc import Sequence
 import msgspec
 
 from dropline import clock
-from dropline.channels import triggers
+from dropline.channels import intake
 from dropline.config import Config
 from dropline.errors import DroplineError, Transient
 from dropline.folders import ARCHIVE, GATED, HELD
 from dropline.home import Place
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.money.desk_model import DeskModel
-from dropline.money.pauses import Pause, Paused
+from dropline.llm.breaker import Pause, Paused
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store.task import Change, Task, first_line
@@ -43,7 +43,7 @@ class Judgement(msgspec.Struct, frozen=True):
     verdict: Verdict
 
 
-def score(model: DeskModel, about: str, sender: str, text: str, thread: Sequence[str]) -> Verdict:
+def score(model: TriageModel, about: str, sender: str, text: str, thread: Sequence[str]) -> Verdict:
     """Raises `Unusable` if the answer is not valid twice, and the model's own fault if a call fails."""
     config, prompts, flaw = model.line.config, model.line.prompts, ""
     rules = config.triage.enabled_rules
@@ -62,7 +62,7 @@ def score(model: DeskModel, about: str, sender: str, text: str, thread: Sequence
 
 
 def _judges_findings(config: Config) -> bool:
-    return config.triage.mode != "off" and bool(config.triage.enabled_rules) and config.desk_model is not None
+    return config.triage.mode != "off" and bool(config.triage.enabled_rules) and config.triage_model is not None
 
 
 class Triage(Script):
@@ -72,7 +72,7 @@ class Triage(Script):
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
-        self.model = DeskModel(line)
+        self.model = TriageModel(line)
         self.threads = Threads(line.home)
 
     @classmethod
@@ -85,8 +85,8 @@ class Triage(Script):
 
     def _may_be_candidate(self, place: Place) -> bool:
         if place.folder is HELD:
-            return _judges_findings(self.line.config) and _FINDING in triggers.start_of(self.line.home, place)
-        record = triggers.glimpse(self.line.home, place)
+            return _judges_findings(self.line.config) and _FINDING in intake.read_start(self.line.home, place)
+        record = intake.peek_record(self.line.home, place)
         return not record or record.admitted in ("candidate", "talk")
 
     def consider(self, task: Task) -> Decision:

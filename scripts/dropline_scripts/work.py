@@ -14,15 +14,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace as altered
 
-from dropline.agents import registry
+from dropline.agents.base import check_agent
 from dropline.chains.keeper import Keeper
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.folders import GATED, INBOX, ROUTED, WORKING
 from dropline.home import Place
 from dropline.line import Line
-from dropline.money import fallbacks, pauses
-from dropline.money.pauses import Pause
+from dropline.llm import breaker
+from dropline.llm.breaker import Pause
 from dropline.running import halt, identity
 from dropline.running.runner import guarded
 from dropline.running.script import Decision, Script
@@ -76,8 +76,8 @@ class Work(Script):
         git.program()
         open_sandbox(line.config.sandbox)
         for name in line.config.agents:
-            registry.check(line.config, name)
-        fallbacks.check(line.config)
+            check_agent(line.config, name)
+        breaker.check_fallbacks(line.config)
 
     def anticipate(self) -> None:
         if self._can_start:
@@ -243,11 +243,11 @@ class Work(Script):
         card = self.index.cards.get(task.place.name)
         if wishes.machine and not self.machine_parking.admits(task, card, wishes.machine):
             return None
-        if model := fallbacks.model_of(config, wishes.agent):
-            if isinstance(choice := pauses.choose(self.line.home, config, model, self._models.values()), Pause):
+        if model := breaker.model_of(config, wishes.agent):
+            if isinstance(choice := breaker.choose_model(self.line.home, config, model, self._models.values()), Pause):
                 self.parking.park(task, card, model, choice)
                 return None
-            self._models[task.id], config = choice, fallbacks.with_model(config, wishes.agent, choice)
+            self._models[task.id], config = choice, breaker.with_model(config, wishes.agent, choice)
             return opening(task, wishes, config, paused_model=model if choice != model else "")
         return opening(task, wishes, config)
 

@@ -21,8 +21,8 @@ from hpack.huffman_constants import REQUEST_CODES, REQUEST_CODES_LENGTH
 import dropline
 import guests
 import machine_suite
+from dropline.config.features import Address
 from dropline.fleet import passes
-from dropline.fleet.settings import Address
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running
 from real.fleets import Fleet, Relay, Temporal, free_port, temporal_program

@@ -45,9 +45,9 @@ def load(level):
         open_sandbox("auto")  # it remembers that it has passed its self-test
     if level != "plain":
         _import("github", *_modules_of("dropline.channels"))
-        sys.modules["dropline.channels.feishu.sdk"].part("core.http")
+        sys.modules["dropline.channels.chat.feishu"].sdk_module("core.http")
     if level == "models":
-        _import(*_modules_of("dropline.agents"), *_modules_of("dropline.proxy"))
+        _import(*_modules_of("dropline.agents"), *_modules_of("dropline.llm"))
         sys.modules["dropline.agents.builtin"].warm_up()
 
 

@@ -14,16 +14,15 @@ from msgspec import inspect as shapes
 
 from dropline import api, config
 from dropline.agents.builtin.conversation import Conversation
-from dropline.channels.calendar import fetching as calendar
-from dropline.channels.calendar.invitations import Known
-from dropline.channels.chat.fetching import Cursors
-from dropline.channels.github import memory as github
-from dropline.channels.mail import chains
-from dropline.channels.mail import fetching as mail
+from dropline.channels.calendar import fetch as calendar
+from dropline.channels.calendar.invitations import StoredEvent
+from dropline.channels.chat.fetch import Cursors
+from dropline.channels.github import events as github
+from dropline.channels.mail import imap as mail
+from dropline.channels.mail import messages
 from dropline.home import Home
-from dropline.models.usage import Usage
-from dropline.money import accounts
-from dropline.money.breaker import Breaker
+from dropline.llm import accounts
+from dropline.llm.breaker import Breaker
 from dropline.patrol.incidents import Incident
 from dropline.patrol.proposals import Proposal
 from dropline.reporting.memo import Memo
@@ -37,6 +36,7 @@ from dropline.store.ledger import Step
 from dropline.store.logbook import Logbook
 from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.task.record import Origin, Record
+from dropline.usage import Usage
 from dropline.work.desk import Start
 from dropline_scripts.triage import Judgement
 
@@ -57,12 +57,12 @@ KINDS = {
     "money/breaker-KEY.json": Breaker,
     "workspaces/ID/start.json": Start,
     "logs/ID/conversation-N.json": Conversation,
-    "channels/NAME.json": github.Memory,
+    "channels/NAME.json": github.FetchState,
     "channels/NAME.cursors": Cursors,
-    "channels/NAME.mailbox": mail.Memory,
-    "channels/NAME.mails/KEY": chains.Note,
-    "channels/NAME.calendar": calendar.Memory,
-    "channels/NAME.invitations/KEY": Known,
+    "channels/NAME.mailbox": mail.FetchState,
+    "channels/NAME.mails/KEY": messages.ThreadEntry,
+    "channels/NAME.calendar": calendar.FetchState,
+    "channels/NAME.invitations/KEY": StoredEvent,
     "schedules/NAME.json": dropping.State,
     "notify/told.json": dict[str, Memo],
     "patrol/incidents/KEY.json": Incident,
@@ -144,7 +144,7 @@ def read_back(root):
         "sent": {task_id: outbox.receipts(task_id) for task_id in sorted(known)},
         "usage": {task_id: Logbook(home, task_id).calls() for task_id in sorted(known)},
         "money": list(accounts.entries(home, 0)),
-        "cursor": github.load(home, "github", "acme/app"),
+        "cursor": github.load_state(home, "github", "acme/app"),
         "files": {
             path: [msgspec.json.decode(value, type=kind) for value in values]
             for path, kind, values in json_files(root)

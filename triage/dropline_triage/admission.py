@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from dropline.channels.settings import ChannelSettings, is_among
+from dropline.config.core import ChannelSettings, is_among
 from dropline.task import speech
 from dropline.task.record import Origin
 from dropline.text import one_line

@@ -1,6 +1,6 @@
 """What a new ticket is told besides its request."""
 
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.line import Line
 from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import task_of

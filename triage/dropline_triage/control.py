@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store import hands
 from dropline.store.outbox import Receipt

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from dropline.models.schemas import closed
+from dropline.llm.replies import closed_object
 from dropline.task.record import Route
 
 NEW = Route("new")
@@ -29,9 +29,11 @@ def schema(cases: Sequence[Case]) -> dict[str, Any]:
     def decision(case: Case) -> dict[str, Any]:
         actions = ["new", "add", "stop", "status"] if case.is_explicit else ["new", "add", "ignore"]
         tickets = ["", *case.tickets]
-        return closed({"action": {"type": "string", "enum": actions}, "ticket": {"type": "string", "enum": tickets}})
+        return closed_object(
+            {"action": {"type": "string", "enum": actions}, "ticket": {"type": "string", "enum": tickets}}
+        )
 
-    return closed({case.id: decision(case) for case in cases})
+    return closed_object({case.id: decision(case) for case in cases})
 
 
 def read_routes(answer: object, cases: Sequence[Case]) -> dict[str, Route]:

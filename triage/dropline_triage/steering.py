@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.recall import privacy
 from dropline.store.outbox import say

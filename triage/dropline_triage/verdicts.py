@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from dropline.config.front_desk import Level, Rule, Threshold, TriageSettings
-from dropline.models.schemas import closed
+from dropline.config.features import Level, Rule, Threshold, TriageSettings
+from dropline.llm.replies import closed_object
 from dropline.task.record import Verdict
 from dropline.text import one_line
 
@@ -32,8 +32,10 @@ class _Scores(msgspec.Struct):
 
 def schema(rules: Mapping[str, Rule]) -> dict[str, Any]:
     level = {"type": "string", "enum": [*LEVELS]}
-    verdicts = closed({name: {"type": "boolean"} for name in rules})
-    return closed({"quote": {"type": "string", "maxLength": 200}, "relevance": level, "risk": level, "rules": verdicts})
+    verdicts = closed_object({name: {"type": "boolean"} for name in rules})
+    return closed_object(
+        {"quote": {"type": "string", "maxLength": 200}, "relevance": level, "risk": level, "rules": verdicts}
+    )
 
 
 def read_verdict(answer: object, message: str, settings: TriageSettings) -> Verdict:

@@ -124,4 +124,4 @@ def _permission(options: list[object]) -> Event:
 
 
 class AcpAgent(ExternalAgent, frozen=True):
-    DIALECT = AcpDriver
+    DRIVER = AcpDriver

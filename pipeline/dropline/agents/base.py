@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from subprocess import CompletedProcess
 from typing import get_args
 
-from dropline import fs, kinds, scope
+from dropline import fs, scope
 from dropline.agents import process
 from dropline.agents.job import Job
 from dropline.agents.prompt import describe_assignment
-from dropline.config import Config
+from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
 from dropline.errors import ConfigError, DroplineError
@@ -136,7 +136,7 @@ def _work(agent: AgentKind, round: Round) -> Outcome:
         raise
     except Exception as error:
         # Only an installed package is blamed by name. The caller handles a full disk, and Dropline's own faults.
-        if agent.kind in kinds.BUILT_IN_AGENTS or (isinstance(error, OSError) and fs.is_disk_fault(error)):
+        if agent.kind in plugins.BUILT_IN_AGENTS or (isinstance(error, OSError) and fs.is_disk_fault(error)):
             raise
         round.log(traceback.format_exc())
         raise DroplineError(f'the kind "{agent.kind}" crashed with {error!r}. `dropline logs` shows where.') from None

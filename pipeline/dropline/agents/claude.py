@@ -56,10 +56,10 @@ def _usage(counts: object) -> Usage:
 
 
 class ClaudeAgent(ExternalAgent, frozen=True):
-    DIALECT = ClaudeDriver
+    DRIVER = ClaudeDriver
     PROGRAM = "claude"
     HOW_TO_INSTALL = "npm install -g @anthropic-ai/claude-code"
-    WIRE = "messages"
+    API_PATH = "messages"
     LOGIN_FILE = "~/.claude/.credentials.json"
     LOGIN_VARIABLE = "CLAUDE_CODE_OAUTH_TOKEN"
     LOGIN_HOSTS = ("api.anthropic.com", "platform.claude.com")

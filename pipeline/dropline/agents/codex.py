@@ -63,10 +63,10 @@ def _usage(counts: object) -> Usage:
 
 
 class CodexAgent(ExternalAgent, frozen=True):
-    DIALECT = CodexDriver
+    DRIVER = CodexDriver
     PROGRAM = "codex"
     HOW_TO_INSTALL = "npm install -g @openai/codex"
-    WIRE = "responses"
+    API_PATH = "responses"
     LOGIN_FILE = "~/.codex/auth.json"
     LOGIN_HOSTS = ("chatgpt.com", "auth.openai.com")
     HOW_TO_LOG_IN = "Run `codex login`"

@@ -109,9 +109,9 @@ def token_count(counts: object, *names: str) -> int:
 
 class ExternalAgent(AgentKind, frozen=True):
     NO_MODEL_ADVICE = "set `login` to use your subscription"
-    DIALECT: ClassVar[type[Driver]]
+    DRIVER: ClassVar[type[Driver]]
     PROGRAM: ClassVar[str] = ""  # empty if `run` must name it
-    WIRE: ClassVar[Literal["responses", "messages"] | None] = None  # its API, unless chat completions will do
+    API_PATH: ClassVar[Literal["responses", "messages"] | None] = None  # its API, unless chat completions will do
     LOGIN_FILE: ClassVar[str] = ""
     LOGIN_VARIABLE: ClassVar[str] = ""  # used in place of the file, if it is set
     LOGIN_HOSTS: ClassVar[tuple[str, ...]] = ()
@@ -373,7 +373,7 @@ class _Run:
             start = TurnStart(
                 self.agent.command_line, prompt + "\n", resumed, self.job.cell.inside("repo"), process.access
             )
-            driver = self.agent.DIALECT(start, process)
+            driver = self.agent.DRIVER(start, process)
             stream = EventStream(self.job, driver, self.redact, self._on_update)
             env = task.variables | self.env | driver.env()
             finished = process.run(driver.argv(), env, stream.events.feed, stream.complaints.feed, writable=writable)

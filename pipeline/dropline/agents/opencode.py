@@ -57,7 +57,7 @@ def _usage(counts: object) -> Usage:
 
 
 class OpenCodeAgent(ExternalAgent, frozen=True):
-    DIALECT = OpenCodeDriver
+    DRIVER = OpenCodeDriver
     PROGRAM = "opencode"
     HOW_TO_INSTALL = "npm install -g opencode-ai"
     LOGIN_FILE = "~/.local/share/opencode/auth.json"

@@ -15,9 +15,8 @@ from msgspec.structs import replace
 from dropline import fs
 from dropline.channels import intake
 from dropline.channels.intake import Fetcher
-from dropline.channels.settings import ChannelSettings
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO, ChannelSettings
 from dropline.errors import ConfigError, DroplineError, Problems, Transient, suggest
 from dropline.home import Home
 from dropline.line import Line

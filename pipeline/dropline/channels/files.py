@@ -6,9 +6,9 @@ from pathlib import Path
 from dropline import clock, fs
 from dropline.channels.base import ChannelKind, Reply
 from dropline.config import Config
+from dropline.config.values import HomePath
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
-from dropline.paths import HomePath
 from dropline.task.header import Header
 
 

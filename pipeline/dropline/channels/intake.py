@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from msgspec.structs import asdict
 
 from dropline import fs
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.errors import BadText, ConfigError, DroplineError, Transient, TryAt
 from dropline.folders import INBOX
 from dropline.home import Home, Place

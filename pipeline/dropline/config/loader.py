@@ -7,10 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import kinds, limits
-from dropline.channels.settings import learnt_folder
-from dropline.config import checks, tree
-from dropline.config.core import AgentSettings, Config
+from dropline import limits
+from dropline.config import checks, plugins, tree
+from dropline.config.core import AgentSettings, Config, learnt_folder
 from dropline.config.values import absolute_path
 from dropline.errors import BadText, ConfigError
 from dropline.text import decode
@@ -35,7 +34,7 @@ def parse(text: str, home: Path) -> Config:
 
     config, lines = parser.read(text, Config)
     if "default" not in config.agents and (not config.agents or "worker" in config.models):
-        config = replace(config, agents={"default": kinds.load(AgentSettings, "builtin")(), **config.agents})
+        config = replace(config, agents={"default": plugins.load(AgentSettings, "builtin")(), **config.agents})
     default_repo = next(iter(config.repos), "")
     channels = {name: replace(each, repo=each.repo or default_repo) for name, each in config.channels.items()}
     config = replace(config, channels=channels)

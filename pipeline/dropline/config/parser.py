@@ -10,8 +10,9 @@ from typing import Annotated, Any, Literal, TypeVar, Union
 import msgspec
 import yaml
 
-from dropline import kinds, limits, yamlish
+from dropline import lenient_yaml, limits
 from dropline.clock import Duration
+from dropline.config import plugins
 from dropline.config.core import Command
 from dropline.config.values import HomePath, Key
 from dropline.errors import BadText, suggest
@@ -52,7 +53,7 @@ def _compose(source: str) -> tuple[list[str], yaml.Node | None]:
     fixes_left = min(_MOST_FIXES, 2 * limits.CONFIG_BYTES // len(source))  # each costs a reading of the whole file
     while True:
         try:
-            return lines, yamlish.compose("\n".join(lines))
+            return lines, lenient_yaml.compose("\n".join(lines))
         except yaml.MarkedYAMLError as error:
             marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
             if not fixes_left or not any(_quote(lines, number) for number in marks):
@@ -75,11 +76,11 @@ def _quote(lines: list[str], number: int) -> bool:
     if not match:
         return False
     try:
-        yamlish.compose(f"key: {match[2]}")
+        lenient_yaml.compose(f"key: {match[2]}")
     except yaml.YAMLError:
         if match[2].startswith("{") or (match[2][0] in "\"'" and match[2].count(match[2][0]) == 1):
             return False
-        lines[number] = match[1] + json.dumps(yamlish.without_comment(match[2]), ensure_ascii=False)
+        lines[number] = match[1] + json.dumps(lenient_yaml.without_comment(match[2]), ensure_ascii=False)
         return True
     return False
 
@@ -110,7 +111,7 @@ class _Parser:
             ):
                 kind = other
         try:
-            if kinds.is_family(kind):
+            if plugins.is_family(kind):
                 return self._kinded(node, kind, key)
             if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
                 return self._struct(node, kind, key)
@@ -120,7 +121,7 @@ class _Parser:
             if kind is Command and isinstance(node, yaml.ScalarNode):
                 text = self._text(node)
                 is_list = re.fullmatch(r"\[[^\s[].*\]", text)  # one that YAML refused, such as [codespell, *.md]
-                return Command(yamlish.as_list(text) if is_list else ["/bin/sh", "-c", text])
+                return Command(lenient_yaml.as_list(text) if is_list else ["/bin/sh", "-c", text])
             if kind is Command:
                 return Command(self._items(node))
             if typing.get_origin(kind) is tuple:
@@ -143,13 +144,13 @@ class _Parser:
         else:
             kind = msgspec.structs.fields(family)[0].default
         if kind is msgspec.NODEFAULT:
-            raise ValueError(f'"kind" is missing. Add one of: {", ".join(kinds.names(family))}')
+            raise ValueError(f'"kind" is missing. Add one of: {", ".join(plugins.names(family))}')
         try:
-            settings = kinds.load(family, kind)
+            settings = plugins.load(family, kind)
         except ValueError as error:
             raise BadText(f"{'.'.join(key)}.kind: {error}", self.lines[*key, "kind"]) from None
         for stray in (each for each in pairs if each not in settings.__struct_fields__):
-            if others := [other for other, each in kinds.every(family).items() if stray in each.__struct_fields__]:
+            if others := [other for other, each in plugins.every(family).items() if stray in each.__struct_fields__]:
                 problem = f"only these kinds have it: {', '.join(others)}. Remove it, or correct `kind`."
                 raise BadText(f'unknown key "{stray}" under {".".join(key)}: {problem}', self.lines[*key, stray])
         return msgspec.structs.replace(self._struct(node, settings, key), kind=kind)
@@ -203,7 +204,7 @@ class _Parser:
     def _items(self, node: yaml.Node) -> list[str]:
         if isinstance(node, yaml.SequenceNode):
             return [self._text(item) for item in node.value]
-        return yamlish.as_list(self._text(node))
+        return lenient_yaml.as_list(self._text(node))
 
     def _text(self, node: yaml.Node) -> str:
         """YAML takes `! grep x` for a tag and `[ -f x ]` for a list. Where text belongs, both are text."""
@@ -214,10 +215,10 @@ class _Parser:
             if "\0" in node.value:
                 raise ValueError("the value holds a NUL character. Remove it")
             if not node.style and line.startswith(" #", end.column) and not written.startswith("&"):
-                return yamlish.unquoted(yamlish.without_comment(line[start.column :]))  # as in: grep "a #1" b
+                return lenient_yaml.unquoted(lenient_yaml.without_comment(line[start.column :]))  # as in: grep "a #1" b
             if written.startswith("!"):
                 return written
-            return str(node.value) if node.style else yamlish.unquoted(node.value.strip())
+            return str(node.value) if node.style else lenient_yaml.unquoted(node.value.strip())
         if written.startswith("[ ") and len(node.value) == 1:
             return written
         raise ValueError("expected one value, not a list or a mapping")
@@ -225,7 +226,7 @@ class _Parser:
 
 def _scalar(text: str, kind: Any) -> Any:
     if kind is bool:
-        return yamlish.as_truth(text)
+        return lenient_yaml.as_truth(text)
     if kind is HomePath:
         return HomePath(text)
     if kind is Duration:

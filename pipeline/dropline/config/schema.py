@@ -16,8 +16,8 @@ import msgspec
 import yaml
 from msgspec import Meta
 
-from dropline import kinds
 from dropline.clock import Duration
+from dropline.config import plugins
 from dropline.config.core import Command, Config
 from dropline.config.values import HomePath
 
@@ -55,7 +55,7 @@ def _as_written(annotation: Any) -> Any:
         return dict[str, _as_written(inner[1])]  # type: ignore[misc]
     if origin is tuple:
         return list[_TEXT] | _TEXT  # a list of one needs no brackets
-    if kinds.is_family(annotation):
+    if plugins.is_family(annotation):
         mirrors = dict(_kinds_of(annotation))
         return _any_of([Literal[*mirrors], *mirrors.values()])
     if getattr(annotation, "__struct_fields__", ()):
@@ -66,9 +66,9 @@ def _as_written(annotation: Any) -> Any:
 
 
 def _kinds_of(family: Any) -> Iterator[tuple[str, Any]]:
-    for name in kinds.names(family):
+    for name in plugins.names(family):
         try:
-            settings: Any = kinds.load(family, name)
+            settings: Any = plugins.load(family, name)
         except ValueError:
             continue  # a broken package is reported to those whose configuration names it
         yield name, _mirror(settings, name)

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from dropline import fs
+from dropline.config.features import FleetSettings, TemporalSettings
 from dropline.errors import BadText, ConfigError
-from dropline.fleet.settings import FleetSettings, TemporalSettings
 from dropline.home import Home
 from dropline.text import decode
 

@@ -13,10 +13,10 @@ from temporalio.client import Client, WorkflowFailureError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
+from dropline.config.features import Address
 from dropline.errors import Transient
 from dropline.fleet import temporal
 from dropline.fleet.calls import DISMISSED, Call, Knock, Order, Setup, queue_of
-from dropline.fleet.settings import Address
 from dropline.text import one_line
 
 _RPC = timedelta(seconds=temporal.RPC_SECONDS)

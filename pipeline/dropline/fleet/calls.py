@@ -8,8 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from dropline.config.features import Address
 from dropline.fleet.access import Login
-from dropline.fleet.settings import Address
 from dropline.machines import messages
 
 ACTIVITY = "serve"

@@ -14,10 +14,10 @@ import msgspec
 
 from dropline import fs
 from dropline.config import Config
+from dropline.config.features import Address, require_fleet_extra
 from dropline.errors import DroplineError, Transient
 from dropline.fleet import access
 from dropline.fleet.calls import FINISHED, News, Order, Setup, version
-from dropline.fleet.settings import Address, require_extra
 from dropline.home import Home
 from dropline.machines.remote import ACTIVITY
 from dropline.machines.session import id_of
@@ -71,7 +71,7 @@ def dial(home: Home, config: Config, name: str, claim: str) -> Stream:
 
 
 def _setup(home: Home, config: Config) -> Setup:
-    require_extra()
+    require_fleet_extra()
     fleet, listen = config.fleet, Address.of(config.fleet.listen)
     advertise = Address.of(fleet.advertise) if fleet.advertise else listen
     login, key = access.login_of(fleet.temporal), access.key_of(home, fleet)

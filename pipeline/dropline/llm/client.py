@@ -143,7 +143,7 @@ class TriageModel:
     ) -> object:
         """The system prompt never varies, so that a server can cache it. Raises `Paused` if no model may be called."""
         config = self.line.config
-        name = self.name or config.desk_model
+        name = self.name or config.triage_model
         if not name:
             raise DroplineError("no model is configured. Add `models.router` or `models.worker`.")
         excess = self.excess(prompt, values, schema)

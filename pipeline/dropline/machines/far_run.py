@@ -14,7 +14,7 @@ from msgspec import structs
 
 from dropline.machines import messages as m
 from dropline.machines.link import Broken, Channel, Link, await_input
-from dropline.proxy.threshold import MOST_CONNECTIONS, Threshold
+from dropline.proxy.proxy_socket import MOST_CONNECTIONS, ProxySocket
 from dropline.workspace import census, process
 from dropline.workspace.local import Local
 
@@ -45,7 +45,7 @@ class Commands:
                 stack.callback(os.close, stdin)
                 threading.Thread(target=_feed, args=(channel, feeding), daemon=True).start()
             if request.has_proxy:
-                door = Threshold(has_hosts=request.has_hosts)
+                door = ProxySocket(has_hosts=request.has_hosts)
                 threading.Thread(target=self._let_in, args=(channel, door, os.dup(stop)), daemon=True).start()
                 argv, env, cell = door.wrap(argv), env | door.environment(), replace(cell, hold=(door.descriptor,))
             finished = cell.run(
@@ -62,7 +62,7 @@ class Commands:
             )
         return m.Exit(finished.exit_code, finished.cut, by_limit=finished.limits is not None)
 
-    def _let_in(self, channel: Channel, door: Threshold, stop: int) -> None:
+    def _let_in(self, channel: Channel, door: ProxySocket, stop: int) -> None:
         room, numbers = threading.Semaphore(MOST_CONNECTIONS), []
         with ExitStack() as stack, closing(door), suppress(OSError, IndexError):
             stack.callback(os.close, stop)

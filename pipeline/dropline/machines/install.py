@@ -9,9 +9,9 @@ from pathlib import Path
 import msgspec
 
 from dropline import limits
+from dropline.config.core import MachineSettings
 from dropline.errors import DroplineError
 from dropline.machines import ssh
-from dropline.machines.settings import MachineSettings
 from dropline.text import ends_of, readable
 from dropline.workspace import process
 

@@ -4,8 +4,8 @@ import importlib
 from typing import Protocol, cast
 
 from dropline.config import Config
+from dropline.config.core import MACHINE_KINDS
 from dropline.home import Home
-from dropline.machines.settings import KINDS
 from dropline.machines.stream import Stream
 
 
@@ -19,4 +19,4 @@ class Kind(Protocol):
 
 
 def kind_of(config: Config, name: str) -> Kind:
-    return cast(Kind, importlib.import_module(KINDS[config.machines[name].kind]))
+    return cast(Kind, importlib.import_module(MACHINE_KINDS[config.machines[name].kind]))

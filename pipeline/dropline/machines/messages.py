@@ -12,13 +12,15 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
+from dropline.config.limits import Limits
 from dropline.machines.link import CHUNK, Broken, Channel
 from dropline.workspace.machine import Needs
 from dropline.workspace.process import Cut
-from dropline.workspace.settings import Limits
 
 GREETING = b"dropline-machine "  # then the version and a newline; the only words that every version shares
-_SHARED_CODE = "machines/far* machines/link machines/messages workspace/* proxy/inside proxy/threshold"
+_SHARED_CODE = (
+    "machines/far* machines/link machines/messages workspace/* proxy/proxy_child proxy/proxy_socket config/limits"
+)
 
 ObjectId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}([0-9a-f]{24})?\Z")]
 FarPath = Annotated[str, Meta(pattern=r"\A/[^\x00-\x1f]*\Z", max_length=4096)]

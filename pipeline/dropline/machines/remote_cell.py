@@ -15,7 +15,7 @@ from dropline.errors import DroplineError
 from dropline.machines import messages as m
 from dropline.machines.link import CHUNK, Channel, await_input
 from dropline.machines.session import Session, nonsense
-from dropline.proxy.threshold import MOST_CONNECTIONS
+from dropline.proxy.proxy_socket import MOST_CONNECTIONS
 from dropline.workspace import bubblewrap, process
 from dropline.workspace.cell import Cell
 from dropline.workspace.machine import Needs
@@ -23,7 +23,7 @@ from dropline.workspace.process import Ends, Finished, Sink
 
 if TYPE_CHECKING:
     from dropline.machines.remote import Remote
-    from dropline.proxy.doorway import Doorway, ModelCalls
+    from dropline.proxy.proxy import ModelCalls, Proxy
 
 _ENDING_SECONDS = 60  # how long after its time a command's end may be reported
 
@@ -92,9 +92,9 @@ class RemoteCell(Cell):
         with ExitStack() as stack:
             connections = None
             if request.has_proxy:
-                from dropline.proxy.doorway import Doorway
+                from dropline.proxy.proxy import Proxy
 
-                doorway = stack.enter_context(closing(Doorway(hosts, self.on_refusal, model_calls)))
+                doorway = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
                 connections = _Connections(session, doorway)
             channel = stack.enter_context(session.ask(request))
             stack.enter_context(_attended(channel, stdin))
@@ -122,7 +122,7 @@ class RemoteCell(Cell):
 class _Connections:
     """Each connection that the command makes there is given to the proxy here."""
 
-    def __init__(self, session: Session, doorway: "Doorway") -> None:
+    def __init__(self, session: Session, doorway: "Proxy") -> None:
         self._session, self._doorway = session, doorway
         self._room = threading.Semaphore(2 * MOST_CONNECTIONS)
 

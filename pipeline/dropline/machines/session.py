@@ -9,12 +9,12 @@ from typing import TypeVar
 
 from dropline import fs, limits
 from dropline.config import Config
+from dropline.config.core import MACHINE_NAME
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.machines import messages as m
 from dropline.machines.kinds import kind_of
 from dropline.machines.link import Broken, Channel, Link
-from dropline.machines.settings import NAME
 from dropline.machines.stream import greeting_on
 from dropline.text import ends_of, visible
 from dropline.workspace.machine import Away
@@ -40,7 +40,7 @@ class Session:
                 why = f"it has another version of Dropline ({version} there, {m.version()} here). {fix}"
             raise Away(f"machine {name}: {why}")
         self._link = Link(self._stream.reading, self._stream.writing, float(settings.silence))
-        wanted = list(filter(NAME.fullmatch, os.listdir(home.workspaces))) if home.workspaces.exists() else []
+        wanted = list(filter(MACHINE_NAME.fullmatch, os.listdir(home.workspaces))) if home.workspaces.exists() else []
         hello = m.Hello(settings.folder, id_of(home), claim, wanted, settings.sandbox, float(settings.silence))
         try:
             with self._translating():

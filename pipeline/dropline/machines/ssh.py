@@ -9,8 +9,8 @@ import stat
 from contextlib import suppress
 
 from dropline.config import Config
+from dropline.config.core import MachineSettings
 from dropline.home import Home
-from dropline.machines.settings import MachineSettings
 from dropline.machines.stream import Program, Stream, last_words
 from dropline.workspace.machine import Away
 

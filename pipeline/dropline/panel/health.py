@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from dropline.channels import health as channel_health
-from dropline.channels import registry
+from dropline.channels import intake as channel_health
+from dropline.channels.base import fetched_channels
 from dropline.config import Config
 from dropline.home import Home
-from dropline.money.standing import Standing, standing
+from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting.alerts import alerts_in
@@ -52,8 +52,8 @@ class Health:
         return halt.halted(self.home)
 
     @cached_property
-    def money(self) -> Standing:
-        return standing(self.home, self.config)
+    def money(self) -> SpendingSummary:
+        return spending_summary(self.home, self.config)
 
     @cached_property
     def unsent(self) -> list[str]:
@@ -61,7 +61,7 @@ class Health:
 
     @cached_property
     def channels(self) -> list[Channel]:
-        problems, fetched = channel_health.problems(self.home), registry.fetched(self.config)
+        problems, fetched = channel_health.fetch_problems(self.home), fetched_channels(self.config)
         return [
             Channel(
                 name, each.kind, name in fetched, channel_health.fetched_at(self.home, name), problems.get(name, "")

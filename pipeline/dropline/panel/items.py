@@ -7,7 +7,7 @@ from functools import cached_property
 
 from dropline import names
 from dropline.chains.standing import lacks_a_parent
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.errors import DroplineError
 from dropline.folders import DONE, ERROR, HELD, ROUTED, Folder
 from dropline.home import Home

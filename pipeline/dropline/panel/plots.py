@@ -12,8 +12,8 @@ from pathlib import Path
 from dropline import clock
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
 from dropline.home import Home
-from dropline.money import accounts
-from dropline.money.totals import Total
+from dropline.llm import accounts
+from dropline.llm.accounts import Total
 from dropline.store import journal
 
 DAYS = 30

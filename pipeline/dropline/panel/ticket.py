@@ -11,7 +11,6 @@ import msgspec
 from dropline import limits
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.models.usage import describe_cost, describe_tokens
 from dropline.panel import diffs, report
 from dropline.panel.addresses import content_of, task_at
 from dropline.panel.board import log_end
@@ -19,6 +18,7 @@ from dropline.panel.conversation import Said, conversation
 from dropline.panel.items import Item
 from dropline.panel.report import Section
 from dropline.store.logbook import Logbook
+from dropline.usage import describe_cost, describe_tokens
 from dropline.work.review import split_diff
 
 _LOG_BYTES = 32 * limits.KIB

@@ -14,8 +14,7 @@ from dropline.folders import APPROVED, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED
 from dropline.home import Home, Place
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.models.schemas import closed
+from dropline.llm.replies import Unusable, closed_object
 from dropline.patrol import incidents, opinions
 from dropline.running import cron, halt, presence
 from dropline.store import journal, records, search
@@ -111,8 +110,12 @@ def _of_ticket(home: Home, record: Record, events: list[Event]) -> str:
 
 def answer_from(line: Line, question: str, sources: dict[str, str]) -> Answer:
     """Raises `DroplineError` unless each quote is in the record that it names."""
-    passage = closed({"id": {"type": "string", "enum": [*sources]}, "quote": {"type": "string", "maxLength": 200}})
-    schema = closed({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": {"type": "string"}})
+    passage = closed_object(
+        {"id": {"type": "string", "enum": [*sources]}, "quote": {"type": "string", "maxLength": 200}}
+    )
+    schema = closed_object(
+        {"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": {"type": "string"}}
+    )
     values = {"question": ends_of(question, 2000), "sources": sources}
     try:
         answer = msgspec.convert(opinions.consult(line, "patrol/ask", values, schema, opinions.ACCOUNT), Answer)

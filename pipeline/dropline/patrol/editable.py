@@ -6,8 +6,8 @@ from pathlib import Path
 from jinja2 import Environment, TemplateError
 from msgspec.structs import replace
 
-from dropline import config, fs, yamlish
-from dropline.config import Config, reader
+from dropline import config, fs, lenient_yaml
+from dropline.config import Config, parser
 from dropline.errors import BadText, DroplineError, suggest
 from dropline.home import Home
 from dropline.text import decode, lines_of, one_line, unix, visible
@@ -70,13 +70,13 @@ def _with_rule(source: str, name: str, text: str, root: Path) -> str:
     was = config.parse(source, root)
     rules = {**was.triage.rules, name: replace(was.triage.rules[name], text=text)}
     wanted = replace(was, triage=replace(was.triage, rules=rules))
-    lines, number = lines_of(source), reader.read(source, Config)[1][("triage", "rules", name, "text")] - 1
+    lines, number = lines_of(source), parser.read(source, Config)[1][("triage", "rules", name, "text")] - 1
     above, rest = "".join(lines[:number]), "".join(lines[number:])
     reach = len("".join(lines[number : number + _LONGEST_RULE]))
     ends = [end.start() for end in re.finditer(r"[ \t]+#|\s*[,}]|[ \t]*(?:\r?\n|\Z)", rest[:reach])]
     for key in re.finditer(r"""\btext["']?\s*:[ \t]*""", lines[number]):
         for end in (end for end in ends if end >= key.end()):
-            edited = f"{above}{rest[: key.end()].rstrip()} {yamlish.scalar([text])[1:-1]}{rest[end:]}"
+            edited = f"{above}{rest[: key.end()].rstrip()} {lenient_yaml.scalar([text])[1:-1]}{rest[end:]}"
             try:
                 if config.parse(edited, root) == wanted:
                     return edited

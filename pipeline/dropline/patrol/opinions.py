@@ -9,9 +9,8 @@ import msgspec
 from dropline.errors import DroplineError
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.models.schemas import closed
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable, closed_object
 from dropline.patrol.symptoms import Symptom
 from dropline.store.task import Task
 from dropline.text import ends_of, one_line
@@ -21,7 +20,9 @@ CALL_SECONDS = 120
 _REQUEST_CHARACTERS, _LOG_CHARACTERS = 2000, 6000
 _SHORTEST_QUOTE = 12
 _YES_OR_NO = {"type": "boolean"}
-_SCHEMA = closed({"quote": {"type": "string", "maxLength": 200}, "progress": _YES_OR_NO, "on_request": _YES_OR_NO})
+_SCHEMA = closed_object(
+    {"quote": {"type": "string", "maxLength": 200}, "progress": _YES_OR_NO, "on_request": _YES_OR_NO}
+)
 
 
 class Opinion(msgspec.Struct, frozen=True):
@@ -33,7 +34,7 @@ class Opinion(msgspec.Struct, frozen=True):
 def consult(line: Line, role: str, values: Mapping[str, object], schema: dict[str, Any], about: str) -> object:
     if not (name := line.config.patrol.model_in(line.config)):
         raise DroplineError("no model is configured. Add one under `models`, and name it in `patrol.model`.")
-    return DeskModel(line, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
+    return TriageModel(line, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
 
 
 def is_quoted(quote: str, text: str) -> bool:

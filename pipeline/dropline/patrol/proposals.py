@@ -14,8 +14,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.models.schemas import closed
+from dropline.llm.replies import Unusable, closed_object
 from dropline.patrol import asking, editable, incidents, opinions
 from dropline.store import journal
 from dropline.text import ends_of, one_line
@@ -70,7 +69,7 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
     target = target or _choose(line, values)
     before = editable.text_of(home, target)
     values |= {"target": target, "text": Leaks.of(line.config).blocked(before)}
-    schema = closed({"old": _WORDS, "new": _WORDS, "why": _WORDS})
+    schema = closed_object({"old": _WORDS, "new": _WORDS, "why": _WORDS})
     for _ in range(2):
         try:
             answer = opinions.consult(line, "patrol/propose", values, schema, opinions.ACCOUNT)
@@ -92,7 +91,7 @@ def propose(line: Line, wish: str, target: str | None) -> Proposal:
 
 def _choose(line: Line, values: dict[str, object]) -> str:
     known = {name: one_line(text, 120) for name, text in editable.targets(line.home).items()}
-    schema = closed({"target": {"type": "string", "enum": [*known]}})
+    schema = closed_object({"target": {"type": "string", "enum": [*known]}})
     answer = opinions.consult(line, "patrol/propose", values | {"targets": known}, schema, opinions.ACCOUNT)
     if not isinstance(answer, dict) or not isinstance(target := answer.get("target"), str) or target not in known:
         raise DroplineError("the model named no prompt or triage rule. Name one with --target.")

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from dropline import clock, fs
-from dropline.channels import health, registry
+from dropline.channels import intake
+from dropline.channels.base import fetched_channels
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder
 from dropline.home import Home
 from dropline.limits import KIB, MIB
@@ -104,9 +105,9 @@ def _providers(line: Line, book: Casebook, cards: list[Card]) -> None:
 
 def channels(line: Line, book: Casebook) -> None:
     home, config = line.home, line.config
-    problems = health.problems(home)
-    for name in () if _is_stopped(home) else registry.fetched(config):
-        fetched, problem = health.fetched_at(home, name), problems.get(name, "")
+    problems = intake.fetch_problems(home)
+    for name in () if _is_stopped(home) else fetched_channels(config):
+        fetched, problem = intake.fetched_at(home, name), problems.get(name, "")
         if not fetched and not problem and not presence.holder(home):
             continue  # nobody has tried yet
         patience = config.stall + (0 if problem else 2 * config.channels[name].poll)

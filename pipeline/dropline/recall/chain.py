@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from dropline import clock
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.home import Home
 from dropline.recall import privacy
 from dropline.recall.catalog import Catalog

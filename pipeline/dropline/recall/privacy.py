@@ -1,7 +1,7 @@
 """Private words go only where no more people can read them than could where they were said."""
 
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.task.record import Origin, Record
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dropline import clock
-from dropline.channels import health
+from dropline.channels import intake
 from dropline.config import Config
 from dropline.home import Home
-from dropline.money.standing import standing
+from dropline.llm.budget import spending_summary
 from dropline.patrol import incidents
 from dropline.running import halt, presence, pulse
 from dropline.store.outbox import Outbox
@@ -66,7 +66,7 @@ def _of_processes(home: Home, config: Config) -> Iterator[Alert]:
 def _of_pauses(home: Home, config: Config) -> Iterator[Alert]:
     if paused := halt.halted(home):
         yield Alert(Topic.PAUSES, f"The line was {paused}. `dropline resume` lets it go on.")
-    for pause in standing(home, config).pauses:
+    for pause in spending_summary(home, config).pauses:
         # An outage ends by itself, where credit and budgets are a person's to raise.
         key = "" if pause.waiting == "outage" else f"{pause.waiting}:{pause.model}"
         yield Alert(Topic.PAUSES, f"Paused: {pause}", key, ("provider", pause.waiting))
@@ -74,7 +74,7 @@ def _of_pauses(home: Home, config: Config) -> Iterator[Alert]:
 
 def _of_channels(home: Home, config: Config) -> Iterator[Alert]:
     """These have no key, since the patrol tells of them once they have lasted."""
-    for name, problem in health.problems(home).items():
+    for name, problem in intake.fetch_problems(home).items():
         yield Alert(Topic.CHANNELS, problem, case=("channel", name))
     for trouble in Outbox(home).troubles():
         yield Alert(Topic.CHANNELS, trouble, case=("outbox", ""))

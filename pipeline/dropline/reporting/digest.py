@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from dropline import clock, names
 from dropline.chains.standing import is_abandoned, lacks_a_parent, parents_of
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
-from dropline.money.totals import Total
+from dropline.llm.accounts import Total
 from dropline.patrol.incidents import Incident
 from dropline.reporting.causes import cause_of
 from dropline.reporting.facts import UNDER_WAY, Facts

@@ -10,8 +10,8 @@ from dropline.config import Config
 from dropline.folders import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Folder
 from dropline.formats import NewerFormat
 from dropline.home import Home
-from dropline.money import accounts
-from dropline.money.accounts import Entry
+from dropline.llm import accounts
+from dropline.llm.accounts import Entry
 from dropline.patrol.incidents import Incident, incidents
 from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.running import cron, presence

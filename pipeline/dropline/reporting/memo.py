@@ -6,7 +6,7 @@ import msgspec
 
 from dropline import fs, jsonfiles
 from dropline.home import Home
-from dropline.schedules.timetable import Mark
+from dropline.timetable import Mark
 
 _SPARE_BYTES = 16_384
 

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from dropline.config.features import NotifySettings
 from dropline.errors import ConfigError, Transient
 from dropline.leaks import Leaks
 from dropline.line import Line
@@ -19,10 +20,9 @@ from dropline.reporting import digest, digest_text, facts, memo, telling
 from dropline.reporting.facts import Facts
 from dropline.reporting.memo import Memo
 from dropline.reporting.services import Service, services_in
-from dropline.reporting.settings import NotifySettings
 from dropline.reporting.telling import Message, Need
-from dropline.schedules.timetable import Timetable, zone
 from dropline.store import journal
+from dropline.timetable import Timetable, zone
 
 _WHILE_ANOTHER_SENDS = 2
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from dropline.config.features import NotifySettings
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.leaks import BLOCKED, Leaks
-from dropline.reporting.settings import NotifySettings
 from dropline.reporting.telling import Message
 from dropline.text import decode, one_line
 

@@ -6,15 +6,15 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
+from dropline.config.features import NotifySettings
 from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
 from dropline.reporting import digest, digest_text
 from dropline.reporting.columns import cut
 from dropline.reporting.facts import Facts
 from dropline.reporting.memo import Memo
-from dropline.reporting.settings import NotifySettings
-from dropline.schedules.timetable import zone
 from dropline.task.record import OPERATOR
 from dropline.text import counted
+from dropline.timetable import zone
 
 _MOST_LINES = 12
 _LINE = 200

@@ -7,10 +7,10 @@ from typing import Literal
 from msgspec import Struct, field
 
 from dropline import jsonfiles
+from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios import runs
 from dropline.scenarios.files import Scenario
-from dropline.scenarios.settings import Against
 from dropline.task.record import new_id
 
 RERUNS = "reruns"  # the batch that tries fixes

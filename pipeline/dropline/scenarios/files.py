@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from dropline import limits, names
 from dropline.config import Config
+from dropline.config.core import scenario_settings
 from dropline.errors import BadText, ConfigError, suggest
 from dropline.home import Home
-from dropline.scenarios.settings import settings_of
 from dropline.task import header as headers
 from dropline.task.header import Header
 from dropline.text import decode, one_line, outside_code, unix, visible
@@ -65,7 +65,7 @@ def _refuse_slips(header: Header) -> None:
 
 def load(home: Home, config: Config, given: Sequence[str]) -> list[Scenario]:
     """The scenarios in these files and folders, or else all of the home's. Raises `ConfigError` with every flaw."""
-    folder = (home.root / settings_of(config).folder).resolve()
+    folder = (home.root / scenario_settings(config).folder).resolve()
     found: dict[str, Scenario] = {}
     problems = []
     for word in given or [str(folder)]:

@@ -9,16 +9,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from dropline.config.core import scenario_settings
 from dropline.errors import DroplineError, Transient
 from dropline.folders import HELD
 from dropline.line import Line
-from dropline.models.schemas import closed
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import closed_object
 from dropline.scenarios import findings, matching
 from dropline.scenarios.findings import Effect, Finding, Sighting
 from dropline.scenarios.report import Issue
 from dropline.scenarios.runs import Run
-from dropline.scenarios.settings import settings_of
 from dropline.store import records
 from dropline.store.task import Change, Task
 from dropline.task.inputs import Input
@@ -84,7 +84,7 @@ class Filing:
         scored = matching.scores(issues, {key: each.wordings for key, each in self.known.items() if key not in taken})
         pairs = matching.pair(scored, matching.SURE)
         undecided = [number for number in issues if number not in pairs]
-        for number in list(undecided) if self.line.config.desk_model else ():
+        for number in list(undecided) if self.line.config.triage_model else ():
             near = sorted(((score, key) for (n, key), score in scored.items() if n == number), reverse=True)
             keys = [key for score, key in near if score >= matching.POSSIBLE and key not in pairs.values()]
             if keys and (choice := self._ask_which(issues[number], keys[:_CANDIDATES])) is not None:
@@ -97,10 +97,10 @@ class Filing:
         """One of the keys, "" for none of them, or None without a valid answer."""
         known = {key: self._describe(self.known[key].issue) for key in keys}
         values, choices = {"issue": self._describe(issue), "known": known}, [*keys, "none"]
-        schema = closed({"same_as": {"type": "string", "enum": choices}})
+        schema = closed_object({"same_as": {"type": "string", "enum": choices}})
         deadline = time.monotonic() + self.line.config.router.timeout
         with suppress(DroplineError):
-            answer = DeskModel(self.line).ask("findings/match", values, schema, [self.facts.id], deadline)
+            answer = TriageModel(self.line).ask("findings/match", values, schema, [self.facts.id], deadline)
             if isinstance(answer, dict) and (choice := answer.get("same_as")) in choices:
                 return "" if choice == "none" else str(choice)
         return None
@@ -149,7 +149,7 @@ class Filing:
         asked_by, scope = one_line(f"the scenario {scenario.name}", 120), config.repos[self.repo].scope
         facts = {"id": finding.ticket, "asked_by": asked_by, "replaces": earlier.id if earlier else ""}
         recorded = facts | {"inherits": Grant(asked_by, SCENARIO, "", self.repo, scope, None)}
-        waiting, limit = "draft", settings_of(config).reopens
+        waiting, limit = "draft", scenario_settings(config).reopens
         reason = f"{'reopened' if earlier else 'found'} by run {self.facts.id}, for {drafts.reach(self.repo, scope)}"
         if finding.turn > limit:
             waiting = "reopens"

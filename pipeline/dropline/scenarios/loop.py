@@ -9,17 +9,17 @@ from filelock import FileLock
 from msgspec.structs import replace
 
 from dropline import clock, fs
-from dropline.agents import registry
+from dropline.agents.base import check_agent
+from dropline.config.core import scenario_settings
 from dropline.errors import ConfigError
 from dropline.line import Line
-from dropline.money import fallbacks, pauses
-from dropline.money.pauses import Pause, Paused
+from dropline.llm import breaker
+from dropline.llm.breaker import Pause, Paused
 from dropline.running import halt
 from dropline.scenarios import batches, findings, reruns, runs
 from dropline.scenarios.batches import RERUNS, Batch, Entry
 from dropline.scenarios.filing import Filing
 from dropline.scenarios.runs import Facts, Run
-from dropline.scenarios.settings import settings_of
 from dropline.scenarios.trial import Trial, workspace_of
 from dropline.store import journal
 from dropline.store.logbook import log_path
@@ -57,7 +57,7 @@ class Loop:
         """Raise `ConfigError` for whatever would stop these runs, before any is recorded."""
         open_sandbox(self.line.config.sandbox)
         for agent in {entry.agent for entry in entries}:
-            registry.check(self.line.config, agent)
+            check_agent(self.line.config, agent)
 
     def turn(self) -> list[float]:
         """Do all that is waiting. Returns the times at which more will be."""
@@ -78,7 +78,7 @@ class Loop:
         self.has_worked = True
         batches.save(self.home, batch)
         for entry in (each for each in batch.entries if not each.result):
-            if batch.failures >= settings_of(self.line.config).breaker:
+            if batch.failures >= scenario_settings(self.line.config).breaker:
                 return self._hold(batch, Held(f"{batch.failures} runs in a row failed", None))
             self.line.live.refresh()
             place = f"[{batch.done + 1}/{len(batch.entries)}] {entry.scenario.name}"
@@ -102,8 +102,8 @@ class Loop:
             run = Run(status="failed", summary=why, run=replace(facts, cost="none"))
         else:
             self.preflight([entry])
-            model = fallbacks.model_of(config, entry.agent)
-            choice = pauses.choose(self.home, config, model, tried) if model else None
+            model = breaker.model_of(config, entry.agent)
+            choice = breaker.choose_model(self.home, config, model, tried) if model else None
             if isinstance(choice, Pause):
                 return Held(choice.reason, choice.until)
             self.show(f"{place}: running; its log is {log_path(self.home, entry.id)}")

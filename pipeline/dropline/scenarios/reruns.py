@@ -4,12 +4,12 @@ import time
 
 from msgspec.structs import replace
 
+from dropline.config.core import scenario_agent
 from dropline.errors import DroplineError
 from dropline.line import Line
 from dropline.scenarios import findings
 from dropline.scenarios.batches import Entry
 from dropline.scenarios.findings import Finding
-from dropline.scenarios.settings import usual_agent
 from dropline.store import records
 from dropline.store.task import first_line
 from dropline.workspace.mirror import Mirror
@@ -38,7 +38,7 @@ def claim_due(line: Line) -> tuple[list[Entry], str]:
             findings.save(
                 home, replace(finding, reruns=reruns, landed_in=tip, not_before=now + config.retry_delay(reruns))
             )
-            agent = finding.agent if finding.agent in config.agents else usual_agent(config, scenario.repo)
+            agent = finding.agent if finding.agent in config.agents else scenario_agent(config, scenario.repo)
             due.setdefault((scenario.repo, scenario.name, scenario.text), Entry(scenario, agent, "source"))
     return list(due.values()), trouble
 

@@ -9,10 +9,10 @@ import msgspec
 from msgspec import Struct
 
 from dropline import clock, fs, jsonfiles, names
+from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
-from dropline.scenarios.settings import Against
 from dropline.task.outcome import Status
 from dropline.text import counted, fenced, one_line
 

@@ -8,18 +8,17 @@ from pathlib import Path
 from msgspec.structs import asdict, replace
 
 from dropline import fs, limits
-from dropline.agents import registry
-from dropline.agents.protocol import Assignment, Job
+from dropline.agents.base import describe_agent, run_agent
+from dropline.agents.job import Assignment, Job
+from dropline.config.core import scenario_settings
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.money.fallbacks import models_in, with_model
-from dropline.money.pauses import Paused
-from dropline.money.purse import Purse
+from dropline.llm.breaker import Paused, models_in, with_model
+from dropline.llm.budget import BudgetGuard
 from dropline.scenarios import report, runs
 from dropline.scenarios.report import Malformed, Report
 from dropline.scenarios.runs import Facts, Run
-from dropline.scenarios.settings import settings_of
 from dropline.store.logbook import Logbook
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
@@ -58,12 +57,12 @@ class Trial:
     def __init__(self, line: Line, facts: Facts, model: str | None) -> None:
         config, name = with_model(line.config, facts.agent, model), facts.scenario.repo
         if facts.against == "release":  # installed with the rights that `setup` has
-            repo = replace(config.repos[name], setup=settings_of(config).install.get(name))
+            repo = replace(config.repos[name], setup=scenario_settings(config).install.get(name))
             config = replace(config, repos={**config.repos, name: repo})
         self.line = line
         self.facts = facts
         self.config = config
-        self.purse = Purse(line, models_in(config)[model] if model else None, [facts.id], capped=True)
+        self.purse = BudgetGuard(line, models_in(config)[model] if model else None, [facts.id], capped=True)
         self.site = Site(line.home, config, name, open_sandbox(config.sandbox))
         self.book = Logbook(line.home, facts.id)
         self.root = workspace_of(line.home)
@@ -100,7 +99,7 @@ class Trial:
 
     def _try(self, cell: Cell) -> Report:
         job = self._job(cell)
-        self.book.log(f"== agent: {registry.describe(self.config, self.facts.agent)}\n")
+        self.book.log(f"== agent: {describe_agent(self.config, self.facts.agent)}\n")
         self._ask(job)
         try:
             return self._read()
@@ -134,7 +133,7 @@ class Trial:
         )
 
     def _ask(self, job: Job) -> Outcome:
-        return registry.run(self.config, self.facts.agent, job, self.purse)
+        return run_agent(self.config, self.facts.agent, job, self.purse)
 
     def _read(self) -> Report:
         if (data := self._written()) is None:

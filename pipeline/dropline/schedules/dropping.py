@@ -19,11 +19,11 @@ from dropline.errors import BadText, ConfigError
 from dropline.folders import ARCHIVE, ERROR, INBOX, PUSHED, QUEUES
 from dropline.home import Home, Place
 from dropline.line import Line
-from dropline.schedules.timetable import Mark, Timetable, Turn
 from dropline.store import adding, journal, records
 from dropline.task import document as documents
 from dropline.task.wishes import origin_of
 from dropline.text import decode, one_line
+from dropline.timetable import Mark, Timetable, Turn
 
 BY = "schedule"
 _ENDED = (PUSHED, ERROR, ARCHIVE)

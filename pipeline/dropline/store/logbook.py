@@ -8,8 +8,8 @@ import msgspec
 
 from dropline import fs, limits
 from dropline.home import Home
-from dropline.models.usage import Usage, describe_cost, describe_tokens
 from dropline.text import visible
+from dropline.usage import Usage, describe_cost, describe_tokens
 
 _DECODER = msgspec.json.Decoder(Usage)
 

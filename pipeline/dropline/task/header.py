@@ -12,7 +12,7 @@ import yaml
 from frontmatter.default_handlers import YAMLHandler
 from msgspec import Struct
 
-from dropline import limits, yamlish
+from dropline import lenient_yaml, limits
 from dropline.errors import BadText
 from dropline.text import lines_of, one_line, unix
 
@@ -62,13 +62,13 @@ class Entry(Struct):
     def text(self) -> str:
         text = _as_text(self.value)
         # A command that is only a comment would pass, and the work would count as checked.
-        if self.key == "verify" and not any(map(yamlish.without_comment, text.split("\n"))):
+        if self.key == "verify" and not any(map(lenient_yaml.without_comment, text.split("\n"))):
             return ""
         return text
 
     @property
     def is_stray(self) -> bool:
-        return not self.key and bool(yamlish.without_comment(self.written))
+        return not self.key and bool(lenient_yaml.without_comment(self.written))
 
 
 class Header(Struct, frozen=True):
@@ -103,7 +103,7 @@ class Header(Struct, frozen=True):
 
     def word(self, key: str) -> str:
         text = self.text(key)
-        return text and yamlish.unquoted(yamlish.without_comment(text))
+        return text and lenient_yaml.unquoted(lenient_yaml.without_comment(text))
 
     def items(self, key: str) -> list[str] | None:
         """None where the key is absent or has no value."""
@@ -188,7 +188,7 @@ def _resembled(key: str) -> str:
 
 
 def _may_go_on(entry: Entry) -> bool:
-    return not yamlish.without_comment(entry.value) or bool(lines_of(entry.written)[-1].strip())
+    return not lenient_yaml.without_comment(entry.value) or bool(lines_of(entry.written)[-1].strip())
 
 
 class LenientHandler(YAMLHandler):
@@ -218,7 +218,7 @@ class LenientHandler(YAMLHandler):
 
     def export(self, metadata: dict[str, Any], **kwargs: object) -> str:
         """A line for each key that has a value, in the order given."""
-        return "".join(f"{key}: {yamlish.scalar(value)}\n" for key, value in metadata.items() if value)
+        return "".join(f"{key}: {lenient_yaml.scalar(value)}\n" for key, value in metadata.items() if value)
 
 
 _HANDLER = LenientHandler()
@@ -292,7 +292,7 @@ def _entries(lines: list[str], first_line: int) -> tuple[Entry, ...]:
             continue  # written anew each time, so that it goes when its cause is fixed
         key = _key_in(line)
         if key and (not name or len(key[1]) <= indent or (_name(key) in _READ and not _nests(name, opened))):
-            name, indent, opened = _name(key), len(key[1]), yamlish.without_comment(line[key.end() :])
+            name, indent, opened = _name(key), len(key[1]), lenient_yaml.without_comment(line[key.end() :])
             in_brackets = opened.startswith("[") and "]" not in opened
             groups.append((Entry(name, "", key.end(), number), [line]))
         elif name and (line[0].isspace() or in_brackets or (line[0] in "-#" and opened[:1] in ("", "-"))):
@@ -315,7 +315,7 @@ def _nests(name: str, opened: str) -> bool:
 def _node(value: str) -> yaml.Node | None:
     """What YAML makes of one value, or None if it refuses it."""
     try:
-        document = yamlish.compose(f"key: {value}\n")
+        document = lenient_yaml.compose(f"key: {value}\n")
     except yaml.YAMLError:
         return None
     node: yaml.Node | None = document.value[0][1] if document and len(document.value) == 1 else None
@@ -332,23 +332,23 @@ def _as_text(value: str) -> str:
         if isinstance(node, yaml.ScalarNode):
             return str(node.value).strip() if bare[0] in "|>" else str(node.value)
     first, *rest = (line.strip() for line in value.split("\n"))
-    if rest and _BLOCK.fullmatch(yamlish.without_comment(first)):  # YAML refused it, as it does tabs
+    if rest and _BLOCK.fullmatch(lenient_yaml.without_comment(first)):  # YAML refused it, as it does tabs
         return ("\n" if first[0] == "|" else " ").join(rest)
-    rest = list(filter(None, map(yamlish.without_comment, rest)))
+    rest = list(filter(None, map(lenient_yaml.without_comment, rest)))
     if not rest:
-        return "" if first in ("~", "null") else yamlish.unquoted(first)
-    first = yamlish.without_comment(first)
+        return "" if first in ("~", "null") else lenient_yaml.unquoted(first)
+    first = lenient_yaml.without_comment(first)
     if not first and re.match(r"- |[\w-]++:(\s|$)", rest[0]):
         raise ValueError("expected one value, not a list or a mapping")
-    return yamlish.unquoted(" ".join([first, *rest]).strip())
+    return lenient_yaml.unquoted(" ".join([first, *rest]).strip())
 
 
 def _as_items(value: str) -> list[str] | None:
-    lines = list(filter(None, map(yamlish.without_comment, value.split("\n"))))
+    lines = list(filter(None, map(lenient_yaml.without_comment, value.split("\n"))))
     if not lines or lines in (["~"], ["null"]):
         return None
     if len(lines) == 1 and _SIMPLE_LIST.fullmatch(lines[0]):
-        return yamlish.as_list(lines[0])
+        return lenient_yaml.as_list(lines[0])
     bullets = [_BULLET.match(line) for line in lines]
     if all(bullets):
         return [_as_text(line[bullet.end() :]) for line, bullet in zip(lines, bullets, strict=True) if bullet]
@@ -359,4 +359,4 @@ def _as_items(value: str) -> list[str] | None:
             return [str(item.value) for item in node.value]
     elif isinstance(node, yaml.CollectionNode) or any(bullets):
         raise ValueError('expected a plain list, such as ["src/**", "tests/**"]')
-    return yamlish.as_list("\n".join(lines[1:] if _BLOCK.fullmatch(lines[0]) else lines))
+    return lenient_yaml.as_list("\n".join(lines[1:] if _BLOCK.fullmatch(lines[0]) else lines))

@@ -10,8 +10,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline.config.front_desk import Level
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
+from dropline.config.features import Level
 from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.formats import FORMAT as FORMAT  # every record is made with it
 from dropline.home import Place

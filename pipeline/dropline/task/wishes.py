@@ -4,11 +4,10 @@ import re
 from dataclasses import dataclass
 from typing import get_args
 
-from dropline import yamlish
+from dropline import lenient_yaml
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO, machine_problem
 from dropline.errors import BadText, suggest
-from dropline.machines.settings import unknown
 from dropline.scope import bad_pattern
 from dropline.task import header as headers
 from dropline.task import speech
@@ -75,7 +74,7 @@ def wishes_of(document: Document, record: Record, config: Config) -> Wishes:
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     auto_approve |= record.is_finding and config.scenarios is not None and config.scenarios.auto_approve
     after = tuple(dict.fromkeys(word for word in header.items("after") or () if word.lower() not in ("", "none")))
-    if (named := header.word("machine")) and (problem := unknown(one_line(named, 80), config)):
+    if (named := header.word("machine")) and (problem := machine_problem(one_line(named, 80), config)):
         raise BadText(problem, header.line("machine"))
     machine, start_from = config.machine_for(repo, named), header.text("start_from")
     if start_from and (after or repo == NO_REPO):
@@ -97,10 +96,10 @@ def origin_of(document: Document) -> Origin | None:
     source, event, thread, sender, addressed, url, private, *rest = [
         header.first(key)[:2000] if key in given else "" for key in keys
     ]
-    is_addressed = yamlish.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
+    is_addressed = lenient_yaml.without_comment(addressed).lower() in ("true", "yes", "y", "on", "1")
     subject, signal, doubt, credit, room = map(one_line, rest)
     credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
-    is_private = yamlish.without_comment(private).lower() not in ("", "false", "no", "n", "off", "0")
+    is_private = lenient_yaml.without_comment(private).lower() not in ("", "false", "no", "n", "off", "0")
     recipients = tuple(map(one_line, header.items("recipients") or ())) if "recipients" in given else ()
     facts = (subject, _SIGNALS.get(signal, ""), doubt, credit, is_private, room, recipients)
     return Origin(source, event, thread, sender, is_addressed, url, *facts)
@@ -158,7 +157,7 @@ def _wants_auto_approval(header: Header, words: str) -> bool:
     """Not while a restriction may be misspelt: the remark on that would be read only after the push."""
     if word := header.word("auto_approve"):
         try:
-            is_wanted = yamlish.as_truth(word)
+            is_wanted = lenient_yaml.as_truth(word)
         except ValueError as error:
             raise header.problem("auto_approve", error) from None
     else:

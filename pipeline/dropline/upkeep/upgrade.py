@@ -34,7 +34,7 @@ def upgrade(home: Home, config: Config) -> None:
                 raise DroplineError(
                     f"an earlier release is running {home.root}: {holder}. Stop it, and this one will upgrade the home."
                 )
-            formats.write_mark(home.format)  # first, since it keeps earlier releases out
+            home.write_format()  # first, since it keeps earlier releases out
         # Those that were set aside as damaged come last, and may still have what the others lack.
         old_mirrors = sorted(home.old_mirrors(), key=lambda path: path.suffix != ".git")
         if not old_mirrors:

@@ -16,18 +16,17 @@ from functools import partial
 from msgspec.structs import replace
 
 from dropline import clock, fs, limits
-from dropline.agents import registry
-from dropline.agents.protocol import Assignment, Job
+from dropline.agents import base
+from dropline.agents.job import Assignment, Job
 from dropline.chains import naming
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import WORKING
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.money.fallbacks import models_in, with_model
-from dropline.money.pauses import Paused
-from dropline.money.purse import OverBudget, Purse
+from dropline.llm.breaker import Paused, models_in, with_model
+from dropline.llm.budget import BudgetGuard, OverBudget
 from dropline.recall import privacy
 from dropline.recall.chain import Reader, Recall
 from dropline.store import attachments, records
@@ -73,7 +72,7 @@ class Attempt:
         self.config = with_model(line.config, wishes.agent, model)
         if wishes.repo == NO_REPO:
             self.config = blank_repo.added_to(self.config, line.home)
-        self.purse = Purse(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
+        self.purse = BudgetGuard(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.site = Site(line.home, self.config, wishes.repo, sandbox, hold, machine=wishes.machine, claim=task.id)
         self.desk = Desk(line.home, task.id, self.site.machine)
         self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
@@ -287,7 +286,7 @@ class Attempt:
             permit=self.purse.permit,
             report=self.purse.report,
         )
-        claim = _bounded(registry.run(self.config, self.wishes.agent, job, self.purse), self.site.leaks)
+        claim = _bounded(base.run_agent(self.config, self.wishes.agent, job, self.purse), self.site.leaks)
         self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
         self.desk.end_run()
         self._log_remarks()
@@ -400,7 +399,7 @@ def warm_up(config: Config) -> None:
     for name in ("ticket/assignment", "ticket/input", "ticket/note_interrupted"):
         Prompts().load(name)
     Leaks.of(config).found_in("")
-    registry.warm_up(config)
+    base.warm_up(config)
 
 
 def rehearse(line: Line, sandbox: Sandbox) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from dropline import fs
 from dropline.config import Config, Repo
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.home import Home
 from dropline.workspace import git
 

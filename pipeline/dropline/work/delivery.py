@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dropline import scope
+from dropline.config.core import machine_problem
 from dropline.errors import DroplineError, Transient, TryAt
 from dropline.folders import APPROVED
 from dropline.line import Line
-from dropline.machines.settings import unknown
 from dropline.store import records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task
@@ -186,7 +186,7 @@ class Delivery:
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
         home, config, claim = self.line.home, self.line.config, f"{self.record.id}.merge"
-        if (machine := self.record.machine) and (problem := unknown(machine, config)):
+        if (machine := self.record.machine) and (problem := machine_problem(machine, config)):
             return Refused("machine", f"the merge cannot be checked: {problem}", "Then move this file to 6-approved.")
         site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
         try:

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from dropline import clock
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, PUSHED, ROUTED
-from dropline.money.pauses import Pause
-from dropline.money.purse import OverBudget
+from dropline.llm.breaker import Pause
+from dropline.llm.budget import OverBudget
 from dropline.store.outbox import say
 from dropline.store.task import Change, Task, first_line, trouble
 from dropline.store.voice import sign

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from dropline.errors import DroplineError
 from dropline.line import Line
-from dropline.money.pauses import Pause
+from dropline.llm.breaker import Pause
 from dropline.running import children
 from dropline.store import journal
 from dropline.store.index import Card

@@ -4,7 +4,7 @@ import os
 
 from msgspec.structs import replace
 
-from dropline.agents import registry
+from dropline.agents.base import describe_agent
 from dropline.config import Config
 from dropline.folders import WORKING
 from dropline.store.task import Change, Task
@@ -18,7 +18,7 @@ def opening(task: Task, wishes: Wishes, config: Config, paused_model: str = "") 
     number = record.round + (record.open_round is None and not record.round_goes_on)
     open_round = record.open_round or Round()
     open_round = replace(open_round, attempts=open_round.attempts + 1)
-    ran = registry.describe(config, wishes.agent) + (f" on {wishes.machine}" if wishes.machine else "")
+    ran = describe_agent(config, wishes.agent) + (f" on {wishes.machine}" if wishes.machine else "")
     sandbox = config.machines.get(wishes.machine, config).sandbox
     note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {sandbox}"
     note += f"; the fallback, while models.{paused_model} is paused" if paused_model else ""

@@ -4,9 +4,8 @@ import time
 from collections.abc import Iterable
 
 from dropline.line import Line
-from dropline.money import breaker, pauses
-from dropline.money.fallbacks import models_in
-from dropline.money.pauses import Pause
+from dropline.llm import breaker
+from dropline.llm.breaker import Pause, models_in
 from dropline.store.index import Card
 from dropline.store.task import Change, Task
 
@@ -53,10 +52,10 @@ class Parking:
         is_reloaded, self._config = config is not self._config, config
         self.next_time, self._newly_parked, released = None, 0, []
         for model, cards in list(self._parked.items()):
-            choice = None if is_reloaded or not cards else pauses.choose(home, config, model, in_use)
+            choice = None if is_reloaded or not cards else breaker.choose_model(home, config, model, in_use)
             if isinstance(choice, Pause):
                 self._look_again(choice)
-            elif choice and breaker.load(home, models_in(config)[choice]).waiting:
+            elif choice and breaker.load_breaker(home, models_in(config)[choice]).waiting:
                 # One is the probe. They take turns, so that one whose own request fails cannot hold up the rest.
                 released.append(probe := next(iter(cards)))
                 del cards[probe]

@@ -6,11 +6,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from dropline import fs, limits, scope
-from dropline.agents.kinds.command import CommandSettings
-from dropline.agents.settings import Command
-from dropline.config.preview import Preview
+from dropline.agents.command import CommandAgent
+from dropline.config.core import Command
+from dropline.config.features import Preview
+from dropline.config.values import HomePath
 from dropline.errors import DroplineError
-from dropline.paths import HomePath
 from dropline.task.review import Picture
 from dropline.text import one_line, readable
 from dropline.work.review import Work
@@ -49,7 +49,7 @@ def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> l
     try:
         site.fill(room, commit)
         # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
-        server = CommandSettings(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
+        server = CommandAgent(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
         cell = site.cell(room, server)
         if (setup := site.set_up(cell, log)) and not setup.passed:
             return [f"setup {setup.ending}"] * len(preview.paths)

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from dropline import fs, limits
-from dropline.agents.settings import AgentSettings
 from dropline.config import Config, tree
+from dropline.config.core import AgentSettings
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks

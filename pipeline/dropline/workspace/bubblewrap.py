@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from dropline.config.limits import Limits
 from dropline.limits import MIB
 from dropline.workspace import etc
 from dropline.workspace.process import Wrapper
-from dropline.workspace.settings import Limits
 from dropline.workspace.walls import Walls, is_under
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")

@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dropline import fs
+from dropline.config.limits import Limits
 from dropline.errors import DroplineError
 from dropline.limits import OUTPUT_BYTES
 from dropline.workspace import git, process
 from dropline.workspace.checkout import OWN
 from dropline.workspace.process import Finished, Sink
 from dropline.workspace.sandbox import Sandbox, Walls
-from dropline.workspace.settings import Limits
 from dropline.workspace.toolchain import search_path
 
 if TYPE_CHECKING:
-    from dropline.proxy.doorway import ModelCalls
+    from dropline.proxy.proxy import ModelCalls
 
 OWN_PARTS = ("repo", "home", "out")
 SESSION = "session.json"  # beside the parts, where no command can write: it says that `home` holds a conversation
@@ -92,9 +92,9 @@ class Cell:
         hosts = self.hosts_for(extra_part)
         with ExitStack() as stack:
             if hosts or model_calls:
-                from dropline.proxy.doorway import Doorway  # here, so that other commands pay nothing for it
+                from dropline.proxy.proxy import Proxy  # here, so that other commands pay nothing for it
 
-                doorway = stack.enter_context(closing(Doorway(hosts, self.on_refusal, model_calls)))
+                doorway = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
                 argv, env, hold = doorway.wrap(argv), env | doorway.environment(), (*hold, doorway.descriptor)
             return process.run(
                 argv,

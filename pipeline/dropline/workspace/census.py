@@ -15,8 +15,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal, NamedTuple
 
+from dropline.config.limits import Limits
 from dropline.limits import KIB, MIB
-from dropline.workspace.settings import Limits
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _DYING_SECONDS = 10

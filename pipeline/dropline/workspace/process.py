@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from typing import IO, Literal
 
 from dropline import limits
+from dropline.config.limits import Limits
 from dropline.text import readable
 from dropline.workspace import census
-from dropline.workspace.settings import Limits
 
 # Run as `sh -c GUARD sh FD PROGRAM...`. The guard waits on a pipe that only the caller can write to, so it
 # sees the end of it even when the caller dies by `kill -9`, and then ends the whole process group.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from dropline.workspace.settings import Limits
+from dropline.config.limits import Limits
 
 
 @dataclass(frozen=True)

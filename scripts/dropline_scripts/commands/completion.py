@@ -51,10 +51,10 @@ def configured(section: str) -> Completer:
 
 
 def agent_kinds(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    from dropline import kinds
-    from dropline.agents.settings import AgentSettings
+    from dropline.config import plugins
+    from dropline.config.core import AgentSettings
 
-    offered = (name for name in kinds.names(AgentSettings) if name.startswith(begun) and _HARMLESS.fullmatch(name))
+    offered = (name for name in plugins.names(AgentSettings) if name.startswith(begun) and _HARMLESS.fullmatch(name))
     return [CompletionItem(name) for name in offered]
 
 

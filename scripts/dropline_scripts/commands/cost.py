@@ -11,9 +11,8 @@ import msgspec
 
 from dropline import clock, names
 from dropline.home import Home
-from dropline.money import accounts
-from dropline.money.accounts import Entry
-from dropline.money.totals import Total
+from dropline.llm import accounts
+from dropline.llm.accounts import Entry, Total
 from dropline.scenarios import runs
 from dropline.store import records
 from dropline.text import one_line

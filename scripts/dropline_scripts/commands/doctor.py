@@ -20,13 +20,13 @@ from msgspec import structs
 
 from dropline import clock, fs
 from dropline import config as configs
-from dropline.agents import registry
-from dropline.agents.guests.settings import GuestSettings
-from dropline.channels.registry import check_login
+from dropline.agents.base import check_agent, describe_agent
+from dropline.agents.external import ExternalAgent
+from dropline.channels.base import check_login
 from dropline.config import Config
+from dropline.config.models import Budget, Period
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.money.settings import Budget, Period
 from dropline.reporting.services import services_in
 from dropline.schedules import dropping
 from dropline.task.review import Check
@@ -146,10 +146,10 @@ def _sandbox(choice: str) -> str:
 
 
 def _agent(home: Home, config: Config, name: str, *, has_sandbox: bool) -> str:
-    registry.check(config, name)
+    check_agent(config, name)
     settings = config.agents[name]
-    described = registry.describe(config, name).removeprefix(f"{name} (").removesuffix(")")
-    if has_sandbox and isinstance(settings, GuestSettings) and settings.PROGRAM:
+    described = describe_agent(config, name).removeprefix(f"{name} (").removesuffix(")")
+    if has_sandbox and isinstance(settings, ExternalAgent) and settings.PROGRAM:
         described += f", version {_version(home, config, name)}"
     if login := settings.read_login(name):
         hosts = ", ".join(settings.login_hosts) or "only what `network` allows, so list its servers there"
@@ -181,17 +181,17 @@ def _version(home: Home, config: Config, name: str) -> str:
 
 
 def _model(home: Home, config: Config, name: str) -> str:
-    from dropline.models.client import Model
-    from dropline.proxy.upstream import Upstream
+    from dropline.llm.client import Model
+    from dropline.llm.relay import Upstream
 
     model = Model(name, config.models[name], Prompts(home.prompts), lambda _: None)
     started = time.monotonic()
     # A server need speak only the APIs of the agents that use it.
     agents = [agent for agent in config.agents.values() if agent.model == name]
-    wires = {agent.WIRE if isinstance(agent, GuestSettings) else None for agent in agents}
+    wires = {agent.API_PATH if isinstance(agent, ExternalAgent) else None for agent in agents}
     for wire in filter(None, wires):
         asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("common/probe"), _PROBE_SECONDS))
-    if not wires or None in wires or (name == config.desk_model and config.channels):
+    if not wires or None in wires or (name == config.triage_model and config.channels):
         model.probe(started + _PROBE_SECONDS)
     return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"
 

@@ -9,10 +9,10 @@ import click
 import msgspec
 
 from dropline import config, fs
-from dropline.agents import registry
+from dropline.agents.base import check_agent, describe_agent
 from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.home import Home
-from dropline.models.keys import read_key
+from dropline.llm.api import read_key
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import HOME_HELP, say
 from dropline_scripts.evaluation import report, scratch, session, suite
@@ -48,8 +48,8 @@ def eval(
         raise ConfigError(f'no agent "{one_line(agent, 60)}". {suggest(agent, settings.agents)}')
     notes = [_OPEN_BOOK] * (settings.sandbox == "none" and bool(chosen.exercises))
     if chosen.exercises:
-        registry.check(settings, agent)
-    if chosen.cases and (desk := settings.desk_model):
+        check_agent(settings, agent)
+    if chosen.cases and (desk := settings.triage_model):
         read_key(desk, settings.models[desk])
     elif chosen.cases:
         if not chosen.exercises:
@@ -68,8 +68,8 @@ def eval(
     finally:
         if not keep:
             fs.remove_tree(root)
-    desk_model = settings.models[settings.desk_model].model if settings.desk_model else ""
-    whole = report.report_on(results, registry.describe(settings, agent), desk_model, notes, stopped)
+    triage_model = settings.models[settings.triage_model].model if settings.triage_model else ""
+    whole = report.report_on(results, describe_agent(settings, agent), triage_model, notes, stopped)
     click.echo(msgspec.json.format(msgspec.json.encode(whole))) if as_json else say(report.describe(whole))
     if stopped:
         raise DroplineError(f"the evaluation is not complete: {stopped}")

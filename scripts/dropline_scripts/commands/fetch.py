@@ -13,8 +13,8 @@ from dropline.channels.intake import Fetcher, Trigger
 from dropline.errors import ConfigError, DroplineError, TryAt, suggest
 from dropline.home import Home
 from dropline.line import Line
-from dropline.schedules.timetable import zone
 from dropline.text import one_line
+from dropline.timetable import zone
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of

@@ -15,9 +15,9 @@ from typing import Any
 import click
 
 from dropline import config as configs
+from dropline.config.features import Address, TemporalSettings, label_problem, require_fleet_extra
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.fleet import access
-from dropline.fleet.settings import Address, TemporalSettings, label_problem, require_extra
 from dropline.home import Home
 from dropline.machines.entry import save_config, with_entry
 from dropline.text import decode, ends_of, one_line
@@ -59,7 +59,7 @@ def worker(pass_: str, labels: Sequence[str], capacity: int, name: str | None, d
 def _work(pass_: Path, temporal: TemporalSettings, labels: Sequence[str], capacity: int, name: str, drain: int) -> None:
     if problem := label_problem(labels):
         raise ConfigError(f"--label: {problem}")
-    require_extra()
+    require_fleet_extra()
     from dropline.fleet import passes
     from dropline.fleet.worker import FleetWorker
 
@@ -108,7 +108,7 @@ def trial(home: Home, capacity: int) -> None:
 
     The worker serves the first machine with `fleet` labels. If there is none, one is added to dropline.yaml.
     """
-    require_extra()
+    require_fleet_extra()
     config = configs.load(home.config)
     temporal, address = config.fleet.temporal, Address.of(config.fleet.temporal.address)
     if temporal.uses_tls or not address.is_loopback:

@@ -9,16 +9,16 @@ from pathlib import Path
 import click
 from msgspec import structs
 
-from dropline import config, kinds, limits
-from dropline.agents.settings import USUAL_MODEL, AgentSettings
-from dropline.config import Repo, is_local, schema
+from dropline import config, limits
+from dropline.config import Repo, is_local, plugins, schema
+from dropline.config.core import DEFAULT_MODEL, AgentSettings
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
+from dropline.lenient_yaml import scalar
 from dropline.store.task import first_line
 from dropline.task.header import Value
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
-from dropline.yamlish import scalar
 from dropline_scripts.commands import completion
 from dropline_scripts.commands import guess as guesses
 from dropline_scripts.commands.context import complain, say, typed
@@ -95,11 +95,11 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     kind, has_login = given.get("agent", "command" if "run" in given else "").lower(), options.get("login")
     if has_login and (model or not kind):
         raise click.UsageError("--login goes with --agent, and in place of a model.")
-    lines = [f"models: {{{USUAL_MODEL}: {_flow(model)}}}"] if model else []
+    lines = [f"models: {{{DEFAULT_MODEL}: {_flow(model)}}}"] if model else []
     if not kind:
         return lines
     try:
-        keys = {field.name: field.default for field in structs.fields(kinds.load(AgentSettings, kind))}
+        keys = {field.name: field.default for field in structs.fields(plugins.load(AgentSettings, kind))}
     except ValueError as error:
         raise click.UsageError(f"--agent: {error}") from None
     takes_login = "login" in keys
@@ -115,7 +115,7 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     if has_login:
         agent["login"] = True
     if model and not needs_model:  # such a kind has no model unless it names one
-        agent["model"] = USUAL_MODEL
+        agent["model"] = DEFAULT_MODEL
     return [*lines, f"agents: {{default: {_flow(agent)}}}"]
 
 

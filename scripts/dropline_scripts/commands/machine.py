@@ -7,10 +7,10 @@ import click
 
 from dropline import config as configs
 from dropline.config import Config
+from dropline.config.core import MACHINE_NAME, machine_problem
 from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.machines.entry import save_config, with_entry
-from dropline.machines.settings import NAME, unknown
 from dropline.text import decode
 from dropline_scripts.commands.context import say, typed, with_home
 
@@ -70,7 +70,7 @@ def check(home: Home, names: tuple[str, ...]) -> None:
     config, failures = configs.load(home.config), 0
     for name in names:
         if name not in config.machines:
-            raise ConfigError(unknown(name, config) or "`dropline doctor` checks this machine.")
+            raise ConfigError(machine_problem(name, config) or "`dropline doctor` checks this machine.")
     if not config.machines:
         say("No machine is configured. `dropline machine add NAME USER@HOST` adds one.")
     home.create()
@@ -84,7 +84,7 @@ def check(home: Home, names: tuple[str, ...]) -> None:
 
 
 def _with_machine(home: Home, name: str, keys: dict[str, str | int]) -> tuple[Config, str]:
-    if not NAME.fullmatch(name):
+    if not MACHINE_NAME.fullmatch(name):
         raise ConfigError(
             "a machine's name has letters, digits, dots and dashes: `dropline machine add NAME USER@HOST`."
         )

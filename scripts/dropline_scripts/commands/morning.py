@@ -14,7 +14,7 @@ from dropline.reporting.digest import DEFAULT_PERIOD, build
 from dropline.reporting.notifier import digest_message, flush, send_now
 from dropline.reporting.services import Service, services_in
 from dropline.reporting.telling import Message
-from dropline.schedules.timetable import zone
+from dropline.timetable import zone
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of
 from dropline_scripts.notify import Notify

@@ -14,13 +14,13 @@ import msgspec
 from filelock import Timeout
 
 from dropline import config as configs
+from dropline.config.core import Against, scenario_agent, scenario_settings
 from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.home import Home
 from dropline.line import Line
 from dropline.scenarios import batches, files
 from dropline.scenarios.batches import Batch, Entry
 from dropline.scenarios.overview import overview
-from dropline.scenarios.settings import Against, settings_of, usual_agent
 from dropline_scripts.commands.context import HOME_HELP, say, with_home
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def run(
         raise ConfigError(f'--agent: no agent "{agent}". {suggest(agent, config.agents)}')
     found = files.load(home, config, paths)
     entries = [
-        Entry(each, agent or usual_agent(config, each.repo), against or settings_of(config).against)
+        Entry(each, agent or scenario_agent(config, each.repo), against or scenario_settings(config).against)
         for each in found
         if not tags or any(tag.lower() in each.tags for tag in tags)
         if not difficulty or difficulty.lower() == each.difficulty

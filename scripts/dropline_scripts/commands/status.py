@@ -9,12 +9,12 @@ import msgspec
 
 from dropline import clock, config, names
 from dropline.chains.standing import lacks_a_parent
-from dropline.channels import health
+from dropline.channels import intake
 from dropline.config import Config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
-from dropline.money.standing import Standing, standing
+from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.running import cron, halt, presence
@@ -50,14 +50,14 @@ def status(home: Home, as_json: bool) -> None:
     alerts = alerts_in(home, settings)
     problem = problem or visible(" ".join(each.text for each in alerts if each.topic is Topic.SCHEDULES))
     if as_json:
-        _print_json(home, survey(home), standing(home, settings), problem, alerts)
+        _print_json(home, survey(home), spending_summary(home, settings), problem, alerts)
     else:
-        _print_text(home, survey(home, _OPENED), standing(home, settings), problem, alerts)
+        _print_text(home, survey(home, _OPENED), spending_summary(home, settings), problem, alerts)
     if problem:
         sys.exit(ConfigError.exit_code)
 
 
-def _print_text(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
+def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str, alerts: list[Alert]) -> None:
     if problem:
         say(f"The configuration is broken: {problem}\n", "red")
     if found.strays:
@@ -107,7 +107,7 @@ def _about_the_patrol(ran: float | None) -> str:
     return f"The patrol last ran {clock.span(round(time.time() - ran))} ago."
 
 
-def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
+def _print_json(home: Home, found: Survey, money: SpendingSummary, problem: str, alerts: list[Alert]) -> None:
     report = {
         "home": visible(str(home.root)),
         "scheduler": presence.holder(home) or None,
@@ -121,7 +121,7 @@ def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts
         "pauses": money.pauses,
         "spending": money.spending,
         "not_sent": Outbox(home).troubles(),
-        "not_fetched": health.problems(home),
+        "not_fetched": intake.fetch_problems(home),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
     click.echo(msgspec.json.encode(report))

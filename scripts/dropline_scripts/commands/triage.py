@@ -10,8 +10,8 @@ from dropline import clock
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable
 from dropline.task.record import Verdict
 from dropline.text import counted, one_line
 from dropline_scripts.commands.context import with_home
@@ -60,7 +60,7 @@ def _report(past: list[Judgement]) -> None:
 
 
 def _replay(line: Line, past: list[Judgement]) -> None:
-    model, flips = DeskModel(line), 0
+    model, flips = TriageModel(line), 0
     for judgement in past:
         try:
             now = _anew(model, judgement)
@@ -75,7 +75,7 @@ def _replay(line: Line, past: list[Judgement]) -> None:
     click.echo(f"{flips} of {counted(len(past), 'verdict')} would flip. Nothing was changed.")
 
 
-def _anew(model: DeskModel, judgement: Judgement) -> Verdict:
+def _anew(model: TriageModel, judgement: Judgement) -> Verdict:
     """The model is asked only if there is a rule that it has not seen."""
     settings, old = model.line.config.triage, judgement.verdict
     terms = verdicts.terms_of_all(settings.enabled_rules)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from dropline import clock
-from dropline.models.usage import describe_amount
+from dropline.usage import describe_amount
 from dropline_scripts.evaluation.results import Result, Spent, TaskSums, TriageSums, sum_tasks, sum_triage
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dropline.models.usage import Usage
+from dropline.usage import Usage
 
 Way = Literal["line", "bare", "triage"]
 _OfTask = Literal["passed", "wrong", "asked", "stopped", "gave up"]

@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 
 from dropline import fs
-from dropline.agents.settings import Command
 from dropline.config import Config, tree
+from dropline.config.core import Command
 from dropline.home import Home
 from dropline.line import Line
-from dropline.money import accounts
+from dropline.llm import accounts
 from dropline.workspace import git
 from dropline_scripts.evaluation import suite
 from dropline_scripts.evaluation.suite import Project, Suite

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from dropline.agents import registry
+from dropline.agents.base import check_agent
 from dropline.errors import DroplineError
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
 from dropline.store.logbook import Logbook
 from dropline.text import one_line
 from dropline.work.site import Site
@@ -46,7 +46,7 @@ def evaluate(line: Line, chosen: Suite, *, bare: bool, tell: Callable[[Result], 
 
 
 def _cases(line: Line, chosen: Suite) -> Iterator[_Trial]:
-    model = DeskModel(line)
+    model = TriageModel(line)
     for case in chosen.cases:
         yield _blank("triage", case.name, case.label), partial(ways.triage, model, case), _as_it_is
 
@@ -54,7 +54,7 @@ def _cases(line: Line, chosen: Suite) -> Iterator[_Trial]:
 def _tasks(line: Line, chosen: Suite, bare: bool) -> Iterator[_Trial]:
     if not chosen.exercises:
         return
-    registry.check(line.config, AGENT)
+    check_agent(line.config, AGENT)
     sandbox = open_sandbox(line.config.sandbox)
     grader = Grader(Site(line.home, line.config, REPO, sandbox), chosen.project)
     if sandbox.name != "none":

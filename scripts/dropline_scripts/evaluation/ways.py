@@ -10,17 +10,17 @@ import time
 
 from msgspec.structs import replace
 
-from dropline.agents import registry
-from dropline.agents.guests.settings import GuestSettings
-from dropline.agents.protocol import Assignment, Job
+from dropline.agents.base import run_agent
+from dropline.agents.external import ExternalAgent
+from dropline.agents.job import Assignment, Job
 from dropline.errors import DroplineError, Transient
 from dropline.folders import DONE, ERROR, INBOX, ROUTED
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.money import fallbacks, pauses
-from dropline.money.desk_model import DeskModel
-from dropline.money.pauses import Pause, Paused
-from dropline.money.purse import OverBudget, Purse
+from dropline.llm import breaker
+from dropline.llm.breaker import Pause, Paused
+from dropline.llm.budget import BudgetGuard, OverBudget
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable
 from dropline.store.adding import drop
 from dropline.store.logbook import Logbook
 from dropline.store.search import read_named
@@ -79,10 +79,10 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     """The same agent, sandbox and assignment, once: no plan pass, no checks, no repairs, and its word is taken."""
     if isinstance(model := _model_or_pause(line), Pause):
         raise Paused(model)
-    config, book = fallbacks.with_model(line.config, AGENT, model), Logbook(line.home, name := f"bare-{exercise.name}")
-    if isinstance(agent := config.agents[AGENT], GuestSettings):
+    config, book = breaker.with_model(line.config, AGENT, model), Logbook(line.home, name := f"bare-{exercise.name}")
+    if isinstance(agent := config.agents[AGENT], ExternalAgent):
         config = replace(config, agents={AGENT: replace(agent, plan=False)})
-    purse = Purse(line, fallbacks.models_in(config)[model] if model else None, [name], capped=True)
+    purse = BudgetGuard(line, breaker.models_in(config)[model] if model else None, [name], capped=True)
     cell, project, commits = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.commits
     limits = (exercise.scope, project.protected, (project.verify,))
     assignment = Assignment(name, "", exercise.request, OPERATOR, 1, (), (), *limits)
@@ -93,7 +93,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
         report=purse.report,
     )
     try:
-        claim = registry.run(config, AGENT, job, purse)
+        claim = run_agent(config, AGENT, job, purse)
         if claim.status != "done":
             return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
         tree = snapshots.take(cell, commits, grader.base).tree
@@ -108,7 +108,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     return name, Work(commits.commit(tree, [grader.base], exercise.name, config.author))
 
 
-def triage(model: DeskModel, case: Case) -> tuple[str, Work]:
+def triage(model: TriageModel, case: Case) -> tuple[str, Work]:
     """A failed call is tried again as the line would try it."""
     config, name, failures = model.line.config, f"triage-{case.name}", 0
     while True:
@@ -132,8 +132,8 @@ def _cut_short(why: str, strayed: bool = False) -> Work:
 
 
 def _model_or_pause(line: Line) -> str | Pause | None:
-    model = fallbacks.model_of(line.config, AGENT)
-    return pauses.choose(line.home, line.config, model) if model else None
+    model = breaker.model_of(line.config, AGENT)
+    return breaker.choose_model(line.home, line.config, model) if model else None
 
 
 def _run_until_idle(line: Line) -> None:

@@ -10,11 +10,11 @@ from zoneinfo import ZoneInfo
 import requests
 from dateutil import tz  # type: ignore[import-untyped]
 
-from dropline import paths
 from dropline.channels.calendar import ical
 from dropline.channels.calendar.ical import Series
 from dropline.channels.calendar.settings import CalendarSettings
 from dropline.channels.mail.parse import decode_calendar
+from dropline.config import values
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.home import Home
 from dropline.limits import MIB
@@ -48,7 +48,7 @@ def read(home: Home, name: str, settings: CalendarSettings) -> Calendars:
         what = f"feed {number}" if is_url or is_secret else feed
         found.count += 1
         try:
-            data = _download(feed, what, settings.ca) if is_url else _load(paths.anchored(feed, home.root), what)
+            data = _download(feed, what, settings.ca) if is_url else _load(values.absolute_path(feed, home.root), what)
             if len(data) > _MOST:
                 raise BadText(f"{what} is larger than {_MOST // MIB} MB")
             found.series += ical.read(decode_calendar(data, None), what)

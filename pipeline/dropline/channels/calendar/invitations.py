@@ -37,7 +37,7 @@ _MOST_CHECKED = 100
 _MOST_EVENTS = 10  # in one mail, where the standard allows one
 
 
-class Known(msgspec.Struct, frozen=True):
+class StoredEvent(msgspec.Struct, frozen=True):
     calendar: str  # the event as it now stands
     gist: str
     organiser: str
@@ -99,7 +99,7 @@ class Invitations:
                 self._replace(asked, trigger, update, thread)
                 asked = trigger.origin if trigger else None
             organiser = known.organiser if known else series.organiser
-            self._save(thread, Known(series.to_text(), gist, organiser, revision, asked))
+            self._save(thread, StoredEvent(series.to_text(), gist, organiser, revision, asked))
             if not known:
                 self._forget_old(self._path(thread).parent, now)
             return thread
@@ -242,10 +242,10 @@ class Invitations:
     def _path(self, thread: str) -> Path:
         return intake.folder_of(self.line.home) / f"{self.name}.invitations" / thread
 
-    def _load(self, thread: str) -> Known | None:
-        return jsonfiles.load(self._path(thread), Known)
+    def _load(self, thread: str) -> StoredEvent | None:
+        return jsonfiles.load(self._path(thread), StoredEvent)
 
-    def _save(self, thread: str, known: Known) -> None:
+    def _save(self, thread: str, known: StoredEvent) -> None:
         fs.replace(self._path(thread), msgspec.json.encode(known))
 
     def _remark(self, text: str) -> None:

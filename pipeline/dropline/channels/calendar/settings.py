@@ -6,9 +6,9 @@ from dropline.channels.base import key_if_set, read_secret
 from dropline.channels.mail.settings import AddressedSettings, MailSettings, bare_address
 from dropline.clock import Duration
 from dropline.config import Config
-from dropline.config.settings import NO_REPO
+from dropline.config.core import NO_REPO
+from dropline.config.values import HomePath
 from dropline.errors import Problems, suggest
-from dropline.paths import HomePath
 
 
 class CalendarSettings(AddressedSettings, frozen=True):

@@ -12,8 +12,8 @@ from dropline.channels.github.client import Api, Comment, GitHubSettings, Issue,
 from dropline.channels.github.fetch import GitHubFetcher
 from dropline.channels.github.send import comment_text, ensure_pull, marker
 from dropline.channels.intake import Fetcher
-from dropline.channels.settings import is_among, learnt_folder
 from dropline.config import Config
+from dropline.config.core import is_among, learnt_folder
 from dropline.errors import DroplineError, TryAt
 from dropline.home import Home
 from dropline.line import Line

@@ -20,9 +20,9 @@ from msgspec import Struct
 
 from dropline import clock, fs
 from dropline.channels.base import ChannelKind, Denied, Gone, key_if_set, read_secret, read_token
-from dropline.channels.settings import is_among
 from dropline.clock import Duration
 from dropline.config import Config
+from dropline.config.core import is_among
 from dropline.errors import ConfigError, DroplineError, Problems, Transient, TryAt
 from dropline.home import Home
 from dropline.text import one_line

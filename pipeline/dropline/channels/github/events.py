@@ -27,7 +27,7 @@ from dropline.channels.github.client import (
     login_of,
 )
 from dropline.channels.intake import Trigger, folder_of
-from dropline.channels.settings import is_among
+from dropline.config.core import is_among
 from dropline.folders import ERROR, HELD
 from dropline.home import Home
 from dropline.line import Line

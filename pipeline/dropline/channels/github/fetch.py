@@ -16,7 +16,7 @@ from dropline.channels.base import Denied, Gone, read_secret
 from dropline.channels.github.client import Api, CheckRun, CheckRuns, GitHubSettings, Issue, Pull, Statuses, login_of
 from dropline.channels.github.events import EventReader, FetchState, Listing, load_state, save_state
 from dropline.channels.intake import Fetcher, Trigger
-from dropline.channels.settings import learnt_folder
+from dropline.config.core import learnt_folder
 from dropline.errors import ConfigError, Transient
 from dropline.folders import ARCHIVE
 from dropline.line import Line

@@ -11,8 +11,8 @@ from msgspec import Meta
 
 from dropline.channels.base import ChannelKind, key_if_set, read_secret
 from dropline.config import Config
+from dropline.config.values import HomePath
 from dropline.errors import ConfigError, Problems, Transient
-from dropline.paths import HomePath
 from dropline.text import one_line
 
 UNVERIFIED = "unverified:"  # no address has a colon, so a sender that starts with this equals no member

@@ -4,8 +4,6 @@ A built-in kind is listed here. An installed package names a module with one suc
 `dropline.channels` or `dropline.agents`. Only a kind that is asked for is imported.
 """
 
-import functools
-import os
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,7 +30,14 @@ BUILT_IN_AGENTS = {
     "command": "dropline.agents.command:CommandAgent",
     "opencode": "dropline.agents.opencode:OpenCodeAgent",
 }
-_BUILT_IN_CHANNELS_PACKAGE = "dropline.channels.kinds"
+BUILT_IN_CHANNELS = {
+    "calendar": "dropline.channels.calendar.channel:CalendarChannel",
+    "feishu": "dropline.channels.chat.channel:FeishuChannel",
+    "files": "dropline.channels.files:FilesChannel",
+    "github": "dropline.channels.github.channel:GitHubChannel",
+    "mail": "dropline.channels.mail.channel:MailChannel",
+    "slack": "dropline.channels.chat.channel:SlackChannel",
+}
 
 
 class Kinded(Struct, frozen=True, kw_only=True):
@@ -84,14 +89,8 @@ def _group(family: type[Kinded]) -> str:
     return _GROUP_OF_FAMILY[family.__name__]
 
 
-@functools.cache
 def _built_in(family: type[Kinded]) -> dict[str, str]:
-    """Each kind as MODULE or MODULE:CLASS, by its name."""
-    if _group(family) == AGENTS_GROUP:
-        return BUILT_IN_AGENTS
-    files = os.listdir(import_module(_BUILT_IN_CHANNELS_PACKAGE).__path__[0])
-    found = sorted(name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha())
-    return {name: f"{_BUILT_IN_CHANNELS_PACKAGE}.{name}" for name in found}
+    return BUILT_IN_AGENTS if _group(family) == AGENTS_GROUP else BUILT_IN_CHANNELS
 
 
 def _installed(family: type[Kinded]) -> "EntryPoints":

@@ -1,5 +1,0 @@
-"""Re-exports from `dropline.agents.external`."""
-
-from dropline.agents.external import EventStream as Stream
-
-__all__ = ["Stream"]

@@ -1,5 +1,0 @@
-"""Moved to `dropline.channels.calendar.ical`."""
-
-from dropline.channels.calendar.ical import read
-
-__all__ = ["read"]

@@ -1,5 +1,0 @@
-"""Moved to `dropline.channels.chat.fetch`."""
-
-from dropline.channels.chat.fetch import Cursors
-
-__all__ = ["Cursors"]

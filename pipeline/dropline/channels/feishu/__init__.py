@@ -1,1 +1,0 @@
-"""Moved to `dropline.channels.chat.feishu`."""

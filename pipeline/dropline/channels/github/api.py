@@ -1,5 +1,0 @@
-"""Moved to `dropline.channels.github.client`."""
-
-from dropline.channels.github.client import Api
-
-__all__ = ["Api"]

@@ -1,5 +1,0 @@
-"""Re-exports from `dropline.config.core`."""
-
-from dropline.config.core import person_of as named
-
-__all__ = ["named"]

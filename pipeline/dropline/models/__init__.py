@@ -1,1 +1,0 @@
-"""Calls to a model server."""

@@ -1,1 +1,0 @@
-"""What model calls may cost, what they have cost, and when they must wait."""

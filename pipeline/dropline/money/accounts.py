@@ -1,5 +1,0 @@
-"""Re-exports from `dropline.llm.accounts`."""
-
-from dropline.llm.accounts import Entry, entries, folder_of, lock, record, totals
-
-__all__ = ["Entry", "entries", "folder_of", "lock", "record", "totals"]

@@ -1,5 +1,0 @@
-"""Re-exports from `dropline.llm.accounts`."""
-
-from dropline.llm.accounts import Total
-
-__all__ = ["Total"]

@@ -1,5 +1,0 @@
-"""Re-exports from `dropline.llm.relay`."""
-
-from dropline.llm.relay import Upstream
-
-__all__ = ["Upstream"]
