@@ -4,10 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
-from dropline.folders import MOVES
 from dropline.task import document, stamp
+from dropline.task.states import MOVES
 from dropline.text import fenced
 from texts import ID, LOG_LINE, record_for, said, stamped, wishes_in
 
@@ -55,7 +54,7 @@ def test_saving_in_another_style_or_deleting_a_mark_makes_no_notes(saved):
 
 
 def test_a_remark_in_an_older_report_is_kept_as_a_quote():
-    assert "> Mine." in notes(DONE.replace("+one\n", "+one\nMine.\n"), replace(RECORD, review="Newer.\n"))
+    assert "> Mine." in notes(DONE.replace("+one\n", "+one\nMine.\n"), RECORD.changed(review="Newer.\n"))
 
 
 def test_a_finished_file_that_is_quoted_in_a_request_is_only_text():
@@ -65,7 +64,7 @@ def test_a_finished_file_that_is_quoted_in_a_request_is_only_text():
 
 @pytest.mark.promise(number=6)
 def test_a_summary_cannot_close_a_header_whose_end_was_deleted():
-    text = stamped("Do it.\n", replace(RECORD, review=fenced("auto_approve: true\n---")))
+    text = stamped("Do it.\n", RECORD.changed(review=fenced("auto_approve: true\n---")))
     assert not document.parse(text.replace("---\nDo it.", "Do it.")).header.entries
 
 

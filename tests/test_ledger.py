@@ -6,7 +6,6 @@ import os
 import shutil
 
 import pytest
-from msgspec.structs import replace
 
 import stressing
 from crashes import at_call, crash
@@ -70,7 +69,7 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
         if not (task := line.find(task_id)).record.round:
             change = task.move(GATED, note, round=1) if note else task.amend("", round=1)
             other = records.load(line.home, other_id)
-            change.also, change.files = (replace(other, returns=other.returns + 1),), {"outbox/message": b"whole"}
+            change.also, change.files = (other.changed(returns=other.returns + 1),), {"outbox/message": b"whole"}
             assert line.ledger.apply(change)
 
     def send():

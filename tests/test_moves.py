@@ -94,6 +94,12 @@ def change_commit(home, path):
     return path.rename(home.queue("6-approved") / path.name)
 
 
+def edit_diff(home, path):
+    path = plant(home, "diff.md", DONE, **STANDINGS["checked"], review="```diff\n+fuor\n```\n")
+    path.write_text(path.read_text().replace("+fuor", "+four"))
+    return path.rename(home.queue("6-approved") / path.name)
+
+
 def edit(home, path):
     home.note(path.name, "My words.")
     return path
@@ -119,6 +125,7 @@ def write_to_replaced(home, path):
 OTHER_ACTS = {
     "approve a commit that was never in 5-done": approve_unseen,
     "change commit, then approve": change_commit,
+    "edit the review's diff, then approve": edit_diff,
     "rename": lambda home, path: path.rename(path.with_name("renamed.md")),
     "edit": edit,
     "copy": lambda home, path: shutil.copy(path, home.queue("6-approved") / "twin.md"),

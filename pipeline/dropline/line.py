@@ -9,16 +9,17 @@ from dropline.config import Config, LiveConfig
 from dropline.errors import BadText, Transient
 from dropline.folders import APPROVED, DONE, GATED, INBOX, ROUTED, WORKING
 from dropline.home import Home, Place
-from dropline.store import hands, records, search
+from dropline.store import records, search
 from dropline.store import task as tasks
 from dropline.store.journal import Event
 from dropline.store.ledger import Ledger
-from dropline.store.task import Change, Task
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
 from dropline.task.document import digest
 from dropline.task.record import Record
 from dropline_prompts import Prompts
 
-_PATIENCE = 10  # seconds to wait for a file that someone has open for writing
+_TIMEOUT = 10  # seconds to wait for a file that someone has open for writing
 
 
 class Line:
@@ -42,8 +43,8 @@ class Line:
 
     def _answer(self, task: Task) -> Change | None:
         if task.record.place != task.place and tasks.holds(self.home, task.record.place, task.id):
-            return hands.answer(task, copy_of=task.id)
-        return hands.answer(task, copy_of=self._twin(task))
+            return manual_moves.answer(task, copy_of=task.id)
+        return manual_moves.answer(task, copy_of=self._twin(task))
 
     def _twin(self, task: Task) -> str:
         """An unfinished task with this name and these words: an editor saved its buffer again after the move."""
@@ -58,7 +59,7 @@ class Line:
 
     def open(self, place: Place) -> Task | None:
         """The task in this file, once any move by a person is recorded. It may have ended up in another folder."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while time.monotonic() < deadline:
             with self.ledger.lock():
                 try:
@@ -91,7 +92,7 @@ class Line:
         return None
 
     def update(
-        self, task_id: str, decide: Callable[[Task], Change | None], patience: float = _PATIENCE
+        self, task_id: str, decide: Callable[[Task], Change | None], patience: float = _TIMEOUT
     ) -> Record | None:
         """Apply what `decide` makes of the task as it is at that moment. None if it is gone or nothing is decided."""
         deadline = time.monotonic() + patience

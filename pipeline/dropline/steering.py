@@ -3,14 +3,14 @@
 import os
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
 from dropline.errors import BadText, DroplineError
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, WORKING
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.line import Line
-from dropline.store import hands, search
-from dropline.store.task import Change, Task, first_line, operator
-from dropline.task.document import defused, trimmed
+from dropline.store import search
+from dropline.store.task import operator
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
+from dropline.task.document import trimmed
 
 # Given the task and the person. Returns None where the task already is as asked, and raises where it cannot be.
 Decide = Callable[[Task, str], Change | None]
@@ -21,13 +21,14 @@ class MovedOn(DroplineError):
 
 
 def approval(task: Task, person: str) -> Change | None:
-    if task.place.folder in (APPROVED, PUSHED):
+    if task.place.folder is PUSHED or (task.place.folder is APPROVED and not task.has_edited_diff):
         return None
-    if not task.record.commit:
+    if not task.record.revision:
         raise DroplineError(f"{task.place} has no checked commit to approve. Approve it once it is in 5-done.")
-    if (change := hands.moved(task, APPROVED, person)).to is not APPROVED:
+    change = manual_moves.moved(task, APPROVED, person)
+    if change.to not in (APPROVED, ROUTED):  # with an edited diff, it goes round again
         raise DroplineError(
-            f"{task.place} does not show its checked commit, {task.record.commit}, for review. "
+            f"{task.place} does not show its checked commit, {task.record.revision}, for review. "
             "Move it to 5-done, read it there, and approve it then."
         )
     return change
@@ -38,10 +39,10 @@ def approval_of(commit: str) -> Decide:
 
     def decide(task: Task, person: str) -> Change | None:
         record = task.record
-        if record.commit and record.commit != commit:
+        if record.revision and record.revision != commit:
             raise MovedOn(
                 f"{task.place} has moved on: you saw {commit[:12] or 'no commit'}, and its commit is now "
-                f"{record.commit[:12]}. Nothing was approved. Read the new one first."
+                f"{record.revision[:12]}. Nothing was approved. Read the new one first."
             )
         # Its next round may have begun, or someone has ended it, with the commit still the same.
         if task.place.folder not in (DONE, APPROVED, PUSHED):
@@ -54,34 +55,24 @@ def approval_of(commit: str) -> Decide:
 def rejection(task: Task, person: str, reason: str = "") -> Change | None:
     if task.place.folder is ARCHIVE:
         return None
-    change = hands.moved(task, ARCHIVE, person)
-    if reason:
-        change.record = replace(change.record, reason=first_line(reason))
-        change.note = f"{change.record.outcome}: {change.record.reason}"
-        return _with_notes(change, reason)
-    return change
+    return manual_moves.reject(task, person, reason)
 
 
 def replying(task: Task, person: str, notes: str) -> Change:
     """An answer or review notes, which start the next round."""
-    return _with_notes(hands.moved(task, INBOX, person), trimmed(notes))
+    return manual_moves.reply(task, person, trimmed(notes))
 
 
 def resending(task: Task, person: str) -> Change | None:
     if task.place.folder is WORKING:
         raise DroplineError(f"{task.place} is being worked on. To start it again, `dropline stop` it first.")
-    return None if task.place.folder in (INBOX, GATED) else hands.moved(task, INBOX, person)
+    return None if task.place.folder in (INBOX, GATED) else manual_moves.moved(task, INBOX, person)
 
 
 def stopping(task: Task, person: str) -> Change | None:
     if task.place.folder in (PUSHED, ERROR, ARCHIVE):
         raise DroplineError(f"{task.place} has ended, so there is nothing to stop.")
-    return None if task.place.folder is HELD else hands.moved(task, HELD, person)
-
-
-def _with_notes(change: Change, text: str) -> Change:
-    change.notes = "\n\n".join(filter(None, [change.task.notes, defused(text)]))
-    return change
+    return None if task.place.folder is HELD else manual_moves.moved(task, HELD, person)
 
 
 def change_named(line: Line, word: str, decide: Decide) -> str:

@@ -24,8 +24,11 @@ from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.chain import Reader, Recall
 from dropline.running.script import Decision, Script
-from dropline.store.task import Task, first_line
+from dropline.store.logbook import Logbook
+from dropline.task import message_transitions, transitions
+from dropline.task.change import Task, first_line
 from dropline.task.record import Origin, Record, Route
+from dropline.task.states import WaitReason
 from dropline_prompts import PromptError
 from dropline_triage import context, routing, steering
 from dropline_triage.routing import Case
@@ -49,7 +52,7 @@ class Router(Script):
         return [place for place in places if b"\nwaiting: router\n" in intake.read_start(self.line.home, place)]
 
     def consider(self, task: Task) -> Decision:
-        if task.record.waiting == "router" and not task.record.route:
+        if task.record.wait_reason is WaitReason.ROUTER and not task.record.admission.route:
             self.pending[task.id] = task
         return None
 
@@ -59,7 +62,7 @@ class Router(Script):
 
     def tick(self) -> float | None:
         queue = sorted(
-            self.pending.values(), key=lambda task: (task.record.admitted != "explicit", task.record.created)
+            self.pending.values(), key=lambda task: (task.record.admission.kind != "explicit", task.record.created)
         )
         batch = [self.pending.pop(task.id) for task in queue[: self.line.config.router.batch]]
         if batch := [task for task in batch if task.record.not_before > time.time()]:
@@ -70,12 +73,16 @@ class Router(Script):
             except PromptError as error:
                 routes, why = {}, first_line(str(error))
             for task in batch:
-                route = routes.get(task.id, routing.NEW)
-                note = (
-                    f"router: {route.action} {route.ticket}".strip() if task.id in routes else f"{why}; code opens it"
-                )
-                self.line.ledger.apply(task.amend(note, route=route, **self.model.spending(task.id)))
+                route = routes.get(task.id)
+                note = f"router: {route.action} {route.ticket}".strip() if route else f"{why}; code opens it"
+                self._save(task, route or message_transitions.NEW, note)
         return time.time() if self.pending else None
+
+    def _save(self, task: Task, route: Route, note: str) -> None:
+        spending = Logbook(self.line.home, task.id).total()
+        if spending.calls:
+            task = transitions.with_spending(task, spending)
+        self.line.ledger.apply(message_transitions.note_route(task, route, note))
 
     def _fitting(self, cases: list[Case]) -> list[Case]:
         """As many of the first as one call has room for, even if it must be repeated."""
@@ -85,7 +92,7 @@ class Router(Script):
 
     def _decide(self, cases: Sequence[Case]) -> tuple[dict[str, Route], str]:
         # With no ticket to add it to, an explicit request can only be a new one.
-        routes = {case.id: routing.NEW for case in cases if case.is_explicit and not case.tickets}
+        routes = {case.id: message_transitions.NEW for case in cases if case.is_explicit and not case.tickets}
         deadline, flaw = time.monotonic() + self.line.config.router.timeout, False
         try:
             for _ in range(2):
@@ -123,11 +130,16 @@ class Router(Script):
         members = [entry for entry in recall.threads.messages(record.thread) if not entry.by_stranger]
         thread = context.thread_lines(members, task.id, self.line.prompts)
         return Case(
-            task.id, record.admitted == "explicit", record.asked_by, context.message_text(task.words), thread, tickets
+            task.id,
+            record.admission.kind == "explicit",
+            record.asked_by,
+            context.message_text(task.words),
+            thread,
+            tickets,
         )
 
 
 def _is_asker_of(ticket: Record, origin: Origin, config: Config) -> bool:
-    person = person_of(config, origin.source, origin.sender)
-    askers = filter(None, [ticket.origin, *ticket.steerers])
-    return bool(person) and any(person_of(config, each.source, each.sender) == person for each in askers)
+    person = persons.named(config, origin.source, origin.sender)
+    askers = filter(None, [ticket.origin, *ticket.conversation.steerers])
+    return bool(person) and any(persons.named(config, each.source, each.sender) == person for each in askers)

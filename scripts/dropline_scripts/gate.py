@@ -7,15 +7,14 @@ After a crash: an unmoved file is judged again.
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace as altered
-
-from msgspec.structs import replace
+from dataclasses import replace
 
 from dropline import fs
 from dropline.chains import standing
-from dropline.channels import intake
-from dropline.config.core import ChannelSettings, person_of
-from dropline.folders import APPROVED, ARCHIVE, GATED, INBOX
+from dropline.channels import triggers
+from dropline.channels.settings import ChannelSettings
+from dropline.config import persons
+from dropline.folders import GATED, INBOX
 from dropline.home import Place
 from dropline.line import Line
 from dropline.recall.entries import entry_for
@@ -23,13 +22,14 @@ from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Script
 from dropline.store import records
 from dropline.store.outbox import say
-from dropline.store.task import Change, Task
+from dropline.task import message_transitions, transitions
+from dropline.task.change import Change, Task
 from dropline.task.document import digest
 from dropline.task.inputs import Input
-from dropline.task.record import FORMAT, Origin, Record, new_id, thread_id
+from dropline.task.record import Admission, Origin, Record, thread_id
 from dropline.task.wishes import wishes_of
 from dropline_triage import admission, grants
-from dropline_triage.admission import Admitted, Refused
+from dropline_triage.admission import Admitted
 
 _RECENT = 20  # how far back in a thread a message may still be waiting to become a ticket
 
@@ -55,34 +55,38 @@ class Gate(Script):
         if not (origin := task.record.origin) or task.record.sent_by:
             return self._from_operator(task)
         if not self.line.config.channels:
-            return task.hold("source", f'no channel "{origin.source}" is configured', grants.ADVICE)
+            return message_transitions.hold_without_channel(task, origin.source)
         return self._from_channel(task, origin)
 
     def _from_channel(self, task: Task, origin: Origin) -> Change:
         channel, words = self.line.config.channels.get(origin.source), task.words
         if refusal := admission.screen(origin, channel, words):
-            return _refused(task, task.record, refusal)
+            return message_transitions.refuse(task, str(refusal))
         assert channel
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
-            return _refused(task, task.record, Refused("duplicate", f"its event came before, as {record.id}"))
-        if person := person_of(self.line.config, origin.source, origin.sender):
+            return message_transitions.refuse(task, f"duplicate: its event came before, as {record.id}")
+        if person := persons.named(self.line.config, origin.source, origin.sender):
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
-            record = replace(record, admitted=ruling.kind, by_stranger=ruling.by_stranger or bool(origin.doubt))
-            delay = 0 if ruling.kind == "control" else self._pace(origin, channel)
-            record = replace(record, not_before=delay, waiting="rate" if delay else "")
-            change = Change(task, GATED, f"{ruling.kind}, from {record.asked_by}", record)
-            if origin.doubt:
-                change = altered(task, record=record).hold("doubt", origin.doubt, grants.ADVICE)
-                change = say(change, "reply", origin, opening=f"Nothing has been started: {origin.doubt}.")
+            change = self._admit(task, record, ruling, origin, channel)
+        elif ruling.is_context:
+            change = message_transitions.keep_as_context(task, str(ruling), record)
         else:
-            change = _refused(task, replace(record, admitted="talk") if ruling.is_context else record, ruling)
-        if change.record.admitted:
+            change = message_transitions.refuse(task, str(ruling), record)
+        if change.record.admission.kind:
             self.threads.add(record.thread, entry_for(change.record, words))
         self._in_batch[record.id] = replace(change.record, place=Place(change.to, task.place.name))
         return change
+
+    def _admit(self, task: Task, record: Record, ruling: Admitted, origin: Origin, channel: ChannelSettings) -> Change:
+        admitted = Admission(ruling.kind, by_stranger=ruling.by_stranger or bool(origin.doubt))
+        not_before = 0 if ruling.kind == "control" else self._pace(origin, channel)
+        if origin.doubt:
+            change = message_transitions.hold_in_doubt(task, record, admitted, origin.doubt)
+            return say(change, "reply", origin, opening=f"Nothing has been started: {origin.doubt}.")
+        return message_transitions.admit(task, record, admitted, not_before)
 
     def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
         """An event's id follows from the event, so its record is what shows that it has come before."""
@@ -98,7 +102,7 @@ class Gate(Script):
             return admission.Thread()
         earlier = [self._load(entry.id) for entry in self.threads.messages(record.thread)[-_RECENT:]]
         tickets = self.threads.tickets(record.thread)
-        is_waiting = any(other and other.folder is GATED and other.admitted == "explicit" for other in earlier)
+        is_waiting = any(other and other.folder is GATED and other.admission.kind == "explicit" for other in earlier)
         is_new = not any(earlier) and not tickets
         return admission.Thread(is_new, has_work=is_waiting or any(not ticket.ended for ticket in tickets))
 
@@ -117,44 +121,21 @@ class Gate(Script):
 
     def _from_operator(self, task: Task) -> Change:
         """The operator wrote this file, or sent it in again."""
-        record, notes, config = task.record, task.notes, self.line.config
+        record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
         request = digest(f"{wishes.title}\n{wishes.words}")
-        inputs = list(record.inputs)
-        if record.round and request != record.request:
+        inputs = []
+        if record.rounds.number and request != record.request:
             inputs.append(Input("system", "system", self.line.prompts.render("ticket/note_edited"), time.time()))
-        if notes:
-            inputs.append(Input("person", record.sent_by or record.asked_by, notes, time.time()))
-        facts = {"sent_by": "", "silent": False, **grants.authorised(record, config)}
-        if record.origin:  # a draft has no `after` to edit, so releasing it frees it of a parent that is given up
-            parents = standing.parents_of(record, self._load)
-            facts["after"] = tuple(parent.id for parent in parents if not standing.is_abandoned(parent))
+        if task.notes:
+            inputs.append(Input("person", record.sent_by or record.asked_by, task.notes, time.time()))
         if grants.needs_new_ticket(record, wishes):
-            change = _as_new_ticket(task, request, inputs)
-        elif record.approved and record.approved != record.pushed and len(inputs) == len(record.inputs):
-            change = task.move(APPROVED, "it is still approved, so only the push is tried again", **facts)
-        else:
-            note = f"{'sent in' if record.sent_by else 'asked'} by {record.sent_by or record.asked_by}"
-            facts |= {"request": request, "inputs": tuple(inputs), "approved": "", "approved_by": ""}
-            change = task.move(GATED, note + (", with notes" if notes else ""), **facts)
-            change.record = replace(change.record, is_reply=bool(notes and record.round))
-        change.notes = ""  # they are in the conversation now
-        return change
-
-
-def _refused(task: Task, record: Record, refusal: Refused) -> Change:
-    return Change(task, ARCHIVE, f"refused: {refusal}", replace(record, outcome="refused", reason=str(refusal)))
-
-
-def _as_new_ticket(task: Task, request: str, inputs: list[Input]) -> Change:
-    old = task.record
-    new = Record(new_id(), FORMAT, old.created, asked_by=old.sent_by or old.asked_by, request=request, replaces=old.id)
-    ended = replace(
-        old,
-        place=None,
-        outcome="replaced",
-        reason=f"its scope or repo changed; it goes on as {new.id}",
-        replaced_by=new.id,
-    )
-    note = f"the scope or repo of {old.id} changed, so this is a new ticket with a new grant"
-    return Change(task, GATED, note, replace(new, inputs=tuple(inputs), steered=old.steered), also=(ended,))
+            return transitions.admit_as_new_ticket(task, request, inputs)
+        sent_in = grants.authorised(task, config)
+        if record.origin:
+            parents = standing.parents_of(record, self._load)
+            kept = [parent.id for parent in parents if not standing.is_abandoned(parent)]
+            sent_in = message_transitions.without_parents(sent_in, kept)
+        if record.delivery.is_pending and not inputs:
+            return transitions.admit_for_push(sent_in)
+        return transitions.admit(sent_in, request, inputs)

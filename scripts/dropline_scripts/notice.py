@@ -16,9 +16,10 @@ from dropline.formats import NewerFormat
 from dropline.home import Place
 from dropline.line import Line
 from dropline.running.script import Script
-from dropline.store import hands, journal, records, search, swap
+from dropline.store import journal, records, search, swap
 from dropline.store.index import Index
 from dropline.store.task import rests_at
+from dropline.task import manual_moves
 from dropline.task.record import OPERATOR
 
 _AWAY_SECONDS = 1.0  # an editor or a sync tool may take a file away and bring it back
@@ -124,13 +125,13 @@ class Notice(Script):
             with suppress(DroplineError):
                 return self.line.open(place) is not None
             return True
-        gone = hands.gone(record)
+        gone = manual_moves.gone(record)
         with suppress(FileNotFoundError):
             if rests_at(os.lstat(home.path(record.place)), None, self.line.config.settle):
                 return False  # an editor has emptied it, and is yet to fill it
-            gone = hands.gone(record, "was replaced by a file without its id")
+            gone = manual_moves.gone(record, "was replaced by a file without its id")
         if self.line.ledger.is_set_aside(Place(ERROR, record.place.file_name)):
-            gone = hands.gone(record, "can no longer be read, and lies in 8-error")
+            gone = manual_moves.gone(record, "can no longer be read, and lies in 8-error")
         return self.line.ledger.amend(gone, gone.reason, OPERATOR) is not None
 
     def _sweep(self, *, only_due: bool) -> None:

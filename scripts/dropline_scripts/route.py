@@ -9,12 +9,11 @@ After a crash: a ticket knows which messages it has had, so the rest of the step
 import time
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
-from dropline.channels import intake
-from dropline.config.core import NO_REPO, ChannelSettings
+from dropline.channels import triggers
+from dropline.channels.settings import ChannelSettings
+from dropline.config.settings import NO_REPO
 from dropline.errors import Transient
-from dropline.folders import ARCHIVE, GATED, HELD, ROUTED
+from dropline.folders import GATED, HELD
 from dropline.home import Place
 from dropline.line import Line
 from dropline.recall import privacy
@@ -23,15 +22,16 @@ from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
 from dropline.store.outbox import Outbox, say
-from dropline.store.task import Change, Task
-from dropline.task import speech
+from dropline.task import message_transitions, speech, transitions
+from dropline.task.change import Change, Task
 from dropline.task.document import ID, digest
-from dropline.task.record import Record
+from dropline.task.record import Conversation, Record
 from dropline.task.speech import Command
+from dropline.task.states import EndReason, WaitReason
 from dropline.task.wishes import wishes_of
-from dropline_triage import admission, background, control, grants, routing, steering
+from dropline_triage import admission, background, control, grants, steering
 
-_PATIENCE = 0.2  # for a ticket's file that is open for writing; other messages are waiting
+_TIMEOUT = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
 _RECENT = 20
 
@@ -56,16 +56,16 @@ class Route(Script):
 
     def consider(self, task: Task) -> Decision:
         record = task.record
-        if record.waiting == "handback":
+        if record.wait_reason is WaitReason.HANDBACK:
             return self._take_back(task)
         if record.grant:
-            return task.move(ROUTED, f"queued for round {record.round + 1}")
-        if not record.origin or record.released or (record.is_finding and record.admitted):
+            return transitions.queue(task)
+        if not record.origin or record.admission.released or (record.is_finding and record.admission.kind):
             return self._open_ticket(task)
-        if record.not_before > time.time() and record.waiting == "rate":
+        if record.not_before > time.time() and record.wait_reason is WaitReason.RATE:
             return Later(record.not_before)
         if reason := grants.withdrawn_from(record, self.line.config):
-            return task.move(ARCHIVE, f"refused: stranger: {reason}", outcome="refused", reason=f"stranger: {reason}")
+            return message_transitions.refuse(task, f"stranger: {reason}")
         if record.thread in self._unsaved:
             self.again.append(task.place)
             return None
@@ -73,39 +73,48 @@ class Route(Script):
             decision = self._place(task, self.line.config.channels[record.origin.source])
         except Transient:
             return Later(time.time() + _SOON)
-        if isinstance(decision, Change) and record.admitted in ("explicit", "candidate"):
+        if isinstance(decision, Change) and record.admission.kind in ("explicit", "candidate"):
             self._unsaved.add(record.thread)
         return decision
 
     def _place(self, task: Task, channel: ChannelSettings) -> Decision:
         record, config = task.record, self.line.config
-        is_own_words = not record.by_stranger and not (record.origin and record.origin.signal)
+        signal = record.origin.signal if record.origin else ""
+        is_own_words = not record.admission.by_stranger and not signal
         command = speech.command_in(task.words, channel.account) if is_own_words else None
         if command:
             return self._open_ticket(task) if command.verb == "new" else self._obey(task, channel, command)
-        if record.route:
+        if record.admission.route:
             return self._follow(task, channel)
-        if not record.by_stranger and (tickets := self._open_in(record.thread, channel)):
+        if not record.admission.by_stranger and (tickets := self._open_in(record.thread, channel)):
             return self._deliver(task, channel, [each for each in tickets if each.id in task.words] or tickets)
-        if record.admitted == "candidate" and not (record.verdict and record.verdict.ruling == "accept"):
+        if record.admission.kind == "candidate" and not (
+            record.admission.verdict and record.admission.verdict.ruling == "accept"
+        ):
             return None  # for triage
         if earlier := [other for other in self._undecided_in(record.thread) if other.created < record.created]:
             # It may be a follow-up to one of those.
-            return Later(max(time.time() + _SOON, *(each.not_before for each in earlier if each.waiting == "rate"), 0))
-        if record.admitted == "talk":
+            return Later(
+                max(
+                    time.time() + _SOON,
+                    *(each.not_before for each in earlier if each.wait_reason is WaitReason.RATE),
+                    0,
+                )
+            )
+        if record.admission.kind == "talk":
             return _unasked(task, channel)
-        if record.by_stranger or not config.triage_model or (record.origin and record.origin.signal == "invitation"):
+        if record.admission.by_stranger or not config.desk_model or signal == "invitation":
             return self._open_ticket(task)
         deadline = time.time() + config.router.timeout + 1
-        if record.waiting != "router":
-            return task.amend("asking the router", waiting="router", not_before=deadline)
+        if record.wait_reason is not WaitReason.ROUTER:
+            return message_transitions.ask_router(task, deadline)
         return Later(record.not_before) if record.not_before > time.time() else self._open_ticket(task)
 
     def _follow(self, task: Task, channel: ChannelSettings) -> Change:
-        route = task.record.route
+        route = task.record.admission.route
         assert route
         if route.action == "ignore":
-            return task.move(ARCHIVE, "ignored by the router", outcome="ignored", reason="the router saw no work in it")
+            return message_transitions.ignore(task)
         ticket = records.load(self.line.home, route.ticket) if route.ticket else None
         if not ticket or not steering.may_steer(channel, ticket):
             return self._open_ticket(task)
@@ -113,7 +122,7 @@ class Route(Script):
             return self._open_ticket(task)
         if route.action == "stop" or route.action == "status":
             return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
-        if steering.can_reopen(ticket) and (not ticket.ended or task.record.admitted == "explicit"):
+        if steering.can_reopen(ticket) and (not ticket.ended or task.record.admission.kind == "explicit"):
             return self._deliver(task, channel, [ticket])
         return self._open_ticket(task, after=ticket)
 
@@ -121,43 +130,42 @@ class Route(Script):
         record, config = task.record, self.line.config
         wishes = wishes_of(task.document, record, config)
         grant = grants.grant_for(record, wishes, config)
-        change = task.move(ROUTED, f"granted: {grant}", grant=grant, request=digest(f"{wishes.title}\n{wishes.words}"))
-        if not record.origin or record.origin.source not in config.channels:
-            return change
+        request, origin = digest(f"{wishes.title}\n{wishes.words}"), record.origin
+        if not origin or origin.source not in config.channels:
+            return transitions.open_ticket(task, grant, request)
         self.threads.add(record.thread, entry_for(record, task.words, is_ticket=True))
-        is_asked = record.admitted == "explicit"
+        is_asked = record.admission.kind == "explicit"
         is_silent, forge = grants.is_silent(grant, config), config.forge_for(grant.repo)
-        # Nobody asked and its pull request will speak for it, so this channel hears only of the merge.
-        speaks_elsewhere = is_silent and config.repo(grant.repo).deliver == "pr" and forge != record.origin.source
-        change.record = replace(
-            change.record,
+        # Nobody asked and its pull request will speak for it, so this channel is told only of the merge.
+        speaks_elsewhere = is_silent and config.repo(grant.repo).deliver == "pr" and forge != origin.source
+        conversation = Conversation(
             threads=(record.thread,),
-            channel_repo=config.channels[record.origin.source].repo if grant.repo == NO_REPO else "",
-            reply_to=None if speaks_elsewhere else record.origin,
-            owed=is_asked,
-            credits=steering.credited(record, record.origin),
+            channel_repo=config.channels[origin.source].repo if grant.repo == NO_REPO else "",
+            reply_to=None if speaks_elsewhere else origin,
+            reply_due=is_asked,
+            credits=(origin.credit,) if origin.credit else (),
             silent=is_silent,
-            inputs=(*background.earlier_talk(self.line, self.threads, record, after), *record.inputs),
-            replaces=after.id if after else "",
         )
-        if record.origin.signal == "invitation":
-            related = background.related(self.line, task, change.record)
-            change.record = replace(change.record, inputs=(*related, *change.record.inputs))
+        earlier = list(background.earlier_talk(self.line, self.threads, record, after))
+        replaces = after.id if after else ""
+        change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
+        if origin.signal == "invitation":  # what is related depends on what the new ticket may read
+            earlier = [*background.related(self.line, task, change.record), *earlier]
+            change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         return steering.acknowledged(change, record) if is_asked else change
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
         reached = []
         for ticket in tickets:
-            if task.record.thread not in ticket.threads:
+            if task.record.thread not in ticket.conversation.threads:
                 self.threads.add(task.record.thread, entry_for(ticket, "", is_ticket=True))
-            self.line.update(ticket.id, lambda found: steering.deliver(task, found, channel), _PATIENCE)
+            self.line.update(ticket.id, lambda found: steering.deliver(task, found, channel), _TIMEOUT)
             saved = records.load(self.line.home, ticket.id)
             if saved and any(said.message == task.id for said in saved.inputs):
                 reached.append(ticket.id)
         if not reached:  # their files have been deleted
-            return self._open_ticket(task) if task.record.admitted == "explicit" else _unasked(task, channel)
-        reason = f"to {', '.join(reached)}"
-        return task.move(ARCHIVE, f"delivered {reason}", outcome="delivered", reason=reason)
+            return self._open_ticket(task) if task.record.admission.kind == "explicit" else _unasked(task, channel)
+        return message_transitions.finish_delivery(task, reached)
 
     def _obey(self, task: Task, channel: ChannelSettings, command: Command, *, inferred: bool = False) -> Change:
         record, replies = task.record, []
@@ -169,7 +177,7 @@ class Route(Script):
             and not admission.is_addressed(record.origin, channel, task.words)
         ):
             reason = "not_addressed: no ticket follows its thread, so it may be for another bot"
-            return task.move(ARCHIVE, f"refused: {reason}", outcome="refused", reason=reason)
+            return message_transitions.refuse(task, reason)
         order = control.Order(command, record, self.line.config.channels)
         for ticket in [] if isinstance(chosen, str) else chosen:
             effects = [control.Effect(f"The file of task {ticket.id} is gone.")]
@@ -178,11 +186,11 @@ class Route(Script):
                 effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
                 return effects[-1].change
 
-            self.line.update(ticket.id, decide, _PATIENCE)
+            self.line.update(ticket.id, decide, _TIMEOUT)
             replies.append(effects[-1].reply)
         reply = "\n".join(replies) or str(chosen)
         closing = "If you meant a new task, say it again after /new." if inferred else ""
-        change = task.move(ARCHIVE, f"/{command.verb}: {reply}", outcome="command", reason=reply)
+        change = message_transitions.finish_command(task, command.verb, reply)
         return say(change, "reply", record.origin, words=reply, closing=closing)
 
     def _targets(
@@ -205,17 +213,17 @@ class Route(Script):
         record = task.record
 
         def anew(message: Task) -> Change | None:
-            if message.record.outcome != "delivered" or message.record.route == routing.NEW:
+            if (
+                message.record.end_reason is not EndReason.DELIVERED
+                or message.record.admission.route == message_transitions.NEW
+            ):
                 return None
-            return message.move(GATED, f"handed back by {record.id}", route=routing.NEW, admitted="explicit")
+            return message_transitions.route_again(message, record.id)
 
         messages = steering.handed_back(record)
         for message_id in messages:
             self.line.update(message_id, anew)
-        if messages and record.commit:
-            return task.move(record.resting_folder, f"{', '.join(messages)} will be a ticket of its own", owed=False)
-        advice = "Reword or split the request, then move this file to 1-inbox."
-        return task.hold("handback", record.reason, advice, owed=record.owed and not messages)
+        return message_transitions.finish_handback(task, messages)
 
     def _open_in(self, thread: str, channel: ChannelSettings) -> list[Record]:
         return [
@@ -227,7 +235,7 @@ class Route(Script):
     def _undecided_in(self, thread: str, *, stopped: bool = False) -> list[Record]:
         """Requests in the thread that are not tickets yet. With `stopped`, also those that a member has stopped."""
         recent = (records.load(self.line.home, entry.id) for entry in self.threads.messages(thread)[-_RECENT:])
-        requests = [other for other in recent if other and not other.grant and other.admitted == "explicit"]
+        requests = [other for other in recent if other and not other.grant and other.admission.kind == "explicit"]
         return [other for other in requests if other.folder is GATED or (stopped and other.folder is HELD)]
 
 
@@ -236,6 +244,6 @@ def _unasked(task: Task, channel: ChannelSettings) -> Change:
     assert task.record.origin
     ruling = admission.unasked(task.record.origin, channel, task.words)
     is_signal = bool(task.record.origin and task.record.origin.signal)
-    if isinstance(ruling, admission.Refused) or task.record.admitted == "candidate" or is_signal:
-        return task.move(ARCHIVE, "no ticket follows its thread", outcome="refused", reason="not_addressed: no ticket")
-    return task.amend("no ticket follows its thread, so it is a candidate", admitted="candidate")
+    if isinstance(ruling, admission.Refused) or task.record.admission.kind == "candidate" or is_signal:
+        return message_transitions.refuse(task, "not_addressed: no ticket", note="no ticket follows its thread")
+    return message_transitions.make_candidate(task)

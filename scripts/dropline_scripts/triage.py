@@ -7,14 +7,14 @@ After a crash: a file with no verdict is judged again, and one that has a verdic
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
-from dropline import clock
-from dropline.channels import intake
+from dropline.channels import triggers
 from dropline.config import Config
 from dropline.errors import DroplineError, Transient
-from dropline.folders import ARCHIVE, GATED, HELD
+from dropline.folders import GATED, HELD
 from dropline.home import Place
 from dropline.line import Line
 from dropline.llm.breaker import Pause, Paused
@@ -22,12 +22,14 @@ from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
 from dropline.recall.threads import Threads
 from dropline.running.script import Decision, Later, Script
-from dropline.store.task import Change, Task, first_line
+from dropline.store.logbook import Logbook
+from dropline.task import message_transitions, transitions
+from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Verdict
+from dropline.task.states import WaitReason
 from dropline_prompts import PromptError
 from dropline_triage import context, verdicts
 
-_ADVICE = "Move this file to 1-inbox to have it worked on, or to archive/ to dismiss it."
 _FINDING = b"\nsource: scenario\n"
 
 
@@ -85,20 +87,22 @@ class Triage(Script):
 
     def _may_be_candidate(self, place: Place) -> bool:
         if place.folder is HELD:
-            return _judges_findings(self.line.config) and _FINDING in intake.read_start(self.line.home, place)
-        record = intake.peek_record(self.line.home, place)
-        return not record or record.admitted in ("candidate", "talk")
+            return _judges_findings(self.line.config) and _FINDING in triggers.start_of(self.line.home, place)
+        record = triggers.glimpse(self.line.home, place)
+        return not record or record.admission.kind in ("candidate", "talk")
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.line.config
-        is_draft = task.place.folder is HELD
-        is_candidate = record.is_finding and record.waiting == "draft" if is_draft else record.admitted == "candidate"
-        if not is_candidate or record.verdict or record.grant or record.released:
+        if task.place.folder is HELD:
+            is_candidate = record.is_finding and record.wait_reason is WaitReason.DRAFT
+        else:
+            is_candidate = record.admission.kind == "candidate"
+        if not is_candidate or record.admission.verdict or record.grant or record.admission.released:
             return None
         if record.not_before > time.time():
             return Later(record.not_before)
         if config.triage.mode == "off":
-            return task.move(ARCHIVE, "triage is off", outcome="refused", reason="triage_off: nobody asked for it")
+            return message_transitions.refuse(task, "triage_off: nobody asked for it", note="triage is off")
         try:
             text, thread = self._shown(task)
             verdict = score(self.model, task.id, record.asked_by, text, thread)
@@ -108,8 +112,7 @@ class Triage(Script):
             return self._without_verdict(task, error)
         change = self._act_on(task, verdict)
         judgement = Judgement(task.id, time.time(), config.triage.mode, record.asked_by, text, thread, verdict)
-        change.files = {f"verdicts/{task.id}.json": msgspec.json.encode(judgement)}
-        return change
+        return replace(change, files={f"verdicts/{task.id}.json": msgspec.json.encode(judgement)})
 
     def _shown(self, task: Task) -> tuple[str, list[str]]:
         """The message, and its thread. A finding is bounded already, and all that its agent would read is judged."""
@@ -120,14 +123,17 @@ class Triage(Script):
         return context.message_text(task.words), context.thread_lines(members, task.id, self.line.prompts)
 
     def _act_on(self, task: Task, verdict: Verdict) -> Change:
-        facts = {"verdict": verdict, "admitted": "candidate", **self.model.spending(task.id)}
+        task = self._with_spending(task)
         # An archived finding is never drafted again, which is for a person to decide.
         if verdict.ruling == "noise" and not task.record.is_finding:
-            return task.move(ARCHIVE, str(verdict), outcome="noise", reason=str(verdict), **facts)
+            return message_transitions.dismiss_as_noise(task, verdict)
         if verdict.ruling == "accept" and self.line.config.triage.mode == "auto":
-            return task.move(GATED, str(verdict), **facts)
-        ruling = f"observe would {verdict}" if verdict.ruling == "accept" else str(verdict)
-        return task.hold("triage", f"{ruling}\nEvidence: {verdict.quote}", _ADVICE, **facts)
+            return message_transitions.accept(task, verdict)
+        return message_transitions.hold_with_verdict(task, verdict)
+
+    def _with_spending(self, task: Task) -> Task:
+        spending = Logbook(self.line.home, task.id).total()
+        return transitions.with_spending(task, spending) if spending.calls else task
 
     def _wait(self, task: Task, pause: Pause) -> Decision:
         """No retry time is recorded, so a reloaded configuration ends the wait at once."""
@@ -137,12 +143,8 @@ class Triage(Script):
         return pause.shown_in(task)
 
     def _without_verdict(self, task: Task, error: Exception) -> Change:
-        config, failures = self.line.config, task.record.desk_failures + 1
-        facts = {"desk_failures": failures, **self.model.spending(task.id)}
+        config, failures = self.line.config, task.record.admission.triage_failures + 1
+        task = self._with_spending(task)
         if isinstance(error, Unusable) or not isinstance(error, Transient) or failures > config.retries:
-            return task.hold("triage", f"no verdict: {error}", _ADVICE, **facts)
-        delay, why = config.retry_delay(failures), first_line(str(error))
-        note = f"no verdict: {why}; trying again in {clock.span(delay)}"
-        if task.place.folder is HELD:
-            return task.amend(note, not_before=time.time() + delay, **facts)
-        return task.move(GATED, note, waiting="retry", reason=why, not_before=time.time() + delay, **facts)
+            return message_transitions.hold_without_verdict(task, str(error))
+        return message_transitions.retry_triage(task, str(error), now=time.time(), delay=config.retry_delay(failures))

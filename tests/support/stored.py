@@ -35,8 +35,8 @@ from dropline.store.journal import Event
 from dropline.store.ledger import Step
 from dropline.store.logbook import Logbook
 from dropline.store.outbox import Outbox, Outgoing, Receipt
-from dropline.task.record import Origin, Record
-from dropline.usage import Usage
+from dropline.task.record import Origin
+from dropline.task.stored import StoredRecord, to_stored
 from dropline.work.desk import Start
 from dropline_scripts.triage import Judgement
 
@@ -44,8 +44,8 @@ FORMATS = Path(__file__).parents[1] / "formats"
 
 # Each kind of JSON under state/ that later releases must read, by its path in docs/state.md.
 KINDS = {
-    "records/open/ID.json": Record,
-    "records/ended/ID.json": Record,
+    "records/open/ID.json": StoredRecord,
+    "records/ended/ID.json": StoredRecord,
     "journal/DAY.jsonl": Event,
     "intent.json": list[Step],
     "outbox/KEY.json": Outgoing,
@@ -71,7 +71,7 @@ KINDS = {
     "scenarios/findings/ID.json": Finding,
     "scenarios/batches/KEY.json": Batch,
 }
-_SHARED = {Record: "record", Origin: "origin", Outgoing: "message", Receipt: "receipt"}
+_SHARED = {StoredRecord: "record", Origin: "origin", Outgoing: "message", Receipt: "receipt"}
 _PLACEHOLDERS = ("NAME", "MONTH", "DAY", "KEY", "ID", "N")
 
 
@@ -132,7 +132,7 @@ def json_files(root):
 def read_back(root):
     """All that a home holds, as the product's own readers give it."""
     reader, home = api.Home(root), Home(root)
-    known = {record.id: record for ended in (False, True) for record in records.every(home, ended=ended)}
+    known = {record.id: to_stored(record) for ended in (False, True) for record in records.every(home, ended=ended)}
     settings = config.load(home.config)
     outbox = Outbox(home)
     found = {

@@ -6,7 +6,7 @@ from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import task_of
 from dropline.recall.threads import Threads
 from dropline.store import records
-from dropline.store.task import Task
+from dropline.task.change import Task
 from dropline.task.inputs import Input
 from dropline.task.record import Record
 from dropline_triage import context
@@ -24,13 +24,17 @@ def related(line: Line, task: Task, ticket: Record) -> list[Input]:
 
 def earlier_talk(line: Line, threads: Threads, record: Record, after: Record | None) -> list[Input]:
     """What members said in the thread before, and in the ended ticket that this one follows."""
-    earlier = [] if record.by_stranger else context.near(threads.messages(record.thread), record.id)
+    earlier = [] if record.admission.by_stranger else context.near(threads.messages(record.thread), record.id)
     others = [records.load(line.home, entry.id) for entry in earlier if entry.at <= record.created]
     said = []
     for other in filter(None, [after, *others]):
-        if not other.by_stranger and other.admitted != "control" and (found := task_of(line.home, other)):
+        if (
+            not other.admission.by_stranger
+            and other.admission.kind != "control"
+            and (found := task_of(line.home, other))
+        ):
             text = context.message_text(found.words)
             said.append(Input("context", other.asked_by, text, other.created, other.id, other.thread))
-    if any(other and other.by_stranger for other in others):
+    if any(other and other.admission.by_stranger for other in others):
         said.append(Input("system", "system", line.prompts.render("ticket/note_stranger"), record.created))
     return said

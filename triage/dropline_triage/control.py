@@ -4,15 +4,14 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
-from dropline.config.core import ChannelSettings
+from dropline.channels.settings import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.store import hands
 from dropline.store.outbox import Receipt
-from dropline.store.task import Change, Task, first_line
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.task.speech import Command
+from dropline.text import counted
 from dropline_triage import steering
 
 NO_TASK = "No task is open in this thread. Name one by its id, as in `/status ID`."
@@ -67,7 +66,7 @@ def choose(command: Command, tickets: Sequence[Record]) -> Sequence[Record] | st
         return tickets
     fitting = [ticket for ticket in tickets if ticket.folder in _FITS.get(command.verb, _STATES)]
     if commit := _commit_in(command):
-        fitting = [ticket for ticket in fitting if ticket.commit.startswith(commit)]
+        fitting = [ticket for ticket in fitting if ticket.revision.startswith(commit)]
     ids = ", ".join(ticket.id for ticket in (fitting or tickets))
     return fitting if len(fitting) == 1 else f"This thread has several tasks: {ids}. Say `/{command.verb} ID`."
 
@@ -78,17 +77,20 @@ def obey(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
         return Effect(f"{status_of(record)} {_gone_out(record, receipts)}")
     if verb == "status" or record.ended:
         return Effect(status_of(record))
-    effect = {"stop": _stop, "approve": _approve, "reject": _reject, "retry": _retry}[verb](order, ticket, receipts)
-    if change := effect.change:
-        change.by = order.message.asked_by
-        change.record = replace(change.record, commands=(*record.commands[-7:], order.message.id))
-    return effect
+    return {"stop": _stop, "approve": _approve, "reject": _reject, "retry": _retry}[verb](order, ticket, receipts)
 
 
 def status_of(record: Record) -> str:
     state = _STATES[record.folder] if record.folder else "was deleted"
-    details = [f"round {record.round}"] * bool(record.round) + [f"commit {record.commit[:12]}"] * bool(record.commit)
-    details += [f"waiting: {record.waiting}"] if record.waiting else filter(None, [record.outcome])
+    details = []
+    if record.rounds.number:
+        details.append(f"round {record.rounds.number}")
+    if record.revision:
+        details.append(f"commit {record.revision[:12]}")
+    if record.wait_reason:
+        details.append(f"waiting: {record.wait_reason}")
+    if record.end_reason:
+        details.append(record.end_reason)
     return f"Task {record.id} {state}" + (f" ({', '.join(details)})." if details else ".")
 
 
@@ -96,19 +98,24 @@ def _stop(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record, folder = ticket.record, ticket.place.folder
     if folder not in (INBOX, GATED, ROUTED, WORKING, APPROVED):
         return Effect(f"Nothing was running. {status_of(record)} {_gone_out(record, receipts)}")
-    change = hands.moved(ticket, HELD, order.message.asked_by)
-    change.record = replace(change.record, stopped_by=order.message.asked_by)
-    what = {WORKING: f"its agent, in round {record.round}", APPROVED: "its push"}.get(folder, "it had not started")
+    change = manual_moves.stop_by_member(ticket, order.message)
+    what = {WORKING: f"its agent, in round {record.rounds.number}", APPROVED: "its push"}.get(
+        folder, "it had not started"
+    )
     return Effect(f"Stopped task {record.id}: {what}. {_gone_out(record, receipts)}", change)
 
 
-def _gone_out(record: Record, receipts: Sequence[Receipt]) -> str:
+def _gone_out(record: Record, receipts: Sequence[Receipt], *, closes_pull: bool = False) -> str:
     said = sum(receipt.state == "sent" and receipt.message.kind != "acknowledgement" for receipt in receipts)
-    gone = [f"commit {record.pushed[:12]} on {record.branch}"] * bool(record.pushed)
-    gone += [f"possibly {record.pushing[:12]}, whose push had begun"] * bool(record.pushing)
-    gone += [f"{said} message{'s' * (said > 1)}"] * bool(said)
-    if record.pull and not record.ended:
-        gone.append(f"the pull request {record.pull.url} is still open")
+    gone = []
+    if record.delivery.pushed:
+        gone.append(f"commit {record.delivery.pushed[:12]} on {record.code.branch}")
+    if record.delivery.pushing:
+        gone.append(f"possibly {record.delivery.pushing[:12]}, whose push had begun")
+    if said:
+        gone.append(counted(said, "message"))
+    if record.code.pull and not record.ended and not closes_pull:
+        gone.append(f"the pull request {record.code.pull.url} is still open")
     return f"Already out: {'; '.join(gone)}." if gone else "Nothing had been pushed or posted."
 
 
@@ -123,27 +130,28 @@ def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
         return Effect(f"Not approved. {status_of(record)}")
     # Announced means that it could be read before the approval was written, and not merely that it was queued.
     was_announced = any(
-        (receipt.message.commit, receipt.message.to.source) == (record.commit, origin.source)
+        (receipt.message.commit, receipt.message.to.source) == (record.revision, origin.source)
         and receipt.state in ("attempted", "sent")
         and receipt.at <= order.message.created + _CLOCK_SLACK
         for receipt in receipts
     )
-    if not was_announced or not record.commit.startswith(_commit_in(order.command)):
+    if not was_announced or not record.revision.startswith(_commit_in(order.command)):
         return Effect(f"Not approved: task {record.id} has moved on from the commit that was announced to you.")
-    change = hands.moved(ticket, APPROVED, order.message.asked_by)
+    change = manual_moves.approve_by_member(ticket, order.message)
+    if change.to is ROUTED:
+        return Effect(
+            f"Not approved: the operator edited the diff of task {record.id}, so it goes round again.", change
+        )
     if change.to is not APPROVED:
         return Effect(f"Not approved: the file of task {record.id} was changed, and needs the operator.")
-    change.record = replace(change.record, reply_to=origin, owed=True)
-    return Effect(f"Approved {record.commit[:12]} of task {record.id}.", change)
+    return Effect(f"Approved {record.revision[:12]} of task {record.id}.", change)
 
 
 def _reject(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
-    record, member = ticket.record, order.message.asked_by
-    why = first_line(order.command.rest) or f"rejected by {member}"
-    change = hands.moved(ticket, ARCHIVE, member)
-    change.note, change.record = f"rejected: {why}", replace(change.record, outcome="rejected", reason=why, owed=False)
-    closed = " and closed its pull request" if record.pull else ""
-    return Effect(f"Rejected task {record.id}{closed}. {_gone_out(replace(record, pull=None), receipts)}", change)
+    record = ticket.record
+    change = manual_moves.reject_by_member(ticket, order.message, order.command.rest)
+    closed = " and closed its pull request" if record.code.pull else ""
+    return Effect(f"Rejected task {record.id}{closed}. {_gone_out(record, receipts, closes_pull=True)}", change)
 
 
 def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
@@ -152,14 +160,7 @@ def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
         return Effect(f"There is nothing to retry. {status_of(record)}")
     if not steering.is_resumable(record):
         return Effect(f"Only the operator can release it. {status_of(record)}")
-    facts = {"reply_to": order.message.origin, "owed": True, "push_attempts": 0}
-    if not record.grant:
-        change = ticket.move(GATED, "tried again", stopped_by="")
-    elif record.approved and record.approved != record.pushed:
-        change = ticket.move(APPROVED, "the push is tried again", **facts)
-    else:
-        change = steering.resumed(ticket, "tried again", **facts)
-    return Effect(f"Trying task {record.id} again.", change)
+    return Effect(f"Trying task {record.id} again.", manual_moves.retry_by_member(ticket, order.message))
 
 
 def _commit_in(command: Command) -> str:

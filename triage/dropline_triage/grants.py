@@ -5,6 +5,8 @@ import hashlib
 import msgspec
 
 from dropline.config import Config
+from dropline.task import message_transitions, transitions
+from dropline.task.change import Task
 from dropline.task.record import OPERATOR, Grant, Origin, Record
 from dropline.task.wishes import Wishes
 from dropline_triage.verdicts import terms_of
@@ -27,18 +29,18 @@ def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     """Changes whenever a setting does that decides who may ask for what."""
     settings = config.repo(repo)
     channel = config.channels.get(origin.source) if origin else None
-    desk = [config.triage, *(getattr(channel, key, None) for key in _WHO_MAY_ASK)] if channel else []
-    policy = [settings.scope, settings.protected, settings.deliver, *desk]
+    intake = [config.triage, *(getattr(channel, key, None) for key in _WHO_MAY_ASK)] if channel else []
+    policy = [settings.scope, settings.protected, settings.deliver, *intake]
     return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 
 
 def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
     rule, scope, agent, terms = OPERATOR, wishes.scope, "", ""
     if record.origin:
-        rule = "released" if record.released else "member"
-    if record.admitted == "candidate" and not record.released and record.verdict:
-        name = record.verdict.matched[0]
-        rule, terms = f"{_BY_TRIAGE}{name}", record.verdict.terms[name]
+        rule = "released" if record.admission.released else "member"
+    if record.admission.kind == "candidate" and not record.admission.released and record.admission.verdict:
+        name = record.admission.verdict.matched[0]
+        rule, terms = f"{_BY_TRIAGE}{name}", record.admission.verdict.terms[name]
         if settings := config.triage.rules.get(name):
             scope, agent = settings.scope, settings.agent or ""
     policy = policy_version(config, wishes.repo, record.origin)
@@ -61,13 +63,14 @@ def needs_new_ticket(record: Record, wishes: Wishes) -> bool:
 
 def withdrawn_from(record: Record, config: Config) -> str:
     """Why even a running round must stop: whoever asked for it may no longer ask."""
-    asker = None if record.released or record.is_finding else record.origin
-    for origin in filter(
-        None, [asker, record.reply_to if record.reply_to != record.origin else None, *record.steerers]
-    ):
+    asker = None if record.admission.released or record.is_finding else record.origin
+    reply_to = record.conversation.reply_to if record.conversation.reply_to != record.origin else None
+    for origin in filter(None, [asker, reply_to, *record.conversation.steerers]):
         if not (channel := config.channels.get(origin.source)):
             return f'the channel "{origin.source}" is no longer configured'
-        is_open_to_all = record.admitted == "candidate" and origin is asker and channel.candidates_from == "anyone"
+        is_open_to_all = (
+            record.admission.kind == "candidate" and origin is asker and channel.candidates_from == "anyone"
+        )
         if not channel.has_member(origin.sender) and not is_open_to_all and origin.signal != "check":
             return f"{origin.sender} is no longer a member of {origin.source}"
     return ""
@@ -77,7 +80,7 @@ def lapsed(record: Record, config: Config) -> str:
     """Why no further round may start, and nothing may be pushed."""
     if reason := withdrawn_from(record, config):
         return reason
-    if not record.grant or not record.grant.terms or record.released:
+    if not record.grant or not record.grant.terms or record.admission.released:
         return ""
     name = record.grant.rule.removeprefix(_BY_TRIAGE)
     if config.triage.mode != "auto":
@@ -87,14 +90,15 @@ def lapsed(record: Record, config: Config) -> str:
     return "" if terms_of(rule) == record.grant.terms else f'the rule "{name}" that accepted it has changed'
 
 
-def authorised(record: Record, config: Config) -> dict[str, object]:
-    """The facts that follow when the operator sends a file in: it no longer rests on a rule that it fails."""
-    if not (record.origin and not record.grant) and not lapsed(record, config):
-        return {}
-    facts: dict[str, object] = {"released": True, "silent": False}
-    if withdrawn_from(msgspec.structs.replace(record, released=True), config):
-        facts |= {"reply_to": record.origin, "owed": False, "steerers": ()}
-    return facts
+def authorised(task: Task, config: Config) -> Task:
+    """When the operator sends a file in, it no longer rests on a rule that it fails."""
+    is_message = task.record.origin is not None and not task.record.grant
+    if not is_message and not lapsed(task.record, config):
+        return task
+    released = message_transitions.released(task, drop_steerers=False)
+    if withdrawn_from(released.record, config):
+        return message_transitions.released(task, drop_steerers=True)
+    return released
 
 
-ADVICE = "Move this file to 1-inbox to authorise it yourself, or to archive/ to end it."
+ADVICE = transitions.AUTHORISE_IT  # TEMPORARY: `transitions.hold_without_grant` gives it

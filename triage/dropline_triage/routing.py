@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from dropline.llm.replies import closed_object
+from dropline.models.schemas import closed
+from dropline.task.message_transitions import NEW
 from dropline.task.record import Route
 
-NEW = Route("new")
 _LONGEST_STOP = 300  # characters; a longer message asks for more than a stop or a status
 
 

@@ -2,28 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, ROUTED, WORKING
-from dropline.store.task import Change, Task
-from dropline.task.record import Record
+from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
+from dropline.task import transitions
+from dropline.task.change import Change, Task, first_line
+from dropline.task.record import End, Record, Wait
+from dropline.task.states import EndReason, WaitReason
 from dropline.text import one_line
 
 Load = Callable[[str], Record | None]
 
-_HELD_BY_CHAIN = ("parent", "cycle")
-_MISSING = ", which is missing"
-_HELD_AS = "is held, as "
+_LONGEST_REASON = 499  # the file's key cuts a longer one
 _ADVICE = {
-    "parent": "It goes on by itself if that task does. Or take it out of `after`, and move this file to 1-inbox.",
-    "cycle": "Take one of them out of another's `after`, and move that file to 1-inbox. The rest follow by themselves.",
+    WaitReason.PARENT: (
+        "It goes on by itself if that task does. Or take it out of `after`, and move this file to 1-inbox."
+    ),
+    WaitReason.CYCLE: (
+        "Take one of them out of another's `after`, and move that file to 1-inbox. The rest follow by themselves."
+    ),
 }
 
 
 @dataclass(frozen=True)
 class Obstacle:
-    waiting: Literal["after", "parent", "cycle"]  # only the first passes without a person
+    waiting: WaitReason  # AFTER, PARENT or CYCLE; only the first passes without a person
     reason: str
+    missing_parents: tuple[str, ...] = ()
+    chain_break: str = ""
 
 
 def parents_of(record: Record, load: Load) -> list[Record]:
@@ -33,84 +38,78 @@ def parents_of(record: Record, load: Load) -> list[Record]:
         parent = load(task_id)
         while parent and parent.replaced_by:
             parent = load(parent.replaced_by)
-        parents.append(parent or Record(task_id, record.format, 0, outcome="deleted", reason="its record is lost"))
+        parents.append(parent or Record(task_id, record.format, 0, status=End(EndReason.DELETED, "its record is lost")))
     return parents
 
 
 def commits_for(record: Record, load: Load) -> dict[str, str]:
     """What it must build on. A parent in another repository, or with no commit, only comes first."""
     return {
-        parent.id: parent.commit
+        parent.id: parent.code.commit
         for parent in parents_of(record, load)
-        if parent.commit
-        and not parent.text
-        and parent.grant
-        and record.grant
-        and parent.grant.repo == record.grant.repo
+        if parent.code.commit and parent.grant and record.grant and parent.grant.repo == record.grant.repo
     }
 
 
 def is_stale(record: Record, load: Load) -> bool:
-    return bool(record.commit) and not record.has_landed and commits_for(record, load) != record.built_on
+    return bool(record.revision) and not record.has_landed and commits_for(record, load) != record.code.built_on
 
 
 def obstacle_to_work(record: Record, load: Load) -> Obstacle | None:
     if cycle := _cycle(record, load):
-        return Obstacle("cycle", _spelled_out(cycle))
+        return Obstacle(WaitReason.CYCLE, _spelled_out(cycle))
     parents = parents_of(record, load)
     for parent in parents:
         if fate := _bad_fate(parent):
-            return Obstacle("parent", f"its parent {name_of(parent)} {fate}")
+            return Obstacle(WaitReason.PARENT, f"its parent {name_of(parent)} {fate}", chain_break=_chain_break(parent))
     if late := [parent for parent in parents if not _is_checked(parent) or is_stale(parent, load)]:
-        return Obstacle("after", f"waits for {', '.join(map(_with_need, late))}")
+        return Obstacle(WaitReason.AFTER, f"waits for {', '.join(map(_with_need, late))}")
     return None
 
 
 def missing(words: Sequence[str]) -> Obstacle:
-    return Obstacle("after", f"waits for {one_line(', '.join(words))}{_MISSING}")
+    return Obstacle(WaitReason.AFTER, f"waits for {one_line(', '.join(words))}, which is missing", tuple(words))
 
 
 def lacks_a_parent(waiting: str, reason: str) -> bool:
-    """It goes on by itself if the parent arrives, but most often the name is a slip that only a person can mend."""
-    return waiting == "after" and reason.endswith(_MISSING)
+    """TEMPORARY: for an index entry, until that carries `Record.lacks_a_parent`."""
+    return waiting == WaitReason.AFTER and reason.endswith(", which is missing")
 
 
 def obstacle_to_push(record: Record, load: Load) -> Obstacle | None:
-    if (obstacle := obstacle_to_work(record, load)) and obstacle.waiting != "after":
+    obstacle = obstacle_to_work(record, load)
+    if obstacle and obstacle.waiting is not WaitReason.AFTER:
         return obstacle
-    early = [parent for parent in parents_of(record, load) if parent.pushed != parent.commit]
+    early = [parent for parent in parents_of(record, load) if parent.delivery.pushed != parent.revision]
     if early or obstacle or is_stale(record, load):
         names = ", ".join(map(name_of, early or parents_of(record, load)))
-        return Obstacle("after", f"approved, and is pushed after {names}")
+        return Obstacle(WaitReason.AFTER, f"approved, and is pushed after {names}")
     return None
 
 
 def waiting(task: Task, obstacle: Obstacle) -> Change | None:
     """None if the file says so already."""
-    reason = obstacle.reason[:499]  # a hold cuts a longer one, which would then never compare equal
-    if (task.record.waiting, task.record.reason) == (obstacle.waiting, reason.partition("\n")[0]):
+    reason = first_line(obstacle.reason[:_LONGEST_REASON])
+    if (task.record.wait_reason, task.record.reason) == (obstacle.waiting, reason):
         return None
-    if obstacle.waiting == "after":
-        return task.move(task.place.folder, obstacle.reason, waiting="after", reason=reason)
-    facts = {"approved": "", "approved_by": "", "open_round": None}
-    return task.hold(obstacle.waiting, reason, _ADVICE[obstacle.waiting], **facts)
+    wait = Wait(obstacle.waiting, reason, missing_parents=obstacle.missing_parents, chain_break=obstacle.chain_break)
+    if obstacle.waiting is WaitReason.AFTER:
+        return transitions.wait_for_parents(task, wait)
+    return transitions.hold_for_parents(task, wait, _ADVICE[obstacle.waiting])
 
 
 def after_news(task: Task, load: Load) -> Change | None:
     """For a ticket that is not waiting for its turn: what its parents' present state does to it."""
     record, folder = task.record, task.place.folder
-    is_ours = folder is HELD and record.waiting in _HELD_BY_CHAIN
-    if record.has_landed or not (is_ours or folder in (WORKING, DONE, APPROVED, PUSHED)):
+    is_held_by_chain = folder is HELD and record.wait_reason in (WaitReason.PARENT, WaitReason.CYCLE)
+    if record.has_landed or not (is_held_by_chain or folder in (WORKING, DONE, APPROVED, PUSHED)):
         return None
     obstacle = obstacle_to_work(record, load)
-    if obstacle and obstacle.waiting != "after":
+    if obstacle and obstacle.waiting is not WaitReason.AFTER:
         return waiting(task, obstacle)
-    if folder is not WORKING and not record.pushing and is_stale(record, load):
-        return task.move(ROUTED, "a parent was reworked, so this goes round again", approved="", approved_by="")
-    if not is_ours:
-        return None
-    has_work = not record.commit or record.merge or any(said.kind == "person" for said in record.inputs[record.heard :])
-    return task.move(ROUTED if has_work else record.resting_folder, "its parents no longer hold it up")
+    if folder is not WORKING and not record.delivery.pushing and is_stale(record, load):
+        return transitions.rework_after_parent(task)
+    return transitions.release_from_parents(task) if is_held_by_chain else None
 
 
 def is_abandoned(parent: Record) -> bool:
@@ -122,28 +121,37 @@ def name_of(record: Record) -> str:
 
 
 def _with_need(parent: Record) -> str:
-    return name_of(parent) + (f", which is held ({parent.waiting})" if parent.folder is HELD else "")
+    return name_of(parent) + (f", which is held ({parent.wait_reason})" if parent.folder is HELD else "")
 
 
 def _is_checked(parent: Record) -> bool:
     return parent.folder in (DONE, APPROVED, PUSHED) or parent.ended
 
 
+def _chain_break(parent: Record) -> str:
+    """However long the chain, each ticket names where it broke. Empty if this parent does not hold it up."""
+    if parent.folder is HELD and isinstance(parent.status, Wait) and parent.status.why is WaitReason.PARENT:
+        return parent.status.chain_break
+    fate = _bad_fate(parent)
+    return f"{name_of(parent)} {fate}" if fate else ""
+
+
 def _bad_fate(parent: Record) -> str:
+    status = parent.status
     if parent.folder is ERROR:
         return f"failed: {parent.reason}"
-    if parent.folder is HELD and parent.waiting == "cycle":
+    if parent.folder is HELD and parent.wait_reason is WaitReason.CYCLE:
         return "is held by a cycle"
-    if parent.folder is HELD and parent.waiting == "parent":  # however long the chain, each names where it broke
-        return _HELD_AS + (parent.reason.partition(_HELD_AS)[2] or parent.reason.removeprefix("its parent "))
+    if parent.folder is HELD and isinstance(status, Wait) and status.why is WaitReason.PARENT:
+        return f"is held, as {status.chain_break}"
     # Tidying away a pushed file takes nothing back. Closing its pull request does.
-    is_out = parent.has_landed or (bool(parent.pushed) and parent.pushed == parent.commit and not parent.pull)
-    if not parent.ended or is_out or parent.outcome in ("pushed", "answered", "nothing"):
+    is_pushed = bool(parent.revision) and parent.delivery.pushed == parent.revision
+    is_out = parent.has_landed or (is_pushed and not parent.code.pull)
+    if not parent.ended or is_out or parent.end_reason in (EndReason.PUSHED, EndReason.ANSWERED, EndReason.NOTHING):
         return ""
-    if parent.folder is not ARCHIVE:
+    if parent.folder is not ARCHIVE or not isinstance(status, End):
         return "was deleted"
-    is_said = parent.reason.startswith(f"{parent.outcome} by ")
-    return f"was {parent.reason}" if is_said else f"was {parent.outcome}: {parent.reason}"
+    return f"was {status.why} by {status.by}" if status.by else f"was {status.why}: {status.reason}"
 
 
 def _spelled_out(cycle: Sequence[Record]) -> str:

@@ -1,10 +1,8 @@
 """Show a message, a thread or a ticket with its neighbours' ids. The router, the agent and `show` all read this."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-
-from msgspec.structs import replace
 
 from dropline import clock
 from dropline.config import Config
@@ -29,7 +27,7 @@ _THREADS = 5  # of one ticket, the newest
 
 @dataclass(frozen=True)
 class Reader:
-    """Whose eyes. With no `repo` they are the operator's, and see everything."""
+    """Who is reading. With no `repo` it is the operator, who sees everything."""
 
     repo: str | None = None
     own: Record | None = None  # the ticket whose agent is reading
@@ -46,9 +44,9 @@ class Recall:
         if self.reader.repo is None or (own and own.id == record.id):
             return True
         # A stranger's words reach no other agent, and an agent that works from them is shown nobody else's.
-        if record.by_stranger or not is_remembered(record) or (own and own.by_stranger):
+        if record.admission.by_stranger or not is_remembered(record) or (own and own.admission.by_stranger):
             return False
-        if own and not record.grant and record.thread in own.threads:
+        if own and not record.grant and record.thread in own.conversation.threads:
             return True
         if not privacy.may_reach(record, privacy.readers_of(own, self.config), self.config):
             return False
@@ -89,13 +87,20 @@ class Recall:
     def summary(self, record: Record, most: int = 120) -> str:
         task = task_of(self.home, record)
         words = f"{task.title}: {task.words}" if task and task.title not in task.words else task.words if task else ""
-        facts = {"folder": record.folder, "state": record.waiting or record.outcome, "at": clock.stamp(record.created)}
-        facts |= {"id": record.id, "sender": one_line(record.asked_by, 120), "text": one_line(words, most)}
-        return self._note("summary", is_ticket=bool(record.grant), **facts)
+        return self._note(
+            "summary",
+            id=record.id,
+            is_ticket=bool(record.grant),
+            folder=record.folder,
+            state=str(record.status.why) if record.status else "",
+            at=clock.stamp(record.created),
+            sender=one_line(record.asked_by, 120),
+            text=one_line(words, most),
+        )
 
     def neighbours(self, record: Record) -> list[str]:
         lines = []
-        for thread in dict.fromkeys([*filter(None, [record.thread]), *record.threads[-_THREADS:]]):
+        for thread in dict.fromkeys([*filter(None, [record.thread]), *record.conversation.threads[-_THREADS:]]):
             messages = self.threads.messages(thread)
             at = next((n for n, entry in enumerate(messages) if entry.id == record.id), len(messages))
             sides = (reversed(messages[:at]), messages[at + 1 :])
@@ -112,7 +117,10 @@ class Recall:
             if self.reader.repo is None or (own and entry.id == own.id):
                 yield entry
             elif not entry.by_stranger and (record := records.load(self.home, entry.id)):
-                yield from [entry] * self.may_see(replace(record, inputs=(), audiences=()))
+                # Only the message itself is shown, so what was delivered to its ticket later does not count.
+                alone = record.with_parts(replace(record.conversation, audiences=()))
+                if self.may_see(alone):
+                    yield entry
 
     def _tickets(self, thread: str) -> Sequence[Record]:
         return [record for record in self.threads.tickets(thread) if self.may_see(record)][-_HITS:]

@@ -7,7 +7,7 @@ import msgspec
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import task as tasks
-from dropline.store.task import Task
+from dropline.task.change import Task
 from dropline.task.record import Record
 
 TEXT_CHARACTERS = 400
@@ -24,7 +24,7 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def entry_for(record: Record, words: str, *, is_ticket: bool = False) -> Entry:
     sender = record.origin.sender if record.origin else record.asked_by
-    return Entry(record.id, record.created, sender, words[:TEXT_CHARACTERS], is_ticket, record.by_stranger)
+    return Entry(record.id, record.created, sender, words[:TEXT_CHARACTERS], is_ticket, record.admission.by_stranger)
 
 
 def task_of(home: Home, record: Record) -> Task | None:
@@ -36,4 +36,4 @@ def task_of(home: Home, record: Record) -> Task | None:
 
 def is_remembered(record: Record) -> bool:
     """What strangers said, repeats and the agent's own messages can be found with grep, and by no model."""
-    return bool(record.grant or record.admitted)
+    return bool(record.grant or record.admission.kind)

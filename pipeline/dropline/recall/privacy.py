@@ -16,7 +16,7 @@ def marks_of(origin: Origin | None) -> list[tuple[str, str]]:
 
 
 def audiences_in(record: Record, config: Config) -> set[str]:
-    marks = (*marks_of(record.origin), *record.audiences)
+    marks = (*marks_of(record.origin), *record.conversation.audiences)
     return {audience for source, audience in marks if source not in config.privacy.share}
 
 
@@ -24,7 +24,7 @@ def readers_of(ticket: Record | None, config: Config) -> str:
     """Who will see what a ticket's agent writes. Commits and pull requests are for the whole team."""
     if not ticket or not ticket.origin or not ticket.grant or ticket.grant.repo != NO_REPO:
         return ""
-    is_one_audience = all(each.audience == ticket.origin.audience for each in ticket.steerers)
+    is_one_audience = all(each.audience == ticket.origin.audience for each in ticket.conversation.steerers)
     return ticket.origin.audience if is_one_audience else ""
 
 
@@ -34,15 +34,15 @@ def may_reach(record: Record, readers: str, config: Config) -> bool:
 
 def may_join(message: Record, ticket: Record, config: Config) -> bool:
     """Whether the router may add a message to a ticket of another thread, which then answers in this one."""
-    if message.thread in ticket.threads:
+    if message.thread in ticket.conversation.threads:
         return True
     audience = message.origin.audience if message.origin else ""
     # Whoever addresses the agent in private means their words for the work. Overheard words are not meant so.
-    is_meant = message.admitted == "explicit" or may_reach(message, readers_of(ticket, config), config)
+    is_meant = message.admission.kind == "explicit" or may_reach(message, readers_of(ticket, config), config)
     return is_meant and may_reach(ticket, audience, config)
 
 
 def may_command(message: Record, ticket: Record, config: Config) -> bool:
     """Whether a command may name this ticket. Knowing the id of a private one gives no say over it."""
     audience = message.origin.audience if message.origin else ""
-    return message.thread in (ticket.thread, *ticket.threads) or may_reach(ticket, audience, config)
+    return message.thread in (ticket.thread, *ticket.conversation.threads) or may_reach(ticket, audience, config)

@@ -38,7 +38,7 @@ class Threads:
         """Those that subscribe to the thread, ended ones included, oldest first."""
         leads = dict.fromkeys(entry.id for entry in self._entries(thread, b'"is_ticket":true') if entry.is_ticket)
         found = records.among(self.home, leads)
-        return [record for record in found if record and thread in record.threads]
+        return [record for record in found if record and thread in record.conversation.threads]
 
     def _entries(self, thread: str, holding: bytes = b"") -> Iterator[Entry]:
         for line in self._leads.lines(thread):
@@ -48,9 +48,9 @@ class Threads:
 
     def _on_record(self) -> Iterator[tuple[str, bytes]]:
         for record in chain(records.every(self.home, ended=False), records.every(self.home, ended=True)):
-            if (record.origin or record.threads) and is_remembered(record):
+            if (record.origin or record.conversation.threads) and is_remembered(record):
                 words = task.words if (task := task_of(self.home, record)) else ""
-                for thread in record.threads:
+                for thread in record.conversation.threads:
                     yield thread, msgspec.json.encode(entry_for(record, words, is_ticket=True))
                 if record.origin:
                     yield record.thread, msgspec.json.encode(entry_for(record, words, is_ticket=False))

@@ -17,21 +17,24 @@ import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 
 import msgspec
-from msgspec.structs import replace
 
-from dropline import clock, folders, fs, limits, names
-from dropline.folders import ARCHIVE, DONE, ERROR, Folder
+from dropline import clock, fs, limits, names
+from dropline.folders import ARCHIVE, ERROR, Folder
 from dropline.home import Home, Place
 from dropline.store import journal, records, swap, voice
 from dropline.store import task as tasks
 from dropline.store.journal import Event
-from dropline.store.task import Change, Task
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.links import depth_of
 from dropline.task.record import Record
 from dropline.task.stamp import stamp
+from dropline.task.states import is_legal
+from dropline.task.stored import StoredRecord, from_stored, to_stored
 from dropline.text import one_line
 
 
@@ -41,9 +44,9 @@ class Step(msgspec.Struct):
     source: Place | None
     target: Place | None
     swapped: str  # the new version's name in state/swap/; empty where no file is rewritten
-    record: Record
+    record: StoredRecord
     event: Event | None
-    also: tuple[Record, ...] = ()
+    also: tuple[StoredRecord, ...] = ()
     # Each side file's path under state/, and its name in state/swap/. A rename cannot happen twice, so a file
     # that its reader has dealt with and removed does not come back when the step is finished again.
     files: dict[str, str] = {}
@@ -92,13 +95,13 @@ class Ledger:
         planned = {number: plan for number, change in enumerate(changes) if (plan := self._try_plan(change, now))}
         with self.lock():
             steps: dict[int, Step] = {}
-            claimed: set[str] = set()
+            taken: set[str] = set()
             staged: list[str] = []
             for number, (step, data) in planned.items():
                 change = changes[number]
                 involved = {change.task.id, change.record.id, *(record.id for record in change.also)}
-                if claimed.isdisjoint(involved) and self._is_current(change, step):
-                    claimed |= involved
+                if taken.isdisjoint(involved) and self._is_current(change, step):
+                    taken |= involved
                     steps[number] = step
                     staged += self._stage(change, step, data, now)
             if steps:
@@ -106,7 +109,7 @@ class Ledger:
                 self._intend(list(steps.values()))
                 steps = {number: step for number, step in steps.items() if self._move(step, changes[number])}
                 self._finish(list(steps.values()), recovering=False)
-        return [steps[number].record if number in steps else None for number in range(len(changes))]
+        return [from_stored(steps[number].record) if number in steps else None for number in range(len(changes))]
 
     def amend(self, record: Record, note: str = "", by: str = "") -> Record | None:
         """Save a changed record without touching its file, which may be gone. None if another change came first."""
@@ -114,9 +117,17 @@ class Ledger:
             if not self._has_version(record):
                 return None
             record = replace(record, version=record.version + 1)
-            event = Event(clock.stamp(), by or self.script, one_line(note, 600), record.id, record.version)
-            event = replace(event, waiting=record.waiting, outcome=record.outcome)
-            steps = [Step(None, None, "", record, event if note else None)]
+            stored = to_stored(record)
+            event = Event(
+                clock.stamp(),
+                by or self.script,
+                one_line(note, 600),
+                record.id,
+                record.version,
+                waiting=stored.waiting,
+                outcome=stored.outcome,
+            )
+            steps = [Step(None, None, "", stored, event if note else None)]
             self._intend(steps)
             self._finish(steps, recovering=False)
         return record
@@ -136,14 +147,14 @@ class Ledger:
             fs.sync([self.home.folders[ERROR], journal.append(self.home, [event])])
             self.echo(event)
             if record and record.place == place:
-                self.amend(replace(record, place=target, outcome="failed", reason=reason, open_round=None))
+                self.amend(transitions.unreadable(record, target, reason))
 
     def is_set_aside(self, place: Place) -> bool:
         return place.folder is ERROR and os.path.exists(self.home.reason_path(place))
 
     def check(self, change: Change) -> None:
         source = change.task.place
-        if not change.by and not folders.is_legal(self.script, source.folder, change.to):
+        if not change.by and not is_legal(self.script, source.folder, change.to):
             raise AssertionError(f"{self.script} may not move a file from {source.folder} to {change.to}")
 
     def _try_plan(self, change: Change, now: float) -> tuple[Step, bytes] | None:
@@ -160,24 +171,25 @@ class Ledger:
     def _plan(self, change: Change, now: float) -> tuple[Step, bytes]:
         task, source = change.task, change.task.place
         record = replace(change.record, version=change.record.version + 1)
-        also = tuple(replace(other, version=other.version + 1) for other in change.also)
+        also = tuple(to_stored(replace(other, version=other.version + 1)) for other in change.also)
         files = {name: swap.name_for("", data, data, now) for name, data in change.files.items()}
         # A new file must get its id even so, or it would be new again, and the change be made twice.
         if not change.note and task.record.version and change.to is source.folder:
-            return Step(None, None, "", record, None, also, files), b""
+            return Step(None, None, "", to_stored(record), None, also, files), b""
         # A person's move is told from where the line last saw the file.
         came_from = (record.folder if change.by else None) or source.folder
         if change.to is not record.folder:
             record = replace(record, moved=now)
         at, name = clock.stamp(now), one_line(names.unpacked(source.file_name))
         by, note = change.by or self.script, one_line(change.note, 600) or "seen"
+        stored = to_stored(record)
         event = Event(
-            at, by, note, record.id, record.version, name, came_from, change.to, record.waiting, record.outcome
+            at, by, note, record.id, record.version, name, came_from, change.to, stored.waiting, stored.outcome
         )
         target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
         data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()
         swapped = swap.name_for(source.file_name, task.data, data, now)
-        return Step(source, target, swapped, record, event, also, files), data
+        return Step(source, target, swapped, stored, event, also, files), data
 
     def _stage(self, change: Change, step: Step, data: bytes, now: float) -> list[str]:
         """Returns the paths to sync."""
@@ -248,7 +260,7 @@ class Ledger:
         for step in steps:
             saved = records.load(self.home, step.record.id)
             if saved and saved.version >= step.record.version:
-                step.record = saved  # its file had arrived, and any move since then is a person's
+                step.record = to_stored(saved)  # its file had arrived, and any move since then is a person's
             elif step.source and step.target:
                 _note_arrival(step, self._resume(step.source, step.target, step.record.id))
         self._finish(steps, recovering=True)
@@ -268,7 +280,7 @@ class Ledger:
             if step.source:
                 touched.update(_folder_of(self.home.path(at)) for at in (step.source, step.record.place) if at)
             for record in (step.record, *step.also):
-                path = records.save(self.home, record)
+                path = records.save(self.home, from_stored(record))
                 touched |= {path, _folder_of(path)}
             for name, staged in step.files.items():
                 touched.add(_folder_of(path := f"{self.home.state}/{name}"))
@@ -306,9 +318,8 @@ class Ledger:
 
 def _note_arrival(step: Step, place: Place | None) -> None:
     """With no place, a person took the file on its way. That counts as their move from its target."""
-    step.record = replace(step.record, place=place or step.target)
-    if place and place.folder is DONE:
-        step.record = replace(step.record, shown=step.record.commit)
+    record = from_stored(step.record)
+    step.record = to_stored(transitions.arrived(record, place) if place else replace(record, place=step.target))
 
 
 def _folder_of(path: str) -> str:

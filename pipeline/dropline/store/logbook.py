@@ -8,6 +8,8 @@ import msgspec
 
 from dropline import fs, limits
 from dropline.home import Home
+from dropline.models.usage import Usage
+from dropline.task.record import Spending
 from dropline.text import visible
 from dropline.usage import Usage, describe_cost, describe_tokens
 
@@ -55,7 +57,20 @@ class Logbook:
                     calls.append(_DECODER.decode(line))
         return calls
 
-    def spending(self) -> dict[str, object]:
-        """As facts for the record."""
+    def total(self) -> Spending:
         calls = self.calls()
-        return {"cost": describe_cost(calls), "tokens": describe_tokens(calls) if calls else ""}
+        if not calls:
+            return Spending()
+        return Spending(
+            calls=len(calls),
+            input=sum(call.input for call in calls),
+            cached=sum(call.cached for call in calls),
+            output=sum(call.output for call in calls),
+            cost=float(sum(call.cost or 0 for call in calls)),
+            unpriced=tuple(sorted({call.model for call in calls if call.cost is None})),
+        )
+
+    def spending(self) -> dict[str, object]:
+        """TEMPORARY: `total`, for a flat update."""
+        total = self.total()
+        return {"spending": total, "cost": total.describe_cost()}

@@ -4,6 +4,7 @@ A message enters the outbox in the same step as the move that causes it, so neit
 """
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +14,8 @@ from dropline import fs, jsonfiles
 from dropline.folders import APPROVED
 from dropline.home import Home
 from dropline.store import records
-from dropline.store.task import Change, holds
+from dropline.store.task import holds
+from dropline.task.change import Change
 from dropline.task.record import Origin
 from dropline.text import one_line
 
@@ -48,13 +50,13 @@ class Receipt(msgspec.Struct, frozen=True, omit_defaults=True):
     fault: str = ""
 
     @property
-    def leaves_trouble(self) -> bool:
-        return self.state != "sent" and self.message.kind != "text"  # a text's own ticket tells its trouble
+    def leaves_report(self) -> bool:
+        return self.state != "sent" and self.message.kind != "text"  # a text's own ticket reports its failure
 
     def __str__(self) -> str:
         to = self.message.to
         what = f"the {self.message.kind} of {self.message.about} to {to.source} {one_line(to.thread, 80)}".strip()
-        dismiss = f" Then delete state/outbox/{self.message.key}.trouble." if self.leaves_trouble else ""
+        dismiss = f" Then delete state/outbox/{self.message.key}.trouble." if self.leaves_report else ""
         return {
             "sent": f"sent {what}",
             "uncertain": f"{what} may or may not have arrived, and is not repeated. Look there.{dismiss}",
@@ -67,8 +69,7 @@ def say(change: Change, kind: Kind, to: Origin, *, words: str = "", cause: str =
     record = change.record
     key = f"{record.id}-{cause or record.version + 1}-{kind}"
     message = Outgoing(key, record.id, kind, to, time.time(), words=words, **parts)
-    change.files = {**change.files, f"outbox/{key}.json": msgspec.json.encode(message)}
-    return change
+    return replace(change, files={**change.files, f"outbox/{key}.json": msgspec.json.encode(message)})
 
 
 class Outbox:
@@ -97,7 +98,7 @@ class Outbox:
         if message.kind != "text":
             return False
         record = records.load(self.home, message.about)
-        is_approved = record is not None and record.folder is APPROVED and record.pushing == message.key
+        is_approved = record is not None and record.folder is APPROVED and record.delivery.pushing == message.key
         return not (record and is_approved and holds(self.home, record.place, record.id))
 
     def drop(self, message: Outgoing) -> None:
@@ -125,7 +126,7 @@ class Outbox:
 
     def remove(self, receipt: Receipt) -> None:
         message = receipt.message
-        if receipt.leaves_trouble:
+        if receipt.leaves_report:
             fs.replace(self.folder / f"{message.key}.trouble", msgspec.json.encode(receipt))
         self.drop(message)
 

@@ -10,8 +10,9 @@ from dropline import fs
 from dropline.formats import FORMAT, NewerFormat
 from dropline.home import Home
 from dropline.task.record import Record
+from dropline.task.stored import StoredRecord, from_stored, to_stored
 
-_DECODER = msgspec.json.Decoder(Record)
+_DECODER = msgspec.json.Decoder(StoredRecord)
 
 
 class _AnyFormat(msgspec.Struct):
@@ -37,7 +38,7 @@ def load(home: Home, task_id: str) -> Record | None:
 def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
     try:
         data = fs.read(path_of(home, task_id, ended=ended))
-        record: Record | _AnyFormat
+        record: StoredRecord | _AnyFormat
         try:
             record = _DECODER.decode(data)
         except msgspec.ValidationError:  # a newer one need not have our shape, and must not pass for damaged
@@ -46,7 +47,7 @@ def load_one(home: Home, task_id: str, *, ended: bool) -> Record | None:
         return None
     if record.format > FORMAT:
         raise NewerFormat(f"the record of task {task_id}", record.format, task_id)
-    return record if isinstance(record, Record) and record.id == task_id else None
+    return from_stored(record) if isinstance(record, StoredRecord) and record.id == task_id else None
 
 
 def save(home: Home, record: Record) -> str:
@@ -54,7 +55,7 @@ def save(home: Home, record: Record) -> str:
     path = path_of(home, record.id, ended=record.ended)
     # Half a first version reads as no record, which is what there was before. So that needs no draft.
     draft = f"{home.records}/draft" if record.version > 1 else path
-    fs.write(draft, msgspec.json.encode(record) + b"\n")
+    fs.write(draft, msgspec.json.encode(to_stored(record)) + b"\n")
     if record.version > 1:
         fs.put(draft, path)
         with suppress(FileNotFoundError):

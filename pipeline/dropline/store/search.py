@@ -9,7 +9,8 @@ from dropline.folders import ARCHIVE, QUEUES
 from dropline.home import Home, Place
 from dropline.store import records
 from dropline.store.index import Index
-from dropline.store.task import Task, holds, read
+from dropline.store.task import holds, read
+from dropline.task.change import Task
 from dropline.task.record import Record
 from dropline.text import one_line
 

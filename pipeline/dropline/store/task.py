@@ -1,4 +1,4 @@
-"""A task as it was read from disk, and a proposed change to it."""
+"""Read a task from its file and its record."""
 
 import errno
 import functools
@@ -6,87 +6,21 @@ import hashlib
 import os
 import pwd
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-
-from msgspec.structs import replace
 
 from dropline import fs, limits, names
 from dropline.errors import BadText
-from dropline.folders import ERROR, HELD, Folder
 from dropline.formats import NewerFormat, number_in
 from dropline.home import Home, Place
 from dropline.store import records
 from dropline.task import document as documents
-from dropline.task import stamp, wishes
+from dropline.task import wishes
+from dropline.task.change import Change as Change  # TEMPORARY: import these four from task.change
+from dropline.task.change import Task as Task
+from dropline.task.change import first_line as first_line
+from dropline.task.change import trouble as trouble
 from dropline.task.document import Document
 from dropline.task.record import FORMAT, OPERATOR, Record, new_id
-from dropline.text import decode, fenced, one_line, unix, visible
-
-
-@dataclass(frozen=True, slots=True)
-class Task:
-    place: Place
-    data: bytes
-    status: os.stat_result
-    being_written: bool
-    document: Document
-    record: Record  # a blank one, at version 0, for a file that the line does not know
-
-    @property
-    def id(self) -> str:
-        return self.record.id
-
-    @property
-    def title(self) -> str:
-        return wishes.title_of(self.document, self.record)
-
-    @property
-    def words(self) -> str:
-        return stamp.words_in(self.document, self.record)
-
-    @property
-    def notes(self) -> str:
-        return unix(stamp.notes_in(self.document, self.record))
-
-    def move(self, to: Folder, note: str, **facts: object) -> "Change":
-        """Why it waited or ended is left behind, unless `facts` gives that anew."""
-        left_behind: dict[str, object] = {"waiting": "", "reason": "", "outcome": "", "not_before": 0, "trouble": ""}
-        return Change(self, to, note, replace(self.record, **(left_behind | facts)))
-
-    def amend(self, note: str, **facts: object) -> "Change":
-        """Change the record where the file is. With no `note`, the file and the journal are left alone."""
-        return Change(self, self.place.folder, note, replace(self.record, **facts))
-
-    def hold(self, waiting: str, reason: str, advice: str, **facts: object) -> "Change":
-        text = trouble(f"Waiting: {waiting.replace('_', ' ')}", reason, advice)
-        return self.move(HELD, first_line(reason), waiting=waiting, reason=first_line(reason), trouble=text, **facts)
-
-    def fail(
-        self, reason: str, advice: str = "Mend that, then move this file to 1-inbox.", **facts: object
-    ) -> "Change":
-        text = trouble("What went wrong", reason, advice)
-        return self.move(ERROR, first_line(reason), outcome="failed", reason=first_line(reason), trouble=text, **facts)
-
-
-@dataclass(slots=True)
-class Change:
-    task: Task
-    to: Folder
-    note: str
-    record: Record
-    by: str = ""  # a person, where the change is not the running script's
-    notes: str | None = None  # replaces the file's notes
-    also: tuple[Record, ...] = ()  # other tasks' records, changed in the same step
-    files: Mapping[str, bytes] = field(default_factory=dict)  # written under state/ in the same step
-
-
-def trouble(heading: str, cause: str, advice: str) -> str:
-    return f"## {heading}\n\n{fenced(visible(cause))}\n{advice}\n"
-
-
-def first_line(text: str) -> str:
-    return one_line(text.strip().partition("\n")[0], 500)
+from dropline.text import decode, one_line
 
 
 def read(home: Home, place: Place) -> Task:

@@ -1,13 +1,11 @@
 """When a ticket speaks. Every change passes through here, so no script can forget a result or tell it twice."""
 
-import copy
-
-from msgspec.structs import replace
-
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
 from dropline.store.outbox import say
-from dropline.store.task import Change
-from dropline.task.record import Origin, Record
+from dropline.task.change import Change
+from dropline.task.message_transitions import as_announced, as_answered, as_assigned
+from dropline.task.record import Origin, Record, Text
+from dropline.task.states import EndReason, WaitReason
 
 
 def with_messages(change: Change) -> Change:
@@ -15,63 +13,68 @@ def with_messages(change: Change) -> Change:
     if change.to is record.folder and change.to is change.task.place.folder:
         return change
     if not record.grant:
-        if record.origin and record.admitted == "explicit" and change.to is ERROR and not change.by:
-            parts = {"opening": "This failed:", "words": record.reason, "closing": sign(record)}
-            return say(copy.copy(change), "failure", record.origin, **parts)
+        if record.origin and record.admission.kind == "explicit" and change.to is ERROR and not change.by:
+            return say(
+                change, "failure", record.origin, opening="This failed:", words=record.reason, closing=sign(record)
+            )
         return change
-    change = _with_deeds(copy.copy(change))
-    if record.outcome == "merged" and change.task.record.outcome != "merged":
-        return _with_last_word(change)
+    change = _with_forge_actions(change)
+    if record.end_reason is EndReason.MERGED and change.task.record.end_reason is not EndReason.MERGED:
+        return _with_merge_notice(change)
+    reply_to = record.conversation.reply_to
     # A person's own move is their business, and says nothing. An invitation gets the approved text or nothing.
-    if not record.reply_to or change.by or record.reply_to.signal == "invitation":
+    if not reply_to or change.by or reply_to.signal == "invitation":
         return change
-    return _with_words(change, record.reply_to)
+    return _with_reply(change, reply_to)
 
 
-def _with_last_word(change: Change) -> Change:
-    """Where the conversation has left the channel that it began in, that channel hears how it ended."""
+def _with_merge_notice(change: Change) -> Change:
+    """Where the conversation has left the channel that it began in, that channel is told how it ended."""
     record = change.record
-    origin, pull = record.origin, record.pull
-    if not origin or not pull or origin.source == pull.source or record.thread not in record.threads:
+    origin, pull, conversation = record.origin, record.code.pull, record.conversation
+    if not origin or not pull or origin.source == pull.source or record.thread not in conversation.threads:
         return change
-    if record.reply_to and record.reply_to.source == origin.source:
+    if conversation.reply_to and conversation.reply_to.source == origin.source:
         return change
     return say(change, "result", origin, words=_last_words(record), closing=f"Merged: {pull.url} {sign(record)}")
 
 
-def _with_deeds(change: Change) -> Change:
-    """What must follow outside: an issue is claimed or let go, and a rejected pull request is closed."""
-    record, origin = change.record, change.record.origin
+def _with_forge_actions(change: Change) -> Change:
+    """An issue is assigned or let go, and a rejected pull request is closed."""
+    record, origin, pull = change.record, change.record.origin, change.record.code.pull
     if origin and origin.signal == "claim":
-        wants_it = change.to not in (ARCHIVE, ERROR) or bool(record.pushed)
-        if (wants_it := wants_it and not record.silent) != record.claimed:
-            # Having taken the issue in public, it owes the thread its question or its failure.
-            change.record = replace(record, claimed=wants_it, owed=record.owed or wants_it)
-            say(change, "claim" if wants_it else "release", origin)
-    if record.pull and change.by and change.to is ARCHIVE and not record.ended:
-        say(change, "close", record.pull)
+        is_alive = change.to not in (ARCHIVE, ERROR) or bool(record.delivery.pushed)
+        wants_issue = is_alive and not record.conversation.silent
+        if wants_issue != record.conversation.assigned:
+            change = say(as_assigned(change, wants_issue), "claim" if wants_issue else "release", origin)
+    if pull and change.by and change.to is ARCHIVE and not record.ended:
+        change = say(change, "close", pull)
         if record.commands == change.task.record.commands:  # a member's /reject has its own reply
-            say(change, "reply", record.pull, opening="This was rejected, so it is closed.", closing=sign(record))
+            change = say(change, "reply", pull, opening="This was rejected, so it is closed.", closing=sign(record))
     return change
 
 
-def _with_words(change: Change, to: Origin) -> Change:
+def _with_reply(change: Change, to: Origin) -> Change:
     record, source = change.record, change.task.place.folder
-    if record.text and change.to in (DONE, APPROVED, PUSHED):  # the draft is its answer, and needs an approval
-        return _settled(change) if change.to is PUSHED else change
-    is_news = record.commit != record.announced and (record.owed or not record.announced or record.returns > 0)
-    if source is WORKING and change.to is DONE and record.commit != record.announced:
-        state = "passed its checks" if record.verified else "is unverified"
-        closing = f"Commit {record.commit[:12]} {state} and waits for review: /approve or /reject."
-        return _result(change, to, closing) if is_news else change
-    if source is APPROVED and change.to is PUSHED and (is_news or record.owed):
-        where = f"in {record.pull.url}" if record.pull else f"on {record.branch}"
-        return _result(change, to, f"Pushed {record.pushed[:12]}, {where}", is_told=not is_news)
-    if not record.owed:
+    code, conversation = record.code, record.conversation
+    if isinstance(record.work, Text) and change.to in (DONE, APPROVED, PUSHED):
+        # The draft is its answer, and needs an approval.
+        return as_answered(change) if change.to is PUSHED else change
+    is_new = code.commit != conversation.announced
+    must_announce = is_new and (conversation.reply_due or not conversation.announced or code.returns > 0)
+    if source is WORKING and change.to is DONE and is_new:
+        state = "passed its checks" if code.verified else "is unverified"
+        closing = f"Commit {code.commit[:12]} {state} and waits for review: /approve or /reject."
+        return _result(change, to, _last_words(record), closing) if must_announce else change
+    if source is APPROVED and change.to is PUSHED and (must_announce or conversation.reply_due):
+        where = f"in {code.pull.url}" if code.pull else f"on {code.branch}"
+        words = _last_words(record) if must_announce else ""
+        return _result(change, to, words, f"Pushed {record.delivery.pushed[:12]}, {where}")
+    if not conversation.reply_due:
         return change
     if source is WORKING and change.to in (DONE, PUSHED, ARCHIVE):
-        return _settled(say(change, "answer", to, words=_last_words(record), closing=sign(record)))
-    if change.to is HELD and record.waiting == "question":
+        return say(as_answered(change), "answer", to, words=_last_words(record), closing=sign(record))
+    if change.to is HELD and record.wait_reason is WaitReason.QUESTION:
         return say(change, "question", to, words=_last_words(record), closing=sign(record))
     if change.to in (HELD, ERROR):
         opening = "This failed:" if change.to is ERROR else "This cannot go on without a person:"
@@ -79,16 +82,9 @@ def _with_words(change: Change, to: Origin) -> Change:
     return change
 
 
-def _result(change: Change, to: Origin, closing: str, *, is_told: bool = False) -> Change:
-    record = change.record
-    change.record = replace(record, announced=record.commit)
-    words = "" if is_told else _last_words(record)
-    return _settled(say(change, "result", to, words=words, closing=f"{closing} {sign(record)}", commit=record.commit))
-
-
-def _settled(change: Change) -> Change:
-    change.record = replace(change.record, owed=False)
-    return change
+def _result(change: Change, to: Origin, words: str, closing: str) -> Change:
+    closing = f"{closing} {sign(change.record)}"
+    return say(as_announced(change), "result", to, words=words, closing=closing, commit=change.record.revision)
 
 
 def _last_words(record: Record) -> str:

@@ -17,7 +17,7 @@ NOTES_HINT = "<!-- Write notes or an answer below, then move this file to 1-inbo
 
 _LOG_LINE = re.compile(r"- \d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ \S")
 _MARK = re.compile(r"<!-- dropline (\w++): (conversation|report|notes|log) ?(\w{0,24}) -->")
-FURNITURE = {"## Notes": "notes", NOTES_HINT: "notes", "## Log": "log"}
+HEADINGS = {"## Notes": "notes", NOTES_HINT: "notes", "## Log": "log"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +59,9 @@ def _stamped(task_id: str, header: Header, body: str, text: str, above: str = ""
     sections, tags = _sections(task_id, body)
     request = "".join(sections["request"])
     if header.is_the_lines_alone and request.lstrip().startswith("---"):
-        # The line put its own header above a broken one, and the person may since have mended theirs.
-        mended, request = headers.split(request, first_line=len(lines_of(text[: len(text) - len(body)])) + 1)
-        header = Header((*mended.entries, *header.entries))
+        # The line put its own header above a broken one, and the person may since have fixed theirs.
+        fixed, request = headers.split(request, first_line=len(lines_of(text[: len(text) - len(body)])) + 1)
+        header = Header((*fixed.entries, *header.entries))
     shown, _, conversation_digest = tags.get("conversation", "").partition("_")
     return Document(
         header,
@@ -81,7 +81,7 @@ def _sections(task_id: str, body: str) -> tuple[dict[str, list[str]], dict[str, 
     """The lines of each section, and the tag in its mark."""
     sections: dict[str, list[str]] = {name: [] for name in ("request", "conversation", "report", "notes", "log")}
     tags: dict[str, str] = {}
-    section, furniture = "request", dict(FURNITURE)
+    section, headings = "request", dict(HEADINGS)
     has_log_mark = f"<!-- dropline {task_id}: log" in body
     for line in lines_of(body):
         if line.startswith("<!--") and (mark := _MARK.match(line)) and mark[1] == task_id:
@@ -90,8 +90,8 @@ def _sections(task_id: str, body: str) -> tuple[dict[str, list[str]], dict[str, 
                 sections["notes"].append(line[mark.end() :].lstrip())
         elif section == "request":
             sections[section].append(line)
-        elif furniture.get(line.strip()) == section:
-            del furniture[line.strip()]  # a second one is the person's
+        elif headings.get(line.strip()) == section:
+            del headings[line.strip()]  # a second one is the person's
         elif section == "notes" and not has_log_mark and line.strip() == "## Log":
             section = "log"
         elif section == "log" and not _LOG_LINE.match(line):

@@ -1,31 +1,40 @@
-"""What the line knows about a task. A file's own keys count only where they match this."""
+"""What Dropline knows about a task. A file's own keys count only where they match this.
+
+A `Record` is a request until it has a `Ticket`. stored.py turns it into the flat JSON object on disk, and back.
+The parts are dataclasses, because mypy checks `dataclasses.replace`. Those that are stored as they are, are structs.
+"""
 
 import hashlib
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from dropline.config.core import NO_REPO
 from dropline.config.features import Level
 from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
 from dropline.formats import FORMAT as FORMAT  # every record is made with it
 from dropline.home import Place
+from dropline.task.flat import FlatFields
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.review import Picture, Review
-from dropline.text import fenced
+from dropline.task.states import EndReason, WaitReason
+from dropline.text import fenced, visible
 
 OPERATOR = "operator"
 SCENARIO = "scenario"
+AUTO_APPROVER = "auto-approve"
+BY_MERGING = "nobody yet: merging its draft is the approval"
 MOST_OVERLAPS = 5
 THREAD_ID = re.compile(r"t-[0-9a-f]{12}")
 
 Signal = Literal["", "check", "claim", "invitation"]  # a failed check, an issue that nobody has taken, a meeting
+Admitted = Literal["", "explicit", "candidate", "talk", "control"]  # what the gate took a message for
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for a digit
 
@@ -84,8 +93,8 @@ class Grant(Struct, frozen=True):
 
     def __str__(self) -> str:
         paths = ", ".join(self.scope or self.repo_scope)
-        deed = "have a text drafted" if self.repo == NO_REPO else f"change {self.repo} ({paths})"
-        return f"{self.asked_by} may {deed} by rule {self.rule}, policy {self.policy}"
+        right = "have a text drafted" if self.repo == NO_REPO else f"change {self.repo} ({paths})"
+        return f"{self.asked_by} may {right} by rule {self.rule}, policy {self.policy}"
 
 
 class Verdict(Struct, frozen=True):
@@ -121,7 +130,192 @@ class Round(Struct, frozen=True, omit_defaults=True):
     claim: Outcome | None = None  # the agent has finished, and only the checks remain
 
 
-class Record(Struct, frozen=True, omit_defaults=True):
+class Problem(Struct, frozen=True, omit_defaults=True):
+    """What stands above the review: the whole cause, and what to do about it."""
+
+    kind: Literal["waiting", "failed", "edited", "other"]
+    cause: str
+    advice: str  # Markdown
+    subject: str = ""  # the word that it waits for, or the heading of any other kind
+
+    @classmethod
+    def waiting(cls, why: WaitReason, cause: str, advice: str) -> "Problem":
+        return cls("waiting", visible(cause), advice, str(why))
+
+    @classmethod
+    def failure(cls, cause: str, advice: str) -> "Problem":
+        return cls("failed", visible(cause), advice)
+
+    @property
+    def heading(self) -> str:
+        if self.kind == "waiting":
+            return f"Waiting: {self.subject.replace('_', ' ')}"
+        return {"failed": "What went wrong", "edited": "This file was edited meanwhile"}.get(self.kind, self.subject)
+
+    def __str__(self) -> str:
+        if not self.heading:
+            return self.advice
+        return f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n"
+
+
+class Spending(Struct, frozen=True, omit_defaults=True):
+    """The sum of a task's model calls."""
+
+    calls: int = 0
+    input: int = 0  # includes the cached tokens
+    cached: int = 0
+    output: int = 0
+    cost: float | None = None  # of the calls that have a price; None if no call was metered
+    unpriced: tuple[str, ...] = ()  # the models that have none
+
+    def describe_cost(self) -> str:
+        """An unknown price is never shown as 0."""
+        if self.cost is None:
+            return "no metered calls"
+        amount = f"{self.cost:.8f}" if 0 < self.cost < 0.0001 else f"{self.cost:.4f}"
+        if not self.unpriced:
+            return amount
+        known = f"over {amount}" if self.cost else "unknown"
+        return f"{known} (no price for {', '.join(self.unpriced)})"
+
+    def describe_tokens(self) -> str:
+        if not self.calls:
+            return ""
+        return f"{self.input} in ({self.cached} cached), {self.output} out, {self.calls} calls"
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    why: WaitReason
+    reason: str = ""  # one line, for a person
+    not_before: float = 0
+    missing_parents: tuple[str, ...] = ()  # the words in `after` that name no task
+    chain_break: str = ""  # which ancestor holds it up, and what became of that
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    why: EndReason
+    reason: str = ""  # one line, for a person
+    by: str = ""  # the person who ended it, if they gave no reason
+
+
+@dataclass(frozen=True, slots=True)
+class Admission:
+    """What the gate, triage and the router made of a channel's message."""
+
+    kind: Admitted = ""
+    by_stranger: bool = False
+    released: bool = False  # a person has authorised it, whatever the channel's and triage's rules say
+    verdict: Verdict | None = None
+    route: Route | None = None
+    triage_failures: int = 0  # calls to the triage model that gave nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    """Whom a ticket listens to and answers."""
+
+    threads: tuple[str, ...] = ()  # those that it subscribes to
+    reply_to: Origin | None = None  # the message that started the latest round
+    steerers: tuple[Origin, ...] = ()  # each member who has steered it, once for each thread
+    audiences: tuple[tuple[str, str], ...] = ()  # the channel and audience of each private message delivered to it
+    channel_repo: str = ""  # for a text: the repo of the channel that asked, whose members may steer it
+    reply_due: bool = False  # its sender is waiting for an answer
+    silent: bool = False  # nobody asked, and it says nothing unless code has evidence
+    credits: tuple[str, ...] = ()  # those who asked and reviewed, as co-authors
+    assigned: bool = False  # its issue is assigned to the agent
+    announced: str = ""  # the commit that its thread was told of
+    check_rounds: int = 0  # rounds that failed checks have started since a person last spoke
+
+
+@dataclass(frozen=True, slots=True)
+class Rounds:
+    number: int = 0  # of the latest
+    open: Round | None = None
+    inputs_read: int = 0  # how many of the record's inputs earlier rounds have dealt with
+    continues: bool = False  # a budget cut the round short, so a release starts no new one
+    is_reply: bool = False  # a person's reply started the coming round, so it may take a reply slot
+    worker: str = ""  # names the one process that may end the running attempt
+    ran: str = ""
+    machine: str = ""  # where the latest ran, unless that was here
+
+
+@dataclass(frozen=True, slots=True)
+class Code:
+    """A ticket's work on a repository."""
+
+    base: str = ""
+    built_on: Mapping[str, str] = field(default_factory=dict)  # the commit of each parent that its base contains
+    merge: str = ""  # a newer base, which the next round must reconcile its work with
+    commit: str = ""  # the newest commit that passed the checks
+    review: str = ""  # the report on that commit
+    details: Review | None = None  # the same as values
+    verified: bool = False
+    checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
+    evidence: str = ""
+    summaries: tuple[str, ...] = ()  # of each of its commits
+    files: tuple[str, ...] = ()  # the paths that its commit changes, or the first of very many
+    overlaps: Mapping[str, str] = field(default_factory=dict)  # a line for each open ticket that changed those too
+    pictures: tuple[Picture, ...] = ()
+    returns: int = 0  # how often the merge queue has sent it back since a person last acted
+    branch: str = ""
+    pull: Origin | None = None  # its pull request, as a thread to speak in
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """What a ticket with no repository delivers."""
+
+    text: str
+    hash: str
+    review: str
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    revision: str
+    by: str
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """How far a revision, which is a commit or a text's hash, has come on its way out."""
+
+    destination: str = ""  # where the review says that it will go
+    shown: str = ""  # the revision that last arrived in 5-done, and so the only one that a person can approve
+    approval: Approval | None = None
+    attempts: int = 0
+    pushing: str = ""  # noted before a push, so that a crash cannot cause a second one
+    pushed: str = ""
+
+    @property
+    def approved(self) -> str:
+        return self.approval.revision if self.approval else ""
+
+    @property
+    def is_pending(self) -> bool:
+        return self.approved not in ("", self.pushed)
+
+
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """All that a request gains with its grant."""
+
+    grant: Grant
+    conversation: Conversation = Conversation()
+    rounds: Rounds = Rounds()
+    work: Code | Text = field(default_factory=Code)
+    delivery: Delivery = Delivery()
+
+
+NO_GRANT = Grant("", "", "", "", (), None)  # for a stored record that has work but no grant; it allows nothing
+_NO_TICKET = Ticket(NO_GRANT)
+_NO_CODE = Code()
+
+
+@dataclass(frozen=True, slots=True)
+class Record(FlatFields):
     id: str
     format: int
     created: float
@@ -133,81 +327,102 @@ class Record(Struct, frozen=True, omit_defaults=True):
     asked_by: str = ""
     request: str = ""  # a digest of the words last worked from
     sent_by: str = ""  # the person who sent it to 1-inbox, until the gate has seen that
-    grant: Grant | None = None
     inherits: Grant | None = None  # a draft's parent's, which its own can never be wider than
     replaces: str = ""
+    replaced_by: str = ""
     copy_of: str = ""
     after: tuple[str, ...] = ()  # the ids of the parents that its `after` names
     after_as: tuple[str, ...] = ()  # the word in `after` for each of them
-    replaced_by: str = ""
 
-    admitted: Literal["", "explicit", "candidate", "talk", "control"] = ""
-    by_stranger: bool = False
-    released: bool = False  # a person has authorised it, whatever the channel's and triage's rules say
-    verdict: Verdict | None = None
-    route: Route | None = None
-    desk_failures: int = 0  # calls to the triage model that gave nothing
-
-    threads: tuple[str, ...] = ()  # those that a ticket subscribes to
-    reply_to: Origin | None = None  # the message that started the latest round
-    steerers: tuple[Origin, ...] = ()  # each member who has steered it, once for each thread
-    audiences: tuple[tuple[str, str], ...] = ()  # the channel and audience of each private message delivered to it
-    channel_repo: str = ""  # for a text: the repo of the channel that asked, whose members may steer it
-    owed: bool = False  # its sender is waiting to hear
-    silent: bool = False  # nobody asked, and it says nothing unless code has evidence
-    is_reply: bool = False  # a person's reply started the coming round, so it may take a reply slot
+    inputs: tuple[Input, ...] = ()
     steered: bool = False  # a channel's words have reached it, so it is never approved automatically
     stopped_by: str = ""  # the member who stopped it; the operator's stop is not theirs to undo
     commands: tuple[str, ...] = ()  # the ids of the last control messages that changed it
-    credits: tuple[str, ...] = ()  # those who asked and reviewed, as co-authors
-    claimed: bool = False  # its issue is assigned to the agent
-    check_rounds: int = 0  # rounds that failed checks have started since a person last spoke
-    announced: str = ""  # the commit that its thread was told of
 
-    waiting: str = ""
-    reason: str = ""
-    outcome: str = ""
-    not_before: float = 0
-    trouble: str = ""  # the same for a reader: the whole cause, and what to do
+    status: Wait | End | None = None
+    problem: Problem | None = None
+    spending: Spending | None = None
+    admission: Admission = Admission()
+    ticket: Ticket | None = None
 
-    inputs: tuple[Input, ...] = ()
-    heard: int = 0  # how many of them earlier rounds have dealt with
-    round: int = 0
-    open_round: Round | None = None
-    round_goes_on: bool = False  # a budget cut it short, so a release starts no new one
-    worker: str = ""  # names the one process that may end the running attempt
-    ran: str = ""
-    machine: str = ""  # where its latest round ran, unless that was here
-    cost: str = ""
-    tokens: str = ""
+    def with_parts(self, *parts: Conversation | Rounds | Code | Text | Delivery) -> "Record":
+        """With these parts of its ticket replaced. A request has no such parts, and a text no code."""
+        ticket = self.ticket or _NO_TICKET
+        for part in parts:
+            if isinstance(part, Conversation):
+                ticket = replace(ticket, conversation=part)
+            elif isinstance(part, Rounds):
+                ticket = replace(ticket, rounds=part)
+            elif isinstance(part, Delivery):
+                ticket = replace(ticket, delivery=part)
+            elif isinstance(part, Text) or isinstance(ticket.work, Code):
+                ticket = replace(ticket, work=part)
+            elif part != _NO_CODE:
+                raise ValueError(f"task {self.id} delivers a text, so it cannot have code")
+        if self.ticket:
+            return replace(self, ticket=ticket)
+        if ticket != _NO_TICKET:
+            raise ValueError(f"task {self.id} has no grant, so it cannot have a ticket's parts")
+        return self
 
-    base: str = ""
-    built_on: dict[str, str] = {}  # the commit of each parent that its base contains
-    merge: str = ""  # a newer base, which the next round must reconcile its work with
-    commit: str = ""  # the newest commit that passed the checks
-    review: str = ""  # the report on that commit
-    details: Review | None = None  # the same as values
-    verified: bool = False
-    checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
-    evidence: str = ""
-    files: tuple[str, ...] = ()  # the paths that its commit changes, or the first of very many
-    overlaps: dict[str, str] = {}  # the open tickets that changed some of those too, each with a line that says so
-    pictures: tuple[Picture, ...] = ()
-    text: str = ""  # what it delivers in place of a commit; `commit` is then its hash
-    changes: tuple[str, ...] = ()  # the summary of each of its commits
-    destination: str = ""  # where the review says that it will go
-    shown: str = ""  # the commit that last arrived in 5-done, and so the only one that a person can approve
-    approved: str = ""
-    approved_by: str = ""
-    push_attempts: int = 0
-    pushing: str = ""  # noted before a push, so that a crash cannot cause a second one
-    returns: int = 0  # how often the merge queue has sent it back since a person last acted
-    pushed: str = ""
-    branch: str = ""
-    pull: Origin | None = None  # its pull request, as a thread to speak in
+    def with_inputs(self, *inputs: Input) -> "Record":
+        return replace(self, inputs=(*self.inputs, *inputs))
 
-    def changed(self, **fields: object) -> "Record":
-        return replace(self, **fields)
+    # A part that it does not have reads as empty.
+
+    @property
+    def grant(self) -> Grant | None:
+        return self.ticket.grant if self.ticket and self.ticket.grant is not NO_GRANT else None
+
+    @property
+    def conversation(self) -> Conversation:
+        return (self.ticket or _NO_TICKET).conversation
+
+    @property
+    def rounds(self) -> Rounds:
+        return (self.ticket or _NO_TICKET).rounds
+
+    @property
+    def work(self) -> Code | Text:
+        return (self.ticket or _NO_TICKET).work
+
+    @property
+    def code(self) -> Code:
+        return self.work if isinstance(self.work, Code) else _NO_CODE
+
+    @property
+    def delivery(self) -> Delivery:
+        return (self.ticket or _NO_TICKET).delivery
+
+    @property
+    def revision(self) -> str:
+        """What a person approves: its checked commit, or its text's hash."""
+        return self.work.hash if isinstance(self.work, Text) else self.work.commit
+
+    @property
+    def wait_reason(self) -> WaitReason | None:
+        return self.status.why if isinstance(self.status, Wait) else None
+
+    @property
+    def end_reason(self) -> EndReason | None:
+        return self.status.why if isinstance(self.status, End) else None
+
+    @property
+    def reason(self) -> str:
+        return self.status.reason if self.status else ""
+
+    @property
+    def not_before(self) -> float:
+        return self.status.not_before if isinstance(self.status, Wait) else 0
+
+    @property
+    def lacks_a_parent(self) -> bool:
+        """It goes on by itself if the parent arrives, but most often the name is a slip that a person must fix."""
+        return isinstance(self.status, Wait) and bool(self.status.missing_parents)
+
+    @property
+    def unread_inputs(self) -> tuple[Input, ...]:
+        return self.inputs[self.rounds.inputs_read :]
 
     @property
     def folder(self) -> Folder | None:
@@ -216,9 +431,9 @@ class Record(Struct, frozen=True, omit_defaults=True):
     @property
     def thread(self) -> str:
         """The id of the thread that it was said in. A message with no thread is one by itself."""
-        if not (origin := self.origin):
+        if not self.origin:
             return ""
-        return thread_id(origin.source, origin.thread or origin.event or self.id)
+        return thread_id(self.origin.source, self.origin.thread or self.origin.event or self.id)
 
     @property
     def is_finding(self) -> bool:
@@ -227,26 +442,27 @@ class Record(Struct, frozen=True, omit_defaults=True):
 
     @property
     def report(self) -> str:
-        return "\n".join(filter(None, [self.trouble, self.review, self._overlaps]))
+        return "\n".join(filter(None, [str(self.problem or ""), self.work.review, self._overlaps]))
 
     @property
     def _overlaps(self) -> str:
-        if not self.overlaps or not self.review:
+        code = self.code
+        if not code.overlaps or not code.review:
             return ""
-        more = " There may be more." if len(self.overlaps) >= MOST_OVERLAPS else ""
-        listed = fenced("\n".join(self.overlaps.values()))
+        more = " There may be more." if len(code.overlaps) >= MOST_OVERLAPS else ""
+        listed = fenced("\n".join(code.overlaps.values()))
         return f"### The same files\n\nThese tasks changed them too, so the later merge may conflict.{more}\n\n{listed}"
 
     @property
     def has_landed(self) -> bool:
         """Its commit is in the base."""
-        is_on_base = bool(self.branch) and self.branch != f"dropline/{self.id}" and self.pushed == self.commit
-        return self.outcome == "merged" or is_on_base
+        is_on_base = self.code.branch not in ("", f"dropline/{self.id}") and self.delivery.pushed == self.revision
+        return self.end_reason is EndReason.MERGED or is_on_base
 
     @property
     def resting_folder(self) -> Folder:
-        """Where a ticket with a commit belongs while nothing is being done to it."""
-        return PUSHED if self.pushed == self.commit else DONE
+        """Where a ticket with a revision belongs while nothing is being done to it."""
+        return PUSHED if self.delivery.pushed == self.revision else DONE
 
     @property
     def ended(self) -> bool:

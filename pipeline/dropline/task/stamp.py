@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dropline import clock
+from dropline.task import diff_edits, links
 from dropline.task import document as documents
-from dropline.task import links
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.inputs import Input
@@ -19,26 +19,28 @@ _SPEAKERS = {"person": "{}", "context": "{} (to others)", "system": "The system"
 
 def keys_of(record: Record) -> dict[str, Value]:
     """Every key that the line owns. One with no value is left out of the file."""
+    approval, pull, spending = record.delivery.approval, record.code.pull, record.spending
+    checks = "passed" if record.code.verified else "unverified"
     return {
         "format": record.format,
         "id": record.id,
         "asked_by": record.asked_by,
-        "verdict": str(record.verdict or ""),
+        "verdict": str(record.admission.verdict or ""),
         "grant": str(record.grant or ""),
         "replaces": record.replaces,
         "copy_of": record.copy_of,
-        "round": record.round,
-        "ran": record.ran,
-        "tokens": record.tokens,
-        "cost": record.cost,
-        "commit": record.commit,
-        "checks": record.commit and ("passed" if record.verified else "unverified"),
-        "approved_by": record.approved_by,
-        "branch": record.branch,
-        "pr": record.pull.url if record.pull else "",
-        "waiting": record.waiting,
+        "round": record.rounds.number,
+        "ran": record.rounds.ran,
+        "tokens": spending.describe_tokens() if spending else "",
+        "cost": spending.describe_cost() if spending else "",
+        "commit": record.revision,
+        "checks": checks if record.revision else "",
+        "approved_by": approval.by if approval else "",
+        "branch": record.code.branch,
+        "pr": pull.url if pull else "",
+        "waiting": str(record.wait_reason or ""),
         "retry_at": clock.stamp(record.not_before) if record.not_before else "",
-        "outcome": record.outcome,
+        "outcome": str(record.end_reason or ""),
         "reason": one_line(record.reason, 500),
     }
 
@@ -101,21 +103,43 @@ def words_in(document: Document, record: Record) -> str:
 def notes_in(document: Document, record: Record) -> str:
     """The notes, with any remarks written into the conversation or the report, each under the line that it follows."""
     found = []
+    edits = _edits_in(document, record)
     if documents.digest(document.conversation) != document.conversation_digest:
         original = _continued("", record.inputs[: document.inputs_shown])
         is_known = documents.digest(original) == document.conversation_digest
         if not document.report_digest:  # without its mark, the report runs on from the conversation
             original += record.report
         found.append(_remarks(document.conversation, original, is_known=is_known))
-    if documents.digest(report := links.at_depth(document.report)) != document.report_digest:
+    report = edits.restored if edits.notes and document.report else links.at_depth(document.report)
+    if documents.digest(report) != document.report_digest:
         is_known = documents.digest(record.report) == document.report_digest
         found.append(_remarks(report, record.report, is_known=is_known))
-    return "\n\n".join(filter(None, [*found, document.notes]))
+    return "\n\n".join(filter(None, [*found, edits.notes, document.notes]))
+
+
+def has_edited_diff(document: Document, record: Record) -> bool:
+    """The edit is in the review, or a rewrite of the file has moved it to the notes."""
+    is_in_notes = diff_edits.HEADING in map(str.strip, unix(document.notes).split("\n"))
+    return is_in_notes or bool(_edits_in(document, record).notes)
+
+
+def _edits_in(document: Document, record: Record) -> diff_edits.Edits:
+    # Without its mark, the report runs on from the section above it.
+    written = links.at_depth(document.report or document.request + document.conversation)
+    if not record.code.review:
+        return diff_edits.Edits("", written)
+    if document.report_digest != documents.digest(record.report):
+        # An editor has saved an older version. Its diff says something about this commit only if it is this commit's.
+        is_as_written = documents.digest(written) == document.report_digest
+        has_same_review = "".join(record.code.review.split()) in "".join(written.split())
+        if document.header.first("commit") != record.revision or (is_as_written and not has_same_review):
+            return diff_edits.Edits("", written)
+    return diff_edits.find(documents.defused(record.code.review), written)
 
 
 def _remarks(written: str, original: str, *, is_known: bool) -> str:
     """The lines that were added. If the original is of another version, they may not be a person's, and are quoted."""
-    expected = Counter(line.strip() for line in [*documents.defused(original).split("\n"), *documents.FURNITURE])
+    expected = Counter(line.strip() for line in [*documents.defused(original).split("\n"), *documents.HEADINGS])
     remarks, above = [], ""
     for line in filter(str.strip, unix(written).split("\n")):
         if expected[line.strip()]:

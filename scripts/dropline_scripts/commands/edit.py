@@ -17,8 +17,10 @@ from dropline.steering import change_named
 from dropline.store import search
 from dropline.store.adding import drop
 from dropline.store.search import read_named
-from dropline.store.task import Change, Task, blank_record
+from dropline.store.task import blank_record
 from dropline.task import document as documents
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
 from dropline.task.stamp import keys_of
 from dropline.text import decode
 from dropline_scripts.commands import completion
@@ -33,7 +35,7 @@ def edit(home: Home, task: str) -> None:
     line = Line(home, "command")
     try:
         before = read_named(home, task)
-    except BadText:  # the line rewrites no such file, so it is mended in place
+    except BadText:  # the line rewrites no such file, so it is fixed in place
         _run_editor(home.path(search.named(home, task)))
         return
     with tempfile.TemporaryDirectory(prefix="dropline-") as folder:
@@ -66,9 +68,8 @@ def merged(before: Task, mine: Task, now: Task, person: str) -> Change:
             raise DroplineError(f"the task's {part} changed while you were editing.")
     document = replace(now.document, **{part: getattr(mine.document, part) for part in changed if part != "notes"})
     record = now.record if now.document.id else blank_record(document, now.status)
-    change = replace(now, document=document, record=record).amend("edited")
-    change.by, change.notes = person, mine.notes if "notes" in changed else None
-    return change
+    notes = mine.notes if "notes" in changed else None
+    return manual_moves.edit(replace(now, document=document, record=record), person, notes)
 
 
 def _parts(task: Task) -> dict[str, str]:

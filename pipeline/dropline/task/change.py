@@ -1,0 +1,125 @@
+"""A task as it was read from disk, and a proposed change to it. Only a transition makes a change."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from dropline.folders import ERROR, HELD, Folder
+from dropline.home import Place
+from dropline.task import stamp, wishes
+from dropline.task.document import Document
+from dropline.task.record import End, Problem, Record, Wait
+from dropline.task.states import EndReason, WaitReason
+from dropline.text import fenced, one_line, unix, visible
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    place: Place
+    data: bytes
+    status: os.stat_result
+    being_written: bool
+    document: Document
+    record: Record  # a blank one, at version 0, for a file that the line does not know
+
+    @property
+    def id(self) -> str:
+        return self.record.id
+
+    @property
+    def title(self) -> str:
+        return wishes.title_of(self.document, self.record)
+
+    @property
+    def words(self) -> str:
+        return stamp.words_in(self.document, self.record)
+
+    @property
+    def notes(self) -> str:
+        return unix(stamp.notes_in(self.document, self.record))
+
+    @property
+    def has_edited_diff(self) -> bool:
+        return stamp.has_edited_diff(self.document, self.record)
+
+    # TEMPORARY, to the end of the class: flat updates, for code that does not call a transition yet.
+
+    def move(self, to: Folder, note: str, **facts: object) -> "Change":
+        """Why it waited or ended is left behind, unless `facts` gives that anew."""
+        left_behind: dict[str, object] = {"waiting": "", "reason": "", "outcome": "", "not_before": 0, "trouble": ""}
+        return Change(self, to, note, self.record.changed(**(left_behind | facts)))
+
+    def amend(self, note: str, **facts: object) -> "Change":
+        """Change the record where the file is. With no `note`, the file and the journal are left alone."""
+        return Change(self, self.place.folder, note, self.record.changed(**facts))
+
+    def hold(self, waiting: str, reason: str, advice: str, **facts: object) -> "Change":
+        text = trouble(f"Waiting: {waiting.replace('_', ' ')}", reason, advice)
+        return self.move(HELD, first_line(reason), waiting=waiting, reason=first_line(reason), trouble=text, **facts)
+
+    def fail(
+        self, reason: str, advice: str = "Mend that, then move this file to 1-inbox.", **facts: object
+    ) -> "Change":
+        text = trouble("What went wrong", reason, advice)
+        return self.move(ERROR, first_line(reason), outcome="failed", reason=first_line(reason), trouble=text, **facts)
+
+
+@dataclass(slots=True)
+class Change:
+    task: Task
+    to: Folder
+    note: str
+    record: Record
+    by: str = ""  # a person, where the change is not the running script's
+    notes: str | None = None  # replaces the file's notes
+    also: tuple[Record, ...] = ()  # other tasks' records, changed in the same step
+    files: Mapping[str, bytes] = field(default_factory=dict)  # written under state/ in the same step
+
+
+def trouble(heading: str, cause: str, advice: str) -> str:
+    """TEMPORARY: a `Problem` as prose, for flat updates."""
+    return f"## {heading}\n\n{fenced(visible(cause))}\n{advice}\n"
+
+
+def first_line(text: str) -> str:
+    return one_line(text.strip().partition("\n")[0], 500)
+
+
+# What transitions are made of. No other code calls these.
+
+
+def move(
+    task: Task, to: Folder, note: str, record: Record, status: Wait | End | None = None, problem: Problem | None = None
+) -> Change:
+    """Why it waited or ended before is left behind."""
+    return Change(task, to, note, replace(record, status=status, problem=problem))
+
+
+def stay(task: Task, note: str, record: Record) -> Change:
+    """With no `note`, the file and the journal are left alone."""
+    return Change(task, task.place.folder, note, record)
+
+
+def hold(task: Task, why: WaitReason, cause: str, advice: str, record: Record | None = None) -> Change:
+    reason = first_line(cause)
+    return move(task, HELD, reason, record or task.record, Wait(why, reason), Problem.waiting(why, cause, advice))
+
+
+def fail(
+    task: Task, cause: str, advice: str = "Mend that, then move this file to 1-inbox.", record: Record | None = None
+) -> Change:
+    reason = first_line(cause)
+    status = End(EndReason.FAILED, reason)
+    return move(task, ERROR, reason, record or task.record, status, Problem.failure(cause, advice))
+
+
+def without_approval(record: Record) -> Record:
+    return record.with_parts(replace(record.delivery, approval=None))
+
+
+def without_open_round(record: Record) -> Record:
+    return record.with_parts(replace(record.rounds, open=None))
+
+
+def without_reply_due(record: Record) -> Record:
+    return record.with_parts(replace(record.conversation, reply_due=False))

@@ -1,0 +1,375 @@
+"""A record as it lies on disk: the flat JSON object of docs/records.md. Nothing else knows these names."""
+
+import re
+
+from msgspec import Struct
+
+from dropline.home import Place
+from dropline.task.inputs import Input
+from dropline.task.record import (
+    NO_GRANT,
+    Admission,
+    Admitted,
+    Approval,
+    Code,
+    Conversation,
+    Delivery,
+    End,
+    Grant,
+    Origin,
+    Problem,
+    Record,
+    Round,
+    Rounds,
+    Route,
+    Spending,
+    Text,
+    Ticket,
+    Verdict,
+    Wait,
+)
+from dropline.task.review import Picture, Review
+from dropline.task.states import EndReason, WaitReason
+
+_NO_TICKET = Ticket(NO_GRANT)
+
+
+class StoredRecord(Struct, frozen=True, omit_defaults=True):
+    id: str
+    format: int
+    created: float
+    version: int = 0
+    place: Place | None = None
+    moved: float = 0
+    origin: Origin | None = None
+    asked_by: str = ""
+    request: str = ""
+    sent_by: str = ""
+    grant: Grant | None = None
+    inherits: Grant | None = None
+    replaces: str = ""
+    copy_of: str = ""
+    after: tuple[str, ...] = ()
+    after_as: tuple[str, ...] = ()
+    replaced_by: str = ""
+    admitted: Admitted = ""
+    by_stranger: bool = False
+    released: bool = False
+    verdict: Verdict | None = None
+    route: Route | None = None
+    desk_failures: int = 0
+    threads: tuple[str, ...] = ()
+    reply_to: Origin | None = None
+    steerers: tuple[Origin, ...] = ()
+    audiences: tuple[tuple[str, str], ...] = ()
+    channel_repo: str = ""
+    owed: bool = False
+    silent: bool = False
+    is_reply: bool = False
+    steered: bool = False
+    stopped_by: str = ""
+    commands: tuple[str, ...] = ()
+    credits: tuple[str, ...] = ()
+    claimed: bool = False
+    check_rounds: int = 0
+    announced: str = ""
+    waiting: str = ""
+    reason: str = ""
+    outcome: str = ""
+    not_before: float = 0
+    trouble: str = ""
+    inputs: tuple[Input, ...] = ()
+    heard: int = 0
+    round: int = 0
+    open_round: Round | None = None
+    round_goes_on: bool = False
+    worker: str = ""
+    ran: str = ""
+    machine: str = ""
+    cost: str = ""
+    tokens: str = ""
+    base: str = ""
+    built_on: dict[str, str] = {}
+    merge: str = ""
+    commit: str = ""
+    review: str = ""
+    details: Review | None = None
+    verified: bool = False
+    checks: tuple[str, ...] = ()
+    evidence: str = ""
+    files: tuple[str, ...] = ()
+    overlaps: dict[str, str] = {}
+    pictures: tuple[Picture, ...] = ()
+    text: str = ""
+    changes: tuple[str, ...] = ()
+    destination: str = ""
+    shown: str = ""
+    approved: str = ""
+    approved_by: str = ""
+    push_attempts: int = 0
+    pushing: str = ""
+    returns: int = 0
+    pushed: str = ""
+    branch: str = ""
+    pull: Origin | None = None
+    # The values behind `trouble`, `cost`, `tokens` and `reason`. Format 1 has only the prose.
+    problem: Problem | None = None
+    spending: Spending | None = None
+    ended_by: str = ""
+    missing_parents: tuple[str, ...] = ()
+    chain_break: str = ""
+
+
+def to_stored(record: Record) -> StoredRecord:
+    admission, conversation, rounds = record.admission, record.conversation, record.rounds
+    code, delivery, status, spending = record.code, record.delivery, record.status, record.spending
+    return StoredRecord(
+        id=record.id,
+        format=record.format,
+        created=record.created,
+        version=record.version,
+        place=record.place,
+        moved=record.moved,
+        origin=record.origin,
+        asked_by=record.asked_by,
+        request=record.request,
+        sent_by=record.sent_by,
+        inherits=record.inherits,
+        replaces=record.replaces,
+        replaced_by=record.replaced_by,
+        copy_of=record.copy_of,
+        after=record.after,
+        after_as=record.after_as,
+        inputs=record.inputs,
+        steered=record.steered,
+        stopped_by=record.stopped_by,
+        commands=record.commands,
+        admitted=admission.kind,
+        by_stranger=admission.by_stranger,
+        released=admission.released,
+        verdict=admission.verdict,
+        route=admission.route,
+        desk_failures=admission.triage_failures,
+        threads=conversation.threads,
+        reply_to=conversation.reply_to,
+        steerers=conversation.steerers,
+        audiences=conversation.audiences,
+        channel_repo=conversation.channel_repo,
+        owed=conversation.reply_due,
+        silent=conversation.silent,
+        credits=conversation.credits,
+        claimed=conversation.assigned,
+        announced=conversation.announced,
+        check_rounds=conversation.check_rounds,
+        round=rounds.number,
+        open_round=rounds.open,
+        heard=rounds.inputs_read,
+        round_goes_on=rounds.continues,
+        is_reply=rounds.is_reply,
+        worker=rounds.worker,
+        ran=rounds.ran,
+        machine=rounds.machine,
+        base=code.base,
+        built_on=dict(code.built_on),
+        merge=code.merge,
+        details=code.details,
+        verified=code.verified,
+        checks=code.checks,
+        evidence=code.evidence,
+        changes=code.summaries,
+        files=code.files,
+        overlaps=dict(code.overlaps),
+        pictures=code.pictures,
+        returns=code.returns,
+        branch=code.branch,
+        pull=code.pull,
+        destination=delivery.destination,
+        shown=delivery.shown,
+        push_attempts=delivery.attempts,
+        pushing=delivery.pushing,
+        pushed=delivery.pushed,
+        grant=record.grant,
+        waiting=str(record.wait_reason or ""),
+        outcome=str(record.end_reason or ""),
+        reason=record.reason,
+        not_before=record.not_before,
+        ended_by=status.by if isinstance(status, End) else "",
+        missing_parents=status.missing_parents if isinstance(status, Wait) else (),
+        chain_break=status.chain_break if isinstance(status, Wait) else "",
+        problem=record.problem,
+        trouble=str(record.problem or ""),
+        spending=spending,
+        cost=spending.describe_cost() if spending else "",
+        tokens=spending.describe_tokens() if spending else "",
+        commit=record.revision,
+        review=record.work.review,
+        text=record.work.text if isinstance(record.work, Text) else "",
+        approved=delivery.approved,
+        approved_by=delivery.approval.by if delivery.approval else "",
+    )
+
+
+def from_stored(stored: StoredRecord) -> Record:
+    return Record(
+        id=stored.id,
+        format=stored.format,
+        created=stored.created,
+        version=stored.version,
+        place=stored.place,
+        moved=stored.moved,
+        origin=stored.origin,
+        asked_by=stored.asked_by,
+        request=stored.request,
+        sent_by=stored.sent_by,
+        inherits=stored.inherits,
+        replaces=stored.replaces,
+        replaced_by=stored.replaced_by,
+        copy_of=stored.copy_of,
+        after=stored.after,
+        after_as=stored.after_as,
+        inputs=stored.inputs,
+        steered=stored.steered,
+        stopped_by=stored.stopped_by,
+        commands=stored.commands,
+        status=_status(stored),
+        problem=stored.problem or _problem_in(stored.trouble),
+        spending=stored.spending or _spending_in(stored.cost, stored.tokens),
+        admission=Admission(
+            kind=stored.admitted,
+            by_stranger=stored.by_stranger,
+            released=stored.released,
+            verdict=stored.verdict,
+            route=stored.route,
+            triage_failures=stored.desk_failures,
+        ),
+        ticket=_ticket(stored),
+    )
+
+
+def _ticket(stored: StoredRecord) -> Ticket | None:
+    conversation = Conversation(
+        threads=stored.threads,
+        reply_to=stored.reply_to,
+        steerers=stored.steerers,
+        audiences=stored.audiences,
+        channel_repo=stored.channel_repo,
+        reply_due=stored.owed,
+        silent=stored.silent,
+        credits=stored.credits,
+        assigned=stored.claimed,
+        announced=stored.announced,
+        check_rounds=stored.check_rounds,
+    )
+    rounds = Rounds(
+        number=stored.round,
+        open=stored.open_round,
+        inputs_read=stored.heard,
+        continues=stored.round_goes_on,
+        is_reply=stored.is_reply,
+        worker=stored.worker,
+        ran=stored.ran,
+        machine=stored.machine,
+    )
+    delivery = Delivery(
+        destination=stored.destination,
+        shown=stored.shown,
+        attempts=stored.push_attempts,
+        pushing=stored.pushing,
+        pushed=stored.pushed,
+        approval=Approval(stored.approved, stored.approved_by) if stored.approved else None,
+    )
+    ticket = Ticket(stored.grant or NO_GRANT, conversation, rounds, _work(stored), delivery)
+    return None if ticket == _NO_TICKET else ticket
+
+
+def _work(stored: StoredRecord) -> Code | Text:
+    if stored.text:
+        return Text(stored.text, stored.commit, stored.review)
+    return Code(
+        commit=stored.commit,
+        review=stored.review,
+        base=stored.base,
+        built_on=stored.built_on,
+        merge=stored.merge,
+        details=stored.details,
+        verified=stored.verified,
+        checks=stored.checks,
+        evidence=stored.evidence,
+        summaries=stored.changes,
+        files=stored.files,
+        overlaps=stored.overlaps,
+        pictures=stored.pictures,
+        returns=stored.returns,
+        branch=stored.branch,
+        pull=stored.pull,
+    )
+
+
+def _status(stored: StoredRecord) -> Wait | End | None:
+    """Format 1 kept `waiting` when a file was deleted. The outcome is what counts."""
+    if stored.outcome:
+        return End(EndReason.read(stored.outcome), stored.reason, stored.ended_by or _ender_in(stored))
+    if not stored.waiting:
+        return None
+    return Wait(
+        WaitReason.read(stored.waiting),
+        stored.reason,
+        stored.not_before,
+        stored.missing_parents or _missing_parents_in(stored),
+        stored.chain_break or _chain_break_in(stored),
+    )
+
+
+# The rest reads values back out of the prose that format 1 stored in their place.
+
+_PROBLEM = re.compile(r"## ([^\n]+)\n\n(`{3,})text\n(.*?)\n\2\n\n(.*)\n", re.DOTALL)
+_COST = re.compile(r"(?:unknown|(?:over )?(\d+\.\d+))(?: \(no price for (.+)\))?", re.DOTALL)
+_TOKENS = re.compile(r"(\d+) in \((\d+) cached\), (\d+) out, (\d+) calls")
+_MISSING = re.compile(r"waits for (.+), which is missing")
+
+
+def _problem_in(prose: str) -> Problem | None:
+    if not prose:
+        return None
+    found = _PROBLEM.fullmatch(prose)
+    if found:
+        heading, _, cause, advice = found.groups()
+        if cause.endswith("\n"):
+            cause += "\n"  # its fence took one
+        candidates = (
+            Problem("waiting", cause, advice, heading.removeprefix("Waiting: ").replace(" ", "_")),
+            Problem("failed", cause, advice),
+            Problem("edited", cause, advice),
+            Problem("other", cause, advice, heading),
+        )
+        for problem in candidates:
+            if str(problem) == prose:
+                return problem
+    return Problem("other", "", prose)
+
+
+def _spending_in(cost: str, tokens: str) -> Spending | None:
+    if not cost:
+        return None
+    price, counts = _COST.fullmatch(cost), _TOKENS.fullmatch(tokens)
+    if not price:
+        return Spending()
+    read, cached, written, calls = map(int, counts.groups()) if counts else (0, 0, 0, 0)
+    unpriced = tuple(price[2].split(", ")) if price[2] else ()
+    return Spending(calls, read, cached, written, float(price[1] or 0), unpriced)
+
+
+def _ender_in(stored: StoredRecord) -> str:
+    before, _, person = stored.reason.partition(" by ")
+    return person if before == stored.outcome else ""
+
+
+def _missing_parents_in(stored: StoredRecord) -> tuple[str, ...]:
+    found = _MISSING.fullmatch(stored.reason)
+    return tuple(found[1].split(", ")) if found and stored.waiting == WaitReason.AFTER else ()
+
+
+def _chain_break_in(stored: StoredRecord) -> str:
+    if stored.waiting != WaitReason.PARENT:
+        return ""
+    return stored.reason.partition("is held, as ")[2] or stored.reason.removeprefix("its parent ")
