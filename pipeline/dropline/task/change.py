@@ -105,9 +105,7 @@ def hold(task: Task, why: WaitReason, cause: str, advice: str, record: Record | 
     return move(task, HELD, reason, record or task.record, Wait(why, reason), Problem.waiting(why, cause, advice))
 
 
-def fail(
-    task: Task, cause: str, advice: str = "Mend that, then move this file to 1-inbox.", record: Record | None = None
-) -> Change:
+def fail(task: Task, cause: str, advice: str, record: Record | None = None) -> Change:
     reason = first_line(cause)
     status = End(EndReason.FAILED, reason)
     return move(task, ERROR, reason, record or task.record, status, Problem.failure(cause, advice))

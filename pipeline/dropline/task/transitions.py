@@ -530,6 +530,19 @@ def reopen(task: Task, login: str, files: Mapping[str, bytes]) -> Change:
     return replace(change, files=files)
 
 
+# In any folder: something is wrong with the file or its record.
+
+
+def fail_on_error(task: Task, cause: str, advice: str = "Mend that, then move this file to 1-inbox.") -> Change:
+    """A script could not decide on this file."""
+    return fail(task, cause, advice)
+
+
+def hold_unchecked(task: Task, cause: str) -> Change:
+    """Its record does not bear out the folder that it is in."""
+    return hold(task, WaitReason.UNCHECKED, cause, "Move this file to 1-inbox to have it worked on.")
+
+
 def unreadable(record: Record, place: Place, reason: str) -> Record:
     """Its file has been set aside in 8-error, untouched."""
     return replace(without_open_round(record), place=place, status=End(EndReason.FAILED, reason))

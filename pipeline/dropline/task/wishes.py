@@ -101,8 +101,21 @@ def origin_of(document: Document) -> Origin | None:
     credit = credit if _CO_AUTHOR.fullmatch(credit) else ""
     is_private = lenient_yaml.without_comment(private).lower() not in ("", "false", "no", "n", "off", "0")
     recipients = tuple(map(one_line, header.items("recipients") or ())) if "recipients" in given else ()
-    facts = (subject, _SIGNALS.get(signal, ""), doubt, credit, is_private, room, recipients)
-    return Origin(source, event, thread, sender, is_addressed, url, *facts)
+    return Origin(
+        source,
+        event,
+        thread,
+        sender,
+        is_addressed,
+        url,
+        subject,
+        _SIGNALS.get(signal, ""),
+        doubt,
+        credit,
+        is_private,
+        room,
+        recipients,
+    )
 
 
 def title_of(document: Document, record: Record) -> str:
