@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from dropline.text import fenced, unix
 
@@ -29,6 +28,8 @@ def find(review: str, written: str) -> Edits:
     blocks = _diff_blocks(old)
     if all(_is_intact(block, old, new) for block in blocks):
         return Edits("", written)
+    from difflib import SequenceMatcher  # here, since every process loads this module and few ever meet an edit
+
     notes: list[str] = []
     restored: list[str] = []
     for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
