@@ -19,6 +19,8 @@ from dropline.store.journal import Event
 from dropline.task import document, header
 from dropline.task.record import Origin, Record
 from dropline.task.stamp import keys_of
+from dropline.task.states import EndReason, WaitReason
+from dropline.task.stored import StoredRecord
 from pages import named, rows, section, spans, text_of
 
 SAMPLE = stored.FORMATS / str(FORMAT)
@@ -42,24 +44,15 @@ def test_the_keys_and_sections_of_a_task_file():
     assert named(page, "Folder") == list(api.Folder)
 
 
-@pytest.mark.parametrize(
-    ("key", "makers"),
-    [("waiting", r"\.hold|Pause|Refused|Obstacle|_set_apart"), ("outcome", r"\._end")],
-)
-def test_the_words_for_why_a_task_waits_and_how_it_ended(key, makers):
-    code = pages.source("admission.py", "gate.py")  # whose `Refused` names a reason
-    documented = set(named(text_of("docs/tasks.md"), f"`{key}`"))
-    used = set(re.findall(rf'(?:\b{key} ?= ?|(?:{makers})\(\s*(?:[\w.]+, )?)"([a-z_]+)"', code))
-    assert len(used) > 10
-    assert used - documented == set()
-    code = pages.source()
-    assert {word for word in documented if f'"{word}"' not in code} == set()
+@pytest.mark.parametrize(("key", "words"), [("waiting", WaitReason), ("outcome", EndReason)])
+def test_the_words_for_why_a_task_waits_and_how_it_ended(key, words):
+    assert sorted(named(text_of("docs/tasks.md"), f"`{key}`")) == sorted(words)
 
 
 def test_the_fields_of_a_record_and_of_its_parts():
     page = text_of("docs/records.md")
-    assert sorted(named(page, "Fields")) == sorted(fields_of(Record))
-    kinds = {field.name: field.type for field in msgspec.structs.fields(Record)}
+    assert sorted(named(page, "Fields")) == sorted(fields_of(StoredRecord))
+    kinds = {field.name: field.type for field in msgspec.structs.fields(StoredRecord)}
     for part, has in rows(page, "Part"):
         assert spans(has) == fields_of(kinds[part.strip("`")])
 
@@ -100,7 +93,7 @@ def test_the_fields_of_each_file_under_state():
     holds = {path: row[1] for row in rows(text_of("docs/state.md"), "Path") for path in spans(row[0])}
     holds["outbox/KEY.trouble"] = holds["sent/ID/KEY.json"]
     for path, kind in stored.KINDS.items():
-        assert spans(holds[path]) == ([] if kind in (Record, Event) else fields_of(kind)), path
+        assert spans(holds[path]) == ([] if kind in (StoredRecord, Event) else fields_of(kind)), path
     kept = text_of("docs/state.md").partition("## What is made again")[0]
     assert {path for path in named(kept, "Path") if path.endswith((".json", ".jsonl"))} <= stored.KINDS.keys()
 

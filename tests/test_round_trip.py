@@ -7,7 +7,6 @@ import pytest
 import yaml
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from msgspec.structs import replace
 
 import texts
 from dropline import config, lenient_yaml
@@ -35,7 +34,7 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
     owned = stamp.keys_of(record)
     theirs = [entry.written for entry in first.header.entries if entry.key and entry.key not in owned]
     for report in reports:
-        before, record = record, replace(record, review=fenced(report))
+        before, record = record, record.changed(review=fenced(report))
         text = stamped(text, record, before)
         parsed = document.parse(decode(text.encode()))
         assert parsed.request.startswith(first.request)
@@ -50,9 +49,10 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
 @given(st.sampled_from(["Do.", "---\nNote: open\n", "---\nscope: a\n---\nDo.\n```\n"]), texts.foreign, texts.foreign)
 def test_foreign_text_never_starts_a_section_becomes_notes_or_changes_a_key(text, summary, message):
     first = document.parse(text)
-    record = record_for(first, review=summary + "\n", trouble=trouble("Why", summary, "Mend it."), reason=summary)
-    record = replace(record, inputs=(said(message), said(summary, "agent")))
-    clean = document.parse(stamped(text, replace(record, review="", trouble="", inputs=())))
+    record = record_for(first, review=summary + "\n", trouble=trouble("Why", summary, "Mend it."))
+    record = record.changed(outcome="failed", reason=summary)
+    record = record.changed(inputs=(said(message), said(summary, "agent")))
+    clean = document.parse(stamped(text, record.changed(review="", trouble="", inputs=())))
     for count in (1, 2):
         text = stamped(text, record)
         parsed = document.parse(decode(text.encode()))
@@ -86,7 +86,7 @@ def test_a_note_added_anywhere_outside_the_request_is_found_and_never_lost(summa
     for change in ({}, {"inputs": (*record.inputs, said("More."))}, {"review": "Another.\n"}, {}):
         found = stamp.notes_in(document.parse(text), record).split("\n")
         assert [line for line in found if line and not line.startswith("> ")] == [note]
-        before, record = record, replace(record, **change)
+        before, record = record, record.changed(**change)
         text = stamped(text, record, before)
     assert stamp.notes_in(document.parse(stamped(text, record, notes="")), record) == ""
 

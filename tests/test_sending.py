@@ -57,7 +57,7 @@ def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
 
 
 def test_a_pull_request_names_what_it_builds_on_and_links_its_own_part():
-    record = Record("abcdefgh", 1, 0, base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
+    record = Record("abcdefgh", 1, 0).changed(base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
     body = pull_body(record, "More.", [], "/acme/app")
     assert "`parent22`" in body
     assert f"(/acme/app/compare/{'b' * 40}...{'c' * 40})" in body

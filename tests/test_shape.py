@@ -5,7 +5,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from dropline.folders import MOVES
+from dropline.task.states import MOVES
 
 ROOT = Path(__file__).parent.parent
 PACKAGES = [path.parent for path in ROOT.glob("*/dropline*/py.typed")]

@@ -10,6 +10,7 @@ from dropline import clock
 from dropline.folders import ARCHIVE, PUSHED
 from dropline.running.script import Decision, Script
 from dropline.store.task import Task
+from dropline.task import transitions
 from dropline.upkeep import housekeeping
 from dropline.workspace.mirror import Mirror
 
@@ -29,10 +30,10 @@ class Archive(Script):
             # From what is already fetched: this script never waits for a remote.
             mirror = Mirror(self.line.home, record.grant.repo, repo)
             if (base := mirror.known_base()) and base != record.base and mirror.contains(base, record.pushed):
-                return task.move(ARCHIVE, "merged", outcome="merged", reason=f"the base contains {record.pushed}")
+                return transitions.archive_merged(task)
         if time.time() - record.moved >= config.keep.pushed:
             reason = f"{f'on {record.branch}' if record.branch else 'sent'} for {clock.span(config.keep.pushed)}"
-            return task.move(ARCHIVE, f"pushed, and {reason}", outcome="pushed", reason=reason)
+            return transitions.archive_pushed(task, reason)
         return None
 
     def rescanned(self) -> None:

@@ -140,6 +140,6 @@ class Router(Script):
 
 
 def _is_asker_of(ticket: Record, origin: Origin, config: Config) -> bool:
-    person = persons.named(config, origin.source, origin.sender)
+    person = person_of(config, origin.source, origin.sender)
     askers = filter(None, [ticket.origin, *ticket.conversation.steerers])
-    return bool(person) and any(persons.named(config, each.source, each.sender) == person for each in askers)
+    return bool(person) and any(person_of(config, each.source, each.sender) == person for each in askers)

@@ -11,9 +11,8 @@ from dataclasses import replace
 
 from dropline import fs
 from dropline.chains import standing
-from dropline.channels import triggers
-from dropline.channels.settings import ChannelSettings
-from dropline.config import persons
+from dropline.channels import intake
+from dropline.config.core import ChannelSettings, person_of
 from dropline.folders import GATED, INBOX
 from dropline.home import Place
 from dropline.line import Line
@@ -66,7 +65,7 @@ class Gate(Script):
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return message_transitions.refuse(task, f"duplicate: its event came before, as {record.id}")
-        if person := persons.named(self.line.config, origin.source, origin.sender):
+        if person := person_of(self.line.config, origin.source, origin.sender):
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):

@@ -9,9 +9,8 @@ After a crash: a ticket knows which messages it has had, so the rest of the step
 import time
 from collections.abc import Iterable, Sequence
 
-from dropline.channels import triggers
-from dropline.channels.settings import ChannelSettings
-from dropline.config.settings import NO_REPO
+from dropline.channels import intake
+from dropline.config.core import NO_REPO, ChannelSettings
 from dropline.errors import Transient
 from dropline.folders import GATED, HELD
 from dropline.home import Place
@@ -103,7 +102,7 @@ class Route(Script):
             )
         if record.admission.kind == "talk":
             return _unasked(task, channel)
-        if record.admission.by_stranger or not config.desk_model or signal == "invitation":
+        if record.admission.by_stranger or not config.triage_model or signal == "invitation":
             return self._open_ticket(task)
         deadline = time.time() + config.router.timeout + 1
         if record.wait_reason is not WaitReason.ROUTER:

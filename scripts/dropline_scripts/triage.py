@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import msgspec
 
-from dropline.channels import triggers
+from dropline.channels import intake
 from dropline.config import Config
 from dropline.errors import DroplineError, Transient
 from dropline.folders import GATED, HELD
@@ -87,8 +87,8 @@ class Triage(Script):
 
     def _may_be_candidate(self, place: Place) -> bool:
         if place.folder is HELD:
-            return _judges_findings(self.line.config) and _FINDING in triggers.start_of(self.line.home, place)
-        record = triggers.glimpse(self.line.home, place)
+            return _judges_findings(self.line.config) and _FINDING in intake.read_start(self.line.home, place)
+        record = intake.peek_record(self.line.home, place)
         return not record or record.admission.kind in ("candidate", "talk")
 
     def consider(self, task: Task) -> Decision:

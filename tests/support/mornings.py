@@ -18,6 +18,8 @@ def leave(home, name, folder, title="Do it", **facts):
     """A ticket that `work` has just moved to this folder. Returns its id."""
     line = line_of(home)
     home.drop(name, f"{title}\n", "4-working")
+    if folder == Folder.ERROR:
+        facts.setdefault("outcome", "failed")
     change = line.ledger.read(Place(Folder.WORKING, name)).move(Folder(folder), facts.get("reason") or "moved", **facts)
     change.by = "work"
     return line.ledger.apply(change).id

@@ -5,7 +5,6 @@ import struct
 import zlib
 
 import httpx2
-from msgspec.structs import replace
 
 from dropline.home import Home
 from dropline.line import Line
@@ -51,7 +50,7 @@ class Panel:
 def amend(home, name, **facts):
     """Put facts on record that the test's repository and agent cannot give rise to."""
     line = Line(Home(home.root), "command")
-    assert line.ledger.amend(replace(records.load(line.home, home.task(name)["id"]), **facts))
+    assert line.ledger.amend(records.load(line.home, home.task(name)["id"]).changed(**facts))
 
 
 def png(width, height, colour):

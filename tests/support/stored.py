@@ -37,6 +37,7 @@ from dropline.store.logbook import Logbook
 from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.task.record import Origin
 from dropline.task.stored import StoredRecord, to_stored
+from dropline.usage import Usage
 from dropline.work.desk import Start
 from dropline_scripts.triage import Judgement
 

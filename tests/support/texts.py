@@ -19,7 +19,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, suppress_healt
 
 
 def record_for(parsed, **facts):
-    return Record(ID, FORMAT, 0, **({"origin": wishes.origin_of(parsed), "asked_by": "operator"} | facts))
+    return Record(ID, FORMAT, 0).changed(**({"origin": wishes.origin_of(parsed), "asked_by": "operator"} | facts))
 
 
 def wishes_in(text):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store.outbox import Receipt
 from dropline.task import manual_moves

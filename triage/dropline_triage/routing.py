@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from dropline.models.schemas import closed
+from dropline.llm.replies import closed_object
 from dropline.task.message_transitions import NEW
 from dropline.task.record import Route
 

@@ -1,6 +1,6 @@
 """What a member's message does to a ticket that follows its thread."""
 
-from dropline.channels.settings import ChannelSettings
+from dropline.config.core import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED
 from dropline.store.outbox import say
 from dropline.task import message_transitions, speech, transitions

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -76,7 +77,7 @@ def _named(home: Home, question: str) -> Iterator[Record]:
     for place in (*places, *(search.archived(home) if ".md" in question else ())):
         if {place.file_name, place.file_name.rpartition(".")[0]} & words:
             with suppress(OSError, DroplineError):
-                yield msgspec.structs.replace(tasks.read(home, place).record, place=place)
+                yield replace(tasks.read(home, place).record, place=place)
 
 
 def _suspects(home: Home) -> Iterator[Record]:

@@ -8,10 +8,9 @@ import msgspec
 
 from dropline import fs, limits
 from dropline.home import Home
-from dropline.models.usage import Usage
 from dropline.task.record import Spending
 from dropline.text import visible
-from dropline.usage import Usage, describe_cost, describe_tokens
+from dropline.usage import Usage
 
 _DECODER = msgspec.json.Decoder(Usage)
 

@@ -11,9 +11,10 @@ from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import records
 from dropline.store.task import Change, Task
-from dropline.task import document
+from dropline.task import document, message_transitions
 from dropline.task.header import Header
 from dropline.task.record import Record, new_id
+from dropline.task.states import WaitReason
 from dropline.text import one_line, visible
 
 SOURCE = "agent"
@@ -38,8 +39,20 @@ def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> s
     keys = {"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id}
     paths = parent.grant.scope or parent.grant.repo_scope
     reason = f"proposed by the agent of task {parent.id}, for {reach(parent.grant.repo, paths)}"
-    facts = {"id": task_id, "inherits": parent.grant, "asked_by": f"the agent of {parent.id}", "after": (parent.id,)}
-    create(line, task_id, title, keys, words, lambda draft: draft.hold("draft", reason, ADVICE, **facts))
+    grant = parent.grant
+
+    def hold(draft: Task) -> Change:
+        return message_transitions.hold_draft(
+            draft,
+            WaitReason.DRAFT,
+            reason,
+            task_id=task_id,
+            asked_by=f"the agent of {parent.id}",
+            inherits=grant,
+            after=(parent.id,),
+        )
+
+    create(line, task_id, title, keys, words, hold)
     return task_id
 
 

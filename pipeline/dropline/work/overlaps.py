@@ -10,6 +10,7 @@ from dropline.line import Line
 from dropline.store import records
 from dropline.store.leads import Leads
 from dropline.store.task import Change, Task
+from dropline.task import transitions
 from dropline.task.record import MOST_OVERLAPS, Record
 from dropline.text import one_line
 
@@ -49,8 +50,7 @@ def tell_each_other(line: Line, record: Record) -> None:
 def _told(task: Task, other: Record) -> Change | None:
     if other.id in task.record.overlaps or task.record.ended:
         return None
-    overlaps = {**task.record.overlaps, other.id: _line(other, task.record.files)}
-    return task.amend(f"task {other.id} changed some of the same files", overlaps=overlaps)
+    return transitions.note_overlap(task, other.id, _line(other, task.record.files))
 
 
 def _competes(home: Home, record: Record, other: Record) -> bool:

@@ -4,11 +4,11 @@ import hashlib
 import time
 
 from dropline import fs
-from dropline.folders import PUSHED
 from dropline.home import Home
 from dropline.running.script import Later
 from dropline.store.outbox import Outbox, say
 from dropline.store.task import Change, Task
+from dropline.task import transitions
 from dropline.task.record import Record
 from dropline.text import fenced, one_line
 
@@ -44,7 +44,7 @@ def describe(record: Record, text: str) -> str:
 def delivery(home: Home, task: Task) -> Change | Later:
     """For `push`: the next step for an approved text. `pushing` names its message in the outbox."""
     record, outbox = task.record, Outbox(home)
-    sent = task.move(PUSHED, f"the text went to {record.destination}", pushed=record.approved, pushing="")
+    sent = transitions.finish_sending(task)
     if not record.origin or record.inherits:
         fs.replace(home.root / "replies" / f"{record.id}.md", f"{record.text}\n".encode())
         return sent
@@ -54,13 +54,11 @@ def delivery(home: Home, task: Task) -> Change | Later:
         return sent
     last = next((each for each in receipts if each.message.key == record.pushing), None)
     if last and last.state == "uncertain":
-        advice = "Look whether it did. Moving this file to 6-approved sends it again."
-        why = f"the text may or may not have reached {record.destination}"
-        return task.hold("uncertain", why, advice, pushing="", approved="", approved_by="")
+        return transitions.hold_uncertain_text(task)
     if last and last.state == "failed":
-        return task.fail(last.fault, "Mend that, then move this file to 6-approved.", pushing="")
+        return transitions.fail_sending(task, last.fault)
     if is_queued:
         return Later(max(last.again_at if last else 0, time.time()) + _LOOK_SECONDS)
     cause = str(record.version + 1)
-    change = task.amend(f"sending the text to {record.destination}", pushing=f"{record.id}-{cause}-text")
+    change = transitions.begin_push(task, f"{record.id}-{cause}-text", f"sending the text to {record.destination}")
     return say(change, "text", record.origin, words=record.text, cause=cause, commit=record.approved)
