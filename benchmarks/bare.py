@@ -7,6 +7,7 @@ from unittest import mock
 
 from dropline.home import Home
 from dropline.line import Line
+from dropline.work.checks import run_commands
 from dropline.work.site import Site
 from dropline.workspace import checkout, git, process, snapshots
 from dropline.workspace.sandbox import open_sandbox
@@ -37,7 +38,7 @@ class Bare:
         cell = site.cell(self.root, config.agents["default"])
         self.agent = recorded(lambda: cell.run(TRIVIAL, timeout=60))
         self.snapshot = recorded(lambda: snapshots.take(cell, self.mirror, self.base))
-        self.verify = recorded(lambda: site.check(self.base, self.root / "check", lambda _: None))
+        self.verify = recorded(lambda: run_commands(site, self.base, self.root / "check", lambda _: None))
         self.git("update-ref", "refs/heads/main", self.base)
         self.git("symbolic-ref", "HEAD", "refs/heads/main")
 

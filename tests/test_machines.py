@@ -18,7 +18,7 @@ from dropline.machines.entry import with_entry
 from dropline.store.index import Card
 from dropline.work.pool import Worker
 from dropline.work.slots import Slots
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running, site_on
 
@@ -149,7 +149,7 @@ far.main()
 def test_a_far_side_that_breaks_the_protocol_costs_one_attempt_and_no_more(home, machine, fault, said):
     machine.configure(run=[sys.executable, "-c", FAULTY, fault], folder=str(machine.folder), sandbox="none")
     site = site_on(machine)
-    with closing(site.machine), pytest.raises(Transient, match=said):
+    with closing(site), pytest.raises(Transient, match=said):
         site.cell(site.home.workspaces / "ticket").run(["true"], timeout=60, most=1000)
 
 
@@ -161,8 +161,8 @@ def test_read_and_hide_name_paths_on_the_machine_and_only_its_own_setting_lifts_
     home.configure(sandbox="none", repo={"read": ["~/tools"], "hide": ["~/tools/hidden"]})
     machine.configure(sandbox=sandbox)
     site = site_on(machine)
-    with closing(site.machine):
-        site.machine.fill(root := site.home.workspaces / "ticket", site.mirror, site.mirror.fetch_base())
+    with closing(site):
+        site.cell(root := site.home.workspaces / "ticket").fill(site.mirror, site.mirror.fetch_base())
         cell = site.cell(root)
         cell.run(["sh", "-c", f"cat {machine.user}/tools/*/file > {cell.inside('out')}/seen"], timeout=60)
         assert cell.take("seen", 99) == (b"shown\n" if sandbox == "auto" else b"hidden\nshown\n")
@@ -171,9 +171,9 @@ def test_read_and_hide_name_paths_on_the_machine_and_only_its_own_setting_lifts_
 def test_a_machine_keeps_nothing_that_the_home_cannot_send_again_or_has_let_go(home, machine):
     def filled(name):
         site = site_on(machine)
-        with closing(site.machine):
-            was_whole = site.machine.is_whole(root := site.home.workspaces / name)
-            site.machine.fill(root, site.mirror, site.mirror.fetch_base(), for_agent=True)
+        with closing(site):
+            was_whole = site.cell(root := site.home.workspaces / name).is_whole()
+            site.cell(root).fill(site.mirror, site.mirror.fetch_base(), for_agent=True)
             return was_whole, site.cell(root).run(["git", "log", "--oneline"], timeout=60).stdout.count(b"\n")
 
     assert filled("old") == (False, 1)

@@ -13,7 +13,8 @@ from dropline.errors import ConfigError
 from dropline.workspace import bubblewrap, census, seatbelt, selftest, toolchain
 from dropline.workspace.cell import OWN_PARTS, Cell
 from dropline.workspace.etc import Etc
-from dropline.workspace.sandbox import Walls, choose, open_sandbox
+from dropline.workspace.sandbox import choose, open_sandbox
+from dropline.workspace.walls import Layer, Walls
 from homes import processes_with
 
 SMALL = Limits(memory_mb=64, processes=20, output_mb=1)
@@ -170,7 +171,12 @@ def test_an_environment_is_shown_whole_only_while_it_holds_nothing_else(tmp_path
 def test_on_macos_the_profile_denies_all_but_the_walls_with_inner_paths_last(network):
     home = Path("/Users/me/line")
     parts = {"repo": home / "work/repo", "out": home / 'work/o"u\\t'}
-    walls = Walls(parts, frozenset({"out"}), (home / "agent.sh", home, home.parent), (home,), network)
+    walls = Walls(
+        tuple(Layer(name, path, name == "out") for name, path in parts.items()),
+        (home / "agent.sh", home, home.parent),
+        (home,),
+        network,
+    )
     program, option, profile, *rest = choose("auto", "darwin").wrapper(walls)
     assert (program, option, rest[-1]) == (seatbelt.PROGRAM, "-p", "/Users/me/line/work/repo")
     assert profile.startswith("(version 1)\n(deny default)\n")

@@ -16,11 +16,10 @@ from dataclasses import dataclass
 from dataclasses import replace as altered
 from functools import partial
 
-from dropline import clock
 from dropline.chains import standing
 from dropline.channels.forge import PullRequest, open_pull_request
 from dropline.errors import BadText, DroplineError, Transient, TryAt
-from dropline.folders import APPROVED, PUSHED, ROUTED
+from dropline.folders import APPROVED
 from dropline.home import Place
 from dropline.leaks import Leaks
 from dropline.line import Line
@@ -28,9 +27,11 @@ from dropline.recall import privacy
 from dropline.running import children
 from dropline.running.script import Decision, Later, Script
 from dropline.store import records
-from dropline.store.task import Change, Task, first_line, trouble
+from dropline.store.task import Change, Task, first_line
+from dropline.task import transitions
 from dropline.task.inputs import Input
-from dropline.task.record import Origin, Record, thread_id
+from dropline.task.record import Origin, Record, Text
+from dropline.task.states import WaitReason
 from dropline.work import texts
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
 from dropline.workspace import git
@@ -71,26 +72,28 @@ class Push(Script):
         if record.grant and record.grant.repo in self._pushers:
             self._in_line[record.grant.repo][task.place] = None
             return None
+        if returned := transitions.return_edited_diff(task, now=time.time()):
+            return returned
         if record.not_before > time.time():
             return Later(record.not_before)
-        if not record.grant or not (record.text or record.grant.repo in self.line.config.repos):
-            advice = "Add it again, then move this file to 6-approved."
-            return task.hold("repo", "its repo is no longer in dropline.yaml", advice)
+        if not record.grant or not (isinstance(record.work, Text) or record.grant.repo in self.line.config.repos):
+            return transitions.hold_without_repo(task)
         if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
-            return task.hold("grant", reason, grants.ADVICE, approved="", approved_by="")
+            return transitions.hold_without_grant(task, reason)
         load = partial(records.load, self.line.home)
         if not record.pushing and (obstacle := standing.obstacle_to_push(record, load)):
             return self._watching(task, standing.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
-        if record.text:
+        if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.line.home, task))
         destination = self.line.config.repos[record.grant.repo].destination(record.id)
         if destination != record.destination:
-            return _redirected(task, destination)
+            review = record.code.review.replace(record.delivery.destination, destination, 1)
+            return transitions.hold_for_new_destination(task, destination, review)
         return self._start(task, record.grant.repo)
 
     def _start(self, task: Task, repo: str) -> Later | None:
         # Counted first, so that no crash or restart escapes `retries`.
-        counted = self.line.ledger.apply(task.amend("", push_attempts=task.record.push_attempts + 1))
+        counted = self.line.ledger.apply(transitions.count_push_attempt(task))
         if not counted:
             return Later(time.time() + 0.1)
         pipe, held_end = os.pipe()
@@ -143,7 +146,8 @@ class Push(Script):
             with suppress(Transient, BadText, OSError):  # the file is still in 6-approved, and is looked at again
                 saved = self.line.update(task.id, lambda now: self._after(now, counted.approved, result))
                 if not saved and isinstance(result, Delivered) and (gone := records.load(self.line.home, task.id)):
-                    self.line.ledger.amend(gone.changed(pushed=counted.approved, pushing=""), str(result))
+                    pushed = transitions.commit_pushed(gone, counted.approved, result.branch, result.pull)
+                    self.line.ledger.amend(pushed, str(result))
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:
         """What it waits for happens in no folder of this script's, so it must look again by itself."""
@@ -167,55 +171,23 @@ class Push(Script):
 
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
         record, config = task.record, self.line.config
-        is_still_approved = task.place.folder is APPROVED and record.approved == commit
         if isinstance(result, Delivered):
-            facts: dict[str, object] = {"pushed": commit, "branch": result.branch, "pushing": "", "push_attempts": 0}
-            if pull := result.pull:
-                threads = dict.fromkeys([*record.threads, thread_id(pull.source, pull.thread)])
-                facts |= {"pull": pull, "threads": tuple(threads)}
-            if not is_still_approved:
-                return task.amend(f"{result}; the file was moved too late to stop that", **facts)
-            return task.move(PUSHED, str(result), **facts)
-        if not is_still_approved:
+            return transitions.finish_push(task, commit, result.branch, result.pull, str(result))
+        if task.place.folder is not APPROVED or record.delivery.approved != commit:
             return None
         if isinstance(result, Refused):
-            return task.hold(result.waiting, result.why, result.advice, approved="", approved_by="")
+            return transitions.refuse_push(task, result.waiting, result.why, result.advice)
         if isinstance(result, Returned):
-            return self._back_to_agent(task, result)
+            told = None
+            if result.needs_agent:
+                told = Input.from_system(self.line.prompts.render("ticket/note_returned", why=result.why))
+            return transitions.return_for_merge(task, result.why, result.tip, told, config.retries)
         if isinstance(result, TryAt):
-            why, uncounted = first_line(str(result)), record.push_attempts - 1
-            if why == record.reason:  # a machine may be away all night, and one log line says that
-                return task.amend("", not_before=result.until, push_attempts=uncounted)
-            return task.move(
-                APPROVED, why, waiting="remote", reason=why, not_before=result.until, push_attempts=uncounted
-            )
-        if isinstance(result, Transient) and record.push_attempts <= config.retries:
-            delay, why = config.retry_delay(record.push_attempts), first_line(str(result))
-            text = trouble("Waiting: remote", str(result), "It will be tried again by itself.")
-            note = f"{why}; trying again in {clock.span(delay)}"
-            return task.move(APPROVED, note, waiting="remote", reason=why, trouble=text, not_before=time.time() + delay)
+            return transitions.wait_to_push(task, str(result), result.until)
+        if isinstance(result, Transient) and record.delivery.attempts <= config.retries:
+            delay = config.retry_delay(record.delivery.attempts)
+            return transitions.retry_push_later(task, str(result), now=time.time(), delay=delay)
         if isinstance(result, NotFound):
-            return task.hold("no_base", str(result), f"{MOVED_ADVICE} Then move this file to 6-approved.")
-        return task.fail(str(result), "Fix that, then move this file to 6-approved, or run `dropline retry`.")
-
-    def _back_to_agent(self, task: Task, result: Returned) -> Change:
-        record = task.record
-        facts: dict[str, object] = {"merge": result.tip, "approved": "", "approved_by": "", "push_attempts": 0}
-        facts["returns"] = record.returns + 1
-        if result.needs_agent:
-            text = self.line.prompts.render("ticket/note_returned", why=result.why)
-            facts["inputs"] = (*record.inputs, Input("system", "system", text, time.time()))
-        if record.returns > self.line.config.retries:
-            why = f"sent back {record.returns} times and still not delivered: {result.why}"
-            return task.fail(why, "Move this file to 1-inbox to try again.", **facts)
-        step = "back to the agent" if result.needs_agent else "it is merged and checked for a new review"
-        return task.move(ROUTED, f"{first_line(result.why)}; {step}", **facts)
-
-
-def _redirected(task: Task, destination: str) -> Change:
-    """An approval is for one destination, so a new one needs another."""
-    record = task.record
-    why = f"it was approved for {record.destination}, but dropline.yaml now sends it to {destination}"
-    facts = {"destination": destination, "review": record.review.replace(record.destination, destination, 1)}
-    advice = "Move this file to 6-approved to push it there."
-    return task.hold("destination", why, advice, shown=record.commit, approved="", **facts)
+            advice = f"{MOVED_ADVICE} Then move this file to 6-approved."
+            return transitions.refuse_push(task, WaitReason.NO_BASE, str(result), advice)
+        return transitions.fail_push(task, str(result))

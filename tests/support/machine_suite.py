@@ -60,10 +60,10 @@ class EveryMachine:
     def test_commands_run_in_a_walled_checkout_with_their_input_limits_and_signals(self, home, machine, tmp_path):
         git(home.remote.path, "tag", "-a", "v1", "-m", "One", "main")
         site = site_on(machine)
-        with closing(site.machine), ThreadPoolExecutor() as threads:
+        with closing(site), ThreadPoolExecutor() as threads:
             root, base = site.home.workspaces / "ticket", site.mirror.fetch_base()
-            assert not site.machine.is_whole(root)
-            site.machine.fill(root, site.mirror, base, for_agent=True)
+            assert not site.cell(root).is_whole()
+            site.cell(root).fill(site.mirror, base, for_agent=True)
             cell = site.cell(root)
 
             def sh(script, timeout=60, **options):
@@ -99,7 +99,7 @@ class EveryMachine:
                 with pytest.raises(DroplineError, match="plain file"):
                     cell.take(name, most)
             (given := site.home.state / "given é.txt").write_text("attached")
-            reader, (path,) = site.machine.carry(cell, [given])
+            reader, (path,) = cell.with_files([given])
             assert (
                 reader.run(["sh", "-c", 'cat "$0"; ! true >"$0"', path], timeout=60, apart=True).stdout == b"attached"
             )
@@ -116,9 +116,9 @@ class EveryMachine:
             site.commits.create(like=base)
             tree = snapshots.take(cell, site.commits, base).tree
             assert [change.path for change in site.commits.touched(base, tree)] == ["a.txt"]
-            assert site.machine.is_whole(root)
-            site.machine.clear(root)
-            assert (site.machine.is_whole(root), machine.workspaces()) == (False, [])
+            assert site.cell(root).is_whole()
+            site.cell(root).clear()
+            assert (site.cell(root).is_whole(), machine.workspaces()) == (False, [])
 
     def test_work_is_checked_judged_at_home_for_scope_and_pushed_under_a_checked_merge(self, home, machine):
         home.configure(repairs=0, repo={"deliver": "base", "setup": "touch made-by-setup"})

@@ -38,7 +38,7 @@ from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.task.record import Origin
 from dropline.task.stored import StoredRecord, to_stored
 from dropline.usage import Usage
-from dropline.work.desk import Start
+from dropline.work.starting import Start
 from dropline_scripts.triage import Judgement
 
 FORMATS = Path(__file__).parents[1] / "formats"

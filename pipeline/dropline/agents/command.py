@@ -13,8 +13,7 @@ from dropline.config.core import Command
 from dropline.errors import DroplineError, Problems, Transient
 from dropline.task.outcome import Outcome, Status
 from dropline.text import decode, readable
-from dropline.workspace.cell import Cell
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away, Cell
 
 
 class _Result(msgspec.Struct):

@@ -23,7 +23,7 @@ from dropline.machines.remote import ACTIVITY
 from dropline.machines.session import id_of
 from dropline.machines.stream import Stream
 from dropline.store.logbook import Logbook
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away
 
 UPGRADE = "Install this version on every worker, and restart them."
 _SOCKET = "fleet.sock"

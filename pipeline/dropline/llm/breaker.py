@@ -21,8 +21,10 @@ from dropline.leaks import Leaks
 from dropline.llm import accounts
 from dropline.llm.api import read_key
 from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, Unusable
-from dropline.store.task import Change, Task, trouble
+from dropline.store.task import Change, Task
+from dropline.task import transitions
 from dropline.task.record import Record
+from dropline.task.states import WaitReason
 from dropline.text import one_line
 
 _FAILURES_IN_A_ROW = 3
@@ -124,20 +126,19 @@ def _login(kind: str) -> str:
 
 @dataclass(frozen=True)
 class Pause:
-    waiting: str
+    waiting: WaitReason
     reason: str  # the same for as long as the pause lasts
     until: float  # when to look again
 
     def is_shown_in(self, record: Record) -> bool:
-        return (record.waiting, record.reason) == (self.waiting, self.reason)
+        return (record.wait_reason, record.reason) == (self.waiting, self.reason)
 
     @property
-    def facts(self) -> dict[str, object]:
-        text = trouble(f"Waiting: {self.waiting}", self.reason, _ADVICE[self.waiting])
-        return {"waiting": self.waiting, "reason": self.reason, "trouble": text}
+    def advice(self) -> str:
+        return _ADVICE[self.waiting]
 
     def shown_in(self, task: Task) -> Change:
-        return task.move(task.place.folder, f"paused: {self.reason}", **self.facts)
+        return transitions.pause(task, self.waiting, self.reason, self.advice)
 
 
 class Paused(DroplineError):
@@ -153,9 +154,9 @@ def budget_pause(home: Home, budget: Budget, price: Price | None) -> Pause | Non
     day, month = accounts.totals(home, now)
     midnight = (now // _DAY + 1) * _DAY
     if cap := accounts.exceeded_cap(budget, "month", month, price):
-        return Pause("budget", f"{cap}; paused until the month ends (UTC)", midnight)
+        return Pause(WaitReason.BUDGET, f"{cap}; paused until the month ends (UTC)", midnight)
     if cap := accounts.exceeded_cap(budget, "day", day, price):
-        return Pause("budget", f"{cap}; paused until the day ends (UTC)", midnight)
+        return Pause(WaitReason.BUDGET, f"{cap}; paused until the day ends (UTC)", midnight)
     return None
 
 
@@ -163,7 +164,7 @@ def breaker_pause(home: Home, model: ModelSettings, *, may_probe: bool) -> Pause
     state = load_breaker(home, model)
     if not state.waiting or (may_probe and time.time() >= state.probe_at):
         return None
-    return Pause(state.waiting, state.why, state.probe_at)
+    return Pause(WaitReason(state.waiting), state.why, state.probe_at)
 
 
 def model_pause(home: Home, budget: Budget, model: ModelSettings, *, may_probe: bool) -> Pause | None:

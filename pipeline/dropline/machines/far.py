@@ -20,9 +20,10 @@ from dropline.machines import messages as m
 from dropline.machines.far_folder import Cache, Lease, sweep
 from dropline.machines.far_run import Commands
 from dropline.machines.link import Broken, Channel, Link
-from dropline.workspace import cell, git
-from dropline.workspace.local import Local
+from dropline.workspace import git, uncommitted
+from dropline.workspace.cell import Cell
 from dropline.workspace.sandbox import open_sandbox
+from dropline.workspace.walls import Sandbox
 
 _FIRST_SILENCE = 60
 _LOOK_SECONDS = 0.25
@@ -32,7 +33,7 @@ _STAMP = "stamp"
 
 class FarSide:
     state: Path
-    machine: Local
+    sandbox: Sandbox
 
     def __init__(self, reading: int, writing: int, hidden: list[str]) -> None:
         self._commands = Commands(hidden)
@@ -79,31 +80,34 @@ class FarSide:
                 Cache(self.state, request.cache).update(channel, request)
             case m.Fill(root, cache, head, tree, for_agent, stamp, base):
                 (self.state / root / _STAMP).unlink(missing_ok=True)
-                self.machine.fill(self.state / root, Cache(self.state, cache), head, tree=tree, for_agent=for_agent)
+                self._workspace(root).fill(Cache(self.state, cache), head, tree=tree, for_agent=for_agent)
                 fs.write(self.state / root / _STAMP, f"{stamp} {cache} {base}".encode())
             case m.IsWhole(root, stamp):
                 return m.Done(self._is_whole(self.state / root, stamp))
             case m.Clear(root, keep_home):
-                self.machine.clear(self.state / root, keep_home=keep_home)
+                self._workspace(root).clear(keep_home=keep_home)
             case m.Put(root, path, mode):
                 (place := self.state / root / os.fsdecode(path)).parent.mkdir(parents=True, exist_ok=True)
                 place.unlink(missing_ok=True)
                 with open(os.open(place, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                     return m.Done(m.pour_out(channel, file.fileno()))
             case m.Take(root, name, most):
-                data = cell.take(self.state / root, name, most)
+                data = self._workspace(root).take(name, most)
                 m.send_data(channel, data or b"")
                 return m.Done(data is not None)
             case m.History(path):
-                return m.Ids(self.machine.history_of(path))
+                return m.Ids(uncommitted.history_of(path))
             case m.Copy(path, since):
-                m.send_data(channel, self.machine.copy_of(path, since))
+                m.send_data(channel, uncommitted.copy_of(path, since))
             case m.Run(root):
-                return self._commands.run(channel, request, self.machine, self.state / root)
+                return self._commands.run(channel, request, self.sandbox, self.state / root)
             case m.Connect(number):
                 self._commands.connect(channel, number)
                 return None
         return m.Done()
+
+    def _workspace(self, root: str) -> Cell:
+        return Cell(self.sandbox, self.state / root)
 
     def _settle_in(self, hello: m.Hello) -> m.Facts:
         self.link.silence = hello.silence
@@ -114,17 +118,19 @@ class FarSide:
         except OSError as error:
             raise ConfigError(f"cannot make {homes}: {error.strerror}. Set another `folder` for it.") from None
         self.state = homes / hello.home
-        self.machine = Local(open_sandbox(hello.sandbox))
+        self.sandbox = open_sandbox(hello.sandbox)
         if hello.claim:
             self._lease = Lease(self.state, hello.claim)
         system = f"{platform.system()} {platform.machine()}"
-        return m.Facts(str(self.state), sys.executable, git.program(), self.machine.sandbox.name, system)
+        return m.Facts(str(self.state), sys.executable, git.program(), self.sandbox.name, system)
 
     def _is_whole(self, root: Path, stamp: str) -> bool:
         with suppress(OSError, ValueError):
             found, cache, *objects = (root / _STAMP).read_text().split()
             return (
-                found == stamp and set(objects) <= set(Cache(self.state, cache).ids()) and self.machine.is_whole(root)
+                found == stamp
+                and set(objects) <= set(Cache(self.state, cache).ids())
+                and Cell(self.sandbox, root).is_whole()
             )
         return False
 

@@ -16,7 +16,8 @@ from dropline.machines import messages as m
 from dropline.machines.link import Broken, Channel, Link, await_input
 from dropline.proxy.proxy_socket import MOST_CONNECTIONS, ProxySocket
 from dropline.workspace import census, process
-from dropline.workspace.local import Local
+from dropline.workspace.cell import Cell
+from dropline.workspace.walls import Sandbox
 
 _ACTIVITY_SECONDS = 1.0
 _LOOK_SECONDS = 15
@@ -29,9 +30,9 @@ class Commands:
         self._knocking: dict[int, tuple[socket.socket, threading.Semaphore]] = {}
         self._numbers = itertools.count()
 
-    def run(self, channel: Channel, request: m.Run, machine: Local, root: Path) -> m.Exit:
+    def run(self, channel: Channel, request: m.Run, sandbox: Sandbox, root: Path) -> m.Exit:
         needs = structs.replace(request.needs, hide=(*request.needs.hide, *self._hidden))
-        cell = replace(machine.cell(root, needs), network=request.network, limits=request.limits)
+        cell = replace(Cell.here(sandbox, root, needs), network=request.network, limits=request.limits)
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from dropline.config.limits import Limits
 from dropline.machines.link import CHUNK, Broken, Channel
-from dropline.workspace.machine import Needs
+from dropline.workspace.cell import Needs
 from dropline.workspace.process import Cut
 
 GREETING = b"dropline-machine "  # then the version and a newline; the only words that every version shares

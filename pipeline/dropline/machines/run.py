@@ -3,7 +3,7 @@
 from dropline.config import Config
 from dropline.home import Home
 from dropline.machines.stream import Program, Stream, last_words
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away
 
 UPGRADE = "Install this version of Dropline there."
 

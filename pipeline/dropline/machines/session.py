@@ -17,7 +17,7 @@ from dropline.machines.kinds import kind_of
 from dropline.machines.link import Broken, Channel, Link
 from dropline.machines.stream import greeting_on
 from dropline.text import ends_of, visible
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away
 
 Answer = TypeVar("Answer", bound=m.Message)
 _STARTING_SECONDS = 30

@@ -12,7 +12,7 @@ from dropline.config import Config
 from dropline.config.core import MachineSettings
 from dropline.home import Home
 from dropline.machines.stream import Program, Stream, last_words
-from dropline.workspace.machine import Away
+from dropline.workspace.cell import Away
 
 UPGRADE = "Run `dropline machine add {name}`, which installs this one; if you gave it a `python`, upgrade that."
 # Given on the command line, these overrule the user's config.

@@ -1,5 +1,6 @@
 """One thing said in a ticket's conversation, with its true origin."""
 
+import time
 from typing import Literal
 
 from msgspec import Struct
@@ -20,3 +21,7 @@ class Input(Struct, frozen=True, omit_defaults=True):
     message: str = ""  # the id of the channel message that it came in
     thread: str = ""
     in_report: bool = False  # the file's report shows it, until something else is said
+
+    @classmethod
+    def from_system(cls, text: str) -> "Input":
+        return cls("system", "system", text, time.time())

@@ -22,7 +22,7 @@ from dropline.home import Place
 from dropline.task.flat import FlatFields
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
-from dropline.task.review import Picture, Review
+from dropline.task.review import Picture, Review, Uncommitted, describe_uncommitted
 from dropline.task.states import EndReason, WaitReason
 from dropline.text import fenced, visible
 
@@ -91,6 +91,10 @@ class Grant(Struct, frozen=True):
     agent: str = ""  # chosen by the triage rule
     terms: str = ""  # a digest of the triage rule as it stood
 
+    def scopes(self, repository_now: tuple[str, ...]) -> list[tuple[str, ...]]:
+        """A path must be in them all. A wider configuration does not widen a grant, and a narrower one narrows it."""
+        return [*filter(None, [self.scope]), self.repo_scope, repository_now]
+
     def __str__(self) -> str:
         paths = ", ".join(self.scope or self.repo_scope)
         right = "have a text drafted" if self.repo == NO_REPO else f"change {self.repo} ({paths})"
@@ -137,6 +141,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     cause: str
     advice: str  # Markdown
     subject: str = ""  # the word that it waits for, or the heading of any other kind
+    uncommitted: Uncommitted | None = None
 
     @classmethod
     def waiting(cls, why: WaitReason, cause: str, advice: str) -> "Problem":
@@ -153,9 +158,10 @@ class Problem(Struct, frozen=True, omit_defaults=True):
         return {"failed": "What went wrong", "edited": "This file was edited meanwhile"}.get(self.kind, self.subject)
 
     def __str__(self) -> str:
-        if not self.heading:
-            return self.advice
-        return f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n"
+        parts = [f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n" if self.heading else self.advice]
+        if self.uncommitted:
+            parts.append(describe_uncommitted(self.uncommitted))
+        return "\n".join(filter(None, parts))
 
 
 class Spending(Struct, frozen=True, omit_defaults=True):

@@ -1,10 +1,21 @@
 """A review as values: the checks, the evidence, the diff, and what was left out of the commit."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from dropline.text import one_line
+from dropline import limits
+from dropline.task.links import link
+from dropline.text import counted, fenced, one_line
+
+_WHY_LEFT_OUT = {
+    "ignored": "Ignored by git, and not added with `git add -f`",
+    "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
+    "branch": "Committed on another branch",
+    "stash": "Stashed",
+    "conflict": "In a conflict that has no markers, where the other side's version stands",
+}
 
 
 class Check(Struct, frozen=True):
@@ -44,6 +55,13 @@ class LeftOut(Struct, frozen=True, omit_defaults=True):
     kept_as: str = ""  # the branch that holds it among the ticket's commits
 
 
+class Uncommitted(Struct, frozen=True, omit_defaults=True):
+    """Work that is in no checked commit, and that the next round would continue."""
+
+    diff: Diff | None = None
+    left_out: tuple[LeftOut, ...] = ()
+
+
 class Picture(Struct, frozen=True, omit_defaults=True):
     """One page of the preview, at the base and at the commit. The files are named from the home."""
 
@@ -65,3 +83,34 @@ class Review(Struct, frozen=True, omit_defaults=True):
     submodules: tuple[str, ...] = ()  # not fetched
     lfs_files: tuple[str, ...] = ()  # not fetched
     caution: str = ""  # why a person must read it, even if the task asks for automatic approval
+
+
+def describe_left_out(left_out: Sequence[LeftOut]) -> str:
+    parts = []
+    for what in left_out:
+        files = counted(what.count, "file")
+        if what.kind == "cache":
+            parts.append(fenced(f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
+            continue
+        kept = f" The next round gets this back (`{what.kept_as}`)." if what.kept_as else ""
+        parts.append(f"{_WHY_LEFT_OUT[what.kind]}: {files}.{kept}\n")
+        heading = [f"{what.name}:"] if what.name else []
+        parts.append(fenced("\n".join([*heading, *what.paths])))
+    return "\n".join(parts)
+
+
+def describe_uncommitted(work: Uncommitted) -> str:
+    parts = []
+    if work.diff:
+        parts += ["### The change that was not accepted\n", *describe_diff(work.diff)]
+    if work.left_out:
+        parts += ["### Left out\n", describe_left_out(work.left_out)]
+    return "\n".join(parts)
+
+
+def describe_diff(diff: Diff) -> list[str]:
+    parts = [fenced(diff.stat)]
+    if diff.file:
+        whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if diff.is_cut else "All of it is"
+        parts.append(f"The diff is long. {whole} in {link(diff.file, diff.file)}. It begins:\n")
+    return [*parts, fenced(diff.patch, "diff")]

@@ -121,6 +121,7 @@ class WaitReason(_Word):
     DESTINATION = "destination"
     COMMIT_LOST = "commit_lost"
     BASE_REWRITTEN = "base_rewritten"
+    NO_BASE = "no_base"  # the remote is empty, or its base or the repository is gone
     LANDED = "landed"  # the remote already has this task's work
     UNCERTAIN = "uncertain"  # its text may or may not have been sent
 

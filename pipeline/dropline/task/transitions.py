@@ -47,6 +47,7 @@ from dropline.task.record import (
     new_id,
     thread_id,
 )
+from dropline.task.review import Uncommitted
 from dropline.task.states import EndReason, WaitReason
 from dropline.text import visible
 
@@ -194,7 +195,7 @@ def log(task: Task, note: str, *inputs: Input) -> Change:
 def start_afresh(task: Task, note: str, told: Input) -> Change:
     """Its commit cannot be built on, so the round starts from the base and reads all its inputs again."""
     record = without_approval(task.record).with_inputs(told)
-    code = replace(record.code, commit="", review="", details=None, merge="", built_on={})
+    code = replace(record.code, commit="", review="", details=None, merge="")
     return stay(task, note, record.with_parts(code, replace(record.rounds, inputs_read=0)))
 
 
@@ -212,12 +213,12 @@ def discard_result(task: Task) -> Change:
     return stay(task, "", _with_round(task.record, structs.replace(task.record.rounds.open or Round(), claim=None)))
 
 
-def start_repair(task: Task, cause: str, told: Input, most_repairs: int) -> Change:
+def start_repair(task: Task, cause: str, told: Sequence[Input], most_repairs: int) -> Change:
     """A check has failed, and the agent is told why."""
     open_round = task.record.rounds.open or Round()
     open_round = structs.replace(open_round, claim=None, repairs=open_round.repairs + 1)
     note = f"{first_line(cause)}; repair {open_round.repairs} of {most_repairs}"
-    return stay(task, note, _with_round(task.record, open_round).with_inputs(told))
+    return stay(task, note, _with_round(task.record, open_round).with_inputs(*told))
 
 
 # 4-working: an attempt ends, and its round stays open.
@@ -239,6 +240,16 @@ def pause_attempt(task: Task, wait: Wait, advice: str, *, was_cut: bool = False)
     open_round = structs.replace(open_round, attempts=open_round.attempts - 1, cuts=open_round.cuts + was_cut)
     record = _without_worker(_with_round(task.record, open_round))
     return move(task, ROUTED, f"paused: {wait.reason}", record, wait, Problem.waiting(wait.why, wait.reason, advice))
+
+
+def check_later(task: Task, cause: str, *, now: float, delay: float) -> Change:
+    """The agent has finished, and the checks cannot run. No retry is used, however long that lasts."""
+    open_round = task.record.rounds.open or Round(attempts=1)
+    open_round = structs.replace(open_round, attempts=open_round.attempts - 1, outages=open_round.outages + 1)
+    wait = Wait(WaitReason.CHECK, first_line(cause), now + delay)
+    problem = Problem.waiting(wait.why, cause, "It is kept, and will be checked again by itself, with no agent.")
+    note = f"{wait.reason}; checking again in {clock.span(delay)}"
+    return move(task, ROUTED, note, _without_worker(_with_round(task.record, open_round)), wait, problem)
 
 
 def worker_stopped(record: Record, spending: Spending, *, is_shutdown: bool) -> Record:
@@ -287,7 +298,7 @@ def hold_for_broken_base(task: Task, cause: str, base: str) -> Change:
     record = _cut_short(task.record)
     record = record.with_parts(replace(record.code, merge=base if record.code.commit else ""))
     cause = f"the repository's check fails on the untouched base too: {cause}"
-    advice = "Mend the base, or `setup` and `verify` in dropline.yaml. Then move this file to 1-inbox."
+    advice = "Fix the base, or `setup` and `verify` in dropline.yaml. Then move this file to 1-inbox."
     return hold(task, WaitReason.BASE_BROKEN, cause, advice, record)
 
 
@@ -301,18 +312,24 @@ def _cut_short(record: Record) -> Record:
 def submit_commit(
     task: Task, code: Code, destination: str, summary: str, *, now: float, auto_approve: bool, as_draft: bool
 ) -> Change:
-    """`code` has the new commit, which has passed every check. One that nothing has checked always needs a person."""
+    """`code` has the new commit, which has passed every check.
+
+    One that is unverified, or has a caution, needs a person.
+    """
     record = _round_over(task.record, summary, now, in_report=True)
     note = f"{'checked' if code.verified else 'unverified'} commit {code.commit}; cost: {_cost(record)}"
     approval = None
-    if as_draft and code.verified:
+    obstacle = "nothing checked it"
+    if code.verified:
+        obstacle = code.details.caution if code.details else ""
+    if as_draft and not obstacle:
         approval = Approval(code.commit, BY_MERGING)
         note += "; it goes out as a draft"
-    elif auto_approve and code.verified:
+    elif auto_approve and not obstacle:
         approval = Approval(code.commit, AUTO_APPROVER)
         note += "; auto-approved"
     elif auto_approve:
-        note += "; not auto-approved, as nothing checked it"
+        note += f"; not auto-approved, as {obstacle}"
     delivery = replace(record.delivery, destination=destination, approval=approval, attempts=0)
     return move(task, APPROVED if approval else DONE, note, record.with_parts(replace(code, merge=""), delivery))
 
@@ -341,6 +358,11 @@ def end_without_change(task: Task, result: Outcome, *, now: float) -> Change:
     return move(task, ARCHIVE, f"{why}: {reason}", record, End(why, reason))
 
 
+def hold_finished_round(task: Task, result: Outcome, why: WaitReason, cause: str, advice: str, *, now: float) -> Change:
+    """There is no change to commit, but that is not the end of it."""
+    return hold(task, why, cause, advice, _round_over(task.record, result.summary, now, in_report=False))
+
+
 def _round_over(record: Record, summary: str, now: float, *, in_report: bool) -> Record:
     rounds = record.rounds
     inputs_read = rounds.open.heard if rounds.open else len(record.inputs)
@@ -352,7 +374,7 @@ def _cost(record: Record) -> str:
     return (record.spending or Spending()).describe_cost()
 
 
-# These four adjust the end of a round, before it is applied.
+# These adjust the end of a round, before it is applied.
 
 
 def as_proven(change: Change) -> Change:
@@ -367,6 +389,12 @@ def as_unproven(change: Change, reason: str) -> Change:
 
 def with_next_round(change: Change) -> Change:
     return move(change.task, ROUTED, f"{change.note}; a follow-up is waiting", change.record)
+
+
+def with_uncommitted(change: Change, uncommitted: Uncommitted) -> Change:
+    """Show the work that is in no checked commit."""
+    problem = change.record.problem or Problem("other", "", "")
+    return replace(change, record=replace(change.record, problem=structs.replace(problem, uncommitted=uncommitted)))
 
 
 def with_edit_warning(change: Change, edited: Sequence[str]) -> Change:
@@ -458,20 +486,21 @@ def retry_push_later(task: Task, cause: str, *, now: float, delay: float) -> Cha
 
 def fail_push(task: Task, cause: str) -> Change:
     """It keeps its approval, so only the push is tried again."""
-    return fail(task, cause, "Mend that, then move this file to 6-approved, or run `dropline retry`.")
+    return fail(task, cause, "Fix that, then move this file to 6-approved, or run `dropline retry`.")
 
 
-def return_to_agent(task: Task, cause: str, tip: str, told: Input, most_returns: int) -> Change:
-    """It conflicts with `tip`, or fails its checks once merged with that."""
+def return_for_merge(task: Task, cause: str, tip: str, told: Input | None, most_returns: int) -> Change:
+    """It must be merged with `tip` for a new review. The agent is `told` if that conflicts or fails its checks."""
     returns = task.record.code.returns
-    record = task.record.with_inputs(told).with_parts(
+    record = task.record.with_inputs(*filter(None, [told])).with_parts(
         replace(task.record.code, merge=tip, returns=returns + 1),
         replace(task.record.delivery, approval=None, attempts=0),
     )
     if returns > most_returns:
         cause = f"sent back {returns} times and still not delivered: {cause}"
         return fail(task, cause, "Move this file to 1-inbox to try again.", record)
-    return move(task, ROUTED, f"{first_line(cause)}; back to the agent", record)
+    step = "back to the agent" if told else "it is merged and checked for a new review"
+    return move(task, ROUTED, f"{first_line(cause)}; {step}", record)
 
 
 def commit_pushed(record: Record, commit: str, branch: str, pull: Origin | None) -> Record:
@@ -505,7 +534,7 @@ def hold_uncertain_text(task: Task) -> Change:
 
 def fail_sending(task: Task, cause: str) -> Change:
     record = task.record.with_parts(replace(task.record.delivery, pushing=""))
-    return fail(task, cause, "Mend that, then move this file to 6-approved.", record)
+    return fail(task, cause, "Fix that, then move this file to 6-approved.", record)
 
 
 # 7-pushed and the archive.
@@ -533,7 +562,7 @@ def reopen(task: Task, login: str, files: Mapping[str, bytes]) -> Change:
 # In any folder: something is wrong with the file or its record.
 
 
-def fail_on_error(task: Task, cause: str, advice: str = "Mend that, then move this file to 1-inbox.") -> Change:
+def fail_on_error(task: Task, cause: str, advice: str = "Fix that, then move this file to 1-inbox.") -> Change:
     """A script could not decide on this file."""
     return fail(task, cause, advice)
 

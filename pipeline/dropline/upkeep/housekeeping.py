@@ -12,7 +12,7 @@ from dropline.home import Place
 from dropline.line import Line
 from dropline.store import records
 from dropline.task.record import Record
-from dropline.work.desk import SAVED
+from dropline.work.preparing import SAVED
 from dropline.workspace import git
 from dropline.workspace.mirror import Mirror
 

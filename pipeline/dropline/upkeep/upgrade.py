@@ -19,8 +19,9 @@ from dropline.home import Home
 from dropline.running import presence
 from dropline.store import journal, records
 from dropline.task.record import Record
-from dropline.work.desk import START, Start
 from dropline.work.landing import TRAILER
+from dropline.work.preparing import START
+from dropline.work.starting import Start
 from dropline.workspace import checkout, git
 from dropline.workspace.commits import TicketCommits
 from dropline.workspace.mirror import Mirror

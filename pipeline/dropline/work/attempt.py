@@ -22,7 +22,7 @@ from dropline.chains import naming
 from dropline.config import Config
 from dropline.config.core import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
-from dropline.folders import WORKING
+from dropline.folders import DONE, WORKING
 from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.llm.breaker import Paused, models_in, with_model
@@ -32,28 +32,30 @@ from dropline.recall.chain import Reader, Recall
 from dropline.store import attachments, records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, first_line
-from dropline.task import speech
+from dropline.task import speech, transitions
 from dropline.task.document import digest
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.record import Record, Round
+from dropline.task.review import Uncommitted
+from dropline.task.states import WaitReason
 from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
-from dropline.work import blank_repo, drafts, endings, overlaps, previews, review, texts
-from dropline.work.desk import Desk, Start
+from dropline.work import checks, drafts, endings, overlaps, previews, review, texts
+from dropline.work.checks import Candidate, CannotCheck, Rejected
+from dropline.work.collect import Collector
 from dropline.work.endings import BaseBroken, Ending, Failed, Held, Interrupted, Unchecked
-from dropline.work.judge import Judge, Rejected, scopes_of
-from dropline.work.preparing import Preparing
+from dropline.work.preparing import Preparing, WorkspaceState, with_blank_repo
 from dropline.work.review import Work
-from dropline.work.site import CannotCheck, Site
-from dropline.work.starting import NeedsPerson
+from dropline.work.site import Site
+from dropline.work.starting import NeedsPerson, Start
 from dropline.workspace import snapshots
+from dropline.workspace.cell import Away
 from dropline.workspace.commits import Recheck, Unfinished
 from dropline.workspace.git import GitError
-from dropline.workspace.machine import Away
 from dropline.workspace.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
-from dropline.workspace.sandbox import Sandbox
 from dropline.workspace.snapshots import Snapshot
+from dropline.workspace.walls import Sandbox
 from dropline_prompts import PromptError, Prompts
 
 
@@ -71,23 +73,23 @@ class Attempt:
         self.wishes = wishes
         self.config = with_model(line.config, wishes.agent, model)
         if wishes.repo == NO_REPO:
-            self.config = blank_repo.added_to(self.config, line.home)
+            self.config = with_blank_repo(self.config, line.home)
         self.purse = BudgetGuard(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.site = Site(line.home, self.config, wishes.repo, sandbox, hold, machine=wishes.machine, claim=task.id)
-        self.desk = Desk(line.home, task.id, self.site.machine)
-        self.cell = self.site.cell(self.desk.root, self.config.agents[wishes.agent])
+        self.cell = self.site.cell(line.home.workspaces / task.id, self.config.agents[wishes.agent])
+        self.state = WorkspaceState(self.cell)
         self.book = Logbook(line.home, task.id)
         self._heard = len(self.record.inputs)
-        self._judge: Judge | None = None  # once the workspace is ready
+        self._collector: Collector | None = None  # once the workspace is ready
         self._snapshot: Snapshot | None = None  # unless the agent has run since
-        self._unfinished = ""  # describes the work that is in no checked commit
+        self._uncommitted: Uncommitted | None = None  # to be shown in the file
 
     @property
     def _round(self) -> Round:
         return self.record.open_round or Round()
 
     def run(self) -> None:
-        with suppress(_Taken), closing(self.site.machine):
+        with suppress(_Taken), closing(self.site):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
             self._keep_work(ending)
@@ -99,8 +101,8 @@ class Attempt:
             self._save(lambda task: self._conclusion(task, ending))
             self.book.log(f"\n== now in {self.record.folder}\n")
             is_over = isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
-            if isinstance(ending, Work) or (is_over and (self.desk.is_saved or self.wishes.repo == NO_REPO)):
-                self.desk.clear()
+            if isinstance(ending, Work) or (is_over and (self.state.is_saved or self.wishes.repo == NO_REPO)):
+                self.state.clear()
             if isinstance(ending, Work):
                 overlaps.tell_each_other(self.line, self.record)
 
@@ -114,7 +116,7 @@ class Attempt:
         except NeedsPerson as error:
             return Held(error.waiting, str(error), error.advice)
         except NoBase as error:
-            return Held("no_base", str(error), "Then move this file to 1-inbox.")
+            return Held(WaitReason.NO_BASE, str(error), "Then move this file to 1-inbox.")
         except (Transient, OSError) as error:
             return self._after_fault(error)
         except (DroplineError, PromptError) as error:
@@ -130,7 +132,7 @@ class Attempt:
         if self._round.claim and (isinstance(error, CannotCheck) or is_disk_full):
             return Unchecked(why)
         if isinstance(error, NotFound) and self._round.attempts > self.config.retries:
-            return Held("no_base", why, f"{MOVED_ADVICE} Then move this file to 1-inbox.")
+            return Held(WaitReason.NO_BASE, why, f"{MOVED_ADVICE} Then move this file to 1-inbox.")
         return Interrupted(why)
 
     def _work_with_sound_mirror(self) -> Ending:
@@ -144,29 +146,25 @@ class Attempt:
 
     def _work(self) -> Ending:
         self.site.admit(self.wishes.agent)
-        preparing = Preparing(
-            self.line, self.site, self.desk, self.cell, self.record, self._amend, self._judge_for, self.book.log
-        )
-        judge = self._judge = self._judge_for(preparing.prepare(self.wishes.start_from))
-        self._resume_claim(judge.start)
+        preparing = Preparing(self.line, self.site, self.cell, self.record, self._save, self.book.log)
+        start = preparing.prepare(self.wishes.start_from)
+        collector = self._collector = Collector(self.site, self.cell, start, self.record.id)
+        self._resume_claim(collector.start)
         while True:
-            claim = self._round.claim or self._run_agent(judge.start)
+            claim = self._round.claim or self._run_agent(collector.start)
             if claim.status in ("question", "failed", "handback") or self.wishes.repo == NO_REPO:
                 return claim
-            verdict = self._examine(judge, claim)
+            verdict = self._examine(collector, claim)
             if isinstance(verdict, Work):
-                return previews.added_to(verdict, self.site, self.record.id, self.desk.clean_room, self.book.log)
+                return previews.added_to(
+                    verdict, self.site, self.record.id, checks.clean_room_of(self.cell), self.book.log
+                )
             if verdict is None:
-                return self._without_change(judge, claim)
+                return self._without_change(collector, claim)
             if self._round.repairs >= self.config.repairs:
-                return self._last_word(verdict, judge.start)
+                return self._last_word(verdict, collector.start)
             self._keep_work(None)  # the agent may withdraw it
             self._send_back(verdict)
-
-    def _judge_for(self, start: Start) -> Judge:
-        record = self.record
-        assert record.grant
-        return Judge(self.site, self.desk, self.cell, start, record.grant, record.id, self.wishes.verify, self.book.log)
 
     def _resume_claim(self, start: Start) -> None:
         """Finished work that only needs its checks again costs no agent run, unless there is news for the agent."""
@@ -174,29 +172,39 @@ class Attempt:
         if not recheck or self._round.claim or start.conflicts or start.unmarked:
             return
         if (recheck.request, recheck.heard) == (digest(self.wishes.words), len(self.record.inputs)):
-            open_round = replace(self._round, claim=recheck.claim, heard=recheck.heard)
-            self._amend("checking the finished change again, with no agent", open_round=open_round)
+            self._save(lambda task: transitions.save_result(task, recheck.claim, recheck.heard))
+            self._save(lambda task: transitions.log(task, "checking the finished change again, with no agent"))
 
-    def _examine(self, judge: Judge, claim: Outcome) -> Work | Rejected | None:
-        wants_commit = claim.status == "done" or judge.start.needs_commit
+    def _examine(self, collector: Collector, claim: Outcome) -> Work | Rejected | None:
+        """None if there is nothing to commit."""
+        start, grant = collector.start, self.record.grant
+        assert grant
         try:
-            snapshot = self._snapshot = judge.snapshot()
+            snapshot = self._snapshot = collector.snapshot()
         except snapshots.UnusableChange as error:
             return Rejected(str(error))
-        return judge.examine(snapshot, claim, self._message(claim, judge.start)) if wants_commit else None
+        if claim.status != "done" and not start.needs_commit:
+            return None
+        message = self._message(claim, start)
+        candidate = Candidate(self.site, self.cell, start, grant, snapshot, message, self.wishes.verify, self.book.log)
+        if rejected := checks.examine(candidate):
+            return rejected
+        return None if candidate.is_empty else collector.accept(candidate, claim)
 
-    def _without_change(self, judge: Judge, claim: Outcome) -> Ending:
+    def _without_change(self, collector: Collector, claim: Outcome) -> Ending:
         assert self._snapshot
         if self._round.repairs:
             failure = next((said.text for said in reversed(self.record.inputs) if said.kind == "system"), "")
             withdrawn = Rejected(f"the agent withdrew its change after a failed check\n{failure}", True)
-            return self._last_word(withdrawn, judge.start)
-        if self._has_left_work_behind(judge.start, claim, self._snapshot):
+            return self._last_word(withdrawn, collector.start)
+        if self._has_left_work_behind(collector.start, claim, self._snapshot):
             advice = "To have it included, say so under Notes and move this file to 1-inbox. Or reject it."
-            return Held("left_out", "the round ended with no change to commit, but left work behind", advice, claim)
-        if judge.start.kind == "rebuilt":
+            return Held(
+                WaitReason.LEFT_OUT, "the round ended with no change to commit, but left work behind", advice, claim
+            )
+        if collector.start.kind == "rebuilt":
             advice = "If the work is done, move this file to archive/. Or add notes, and move it to 1-inbox."
-            return Held("landed", "the remote has all of this change already", advice, claim)
+            return Held(WaitReason.LANDED, "the remote has all of this change already", advice, claim)
         return claim
 
     def _has_left_work_behind(self, start: Start, claim: Outcome, snapshot: Snapshot) -> bool:
@@ -209,12 +217,12 @@ class Attempt:
 
     def _keep_work(self, ending: Ending | None) -> None:
         """Save what is in no checked commit. Where that fails, the workspace stays, and is the only copy."""
-        judge, commits = self._judge, self.site.commits
-        if not judge or self.wishes.repo == NO_REPO or isinstance(ending, Away):
+        collector, commits = self._collector, self.site.commits
+        if not collector or self.wishes.repo == NO_REPO or isinstance(ending, Away):
             return
         try:
-            snapshot = self._snapshot = self._snapshot or judge.snapshot()
-            unfinished = judge.unfinished(snapshot, is_committed=isinstance(ending, Work))
+            snapshot = self._snapshot = self._snapshot or collector.snapshot()
+            unfinished = collector.unfinished(snapshot, is_committed=isinstance(ending, Work))
             if self._round.repairs and not isinstance(ending, Work) and not unfinished.draft:
                 unfinished = replace(unfinished, draft=commits.unfinished().draft)  # only a person discards it
             claim = self._round.claim
@@ -223,11 +231,11 @@ class Attempt:
                 unfinished = replace(unfinished, recheck=recheck)
             commits.save(unfinished)
             if not isinstance(ending, Work):
-                self.desk.note_saved()
+                self.state.note_saved()
             if self._shows_work(ending):
-                diff = judge.diff(unfinished.draft.new, may_leak=True) if unfinished.draft else None
+                diff = collector.diff(unfinished.draft.new, may_leak=True) if unfinished.draft else None
                 left_out = [what for what in snapshot.left_out if diff or what.kind != "cache"]
-                self._unfinished = review.describe_unfinished(diff, left_out)
+                self._uncommitted = Uncommitted(diff, tuple(left_out)) if diff or left_out else None
         except (snapshots.UnusableChange, DroplineError, OSError) as error:
             if isinstance(ending, Work):
                 commits.save(Unfinished())  # or the next round would apply an old draft to the new commit
@@ -248,13 +256,11 @@ class Attempt:
         earlier = tuple(said for said in record.inputs if said not in news)
         news += self._notes_on(start)
         self._snapshot = None
-        if self.desk.begin_run():
+        if self.state.begin_run():
             news.append(self._note("interrupted"))
-        scopes = list(dict.fromkeys(scopes_of(record.grant, repo.scope)))
+        scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
         folders = attachments.folders_for(self.line.home, record)
-        cell, attached = self.site.machine.carry(
-            self.cell, [path for each in folders for path in sorted(each.iterdir())]
-        )
+        cell, attached = self.cell.with_files([path for each in folders for path in sorted(each.iterdir())])
         assignment = Assignment(
             task_id=record.id,
             title=self.wishes.title,
@@ -287,8 +293,8 @@ class Attempt:
             report=self.purse.report,
         )
         claim = _bounded(base.run_agent(self.config, self.wishes.agent, job, self.purse), self.site.leaks)
-        self._save(lambda task: task.amend("", open_round=replace(self._round, claim=claim, heard=self._heard)))
-        self.desk.end_run()
+        self._save(lambda task: transitions.save_result(task, claim, self._heard))
+        self.state.end_run()
         self._log_remarks()
         return claim
 
@@ -311,15 +317,9 @@ class Attempt:
             notes.append(self._note("left_behind", left_out=asides))
         return notes
 
-    def _amend(self, note: str, tell: str = "", **facts: object) -> Record:
-        """`tell` names a note for the agent."""
-        told = (self._note(tell),) if tell else ()
-        self._save(lambda task: task.amend(note, inputs=(*task.record.inputs, *told), **facts))
-        return self.record
-
     def _log_remarks(self) -> None:
         while self.site.remarks:
-            self._save(partial(Task.amend, note=self.site.remarks.pop(0)))
+            self._save(partial(transitions.log, note=self.site.remarks.pop(0)))
 
     def _listen(self) -> list[Input]:
         inputs = saved.inputs if (saved := records.load(self.line.home, self.record.id)) else ()
@@ -327,21 +327,18 @@ class Attempt:
         return list(news)
 
     def _send_back(self, verdict: Rejected) -> None:
-        repairs = self._round.repairs + 1
         said = [self._note("check_failed", why=verdict.why)]
         left_out = [what for what in (self._snapshot.left_out if self._snapshot else ()) if what.kind != "cache"]
         if left_out:  # which may be why it failed
             said.insert(0, self._note("left_behind", left_out=[replace(what, kept_as="") for what in left_out]))
-        note = f"{first_line(verdict.why)}; repair {repairs} of {self.config.repairs}"
-        open_round = replace(self._round, claim=None, repairs=repairs)
-        self._save(lambda task: task.amend(note, open_round=open_round, inputs=(*task.record.inputs, *said)))
+        self._save(lambda task: transitions.start_repair(task, verdict.why, said, self.config.repairs))
 
     def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
         if verdict.by_repository_check:
             self.book.log("\n== checking the untouched base\n")
-            checks = self.site.check(start.base, self.desk.clean_room, self.book.log)
-            if checks and not checks[-1].passed:
-                return BaseBroken(str(checks[-1]), self.record.base)
+            results = checks.run_commands(self.site, start.base, checks.clean_room_of(self.cell), self.book.log)
+            if results and not results[-1].passed:
+                return BaseBroken(str(results[-1]), self.record.code.base)
         advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
         return Failed(verdict.why, advice)
 
@@ -357,24 +354,27 @@ class Attempt:
         )
 
     def _note(self, kind: str, **values: object) -> Input:
-        return Input("system", "system", self.line.prompts.render(f"ticket/note_{kind}", **values), time.time())
+        return Input.from_system(self.line.prompts.render(f"ticket/note_{kind}", **values))
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
-        task = altered(task, record=task.record.changed(**self.book.spending()))
-        edited = ["the notes"] * bool(task.notes)
+        task = transitions.with_spending(task, self.book.total())
+        edited = ["the notes"] if task.notes else []
         try:
             edited += self.wishes.differences(wishes_of(task.document, task.record, self.config))
         except BadText:
             edited.append("the header")
         auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
-            overlaps.note(self.line.home, changed := task.record.changed(files=ending.files))
-            task = altered(task, record=task.record.changed(overlaps=overlaps.found_for(self.line.home, changed)))
+            task = overlaps.with_found(self.line.home, task, ending.files)
         parents = naming.names_of(self.line.home, task.record.built_on)
         change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
-        return endings.with_unfinished(endings.with_warning(change, edited), self._unfinished)
+        if edited and change.to is DONE:
+            change = transitions.with_edit_warning(change, edited)
+        if self._uncommitted:
+            change = transitions.with_uncommitted(change, self._uncommitted)
+        return change
 
-    def _save(self, decide: Callable[[Task], Change]) -> None:
+    def _save(self, decide: Callable[[Task], Change]) -> Record:
         def if_still_ours(task: Task) -> Change | None:
             is_ours = task.record.worker == self.record.worker and task.record.open_round is not None
             return decide(task) if is_ours and task.place.folder is WORKING else None
@@ -384,7 +384,7 @@ class Attempt:
             try:
                 if saved := self.line.update(self.record.id, if_still_ours, patience=math.inf):
                     self.record = saved
-                    return
+                    return saved
                 if pause > 1:
                     break
             except OSError as error:
@@ -403,11 +403,7 @@ def warm_up(config: Config) -> None:
 
 
 def rehearse(line: Line, sandbox: Sandbox) -> None:
-    """Do what an attempt does first, and change nothing, so that a new process has copied those pages in time."""
-    with suppress(Exception):  # the attempt meets the same fault, and reports it
-        site = Site(line.home, line.config, line.config.default_repo, sandbox)
-        site.cell(line.home.workspaces).walled()
-        site.mirror.known_base()
+    pass
 
 
 def _bounded(claim: Outcome, leaks: Leaks) -> Outcome:

@@ -15,16 +15,19 @@ from dropline.line import Line
 from dropline.store import records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task
+from dropline.task import transitions
 from dropline.task.document import digest
 from dropline.task.outcome import Outcome
 from dropline.task.record import Origin, Record
+from dropline.task.states import WaitReason
 from dropline.text import one_line, readable
-from dropline.work.judge import scopes_of, under_filters
+from dropline.work import checks
+from dropline.work.checks import CannotCheck, under_filters
 from dropline.work.landing import TRAILER, Landing, Objection
-from dropline.work.site import CannotCheck, Site
+from dropline.work.site import Site
 from dropline.workspace import git
+from dropline.workspace.cell import Away
 from dropline.workspace.commits import Recheck, TicketCommits
-from dropline.workspace.machine import Away
 from dropline.workspace.mirror import Mirror, NoBase, Refs, Unreachable
 from dropline.workspace.process import Finished
 from dropline.workspace.sandbox import open_sandbox
@@ -51,7 +54,7 @@ class Delivered:
 
 @dataclass(frozen=True)
 class Refused:
-    waiting: str
+    waiting: WaitReason
     why: str
     advice: str
 
@@ -86,7 +89,7 @@ class Delivery:
             return self._deliver()
         except NoBase as error:
             advice = "Then move this file to 6-approved. If the history is new, move it to 1-inbox to have it rebuilt."
-            return Refused("no_base", str(error), advice)
+            return Refused(WaitReason.NO_BASE, str(error), advice)
         except git.GitError as error:
             if isinstance(error, Unreachable) or not self.mirror.heal():
                 raise
@@ -130,7 +133,7 @@ class Delivery:
                 return Returned(f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}", tip)
             # A merge follows renames, so it can carry the change to a path that was never granted.
             if self.repo.deliver == "base" and (fault := self._not_allowed(tip, merge.tree, landing)):
-                return Refused("grant", f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
+                return Refused(WaitReason.GRANT, f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
             message = f"Merge task {record.id} into {branch}\n\n{TRAILER}: {record.id}\n"
             head = commits.make(merge.tree, (tip, head), message, self.line.config.author)
         if objection := landing.objection(head):
@@ -145,18 +148,20 @@ class Delivery:
             if self.mirror.heal():
                 raise git.GitError("the mirror was damaged")
             advice = "Restore it from a backup, or move this file to 1-inbox to have the work done again."
-            return Refused("commit_lost", f"the approved commit is lost from state/commits/{record.id}.git", advice)
+            return Refused(
+                WaitReason.COMMIT_LOST, f"the approved commit is lost from state/commits/{record.id}.git", advice
+            )
         if objection := landing.unknown_work():
             return self._new_review(objection)
         if why := landing.removed_history(record.approved):  # before any merge, which would need that history
             return self._new_review(Objection("rewritten", why))
         if fault := self._not_allowed(record.base, record.approved, landing):
-            return Refused("grant", f"this change is no longer allowed: {fault}", _ALLOW_IT)
+            return Refused(WaitReason.GRANT, f"this change is no longer allowed: {fault}", _ALLOW_IT)
         return None
 
     def _not_allowed(self, old: str, new: str, landing: Landing) -> str:
         touched = self.commits.touched(old, new)
-        faults = scope.violations(touched, scopes_of(self.grant, self.repo.scope), self.repo.protected)
+        faults = scope.violations(touched, self.grant.scopes(self.repo.scope), self.repo.protected)
         faults += under_filters(self.commits, [landing.refs.base_tip, new], touched)
         return next(iter(faults), "")
 
@@ -166,7 +171,7 @@ class Delivery:
                 "That happens when a backup is restored. If the work is done, move this file to archive/. "
                 "To push this commit as well, move it to 6-approved."
             )
-            return Refused("landed", objection.why, advice)
+            return Refused(WaitReason.LANDED, objection.why, advice)
         record = self.record
         summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
         subject = git.word(self.commits.git("cat-file", "commit", record.commit)).split("\n\n")[1]
@@ -181,13 +186,15 @@ class Delivery:
             "Pushing it would bring back what was removed. Its change is kept, and is shown below. "
             "Move this file to 1-inbox to have it rebuilt on the new history, for a new review."
         )
-        return Refused("base_rewritten", objection.why, advice)
+        return Refused(WaitReason.BASE_REWRITTEN, objection.why, advice)
 
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
         home, config, claim = self.line.home, self.line.config, f"{self.record.id}.merge"
         if (machine := self.record.machine) and (problem := machine_problem(machine, config)):
-            return Refused("machine", f"the merge cannot be checked: {problem}", "Then move this file to 6-approved.")
+            return Refused(
+                WaitReason.MACHINE, f"the merge cannot be checked: {problem}", "Then move this file to 6-approved."
+            )
         site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
         try:
             return self._checked_at(site, home.workspaces / claim, head, tip, branch)
@@ -197,17 +204,17 @@ class Delivery:
             delay = max(config.retry_delay(_OUTAGE_BACKOFF), 1)
             raise TryAt(f"the merge cannot be checked now: {error}", time.time() + delay) from None
         finally:
-            site.machine.close()
+            site.close()
 
     def _checked_at(self, site: Site, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
         log = Logbook(self.line.home, self.record.id).log
-        checks = site.check_change(head, tip, room, log, self.task_verify)
-        if not checks or checks[-1].passed:
+        results = checks.run_on_change(site, head, tip, room, log, self.task_verify)
+        if not results or results[-1].passed:
             return head
-        if (alone := site.check(tip, room, log)) and not alone[-1].passed:
+        if (alone := checks.run_commands(site, tip, room, log)) and not alone[-1].passed:
             why = f"the repository's check fails on {branch} without this change too: {alone[-1]}"
-            return Refused("base_broken", why, "Fix that, then move this file to 6-approved.")
-        return Returned(f"merged with {branch}, {checks[-1]}", tip)
+            return Refused(WaitReason.BASE_BROKEN, why, "Fix that, then move this file to 6-approved.")
+        return Returned(f"merged with {branch}, {results[-1]}", tip)
 
     def _announce(self, head: str, branch: str) -> bool:
         """Note the attempt first. This is also the last moment at which a person can withdraw the approval."""
@@ -215,7 +222,9 @@ class Delivery:
         def if_approved(task: Task) -> Change | None:
             if task.place.folder is not APPROVED or task.record.approved != self.record.approved:
                 return None
-            return task.amend(f"pushing {head} to {branch}", pushing=head)
+            if task.has_edited_diff:
+                return None
+            return transitions.begin_push(task, head, f"pushing {head} to {branch}")
 
         return self.line.update(self.record.id, if_approved) is not None
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from dropline.errors import DroplineError
 from dropline.home import Home
@@ -19,7 +20,14 @@ _RECENT_BYTES = 20 * 9  # the ids of the last 20 tickets are looked at for each 
 _MOST_NAMED = 4
 
 
-def note(home: Home, record: Record) -> None:
+def with_found(home: Home, task: Task, files: tuple[str, ...]) -> Task:
+    """For a ticket that is about to be saved with a commit of these files."""
+    record = task.record.with_parts(replace(task.record.code, files=files))
+    _note(home, record)
+    return replace(task, record=record.with_parts(replace(record.code, overlaps=found_for(home, record))))
+
+
+def _note(home: Home, record: Record) -> None:
     """Before the ticket is saved, so that of two that end together at least one finds the other."""
     index = _index(home)
     for key in _keys_of(record):

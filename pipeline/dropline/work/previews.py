@@ -45,12 +45,12 @@ def added_to(work: Work, site: Site, task_id: str, room: Path, log: Log) -> Work
 
 def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> list[Shot]:
     log(f"\n== pictures of {commit[:12]}: {preview.command}\n")
-    site.machine.clear(room)
+    # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
+    server = CommandAgent(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
+    cell = site.cell(room, server)
+    cell.clear()
     try:
-        site.fill(room, commit)
-        # Shown what a command agent would be, and the folder that Debian's script for Chromium reads.
-        server = CommandAgent(Command(["/bin/sh", "-c", preview.command]), read=(HomePath("/etc/chromium.d"),))
-        cell = site.cell(room, server)
+        site.fill(cell, commit)
         if (setup := site.set_up(cell, log)) and not setup.passed:
             return [f"setup {setup.ending}"] * len(preview.paths)
         keys = ("command", "paths", "size", "theme", "port", "browser", "timeout")
@@ -62,7 +62,7 @@ def _shoot(site: Site, preview: Preview, commit: str, room: Path, log: Log) -> l
         )
         return [_left_in(cell, number) or f"taking it {ran.ending}" for number in range(len(preview.paths))]
     finally:
-        site.machine.clear(room)
+        cell.clear()
 
 
 def _left_in(cell: Cell, number: int) -> Shot:

@@ -8,17 +8,10 @@ from dataclasses import dataclass
 from dropline import clock, limits
 from dropline.task.links import link
 from dropline.task.outcome import Outcome
-from dropline.task.review import Diff, Evidence, LeftOut, Picture, Review
-from dropline.text import counted, fenced, one_line, visible
+from dropline.task.review import Diff, Evidence, Picture, Review, describe_diff, describe_left_out
+from dropline.text import fenced, one_line, visible
 
 _MOST_TESTS_NAMED = 10
-_WHY_LEFT_OUT = {
-    "ignored": "Ignored by git, and not added with `git add -f`",
-    "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
-    "branch": "Committed on another branch",
-    "stash": "Stashed",
-    "conflict": "In a conflict that has no markers, where the other side's version stands",
-}
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
 )
@@ -88,7 +81,7 @@ def describe(
         parts += ["### Evidence\n", describe_evidence(details.evidence)]
     if work.pictures:
         parts += ["### Before and after\n", *map(_pictured, work.pictures)]
-    parts += ["### Diff\n", *_diff(details.diff)]
+    parts += ["### Diff\n", *describe_diff(details.diff)]
     parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
     return "\n".join(parts)
 
@@ -101,43 +94,11 @@ def describe_evidence(evidence: Evidence) -> str:
     )
 
 
-def describe_left_out(left_out: Sequence[LeftOut]) -> str:
-    parts = []
-    for what in left_out:
-        files = counted(what.count, "file")
-        if what.kind == "cache":
-            parts.append(fenced(f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
-            continue
-        kept = f" The next round gets this back (`{what.kept_as}`)." if what.kept_as else ""
-        parts.append(f"{_WHY_LEFT_OUT[what.kind]}: {files}.{kept}\n")
-        heading = [f"{what.name}:"] if what.name else []
-        parts.append(fenced("\n".join([*heading, *what.paths])))
-    return "\n".join(parts)
-
-
-def describe_unfinished(diff: Diff | None, left_out: Sequence[LeftOut]) -> str:
-    """Work that is in no checked commit, so that a person can see what the next round would continue."""
-    parts = []
-    if diff:
-        parts += ["### The change that was not accepted\n", *_diff(diff)]
-    if left_out:
-        parts += ["### Left out\n", describe_left_out(left_out)]
-    return "\n".join(parts)
-
-
 def _pictured(picture: Picture) -> str:
     sides = (("before", picture.before), ("after", picture.after))
     links = ", ".join(link(side, file) for side, file in sides if file)
     problem = f"\n{fenced(picture.problem)}" if picture.problem else ""
     return f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}\n{problem}"
-
-
-def _diff(diff: Diff) -> list[str]:
-    parts = [fenced(diff.stat)]
-    if diff.file:
-        whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if diff.is_cut else "All of it is"
-        parts.append(f"The diff is long. {whole} in {link(diff.file, diff.file)}. It begins:\n")
-    return [*parts, fenced(diff.patch, "diff")]
 
 
 def commit_message(task_id: str, subject: str, summary: str, credits: Sequence[str] = ()) -> str:

@@ -1,8 +1,6 @@
-"""A repository as a place to work: its mirror, the cells made from it, and its checks."""
+"""A configured repository as a place to work: its mirror, a ticket's commits, and the workspaces made from them."""
 
-import re
 import shlex
-import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,26 +16,13 @@ from dropline.leaks import Leaks
 from dropline.task.review import Check
 from dropline.text import ends_of, readable
 from dropline.workspace import checkout
-from dropline.workspace.cell import Cell
+from dropline.workspace.cell import Cell, Needs
 from dropline.workspace.commits import TicketCommits
-from dropline.workspace.local import Local
-from dropline.workspace.machine import Machine, Needs
 from dropline.workspace.mirror import Mirror
-from dropline.workspace.sandbox import Sandbox
+from dropline.workspace.walls import Sandbox
 
 Log = Callable[[str], None]
 _MOST_REFUSALS = 10
-_LITTLE_ROOM = 16 * limits.MIB
-# Such words only raise the question. The untouched base decides it.
-_OUTAGE = re.compile(
-    r"No space left|quota exceeded|ENOSPC|EAI_AGAIN|ENOTFOUND|ECONNRE(FUSED|SET)|ETIMEDOUT|Network is unreachable"
-    r"|[Cc]ould not resolve host|name resolution|Connection (refused|reset|timed out)|Max retries exceeded"
-    r"|dial tcp|[Ff]ailed to (download|fetch)|Bad Gateway|Service Unavailable|Gateway Time-?out|Too Many Requests"
-)
-
-
-class CannotCheck(Transient):
-    """A check failed for a cause outside the change, such as a package index that is down."""
 
 
 class Site:
@@ -60,13 +45,14 @@ class Site:
         self.commits = TicketCommits(home, claim.partition(".")[0] or f"scratch-{self.mirror.path.stem}", self.mirror)
         self.leaks = Leaks.of(config)
         self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
-        self.machine: Machine
+        self.machine = machine
+        self._sandbox = sandbox
+        self._hold = hold
+        self._remote = None
         if machine:
             from dropline.machines.remote import Remote  # here, so that local work never loads it
 
-            self.machine = Remote(home, config, machine, claim)
-        else:
-            self.machine = Local(sandbox, hold)
+            self._remote = Remote(home, config, machine, claim)
         self._hidden = (str(home.root), *tree.secret_files(config), *map(str, self.repo.hide))
         self._name = name
         self._refused: set[str] = set()
@@ -78,31 +64,40 @@ class Site:
         words = [_words(command) for command in commands if command] + ([] if is_shell or not run else [run])
         read = (*self.repo.read, *(agent.read if agent else ()))
         needs = Needs(tuple(tuple(argv) for argv in words if argv), read, self._hidden, self.repo.env)
+        if self._remote:
+            cell = self._remote.workspace(root, needs)
+        else:
+            cell = Cell.here(self._sandbox, root, needs, self._hold)
         return replace(
-            self.machine.cell(root, needs),
+            cell,
             network=self.repo.network is True,
             limits=self.config.limits,
             hosts=(*_listed(self.repo.network), *(agent.login_hosts if agent else ())),
             on_refusal=partial(self._note_refusal, "network"),
         )
 
+    def close(self) -> None:
+        """Whatever still runs on another machine ends."""
+        if self._remote:
+            self._remote.close()
+
     def admit(self, name: str) -> None:
         """Raises `DroplineError` if the agent may not run on this site's machine."""
-        machine = self.machine.name
+        machine = self.machine
         if machine and self.config.agents[name].has_login and not self.config.machines[machine].logins:
             raise DroplineError(
                 f'the agent "{name}" would take your login to the machine {machine}. '
                 f"Give it a `model` instead, or allow that with `logins: true` under machines.{machine}."
             )
 
-    def fill(self, root: Path, head: str, *, tree: str = "", also: Sequence[str] = (), for_agent: bool = False) -> None:
+    def fill(self, cell: Cell, head: str, *, tree: str = "", also: Sequence[str] = (), for_agent: bool = False) -> None:
         """A checkout that has the remote's history, `head`, `tree` and the commits `also`, and no other object."""
         wanted = [head, *also]
         if tree not in ("", head):
             wanted.append(self.commits.commit(tree, [head], "Checked out\n"))
-        fs.remove_tree(root / checkout.OWN)
-        self.commits.export(wanted, root / checkout.OWN)
-        self.machine.fill(root, self.mirror, head, tree=tree, for_agent=for_agent)
+        fs.remove_tree(cell.root / checkout.OWN)
+        self.commits.export(wanted, cell.root / checkout.OWN)
+        cell.fill(self.mirror, head, tree=tree, for_agent=for_agent)
 
     def set_up(self, cell: Cell, log: Log) -> Check | None:
         if not self.repo.setup:
@@ -113,39 +108,9 @@ class Site:
             hosts=(*_listed(self.repo.network), *_listed(self.repo.setup_network)),
             on_refusal=partial(self._note_refusal, "setup_network"),
         )
-        return self._run(cell, "setup", self.repo.setup, log)
+        return self.run_command(cell, "setup", self.repo.setup, log)
 
-    def check(self, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
-        """Run the checks on a clean checkout with a clean HOME, up to the first that fails. Empty if there are none."""
-        commands = {"verify": self.repo.verify, "the task's verify": task_verify}
-        if not any(commands.values()):
-            return []
-        self.machine.clear(root)
-        try:
-            self.fill(root, commit)
-            cell = self.cell(root)
-            checks = list(filter(None, [self.set_up(cell, log)]))
-            for label, command in commands.items():
-                if command and all(check.passed for check in checks):
-                    checks.append(self._run(cell, label, command, log))
-            return checks
-        finally:
-            self.machine.clear(root)
-
-    def check_change(self, commit: str, base: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
-        """Like `check`, but raises `CannotCheck` if the failure is not the change's."""
-        checks = self.check(commit, root, log, task_verify)
-        if not _may_be_outage(checks):
-            return checks
-        failure = checks[-1]
-        if shutil.disk_usage(self.home.state).free < _LITTLE_ROOM:
-            raise CannotCheck(f"the disk is full, and {failure}")
-        log("\n== checking the untouched base, to see whether the check can run at all\n")
-        if _may_be_outage(self.check(base, root, log)):
-            raise CannotCheck(f"on the untouched base too, {failure}")
-        return self.check(commit, root, log, task_verify)  # the outage may just have ended
-
-    def _run(self, cell: Cell, label: str, command: str, log: Log) -> Check:
+    def run_command(self, cell: Cell, label: str, command: str, log: Log) -> Check:
         log(f"\n== {label}: {command}\n")
         # With -e, a command of several lines fails when any of them does.
         argv = ["/bin/sh", "-ec", command]
@@ -166,12 +131,6 @@ class Site:
         self.remarks.append(
             "refused more hosts, which are not named" if is_one_too_many else self.leaks.blocked(remark)
         )
-
-
-def _may_be_outage(checks: Sequence[Check]) -> bool:
-    if not checks or checks[-1].passed:
-        return False
-    return checks[-1].label == "setup" or bool(_OUTAGE.search(checks[-1].output))
 
 
 def _listed(network: bool | tuple[str, ...]) -> tuple[str, ...]:

@@ -6,7 +6,9 @@ round did not finish goes on top.
 
 import os
 from collections.abc import Iterable
+from typing import Literal
 
+import msgspec
 from msgspec.structs import replace
 
 from dropline import limits, scope
@@ -14,22 +16,49 @@ from dropline.errors import DroplineError
 from dropline.scope import Touched
 from dropline.task.record import Grant
 from dropline.task.review import LeftOut
+from dropline.task.states import WaitReason
 from dropline.text import one_line
-from dropline.work.desk import Start
-from dropline.work.judge import scopes_of
 from dropline.work.landing import TRAILER, Landing
 from dropline.work.site import Site
 from dropline.workspace import git, snapshots
+from dropline.workspace.cell import Cell
 from dropline.workspace.commits import Aside, Patch, Unfinished
 from dropline.workspace.repository import Merge
 
 _UNMARKED = "a conflict that has no markers was settled in favour of the other side"
 
 
+class Start(msgspec.Struct, frozen=True):
+    """What a round builds on."""
+
+    base: str  # what its review is compared with
+    parents: tuple[str, ...]
+    tree: str  # the first parent, or what merging or rebuilding has made of it
+    conflicts: tuple[bytes, ...] = ()
+    after: str = ""  # the ticket's checked commit when the round began
+    copied: str = ""  # the tree of a person's own checkout, which is checked out in place of `tree`
+    draft: str = ""  # `tree` with an earlier round's unfinished change, which is checked out in its place
+    continues: bool = False  # the workspace holds such a change, whether it was checked out or has stayed there
+    unmarked: tuple[bytes, ...] = ()  # conflicts without markers, where the other side's version stands
+    kind: Literal["", "merged", "rebuilt", "undone"] = ""  # undone: what it pushed has been reverted or replaced
+    caution: str = ""  # why a person must read the review
+    round: int = 0
+    refs: str = ""  # a digest of the remote's branches and tags
+
+    @property
+    def checked_out(self) -> str:
+        return self.draft or self.copied or self.tree
+
+    @property
+    def needs_commit(self) -> bool:
+        """Whether there is something to commit even if the agent changes nothing."""
+        return self.kind in ("merged", "rebuilt")
+
+
 class NeedsPerson(DroplineError):
     """The ticket is held."""
 
-    def __init__(self, waiting: str, why: str, advice: str) -> None:
+    def __init__(self, waiting: WaitReason, why: str, advice: str) -> None:
         super().__init__(why)
         self.waiting = waiting
         self.advice = advice
@@ -49,7 +78,7 @@ class Starting:
                 "That happens when a backup is restored. If the work is done, move this file to archive/. "
                 "To have more done on top of it, add notes and move it to 1-inbox."
             )
-            raise NeedsPerson("landed", objection.why, advice)
+            raise NeedsPerson(WaitReason.LANDED, objection.why, advice)
         start = self._from_commit() if self.record.commit else _plain(self._foundation())
         if not self.record.pushed and self.commits.noted("seen"):
             start = replace(start, caution="the remote had work of this task already")
@@ -65,7 +94,7 @@ class Starting:
             foundation = self._joined(self._parents() or [self.base])
             advice = "Move its parent to 1-inbox first, to have that rebuilt."
         if foundation != self.base and (why := landing.removed_from_base(foundation)):
-            raise NeedsPerson("base_rewritten", why, f"{advice} Then move this file to 1-inbox.")
+            raise NeedsPerson(WaitReason.BASE_REWRITTEN, why, f"{advice} Then move this file to 1-inbox.")
         return foundation
 
     def _from_commit(self) -> Start:
@@ -141,7 +170,7 @@ class Starting:
                     advice = (
                         "Put one of them in the other's `after` and move it to 1-inbox. Then move this file there too."
                     )
-                    raise NeedsPerson("conflict", why, advice)
+                    raise NeedsPerson(WaitReason.CONFLICT, why, advice)
                 message = f"Join the parents of task {task_id}\n\n{TRAILER}: {task_id}\n"
                 head = commits.make(merge.tree, (head, other), message, self.landing.author)
         return head
@@ -182,20 +211,20 @@ def _plain(commit: str) -> Start:
     return Start(commit, (commit,), commit)
 
 
-def with_copy(start: Start, site: Site, checkout: str, grant: Grant) -> Start:
+def with_copy(start: Start, site: Site, cell: Cell, checkout: str, grant: Grant) -> Start:
     """Start from what a person has not committed yet. All that differs from the base is the ticket's change."""
     commits = site.commits
-    if not (fork := _last_shared(site, site.machine.history_of(checkout), start.base)):
+    if not (fork := _last_shared(site, cell.history_of(checkout), start.base)):
         raise DroplineError(
             f"{checkout} shares no commit with the base of {site.repo.url}. Correct `start_from` or `repo`."
         )
-    name, _, pack = site.machine.copy_of(checkout, fork).partition(b"\n")
+    name, _, pack = cell.copy_of(checkout, fork).partition(b"\n")
     tree = name.decode(errors="replace")
     unpacked = commits.git("index-pack", "--stdin", "--strict", stdin=pack, check=False)
     if not git.OBJECT_ID.fullmatch(tree) or not unpacked.ok or not commits.has(tree):
         raise DroplineError(f"git cannot commit what is in {checkout}. Run `git fsck` there.")
     touched = commits.touched(fork, tree)
-    faults = scope.violations(touched, scopes_of(grant, site.repo.scope), site.repo.protected)
+    faults = scope.violations(touched, grant.scopes(site.repo.scope), site.repo.protected)
     if len(touched) > limits.CHANGE_FILES or commits.size_of(touched) > limits.CHANGE_BYTES:
         faults = ["they are larger than a change may be"]
     if faults:

@@ -54,8 +54,9 @@ class Bubblewrap:
         if walls.network:
             words += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         words += _host_mounts(walls.read, walls.hidden)
-        for part, host in walls.parts.items():
-            words += ["--bind" if part in walls.writable else "--ro-bind", str(host), self.inside(part, host)]
+        for layer in walls.layers:
+            option = "--bind" if layer.is_writable else "--ro-bind"
+            words += [option, str(layer.source), self.inside(layer.name, layer.source)]
         words += ["--remount-ro", "/", "--chdir", "/dropline/repo", "--"]
         return Wrapper(words, walls.limits, preamble=_preamble(walls.limits), in_memory=("/tmp", "/dev"))
 

@@ -1,28 +1,48 @@
-"""A folder with a checkout in it, and the walls around every command that runs there."""
+"""The place where an agent or a check works: a folder with a checkout, and the sandbox that its commands run in.
+
+`machines.client.RemoteWorkspace` is the same on another machine.
+"""
 
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
 
 from dropline import fs
 from dropline.config.limits import Limits
 from dropline.errors import DroplineError
 from dropline.limits import OUTPUT_BYTES
-from dropline.workspace import git, process
-from dropline.workspace.checkout import OWN
+from dropline.workspace import checkout, git, process, toolchain, uncommitted
 from dropline.workspace.process import Finished, Sink
-from dropline.workspace.sandbox import Sandbox, Walls
-from dropline.workspace.toolchain import search_path
+from dropline.workspace.walls import Layer, Sandbox, Walls
 
 if TYPE_CHECKING:
     from dropline.proxy.proxy import ModelCalls
 
 OWN_PARTS = ("repo", "home", "out")
 SESSION = "session.json"  # beside the parts, where no command can write: it says that `home` holds a conversation
+
+
+class Away(DroplineError):
+    """The machine cannot be used now, through no fault of the ticket's. Not `Transient`, which an agent might retry."""
+
+    def __init__(self, message: str, *, was_cut: bool = False) -> None:
+        super().__init__(message)
+        self.was_cut = was_cut  # it had been working
+
+
+class Needs(Struct, frozen=True):
+    """What a workspace's commands must be shown. Each machine looks these up for itself."""
+
+    commands: tuple[tuple[str, ...], ...] = ()
+    read: tuple[str, ...] = ()
+    hide: tuple[str, ...] = ()
+    env: tuple[str, ...] = ()  # names
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,54 @@ class Cell:
     hosts: tuple[str, ...] = ()  # what commands may reach through the proxy when `network` is off
     on_refusal: Callable[[str], None] = lambda host: None
 
+    @classmethod
+    def here(cls, sandbox: Sandbox, root: Path, needs: Needs, hold: tuple[int, ...] = ()) -> Self:
+        """On this machine, with the tools that its commands need."""
+        read = [
+            *toolchain.shown_for([(git.program(),), *needs.commands]),
+            *(Path(os.path.expanduser(path)) for path in needs.read),
+        ]
+        return cls(
+            sandbox,
+            root,
+            read=tuple(dict.fromkeys(read)),
+            hidden=tuple(Path(os.path.expanduser(path)).resolve() for path in needs.hide),
+            env={name: os.environ[name] for name in needs.env if name in os.environ},
+            hold=hold,
+        )
+
+    def fill(self, mirror: checkout.ObjectStore, head: str, *, tree: str = "", for_agent: bool = False) -> None:
+        """A new checkout at `head`, or of `tree` on top of it. What the mirror lacks must be in `checkout.OWN`."""
+        checkout.fill(self.root, mirror, head, tree=tree, for_agent=for_agent)
+
+    def is_whole(self) -> bool:
+        """Whether the checkout that was last filled for an agent is still there, and can be continued."""
+        try:
+            return checkout.is_whole(self.root)
+        except OSError:
+            return False
+
+    def clear(self, *, keep_home: bool = False) -> None:
+        """Remove it, or all of it but the commands' HOME."""
+        if not keep_home:
+            fs.remove_tree(self.root)
+        elif self.root.exists():
+            for path in (*self.root.iterdir(), self.root / "home" / ".cache"):
+                if path.name not in (SESSION, "home"):
+                    fs.remove_tree(path)
+
+    def with_files(self, files: Sequence[Path]) -> tuple[Self, list[str]]:
+        """The same workspace with these files of the home readable, and the paths at which commands find them."""
+        return replace(self, read=(*self.read, *files)), list(map(str, files))
+
+    def history_of(self, their_checkout: str) -> list[str]:
+        """The latest commits of a person's own checkout on this machine, newest first."""
+        return uncommitted.history_of(their_checkout)
+
+    def copy_of(self, their_checkout: str, since: str) -> bytes:
+        """Its files as they are now: a tree's id, a newline, and a pack of what the commit `since` lacks."""
+        return uncommitted.copy_of(their_checkout, since)
+
     @property
     def python(self) -> str:
         """Dropline's own, on the machine where the commands run."""
@@ -58,7 +126,15 @@ class Cell:
 
     def take(self, name: str, most: int) -> bytes | None:
         """A file that a command left in `out`, or None. Raises `DroplineError` unless it is plain and small enough."""
-        return take(self.root, name, most)
+        try:  # a command chose what is at this path, so a link, a pipe or a huge file must do no harm
+            data = fs.read_plain(self.root / "out" / name, most + 1)[0]
+            if len(data) <= most:
+                return data
+        except FileNotFoundError:
+            return None
+        except OSError:
+            pass
+        raise DroplineError(f"it must be a plain file of at most {most} bytes")
 
     def surely_lacks(self, name: str) -> bool:
         """Whether the checkout is on this machine, with nothing of that name at its top. No link is followed."""
@@ -113,25 +189,14 @@ class Cell:
 
     def walled(self, *, writable: bool = True, extra_part: str | None = None) -> tuple[list[str], dict[str, str]]:
         """The words to put before a command, and the environment that every command has."""
-        parts = {part: self.root / part for part in (*OWN_PARTS, *filter(None, [extra_part]))}
-        may_write = frozenset(parts) - (set() if writable else {"repo"})
-        for borrowed in ("objects", OWN):
+        layers = [Layer(part, self.root / part, writable or part != "repo") for part in OWN_PARTS]
+        if extra_part:
+            layers.append(Layer(extra_part, self.root / extra_part, is_writable=True))
+        for borrowed in ("objects", checkout.OWN):
             if os.path.isdir(self.root / borrowed):
-                parts[borrowed] = (self.root / borrowed).resolve()
-        walls = Walls(parts, may_write, self.read, self.hidden, self.network, self.limits)
+                layers.append(Layer(borrowed, (self.root / borrowed).resolve()))
+        walls = Walls(tuple(layers), self.read, self.hidden, self.network, self.limits)
         wrapper = self.sandbox.wrapper(walls)
-        path = search_path(self.sandbox, self.read)
+        path = toolchain.search_path(self.sandbox, self.read)
         env = {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"}
         return wrapper, env
-
-
-def take(root: Path, name: str, most: int) -> bytes | None:
-    """A command chose what is at this path, so a link, a pipe or a huge file must do no harm."""
-    try:
-        if len(data := fs.read_plain(root / "out" / name, most + 1)[0]) <= most:
-            return data
-    except FileNotFoundError:
-        return None
-    except OSError:
-        pass
-    raise DroplineError(f"it must be a plain file of at most {most} bytes")

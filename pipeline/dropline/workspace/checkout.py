@@ -22,14 +22,14 @@ _PARTS = frozenset({"repo", "out", "objects", SNAP, _UNUSUAL, _ELSEWHERE})
 _SUBMODULE_IN_INDEX = (0o160000).to_bytes(4)
 
 
-class Store(Protocol):
+class ObjectStore(Protocol):
     """A mirror, or another machine's cache of one."""
 
     path: Path
     objects: Path
 
 
-def fill(root: Path, mirror: Store, head: str, *, tree: str = "", for_agent: bool = False) -> None:
+def fill(root: Path, mirror: ObjectStore, head: str, *, tree: str = "", for_agent: bool = False) -> None:
     """A new checkout at `head`, or of `tree` on top of it. Its private .git borrows from the mirror and from `OWN`."""
     os.makedirs(root / OWN, exist_ok=True)
     for part in _PARTS.intersection(present := os.listdir(root)):
@@ -63,7 +63,7 @@ def fill(root: Path, mirror: Store, head: str, *, tree: str = "", for_agent: boo
             (root / _UNUSUAL).touch()
 
 
-def link_objects(root: Path, mirror: Store) -> None:
+def link_objects(root: Path, mirror: ObjectStore) -> None:
     """Inside a sandbox the objects are mounted at this same place. The link is relative, so that the home can move."""
     os.symlink(os.path.relpath(mirror.objects, root), root / "objects")
 

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from dropline.errors import ConfigError
 from dropline.workspace import bubblewrap, selftest
-from dropline.workspace.bubblewrap import SYSTEM, Bubblewrap
+from dropline.workspace.bubblewrap import Bubblewrap
 from dropline.workspace.process import Wrapper
 from dropline.workspace.seatbelt import Seatbelt
 from dropline.workspace.walls import Sandbox, Walls
-
-__all__ = ["SYSTEM", "Sandbox", "Unconfined", "Walls", "choose", "open_sandbox"]
 
 _WITHOUT = "To run agents with all your own rights instead, write `sandbox: none` in dropline.yaml."
 

@@ -47,7 +47,7 @@ class Seatbelt:
         return is_under(path, (*_SYSTEM.split(), *read))
 
     def wrapper(self, walls: Walls) -> list[str]:
-        start = self.inside("repo", walls.parts["repo"])
+        start = next(self.inside(layer.name, layer.source) for layer in walls.layers if layer.name == "repo")
         return Wrapper([PROGRAM, "-p", profile(walls), "/bin/sh", "-c", _ENTER, "sh", start], walls.limits)
 
 
@@ -61,9 +61,9 @@ def _rules(walls: Walls) -> Iterator[str]:
     verdicts |= dict.fromkeys(map(os.path.realpath, walls.hidden), f"deny {_READ}")
     for path in sorted(verdicts):
         yield _rule(verdicts[path], path)
-    for part, host in walls.parts.items():
-        yield _rule(f"allow {_READ}{' file-write*' if part in walls.writable else ''}", os.path.realpath(host))
-        yield _rule("allow network-outbound", os.path.realpath(host))  # Unix sockets
+    for layer in walls.layers:
+        rights = f"{_READ} file-write*" if layer.is_writable else _READ
+        yield _rule(f"allow {rights}", os.path.realpath(layer.source))
 
 
 def _rule(verdict: str, path: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dropline.text import one_line
 from dropline.workspace import process, toolchain
-from dropline.workspace.walls import Sandbox, Walls
+from dropline.workspace.walls import Layer, Sandbox, Walls
 
 _PROBE = """
 folder=$1 repo=$2
@@ -37,7 +37,7 @@ def breaches(sandbox: Sandbox) -> list[str]:
         for place in (folder / "unlisted", shown / "hidden"):
             place.mkdir(parents=True)
             (place / "secret").write_text(f"{secret}\n")
-        walls = Walls({"repo": repo}, frozenset(), (*toolchain.own_python(), shown), (shown / "hidden",), network=False)
+        walls = Walls((Layer("repo", repo),), (*toolchain.own_python(), shown), (shown / "hidden",), network=False)
         facts = (folder, sandbox.inside("repo", repo), sys.executable, _CALL, listener.getsockname()[1])
         probe = process.run(
             ["/bin/sh", "-c", _PROBE, "sh", *map(str, facts)],

@@ -1,6 +1,6 @@
 """What a sandbox is asked to hold, and what every sandbox can do."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -9,11 +9,19 @@ from dropline.config.limits import Limits
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A folder of the workspace, as the sandbox shows it."""
+
+    name: str  # such as "repo" or "home"
+    source: Path
+    is_writable: bool = False
+
+
+@dataclass(frozen=True)
 class Walls:
     """Everything that a command may reach."""
 
-    parts: Mapping[str, Path]  # the workspace's folders, by name
-    writable: frozenset[str]  # names among `parts`
+    layers: tuple[Layer, ...]  # mounted in this order
     read: tuple[Path, ...]  # more of the host, read-only and at its own path
     hidden: tuple[Path, ...]  # stays out of sight even where `read` covers it
     network: bool

@@ -31,6 +31,7 @@ from dropline.reporting.services import services_in
 from dropline.schedules import dropping
 from dropline.task.review import Check
 from dropline.text import ends_of, one_line, readable
+from dropline.work.checks import run_commands
 from dropline.work.site import Site
 from dropline.workspace import git
 from dropline.workspace.cell import OWN_PARTS
@@ -262,9 +263,9 @@ def _verify(home: Home, config: Config, name: str) -> str:
     noting = structs.replace(repo, setup=f"{repo.setup or ''}\n{_NOTE_NEW_FILES}")
     config = structs.replace(config, repos=config.repos | {name: noting})
     site = Site(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
-    with closing(site.machine):
+    with closing(site):
         root = home.state / f"doctor-{os.getpid()}"
-        checks = site.check(site.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
+        checks = run_commands(site, site.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
     if not (last := checks[-1]).passed:
         fix = _fix(last, has_network=bool(repo.setup_network or repo.network))
         shown = structs.replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())

@@ -55,8 +55,9 @@ class Grader:
 
     def cell(self, name: str, commit: str, *, for_agent: bool = False) -> Cell:
         fs.remove_tree(root := self.site.home.state / "eval" / name)
-        self.site.fill(root, commit, for_agent=for_agent)
-        return self.site.cell(root, self.site.config.agents[AGENT] if for_agent else None)
+        cell = self.site.cell(root, self.site.config.agents[AGENT] if for_agent else None)
+        self.site.fill(cell, commit, for_agent=for_agent)
+        return cell
 
     def grade(self, exercise: Exercise, work: Work) -> Grade:
         if not work.commit:

@@ -1,0 +1,95 @@
+"""Take the agent's work out of its workspace: as a checked commit with its review, or as unfinished work."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from dropline import fs, limits
+from dropline.task.outcome import Outcome
+from dropline.task.review import Diff, LeftOut, Review
+from dropline.text import one_line
+from dropline.work import checks, overlaps, review
+from dropline.work.checks import Candidate
+from dropline.work.review import Work
+from dropline.work.site import Site
+from dropline.work.starting import Start
+from dropline.workspace import snapshots
+from dropline.workspace.cell import Cell
+from dropline.workspace.commits import Aside, Patch, Unfinished
+from dropline.workspace.snapshots import Snapshot
+
+_SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
+
+
+@dataclass(frozen=True)
+class Collector:
+    site: Site
+    cell: Cell
+    start: Start
+    task_id: str
+
+    def snapshot(self) -> Snapshot:
+        """Raises `UnusableChange`."""
+        commits = self.site.commits
+        snapshot = snapshots.take(self.cell, commits, self.start.checked_out)
+        touched = commits.touched(self.start.tree, snapshot.tree)
+        if len(touched) > limits.CHANGE_FILES:
+            raise snapshots.too_many(len(touched))
+        if snapshot.pack_bytes > _SMALL_PACK and commits.size_of(touched) > limits.CHANGE_BYTES:
+            raise snapshots.too_large()
+        left_out = {self._named(what): tree for what, tree in snapshot.left_out.items()}
+        return Snapshot(snapshot.tree, snapshot.pack_bytes, left_out, touched)
+
+    def _named(self, what: LeftOut) -> LeftOut:
+        """What an earlier round left out comes back as a branch, but keeps its first reason."""
+        for aside in self.site.commits.unfinished().asides:
+            if what.kind == "branch" and what.name == aside.what.kept_as:
+                what = replace(what, kind=aside.what.kind, name=aside.what.name)
+        blocked = self.site.leaks.blocked
+        return replace(what, name=blocked(what.name), paths=tuple(map(blocked, what.paths)))
+
+    def accept(self, candidate: Candidate, result: Outcome) -> Work:
+        """For a change that has passed every check."""
+        self.site.commits.pin(self.start.base, candidate.commit)
+        submodules, lfs_files = candidate.unfetched
+        details = Review(
+            summary=result.summary,
+            diff=self.diff(candidate.commit),
+            plan=result.plan,
+            checks=tuple(candidate.results),
+            evidence=checks.gather_evidence(candidate),
+            left_out=tuple(candidate.snapshot.left_out),
+            submodules=tuple(map(one_line, submodules)),
+            lfs_files=tuple(map(one_line, lfs_files)),
+            caution=self.start.caution,
+        )
+        files = tuple(one_line(change.path) for change in candidate.changes[: overlaps.MOST_FILES])
+        return Work(self.start.base, candidate.commit, result, details, files)
+
+    def unfinished(self, snapshot: Snapshot, *, is_committed: bool) -> Unfinished:
+        """All in the snapshot that no checked commit holds."""
+        commits, start = self.site.commits, self.start
+        asides = []
+        for what, tree in snapshot.left_out.items():
+            if tree:
+                parent = commits.commit(snapshot.tree, start.parents[:1], "The change\n")
+                asides.append(Aside(what, Patch(parent, commits.commit(tree, [parent], "Left out\n"))))
+        if is_committed:
+            return Unfinished(asides=tuple(asides))
+        draft = None
+        if snapshot.touched:
+            draft = Patch(start.tree, commits.commit(snapshot.tree, start.parents[:1], "Unfinished\n"))
+        return Unfinished(draft, tuple(asides), caution=start.caution)
+
+    def diff(self, commit: str, *, may_leak: bool = False) -> Diff:
+        """Against the base. A long one goes to a file."""
+        finished = self.site.commits.diff(self.start.base, commit)
+        output = finished.stdout
+        if may_leak:
+            output = self.site.leaks.blocked(output.decode("latin-1")).encode("latin-1")
+        diff = review.read_diff(output)
+        if diff.is_cut:
+            path = self.site.home.diff_path(self.task_id, commit)
+            fs.replace(path, output)
+            diff = replace(diff, file=str(path.relative_to(self.site.home.root)), is_cut=bool(finished.cut))
+        return diff
