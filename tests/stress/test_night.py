@@ -34,7 +34,7 @@ def the_evening():
             tickets[f"chain{chain}-{link}"] = headed(step, after=f"chain{chain}-{link - 1}.md"), CHECKED
         tickets[f"chain{chain}-0"] = f"$ echo root > chain{chain}-0", CHECKED
     for name in faults.STUCK:
-        tickets[f"once-{name}"] = faults.stuck(name, name, times=1), CHECKED
+        tickets[f"once-{name}"] = faults.stuck_until_caught(name, name), CHECKED
     tickets["after-a-stall"] = headed("$ cp silent.out copy", after="once-silent"), CHECKED
     for name in ("silent", "repeating"):
         tickets[f"always-{name}"] = faults.stuck(name, name), ("0-held", "stuck", "")

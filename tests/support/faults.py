@@ -46,6 +46,13 @@ def stuck(name, label, times=1000):
     return f"Stuck: {name}\n$ {count}\n$ if [ $n -le {times} ]; then {STUCK[name][1]}; fi\n$ echo ok > {label}.out\n"
 
 
+def stuck_until_caught(name, label):
+    """A request that gets stuck until the patrol has ended one of its attempts. A kill from elsewhere frees nothing."""
+    remember = """if printf %s "$PROMPT" | grep -q '[w]atchdog ended your last run'; then touch ~/caught; fi"""
+    get_stuck = f"if [ ! -e ~/caught ]; then n=$(date +%s%N); {STUCK[name][1]}; fi"
+    return f"Stuck: {name}\n$ {remember}\n$ {get_stuck}\n$ echo ok > {label}.out\n"
+
+
 def slow(name, label, seconds=3600):
     step = SLOW[name] or "sleep 0.5"
     work = f"end=$(($(date +%s) + {seconds})); until [ -e ~/released ] || [ $(date +%s) -gt $end ]; do {step}; done"
