@@ -20,35 +20,35 @@ def measure(rig):
     server = rig.stack.enter_context(ModelServer(lambda request: request.hang() or say("")))
 
     def hang(chat):
-        chat.say("alice", "Somebody should mend the README.", thread="docs")
+        chat.say("alice", "Somebody should fix the README.", thread="docs")
         server.wait_for(len(server.requests) + 1)
 
     acts = {
         "`/stop`": lambda chat: chat.say("bob", "/stop", thread="work"),
         "A member's removal": lambda chat: chat.configure(members=["alice"]),
     }
-    troubles = {
+    conditions = {
         "while a model hangs": hang,
         f"behind {FLOOD:,} strangers' messages": lambda chat: let_in(chat.home, flood(rig, "mallory", FLOOD)),
         f"behind {FLOOD:,} of a member's": lambda chat: let_in(chat.home, flood(rig, "alice", FLOOD)),
     }
-    for when, trouble in troubles.items():
+    for when, condition in conditions.items():
         for name, act in acts.items():
             ours, floor = [], []
             for _ in range(3):
-                ours.append(_stopped(rig, server, trouble, act))
+                ours.append(_stopped(rig, server, condition, act))
                 floor.append(_killed(bare))
             yield Figure(f"{name}, {when}", median(ours), " s", f"slowest {ms([max(ours)])}", ms(floor), must=1)
 
 
-def _stopped(rig, server, trouble, act):
+def _stopped(rig, server, condition, act):
     home = rig.home(ENDLESS)
     chat = Chat(home, listen="all")
-    use_model(home, server, triage={"mode": "auto", "rules": {"docs": "Mend documentation."}})
+    use_model(home, server, triage={"mode": "auto", "rules": {"docs": "Fix documentation."}})
     line = home.start()
     chat.say("bob", "@bot Take your time.", thread="work")
     agent = _agent_under(line.pid, "dl-worker")
-    trouble(chat)
+    condition(chat)
     began = time.monotonic()
     act(chat)
     taken = _gone(agent) - began

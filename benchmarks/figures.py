@@ -14,20 +14,17 @@ class Figure:
     measured: str = ""  # what a ratio was made from
     floor: str = ""
     must: float | None = None
-    aim: float | None = None
     more_is_better: bool = False
-
-    def misses(self, limit):
-        return limit is not None and (self.value < limit if self.more_is_better else self.value > limit)
 
     def shown(self, value):
         return "" if value is None else f"{number(value)}{self.unit}"
 
     @property
     def verdict(self):
-        if self.misses(self.must):
-            return "MISSED"
-        return "aim missed" if self.misses(self.aim) else "met" * (self.must is not None)
+        if self.must is None:
+            return ""
+        is_met = self.value >= self.must if self.more_is_better else self.value <= self.must
+        return "met" if is_met else "MISSED"
 
 
 def number(value):
@@ -41,16 +38,11 @@ def ms(samples):
 
 
 def report(figures, load):
-    rows = [("Measure", "Figure", "Measured", "Floor", "Must", "Aim", "Verdict")]
-    rows += [
-        (f.name, f.shown(f.value), f.measured, f.floor, f.shown(f.must), f.shown(f.aim), f.verdict) for f in figures
-    ]
+    rows = [("Measure", "Figure", "Measured", "Floor", "Must", "Verdict")]
+    rows += [(f.name, f.shown(f.value), f.measured, f.floor, f.shown(f.must), f.verdict) for f in figures]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     table = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.release()}, Python {platform.python_version()}"
-    missed = [
-        f"{label} missed: {'; '.join(f.name for f in figures if f.verdict == verdict) or 'none'}."
-        for label, verdict in (("Musts", "MISSED"), ("Aims", "aim missed"))
-    ]
-    return "\n".join([*table, "", f"{machine}, load {load:.1f} at the start.", *missed])
+    missed = "; ".join(f.name for f in figures if f.verdict == "MISSED") or "none"
+    return "\n".join([*table, "", f"{machine}, load {load:.1f} at the start.", f"Musts missed: {missed}."])

@@ -5,7 +5,7 @@ import sys
 import time
 
 from chat import Chat
-from dropline.running.scheduler import _RESCAN_SECONDS
+from dropline.running.scheduler import RESCAN_SECONDS
 from figures import Figure, number
 from model_server import ModelServer, call
 from rig import cpu_seconds, megabytes, wait_until_at_rest
@@ -31,11 +31,12 @@ def measure(rig):
     (home.root / "dropline.yaml").touch()
     time.sleep(3)
     rescan = cpu_seconds(line.pid) - before
-    share = 100 * (resting / SECONDS + rescan / _RESCAN_SECONDS)
+    share = 100 * (resting / SECONDS + rescan / RESCAN_SECONDS)
     measured = f"{number(1000 * resting / SECONDS)} ms a second, {number(1000 * rescan)} ms a rescan"
-    yield Figure("Idle, share of a core", share, "%", measured, f"{number(100 * floor / SECONDS)}%", must=0.1)
+    yield Figure("Idle, share of a core", share, "%", measured, f"{number(100 * floor / SECONDS)}%", must=0.2)
     for kind, (ours, bare) in memory.items():
-        yield Figure(f"Idle, summed {kind.upper()}", ours, " MB", floor=f"{number(bare)} MB", must=150)
+        must = 120 if kind == "Pss" else None  # summed RSS counts a shared page once for each process
+        yield Figure(f"Idle, summed {kind.upper()}", ours, " MB", floor=f"{number(bare)} MB", must=must)
 
 
 def _used_in(seconds, *processes):

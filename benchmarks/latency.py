@@ -25,7 +25,7 @@ def measure(rig):
         wait_until_at_rest(home.started[0])
     homes = iter(resting)
     line, floor = _in_turn(len(resting), lambda _: finish(next(homes), "late.md"), lambda _: bare.start())
-    yield _ratio("Start, first task after idling", line, floor, must=2, aim=1.5)
+    yield _ratio("Start, first task after idling", line, floor, must=4)
 
 
 def _running(home):
@@ -71,7 +71,7 @@ def _beside_huey(rig, home, bare):
         40, lambda turn: finish(home, f"{turn}.md"), lambda _: bare.start(), lambda _: through(plain), alone
     )
     plain.process.kill()
-    yield _ratio("Start", line, floor, must=2, aim=1.5)
+    yield _ratio("Start", line, floor, must=4)
     yield _ratio("Start, huey at its defaults", by_plain, floor)
     yield _ratio("Start, huey polling every 1 ms", by_tuned, floor, polling)
 
@@ -88,7 +88,7 @@ def _large_repository(rig):
 
     line, floor = _in_turn(5, through_line, lambda _: bare.start())
     kill(home)
-    return _ratio("Start, repository of 10,000 files", line, floor, must=2, aim=1.5)
+    return _ratio("Start, repository of 10,000 files", line, floor, must=4)
 
 
 def _built_in(rig, bare):

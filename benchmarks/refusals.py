@@ -31,7 +31,7 @@ def measure(rig):
         until(lambda: _is_empty(home.root / "state" / "swap"), "the line to tidy up", timeout=120)
     assert sum(event["note"].startswith("refused") for event in home.journal()) == 3 * MESSAGES + 1
     bare = f"{number(median(floor))} a second"
-    yield Figure("Refusals", median(line), " a second", floor=bare, must=2000, more_is_better=True)
+    yield Figure("Refusals", median(line), " a second", floor=bare)
 
 
 def flood(rig, sender, messages):

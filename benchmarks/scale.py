@@ -22,7 +22,7 @@ def measure(rig):
         _cost(home, tasks=60)  # the start-up scan is paid once, and `resume` measures it
     large, small = zip(*([_cost(home) for home in homes] for _ in range(ROUNDS)), strict=True)
     ratio = median(one / other for one, other in zip(large, small, strict=True))
-    yield Figure("Time a task, 10,000 waiting and 100,000 archived", ratio, "x", ms(large), ms(small), must=1.2, aim=1)
+    yield Figure("Time a task, 10,000 waiting and 100,000 archived", ratio, "x", ms(large), ms(small), must=1.2)
 
 
 def _cost(home, tasks=30):

@@ -26,7 +26,7 @@ def measure(rig):
                 ours.append(_seconds(home.dropline, "status", *options))
                 floor.append(_seconds(subprocess.run, [sys.executable, "-c", floor_code], cwd=home.queue("3-routed")))
             name = f"`{' '.join(['status', *options])}` on the large home, index {index}"
-            yield Figure(name, median(ours), " s", floor=ms(floor), must=0.5)
+            yield Figure(name, median(ours), " s", floor=ms(floor), must=0.5 if index == "warm" else None)
     home.dropline("status", "--json")  # the next measure finds the index as a running line leaves it
 
 

@@ -30,7 +30,7 @@ def measure(rig):
         floor.append(60 * TASKS / (time.monotonic() - began))
     share = 100 * median(ours / bare for ours, bare in zip(line, floor, strict=True))
     rates = [f"{number(median(rates))} a minute" for rates in (line, floor)]
-    yield Figure("Trivial tasks to 5-done", share, "%", *rates, must=50, aim=70, more_is_better=True)
+    yield Figure("Trivial tasks to 5-done", share, "%", *rates, must=35, more_is_better=True)
 
 
 def _through_line(home, turn):

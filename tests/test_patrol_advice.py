@@ -8,7 +8,7 @@ from dropline import config
 from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.patrol import editable, proposals
+from dropline.patrol import advice
 from model_server import ModelServer, say, say_json
 
 NEW = 'Typos: in "docs" only, {never} # code'
@@ -51,7 +51,7 @@ def test_a_model_that_proposes_nothing_usable_is_quoted(home):
     with ModelServer(lambda _: say("I like turtles")) as server:
         with_model(home, server)
         with pytest.raises(DroplineError, match="not JSON: I like turtles"):
-            proposals.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/ticket/input.md")
+            advice.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/ticket/input.md")
 
 
 def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(home):
@@ -95,9 +95,9 @@ def test_a_rule_gets_its_new_text_and_nothing_else_in_the_configuration_changes(
     place.config.chmod(0o600)
     before = config.load(place.config)
     for text in (NEW, "x\nbudget: {day: 9999}\n"):
-        editable.write(place, "triage.rules.docs", text)
+        advice.write_target(place, "triage.rules.docs", text)
         assert config.load(place.config).triage.rules["docs"].text == text
-    editable.write(place, "triage.rules.docs", before.triage.rules["docs"].text)
+    advice.write_target(place, "triage.rules.docs", before.triage.rules["docs"].text)
     assert config.load(place.config) == before
     assert "# keep me" in place.config.read_text()
     assert place.config.stat().st_mode & 0o777 == 0o600
@@ -113,19 +113,19 @@ def test_no_proposal_reaches_another_setting_another_file_or_a_templates_code(ho
         "prompts/patrol/judge.md",
     ):
         with pytest.raises(DroplineError, match="is not a prompt or a triage rule"):
-            editable.write(place, target, "none")
-    text = editable.text_of(place, "prompts/ticket/input.md")
+            advice.write_target(place, target, "none")
+    text = advice.text_of(place, "prompts/ticket/input.md")
     for changed in (f"{text}{{{{ lipsum }}}}", text.replace(" | fenced", ""), f"{text}{{% if", f"{text}\x1b[2K", " "):
         with pytest.raises(DroplineError):
-            editable.write(place, "prompts/ticket/input.md", changed)
+            advice.write_target(place, "prompts/ticket/input.md", changed)
     with ModelServer(lambda _: say_json({"old": "", "new": "{{ lipsum }}", "why": "."})) as server:
         with_model(home, server, triage={"rules": {"docs": {"text": "Typos"}}})
         line = Line(place, "patrol")
         with pytest.raises(DroplineError, match="refused, twice: it changes the template's code"):
-            proposals.propose(line, "Be kinder.", "prompts/ticket/input.md")
-        proposals.propose(line, "Wider.", "triage.rules.docs")
+            advice.propose(line, "Be kinder.", "prompts/ticket/input.md")
+        advice.propose(line, "Wider.", "triage.rules.docs")
     path = home.root / "state/patrol/proposals/1.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"target": "sandbox"}))
     with pytest.raises(DroplineError, match="is not a prompt or a triage rule"):
-        proposals.decide(place, 1, "applied", "operator")
+        advice.decide(place, 1, "applied", "operator")
     assert not place.prompts.exists()

@@ -16,7 +16,7 @@ from chat import Chat
 from dropline import config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING
-from dropline.patrol.surroundings import due_in
+from dropline.patrol.system import due_in
 from dropline.store.index import Card
 from homes import until
 from model_server import ModelServer, error

@@ -1,13 +1,12 @@
-"""The patrol of 4-working: what is stuck climbs the ladder, and what is only slow is left alone."""
+"""The patrol of 4-working: what is stuck gets the next remedy, and what is only slow is left alone."""
 
 import pytest
 from msgspec.structs import replace
 
 import faults
-from dropline.llm.replies import Unusable
-from dropline.patrol import opinions
-from dropline.patrol.ladder import rung_for
-from dropline.patrol.symptoms import Seconds, Signs, Watch, cycle_in, symptom_of, watched
+from dropline.models.faults import Unusable
+from dropline.patrol import advice
+from dropline.patrol.symptoms import CpuTime, Signs, Watch, cycle_in, next_remedy, symptom_of, updated
 from homes import until
 from model_server import ModelServer, error, say, say_json
 
@@ -21,7 +20,7 @@ def first_symptom(at_minute, watch=None):
     watch = watch or Watch.starting("t", 0)
     for minute in range(1, 60):
         signs = replace(QUIET, at=minute * 60, **at_minute(minute))
-        if symptom := symptom_of(watch := watched(watch, signs), signs, STALL):
+        if symptom := symptom_of(watch := updated(watch, signs), signs, STALL):
             return minute, symptom.kind
     return None
 
@@ -34,20 +33,20 @@ def printing(minute, **more):
     ("at_minute", "expected"),
     [
         (lambda m: {}, (5, "stall")),
-        (lambda m: {"cpu": {7: Seconds(m * 0.1, m * 0.1)}}, (5, "stall")),
-        (lambda m: {"cpu": {7: Seconds(m * 30, m * 30)}}, None),
-        (lambda m: {"cpu": {0: Seconds(m * 0.1, m * 0.1, wanted=m * 59)}}, None),
-        (lambda m: printing(m, cpu={0: Seconds(m * 50, m * 50)}), (6, "loop")),
+        (lambda m: {"cpu": {7: CpuTime(m * 0.1, m * 0.1)}}, (5, "stall")),
+        (lambda m: {"cpu": {7: CpuTime(m * 30, m * 30)}}, None),
+        (lambda m: {"cpu": {0: CpuTime(m * 0.1, m * 0.1, wanted=m * 59)}}, None),
+        (lambda m: printing(m, cpu={0: CpuTime(m * 50, m * 50)}), (6, "loop")),
         (lambda m: {"changed": m * 60}, None),
         (lambda m: {"calls": (4000,), "allowance": 600}, (16, "stall")),
         (lambda m: {"calls": (4000 + m,)}, None),
         (printing, (6, "loop")),
         (lambda m: printing(m // 2 * 2), (6, "loop")),
         (lambda m: printing(m, shape=m % 2), (7, "loop")),
-        (lambda m: printing(m, cpu={m: Seconds(50, 50)}), (6, "loop")),
+        (lambda m: printing(m, cpu={m: CpuTime(50, 50)}), (6, "loop")),
         (lambda m: printing(m, shape=m), None),
-        (lambda m: printing(m, cpu={7: Seconds(m * 50, m * 50)}), None),
-        (lambda m: printing(1, cpu={m: Seconds(9, m * 9)}), None),
+        (lambda m: printing(m, cpu={7: CpuTime(m * 50, m * 50)}), None),
+        (lambda m: printing(1, cpu={m: CpuTime(9, m * 9)}), None),
         (lambda m: printing(1, changed=m * 60), None),
         (lambda m: printing(m, log="".join(f"step {n}\n" for n in range(m * 9))), None),
     ],
@@ -66,10 +65,10 @@ def test_a_cycle_overlooks_times_and_a_line_that_is_half_written():
     assert not cycle_in(f"{log}it works\n")
 
 
-def test_the_ladder_skips_a_nudge_that_nobody_would_hear_and_ends_with_a_person():
+def test_the_remedies_skip_a_nudge_that_nobody_would_hear_and_end_with_a_person():
     cases = [(True, False, 9), (True, True, 3), (False, False, 3), (False, False, 4)]
-    rungs = [rung_for(listens=a, was_nudged=b, attempts=c, retries=3) for a, b, c in cases]
-    assert rungs == ["nudge", "restart", "restart", "hand over"]
+    remedies = [next_remedy(can_be_nudged=a, was_nudged=b, attempts=c, retries=3) for a, b, c in cases]
+    assert remedies == ["nudge", "restart", "restart", "hand over"]
 
 
 def test_a_stuck_run_is_nudged_restarted_or_handed_over_and_a_slow_one_is_left_alone(home):
@@ -98,10 +97,10 @@ def test_an_opinion_counts_only_with_a_true_quote_and_never_against_progress_tha
     log, against = "reading the\n  same file again", {"progress": False, "on_request": True}
     for answer in ({**against, "quote": "it gave up entirely"}, {**against, "quote": "the"}, against, "stop it", None):
         with pytest.raises(Unusable):
-            opinions.read_opinion(answer, log)
-    opinion = opinions.read_opinion({**against, "quote": "the same file again", "remedy": "kill"}, log)
-    assert opinions.symptom_in(opinion, has_worked=False).kind == "loop"
-    assert opinions.symptom_in(opinion, has_worked=True) is None
+            advice.read_opinion(answer, log)
+    opinion = advice.read_opinion({**against, "quote": "the same file again", "remedy": "kill"}, log)
+    assert advice.symptom_in(opinion, has_worked=False).kind == "loop"
+    assert advice.symptom_in(opinion, has_worked=True) is None
 
 
 def test_a_model_stops_a_drifting_run_on_its_second_opinion_and_a_useless_one_stops_nothing(home):

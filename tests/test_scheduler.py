@@ -3,19 +3,19 @@
 import os
 import shutil
 import signal
+import time
 from contextlib import closing
 
 import pytest
 
 from crashes import descendants
+from dropline import clock
 from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.running import watcher
+from dropline.running.process import Hint
 from dropline.running.runner import Runner
-from dropline.running.wire import Hint
-from dropline.store.index import Card
-from dropline.work.waiting import Waiting
 from dropline_scripts.gate import Gate
 from homes import until
 
@@ -51,7 +51,6 @@ def test_a_second_scheduler_says_who_holds_the_home(home):
 
 @pytest.mark.promise(number=1)
 def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
-    home.configure(watch="poll")  # which takes a process
     scheduler = running(home)
     wanted = {"dl-gate", "dl-route", "dl-work", "dl-push", "dl-notice", "dl-watch"}
     until(lambda: wanted <= set(scripts_of(scheduler)), "every script to start")
@@ -64,7 +63,6 @@ def test_every_script_and_the_watcher_are_restarted_after_a_kill(home):
 
 
 def test_lost_events_only_delay_a_task(home):
-    home.configure(watch="poll")
     os.kill(scripts_of(running(home))["dl-watch"], signal.SIGSTOP)
     home.move("first.md", "6-approved")
     home.wait_for("first.md", "7-pushed")
@@ -106,12 +104,21 @@ def test_a_broken_edit_of_the_configuration_leaves_the_last_good_one_in_force(ho
 
 def test_a_rename_out_of_the_watch_holds_back_no_later_event(home):
     leaving = home.drop("leaving.md", TASK)
-    with closing(watcher.start(Home(home.root), "events", ())) as source:
+    ways = {"leaving.md": None, "later.md": True, "in-place.md": False}
+    hints = []
+
+    def all_have_arrived():
+        hints.extend(hint for hint in source.receive() if hint not in hints)
+        return len(hints) >= len(ways)
+
+    with closing(watcher.Watcher(Home(home.root), "events", ())) as source:
+        began = time.monotonic()
         leaving.rename(home.folder / "left.md")
         home.drop("later.md", TASK)
         (home.queue("1-inbox") / "in-place.md").write_text(TASK)
-        ways = {"leaving.md": None, "later.md": True, "in-place.md": False}
-        assert source.receive() == [Hint(Place(INBOX, name), way) for name, way in ways.items()]
+        until(all_have_arrived)
+        assert time.monotonic() - began < 0.5  # which is watchdog's own wait for the other half of a rename
+    assert hints == [Hint(Place(INBOX, name), way) for name, way in ways.items()]
 
 
 def test_after_a_restart_files_are_served_in_the_order_of_their_arrival(home):
@@ -126,12 +133,5 @@ def test_after_a_restart_files_are_served_in_the_order_of_their_arrival(home):
     assert [event["file"] for event in home.journal()] == ["z.md", "a.md", "m.md"]
 
 
-def test_tickets_start_by_priority_then_age_and_none_before_its_time():
-    waiting = Waiting()
-    cards = {"young": (0, 2, 0), "old": (0, 1, 0), "urgent": (5, 3, 0), "later": (9, 0, 50), "gone": (9, 0, 0)}
-    for name, (priority, created, not_before) in cards.items():
-        waiting.update(name, Card((1, 1, 1), name, priority=priority, created=created, not_before=not_before))
-    waiting.update("gone", None)
-    assert waiting.take(10, busy={"urgent"}) == "old"
-    assert [waiting.take(10, ()) for _ in range(3)] == ["urgent", "young", None]
-    assert (waiting.next_time, waiting.take(50, ())) == (50, "later")
+def test_the_wait_after_a_failure_doubles_up_to_its_limit_and_never_overflows():
+    assert [clock.backoff(failures, first=1, longest=15) for failures in (1, 2, 4, 5, 10**6)] == [1, 2, 8, 15, 15]

@@ -1,20 +1,17 @@
-"""The processes behind the scripts: which are used again, and what follows when one dies on a file."""
+"""The processes behind the scripts: when a worker's slot is free, and what follows when one dies on a file."""
 
 import os
 import signal
 import subprocess
 import sys
-import threading
-import time
 
 import pytest
 
 from dropline.folders import WORKING
 from dropline.home import Home, Place
-from dropline.running import children
-from dropline.running.blame import Blame
-from dropline.running.identity import shift_of
-from dropline.work.pool import Pool
+from dropline.running.liveness import worker_of
+from dropline.running.runner import CrashTracker
+from dropline.work.workers import WorkerPool
 from homes import until
 
 # The line, but its gate dies in the step that a file names, as it would by a fault in a library's C code.
@@ -35,47 +32,28 @@ document.parse = fragile(document.parse, "DIE READING")
 gate.Gate.consider = fragile(gate.Gate.consider, "DIE DECIDING")
 cli.main()
 """
-LEFT = []
-DEEDS = {
-    "nothing": lambda: None,
-    "a thread": lambda: threading.Thread(target=time.sleep, args=(60,), daemon=True).start(),
-    "an open file": lambda: os.open(os.devnull, os.O_RDONLY),
-    "a child": lambda: LEFT.append(children.fork("child", signal.pause)),
-}
 
 
-@pytest.fixture
-def pool():
-    pool = Pool(lambda deed, held: [DEEDS[deed]()] != [])
-    yield pool
-    pool.end_all()
-
-
-def process_for(pool, deed="nothing"):
-    worker = pool.start("task", "token", Place(WORKING, "task.md"), deed)
-    until(pool.ended)
-    pool.release(worker)
-    return worker.process.pid
-
-
-@pytest.mark.parametrize("deed", DEEDS)
-def test_a_worker_takes_another_ticket_only_if_it_left_nothing_behind(pool, deed):
-    assert (process_for(pool, deed) == process_for(pool)) == (deed == "nothing")
-
-
-@pytest.mark.promise(number=1)
-def test_a_dead_spare_costs_no_attempt(pool):
-    os.kill(first := process_for(pool), signal.SIGKILL)
-    os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
-    second = process_for(pool)
-    assert first != second == process_for(pool)
+def test_a_worker_keeps_its_slot_while_a_process_that_it_started_lives(tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    pool = WorkerPool()
+    try:
+        place = Place(WORKING, "task.md")
+        worker = pool.start("task", "token", place, lambda held: subprocess.Popen(["cat", gate], pass_fds=[held]))
+        with gate.open("w"):
+            until(lambda: pool.ended() or worker.exited_at)
+            assert pool.ended() == []
+        assert until(pool.ended) == [worker]
+    finally:
+        pool.end_all()
+    assert pool.workers == {}
 
 
 def test_a_ticket_never_goes_to_a_process_with_an_older_configuration(home):
     def process_of(name):
         home.drop(name, "$ echo x >> a.txt\n")
         task = home.wait_for(name, "5-done")
-        return task, shift_of(Home(home.root), task["id"]).process.pid
+        return task, worker_of(Home(home.root), task["id"]).process.pid
 
     home.start()
     _, first = process_of("first.md")
@@ -101,29 +79,29 @@ def test_a_file_on_which_a_script_keeps_dying_goes_to_error_and_the_rest_go_on(h
 @pytest.mark.parametrize(
     ("death", "is_blamed"), [(signal.SIGSEGV, True), (signal.SIGKILL, False), (signal.SIGTERM, False)]
 )
-def test_only_a_death_of_the_scripts_own_making_blames_the_file_in_its_hand(tmp_path, death, is_blamed):
-    blame, held, other = Blame(), os.stat(tmp_path), os.stat(tmp_path.parent)
+def test_only_a_death_of_the_scripts_own_making_blames_its_current_file(tmp_path, death, is_blamed):
+    crashes, current, other = CrashTracker(), os.stat(tmp_path), os.stat(tmp_path.parent)
     for _ in range(2):
-        assert blame.take_up(held, b"read")
-        blame.note_death(-death)
-    assert blame.take_up(held, b"read") != is_blamed
-    assert blame.take_up(other, b"read")
+        assert crashes.begin(current, b"read")
+        crashes.note_exit(-death)
+    assert crashes.begin(current, b"read") != is_blamed
+    assert crashes.begin(other, b"read")
 
 
 def test_the_scheduler_goes_without_what_would_weigh_on_every_process():
     code = "import sys, dropline_scripts.commands.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
     assert "dropline.running.scheduler" in loaded.split()
-    assert not {"filelock", "watchdog", "difflib", "pickle", "asyncio", "ssl", "jinja2"}.intersection(loaded.split())
+    assert not {"watchdog.observers", "difflib", "pickle", "asyncio", "ssl", "jinja2"}.intersection(loaded.split())
 
 
 def test_a_signal_sent_just_after_a_fork_reaches_the_child_and_not_its_parents_handler():
     program = """
 import os, signal
-from dropline.running import children
-stop = children.Stop(signal.SIGTERM)
-children._die_with = lambda parent: os.kill(os.getpid(), signal.SIGTERM)
-print(os.waitstatus_to_exitcode(os.waitpid(children.fork("x", lambda: None), 0)[1]))
+from dropline.running import process
+stop = process.StopSignal(signal.SIGTERM)
+process._die_with = lambda parent: os.kill(os.getpid(), signal.SIGTERM)
+print(os.waitstatus_to_exitcode(os.waitpid(process.fork("x", lambda: None), 0)[1]))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("-15\n", "")

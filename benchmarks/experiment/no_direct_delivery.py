@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dropline.home import Home
 from dropline.line import Line
+from dropline.running.runner import Later
 from dropline.running.scheduler import Scheduler
-from dropline.running.script import Later
 from dropline_scripts.commands.scripts import SCRIPTS
 from dropline_scripts.commands.show import print_events
 from dropline_scripts.route import Route

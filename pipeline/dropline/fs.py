@@ -1,4 +1,4 @@
-"""The system calls that moving files safely rests on."""
+"""The system calls that moving files safely rests on, and small typed JSON files."""
 
 import ctypes
 import errno
@@ -7,27 +7,31 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import sys
 import threading
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from dropline.errors import ConfigError
 
 StrPath = str | Path
+T = TypeVar("T")
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _LINUX = sys.platform == "linux"
 _NO_REPLACE, _EXCHANGE = (1, 2) if _LINUX else (4, 2)
 _AT_FDCWD = -100
-_CHUNK = 1 << 16
 _SYNC_ALL_FROM = 32  # paths
 
 
 def _rename(source: StrPath, target: StrPath, flag: int) -> None:
     old, new = os.fsencode(source), os.fsencode(target)
-    if _libc.renameat2(_AT_FDCWD, old, _AT_FDCWD, new, flag) if _LINUX else _libc.renamex_np(old, new, flag):
+    failed = _libc.renameat2(_AT_FDCWD, old, _AT_FDCWD, new, flag) if _LINUX else _libc.renamex_np(old, new, flag)
+    if failed:
         code = ctypes.get_errno()
         if code in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EXDEV):
             raise ConfigError(
@@ -63,14 +67,7 @@ def _is_being_written(descriptor: int) -> bool:
 
 
 def read(path: StrPath) -> bytes:
-    """A whole file of the line's own, in a third of the time that `open` takes."""
-    descriptor, chunks = os.open(path, os.O_RDONLY), []
-    try:
-        while chunk := os.read(descriptor, _CHUNK):
-            chunks.append(chunk)
-    finally:
-        os.close(descriptor)
-    return b"".join(chunks)
+    return Path(path).read_bytes()
 
 
 def read_plain(path: StrPath, most: int) -> tuple[bytes, os.stat_result, bool]:
@@ -122,10 +119,18 @@ def write_draft(path: StrPath, data: bytes, like: os.stat_result | None = None) 
         if like and like.st_mode != status.st_mode:
             os.fchmod(descriptor, stat.S_IMODE(like.st_mode) & 0o777 | stat.S_IRUSR)
         if like and (like.st_uid, like.st_gid) != (status.st_uid, status.st_gid):
-            with suppress(PermissionError):
-                os.fchown(descriptor, like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+            _try_chown(descriptor, like)
     finally:
         os.close(descriptor)
+
+
+def _try_chown(descriptor: int, like: os.stat_result) -> None:
+    """Only root may set the owner, and only a member the group."""
+    owner = like.st_uid if os.geteuid() == 0 else -1
+    try:
+        os.fchown(descriptor, owner, like.st_gid)
+    except PermissionError:
+        return
 
 
 def append_lines(path: StrPath, data: bytes) -> None:
@@ -164,7 +169,10 @@ def replace(path: Path, data: bytes, *, durable: bool = True, like: os.stat_resu
 
 
 def sync(paths: Collection[StrPath]) -> None:
-    """Make files and folders durable. For a large batch, one flush of the file system is far cheaper."""
+    """Make files and folders durable.
+
+    A large batch gets one flush of the file system. A stop would wait for seconds behind hundreds of single ones.
+    """
     at_once = _LINUX and len(paths) >= _SYNC_ALL_FROM
     for path in paths:
         try:
@@ -186,11 +194,12 @@ def remove_tree(path: Path) -> None:
     """Remove what an agent left, locked folders and absurd depths included, following no link."""
     if path.is_symlink() or path.is_file():
         path.unlink(missing_ok=True)
-    with suppress(RecursionError):
+    try:
         shutil.rmtree(path, ignore_errors=True)
-    if path.exists():
-        import subprocess
-
+        is_left = path.exists()
+    except RecursionError:
+        is_left = True
+    if is_left:
         subprocess.run(["chmod", "-R", "u+rwX", path], stderr=subprocess.DEVNULL, check=False)
         subprocess.run(["rm", "-rf", path], stderr=subprocess.DEVNULL, check=False)
 
@@ -199,3 +208,24 @@ def is_disk_fault(error: BaseException) -> bool:
     """A fault of the machine, which no task should be blamed for."""
     codes = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
     return isinstance(error, OSError) and error.errno in codes
+
+
+def load_json(path: Path, kind: type[T], *, ignoring: type[OSError] = FileNotFoundError) -> T | None:
+    """None for a file that is missing or damaged, whose reader starts afresh.
+
+    Other faults of the disk are raised, since starting afresh over a sound file could do something twice.
+    """
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (ignoring, msgspec.MsgspecError, UnicodeDecodeError):
+        return None
+
+
+def load_json_folder(folder: Path, kind: type[T], *, ignoring: type[OSError] = FileNotFoundError) -> list[T]:
+    """In the order of their names."""
+    found = (load_json(path, kind, ignoring=ignoring) for path in sorted(folder.glob("*.json")))
+    return [each for each in found if each is not None]
+
+
+def save_json(path: Path, value: object, *, durable: bool = True) -> None:
+    replace(path, msgspec.json.encode(value) + b"\n", durable=durable)

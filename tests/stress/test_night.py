@@ -65,6 +65,28 @@ def astray(home, tickets):
     }
 
 
+def the_morning(home, tickets):
+    """The digest as text and as JSON, and the files that it describes. None until every ticket is in its place.
+
+    A ticket with no credit goes on probing its provider, so these count only if nothing moved while they were read.
+    """
+    before = moves(home)
+    if astray(home, tickets):
+        return None
+    page, digest = home.dropline("digest").stdout, json.loads(home.dropline("digest", "--json").stdout)
+    paths = home.paths()
+    with faults.ledger_held(home):  # a move reaches the journal before the lock is let go
+        return (page, digest, paths) if moves(home) == before else None
+
+
+def moves(home):
+    return [event for event in home.journal() if event.get("from") != event.get("to")]
+
+
+def has_provider_incident(home, about):
+    return any(each.about == about for each in faults.found(home, "provider"))
+
+
 def test_by_morning_every_ticket_is_checked_or_waits_with_a_true_reason(home):
     tickets, is_back = the_evening(), threading.Event()
     down = error(503, "overloaded", headers={"retry-after": "0"})
@@ -80,10 +102,11 @@ def test_by_morning_every_ticket_is_checked_or_waits_with_a_true_reason(home):
         with faults.patrolling(home):
             until(lambda: len(home.names("5-done")) >= 3, "the first results", 300)
             faults.signal_scheduler(home)
-            until(lambda: any(each.about == "outage" for each in faults.found(home, "provider")), "the outage", 600)
+            until(lambda: has_provider_incident(home, "outage"), "the outage", 600)
             is_back.set()
-            until(lambda: not astray(home, tickets), lambda: astray(home, tickets), 600)
-            page, digest = home.dropline("digest").stdout, json.loads(home.dropline("digest", "--json").stdout)
+            # It is raised only once it has lasted for `stall`, and the rest of the night may be shorter than that.
+            until(lambda: has_provider_incident(home, "credit"), "the lack of credit", 600)
+            page, digest, paths = until(lambda: the_morning(home, tickets), lambda: astray(home, tickets), 600)
     print(f"\n{page}")
     assert len(home.paths()) == len(tickets) == 100
     assert not [event for event in home.journal() if event["by"].startswith("operator")]
@@ -95,8 +118,8 @@ def test_by_morning_every_ticket_is_checked_or_waits_with_a_true_reason(home):
     told = [
         (task["folder"], task["file"]) for task in (*digest["held"], *digest["review"], *digest["blocked"], *grouped)
     ]
-    assert sorted(told) == [(path.parent.name, path.name) for path in home.paths()]
-    assert +Counter(digest["counts"]) == Counter(path.parent.name for path in home.paths())
+    assert sorted(told) == [(path.parent.name, path.name) for path in paths]
+    assert +Counter(digest["counts"]) == Counter(path.parent.name for path in paths)
 
     stuck = (name for name in tickets if name.startswith(("once-", "always-")))
     injected = {(faults.STUCK[name.partition("-")[2]][0], home.task(f"{name}.md")["id"]) for name in stuck}

@@ -17,8 +17,7 @@ from contextlib import contextmanager, suppress
 
 from dropline.home import Home
 from dropline.patrol.incidents import incidents
-from dropline.running import pulse
-from dropline.running.identity import shift_of
+from dropline.running.liveness import read_heartbeat, worker_of
 from homes import until
 from model_server import call
 
@@ -63,8 +62,8 @@ def slow(name, label, seconds=3600):
 
 def release(home, name):
     """Let a slow job finish."""
-    desk = home.root / "state/workspaces" / home.task(name)["id"]
-    for folder in (desk / "home", desk / "check/home"):
+    workspace = home.root / "state/workspaces" / home.task(name)["id"]
+    for folder in (workspace / "home", workspace / "check/home"):
         with suppress(FileNotFoundError):
             (folder / "released").touch()
 
@@ -84,8 +83,8 @@ def builtin_script(request):
 
 
 def scheduler_of(home):
-    """The live scheduler's pulse, or None."""
-    last = pulse.read(Home(home.root))
+    """The live scheduler's heartbeat, or None."""
+    last = read_heartbeat(Home(home.root))
     return last if last and last.process.is_alive else None
 
 
@@ -108,7 +107,7 @@ def freeze_script(home, name):
 def freeze_worker(home, name):
     ticket = home.wait_for(name, "4-working")["id"]
     until(lambda: "== agent" in home.log(name), "the agent's start")
-    os.kill(shift_of(Home(home.root), ticket).process.pid, signal.SIGSTOP)
+    os.kill(worker_of(Home(home.root), ticket).process.pid, signal.SIGSTOP)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting.alerts import alerts_in
-from dropline.running import cron, halt, presence
+from dropline.running import liveness
 from dropline.store.outbox import Outbox
 
 _CLEARED_SHOWN = 10
@@ -40,16 +40,20 @@ class Health:
     config_problem: str
 
     @cached_property
-    def scheduler(self) -> str:
-        return presence.holder(self.home)
+    def _status(self) -> liveness.SchedulerStatus:
+        return liveness.scheduler_status(self.home)
 
-    @cached_property
+    @property
+    def scheduler(self) -> str:
+        return self._status.holder
+
+    @property
     def cron(self) -> str:
-        return cron.drives(self.home)
+        return self._status.cron_note
 
     @cached_property
     def paused(self) -> str:
-        return halt.halted(self.home)
+        return liveness.pause_reason(self.home)
 
     @cached_property
     def money(self) -> SpendingSummary:

@@ -1,146 +1,319 @@
-"""The patrol of 4-working: look at each run, and apply the next remedy to one that is stuck."""
+"""The patrol of 4-working: read each run's signs of life from outside, and apply the next remedy to a stuck one."""
 
+import heapq
+import os
+import re
+import stat
 import time
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
 
 import psutil
 from msgspec.structs import replace
 
+from dropline import clock, fs
+from dropline.config import Config
 from dropline.errors import DroplineError
 from dropline.folders import HELD, ROUTED, WORKING
+from dropline.home import Home
 from dropline.line import Line
-from dropline.patrol import ladder, opinions, symptoms
-from dropline.patrol.casebook import Casebook
-from dropline.patrol.patience import within
-from dropline.patrol.signs import signs_of
-from dropline.patrol.symptoms import Signs, Symptom, Watch
-from dropline.running.identity import Shift, shift_of
+from dropline.machines.remote import ACTIVITY
+from dropline.patrol import advice, symptoms
+from dropline.patrol.incidents import IncidentLog
+from dropline.patrol.symptoms import CpuTime, Remedy, Signs, Symptom, Watch
+from dropline.running.liveness import WorkerInfo, worker_of
 from dropline.store import journal, records
 from dropline.store import task as tasks
+from dropline.store.logbook import end_of_log, log_path
 from dropline.store.task import Change, Task, first_line
 from dropline.task.inputs import Input
+from dropline.task.record import Record
 from dropline.task.wishes import wishes_of
+from dropline.work import endings
+from dropline.workspace.cell import OWN_PARTS
 from dropline_prompts import PromptError
 
-KINDS = ("stall", "loop", "drift")
-_LOOK_SECONDS, _CHANGE_SECONDS = 30, 15
+_READ_SECONDS = 30
+_CHANGE_SECONDS = 15
 _JUDGED_AT_ONCE = 3
-_DONE = {"nudge": "nudged", "restart": "its round is restarted", "hand over": "stopped"}
+_LOG_BYTES = 96_000
+_MOST_FILES = 300_000
+_FILES_READ = 30
+_BYTES_READ = 65_536
+_ATTEMPT_HEADING = re.compile(r"(?m)^== round \d+, attempt \d+, .*\n")
+
+_STUCK = "stuck"  # what a ticket that is handed over waits for
+_QUESTION = "What should it do differently?"
+_ADVICE = (
+    "Write that under Notes and move this file to 1-inbox, or use `dropline reply`. "
+    "Its work so far is kept, and `dropline logs` has the whole run."
+)
+_REMEDY_WORDS = {"nudge": "nudged", "restart": "its round is restarted", "hand over": "stopped"}
 
 
-class Runs:
-    def __init__(self, line: Line, book: Casebook) -> None:
+class RunPatrol:
+    def __init__(self, line: Line, log: IncidentLog) -> None:
         self.line = line
-        self.book = book
-        self.watches = book.memory.watches
+        self.log = log
+        self.watches = log.history.watches
         self._healthy: list[tuple[Task, Signs]] = []
 
     def inspect(self) -> None:
         running = self._running()
         for ticket in set(self.watches) - {task.id for task, _ in running}:
             del self.watches[ticket]
-        for task, shift in running:
-            watch = self.watches.get(task.id)
-            if not watch or watch.token != shift.token:
-                watch = Watch.starting(shift.token, shift.began)
+        for task, worker in running:
             try:
-                with within(_LOOK_SECONDS):
-                    signs = signs_of(self.line.home, self.line.config, task.record, shift)
+                with clock.time_limit(_READ_SECONDS):
+                    signs = read_signs(self.line.home, self.line.config, task.record, worker)
             except (psutil.Error, DroplineError):
                 continue
-            self.watches[task.id] = watch = symptoms.watched(watch, signs)
-            if symptom := symptoms.symptom_of(watch, signs, self.line.config.stall):
-                self._remedy(task, symptom)
+            watch = self.watches[task.id] = symptoms.updated(self._watch_of(task, worker), signs)
+            symptom = symptoms.symptom_of(watch, signs, self.line.config.stall)
+            if symptom:
+                self._apply_remedy(task, symptom)
             else:
                 self._healthy.append((task, signs))
 
-    def excuse(self) -> None:
+    def reset_timers(self) -> None:
         """The line itself is at fault, so a run's wait until now is not held against it."""
         now = time.monotonic()
-        for task, shift in self._running():
-            watch = self.watches.get(task.id)
-            watch = watch if watch and watch.token == shift.token else Watch.starting(shift.token, shift.began)
-            self.watches[task.id] = replace(watch, alive=now, advanced=now)
+        for task, worker in self._running():
+            self.watches[task.id] = replace(self._watch_of(task, worker), alive=now, advanced=now)
 
-    def follow_up(self) -> None:
+    def keep_open_incidents(self) -> None:
         """An incident lasts until its round ends, or until a person has dealt with the held ticket."""
-        for incident in self.book.open.values():
-            if incident.ticket and (record := records.load(self.line.home, incident.ticket)):
-                is_under_way = record.folder in (WORKING, ROUTED) and bool(record.open_round)
-                is_held = record.folder is HELD and record.waiting == ladder.WAITING
-                if is_held or (is_under_way and not incident.needs_person):
-                    self.book.keep(incident.kind, incident.ticket)
+        for incident in self.log.open.values():
+            record = records.load(self.line.home, incident.ticket) if incident.ticket else None
+            if not record:
+                continue
+            is_under_way = record.folder in (WORKING, ROUTED) and bool(record.open_round)
+            is_held = record.folder is HELD and record.waiting == _STUCK
+            if is_held or (is_under_way and not incident.needs_person):
+                self.log.keep(incident.kind, incident.ticket)
 
     def ask_the_model(self) -> None:
         config = self.line.config
         if not config.patrol.judge or not config.patrol.model_in(config):
             return
-        due = [(task, signs) for task, signs in self._healthy if self._is_due(task, signs)]
-        for task, signs in sorted(due, key=lambda run: self.watches[run[0].id].judged)[:_JUDGED_AT_ONCE]:
-            before, symptom = self.watches[task.id], None
-            self.watches[task.id] = watch = replace(before, judged=signs.at, judged_bytes=signs.logged, doubted=False)
-            self.book.save()  # first, so that a patrol that dies does not pay again each minute
-            try:
-                with within(2 * opinions.CALL_SECONDS + 10):
-                    symptom = opinions.symptom_seen(self.line, task, signs.log, has_worked=watch.worked > before.judged)
-            except (DroplineError, PromptError) as error:
-                note = f"the model's opinion of {task.id} is not used: {first_line(str(error))}"
-                self.book.echo(journal.remark(self.line.home, "patrol", note))
-            if symptom:
-                self.watches[task.id] = replace(watch, doubted=True)
-                self._remedy(task, symptom, may_stop=before.doubted)
+        due = [(task, signs) for task, signs in self._healthy if self._is_opinion_due(task, signs)]
+        due.sort(key=lambda run: self.watches[run[0].id].judged)
+        for task, signs in due[:_JUDGED_AT_ONCE]:
+            self._judge(task, signs)
 
-    def _is_due(self, task: Task, signs: Signs) -> bool:
-        """The model is not paid to read the same log twice, nor to read the checks'."""
-        watch, open_round = self.watches[task.id], task.record.open_round
-        is_news = signs.logged > watch.judged_bytes and bool(open_round and not open_round.claim)
-        return is_news and signs.at - watch.judged >= self.line.config.patrol.judge_every
+    def _judge(self, task: Task, signs: Signs) -> None:
+        before = self.watches[task.id]
+        self.watches[task.id] = replace(before, judged=signs.at, judged_bytes=signs.logged, doubted=False)
+        self.log.save()  # first, so that a patrol that dies does not pay again each minute
+        try:
+            with clock.time_limit(2 * advice.CALL_SECONDS + 10):
+                symptom = advice.symptom_seen(self.line, task, signs.log, has_worked=before.worked > before.judged)
+        except (DroplineError, PromptError) as error:
+            note = f"the model's opinion of {task.id} is not used: {first_line(str(error))}"
+            self.log.echo(journal.remark(self.line.home, "patrol", note))
+            return
+        if symptom:
+            self.watches[task.id] = replace(self.watches[task.id], doubted=True)
+            self._apply_remedy(task, symptom, may_stop=before.doubted)
 
-    def _running(self) -> list[tuple[Task, Shift]]:
+    def _is_opinion_due(self, task: Task, signs: Signs) -> bool:
+        """The model is not paid to read the same log twice, nor to read the checks' output."""
+        watch = self.watches[task.id]
+        has_new_output = signs.logged > watch.judged_bytes and _is_agents_turn(task.record)
+        return has_new_output and signs.at - watch.judged >= self.line.config.patrol.judge_every
+
+    def _watch_of(self, task: Task, worker: WorkerInfo) -> Watch:
+        watch = self.watches.get(task.id)
+        if watch and watch.token == worker.token:
+            return watch
+        return Watch.starting(worker.token, worker.began)
+
+    def _running(self) -> list[tuple[Task, WorkerInfo]]:
         """Read without the ledger's lock, which may be the very thing that is stuck."""
         found = []
         for place in self.line.home.list(WORKING):
-            with suppress(OSError, DroplineError):
+            try:
                 task = tasks.read(self.line.home, place)
-                shift = shift_of(self.line.home, task.id)
-                if shift and shift.token == task.record.worker and shift.process.is_alive:
-                    found.append((task, shift))
+                worker = worker_of(self.line.home, task.id)
+            except (OSError, DroplineError):
+                continue
+            if worker and worker.token == task.record.worker and worker.process.is_alive:
+                found.append((task, worker))
         return found
 
-    def _remedy(self, seen: Task, symptom: Symptom, *, may_stop: bool = True) -> None:
-        config, record, watch = self.line.config, seen.record, self.watches[seen.id]
-        attempts = record.open_round.attempts if record.open_round else 0
-        listens = self._listens(seen)
-        rung = ladder.rung_for(
-            listens=listens, was_nudged=bool(watch.nudged), attempts=attempts, retries=config.retries
+    def _apply_remedy(self, seen: Task, symptom: Symptom, *, may_stop: bool = True) -> None:
+        config, record = self.line.config, seen.record
+        can_be_nudged = self._can_be_nudged(seen)
+        remedy = symptoms.next_remedy(
+            can_be_nudged=can_be_nudged,
+            was_nudged=bool(self.watches[seen.id].nudged),
+            attempts=record.open_round.attempts if record.open_round else 0,
+            retries=config.retries,
         )
-        if rung != "nudge" and not may_stop:
+        if remedy != "nudge" and not may_stop:
             return  # one opinion alone stops no run
 
         def decide(task: Task) -> Change | None:
             is_same = (task.record.worker, task.record.open_round) == (record.worker, record.open_round)
             if not is_same or task.place.folder is not WORKING:
                 return None
-            text = self.line.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=rung)
-            return ladder.climb(task, rung, symptom, Input("system", "patrol", text, time.time()), config)
+            text = self.line.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=remedy)
+            return _change_for(task, remedy, symptom, Input("system", "patrol", text, time.time()), config)
 
         fault = f"{seen.place.file_name} ({seen.id}) is {symptom.why}"
         try:
-            with within(_CHANGE_SECONDS):
+            with clock.time_limit(_CHANGE_SECONDS):
                 saved = self.line.update(seen.id, decide, patience=2)
         except (DroplineError, PromptError, OSError) as error:
-            self.book.report(symptom.kind, seen.id, f"{fault}, and cannot be helped yet: {first_line(str(error))}")
+            self.log.report(symptom.kind, seen.id, f"{fault}, and cannot be helped yet: {first_line(str(error))}")
             return
-        if saved:
-            self.watches[seen.id] = replace(self.watches[seen.id], nudged=time.monotonic())
-            remedy = _DONE[rung] + ("" if listens or rung != "restart" else ", as its agent cannot hear a nudge")
-            ask = f"{ladder.QUESTION} Answer with `dropline reply {seen.id}`." if saved.folder is HELD else ""
-            self.book.report(symptom.kind, seen.id, fault, remedy=remedy, ask=ask)
+        if not saved:
+            return
+        self.watches[seen.id] = replace(self.watches[seen.id], nudged=time.monotonic())
+        words = _REMEDY_WORDS[remedy]
+        if remedy == "restart" and not can_be_nudged:
+            words += ", as its agent cannot hear a nudge"
+        ask = f"{_QUESTION} Answer with `dropline reply {seen.id}`." if saved.folder is HELD else ""
+        self.log.report(symptom.kind, seen.id, fault, remedy=words, ask=ask)
 
-    def _listens(self, task: Task) -> bool:
-        """Only the built-in agent hears anything during a run, and only until it has made its claim."""
-        config, open_round = self.line.config, task.record.open_round
-        with suppress(DroplineError):
+    def _can_be_nudged(self, task: Task) -> bool:
+        """Only the built-in agent takes input during a run, and only until it has given its result."""
+        config = self.line.config
+        try:
             agent = config.agents[wishes_of(task.document, task.record, config).agent]
-            return agent.kind == "builtin" and bool(open_round and not open_round.claim)
-        return False
+        except DroplineError:
+            return False
+        return agent.kind == "builtin" and _is_agents_turn(task.record)
+
+
+def _is_agents_turn(record: Record) -> bool:
+    return bool(record.open_round and not record.open_round.claim)
+
+
+def _change_for(task: Task, remedy: Remedy, symptom: Symptom, note: Input, config: Config) -> Change:
+    """The record goes on naming the worker, so `work` ends it as it does when a person takes the file."""
+    record = task.record
+    if remedy == "nudge":
+        return task.amend(f"{symptom.why}; nudged", inputs=(*record.inputs, note))
+    # Work that nobody asked for is dropped where other work would go to a person.
+    change = endings.conclude(task, endings.Interrupted(symptom.why), config)
+    if change.to is ROUTED:
+        change.record = change.record.changed(inputs=(*record.inputs, note))
+    elif not record.silent:
+        attempts = record.open_round.attempts if record.open_round else 1
+        reason = f"{symptom.why} (attempt {attempts} of {config.retries + 1}). {_QUESTION}"
+        change = task.hold(_STUCK, reason, _ADVICE, open_round=None)
+    change.record = change.record.changed(worker=record.worker)
+    return change
+
+
+def read_signs(home: Home, config: Config, record: Record, worker: WorkerInfo) -> Signs:
+    """From the run's log, files, processes and connections. Raises `psutil.Error` if the worker has gone."""
+    # Taken first, so that a slow look is not counted as the run's silence.
+    now = time.monotonic()
+    clock_offset = time.time() - now
+    process = psutil.Process(worker.process.pid)
+    workspace = home.workspaces / record.id
+    files = {part: list(islice(_walk(workspace / part), _MOST_FILES)) for part in OWN_PARTS}
+    changed = max((status.st_ctime for found in files.values() for _, status in found), default=0)
+    shape = _shape(files["repo"])
+    activity = _lstat(home.logs / record.id / ACTIVITY)
+    if activity:  # another machine tells only that something happened, so all of that counts as new
+        changed = max(changed, activity.st_ctime)
+        shape += activity.st_ctime_ns
+    log = _lstat(log_path(home, record.id))
+    calls = open_connections(process)
+    is_agent_running = (workspace / "running").exists() and _is_agents_turn(record)
+    has_unseen_files = any(len(found) == _MOST_FILES for found in files.values())
+    if is_suspended(process):
+        allowance = 0.0
+    elif has_unseen_files or not is_agent_running:  # `setup`, a check or a fetch may rightly be silent
+        allowance = config.timeout
+    elif calls:
+        allowance = max((model.timeout for model in config.models.values()), default=config.timeout)
+    else:
+        allowance = 0.0
+    return Signs(
+        at=now,
+        printed=(log.st_ctime if log else 0) - clock_offset,
+        changed=changed - clock_offset,
+        shape=shape,
+        log=_ATTEMPT_HEADING.split(end_of_log(home, record.id, _LOG_BYTES))[-1],
+        logged=log.st_size if log else 0,
+        cpu=_cpu_times(process),
+        calls=calls,
+        allowance=allowance,
+    )
+
+
+def open_connections(process: psutil.Process) -> tuple[int, ...]:
+    """Their local ports. Every agent's model calls are made, relayed or tunnelled by its worker."""
+    states = (psutil.CONN_ESTABLISHED, psutil.CONN_SYN_SENT)
+    return tuple(sorted(each.laddr[1] for each in process.net_connections("tcp") if each.status in states))
+
+
+def is_suspended(process: psutil.Process) -> bool:
+    return process.status() == psutil.STATUS_STOPPED
+
+
+def _cpu_times(worker: psutil.Process) -> dict[int, CpuTime]:
+    """The worker's own time is a sign only between commands: it spends some on watching even one that hangs."""
+    found = {}
+    for command in worker.children(recursive=True):
+        try:
+            found[command.pid] = _cpu_time(command)
+        except psutil.Error:
+            continue
+    return found or {0: _cpu_time(worker)}
+
+
+def _cpu_time(process: psutil.Process) -> CpuTime:
+    times = process.cpu_times()
+    try:
+        running, waiting = Path(f"/proc/{process.pid}/schedstat").read_text().split()[:2]
+        wanted = (int(running) + int(waiting)) / 1e9
+    except (OSError, ValueError):  # only Linux tells
+        wanted = 0.0
+    own = times.user + times.system
+    return CpuTime(own, own + times.children_user + times.children_system, wanted)
+
+
+def _lstat(path: fs.StrPath) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+def _walk(root: Path) -> Iterator[tuple[str, os.stat_result]]:
+    """The files, and also the folders, whose times show a deletion. No link is followed."""
+    folders = [str(root)]
+    while folders:
+        folder = folders.pop()
+        try:
+            yield folder, os.lstat(folder)
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif status := _lstat(entry.path):
+                        yield entry.path, status
+        except OSError:
+            continue
+
+
+def _shape(files: list[tuple[str, os.stat_result]]) -> int:
+    """A digest of names, sizes and the newest files' contents. Undoing an edit gives a shape that was seen before."""
+    plain = [(path, status) for path, status in files if stat.S_ISREG(status.st_mode) and "/repo/.git/" not in path]
+    shape = sum(zlib.crc32(b"%s %d" % (os.fsencode(path), status.st_size)) for path, status in plain)
+    for path, status in heapq.nlargest(_FILES_READ, plain, key=lambda file: (file[1].st_ctime_ns, file[0])):
+        if status.st_size > _BYTES_READ:
+            shape += zlib.crc32(b"%d" % status.st_ctime_ns)
+            continue
+        try:
+            shape += zlib.crc32(fs.read_plain(path, _BYTES_READ)[0])
+        except OSError:
+            continue
+    return shape

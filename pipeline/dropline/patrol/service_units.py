@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from dropline.home import Home
-from dropline.running.pulse import UNIT_VARIABLE
+from dropline.running.liveness import UNIT_VARIABLE
 
 # One file of variables, in one syntax, for all three: launchd and cron have no such file of their own.
 _WITH_VARIABLES = 'set -a; if [ -r "$0" ]; then . "$0"; fi; exec "$@"'
@@ -56,7 +56,7 @@ StartLimitBurst=5
 Environment="{UNIT_VARIABLE}=systemd {name}.service"
 Restart=on-failure
 RestartSec=5
-# A restart does not mend the configuration.
+# A restart does not fix the configuration.
 RestartPreventExitStatus=2
 # SIGTERM goes to the scheduler alone, which then stops the agents without counting their attempts.
 KillMode=mixed
@@ -119,5 +119,10 @@ def crontab(home: Home, path: str, every: float) -> str:
         return f"{when} {words} >/dev/null"
 
     minutes = max(round(every / 60), 1)
-    often = "* * * * *" if minutes == 1 else f"*/{minutes} * * * *" if minutes < 60 else "0 * * * *"
-    return "\n".join([f"PATH={path}", entry("@reboot", "run"), entry(often, *_PATROL)])
+    if minutes == 1:
+        when = "* * * * *"
+    elif minutes < 60:
+        when = f"*/{minutes} * * * *"
+    else:
+        when = "0 * * * *"
+    return "\n".join([f"PATH={path}", entry("@reboot", "run"), entry(when, *_PATROL)])

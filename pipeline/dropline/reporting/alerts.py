@@ -11,7 +11,7 @@ from dropline.config import Config
 from dropline.home import Home
 from dropline.llm.budget import spending_summary
 from dropline.patrol import incidents
-from dropline.running import halt, presence, pulse
+from dropline.running import liveness
 from dropline.store.outbox import Outbox
 
 
@@ -35,12 +35,12 @@ class Alert:
 
     @property
     def is_fault(self) -> bool:
-        """A pause is a person's own wish, or is looked at again by itself."""
+        """A pause is a person's own choice, or ends by itself."""
         return self.topic is not Topic.PAUSES
 
     @property
-    def is_beyond_the_patrol(self) -> bool:
-        """Only a person can mend it, so the patrol passes it on and opens no incident."""
+    def needs_person(self) -> bool:
+        """Only a person can fix it, so the patrol passes it on and opens no incident."""
         return self.topic in (Topic.SCHEDULES, Topic.SCENARIOS, Topic.NOTIFICATIONS)
 
 
@@ -52,19 +52,21 @@ def alerts_in(home: Home, config: Config) -> list[Alert]:
 
 def _of_processes(home: Home, config: Config) -> Iterator[Alert]:
     # One that is suspended or stuck still holds its lock.
-    if (who := presence.holder(home)) and (last := pulse.read(home)):
-        silent = time.monotonic() - last.at
-        if silent > config.stall + pulse.BETWEEN_BEATS and last.process.is_alive:
-            fault = f"The scheduler ({who}) has hung for {clock.span(silent)}."
-            yield Alert(Topic.SCHEDULER, f"{fault} `dropline patrol` wakes or restarts it.")
-    # Nothing else watches the watchdog.
-    if (ran := incidents.last_run(home)) is not None and incidents.is_overdue(ran, config.patrol.every):
+    scheduler = liveness.scheduler_status(home)
+    hung_for = scheduler.hung_for(config.stall)
+    if scheduler.is_running and hung_for:
+        fault = f"The scheduler ({scheduler.holder}) has hung for {clock.span(hung_for)}."
+        yield Alert(Topic.SCHEDULER, f"{fault} `dropline patrol` wakes or restarts it.")
+    # Nothing else watches the patrol.
+    ran = incidents.last_run(home)
+    if ran is not None and incidents.is_overdue(ran, config.patrol.every):
         age = clock.span(time.time() - ran)
         yield Alert(Topic.PATROL, f"The patrol is overdue: it last ran {age} ago. Look at its timer.")
 
 
 def _of_pauses(home: Home, config: Config) -> Iterator[Alert]:
-    if paused := halt.halted(home):
+    paused = liveness.pause_reason(home)
+    if paused:
         yield Alert(Topic.PAUSES, f"The line was {paused}. `dropline resume` lets it go on.")
     for pause in spending_summary(home, config).pauses:
         # An outage ends by itself, where credit and budgets are a person's to raise.
@@ -76,8 +78,8 @@ def _of_channels(home: Home, config: Config) -> Iterator[Alert]:
     """These have no key, since the patrol tells of them once they have lasted."""
     for name, problem in intake.fetch_problems(home).items():
         yield Alert(Topic.CHANNELS, problem, case=("channel", name))
-    for trouble in Outbox(home).troubles():
-        yield Alert(Topic.CHANNELS, trouble, case=("outbox", ""))
+    for problem in Outbox(home).troubles():
+        yield Alert(Topic.CHANNELS, problem, case=("outbox", ""))
 
 
 def _of_schedules(home: Home, config: Config) -> Iterator[Alert]:
@@ -94,7 +96,7 @@ def _of_scenarios(home: Home, config: Config) -> Iterator[Alert]:
         for batch in batches.load_all(home).values():
             if batch.is_stopped and batch.waiting != batches.BY_HAND:
                 fault = f"A batch of scenarios stopped after {batch.done} of {len(batch.entries)}: {batch.waiting}."
-                advice = f"`dropline scenario report` says why. Mend that, then run `{batch.command}`."
+                advice = f"`dropline scenario report` says why. Fix that, then run `{batch.command}`."
                 yield Alert(Topic.SCENARIOS, f"{fault} {advice}", f"batch:{batch.key}")
 
 

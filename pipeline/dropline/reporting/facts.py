@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dropline import clock
@@ -14,10 +13,10 @@ from dropline.llm import accounts
 from dropline.llm.accounts import Entry
 from dropline.patrol.incidents import Incident, incidents
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running import cron, presence
+from dropline.running.liveness import scheduler_status
 from dropline.store import journal, records
+from dropline.store.index import Row, survey
 from dropline.store.journal import Event
-from dropline.store.survey import Row, survey
 from dropline.task.record import Record
 
 UNDER_WAY = (INBOX, GATED, ROUTED, WORKING, APPROVED)
@@ -49,11 +48,11 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
     known = _records(home, {*(row.card.id for row in rows), *(event.id for event in events)})
     alerts = alerts_in(home, config)
     under_way = sum(row.place.folder in UNDER_WAY and row.card.waiting != "after" for row in rows)
-    if under_way and not presence.holder(home) and not cron.drives(home):
+    if under_way and not scheduler_status(home).moves_tasks:
         text = f"The scheduler is not running, with {under_way} under way. Start it with `dropline run`."
         alerts.insert(0, Alert(Topic.SCHEDULER, text))
     for place, why in found.strays:
-        # Only what the line has set aside is news. Any other stray may be a file that is half written.
+        # Only what the line has set aside is worth a notification. Any other stray may be a file that is half written.
         alerts.append(Alert(Topic.FILES, f"{place} is not a task: {why}", place if place.startswith(ERROR) else ""))
     return Facts(
         now if since is None else since, now, found.counts, rows, known, events, calls, incidents(home), alerts
@@ -63,8 +62,14 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
 def _records(home: Home, ids: set[str]) -> dict[str, Record]:
     known: dict[str, Record] = {}
     while ids:
-        with suppress(NewerFormat):  # its file is among the strays
-            if (task_id := ids.pop()) and task_id not in known and (record := records.load(home, task_id)):
-                known[task_id] = record
-                ids.update([record.replaced_by] if record.ended else record.after)
+        task_id = ids.pop()
+        if not task_id or task_id in known:
+            continue
+        try:
+            record = records.load(home, task_id)
+        except NewerFormat:  # its file is among the strays
+            continue
+        if record:
+            known[task_id] = record
+            ids.update([record.replaced_by] if record.ended else record.after)
     return known

@@ -2,29 +2,38 @@
 
 import os
 import signal
+import socket
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
 
+from dropline import clock
 from dropline.errors import DroplineError
 from dropline.folders import Folder
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running import children, presence, watcher, wire
-from dropline.running.lane import Lane
-from dropline.running.pulse import Heart
-from dropline.running.script import Script
+from dropline.running import process, runner
+from dropline.running.liveness import SchedulerLock, ScriptState
+from dropline.running.process import Connection, Hint, Report, StopSignal
+from dropline.running.runner import CrashTracker, Script
 from dropline.running.watcher import Watcher
-from dropline.running.wire import Hint
 from dropline.store import journal
 from dropline.store.journal import Event
 
-_GLANCE_SECONDS = 2  # a look at the folders' own times, which finds lost events and deleted folders
-_RESCAN_SECONDS = 300
+RESCAN_SECONDS = 300  # between two looks at every file
+_CHECK_SECONDS = 2  # between two looks at the folders' own times, which find lost events and deleted folders
 _BEATS_IN_A_STALL = 10
-_HOPELESS = 4  # failures in a row after which `--until-idle` gives up
+_MOST_FAILURES = 4  # in a row, after which `--until-idle` gives up
+_IDLE_SECONDS = 20  # before an idle script is ended; a fork is cheap, but a model's client takes a second to import
+_DEBOUNCE_SECONDS = 0.3
 
-Display = Callable[[Sequence[Event]], float | None]  # shows news, and returns when it wants to be called again
+Display = Callable[[Sequence[Event]], float | None]  # shows new events, and returns when to be called again
+
+
+class _FolderStat(NamedTuple):
+    inode: int
+    modified: int
 
 
 class Scheduler:
@@ -32,122 +41,134 @@ class Scheduler:
         self.line = line
         self.home = line.home
         self.display = display
-        self.lanes = [Lane(kind, line, self._descriptors) for kind in scripts]
+        self.scripts = [ScriptProcess(kind, line, self._descriptors) for kind in scripts]
         self._watcher: Watcher | None = None
-        self._folders: dict[Folder, tuple[int, int]] = {}
-        self._heard_from: set[Folder] = set()
-        self._next_glance = self._next_rescan = 0.0
-        self._quiet_at: object = None
+        self._folders: dict[Folder, _FolderStat] = {}
+        self._had_events: set[Folder] = set()  # since the last check
+        self._next_check = 0.0
+        self._next_rescan = 0.0
+        self._folders_when_idle: dict[Folder, _FolderStat] | None = None
 
     def run(self, *, until_idle: bool) -> None:
-        for lane in self.lanes:
-            lane.kind.preflight(self.line)
+        for script in self.scripts:
+            script.kind.preflight(self.line)
         self.home.create()
-        with presence.Claim(self.home) as self._claim:
-            self._stop = children.Stop(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-            self._heart = Heart(self.home, stays=not until_idle)
+        with SchedulerLock(self.home, runs_forever=not until_idle) as self._lock:
+            self._stop = StopSignal(signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
             tail = journal.Tail(self.home)
             try:
                 self._beat()
                 self._loop(tail, until_idle)
             finally:
-                if self._stop.asked:
-                    self._heart.stop()
+                if self._stop.received:
+                    self._lock.note_clean_stop()  # first, in case the rest is cut short
                 self._end_all()
                 self.display(tail.news())
 
     def _loop(self, tail: journal.Tail, until_idle: bool) -> None:
         readable: set[int] = set()
-        while not self._stop.asked:
+        while not self._stop.received:
             if self._watcher and self._watcher.fileno() in readable:
-                self._relay(self._watcher)
-            if time.time() >= self._next_glance or self._next_glance > time.time() + _GLANCE_SECONDS:
-                self._glance()
-            if not self._watcher:  # before the scripts are told to look, so that nothing falls in between
-                self._watcher = watcher.start(self.home, self.line.config.watch, self._descriptors())
-            for lane in self.lanes:
-                if remark := lane.advance(readable):
+                self._relay_hints(self._watcher)
+            clock_went_back = self._next_check > time.time() + _CHECK_SECONDS
+            if time.time() >= self._next_check or clock_went_back:
+                self._check()
+            if not self._watcher:  # before the scripts rescan, so that no change falls in between
+                self._watcher = Watcher(self.home, self.line.config.watch, self._descriptors())
+            for script in self.scripts:
+                remark = script.advance(readable)
+                if remark:
                     self._remark(remark)
             if until_idle and self._is_finished():
                 return
-            times = [self._next_glance, self.display(tail.news()), *(lane.next_time for lane in self.lanes)]
-            wires = [lane.wire for lane in self.lanes if lane.wire]
-            readable = wire.wait(
-                [self._stop.descriptor, self._watcher.fileno(), *(end.fileno() for end in wires)],
+            times = [self._next_check, self.display(tail.news()), *(script.next_time for script in self.scripts)]
+            connections = [script.wire for script in self.scripts if script.wire]
+            readable = process.wait(
+                [self._stop.descriptor, self._watcher.fileno(), *(each.fileno() for each in connections)],
                 min(at for at in times if at is not None),
-                writers=[end.fileno() for end in wires if end.unsent],
+                writers=[each.fileno() for each in connections if each.unsent],
             )
 
-    def _relay(self, source: Watcher) -> None:
-        hints = source.receive()
-        if len(placed := [hint for hint in hints if hint.place]) < len(hints):
-            self._next_glance = self._next_rescan = 0
-        self._heard_from.update(hint.place.folder for hint in hints if hint.place)
-        for lane in self.lanes:
-            lane.tell(placed)
-        if source.closed:
+    def _relay_hints(self, watcher: Watcher) -> None:
+        hints = watcher.receive()
+        with_place = [hint for hint in hints if hint.place]
+        if len(with_place) < len(hints) or watcher.closed:
+            self._next_check = self._next_rescan = 0
+        self._had_events.update(hint.place.folder for hint in hints if hint.place)
+        for script in self.scripts:
+            script.tell(with_place)
+        if watcher.closed:
             self._end_watcher()
             self._remark("the file watcher stopped; restarting")
             time.sleep(0.1)
 
-    def _glance(self) -> None:
+    def _check(self) -> None:
+        """Find what events do not tell: a deleted folder or lock, a new configuration, a change with no event."""
         now = time.time()
-        self._next_glance = now + _GLANCE_SECONDS
-        before, self._folders = self._folders, _look_at(self.home)
-        identities = [{folder: inode for folder, (inode, _) in look.items()} for look in (before, self._folders)]
-        if before and (identities[0] != identities[1] or len(before) < len(Folder) or not self._claim.is_intact()):
-            self._rebuild()
-        watching = self.line.config.watch
-        if self.line.live.refresh():
-            if self.line.config.watch != watching:
-                self._end_watcher()
-            problem = self.line.live.problem
-            self._remark(
-                f"{problem} The last good configuration stays in force." if problem else "configuration reloaded"
-            )
-            self._next_rescan = 0
-        unheard = {folder for folder in self._folders if self._folders[folder] != before.get(folder)} - self._heard_from
-        self._heard_from.clear()
+        self._next_check = now + _CHECK_SECONDS
+        before, self._folders = self._folders, _stat_folders(self.home)
+        if before and (_is_replaced(before, self._folders) or not self._lock.is_intact()):
+            self._restore_folders()
+        self._reload_config()
+        changed = {folder for folder, stat in self._folders.items() if stat != before.get(folder)}
+        to_rescan = changed - self._had_events
+        self._had_events.clear()
         if now >= self._next_rescan:
-            self._next_rescan, unheard = now + _RESCAN_SECONDS, set(Folder)
+            self._next_rescan = now + RESCAN_SECONDS
+            to_rescan = set(Folder)
         self._beat()
-        self._rescan(unheard)
+        for script in self.scripts:
+            if to_rescan.intersection(script.kind.folders):
+                script.tell([Hint(None)])
+
+    def _reload_config(self) -> None:
+        watch_mode = self.line.config.watch
+        if not self.line.live.refresh():
+            return
+        if self.line.config.watch != watch_mode:
+            self._end_watcher()
+        if self.line.live.problem:
+            self._remark(f"{self.line.live.problem} The last good configuration stays in force.")
+        else:
+            self._remark("configuration reloaded")
+        self._next_rescan = 0
 
     def _beat(self) -> None:
-        scripts = (lane.pulse for lane in self.lanes if lane.pid)
-        self._heart.beat(scripts, self.line.config.stall / _BEATS_IN_A_STALL)
+        states = (script.state for script in self.scripts if script.pid)
+        self._lock.beat(states, self.line.config.stall / _BEATS_IN_A_STALL)
 
-    def _rescan(self, folders: set[Folder]) -> None:
-        for lane in self.lanes:
-            if folders.intersection(lane.kind.folders):
-                lane.tell([Hint(None)])
-
-    def _rebuild(self) -> None:
+    def _restore_folders(self) -> None:
         """A deleted folder takes its watch with it, and a deleted state/ takes the locks."""
-        with suppress(OSError):
+        try:
             self.home.create()
-        if not self._claim.is_intact():
+            remark = "a folder was deleted or replaced; it is back, and watched again"
+        except OSError as error:  # the next check tries again
+            remark = f"a folder was deleted or replaced, and cannot be created: {error.strerror}"
+        if not self._lock.is_intact():
             self._end_all()
-            self._claim.renew()
+            self._lock.acquire()
         self._end_watcher()
-        self._remark("a folder was deleted or replaced; it is back, and watched again")
-        self._folders, self._next_rescan = _look_at(self.home), 0
+        self._remark(remark)
+        self._folders = _stat_folders(self.home)
+        self._next_rescan = 0
 
     def _is_finished(self) -> bool:
-        """Events arrive late, so the line is idle only once a full look at everything has changed nothing."""
-        for lane in self.lanes:
-            if lane.fault or lane.failures >= _HOPELESS:
-                raise DroplineError(lane.fault or f"{lane.kind.name} keeps failing. See the messages above.")
-        if not all(lane.idle for lane in self.lanes):
-            if all(lane.idle or lane.kind.unhurried for lane in self.lanes):
-                for lane in self.lanes:
-                    lane.hurry()
+        """Events arrive late, so the line is idle only once a rescan of everything has changed nothing."""
+        for script in self.scripts:
+            if script.fault or script.failures >= _MOST_FAILURES:
+                raise DroplineError(script.fault or f"{script.kind.name} keeps failing. See the messages above.")
+        busy = [script for script in self.scripts if not script.idle]
+        if busy:
+            if all(script.kind.unhurried for script in busy):
+                for script in busy:
+                    script.skip_debounce()
             return False
-        if (look := _look_at(self.home)) == self._quiet_at:
+        folders = _stat_folders(self.home)
+        if folders == self._folders_when_idle:
             return True
-        self._quiet_at = look
-        for lane in self.lanes:
-            lane.tell([Hint(None)], now=True)
+        self._folders_when_idle = folders
+        for script in self.scripts:
+            script.tell([Hint(None)], now=True)
         return False
 
     def _end_watcher(self) -> None:
@@ -157,25 +178,160 @@ class Scheduler:
 
     def _end_all(self) -> None:
         self._end_watcher()
-        for lane in self.lanes:
-            lane.close()
+        for script in self.scripts:
+            script.close()
         deadline = time.monotonic() + 3
-        for lane in self.lanes:
-            lane.reap(max(deadline - time.monotonic(), 0.2))
+        for script in self.scripts:
+            script.reap(max(deadline - time.monotonic(), 0.2))
 
     def _descriptors(self) -> list[int]:
-        ends = (self._watcher, *(lane.wire for lane in self.lanes))
-        own = [self._stop.descriptor, self._stop.writer, self._claim.descriptor]
-        return [*(each for each in own if each is not None), *(end.fileno() for end in ends if end)]
+        """Those that a forked child must close. filelock closes the lock's by itself."""
+        connections = (self._watcher, *(script.wire for script in self.scripts))
+        return [self._stop.descriptor, self._stop.writer, *(each.fileno() for each in connections if each)]
 
     def _remark(self, note: str) -> None:
         journal.remark(self.home, "run", note)
 
 
-def _look_at(home: Home) -> dict[Folder, tuple[int, int]]:
-    look = {}
+def _stat_folders(home: Home) -> dict[Folder, _FolderStat]:
+    found = {}
     for folder, path in home.folders.items():
-        with suppress(OSError):
+        try:
             status = os.stat(path)
-            look[folder] = (status.st_ino, status.st_mtime_ns)
-    return look
+        except OSError:
+            continue
+        found[folder] = _FolderStat(status.st_ino, status.st_mtime_ns)
+    return found
+
+
+def _is_replaced(before: dict[Folder, _FolderStat], now: dict[Folder, _FolderStat]) -> bool:
+    """Whether any folder is missing, or is not the one that it was."""
+    return any(each not in before or each not in now or before[each].inode != now[each].inode for each in Folder)
+
+
+class ScriptProcess:
+    """The scheduler's handle on one script, whose process starts when it is needed and ends when it is long idle."""
+
+    def __init__(self, kind: type[Script], line: Line, inherited: Callable[[], Iterable[int]]) -> None:
+        self.kind = kind
+        self.wire: Connection[Report] | None = None
+        self.pid = 0
+        self.fault = ""
+        self.failures = 0  # deaths since it last finished its work
+        self._line = line
+        self._inherited = inherited
+        self._crashes = CrashTracker()
+        self._pending: list[Hint] = []
+        self._send_at = 0.0
+        self._hints_sent = 0
+        self._report = Report()
+        self._last_active = 0.0
+
+    @property
+    def idle(self) -> bool:
+        if self._pending:
+            return False
+        return not self.wire or (self._report.hints == self._hints_sent and not self._report.busy)
+
+    @property
+    def state(self) -> ScriptState:
+        answered = self._report.hints
+        return ScriptState(self.kind.__name__.lower(), self.pid, answered, has_unanswered=answered < self._hints_sent)
+
+    @property
+    def next_time(self) -> float | None:
+        if self._pending:
+            return self._send_at
+        if self._may_end:
+            return self._last_active + _IDLE_SECONDS
+        return None
+
+    @property
+    def _may_end(self) -> bool:
+        return bool(self.wire) and self.idle and not self.kind.resident and not self._report.has_timers
+
+    def tell(self, hints: Sequence[Hint], *, now: bool = False) -> None:
+        """Queue the hints that concern this script, for `advance` to send."""
+        wanted = [hint for hint in hints if not hint.place or hint.place.folder in self.kind.folders]
+        if not wanted or not self.kind.is_needed(self._line.config):
+            return
+        if self.kind.unhurried and not self._pending and not now:
+            self._send_at = max(self._send_at, time.time() + _DEBOUNCE_SECONDS)
+        self._pending += wanted
+
+    def skip_debounce(self) -> None:
+        if not self.failures:
+            self._send_at = 0
+
+    def advance(self, readable: set[int]) -> str:
+        """Send hints and read reports. Returns a remark if the process died."""
+        remark = ""
+        if self.wire and self.wire.fileno() in readable:
+            self._read_reports(self.wire)
+            if self.wire.closed:
+                remark = self._schedule_restart()
+        now = time.time()
+        if self._pending and now >= self._send_at:
+            connection = self.wire or self._start()
+            connection.send(self._pending)
+            self._hints_sent += len(self._pending)
+            self._pending = []
+            self._last_active = now
+        elif self._may_end and now >= self._last_active + _IDLE_SECONDS:
+            self.close()
+            self.reap()
+        elif self.wire:
+            self.wire.send()
+        return remark
+
+    def close(self) -> None:
+        if self.wire:
+            process.kill(self.pid, signal.SIGTERM)  # a closed socket alone would mean that the scheduler was killed
+            self.wire.socket.close()
+            self.wire = None
+
+    def reap(self, timeout: float = 5) -> int:
+        """The exit code. A process that does not end in time is killed, which is always safe."""
+        pid, self.pid = self.pid, 0
+        deadline = time.monotonic() + timeout
+        while pid:
+            if time.monotonic() > deadline:
+                process.kill(pid)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+            time.sleep(0.002)
+        return 0
+
+    def _read_reports(self, connection: Connection[Report]) -> None:
+        for report in connection.receive():
+            self._report = report
+            self._last_active = time.time()
+            self.fault = report.fault
+            if self.idle:
+                self.failures = 0
+
+    def _schedule_restart(self) -> str:
+        self.close()
+        code = self.reap()
+        self._crashes.note_exit(code)
+        if code in (0, -signal.SIGKILL, -signal.SIGTERM):  # a kill from outside is no failure of the script
+            delay = 0.05
+        else:
+            self.failures += 1
+            delay = clock.backoff(self.failures, first=0.2, longest=30)
+        self._pending.append(Hint(None))
+        self._send_at = time.time() + delay
+        how = f"exited with {code}" if code >= 0 else f"was killed by signal {-code}"
+        return f"{self.kind.name} {how}; restarting"
+
+    def _start(self) -> Connection[Report]:
+        ours, theirs = socket.socketpair()
+        line = Line(self._line.home, self.kind.name, self._line.live)
+        main = partial(runner.run_under_scheduler, self.kind, line, theirs, self._crashes)
+        with theirs:
+            self.pid = process.fork(self.kind.name, main, [ours.fileno(), *self._inherited()])
+        self.wire = Connection(ours, Report)
+        self._hints_sent = 0
+        self._report = Report()
+        return self.wire

@@ -1,129 +1,150 @@
-"""Turn file events into hints: by inotify in the scheduler itself, or else by an observer in a process apart."""
+"""Turn watchdog's file events into hints.
 
-import ctypes
+Watchdog has threads, and the scheduler must have none in order to fork. So the observer runs in a child process.
+"""
+
 import os
 import socket
-import struct
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-from dropline.home import Home
-from dropline.running import children
-from dropline.running.sightings import Sighting, Sightings
-from dropline.running.wire import Hint, Wire
+import msgspec
+from watchdog import events
+
+from dropline import names
+from dropline.folders import ARCHIVE
+from dropline.home import Home, Place, is_listed
+from dropline.running import process
+from dropline.running.process import Connection, Hint
+
+if TYPE_CHECKING:
+    from watchdog.observers.api import BaseObserver
 
 # File systems on which a change made from another machine, or from the host, raises no event.
-_SILENT = ("nfs", "cifs", "smb", "9p", "fuse", "virtiofs", "vboxsf", "drvfs", "ceph", "afs", "lustre")
-_MODIFY, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE, _OVERFLOW = 0x2, 0x40, 0x80, 0x100, 0x200, 0x4000
-_EVENT = struct.Struct("iIII")  # the watch, the kind, a cookie, and the length of the name that follows
-_FLOOD = 32  # events with no gap between them, after which they are gathered, and not passed on one by one
-_GAP_SECONDS = 0.005
+_WITHOUT_EVENTS = ("nfs", "cifs", "smb", "9p", "fuse", "virtiofs", "vboxsf", "drvfs", "ceph", "afs", "lustre")
+_EVENT_TYPES: list[type[events.FileSystemEvent]] = [
+    events.FileCreatedEvent,
+    events.FileMovedEvent,
+    events.FileModifiedEvent,
+    events.FileDeletedEvent,
+    events.DirCreatedEvent,
+    events.DirMovedEvent,
+    events.DirDeletedEvent,
+    events.EventsLostEvent,
+]
+_POLL_SECONDS = 0.5
+_START_SECONDS = 5
+_THREAD_CHECK_SECONDS = 10
 
 
-class Watcher(Protocol):
-    closed: bool  # it has stopped working
+class Watcher(Connection[Hint]):
+    """The scheduler's end. It is `closed` once the observer has stopped working."""
 
-    def fileno(self) -> int: ...
+    def __init__(self, home: Home, mode: str, inherited: Iterable[int]) -> None:
+        """Returns when the watches are in place. `inherited` are the descriptors that the child must close."""
+        polls = _must_poll(home, mode)
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._pid = process.fork("watch", lambda: _observe(home, theirs, polls=polls), [ours.fileno(), *inherited])
+        super().__init__(ours, Hint)
+        process.wait([self.fileno()], time.time() + _START_SECONDS)
 
-    def receive(self) -> list[Hint]: ...
+    def close(self) -> None:
+        process.kill(self._pid)
+        os.waitpid(self._pid, 0)
+        self.socket.close()
 
-    def close(self) -> None: ...
 
-
-def start(home: Home, mode: str, inherited: Iterable[int]) -> Watcher:
-    """`inherited` are the descriptors that a new process must close."""
-    if mode == "auto" and os.path.exists("/proc/mounts"):
-        mode = "events" if has_events(home.root, Path("/proc/mounts").read_text(errors="replace")) else "poll"
-    if mode != "poll" and sys.platform == "linux":
-        with suppress(OSError):  # the system's limit on watches is reached
-            return _Inotify(home)
-        mode = "poll"
-    return _Observed(home, inherited, polls=mode == "poll")
+def _must_poll(home: Home, mode: str) -> bool:
+    mounts = Path("/proc/mounts")
+    if mode == "auto" and mounts.exists():
+        return not has_events(home.root, mounts.read_text(errors="replace"))
+    return mode == "poll"
 
 
 def has_events(path: Path, mounts: str) -> bool:
-    """`mounts` is the text of /proc/mounts."""
-    table = [(row[1].replace("\\040", " "), row[2]) for row in map(str.split, mounts.splitlines()) if len(row) > 2]
-    around = [(len(point), number, kind) for number, (point, kind) in enumerate(table) if path.is_relative_to(point)]
-    return not around or not max(around)[2].startswith(_SILENT)
+    """`mounts` is the text of /proc/mounts. The deepest mount above `path` counts, and of equal ones the last."""
+    deepest, file_system = "", ""
+    for row in map(str.split, mounts.splitlines()):
+        if len(row) < 3:
+            continue
+        point = row[1].replace("\\040", " ")
+        if path.is_relative_to(point) and len(point) >= len(deepest):
+            deepest, file_system = point, row[2]
+    return not file_system.startswith(_WITHOUT_EVENTS)
 
 
-class _Inotify:
-    """Not watchdog's, which needs a process for its threads, and takes as long over a message as the gate does."""
+def _observe(home: Home, end: socket.socket, *, polls: bool) -> None:
+    """Send hints until one of the observer's threads dies. The scheduler then starts a new watcher, and rescans."""
+    handler = _Handler(home, end)
+    home.create()
+    try:
+        observer = _start_observer(home, handler, polls=polls)
+    except FileNotFoundError:
+        return  # a folder was deleted just now
+    except OSError:  # the system's limit on watches is reached
+        observer = _start_observer(home, handler, polls=True)
+    end.sendall(b"\n")  # an empty line ends the scheduler's wait
+    while all(thread.is_alive() for thread in (observer, *observer.emitters)):
+        observer.join(_THREAD_CHECK_SECONDS)
 
-    closed = False
 
-    def __init__(self, home: Home) -> None:
-        libc = ctypes.CDLL(None, use_errno=True)
-        self._descriptor = _checked(libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC))
-        self._sightings = Sightings(home)
-        self._folders: dict[int, str] = {}
-        self._in_a_row, self._last = 0, 0.0
-        kinds = _MODIFY | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE
+def _start_observer(home: Home, handler: "_Handler", *, polls: bool) -> "BaseObserver":
+    observer = _new_observer(polls=polls)
+    observer.schedule(handler, str(home.queues), recursive=True, event_filter=_EVENT_TYPES)
+    observer.schedule(handler, str(home.folders[ARCHIVE]), event_filter=_EVENT_TYPES)
+    observer.schedule(handler, str(home.root), event_filter=_EVENT_TYPES)
+    observer.start()
+    return observer
+
+
+def _new_observer(*, polls: bool) -> "BaseObserver":
+    # Imported in the child: on macOS these load CoreFoundation, which must not be loaded before a fork.
+    from watchdog.observers import Observer
+    from watchdog.observers.polling import PollingObserver
+
+    if polls:
+        return PollingObserver(timeout=_POLL_SECONDS)
+    if sys.platform != "linux":
+        return Observer()
+    from watchdog.observers.inotify import InotifyObserver
+    from watchdog.observers.inotify_move_event_grouper import InotifyMoveEventGrouper
+
+    # After a rename out of a watch, watchdog holds back every event for 0.5 s in order to pair it. Hints need no pairs.
+    InotifyMoveEventGrouper.delay = 0
+    # Full events tell a file that was renamed in from one that was created and is still being written.
+    return InotifyObserver(generate_full_events=True)
+
+
+class _Handler(events.FileSystemEventHandler):
+    def __init__(self, home: Home, end: socket.socket) -> None:
+        self._end = end
+        self._folders = {str(path): folder for folder, path in home.folders.items()}
+        self._rescan_paths = {str(home.config), str(home.queues), *self._folders}
+
+    def dispatch(self, event: events.FileSystemEvent) -> None:
+        if isinstance(event, events.EventsLostEvent):
+            hints = [Hint(None)]
+        elif event.event_type in (events.EVENT_TYPE_CREATED, events.EVENT_TYPE_MODIFIED):
+            hints = self._hints(event.src_path, renamed_in=False)
+        else:
+            hints = self._hints(event.dest_path, renamed_in=True) + self._hints(event.src_path, renamed_in=None)
+        if not hints:
+            return
         try:
-            for path in (home.root, home.queues, *home.folders.values()):
-                with suppress(FileNotFoundError):  # the scheduler makes it anew, and a watcher too
-                    watch = _checked(libc.inotify_add_watch(self._descriptor, os.fsencode(path), kinds))
-                    self._folders[watch] = str(path)
+            self._end.sendall(msgspec.json.Encoder().encode_lines(hints))
         except OSError:
-            self.close()
-            raise
+            os._exit(0)  # the scheduler has exited
 
-    def fileno(self) -> int:
-        return self._descriptor
-
-    def receive(self) -> list[Hint]:
-        if time.monotonic() > self._last + _GAP_SECONDS:
-            self._in_a_row = 0
-        elif self._in_a_row > _FLOOD:
-            time.sleep(_GAP_SECONDS)
-        found: list[Sighting | None] = []
-        with suppress(BlockingIOError):
-            found += self._events_in(os.read(self._descriptor, 1 << 16))
-        self._in_a_row, self._last = self._in_a_row + len(found), time.monotonic()
-        return self._sightings.hints(filter(None, found)) + [Hint(None)] * (None in found)
-
-    def _events_in(self, data: bytes) -> Iterator[Sighting | None]:
-        """None where some were lost."""
-        at = 0
-        while at < len(data):
-            watch, kind, _, length = _EVENT.unpack_from(data, at)
-            at += _EVENT.size + length
-            if kind & _OVERFLOW:
-                yield None
-            elif length:
-                renamed_in = None if kind & (_MOVED_FROM | _DELETE) else bool(kind & _MOVED_TO)
-                yield self._folders[watch], os.fsdecode(data[at - length : at].rstrip(b"\0")), renamed_in
-
-    def close(self) -> None:
-        os.close(self._descriptor)
-
-
-def _checked(result: int) -> int:
-    if result < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return result
-
-
-class _Observed(Wire[Hint]):
-    def __init__(self, home: Home, inherited: Iterable[int], *, polls: bool) -> None:
-        ours, theirs = socket.socketpair()
-
-        def main() -> None:
-            from dropline.running.observer import observe
-
-            with suppress(FileNotFoundError):  # a folder went just now; the next watcher finds it back
-                observe(home, theirs, polls=polls)
-
-        with theirs:
-            self._pid = children.fork("watch", main, [ours.fileno(), *inherited])
-        super().__init__(ours, Hint)
-
-    def close(self) -> None:
-        children.kill(self._pid)
-        os.waitpid(self._pid, 0)
-        self.socket.close()
+    def _hints(self, raw_path: str | bytes, *, renamed_in: bool | None) -> list[Hint]:
+        path = os.fsdecode(raw_path)
+        if path in self._rescan_paths:
+            return [Hint(None)]
+        parent, name = os.path.split(path)
+        folder = self._folders.get(parent)
+        if folder and is_listed(folder, name):
+            return [Hint(Place(folder, names.packed(name)), renamed_in)]
+        return []

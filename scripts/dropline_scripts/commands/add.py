@@ -13,7 +13,7 @@ from dropline.config import Config
 from dropline.errors import BadText, ConfigError
 from dropline.folders import INBOX
 from dropline.home import Home
-from dropline.running import cron, presence
+from dropline.running.liveness import scheduler_status
 from dropline.store.adding import drop, task_file
 from dropline.task.header import Value
 from dropline.text import decode
@@ -64,7 +64,7 @@ def add(
             raise ConfigError(f"nothing was added: {error}") from None
     for name, data in made:
         say(drop(home, INBOX, name, data).name)
-    if sys.stderr.isatty() and not presence.holder(home) and not cron.drives(home):
+    if sys.stderr.isatty() and not scheduler_status(home).moves_tasks:
         click.echo("Nothing moves until you start `dropline run`.", err=True)
 
 
@@ -110,6 +110,7 @@ def _request(words: tuple[str, ...], file: BinaryIO | None, *, has_title: bool) 
 
 
 def _read(file: BinaryIO) -> str:
-    if len(data := file.read(limits.REQUEST_BYTES + 1)) > limits.REQUEST_BYTES:
+    data = file.read(limits.REQUEST_BYTES + 1)
+    if len(data) > limits.REQUEST_BYTES:
         raise BadText(f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
     return decode(data)

@@ -1,19 +1,23 @@
-"""`dropline patrol`: one round of the watchdog, and the questions and proposals that go through it."""
+"""`dropline patrol`: one round of the patrol, and the questions and proposals that go through it."""
 
 import os
 import sys
 import textwrap
 
 import click
+from filelock import FileLock, Timeout
 
 from dropline import clock
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
+from dropline.patrol import advice
+from dropline.reporting.alerts import alerts_in
 from dropline.store.task import first_line, operator
 from dropline.text import one_line
 from dropline_prompts import PromptError
 from dropline_scripts.commands.context import HOME_HELP, complain, say, typed, with_home
+from dropline_scripts.patrol import Patrol
 
 _NUMBER = click.argument("number", type=int)
 
@@ -23,18 +27,13 @@ _NUMBER = click.argument("number", type=int)
 @click.option("--home", metavar="DIR", help=HOME_HELP)
 @click.pass_context
 def patrol(context: click.Context, quiet: bool, home: str | None) -> None:
-    """Look for what is stuck or dead, and mend it. Run it from a timer."""
+    """Look for what is stuck or dead, and fix it. Run it from a timer."""
     context.meta["home"] = home or context.meta.get("home")
     if not context.invoked_subcommand:
-        _go_round(Home.find(context.meta["home"]), quiet)
+        _patrol_once(Home.find(context.meta["home"]), quiet)
 
 
-def _go_round(home: Home, quiet: bool) -> None:
-    from filelock import FileLock, Timeout
-
-    from dropline.reporting.alerts import alerts_in
-    from dropline_scripts.patrol import Patrol
-
+def _patrol_once(home: Home, quiet: bool) -> None:
     home.create()
     try:
         lock = FileLock(home.locks / "patrol.lock").acquire(timeout=0)
@@ -42,27 +41,28 @@ def _go_round(home: Home, quiet: bool) -> None:
         say("Another patrol is under way in this home.")
         return
     with lock:
-        watchdog = Patrol(home, say)
-        still_open = watchdog.run()
+        this_round = Patrol(home, say)
+        still_open = this_round.run()
     if not quiet:
         for incident in still_open:
             whose = "Needs you" if incident.needs_person else "Watching"
             say(f"{whose}, since {clock.stamp(incident.opened)}: {incident.summary}")
-        others = [each for each in alerts_in(home, watchdog.line.config) if each.is_beyond_the_patrol]
+        others = [each for each in alerts_in(home, this_round.line.config) if each.needs_person]
         for alert in others:
             say(f"Needs you: {alert.text}")
-        if not still_open and not others and not watchdog.failures:
+        if not still_open and not others and not this_round.failures:
             say("Nothing is wrong.")
-    for failure in watchdog.failures:
+    for failure in this_round.failures:
         complain(f"the patrol failed at {failure}")
-    if watchdog.line.live.problem:
-        raise ConfigError(watchdog.line.live.problem)
-    if watchdog.failures:
+    if this_round.line.live.problem:
+        raise ConfigError(this_round.line.live.problem)
+    if this_round.failures:
         sys.exit(1)
 
 
 def _sentence(words: tuple[str, ...]) -> str:
-    if not (text := typed(" ".join(words)).strip()):
+    text = typed(" ".join(words)).strip()
+    if not text:
         raise ConfigError("the text is empty. Say what you want, in quotes.")
     return text
 
@@ -72,16 +72,12 @@ def _sentence(words: tuple[str, ...]) -> str:
 @with_home
 def ask(home: Home, question: tuple[str, ...]) -> None:
     """Answer a question from the journal and the logs."""
-    from dropline.patrol import asking
-    from dropline.patrol.opinions import CALL_SECONDS
-    from dropline.patrol.patience import within
-
     line, text = Line(home, "patrol"), _sentence(question)
-    sources = asking.sources_for(line, text)
+    sources = advice.sources_for(line, text)
     if line.config.patrol.model_in(line.config):
         try:
-            with within(CALL_SECONDS + 10):
-                answer = asking.answer_from(line, text, sources)
+            with clock.time_limit(advice.CALL_SECONDS + 10):
+                answer = advice.answer_from(line, text, sources)
         except (DroplineError, PromptError) as error:
             complain(f"the model is of no help ({first_line(str(error))}). These are the records.")
         else:
@@ -98,10 +94,8 @@ def ask(home: Home, question: tuple[str, ...]) -> None:
 @with_home
 def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
     """Have the model propose a change to a prompt or a triage rule."""
-    from dropline.patrol import proposals
-
     try:
-        proposal = proposals.propose(Line(home, "patrol"), _sentence(wish), target)
+        proposal = advice.propose(Line(home, "patrol"), _sentence(wish), target)
     except PromptError as error:
         raise ConfigError(str(error)) from None
     _show(home, proposal.number)
@@ -113,20 +107,16 @@ def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
 @with_home
 def list_proposals(home: Home, number: int | None) -> None:
     """List the proposals, or show one with its diff."""
-    from dropline.patrol import proposals
-
     if number is not None:
         _show(home, number)
         return
-    rows = [f"{p.number:3}  {p.state:11}  {p.target}: {one_line(p.wish, 60)}" for p in proposals.proposals(home)]
+    rows = [f"{p.number:3}  {p.state:11}  {p.target}: {one_line(p.request, 60)}" for p in advice.all_proposals(home)]
     say("\n".join(rows) or "There are no proposals.")
 
 
 def _show(home: Home, number: int) -> None:
-    from dropline.patrol import proposals
-
-    proposal = proposals.numbered(home, number)
-    say("\n".join([f"Proposal {number}: {one_line(proposal.wish)}", f"Why: {proposal.why}", *proposal.history, ""]))
+    proposal = advice.find_proposal(home, number)
+    say("\n".join([f"Proposal {number}: {one_line(proposal.request)}", f"Why: {proposal.why}", *proposal.history, ""]))
     for row in proposal.diff.split("\n"):
         say(row, {"+": "green", "-": "red"}.get(row[:1]))
 
@@ -136,9 +126,7 @@ def _show(home: Home, number: int) -> None:
 @with_home
 def approve(home: Home, number: int) -> None:
     """Apply a proposal."""
-    from dropline.patrol import proposals
-
-    target = proposals.decide(home, number, "applied", operator(os.getuid())).target
+    target = advice.decide(home, number, "applied", operator(os.getuid())).target
     say(f"{target} is changed. To undo that: dropline patrol rollback {number}")
 
 
@@ -147,9 +135,7 @@ def approve(home: Home, number: int) -> None:
 @with_home
 def reject(home: Home, number: int) -> None:
     """Turn a proposal down."""
-    from dropline.patrol import proposals
-
-    proposals.decide(home, number, "rejected", operator(os.getuid()))
+    advice.decide(home, number, "rejected", operator(os.getuid()))
     say(f"Proposal {number} is rejected.")
 
 
@@ -158,6 +144,4 @@ def reject(home: Home, number: int) -> None:
 @with_home
 def rollback(home: Home, number: int) -> None:
     """Undo a proposal that was applied."""
-    from dropline.patrol import proposals
-
-    say(f"{proposals.decide(home, number, 'rolled back', operator(os.getuid())).target} is as it was before.")
+    say(f"{advice.decide(home, number, 'rolled back', operator(os.getuid())).target} is as it was before.")

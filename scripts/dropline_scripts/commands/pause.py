@@ -6,7 +6,7 @@ import click
 
 from dropline.folders import WORKING
 from dropline.home import Home
-from dropline.running import halt
+from dropline.running import liveness
 from dropline.store.task import operator
 from dropline.text import one_line
 from dropline_scripts.commands.context import say, typed, with_home
@@ -18,10 +18,11 @@ from dropline_scripts.commands.context import say, typed, with_home
 def pause(home: Home, reason: tuple[str, ...]) -> None:
     """Start no new work until `dropline resume`."""
     home.create()
-    if already := halt.halted(home):
+    already = liveness.pause_reason(home)
+    if already:
         say(f"The line is already {already}.")
         return
-    halt.pause(home, operator(os.getuid()), one_line(typed(" ".join(reason))))
+    liveness.pause(home, operator(os.getuid()), one_line(typed(" ".join(reason))))
     running = len(home.list(WORKING))
     rest = f" Rounds that are running ({running}) go on; `dropline stop` ends one." if running else ""
     say(f"Paused. No round starts until `dropline resume`.{rest}")
@@ -31,8 +32,8 @@ def pause(home: Home, reason: tuple[str, ...]) -> None:
 @with_home
 def resume(home: Home) -> None:
     """Let work start again after `dropline pause`."""
-    if not halt.halted(home):
+    if not liveness.pause_reason(home):
         say("The line is not paused.")
         return
-    halt.resume(home, operator(os.getuid()))
+    liveness.resume(home, operator(os.getuid()))
     say("Resumed.")

@@ -23,7 +23,7 @@ def run(home: Home, until_idle: bool) -> None:
     if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
         Scheduler(line, SCRIPTS, print_events).run(until_idle=until_idle)
         return
-    from dropline_scripts.commands.board import Board
+    from dropline_scripts.commands.board import Board  # here, since `rich` would weigh on each process of a service
 
     with closing(Board(home)) as board:
         Scheduler(line, SCRIPTS, board.show).run(until_idle=until_idle)

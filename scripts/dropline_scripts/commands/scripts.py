@@ -4,8 +4,8 @@ import click
 
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running import cron, serve
-from dropline.running.script import Script
+from dropline.running import liveness, runner
+from dropline.running.runner import Script
 from dropline_scripts.archive import Archive
 from dropline_scripts.ask_router import Router
 from dropline_scripts.commands.context import with_home
@@ -40,7 +40,7 @@ SCRIPTS: tuple[type[Script], ...] = (
 
 def run_alone(home: Home, *kinds: type[Script]) -> None:
     for kind in kinds:
-        if not serve.alone(kind, Line(home, kind.name, echo=click.echo)):
+        if not runner.run_alone(kind, Line(home, kind.name, echo=click.echo)):
             click.echo(f"Another `{kind.name}` is running in this home, and will do what is waiting.", err=True)
 
 
@@ -62,7 +62,7 @@ def route(home: Home) -> None:
 @with_home
 def work(home: Home) -> None:
     """Run agents on the tickets in 3-routed, and check their work."""
-    cron.note_run(home)
+    liveness.note_cron_run(home)
     run_alone(home, Work)
 
 

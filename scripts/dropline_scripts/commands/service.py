@@ -3,7 +3,6 @@
 import os
 import shlex
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -75,10 +74,11 @@ def _prepare(home: Home, settings: Config) -> str:
     """Make the file for secrets, and say which it lacks. Their values are never written for the user."""
     home.create()
     file = service_units.variables_file(home)
-    with suppress(FileExistsError):
-        file.touch(mode=0o600, exist_ok=False)
+    if not file.exists():
+        file.touch(mode=0o600)
     needed = {name for repo in settings.repos.values() for name in repo.env} | set(tree.secret_variables(settings))
     written = {row.partition("=")[0].removeprefix("export ").strip() for row in file.read_text("latin-1").split("\n")}
-    if not (missing := sorted(needed - written)):
+    missing = sorted(needed - written)
+    if not missing:
         return ""
     return f"A service does not see your shell's variables. Put NAME=VALUE in {file} for: {', '.join(missing)}\n\n"

@@ -17,9 +17,9 @@ from dropline.home import Home
 from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running import cron, halt, presence
+from dropline.running import liveness
+from dropline.store.index import FOR_A_PERSON, Row, Survey, survey
 from dropline.store.outbox import Outbox
-from dropline.store.survey import FOR_A_PERSON, Row, Survey, survey
 from dropline.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
 
@@ -66,10 +66,12 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
             say(f"  {place}: {why}")
         say()
     for topic in Topic:
-        if topic is not Topic.SCHEDULES and (told := [each for each in alerts if each.topic is topic]):
-            say(topic, "red" if told[0].is_fault else "yellow")
-            say("".join(f"  {each.text}\n" for each in told[:20]))
-    if incidents := [each for each in still_open(home) if not each.is_told_otherwise]:
+        of_topic = [each for each in alerts if each.topic is topic]
+        if of_topic and topic is not Topic.SCHEDULES:  # those are shown with the configuration's problem
+            say(topic, "red" if of_topic[0].is_fault else "yellow")
+            say("".join(f"  {each.text}\n" for each in of_topic[:20]))
+    incidents = [each for each in still_open(home) if not each.is_told_otherwise]
+    if incidents:
         say("Found by the patrol", "red" if incidents[0].needs_person else "yellow")
         say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in incidents[:20]))
     needs = [problem, found.strays, alerts, any(map(_lacks_a_parent, found.rows[ROUTED]))]
@@ -92,9 +94,7 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
     for line in money.lines():
         say(line)
     say(_about_the_patrol(last_run(home)))
-    who = presence.holder(home)
-    without = cron.drives(home) or "The scheduler is not running. Start it with `dropline run`."
-    say(f"The scheduler is running: {who}." if who else without)
+    say(str(liveness.scheduler_status(home)))
 
 
 def _lacks_a_parent(row: Row) -> bool:
@@ -107,17 +107,18 @@ def _about_the_patrol(ran: float | None) -> str:
     return f"The patrol last ran {clock.span(round(time.time() - ran))} ago."
 
 
-def _print_json(home: Home, found: Survey, money: SpendingSummary, problem: str, alerts: list[Alert]) -> None:
+def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
+    patrolled_at = last_run(home)
     report = {
         "home": visible(str(home.root)),
-        "scheduler": presence.holder(home) or None,
-        "paused": halt.halted(home) or None,
-        "patrol": clock.stamp(ran) if (ran := last_run(home)) else None,
+        "scheduler": liveness.scheduler_status(home).holder or None,
+        "paused": liveness.pause_reason(home) or None,
+        "patrol": clock.stamp(patrolled_at) if patrolled_at else None,
         "alerts": [each.text for each in alerts],
         "incidents": still_open(home),
         "config_problem": problem or None,
         "counts": found.counts,
-        "tasks": [_facts(row) for rows in found.rows.values() for row in rows],
+        "tasks": [_as_json(row) for rows in found.rows.values() for row in rows],
         "pauses": money.pauses,
         "spending": money.spending,
         "not_sent": Outbox(home).troubles(),
@@ -127,18 +128,18 @@ def _print_json(home: Home, found: Survey, money: SpendingSummary, problem: str,
     click.echo(msgspec.json.encode(report))
 
 
-def _facts(row: Row) -> dict[str, object]:
-    card, name = row.card, row.place.name
+def _as_json(row: Row) -> dict[str, object]:
+    entry, name = row.card, row.place.name
     return {
-        "id": card.id or None,
+        "id": entry.id or None,
         "folder": row.place.folder,
         "file": name if name.isprintable() else visible(names.unpacked(name)),
-        "title": card.title,
-        "repo": card.repo or None,
-        "priority": card.priority,
-        "round": card.round,
-        "waiting": card.waiting or None,
-        "reason": card.reason or None,
-        "cost": card.cost or None,
-        "since": clock.stamp(card.moved),
+        "title": entry.title,
+        "repo": entry.repo or None,
+        "priority": entry.priority,
+        "round": entry.round,
+        "waiting": entry.waiting or None,
+        "reason": entry.reason or None,
+        "cost": entry.cost or None,
+        "since": clock.stamp(entry.moved),
     }

@@ -6,8 +6,7 @@ import pytest
 
 from dropline import fs
 from dropline.home import Home
-from dropline.store import leads
-from dropline.store.leads import Leads
+from dropline.store.index import SecondaryIndex, discard_all
 
 ON_RECORD = [("a", b"one"), ("b", b"two"), ("a", b"three")]
 
@@ -21,11 +20,11 @@ def test_an_index_that_was_cut_short_deleted_or_only_partly_written_is_filled_ag
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        Leads(home, "test", crashing).ensure()
-    index = Leads(home, "test", lambda: ON_RECORD)
+        SecondaryIndex(home, "test", crashing).ensure()
+    index = SecondaryIndex(home, "test", lambda: ON_RECORD)
     assert (index.has("b"), set(index.lines("a")), index.ensure()) == (True, {b"one", b"three"}, False)
 
-    leads.discard_all(home)
+    discard_all(home)
     fs.write(home.indexes / "test" / "c", b"")  # as the ledger does with a side file
     with ThreadPoolExecutor(4) as pool:
         assert [sorted(keys) for keys in pool.map(lambda _: index.listed(), range(4))] == [["a", "b", "c"]] * 4
@@ -33,3 +32,5 @@ def test_an_index_that_was_cut_short_deleted_or_only_partly_written_is_filled_ag
     index.add("a", b"four")
     index.remove("b")
     assert (index.lines("a", last_bytes=5), index.has("b"), index.lines("b")) == ([b"four"], False, [])
+    index.put("a", b"five")
+    assert index.lines("a") == [b"five"]
