@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from dropline_scripts.commands.scripts import SCRIPTS
 from homes import Home, until
 
 # Its first instruction reads the clock. It then changes one file, to something that no other task wrote.
@@ -113,8 +114,8 @@ def megabytes(pid, kind):
 
 
 def wait_until_at_rest(process):
-    """Until the scheduler has let go of every script that it does not keep."""
-    kept = {"dl-work", "dl-gate", "dl-route"}
-    while {*map(name_of, family(process.pid)[1:])} != kept:
+    """Until the scheduler has ended every script that is not resident."""
+    kept = {"dl-watch", *(f"dl-{script.name}" for script in SCRIPTS if script.resident)}
+    while not kept.issuperset(map(name_of, family(process.pid)[1:])):
         assert process.poll() is None, "the scheduler has ended"
         time.sleep(0.5)
