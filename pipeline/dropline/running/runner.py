@@ -38,6 +38,8 @@ _WHILE_OPEN = 0.25
 _AFTER_A_RACE = 0.02
 
 _READS_PER_LOCK = 128
+_FLOOD_GAP_SECONDS = 0.02  # a flood of hints is over after this much silence
+_FLOOD_SECONDS = 0.5  # the longest that a flood may hold up the next batch
 _YIELD_SECONDS = 0.4  # a backlog waits this long after an urgent file, so that the next scripts get the lock for it
 _OUR_FAULT = "This is a fault in Dropline. Move this file to 1-inbox to try again."
 
@@ -175,12 +177,7 @@ def run_under_scheduler(kind: type[Script], line: Line, end: socket.socket, cras
         runner.script.crashes = crashes
         stop = StopSignal(signal.SIGTERM)
         while not stop.received:
-            for hint in scheduler.receive():
-                hints_received += 1
-                if hint.place:
-                    runner.arrive(hint.place, hint.renamed_in)
-                else:
-                    runner.rescan()
+            hints_received += _receive_hints(scheduler, runner)
             if scheduler.closed:
                 if stop.received:
                     break
@@ -193,6 +190,23 @@ def run_under_scheduler(kind: type[Script], line: Line, end: socket.socket, cras
             readable = process.wait([stop.descriptor, end.fileno(), *runner.script.descriptors()], runner.next_time)
             if stop.descriptor in readable:
                 stop.drain()
+
+
+def _receive_hints(scheduler: Connection[Hint], runner: "Runner") -> int:
+    """In a flood more are on their way, and a stop may be among them. It must not wait for another whole batch."""
+    count = 0
+    deadline = time.monotonic() + _FLOOD_SECONDS
+    while hints := scheduler.receive():
+        count += len(hints)
+        for hint in hints:
+            if hint.place:
+                runner.arrive(hint.place, hint.renamed_in)
+            else:
+                runner.rescan()
+        if not runner.is_flooded or time.monotonic() > deadline:
+            break
+        process.wait([scheduler.fileno()], time.time() + _FLOOD_GAP_SECONDS)
+    return count
 
 
 def _acquire_lock(kind: type[Script], line: Line, timeout: float) -> AbstractContextManager[object]:
@@ -276,6 +290,11 @@ class Runner:
     @property
     def _has_long_backlog(self) -> bool:
         return len(self._ready) > self.script.batch
+
+    @property
+    def is_flooded(self) -> bool:
+        """Whether events have filled the next batch, and no urgent file is yet among them."""
+        return self.script.batch > 1 and self._has_long_backlog and not self._urgent and not self._rescanning
 
     @property
     def _is_yielding(self) -> bool:
