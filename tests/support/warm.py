@@ -19,7 +19,8 @@ from pathlib import Path
 
 # An interpreter, or the C library, reads these once at its start.
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
-_ENV = dict(os.environ)
+# Without the variable that conftest.py drops after this import, or no environment would ever match.
+_ENV = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 _ROOM = " " * 2**16  # for a command's own arguments and environment
 
 
