@@ -10,7 +10,7 @@ from dropline.channels import base, intake
 from dropline.channels.chat.feishu import read_content
 from dropline.channels.chat.slack import to_markdown
 from dropline.errors import BadText, ConfigError
-from dropline.task import speech
+from dropline.task import request
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from dropline.task import speech
 )
 def test_slacks_markup_becomes_plain_text(sent, plain, is_addressed):
     assert to_markdown(sent, "UBOT", "bot") == plain
-    assert speech.addresses(plain, "bot") == is_addressed
+    assert request.addresses(plain, "bot") == is_addressed
 
 
 @pytest.mark.parametrize(

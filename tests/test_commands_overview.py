@@ -10,7 +10,7 @@ from pathlib import Path
 
 from dropline.home import Home
 from dropline.store import task as tasks
-from dropline.store.survey import survey
+from dropline.store.index import survey
 from homes import DROPLINE, until
 
 

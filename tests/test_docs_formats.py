@@ -18,7 +18,7 @@ from dropline.formats import FORMAT
 from dropline.store.journal import Event
 from dropline.task import document, header
 from dropline.task.record import Origin, Record
-from dropline.task.stamp import keys_of
+from dropline.task.render import keys_of
 from dropline.task.states import EndReason, WaitReason
 from dropline.task.stored import StoredRecord
 from pages import named, rows, section, spans, text_of

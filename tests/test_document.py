@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dropline.task import document, stamp
+from dropline.task import document, render
 from dropline.task.states import MOVES
 from dropline.text import fenced
 from texts import ID, LOG_LINE, record_for, said, stamped, wishes_in
@@ -15,7 +15,7 @@ DONE = stamped("---\nscope: src\n---\nDo it.\n", RECORD)
 
 
 def notes(text, record=RECORD):
-    return stamp.notes_in(document.parse(text), record)
+    return render.notes_in(document.parse(text), record)
 
 
 @pytest.mark.parametrize(

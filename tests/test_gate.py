@@ -8,7 +8,7 @@ from dropline.folders import INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.running.runner import Runner
-from dropline.task import speech
+from dropline.task.request import addresses, command_in, headline, is_courtesy, is_thanks
 from dropline_scripts.gate import Gate
 from dropline_triage import admission
 from model_server import ModelServer, say
@@ -73,8 +73,8 @@ def test_a_repeated_event_is_refused_in_a_later_run_even_without_the_indexes(hom
     ],
 )
 def test_a_quoted_or_partial_mention_is_no_mention(text):
-    assert not speech.addresses(text, "bot")
-    assert speech.addresses(f"@bot look:\n\n{text}", "bot")
+    assert not addresses(text, "bot")
+    assert addresses(f"@bot look:\n\n{text}", "bot")
 
 
 @pytest.mark.parametrize(
@@ -91,7 +91,7 @@ def test_a_quoted_or_partial_mention_is_no_mention(text):
     ],
 )
 def test_a_plain_mention_counts(text):
-    assert speech.addresses(text, "bot")
+    assert addresses(text, "bot")
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_a_plain_mention_counts(text):
     ],
 )
 def test_a_command_is_the_first_thing_that_a_message_says(text, command):
-    found = speech.command_in(text, "bot")
+    found = command_in(text, "bot")
     assert (found and (found.verb, found.rest)) == command
 
 
@@ -122,14 +122,14 @@ def test_a_command_is_the_first_thing_that_a_message_says(text, command):
     "text", ["Thanks!", "@bot thanks a lot 🎉", "LGTM", "+1", "👍", "looks good to me", "谢谢！", "ok"]
 )
 def test_thanks_and_a_bare_approval_ask_for_nothing(text):
-    assert speech.is_courtesy(text)
+    assert is_courtesy(text)
 
 
 @pytest.mark.parametrize(
     "text", ["Thanks, now do b.txt", "ok?", "not good", "@bot", "👎", "@bot again", "@bot ^", "@bot ...", "@bot work"]
 )
 def test_anything_more_is_no_courtesy(text):
-    assert not speech.is_courtesy(text)
+    assert not is_courtesy(text)
 
 
 def test_a_look_alike_of_a_members_name_is_a_stranger():
@@ -207,7 +207,7 @@ def test_pacing_allows_a_minutes_worth_at_once_and_then_spaces_the_rest():
     "text", ["@bot, Pad it", "@bot\n\nPad it\nand more", "> On a.py:\n\nPad it", "@bot /new Pad it"]
 )
 def test_a_messages_headline_is_its_own_first_words(text):
-    assert speech.headline(text) == "Pad it"
+    assert headline(text) == "Pad it"
 
 
 def test_a_command_that_arrives_behind_a_flood_is_taken_first_with_its_thread(home):
@@ -224,4 +224,4 @@ def test_a_command_that_arrives_behind_a_flood_is_taken_first_with_its_thread(ho
 
 
 def test_a_thumbs_up_is_assent_and_so_can_answer_a_question():
-    assert (speech.is_thanks("👍"), speech.is_thanks("thanks 👍")) == (False, True)
+    assert (is_thanks("👍"), is_thanks("thanks 👍")) == (False, True)

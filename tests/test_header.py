@@ -3,7 +3,7 @@
 import pytest
 
 from dropline.errors import BadText
-from dropline.task import document, wishes
+from dropline.task import document, request
 from texts import stamped, wishes_in
 
 
@@ -161,7 +161,7 @@ def test_prose_that_a_late_rule_caught_in_the_header_still_reaches_the_agent():
 def test_a_second_header_is_text_and_decides_nothing():
     text = "---\ntags: a\n---\n---\nsource: web\nrepo: lib\n---\nDo it.\n"
     for version in (text, stamped(text)):
-        assert wishes.origin_of(document.parse(version)) is None
+        assert request.origin_of(document.parse(version)) is None
         assert wishes_in(version).repo == "app"
 
 

@@ -13,7 +13,7 @@ from dropline.folders import GATED, HELD, INBOX
 from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import records, swap
-from dropline.store.index import Index
+from dropline.store.index import FolderListing
 from dropline.upkeep import fsck
 
 
@@ -124,7 +124,7 @@ def test_a_reader_with_no_lock_never_sees_half_a_record_or_keeps_a_stale_card(ho
         index.look("t.md")
 
     for run, line, task_id, _ in at_each_call(home, read):
-        index = Index(line.home, INBOX)
+        index = FolderListing(line.home, INBOX)
         run(lambda line=line, task_id=task_id: line.ledger.apply(line.find(task_id).amend("waits", waiting="quota")))
         assert index.look("t.md").waiting == "quota"
 

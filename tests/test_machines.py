@@ -15,9 +15,9 @@ from dropline.config.core import MachineSettings
 from dropline.errors import BadText, ConfigError, Transient
 from dropline.machines import remote, ssh
 from dropline.machines.entry import with_entry
-from dropline.store.index import Card
-from dropline.work.pool import Worker
-from dropline.work.slots import Slots
+from dropline.store.index import ListingEntry
+from dropline.work.queue import Backlog
+from dropline.work.workers import Worker
 from dropline.workspace.cell import Away
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running, site_on
@@ -85,10 +85,12 @@ def test_what_ssh_says_becomes_a_cause_and_a_fix(code, errors, said):
 
 def test_each_machine_has_its_own_slots_and_a_reload_moves_waiting_tickets(tmp_path):
     text = "repos: {app: /a, far: {url: /b, machine: box}}\nworkers: 1\nmachines: {box: {ssh: a, workers: 2}}"
-    settings, slots, workers = config.parse(text, tmp_path), Slots(), {}
+    settings, slots, workers = config.parse(text, tmp_path), Backlog(), {}
     wishes = [("app", ""), ("far", "local"), ("far", ""), ("app", "box"), ("far", "")]
     for number, (repo, named) in enumerate(wishes):
-        slots.update(str(number), Card((0, 0, 0), id=str(number), created=number, repo=repo, machine=named), settings)
+        slots.update(
+            str(number), ListingEntry((0, 0, 0), id=str(number), created=number, repo=repo, machine=named), settings
+        )
     while turn := slots.take(settings, workers):
         where = settings.machine_for(*wishes[int(turn[0])])
         workers[turn[0]] = Worker(turn[0], "", None, 0, 0, machine=where)

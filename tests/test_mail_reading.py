@@ -10,7 +10,7 @@ from dropline.channels.base import reply_for
 from dropline.channels.mail import messages, parse, smtp
 from dropline.channels.mail.settings import MailSettings
 from dropline.store.outbox import Outgoing
-from dropline.task import speech
+from dropline.task import request
 from dropline.task.record import Origin
 from dropline_prompts import Prompts
 from mail_servers import AGENT
@@ -161,15 +161,15 @@ def test_history_is_kept_as_a_quote_that_commands_and_mentions_nothing(history):
         return parse.quote_history(text)
 
     assert "/approve" in read("")
-    assert not speech.command_in(read(""), "dropline")
-    assert not speech.addresses(read("Look."), "dropline")
-    assert speech.is_courtesy(read("Thanks!"))
-    assert speech.command_in(read("/stop"), "dropline") == speech.Command("stop", "")
+    assert not request.command_in(read(""), "dropline")
+    assert not request.addresses(read("Look."), "dropline")
+    assert request.is_courtesy(read("Thanks!"))
+    assert request.command_in(read("/stop"), "dropline") == request.Command("stop", "")
 
 
 @pytest.mark.parametrize("ending", ["-- \nACME Ltd", "Sent from my iPhone", "Alice", "Best regards,\nAlice Smith"])
 def test_a_signature_does_not_make_thanks_a_request(ending):
-    assert speech.is_courtesy(parse.quote_history(f"Thanks!\n\n{ending}", "Alice Smith"))
+    assert request.is_courtesy(parse.quote_history(f"Thanks!\n\n{ending}", "Alice Smith"))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from dropline import config
 from dropline.errors import ConfigError
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING
 from dropline.patrol.system import due_in
-from dropline.store.index import Card
+from dropline.store.index import ListingEntry
 from homes import until
 from model_server import ModelServer, error
 from mornings import webhook
@@ -159,9 +159,9 @@ def test_a_setting_that_cannot_work_is_refused(home, settings, complaint):
 
 def test_a_file_with_a_reason_to_wait_is_not_a_queue_that_does_not_move():
     def due(folder, *, working=(), is_paused=False, **facts):
-        cards = {each: {} for each in (INBOX, GATED, ROUTED, APPROVED)} | {WORKING: dict.fromkeys(working)}
-        cards[folder]["a.md"] = Card((0, 0, 0), **facts)
-        return bool(due_in(folder, cards, 100, is_paused=is_paused))
+        entries = {each: {} for each in (INBOX, GATED, ROUTED, APPROVED)} | {WORKING: dict.fromkeys(working)}
+        entries[folder]["a.md"] = ListingEntry((0, 0, 0), **facts)
+        return bool(due_in(folder, entries, 100, is_paused=is_paused))
 
     assert all(map(due, (INBOX, GATED, ROUTED, APPROVED)))
     assert due(ROUTED, waiting="retry", not_before=99)

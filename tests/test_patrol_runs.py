@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 import faults
-from dropline.models.faults import Unusable
+from dropline.llm.replies import Unusable
 from dropline.patrol import advice
 from dropline.patrol.symptoms import CpuTime, Signs, Watch, cycle_in, next_remedy, symptom_of, updated
 from homes import until

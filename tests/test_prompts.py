@@ -21,10 +21,10 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
 from dropline.llm.client import TriageModel
-from dropline.patrol import asking, opinions, proposals
+from dropline.patrol import advice
 from dropline.recall.chain import Reader, Recall
 from dropline.recall.entries import Entry
-from dropline.running import serve
+from dropline.running import runner
 from dropline.scenarios import filing, trial
 from dropline.scenarios.report import Issue
 from dropline.store import records
@@ -105,7 +105,7 @@ def say_all(home, line, messages, scripts=(Gate, Route)):
         for thread, text in batch:
             chat.say("alice", text, thread=thread)
         for script in scripts:
-            serve.alone(script, Line(line.home, script.name))
+            runner.run_alone(script, Line(line.home, script.name))
 
 
 def recall_in_a_long_thread(home):
@@ -183,13 +183,13 @@ def of_patrol(home):
     task = SimpleNamespace(id="t1", title=HUGE, words=HUGE, record=SimpleNamespace(inputs=SAID))
     with ModelServer(lambda _: say_json({})) as server:
         line = line_of(home, server)
-        sources = {f"t{number}": HUGE[: asking._SOURCE_CHARACTERS] for number in range(1 + asking._TICKETS)}
+        sources = {f"t{number}": HUGE[: advice._SOURCE_CHARACTERS] for number in range(1 + advice._TICKETS)}
         longest = max(dropline_prompts.names(), key=lambda name: len(dropline_prompts.packaged(name)))
         for call in (
-            lambda: opinions.symptom_seen(line, task, HUGE, has_worked=False),
-            lambda: asking.answer_from(line, HUGE, sources),
-            lambda: proposals.propose(line, HUGE, None),
-            lambda: proposals.propose(line, HUGE, f"prompts/{longest}.md"),
+            lambda: advice.symptom_seen(line, task, HUGE, has_worked=False),
+            lambda: advice.answer_from(line, HUGE, sources),
+            lambda: advice.propose(line, HUGE, None),
+            lambda: advice.propose(line, HUGE, f"prompts/{longest}.md"),
         ):
             with pytest.raises(DroplineError):
                 call()

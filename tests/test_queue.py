@@ -3,7 +3,7 @@
 import pytest
 
 from dropline import config
-from dropline.store.index import Card
+from dropline.store.index import ListingEntry
 from dropline.work.queue import Backlog, Blocker, Cause
 from dropline.work.workers import Worker
 
@@ -16,7 +16,7 @@ def settings(tmp_path):
 
 
 def ticket(name, size=1, **fields):
-    return Card((1, 1, size), name, **fields)
+    return ListingEntry((1, 1, size), name, **fields)
 
 
 def take_all(backlog, settings, now=10):

@@ -12,10 +12,9 @@ import pytest
 from crashes import descendants
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running.lane import Lane
-from dropline.running.runner import Runner
-from dropline.running.script import Script
-from dropline.running.wire import Hint
+from dropline.running.process import Hint
+from dropline.running.runner import Runner, Script
+from dropline.running.scheduler import ScriptProcess
 from dropline.store import ledger
 from dropline.task import document
 from dropline_scripts.gate import Gate
@@ -102,7 +101,7 @@ def test_a_script_that_outlives_a_killed_scheduler_for_an_instant_does_not_take_
         def close(self):
             (home.folder / "in good order").touch()
 
-    lane = Lane(Noting, Line(Home(home.root), "run"), list)
+    lane = ScriptProcess(Noting, Line(Home(home.root), "run"), list)
     lane.tell([Hint(None)])
     lane.advance(set())
     until(lambda: lane.advance({lane.wire.fileno()}) or lane.idle)

@@ -12,14 +12,14 @@ import texts
 from dropline import config, lenient_yaml
 from dropline.errors import BadText
 from dropline.store.task import trouble
-from dropline.task import document, header, stamp, wishes
+from dropline.task import document, header, render, request
 from dropline.text import decode, fenced, lines_of, outside_code, unix
 from texts import record_for, said, seeded, stamped
 
 
 def asked(parsed, record):
     try:
-        return wishes.wishes_of(parsed, record, texts.CONFIG)
+        return request.options_of(parsed, record, texts.CONFIG)
     except BadText:
         return "refused"
 
@@ -31,7 +31,7 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
     first = document.parse(text)
     record = record_for(first)
     assume(not record.origin)
-    owned = stamp.keys_of(record)
+    owned = render.keys_of(record)
     theirs = [entry.written for entry in first.header.entries if entry.key and entry.key not in owned]
     for report in reports:
         before, record = record, record.changed(review=fenced(report))
@@ -57,7 +57,7 @@ def test_foreign_text_never_starts_a_section_becomes_notes_or_changes_a_key(text
         text = stamped(text, record)
         parsed = document.parse(decode(text.encode()))
         assert (parsed.header, parsed.request) == (clean.header, clean.request)
-        assert (stamp.notes_in(parsed, record), parsed.log) == ("", (texts.LOG_LINE,) * count)
+        assert (render.notes_in(parsed, record), parsed.log) == ("", (texts.LOG_LINE,) * count)
         assert parsed.report_digest == document.digest(record.report)
 
 
@@ -71,7 +71,7 @@ def test_a_channels_message_passes_through_verbatim_and_decides_nothing(message)
     assert [entry.key for entry in parsed.header.entries] == ["source", "format", "id", "asked_by"]
     assert (parsed.notes, parsed.report, parsed.conversation, len(parsed.log)) == ("", "", "", 2)
     mark = f"<!-- dropline {texts.ID}: "
-    assert stamp.words_in(parsed, record) == document.trimmed(unix(message.replace(mark, f" {mark}")))
+    assert render.words_in(parsed, record) == document.trimmed(unix(message.replace(mark, f" {mark}")))
 
 
 @pytest.mark.promise(number=5)
@@ -84,11 +84,11 @@ def test_a_note_added_anywhere_outside_the_request_is_found_and_never_lost(summa
     lines.insert(data.draw(st.integers(below, len(lines)) | st.just(below if note == "```" else 0)), f"{note}\n")
     text = "".join(lines)
     for change in ({}, {"inputs": (*record.inputs, said("More."))}, {"review": "Another.\n"}, {}):
-        found = stamp.notes_in(document.parse(text), record).split("\n")
+        found = render.notes_in(document.parse(text), record).split("\n")
         assert [line for line in found if line and not line.startswith("> ")] == [note]
         before, record = record, record.changed(**change)
         text = stamped(text, record, before)
-    assert stamp.notes_in(document.parse(stamped(text, record, notes="")), record) == ""
+    assert render.notes_in(document.parse(stamped(text, record, notes="")), record) == ""
 
 
 _writable = texts.values | st.text(st.characters(codec="utf-8", exclude_characters="\0"))
@@ -121,7 +121,7 @@ def test_reading_a_task_raises_nothing_but_bad_text(data):
     except BadText:
         return
     record = record_for(parsed)
-    wishes.title_of(parsed, record)
+    request.title_of(parsed, record)
     asked(parsed, record)
     assert document.parse(decode(stamped(text, record).encode())).id == texts.ID
 

@@ -27,7 +27,7 @@ def sender_with(home, *messages):
 def test_a_text_whose_approval_is_gone_is_dropped(home):
     chat, sender = Chat(home), sender_with(home, ("text", "chat", "Dear Bob"))
     sender.tick()
-    assert (chat.replies(), sender.outbox.waiting()[0], sender.outbox.troubles()) == ([], [], [])
+    assert (chat.replies(), sender.outbox.waiting()[0], sender.outbox.problems()) == ([], [], [])
 
 
 def test_an_approved_text_that_holds_a_secret_is_refused_and_never_altered(home, monkeypatch):

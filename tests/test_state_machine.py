@@ -16,8 +16,7 @@ from dropline import fs
 from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, INBOX, PUSHED, QUEUES, ROUTED, WORKING, Folder
 from dropline.home import Home
 from dropline.line import Line
-from dropline.running.runner import Runner
-from dropline.running.script import Script
+from dropline.running.runner import Runner, Script
 from dropline.store import journal, records, search
 from dropline.task import document
 from dropline.upkeep import fsck

@@ -3,10 +3,10 @@
 import os
 from dataclasses import replace
 
-from dropline.chains import standing
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Place
-from dropline.task import document, manual_moves, stamp, transitions
+from dropline.store import dependencies
+from dropline.task import document, manual_moves, render, transitions
 from dropline.task.change import Task
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
@@ -25,7 +25,7 @@ def after(script, change, folder):
     place = Place(folder, change.task.place.name)
     record = transitions.arrived(replace(change.record, version=change.record.version + 1), place)
     assert from_stored(to_stored(record)) == record
-    text = stamp.stamp(change.task.document, change.task.record, record, [], change.notes)
+    text = render.stamp(change.task.document, change.task.record, record, [], change.notes)
     return replace(change.task, place=place, document=document.parse(text), record=record)
 
 
@@ -78,13 +78,13 @@ def test_each_ticket_of_a_chain_names_where_it_broke_whatever_the_reason_says():
     known = {first.id: first}
     for parent, child in (("aaaa2345", "bbbb2345"), ("bbbb2345", "cccc2345"), ("cccc2345", "dddd2345")):
         task = queued(child, (parent,))
-        change = standing.waiting(task, standing.obstacle_to_work(task.record, known.get))
+        change = dependencies.waiting(task, dependencies.obstacle_to_work(task.record, known.get))
         known[child] = after("work", change, HELD).record
         assert known[child].status.chain_break == "t.md (aaaa2345) was rejected: it is held, as I said"
 
 
 def test_a_missing_parent_and_a_rejection_with_no_reason_are_values():
-    record = after("work", standing.waiting(queued(), standing.missing(["a, b", "c"])), ROUTED).record
+    record = after("work", dependencies.waiting(queued(), dependencies.missing(["a, b", "c"])), ROUTED).record
     assert record.status.missing_parents == ("a, b", "c")
     record = after("", manual_moves.reject(queued(), "sam", ""), ARCHIVE).record
     assert record.status == End(EndReason.REJECTED, "rejected by sam", by="sam")

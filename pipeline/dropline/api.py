@@ -12,7 +12,7 @@ from dropline.folders import ARCHIVE, QUEUES, Folder
 from dropline.formats import FORMAT, NewerFormat
 from dropline.store import journal, search
 from dropline.store import task as stored
-from dropline.task.stamp import keys_of
+from dropline.task.render import keys_of
 
 __all__ = ["FORMAT", "DroplineError", "Event", "Folder", "Home", "NewerFormat", "Task"]
 

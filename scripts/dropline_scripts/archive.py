@@ -8,7 +8,7 @@ import time
 
 from dropline import clock
 from dropline.folders import ARCHIVE, PUSHED
-from dropline.running.script import Decision, Script
+from dropline.running.runner import Decision, Script
 from dropline.store.task import Task
 from dropline.task import transitions
 from dropline.upkeep import housekeeping
@@ -19,7 +19,7 @@ class Archive(Script):
     name = "archive"
     folders = (PUSHED, ARCHIVE)
     batch = 64
-    unhurried = True
+    debounced = True
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.line.config

@@ -23,14 +23,14 @@ from dropline.llm.replies import Unusable
 from dropline.recall import privacy
 from dropline.recall.catalog import Catalog
 from dropline.recall.chain import Reader, Recall
-from dropline.running.script import Decision, Script
+from dropline.running.runner import Decision, Script
 from dropline.store.logbook import Logbook
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Task, first_line
 from dropline.task.record import Origin, Record, Route
 from dropline.task.states import WaitReason
 from dropline_prompts import PromptError
-from dropline_triage import context, routing, steering
+from dropline_triage import context, follow_ups, routing
 from dropline_triage.routing import Case
 
 _PROMPT = "router/route"
@@ -40,14 +40,14 @@ class Router(Script):
     name = "route"
     folders = (GATED,)
     batch = 10_000  # all that have arrived, so that the explicit can go first
-    exclusive = listens = True
+    exclusive = needs_channels = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self.model = TriageModel(line)
         self.pending: dict[str, Task] = {}
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """A file that is wrongly passed over loses only its turn with the model: `route` then opens its ticket."""
         return [place for place in places if b"\nwaiting: router\n" in intake.read_start(self.line.home, place)]
 
@@ -121,7 +121,9 @@ class Router(Script):
                 [
                     ticket
                     for ticket in group
-                    if ticket.place and steering.may_steer(channel, ticket) and privacy.may_join(record, ticket, config)
+                    if ticket.place
+                    and follow_ups.may_steer(channel, ticket)
+                    and privacy.may_join(record, ticket, config)
                 ][:most]
                 for group, most in groups
             ]

@@ -15,8 +15,8 @@ from dropline.errors import DroplineError
 from dropline.folders import PUSHED
 from dropline.home import Place
 from dropline.line import Line
-from dropline.running import children
-from dropline.running.script import Script
+from dropline.running import process
+from dropline.running.runner import Script
 
 _LOOK_AGAIN = 60  # a timer also keeps the scheduler from letting this process go
 
@@ -42,7 +42,7 @@ class _Poller:
                 )
                 raise
 
-        self.pid = children.fork("channel", main, [self.descriptor, *others])
+        self.pid = process.fork("channel", main, [self.descriptor, *others])
         os.close(writer)
         os.set_blocking(self.descriptor, False)
 
@@ -56,7 +56,7 @@ class _Poller:
 
     def end(self) -> bool:
         """A kill is always safe. Returns whether it had ended by itself."""
-        children.kill(self.pid)
+        process.kill(self.pid)
         os.close(self.descriptor)
         return os.WIFEXITED(os.waitpid(self.pid, 0)[1])
 
@@ -65,7 +65,7 @@ class Fetch(Script):
     name = "fetch"
     folders = (PUSHED,)  # only so that the scheduler starts it
     batch = 10_000
-    listens = True
+    needs_channels = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
@@ -82,7 +82,7 @@ class Fetch(Script):
         for name in intake.fetch_problems(line.home).keys() - line.config.channels:
             intake.forget_problem(line.home, name)
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     @property

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from dropline import fs
-from dropline.chains import standing
 from dropline.channels import intake
 from dropline.config.core import ChannelSettings, person_of
 from dropline.folders import GATED, INBOX
@@ -18,15 +17,15 @@ from dropline.home import Place
 from dropline.line import Line
 from dropline.recall.entries import entry_for
 from dropline.recall.threads import Threads
-from dropline.running.script import Decision, Script
-from dropline.store import records
+from dropline.running.runner import Decision, Script
+from dropline.store import dependencies, records
 from dropline.store.outbox import say
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task
 from dropline.task.document import digest
 from dropline.task.inputs import Input
 from dropline.task.record import Admission, Origin, Record, thread_id
-from dropline.task.wishes import wishes_of
+from dropline.task.request import options_of
 from dropline_triage import admission, grants
 from dropline_triage.admission import Admitted
 
@@ -121,7 +120,7 @@ class Gate(Script):
     def _from_operator(self, task: Task) -> Change:
         """The operator wrote this file, or sent it in again."""
         record, config = task.record, self.line.config
-        wishes = wishes_of(task.document, record, config)
+        wishes = options_of(task.document, record, config)
         request = digest(f"{wishes.title}\n{wishes.words}")
         inputs = []
         if record.rounds.number and request != record.request:
@@ -132,8 +131,8 @@ class Gate(Script):
             return transitions.admit_as_new_ticket(task, request, inputs)
         sent_in = grants.authorised(task, config)
         if record.origin:
-            parents = standing.parents_of(record, self._load)
-            kept = [parent.id for parent in parents if not standing.is_abandoned(parent)]
+            parents = dependencies.parents_of(record, self._load)
+            kept = [parent.id for parent in parents if not dependencies.is_abandoned(parent)]
             sent_in = message_transitions.without_parents(sent_in, kept)
         if record.delivery.is_pending and not inputs:
             return transitions.admit_for_push(sent_in)

@@ -15,9 +15,9 @@ from dropline.folders import ARCHIVE, DONE, ERROR, INBOX, QUEUES
 from dropline.formats import NewerFormat
 from dropline.home import Place
 from dropline.line import Line
-from dropline.running.script import Script
+from dropline.running.runner import Script
 from dropline.store import journal, records, search, swap
-from dropline.store.index import Index
+from dropline.store.index import FolderListing
 from dropline.store.task import rests_at
 from dropline.task import manual_moves
 from dropline.task.record import OPERATOR
@@ -31,29 +31,35 @@ class Notice(Script):
     name = "notice"
     folders = QUEUES
     batch = 64
-    unhurried = True
+    debounced = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
-        self.indexes = {folder: Index(line.home, folder) for folder in QUEUES}
+        self.indexes = {folder: FolderListing(line.home, folder) for folder in QUEUES}
         self.missing: dict[str, float] = {}
         self.tail = journal.Tail(line.home, back=_RECENT_BYTES)
         self._sweep_at = 0.0
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """The runner answers a person's move. Only a file that may have been moved or replaced is passed to it."""
         suspects = []
         for place in places:
             index = self.indexes[place.folder]
-            before = index.cards.get(place.name)
+            before = index.entries.get(place.name)
             if place.folder is INBOX and not before and self._is_new(place):
                 continue  # the gate's alone; reading a flood twice would halve its pace
-            card = index.look(place.name)
-            if before and before.id and (not card or card.id != before.id):
+            entry = index.look(place.name)
+            if before and before.id and (not entry or entry.id != before.id):
                 self._suspect(before.id)
-            if card and card.problem and card != before and place.folder is not INBOX and not self._has_reason(place):
-                self.line.ledger.echo(journal.remark(self.line.home, self.name, card.problem, str(place)))
-            if card and (not card.in_place or (place.folder is DONE and card != before)):
+            if (
+                entry
+                and entry.problem
+                and entry != before
+                and place.folder is not INBOX
+                and not self._has_reason(place)
+            ):
+                self.line.ledger.echo(journal.remark(self.line.home, self.name, entry.problem, str(place)))
+            if entry and (not entry.in_place or (place.folder is DONE and entry != before)):
                 suspects.append(place)
         return suspects
 
@@ -74,18 +80,18 @@ class Notice(Script):
             with suppress(NewerFormat):  # its file says so when it is opened
                 record = records.load(self.line.home, task_id)
             if record and record.place and not record.ended:
-                card = self.indexes[record.place.folder].look(record.place.name)
-                if not card or card.id != task_id:
+                entry = self.indexes[record.place.folder].look(record.place.name)
+                if not entry or entry.id != task_id:
                     self.missing.setdefault(task_id, time.time() + _AWAY_SECONDS)
                     return
         self.missing.pop(task_id, None)
 
     def rescanned(self) -> None:
         present = {
-            card.id: Place(folder, name)
+            entry.id: Place(folder, name)
             for folder, index in self.indexes.items()
-            for name, card in index.refresh().items()
-            if card.in_place
+            for name, entry in index.refresh().items()
+            if entry.in_place
         }
         known = set(records.ids(self.line.home, ended=False))
         for task_id in known - present.keys():

@@ -11,7 +11,7 @@ from dropline.config import Config
 from dropline.folders import DONE, ERROR, HELD
 from dropline.home import Place
 from dropline.line import Line
-from dropline.running.script import Script
+from dropline.running.runner import Script
 
 _REST = 2  # at least, between two looks, each of which lists every queue
 _RESTS_A_LOOK = 20  # so that long queues cost a twentieth of one core at most
@@ -22,7 +22,7 @@ class Notify(Script):
     name = "notify"
     folders = (HELD, DONE, ERROR)
     batch = 10_000
-    resident = unhurried = True
+    resident = debounced = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
@@ -41,7 +41,7 @@ class Notify(Script):
             for service in services_in(line.config.notify):
                 service.url()
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     def rescanned(self) -> None:

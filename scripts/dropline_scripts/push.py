@@ -8,6 +8,7 @@ After a crash: the remote is asked first, so nothing is pushed twice.
 """
 
 import os
+import signal
 import time
 import traceback
 from collections import defaultdict
@@ -16,7 +17,6 @@ from dataclasses import dataclass
 from dataclasses import replace as altered
 from functools import partial
 
-from dropline.chains import standing
 from dropline.channels.forge import PullRequest, open_pull_request
 from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.folders import APPROVED
@@ -24,9 +24,9 @@ from dropline.home import Place
 from dropline.leaks import Leaks
 from dropline.line import Line
 from dropline.recall import privacy
-from dropline.running import children
-from dropline.running.script import Decision, Later, Script
-from dropline.store import records
+from dropline.running import process
+from dropline.running.runner import Decision, Later, Script
+from dropline.store import dependencies, records
 from dropline.store.task import Change, Task, first_line
 from dropline.task import transitions
 from dropline.task.inputs import Input
@@ -81,8 +81,8 @@ class Push(Script):
         if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
             return transitions.hold_without_grant(task, reason)
         load = partial(records.load, self.line.home)
-        if not record.pushing and (obstacle := standing.obstacle_to_push(record, load)):
-            return self._watching(task, standing.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
+        if not record.pushing and (obstacle := dependencies.obstacle_to_push(record, load)):
+            return self._watching(task, dependencies.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
         if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.line.home, task))
         destination = self.line.config.repos[record.grant.repo].destination(record.id)
@@ -98,7 +98,7 @@ class Push(Script):
             return Later(time.time() + 0.1)
         pipe, held_end = os.pipe()
         try:
-            pid = children.fork("pusher", lambda: self._push(task, counted, repo), [pipe, *self.descriptors()])
+            pid = process.fork("pusher", lambda: self._push(task, counted, repo), [pipe, *self.descriptors()])
         finally:
             os.close(held_end)
         os.set_blocking(pipe, False)
@@ -130,7 +130,7 @@ class Push(Script):
             os.waitpid(pusher.pid, 0)
 
     def _push(self, task: Task, counted: Record, repo: str) -> None:
-        children.leave_stopping_to_parent()
+        process.ignore_signal(signal.SIGTERM)  # a stop waits for the push
         result: Delivered | Refused | Returned | Withdrawn | DroplineError
         try:
             result = Delivery(self.line, task, counted).run()

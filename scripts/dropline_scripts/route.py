@@ -18,17 +18,16 @@ from dropline.line import Line
 from dropline.recall import privacy
 from dropline.recall.entries import entry_for
 from dropline.recall.threads import Threads
-from dropline.running.script import Decision, Later, Script
+from dropline.running.runner import Decision, Later, Script
 from dropline.store import records
 from dropline.store.outbox import Outbox, say
-from dropline.task import message_transitions, speech, transitions
+from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task
 from dropline.task.document import ID, digest
 from dropline.task.record import Conversation, Record
-from dropline.task.speech import Command
+from dropline.task.request import Command, command_in, options_of
 from dropline.task.states import EndReason, WaitReason
-from dropline.task.wishes import wishes_of
-from dropline_triage import admission, background, control, grants, steering
+from dropline_triage import admission, background, control, follow_ups, grants
 
 _TIMEOUT = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
@@ -80,7 +79,7 @@ class Route(Script):
         record, config = task.record, self.line.config
         signal = record.origin.signal if record.origin else ""
         is_own_words = not record.admission.by_stranger and not signal
-        command = speech.command_in(task.words, channel.account) if is_own_words else None
+        command = command_in(task.words, channel.account) if is_own_words else None
         if command:
             return self._open_ticket(task) if command.verb == "new" else self._obey(task, channel, command)
         if record.admission.route:
@@ -115,19 +114,19 @@ class Route(Script):
         if route.action == "ignore":
             return message_transitions.ignore(task)
         ticket = records.load(self.line.home, route.ticket) if route.ticket else None
-        if not ticket or not steering.may_steer(channel, ticket):
+        if not ticket or not follow_ups.may_steer(channel, ticket):
             return self._open_ticket(task)
         if not privacy.may_join(task.record, ticket, self.line.config):
             return self._open_ticket(task)
         if route.action == "stop" or route.action == "status":
             return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
-        if steering.can_reopen(ticket) and (not ticket.ended or task.record.admission.kind == "explicit"):
+        if follow_ups.can_reopen(ticket) and (not ticket.ended or task.record.admission.kind == "explicit"):
             return self._deliver(task, channel, [ticket])
         return self._open_ticket(task, after=ticket)
 
     def _open_ticket(self, task: Task, after: Record | None = None) -> Change:
         record, config = task.record, self.line.config
-        wishes = wishes_of(task.document, record, config)
+        wishes = options_of(task.document, record, config)
         grant = grants.grant_for(record, wishes, config)
         request, origin = digest(f"{wishes.title}\n{wishes.words}"), record.origin
         if not origin or origin.source not in config.channels:
@@ -151,14 +150,14 @@ class Route(Script):
         if origin.signal == "invitation":  # what is related depends on what the new ticket may read
             earlier = [*background.related(self.line, task, change.record), *earlier]
             change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
-        return steering.acknowledged(change, record) if is_asked else change
+        return follow_ups.acknowledged(change, record) if is_asked else change
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
         reached = []
         for ticket in tickets:
             if task.record.thread not in ticket.conversation.threads:
                 self.threads.add(task.record.thread, entry_for(ticket, "", is_ticket=True))
-            self.line.update(ticket.id, lambda found: steering.deliver(task, found, channel), _TIMEOUT)
+            self.line.update(ticket.id, lambda found: follow_ups.deliver(task, found, channel), _TIMEOUT)
             saved = records.load(self.line.home, ticket.id)
             if saved and any(said.message == task.id for said in saved.inputs):
                 reached.append(ticket.id)
@@ -203,7 +202,7 @@ class Route(Script):
             tickets = [*self._open_in(message.thread, channel), *self._undecided_in(message.thread, stopped=True)]
             return command, control.choose(command, [ticket for ticket in tickets if ticket.id != message.id])
         found = filter(None, (records.load(home, task_id) for task_id in named))
-        allowed = [each for each in found if steering.may_steer(channel, each) or each.thread == message.thread]
+        allowed = [each for each in found if follow_ups.may_steer(channel, each) or each.thread == message.thread]
         allowed = [each for each in allowed if privacy.may_command(message, each, self.line.config)]
         return command, allowed if len(allowed) == 1 else "Nothing was done: that is not the id of one task here."
 
@@ -219,7 +218,7 @@ class Route(Script):
                 return None
             return message_transitions.route_again(message, record.id)
 
-        messages = steering.handed_back(record)
+        messages = follow_ups.handed_back(record)
         for message_id in messages:
             self.line.update(message_id, anew)
         return message_transitions.finish_handback(task, messages)
@@ -228,7 +227,7 @@ class Route(Script):
         return [
             ticket
             for ticket in self.threads.tickets(thread)
-            if not ticket.ended and steering.may_steer(channel, ticket)
+            if not ticket.ended and follow_ups.may_steer(channel, ticket)
         ]
 
     def _undecided_in(self, thread: str, *, stopped: bool = False) -> list[Record]:

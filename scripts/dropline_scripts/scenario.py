@@ -19,8 +19,8 @@ from dropline.errors import DroplineError
 from dropline.folders import ARCHIVE, PUSHED
 from dropline.home import Place
 from dropline.line import Line
-from dropline.running import children, wire
-from dropline.running.script import Script
+from dropline.running import process
+from dropline.running.runner import Script
 from dropline.store import journal
 from dropline.text import one_line
 
@@ -30,7 +30,7 @@ _TIDYING_SECONDS = 2
 class Scenarios(Script):
     name = "scenario"
     folders = (PUSHED, ARCHIVE)
-    exclusive = unhurried = True
+    exclusive = debounced = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
@@ -43,7 +43,7 @@ class Scenarios(Script):
     def is_needed(cls, config: Config) -> bool:
         return config.scenarios is not None
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         self._is_due = True
         return ()
 
@@ -58,7 +58,7 @@ class Scenarios(Script):
         return [self._answer] if self._child else []
 
     def tick(self) -> float | None:
-        if self._child and wire.wait([self._answer], time.time()):
+        if self._child and process.wait([self._answer], time.time()):
             self._hear()
         if self._child or not (settings := self.line.config.scenarios):
             return None
@@ -67,7 +67,7 @@ class Scenarios(Script):
         self._is_due, self._next_look = False, time.time() + settings.poll
         self._answer, theirs = os.pipe()
         try:
-            self._child = children.fork(self.name, lambda: self._turn(theirs), [self._answer])
+            self._child = process.fork(self.name, lambda: self._turn(theirs), [self._answer])
         finally:
             os.close(theirs)
         return None
@@ -98,12 +98,12 @@ class Scenarios(Script):
 
     def close(self) -> None:
         if self._child:
-            children.kill(self._child, signal.SIGTERM)
-            wire.wait([self._answer], time.time() + _TIDYING_SECONDS)
+            process.kill(self._child, signal.SIGTERM)
+            process.wait([self._answer], time.time() + _TIDYING_SECONDS)
             self._end()
 
     def _end(self) -> None:
-        children.kill(self._child)
+        process.kill(self._child)
         os.waitpid(self._child, 0)
         os.close(self._answer)
         self._child = 0

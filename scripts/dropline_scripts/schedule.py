@@ -12,7 +12,7 @@ from dropline.errors import ConfigError
 from dropline.folders import ERROR
 from dropline.home import Place
 from dropline.line import Line
-from dropline.running.script import Script
+from dropline.running.runner import Script
 
 _LOOK_SECONDS = 30  # for a mended template or a changed clock
 
@@ -21,7 +21,7 @@ class Schedule(Script):
     name = "schedule"
     folders = (ERROR,)  # a script is started by a look at its folders, and this is the quietest
     batch = 10_000
-    exclusive = resident = unhurried = True
+    exclusive = resident = debounced = True
 
     @classmethod
     def is_needed(cls, config: Config) -> bool:
@@ -35,7 +35,7 @@ class Schedule(Script):
             if problems := dropping.problems(line.home, line.config):
                 raise ConfigError(f"{line.home.config.name}: {problems[0]}")
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     def tick(self) -> float | None:

@@ -19,7 +19,7 @@ from dropline.folders import QUEUES
 from dropline.home import Place
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.running.script import Script
+from dropline.running.runner import Script
 from dropline.store import journal
 from dropline.store.journal import Event
 from dropline.store.outbox import Outbox, Outgoing, Receipt
@@ -34,7 +34,7 @@ class Send(Script):
     name = "send"
     folders = QUEUES  # whatever is queued is queued by a move
     batch = 10_000
-    exclusive = listens = True
+    exclusive = needs_channels = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
@@ -43,7 +43,7 @@ class Send(Script):
         self._channels: dict[str, ChannelKind] = {}
         self._hanging: dict[str, float] = {}
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     def tick(self) -> float | None:

@@ -21,7 +21,7 @@ from dropline.llm.breaker import Pause, Paused
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
 from dropline.recall.threads import Threads
-from dropline.running.script import Decision, Later, Script
+from dropline.running.runner import Decision, Later, Script
 from dropline.store.logbook import Logbook
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task, first_line
@@ -70,7 +70,7 @@ def _judges_findings(config: Config) -> bool:
 class Triage(Script):
     name = "triage"
     folders = (GATED, HELD)
-    exclusive = listens = unhurried = True
+    exclusive = needs_channels = debounced = True
 
     def __init__(self, line: Line) -> None:
         super().__init__(line)
@@ -81,7 +81,7 @@ class Triage(Script):
     def is_needed(cls, config: Config) -> bool:
         return super().is_needed(config) or (config.scenarios is not None and _judges_findings(config))
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """A flood of other messages is passed over without the lock, which a command may be waiting for."""
         return [place for place in places if self._may_be_candidate(place)]
 

@@ -13,20 +13,22 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dropline.agents import registry
+from dropline.agents.base import check_agent
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError, Transient
-from dropline.folders import INBOX, ROUTED, WORKING
+from dropline.folders import ROUTED, WORKING
 from dropline.home import Place
 from dropline.limits import MIB
 from dropline.line import Line
-from dropline.money import fallbacks
+from dropline.llm import breaker
 from dropline.running import liveness
 from dropline.running.runner import Decision, Script, guarded
 from dropline.store import journal, records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, rests_at
-from dropline.task.wishes import wishes_of
+from dropline.task import transitions
+from dropline.task.request import options_of
+from dropline.task.states import WaitReason
 from dropline.work import endings
 from dropline.work.attempt import Attempt, warm_up
 from dropline.work.queue import TicketQueue
@@ -65,7 +67,7 @@ class Work(Script):
             check_agent(line.config, name)
         breaker.check_fallbacks(line.config)
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """A waiting ticket is only queued here. It is opened when its turn comes."""
         running = {worker.place for worker in self.pool.workers.values()}
         worth_opening = []
@@ -195,23 +197,23 @@ class Work(Script):
     def _decide_start(self, task: Task) -> Change | None:
         """None for a ticket that waits for its parents, its machine or its model."""
         record, config = task.record, self.line.config
-        options = wishes_of(task.document, record, config)
+        options = options_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, options):
-            return task.move(INBOX, "its scope or repo was edited", sent_by=record.asked_by, open_round=None)
+            return transitions.return_to_gate(task)
         reason = grants.withdrawn_from(record, config) if record.open_round else grants.lapsed(record, config)
         if reason:
-            return task.hold("grant", reason, grants.ADVICE, open_round=None)
+            return transitions.hold_without_grant(task, reason)
         clearance = self.queue.clear(task, options)
         if clearance is None:
             return None
         self._cleared_model = clearance.model
         if clearance.model:
-            config = fallbacks.with_model(config, options.agent, clearance.model)
+            config = breaker.with_model(config, options.agent, clearance.model)
         return start_attempt(task, options, config, clearance.paused_model)
 
     def _fork_worker(self, queued: Task, started: Task, *, in_reply_slot: bool) -> None:
         config, model = self.line.config, self._cleared_model
-        options = wishes_of(queued.document, queued.record, config)
+        options = options_of(queued.document, queued.record, config)
 
         def attempt(held: int) -> None:
             Attempt(self.line, started, options, model or None, open_sandbox(config.sandbox), (held,)).run()
@@ -226,18 +228,17 @@ class Work(Script):
         """A worker that finished has recorded its own end. This does it for one that did not."""
         with self.line.ledger.lock():
             record = records.load(self.line.home, worker.task_id)
-        if record and record.waiting == "machine":
+        if record and record.wait_reason is WaitReason.MACHINE:
             self.queue.machines.forget(worker.machine)
         if not record or record.worker != worker.token:
             return
-        stopped = {"worker": "", **Logbook(self.line.home, worker.task_id).spending()}
+        spending = Logbook(self.line.home, worker.task_id).total()
 
         def decide(task: Task) -> Change:
             if task.place.folder is not WORKING:
-                return task.amend("its agent was stopped", **stopped)
-            if shutting_down and task.record.open_round:
-                uncounted = endings.uncounted(task.record.open_round)
-                return task.move(ROUTED, "the line was stopped; it will resume", open_round=uncounted, **stopped)
+                return transitions.note_stopped_worker(task, spending)
+            if shutting_down and task.record.rounds.open:
+                return transitions.resume_after_shutdown(task, spending)
             return self._orphaned(task)
 
         try:
@@ -251,9 +252,8 @@ class Work(Script):
         # The file is gone or open in an editor, so only its record can be changed.
         record = records.load(self.line.home, worker.task_id)
         if record:
-            if shutting_down and record.open_round:
-                stopped["open_round"] = endings.uncounted(record.open_round)
-            self.line.ledger.amend(record.changed(**stopped), "its agent was stopped")
+            stopped = transitions.worker_stopped(record, spending, is_shutdown=shutting_down)
+            self.line.ledger.amend(stopped, "its agent was stopped")
 
     def close(self) -> None:
         self.queue.machines.close()

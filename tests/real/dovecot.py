@@ -78,13 +78,13 @@ class Dovecot:
         self.start()
 
     def start(self):
-        def listens():
+        def needs_channels():
             assert self._process.poll() is None, "Dovecot did not start"
             with suppress(OSError), socket.create_connection(("127.0.0.1", self.plain_port)) as client:
                 return client.recv(100)
 
         self._process = subprocess.Popen([self.program, "-F", "-c", self.folder / "conf"])
-        until(listens, "Dovecot")
+        until(needs_channels, "Dovecot")
 
     def stop(self):
         self._process.terminate()

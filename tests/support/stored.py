@@ -23,8 +23,8 @@ from dropline.channels.mail import messages
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.breaker import Breaker
+from dropline.patrol.advice import Proposal
 from dropline.patrol.incidents import Incident
-from dropline.patrol.proposals import Proposal
 from dropline.reporting.memo import Memo
 from dropline.scenarios.batches import Batch
 from dropline.scenarios.findings import Finding

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 
 from dropline import config
-from dropline.task import document, stamp, wishes
+from dropline.task import document, render, request
 from dropline.task.inputs import Input
 from dropline.task.record import FORMAT, Record
 
@@ -19,19 +19,19 @@ seeded = settings(derandomize=True, database=None, deadline=None, suppress_healt
 
 
 def record_for(parsed, **facts):
-    return Record(ID, FORMAT, 0).changed(**({"origin": wishes.origin_of(parsed), "asked_by": "operator"} | facts))
+    return Record(ID, FORMAT, 0).changed(**({"origin": request.origin_of(parsed), "asked_by": "operator"} | facts))
 
 
 def wishes_in(text):
     parsed = document.parse(text)
-    return wishes.wishes_of(parsed, record_for(parsed), CONFIG)
+    return request.options_of(parsed, record_for(parsed), CONFIG)
 
 
 def stamped(text, record=None, before=None, notes=None):
     """The text after one step of the line."""
     parsed = document.parse(text)
     record = record or record_for(parsed)
-    return stamp.stamp(parsed, before or record, record, [LOG_LINE], notes)
+    return render.stamp(parsed, before or record, record, [LOG_LINE], notes)
 
 
 def said(text, kind="person"):

@@ -75,6 +75,7 @@ class Work(RuleBasedStateMachine):
         self.remote.hook("pre-receive", log)
         self.tickets: dict[str, Ticket] = {}
         self.removed: set[str] = set()  # the commits that a person has taken off the remote
+        self.forgotten: set[str] = set()  # those that were pushed after a backup that has been restored
         self.backup = None
         self.count = 0
 
@@ -205,7 +206,7 @@ class Work(RuleBasedStateMachine):
     @rule()
     def back_up(self):
         self.home.dropline("backup", self.home.folder / "backup.tar.gz")
-        self.backup = deepcopy(self.tickets), set(self.removed), self.history()
+        self.backup = deepcopy(self.tickets), self.removed | self.history()
 
     @precondition(lambda self: self.backup)
     @rule()
@@ -213,7 +214,7 @@ class Work(RuleBasedStateMachine):
         self.home.restore(self.home.folder / "backup.tar.gz")
         self.tickets = deepcopy(self.backup[0])
         # It cannot know of a commit that was both pushed and removed after it was taken.
-        self.removed &= self.backup[1] | self.backup[2]
+        self.forgotten |= (self.removed | self.history()) - self.backup[1]
         self.run_line()
 
     # The promises
@@ -259,7 +260,8 @@ class Work(RuleBasedStateMachine):
         had = [base, *family_tips] + ([] if is_new_branch else [old])
         for row in git(self.remote.path, *git_log, new, *(f"^{tip}" for tip in had)).splitlines():
             commit, author, *trailer = row.split()
-            assert commit not in self.removed, f"promise 13: {commit} was removed, and has come back\n{task}"
+            is_back = commit in self.removed - self.forgotten
+            assert not is_back, f"promise 13: {commit} was removed, and has come back\n{task}"
             assert author == "Dropline", f"promise 13: the push adds {commit}, which is not the ticket's\n{task}"
             assert set(trailer) <= family, f"promise 13: the push adds {commit} of another ticket\n{task}"
 

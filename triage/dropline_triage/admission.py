@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dropline.config.core import ChannelSettings, is_among
-from dropline.task import speech
+from dropline.task import request
 from dropline.task.record import Origin
 from dropline.text import one_line
 
@@ -59,19 +59,19 @@ def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) 
     if not channel.has_member(origin.sender):
         is_opening = thread.is_new or origin.signal == "invitation"  # an update has ended what its thread had
         is_report = (
-            is_opening and channel.has_candidates_in(origin.thread) and not speech.command_in(words, channel.account)
+            is_opening and channel.has_candidates_in(origin.thread) and not request.command_in(words, channel.account)
         )
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)
-    if command := speech.command_in(words, channel.account):
+    if command := request.command_in(words, channel.account):
         return Admitted("explicit" if command.verb == "new" else "control")
-    if is_addressed(origin, channel, words) and not speech.is_courtesy(words):
+    if is_addressed(origin, channel, words) and not request.is_courtesy(words):
         return Admitted("explicit")
     return Admitted("talk") if thread.has_work else unasked(origin, channel, words)
 
 
 def unasked(origin: Origin, channel: ChannelSettings, words: str) -> Admitted | Refused:
     """For a member's message that asks nothing of the agent, in a thread that no ticket follows."""
-    if speech.is_courtesy(words):
+    if request.is_courtesy(words):
         return Refused("courtesy", "it asks for nothing", is_context=True)
     if channel.listen == "all" and channel.has_candidates_in(origin.thread):
         return Admitted("candidate")
@@ -79,7 +79,7 @@ def unasked(origin: Origin, channel: ChannelSettings, words: str) -> Admitted | 
 
 
 def is_addressed(origin: Origin, channel: ChannelSettings, words: str) -> bool:
-    return origin.addressed or speech.addresses(words, channel.account)
+    return origin.addressed or request.addresses(words, channel.account)
 
 
 def paced(free_at: float, now: float, per_minute: int) -> tuple[float, float]:

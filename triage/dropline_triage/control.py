@@ -10,9 +10,9 @@ from dropline.store.outbox import Receipt
 from dropline.task import manual_moves
 from dropline.task.change import Change, Task
 from dropline.task.record import Record
-from dropline.task.speech import Command
+from dropline.task.request import Command
 from dropline.text import counted
-from dropline_triage import steering
+from dropline_triage import follow_ups
 
 NO_TASK = "No task is open in this thread. Name one by its id, as in `/status ID`."
 
@@ -158,7 +158,7 @@ def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record = ticket.record
     if ticket.place.folder not in (HELD, ERROR):
         return Effect(f"There is nothing to retry. {status_of(record)}")
-    if not steering.is_resumable(record):
+    if not follow_ups.is_resumable(record):
         return Effect(f"Only the operator can release it. {status_of(record)}")
     return Effect(f"Trying task {record.id} again.", manual_moves.retry_by_member(ticket, order.message))
 

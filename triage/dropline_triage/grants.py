@@ -8,7 +8,7 @@ from dropline.config import Config
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Task
 from dropline.task.record import OPERATOR, Grant, Origin, Record
-from dropline.task.wishes import Wishes
+from dropline.task.request import TaskOptions
 from dropline_triage.verdicts import terms_of
 
 _BY_TRIAGE = "triage:"
@@ -34,7 +34,7 @@ def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 
 
-def grant_for(record: Record, wishes: Wishes, config: Config) -> Grant:
+def grant_for(record: Record, wishes: TaskOptions, config: Config) -> Grant:
     rule, scope, agent, terms = OPERATOR, wishes.scope, "", ""
     if record.origin:
         rule = "released" if record.admission.released else "member"
@@ -54,7 +54,7 @@ def is_silent(grant: Grant, config: Config) -> bool:
     return rule is not None and rule.silent
 
 
-def needs_new_ticket(record: Record, wishes: Wishes) -> bool:
+def needs_new_ticket(record: Record, wishes: TaskOptions) -> bool:
     """Only the operator's file can ask for another scope or repo."""
     if not (grant := record.grant) or record.origin:
         return False

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, Protocol, cast
 import msgspec
 from msgspec.structs import force_setattr
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.agents.base import AgentKind, Round
 from dropline.agents.job import Assignment, Job
 from dropline.agents.process import AgentProcess, ModelAccess, failure_of, import_relay
@@ -214,7 +214,7 @@ class Session(msgspec.Struct):
 
 
 def _load_session(path: Path, agent: str) -> Session:
-    saved = jsonfiles.load(path, Session, ignoring=OSError)
+    saved = fs.load_json(path, Session, ignoring=OSError)
     return saved if saved and saved.agent == agent else Session(agent)
 
 

@@ -7,8 +7,8 @@ from dropline.channels.base import open_channel
 from dropline.errors import ConfigError
 from dropline.line import Line
 from dropline.recall.entries import entry_for
-from dropline.recall.pulls import pulls_of
 from dropline.recall.threads import Threads
+from dropline.store.index import pulls_of
 from dropline.task.record import Origin, Record, thread_id
 
 

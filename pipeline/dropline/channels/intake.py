@@ -27,7 +27,7 @@ from dropline.store import attachments, journal, records
 from dropline.store.task import operator
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, thread_id
-from dropline.task.speech import quoted
+from dropline.task.request import quoted
 from dropline.text import one_line
 from dropline_prompts import PromptError
 

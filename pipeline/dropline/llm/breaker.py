@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from dropline import jsonfiles
+from dropline import fs
 from dropline.config import Config
 from dropline.config.models import Budget, ModelSettings, Price
 from dropline.errors import DroplineError, Transient
@@ -76,7 +76,7 @@ def next_state(breaker: Breaker, fault: DroplineError | None, now: float, backof
 
 
 def load_breaker(home: Home, model: ModelSettings) -> Breaker:
-    return jsonfiles.load(_path(home, model), Breaker) or Breaker(never_answered=True)
+    return fs.load_json(_path(home, model), Breaker) or Breaker(never_answered=True)
 
 
 def record_result(home: Home, config: Config, model: ModelSettings, fault: DroplineError | None) -> None:
@@ -85,7 +85,7 @@ def record_result(home: Home, config: Config, model: ModelSettings, fault: Dropl
         after = next_state(before, fault, time.time(), float(config.backoff))
         if after != before:
             after = replace(after, why=after.why and Leaks.of(config).blocked(after.why))
-            jsonfiles.save(_path(home, model), after, durable=False)
+            fs.save_json(_path(home, model), after, durable=False)
 
 
 def _path(home: Home, model: ModelSettings) -> Path:

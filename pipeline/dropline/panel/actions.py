@@ -7,8 +7,8 @@ from dropline import limits, steering
 from dropline.errors import BadText, DroplineError
 from dropline.folders import ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder
 from dropline.steering import Decide, MovedOn
-from dropline.store import hands
 from dropline.store.task import Change, Task
+from dropline.task import manual_moves
 from dropline.task.document import trimmed
 from dropline.task.record import Record
 
@@ -90,4 +90,4 @@ def decision(form: Mapping[str, str]) -> Decide:
 def _back_to_review(task: Task, person: str) -> Change:
     if not task.record.commit:
         raise DroplineError(f"{task.place} has no checked commit to review.")
-    return hands.moved(task, DONE, person)
+    return manual_moves.moved(task, DONE, person)

@@ -24,9 +24,9 @@ from dropline.panel.addresses import Missing, address, address_of, task_at
 from dropline.panel.changes import sign_of_change
 from dropline.panel.guard import Guard, Keys
 from dropline.panel.pages import Pages
-from dropline.running import halt
+from dropline.running import liveness
 from dropline.store import adding
-from dropline.store.survey import survey
+from dropline.store.index import survey
 from dropline.store.task import operator
 from dropline.task.header import Value
 from dropline.text import one_line, unix, visible
@@ -135,10 +135,10 @@ class Panel(Pages):
         if action not in ("pause", "resume"):
             raise BadText("there is no such action.")
         self.home.create()
-        if action == "pause" and not halt.halted(self.home):
-            halt.pause(self.home, person, one_line(form.get("text", "")))
-        elif action == "resume" and halt.halted(self.home):
-            halt.resume(self.home, person)
+        if action == "pause" and not liveness.pause_reason(self.home):
+            liveness.pause(self.home, person, one_line(form.get("text", "")))
+        elif action == "resume" and liveness.pause_reason(self.home):
+            liveness.resume(self.home, person)
         return _done(request, "Paused. No new round starts." if action == "pause" else "Resumed.", "/health")
 
     def _explain(self, request: Request, error: Exception) -> Response:

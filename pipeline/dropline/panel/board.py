@@ -10,8 +10,8 @@ from dropline.home import Home
 from dropline.panel.addresses import address, content_of
 from dropline.panel.archive import Words, start_of
 from dropline.store import records
+from dropline.store.index import Row, Survey
 from dropline.store.logbook import log_path
-from dropline.store.survey import Row, Survey
 from dropline.text import one_line, readable
 
 _IN_A_COLUMN = 20
@@ -42,19 +42,19 @@ def columns(home: Home, found: Survey, query: Mapping[str, str]) -> list[Column]
     last = first + (_IN_ONE_FOLDER if chosen else _IN_A_COLUMN)
     made = []
     for folder in chosen or QUEUES:
-        rows = [row for row in found.rows[folder] if repo in ("", row.card.repo)]
+        rows = [row for row in found.rows[folder] if repo in ("", row.entry.repo)]
         if words:
             rows = [row for row in rows if words.are_in(names.unpacked(row.place.name), start_of(home.path(row.place)))]
         if folder is PUSHED:
-            rows.sort(key=lambda row: -row.card.moved)
+            rows.sort(key=lambda row: -row.entry.moved)
         tiles = [_tile(home, row) for row in rows[first:last]]
         made.append(Column(folder, len(rows), tiles, last if len(rows) > last else 0))
     return made
 
 
 def _tile(home: Home, row: Row) -> Tile:
-    link = address(row.place, row.card.id, in_place=row.card.in_place)
-    if row.place.folder is WORKING and row.card.in_place and (record := records.load(home, row.card.id)):
+    link = address(row.place, row.entry.id, in_place=row.entry.in_place)
+    if row.place.folder is WORKING and row.entry.in_place and (record := records.load(home, row.entry.id)):
         lines = log_end(home, record.id, 2 * limits.KIB)[0].strip().split("\n")
         return Tile(row, link, " on ".join(filter(None, [record.ran, record.machine])), one_line(lines[-1], 140))
     return Tile(row, link)

@@ -29,7 +29,7 @@ class Channel:
 @dataclass(frozen=True)
 class Alarm:
     text: str
-    is_grave: bool = True
+    is_fault: bool = True
     ticket: str = ""
 
 
@@ -61,7 +61,7 @@ class Health:
 
     @cached_property
     def unsent(self) -> list[str]:
-        return Outbox(self.home).troubles()
+        return Outbox(self.home).problems()
 
     @cached_property
     def channels(self) -> list[Channel]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dropline import names
-from dropline.chains.standing import lacks_a_parent
 from dropline.config.core import NO_REPO
 from dropline.errors import DroplineError
 from dropline.folders import DONE, ERROR, HELD, ROUTED, Folder
@@ -15,7 +14,8 @@ from dropline.panel import actions, report
 from dropline.panel.actions import Offer
 from dropline.panel.addresses import address_of
 from dropline.store import task as tasks
-from dropline.store.survey import Row, Survey
+from dropline.store.dependencies import lacks_a_parent
+from dropline.store.index import Row, Survey
 from dropline.store.task import Task
 from dropline.task.document import digest
 from dropline.task.record import Record
@@ -121,9 +121,9 @@ class Group:
 
 def needs(home: Home, found: Survey) -> list[Group]:
     """Questions come first: each takes seconds, and an agent goes on."""
-    asks = [row for row in found.rows[HELD] if row.card.waiting == "question"]
-    held = [row for row in found.rows[HELD] if row.card.waiting != "question"]
-    orphans = [row for row in found.rows[ROUTED] if lacks_a_parent(row.card.waiting, row.card.reason)]
+    asks = [row for row in found.rows[HELD] if row.entry.waiting == "question"]
+    held = [row for row in found.rows[HELD] if row.entry.waiting != "question"]
+    orphans = [row for row in found.rows[ROUTED] if lacks_a_parent(row.entry.waiting, row.entry.reason)]
     groups = (
         ("questions", "Questions", HELD, asks),
         ("reviews", "Ready for review", DONE, found.rows[DONE]),

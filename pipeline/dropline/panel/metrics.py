@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from dropline import clock
 from dropline.panel import plots
 from dropline.panel.health import Health
-from dropline.store.survey import Survey
+from dropline.store.index import Survey
 
 Value = float | None  # None is left out
 
@@ -25,7 +25,7 @@ def exposition(health: Health, found: Survey) -> bytes:
             Gauge(f"dropline_{name}", about, registry=registry).set(values)
 
     counts: dict[str, Value] = {str(folder): count for folder, count in found.counts.items()}
-    oldest = {str(folder): min((row.card.moved for row in rows), default=None) for folder, rows in found.rows.items()}
+    oldest = {str(folder): min((row.entry.moved for row in rows), default=None) for folder, rows in found.rows.items()}
     gauge("tasks", "Tasks in each queue.", counts, "folder")
     gauge("oldest_task_timestamp_seconds", "When the longest-waiting task entered each queue.", oldest, "folder")
     gauge("scheduler_up", "1 while a scheduler runs.", bool(health.scheduler))

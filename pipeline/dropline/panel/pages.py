@@ -14,8 +14,8 @@ from dropline.panel.addresses import Missing, content_of, task_at
 from dropline.panel.health import Health
 from dropline.panel.items import Item
 from dropline.panel.ticket import Ticket
+from dropline.store.index import FOR_A_PERSON, survey
 from dropline.store.logbook import log_path
-from dropline.store.survey import FOR_A_PERSON, survey
 from dropline.text import readable
 
 _ALARMS = 6

@@ -4,6 +4,7 @@ An opinion or an answer counts only with a true quote. A proposal is a file in s
 person applies. It may change the words of a prompt or the `text` of a triage rule, and nothing else.
 """
 
+import dataclasses
 import difflib
 import re
 import time
@@ -17,23 +18,22 @@ from filelock import FileLock
 from jinja2 import Environment, TemplateError
 from msgspec.structs import replace
 
-from dropline import clock, config, fs, yamlish
-from dropline.chains.standing import parents_of
-from dropline.config import Config, reader
+from dropline import clock, config, fs, lenient_yaml
+from dropline.config import Config, parser
 from dropline.errors import BadText, DroplineError, suggest
 from dropline.folders import APPROVED, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED, WORKING
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.models.faults import Unusable
-from dropline.models.schemas import closed
-from dropline.money.desk_model import DeskModel
+from dropline.llm.client import TriageModel
+from dropline.llm.replies import Unusable, closed_object
 from dropline.patrol import incidents
 from dropline.patrol.symptoms import Symptom
 from dropline.running import liveness
 from dropline.store import journal, records, search
 from dropline.store import task as tasks
-from dropline.store.index import Index
+from dropline.store.dependencies import parents_of
+from dropline.store.index import FolderListing
 from dropline.store.journal import Event
 from dropline.store.logbook import end_of_log
 from dropline.store.task import Task
@@ -57,7 +57,7 @@ _ID = re.compile(r"\b[a-z][a-z2-9]{7}\b")
 _BOOLEAN = {"type": "boolean"}
 _STRING = {"type": "string"}
 _QUOTE = {"type": "string", "maxLength": 200}
-_OPINION_SCHEMA = closed({"quote": _QUOTE, "progress": _BOOLEAN, "on_request": _BOOLEAN})
+_OPINION_SCHEMA = closed_object({"quote": _QUOTE, "progress": _BOOLEAN, "on_request": _BOOLEAN})
 
 # A proposal's target starts with one of these.
 _PROMPT = "prompts/"
@@ -82,7 +82,7 @@ def _ask_model(line: Line, role: str, values: Mapping[str, object], schema: dict
     name = line.config.patrol.model_in(line.config)
     if not name:
         raise DroplineError("no model is configured. Add one under `models`, and name it in `patrol.model`.")
-    return DeskModel(line, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
+    return TriageModel(line, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
 
 
 def _is_quoted(quote: str, text: str) -> bool:
@@ -175,7 +175,7 @@ def _named(home: Home, question: str) -> Iterator[Record]:
     for place in (*places, *(search.archived(home) if ".md" in question else ())):
         if {place.file_name, place.file_name.rpartition(".")[0]} & words:
             try:
-                yield replace(tasks.read(home, place).record, place=place)
+                yield dataclasses.replace(tasks.read(home, place).record, place=place)
             except (OSError, DroplineError):
                 continue
 
@@ -183,7 +183,7 @@ def _named(home: Home, question: str) -> Iterator[Record]:
 def _likely_stuck(home: Home) -> Iterator[Record]:
     ids = [each.ticket for each in incidents.incidents(home) if each.ticket and not each.cleared]
     for folder in (WORKING, HELD, ERROR, ROUTED, APPROVED, GATED, INBOX):
-        entries = sorted(Index(home, folder).refresh().values(), key=lambda entry: -entry.moved)
+        entries = sorted(FolderListing(home, folder).refresh().values(), key=lambda entry: -entry.moved)
         ids += [entry.id for entry in entries[:_TICKETS] if entry.id]
     yield from filter(None, (records.load(home, task_id) for task_id in ids))
 
@@ -212,8 +212,8 @@ def _describe_ticket(home: Home, record: Record, events: list[Event]) -> str:
 
 def answer_from(line: Line, question: str, sources: dict[str, str]) -> Answer:
     """Raises `DroplineError` unless each quote is in the record that it names."""
-    passage = closed({"id": {"type": "string", "enum": [*sources]}, "quote": _QUOTE})
-    schema = closed({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": _STRING})
+    passage = closed_object({"id": {"type": "string", "enum": [*sources]}, "quote": _QUOTE})
+    schema = closed_object({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": _STRING})
     values = {"question": ends_of(question, 2000), "sources": sources}
     try:
         answer = msgspec.convert(_ask_model(line, "patrol/ask", values, schema, _ACCOUNT), Answer)
@@ -266,7 +266,7 @@ def propose(line: Line, request: str, target: str | None) -> Proposal:
     target = target or _choose_target(line, values)
     before = text_of(home, target)
     values |= {"target": target, "text": Leaks.of(line.config).blocked(before)}
-    schema = closed({"old": _STRING, "new": _STRING, "why": _STRING})
+    schema = closed_object({"old": _STRING, "new": _STRING, "why": _STRING})
     for _ in range(2):
         try:
             answer = _ask_model(line, "patrol/propose", values, schema, _ACCOUNT)
@@ -290,7 +290,7 @@ def propose(line: Line, request: str, target: str | None) -> Proposal:
 
 def _choose_target(line: Line, values: dict[str, object]) -> str:
     known = {name: one_line(text, 120) for name, text in targets(line.home).items()}
-    schema = closed({"target": {"type": "string", "enum": [*known]}})
+    schema = closed_object({"target": {"type": "string", "enum": [*known]}})
     answer = _ask_model(line, "patrol/propose", values | {"targets": known}, schema, _ACCOUNT)
     target = answer.get("target") if isinstance(answer, dict) else None
     if not isinstance(target, str) or target not in known:
@@ -399,13 +399,13 @@ def _with_rule(source: str, name: str, text: str, root: Path) -> str:
     rules = {**old.triage.rules, name: replace(old.triage.rules[name], text=text)}
     wanted = replace(old, triage=replace(old.triage, rules=rules))
     lines = lines_of(source)
-    number = reader.read(source, Config)[1][("triage", "rules", name, "text")] - 1
+    number = parser.read(source, Config)[1][("triage", "rules", name, "text")] - 1
     above, rest = "".join(lines[:number]), "".join(lines[number:])
     reach = len("".join(lines[number : number + _LONGEST_RULE]))
     ends = [end.start() for end in re.finditer(r"[ \t]+#|\s*[,}]|[ \t]*(?:\r?\n|\Z)", rest[:reach])]
     for key in re.finditer(r"""\btext["']?\s*:[ \t]*""", lines[number]):
         for end in (end for end in ends if end >= key.end()):
-            edited = f"{above}{rest[: key.end()].rstrip()} {yamlish.scalar([text])[1:-1]}{rest[end:]}"
+            edited = f"{above}{rest[: key.end()].rstrip()} {lenient_yaml.scalar([text])[1:-1]}{rest[end:]}"
             try:
                 if config.parse(edited, root) == wanted:
                     return edited

@@ -34,7 +34,7 @@ class Incident(msgspec.Struct, frozen=True):
     remedies: tuple[str, ...] = ()  # what the patrol did, oldest first
 
     @property
-    def is_told_otherwise(self) -> bool:
+    def has_own_notification(self) -> bool:
         """A held ticket, or a pause for credit, asks for a person by itself. The incident would say it twice."""
         return self.needs_person and (bool(self.ticket) or self.kind == "provider")
 

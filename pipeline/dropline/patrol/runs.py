@@ -30,7 +30,7 @@ from dropline.store.logbook import end_of_log, log_path
 from dropline.store.task import Change, Task, first_line
 from dropline.task.inputs import Input
 from dropline.task.record import Record
-from dropline.task.wishes import wishes_of
+from dropline.task.request import options_of
 from dropline.work import endings
 from dropline.workspace.cell import OWN_PARTS
 from dropline_prompts import PromptError
@@ -182,7 +182,7 @@ class RunPatrol:
         """Only the built-in agent takes input during a run, and only until it has given its result."""
         config = self.line.config
         try:
-            agent = config.agents[wishes_of(task.document, task.record, config).agent]
+            agent = config.agents[options_of(task.document, task.record, config).agent]
         except DroplineError:
             return False
         return agent.kind == "builtin" and _is_agents_turn(task.record)

@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 
 from dropline import clock, fs
-from dropline.channels import health, registry
+from dropline.channels import intake
+from dropline.channels.base import fetched_channels
 from dropline.errors import DroplineError
 from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder
 from dropline.home import Home
@@ -26,7 +27,7 @@ from dropline.patrol.runs import is_suspended, open_connections
 from dropline.running import liveness
 from dropline.running.liveness import HEARTBEAT_SLACK, Heartbeat, SchedulerStatus, ScriptState, scheduler_status
 from dropline.store import journal
-from dropline.store.index import Card, Index
+from dropline.store.index import FolderListing, ListingEntry
 from dropline.store.outbox import Outbox
 from dropline.text import one_line, readable
 
@@ -306,10 +307,12 @@ def check_disk(line: Line, log: IncidentLog) -> None:
             return  # the next patrol tries again
 
 
-def due_in(folder: Folder, listings: Mapping[Folder, Mapping[str, Card]], now: float, *, is_paused: bool) -> list[str]:
+def due_in(
+    folder: Folder, listings: Mapping[Folder, Mapping[str, ListingEntry]], now: float, *, is_paused: bool
+) -> list[str]:
     """The files that have no reason to lie where they do."""
 
-    def has_reason(entry: Card) -> bool:
+    def has_reason(entry: ListingEntry) -> bool:
         return entry.not_before > now if entry.not_before else bool(entry.waiting)
 
     if folder is ROUTED and (is_paused or listings[WORKING]):
@@ -321,7 +324,7 @@ def due_in(folder: Folder, listings: Mapping[Folder, Mapping[str, Card]], now: f
 
 def check_queues(line: Line, log: IncidentLog) -> None:
     home, config = line.home, line.config
-    listings = {folder: Index(home, folder).refresh() for folder in (INBOX, GATED, ROUTED, WORKING, APPROVED)}
+    listings = {folder: FolderListing(home, folder).refresh() for folder in (INBOX, GATED, ROUTED, WORKING, APPROVED)}
     scheduler = scheduler_status(home)
     if scheduler.was_stopped:  # what waits because a person stopped the line is no fault
         return
@@ -362,7 +365,7 @@ def _is_orphan(home: Home, task_id: str) -> bool:
     return not worker or (worker.process.is_local and not worker.process.is_alive)
 
 
-def _check_providers(line: Line, log: IncidentLog, entries: list[Card]) -> None:
+def _check_providers(line: Line, log: IncidentLog, entries: list[ListingEntry]) -> None:
     """A budget's pause is the operator's own choice. A provider's is a fault, which the line itself keeps probing."""
     reasons = {entry.waiting: entry.reason for entry in entries if entry.waiting in _PROVIDER_ADVICE}
     for waiting, reason in reasons.items():
@@ -375,9 +378,9 @@ def check_channels(line: Line, log: IncidentLog) -> None:
     scheduler = scheduler_status(home)
     if scheduler.was_stopped:
         return
-    problems = health.problems(home)
-    for name in registry.fetched(config):
-        fetched = health.fetched_at(home, name)
+    problems = intake.fetch_problems(home)
+    for name in fetched_channels(config):
+        fetched = intake.fetched_at(home, name)
         problem = problems.get(name, "")
         if not fetched and not problem and not scheduler.is_running:
             continue  # nobody has tried yet

@@ -4,14 +4,13 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 
 import msgspec
 
-from dropline import fs, jsonfiles
 from dropline.home import Home
 from dropline.recall.entries import is_remembered, task_of
 from dropline.store import journal, records
+from dropline.store.index import SecondaryIndex
 
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]+|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
 _MOST_TERMS = 60
@@ -34,8 +33,7 @@ class Catalog:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._lines = home.indexes / "catalog"
-        self._progress = home.indexes / "catalog.progress"
+        self._index = SecondaryIndex(home, "search", self._derive)
 
     def search(self, query: str, *, only_tickets: bool = False) -> Iterator[str]:
         """Ids, the best first: a rare term counts for more, and the newer wins a tie."""
@@ -54,33 +52,42 @@ class Catalog:
     def _rows(self, only_tickets: bool) -> dict[bytes, bytes]:
         self._catch_up()
         rows: dict[bytes, bytes] = {}
-        with suppress(FileNotFoundError):
-            for line in self._lines.read_bytes().splitlines():
-                if line[8:10] == b" T" or (line[8:10] == b" M" and not only_tickets):
-                    rows.pop(line[:8], None)
-                    rows[line[:8]] = line[11:]
+        for line in self._index.lines("terms"):
+            if line[8:10] == b" T" or (line[8:10] == b" M" and not only_tickets):
+                rows.pop(line[:8], None)
+                rows[line[:8]] = line[11:]
         return rows
+
+    def _derive(self) -> Iterator[tuple[str, bytes]]:
+        sizes = self._journal_sizes()  # first, so that what happens meanwhile is caught up with later
+        yield "terms", self._lines_for([*records.ids(self.home, ended=True), *records.ids(self.home, ended=False)])
+        yield "progress", msgspec.json.encode(sizes)
 
     def _catch_up(self) -> None:
         """Two processes may do this at once: the same line twice does no harm."""
-        read = jsonfiles.load(self._progress, dict[str, int], ignoring=OSError) if self._lines.exists() else None
-        sizes = {path.name: path.stat().st_size for path in sorted(self.home.journal.glob("*.jsonl"))}
-        if read is None:
-            changed = [*records.ids(self.home, ended=True), *records.ids(self.home, ended=False)]
-        else:
+        try:
+            read = msgspec.json.decode(self._index.lines("progress")[-1], type=dict[str, int])
+        except (IndexError, msgspec.MsgspecError, UnicodeDecodeError):
+            read = {}
+        sizes = self._journal_sizes()
+        if read != sizes:
             changed = [task_id for name in sizes for task_id in self._ids_in(name, read.get(name, 0), sizes[name])]
-        found = records.among(self.home, dict.fromkeys(changed))
+            self._index.add("terms", self._lines_for(changed))
+            self._index.put("progress", msgspec.json.encode(sizes))
+
+    def _journal_sizes(self) -> dict[str, int]:
+        return {path.name: path.stat().st_size for path in sorted(self.home.journal.glob("*.jsonl"))}
+
+    def _lines_for(self, ids: list[str]) -> bytes:
+        found = records.among(self.home, dict.fromkeys(ids))
         lines = []
         for record in sorted(filter(is_remembered, found), key=lambda record: record.moved):
-            request = (
-                f"{task.title} {task.place.file_name} {task.words}" if (task := task_of(self.home, record)) else ""
-            )
+            task = task_of(self.home, record)
+            request = f"{task.title} {task.place.file_name} {task.words}" if task else ""
             said = " ".join(said.text[:500] for said in reversed(record.inputs) if said.kind != "system")
             terms = terms_in(f"{record.id} {request[:_MOST_TEXT]} {said[:_MOST_TEXT]}")
-            lines.append(f"{record.id} {'T' if record.grant else 'M'} {' '.join(terms)}\n".encode())
-        if lines or read != sizes:
-            fs.append_lines(self._lines, b"".join(lines))
-            fs.replace(self._progress, msgspec.json.encode(sizes), durable=False)
+            lines.append(f"{record.id} {'T' if record.grant else 'M'} {' '.join(terms)}")
+        return "\n".join(lines).encode()
 
     def _ids_in(self, name: str, start: int, end: int) -> list[str]:
         if start == end:

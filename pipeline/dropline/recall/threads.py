@@ -9,7 +9,7 @@ import msgspec
 from dropline.home import Home
 from dropline.recall.entries import Entry, entry_for, is_remembered, task_of
 from dropline.store import records
-from dropline.store.leads import Leads
+from dropline.store.index import SecondaryIndex
 from dropline.task.record import Record
 
 _DECODER = msgspec.json.Decoder(Entry)
@@ -20,7 +20,7 @@ class Threads:
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._leads = Leads(home, "threads", self._on_record)
+        self._leads = SecondaryIndex(home, "threads", self._on_record)
 
     def add(self, thread: str, entry: Entry) -> None:
         self._leads.add(thread, msgspec.json.encode(entry), durable=entry.is_ticket)

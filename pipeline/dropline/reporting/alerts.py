@@ -78,7 +78,7 @@ def _of_channels(home: Home, config: Config) -> Iterator[Alert]:
     """These have no key, since the patrol tells of them once they have lasted."""
     for name, problem in intake.fetch_problems(home).items():
         yield Alert(Topic.CHANNELS, problem, case=("channel", name))
-    for problem in Outbox(home).troubles():
+    for problem in Outbox(home).problems():
         yield Alert(Topic.CHANNELS, problem, case=("outbox", ""))
 
 

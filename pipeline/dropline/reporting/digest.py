@@ -8,14 +8,14 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from dropline import clock, names
-from dropline.chains.standing import is_abandoned, lacks_a_parent, parents_of
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
 from dropline.llm.accounts import Total
 from dropline.patrol.incidents import Incident
 from dropline.reporting.causes import cause_of
-from dropline.reporting.facts import UNDER_WAY, Facts
+from dropline.reporting.home_snapshot import UNDER_WAY, HomeSnapshot
 from dropline.reporting.review_page import blocks
-from dropline.store.survey import Row
+from dropline.store.dependencies import is_abandoned, lacks_a_parent, parents_of
+from dropline.store.index import Row
 from dropline.task.record import Record
 from dropline.text import one_line
 
@@ -90,11 +90,11 @@ class Digest(Struct, frozen=True):
         return _by_use([*self.held, *self.review, *(item for group in self.failed for item in group.tasks)])
 
 
-def build(facts: Facts) -> Digest:
+def build(facts: HomeSnapshot) -> Digest:
     dependants = _dependants(facts.records)
     queued: dict[Folder, list[Item]] = defaultdict(list)
     for row in facts.rows:
-        queued[row.place.folder].append(_queued(row, facts.records.get(row.card.id), dependants[row.card.id]))
+        queued[row.place.folder].append(_queued(row, facts.records.get(row.entry.id), dependants[row.entry.id]))
     done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
     blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, facts.records)]
     moving = [item for folder in UNDER_WAY for item in queued[folder]]
@@ -154,14 +154,14 @@ def _lacks_a_parent(item: Item) -> bool:
     return lacks_a_parent(item.state, item.reason)
 
 
-def _incidents(facts: Facts) -> list[Incident]:
+def _incidents(facts: HomeSnapshot) -> list[Incident]:
     """The period's, without the open ones for which an alert or a held ticket stands."""
     alerted = {alert.case for alert in facts.alerts}
 
     def is_news(each: Incident) -> bool:
         if each.cleared:
             return each.cleared >= facts.since
-        return not each.is_told_otherwise and (each.kind, each.about) not in alerted
+        return not each.has_own_notification and (each.kind, each.about) not in alerted
 
     return list(filter(is_news, facts.incidents))
 
@@ -185,13 +185,13 @@ def _dependants(records: Mapping[str, Record]) -> Counter[str]:
 
 
 def _queued(row: Row, record: Record | None, dependants: int) -> Item:
-    card, folder = row.card, row.place.folder
+    entry, folder = row.entry, row.place.folder
     # What the record says of a file that a person has just moved is about the folder that it left.
-    state, reason = (card.waiting, card.reason) if card.in_place else ("", "")
+    state, reason = (entry.waiting, entry.reason) if entry.in_place else ("", "")
     if folder is HELD and not state:
-        state = "moved" if card.id else "draft"
+        state = "moved" if entry.id else "draft"
     item = Item(
-        card.id, row.name, folder, card.title, state, reason, clock.stamp(card.moved), dependants, card.priority
+        entry.id, row.name, folder, entry.title, state, reason, clock.stamp(entry.moved), dependants, entry.priority
     )
     if not record:
         return item
@@ -207,7 +207,7 @@ def _wait_of(item: Item) -> str:
     return f"{item.state}: {cause_of(item.reason, item.id)}" if item.state and item.reason else item.state or "queued"
 
 
-def _history(facts: Facts, queued: Mapping[str, Item]) -> tuple[list[Group], list[Group]]:
+def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Group], list[Group]]:
     """What was done and what was refused. A ticket counts once, as far as it got."""
     reached: dict[str, str] = {}
     files: dict[str, str] = {}
@@ -238,7 +238,7 @@ def _ended(record: Record, file: str) -> Item:
     return Item(record.id, file, *facts, commit=record.commit, verified=record.verified)
 
 
-def _remarks(facts: Facts) -> list[Remark]:
+def _remarks(facts: HomeSnapshot) -> list[Remark]:
     """What the journal says that is no task's move. The patrol's own is among the incidents."""
     alike: dict[tuple[str, str], list[str]] = defaultdict(list)
     for event in facts.events:
@@ -248,11 +248,11 @@ def _remarks(facts: Facts) -> list[Remark]:
     return sorted(found, key=lambda remark: -remark.times)
 
 
-def _cost(facts: Facts) -> Cost:
+def _cost(facts: HomeSnapshot) -> Cost:
     totals: dict[str, Total] = defaultdict(Total)
     for entry in facts.calls:
         totals[entry.ticket] = totals[entry.ticket].plus([entry.usage])
-    files = {event.id: event.file for event in facts.events if event.file} | {r.card.id: r.name for r in facts.rows}
+    files = {event.id: event.file for event in facts.events if event.file} | {r.entry.id: r.name for r in facts.rows}
     ranked = sorted(filter(None, totals), key=lambda key: (-totals[key].cost, -totals[key].unpriced))
     return Cost(
         sum(not entry.is_share for entry in facts.calls),

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.home import Home
 from dropline.timetable import Mark
 
@@ -28,7 +28,7 @@ def path_of(home: Home) -> Path:
 
 
 def load(home: Home) -> dict[str, Memo]:
-    return jsonfiles.load(path_of(home), dict[str, Memo]) or {}
+    return fs.load_json(path_of(home), dict[str, Memo]) or {}
 
 
 def save(home: Home, memos: dict[str, Memo]) -> None:

@@ -16,8 +16,8 @@ from dropline.config.features import NotifySettings
 from dropline.errors import ConfigError, Transient
 from dropline.leaks import Leaks
 from dropline.line import Line
-from dropline.reporting import digest, digest_text, facts, memo, telling
-from dropline.reporting.facts import Facts
+from dropline.reporting import digest, digest_text, home_snapshot, memo, telling
+from dropline.reporting.home_snapshot import HomeSnapshot
 from dropline.reporting.memo import Memo
 from dropline.reporting.services import Service, services_in
 from dropline.reporting.telling import Message, Need
@@ -44,7 +44,7 @@ def flush(line: Line, now: float | None = None) -> float | None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return now + _WHILE_ANOTHER_SENDS
-        teller = _Teller(line, settings, facts.gather(line.home, line.config, now=now))
+        teller = _Teller(line, settings, home_snapshot.gather(line.home, line.config, now=now))
         return min((at for service in services_in(settings) for at in teller.serve(service) if at), default=None)
     finally:
         os.close(lock)
@@ -57,14 +57,14 @@ def send_now(line: Line, service: Service, message: Message) -> None:
 
 
 def digest_message(line: Line, since: float, now: float | None = None) -> Message:
-    account = digest.build(facts.gather(line.home, line.config, since, now))
+    account = digest.build(home_snapshot.gather(line.home, line.config, since, now))
     account = digest.reworded(account, Leaks.of(line.config).blocked)  # before any line is shortened
     lines = digest_text.text_of(account, zone(line.config.notify.timezone if line.config.notify else ""))
     return Message(f"digest: {digest_text.headline(account)}", "\n".join(lines))
 
 
 class _Teller:
-    def __init__(self, line: Line, settings: NotifySettings, standing: Facts) -> None:
+    def __init__(self, line: Line, settings: NotifySettings, standing: HomeSnapshot) -> None:
         self.line, self.settings, self.standing, self.now = line, settings, standing, standing.now
         self.needs = telling.needs_in(standing)
         named = {service.name for service in services_in(settings)}

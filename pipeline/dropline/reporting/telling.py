@@ -10,7 +10,7 @@ from dropline.config.features import NotifySettings
 from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
 from dropline.reporting import digest, digest_text
 from dropline.reporting.columns import cut
-from dropline.reporting.facts import Facts
+from dropline.reporting.home_snapshot import HomeSnapshot
 from dropline.reporting.memo import Memo
 from dropline.task.record import OPERATOR
 from dropline.text import counted
@@ -37,11 +37,11 @@ class Message:
     body: str
 
 
-def needs_in(facts: Facts) -> list[Need]:
+def needs_in(facts: HomeSnapshot) -> list[Need]:
     """The most useful first. What the operator did themselves is no news to them."""
     needs = [Need(f"alert:{alert.key}", "alert", alert.text) for alert in facts.alerts if alert.key]
     for each in sorted(facts.incidents, key=lambda incident: not incident.needs_person):
-        if not each.is_told_otherwise and (not each.cleared or each.cleared > facts.now - _INCIDENT_AGE):
+        if not each.has_own_notification and (not each.cleared or each.cleared > facts.now - _INCIDENT_AGE):
             needs.append(Need(f"incident:{each.key}", "incident", digest_text.incident_text(each)))
     for item in digest.build(facts).needs:
         record = facts.records.get(item.id)
@@ -66,7 +66,7 @@ def retry_time(memo: Memo) -> float:
     return memo.failed + min(_RETRY * 2.0 ** min(memo.failures - 1, 20), _LONGEST_RETRY) if memo.failures else 0
 
 
-def send_time(memo: Memo, settings: NotifySettings, facts: Facts) -> float | None:
+def send_time(memo: Memo, settings: NotifySettings, facts: HomeSnapshot) -> float | None:
     """A message waits for company only while more may come, and never follows another within `batch`."""
     if not memo.gathering:
         return None

@@ -62,8 +62,8 @@ class Script:
     batch: ClassVar[int] = 1  # how many decisions share one round of syncs
     exclusive: ClassVar[bool] = False  # it acts outside the home or spends money, so only one may run
     resident: ClassVar[bool] = False  # the scheduler keeps it running even when it has nothing to do
-    unhurried: ClassVar[bool] = False  # the scheduler collects its hints for a moment before it sends them
-    listens: ClassVar[bool] = False  # it is needed only in a home that has channels
+    debounced: ClassVar[bool] = False  # the scheduler collects its hints for a moment before it sends them
+    needs_channels: ClassVar[bool] = False  # it is needed only in a home that has channels
 
     def __init__(self, line: Line) -> None:
         self.line = line
@@ -74,13 +74,13 @@ class Script:
     @classmethod
     def is_needed(cls, config: Config) -> bool:
         """The scheduler never starts a script that has nothing to do in this home."""
-        return not cls.listens or bool(config.channels)
+        return not cls.needs_channels or bool(config.channels)
 
     @classmethod
     def preflight(cls, line: Line) -> None:
         """Raise `ConfigError` for whatever would stop the script, before any task is touched."""
 
-    def sift(self, places: Sequence[Place]) -> Sequence[Place]:
+    def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """Of the places that may have changed, those whose file is worth opening."""
         return places
 
@@ -351,7 +351,7 @@ class Runner:
             return
         while self._ready and len(batch) < self.script.batch:
             places = list(islice(self._ready, self.script.batch - len(batch)))
-            worth_opening = self.script.sift(places)
+            worth_opening = self.script.worth_opening(places)
             taken = {place: self._ready.pop(place) for place in places}
             batch.update({place: taken[place] for place in worth_opening})
 

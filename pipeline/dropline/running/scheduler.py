@@ -159,7 +159,7 @@ class Scheduler:
                 raise DroplineError(script.fault or f"{script.kind.name} keeps failing. See the messages above.")
         busy = [script for script in self.scripts if not script.idle]
         if busy:
-            if all(script.kind.unhurried for script in busy):
+            if all(script.kind.debounced for script in busy):
                 for script in busy:
                     script.skip_debounce()
             return False
@@ -255,7 +255,7 @@ class ScriptProcess:
         wanted = [hint for hint in hints if not hint.place or hint.place.folder in self.kind.folders]
         if not wanted or not self.kind.is_needed(self._line.config):
             return
-        if self.kind.unhurried and not self._pending and not now:
+        if self.kind.debounced and not self._pending and not now:
             self._send_at = max(self._send_at, time.time() + _DEBOUNCE_SECONDS)
         self._pending += wanted
 

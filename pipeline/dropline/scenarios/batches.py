@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from dropline import jsonfiles
+from dropline import fs
 from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios import runs
@@ -64,7 +64,7 @@ def resumed(batch: Batch, asked: Batch) -> Batch:
 
 
 def save(home: Home, batch: Batch) -> None:
-    jsonfiles.save(path_of(home, batch), batch)
+    fs.save_json(path_of(home, batch), batch)
 
 
 def remove(home: Home, batch: Batch) -> None:
@@ -76,7 +76,7 @@ def path_of(home: Home, batch: Batch) -> Path:
 
 
 def load_all(home: Home) -> dict[str, Batch]:
-    return {batch.key: batch for batch in jsonfiles.load_all(_folder(home), Batch)}
+    return {batch.key: batch for batch in fs.load_json_folder(_folder(home), Batch)}
 
 
 def _folder(home: Home) -> Path:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dropline import jsonfiles
+from dropline import fs
 from dropline.errors import DroplineError
 from dropline.folders import ERROR, HELD, PUSHED
 from dropline.home import Home
@@ -51,12 +51,12 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 def save(home: Home, finding: Finding) -> None:
-    jsonfiles.save(runs.folder_of(home) / "findings" / f"{finding.id}.json", finding)
+    fs.save_json(runs.folder_of(home) / "findings" / f"{finding.id}.json", finding)
 
 
 def load_all(home: Home) -> list[Finding]:
     """Oldest first."""
-    found = jsonfiles.load_all(runs.folder_of(home) / "findings", Finding)
+    found = fs.load_json_folder(runs.folder_of(home) / "findings", Finding)
     return sorted(found, key=lambda finding: (finding.sightings[0].at, finding.sightings[0].number))
 
 

@@ -15,7 +15,7 @@ from dropline.errors import ConfigError
 from dropline.line import Line
 from dropline.llm import breaker
 from dropline.llm.breaker import Pause, Paused
-from dropline.running import halt
+from dropline.running import liveness
 from dropline.scenarios import batches, findings, reruns, runs
 from dropline.scenarios.batches import RERUNS, Batch, Entry
 from dropline.scenarios.filing import Filing
@@ -95,7 +95,7 @@ class Loop:
 
     def _run(self, batch: Batch, entry: Entry, place: str, tried: tuple[str, ...] = ()) -> Run | Held:
         config = self.line.config
-        if why := halt.halted(self.home):
+        if why := liveness.pause_reason(self.home):
             return Held(f"the line is {why}", time.time() + _HALTED_SECONDS)
         facts = Facts(entry.id, entry.scenario, entry.agent, entry.against, batch.key == RERUNS, time.time())
         if why := self._hindrance(entry):

@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from dropline import clock, fs, jsonfiles, names
+from dropline import clock, fs, names
 from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
@@ -81,12 +81,12 @@ def save(home: Home, run: Run) -> None:
 
 
 def load(home: Home, scenario: Scenario, run_id: str) -> Run | None:
-    return jsonfiles.load(path_of(home, scenario, run_id, RECORD), Run)
+    return fs.load_json(path_of(home, scenario, run_id, RECORD), Run)
 
 
 def load_all(home: Home) -> list[Run]:
     """Oldest first."""
-    return sorted(jsonfiles.load_all(folder_of(home) / "runs", Run), key=lambda run: run.run.started)
+    return sorted(fs.load_json_folder(folder_of(home) / "runs", Run), key=lambda run: run.run.started)
 
 
 def page(run: Run, fates: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs, jsonfiles, limits, names
+from dropline import clock, fs, limits, names
 from dropline.config import Config
 from dropline.errors import BadText, ConfigError
 from dropline.folders import ARCHIVE, ERROR, INBOX, PUSHED, QUEUES
@@ -21,7 +21,7 @@ from dropline.home import Home, Place
 from dropline.line import Line
 from dropline.store import adding, journal, records
 from dropline.task import document as documents
-from dropline.task.wishes import origin_of
+from dropline.task.request import origin_of
 from dropline.text import decode, one_line
 from dropline.timetable import Mark, Timetable, Turn
 
@@ -93,7 +93,7 @@ class Dropper:
         self._draft = self._path.with_suffix(".draft")
 
     def load(self) -> State:
-        return jsonfiles.load(self._path, State) or State()
+        return fs.load_json(self._path, State) or State()
 
     def serve(self, now: float) -> None:
         state = self._finish(self.load(), now, recovering=True)
@@ -154,4 +154,4 @@ class Dropper:
         return None
 
     def _save(self, state: State) -> None:
-        jsonfiles.save(self._path, state)
+        fs.save_json(self._path, state)

@@ -13,7 +13,7 @@ from dropline.task import document as documents
 from dropline.task import header as headers
 from dropline.task.header import Value
 from dropline.task.record import FORMAT, Record, new_id
-from dropline.task.wishes import origin_of, title_of, wishes_of
+from dropline.task.request import options_of, origin_of, title_of
 
 _NAME_BYTES = 48
 
@@ -25,7 +25,7 @@ def task_file(request: str, keys: Mapping[str, Value], config: Config) -> tuple[
         raise BadText(f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
     document = documents.parse(content)
     record = Record(new_id(), FORMAT, 0, origin=origin_of(document))
-    wishes_of(document, record, config)
+    options_of(document, record, config)
     return name_for(title_of(document, record)), data
 
 

@@ -19,7 +19,7 @@ from dropline.home import Home, Place
 from dropline.store import records
 from dropline.store import task as tasks
 from dropline.task.header import Header
-from dropline.task.wishes import priority_of
+from dropline.task.request import priority_of
 from dropline.text import one_line
 
 FOR_A_PERSON = (DONE, HELD, ERROR)
@@ -115,7 +115,7 @@ def pulls_of(home: Home) -> SecondaryIndex:
     return SecondaryIndex(home, "pulls", derive)
 
 
-class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class ListingEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What is needed to list a file, and to put it in order."""
 
     signature: tuple[int, int, int]  # the file's inode, change time and size
@@ -136,11 +136,11 @@ class Card(msgspec.Struct, frozen=True, array_like=True, gc=False):
     machine: str = ""  # as its own header names it
 
 
-_DECODER = msgspec.msgpack.Decoder(dict[str, Card])
+_DECODER = msgspec.msgpack.Decoder(dict[str, ListingEntry])
 _NEVER_MATCHES = (0, 0, 0)
 
 
-class Index:
+class FolderListing:
     """The cached listing of one folder."""
 
     def __init__(self, home: Home, folder: Folder) -> None:
@@ -149,17 +149,17 @@ class Index:
         self._path = home.indexes / f"{folder}.cards"
         self._unsaved = False
         try:
-            self.cards = _DECODER.decode(self._path.read_bytes())
+            self.entries = _DECODER.decode(self._path.read_bytes())
         except (OSError, msgspec.MsgspecError, UnicodeDecodeError):
-            self.cards = {}
+            self.entries = {}
 
-    def look(self, name: str) -> Card | None:
+    def look(self, name: str) -> ListingEntry | None:
         """The file's entry, or None if it has gone. The file is read only if it has changed."""
         place = Place(self.folder, name)
         try:
             status = os.lstat(self.home.path(place))
             signature = (status.st_ino, status.st_ctime_ns, status.st_size)
-            entry = self.cards.get(name)
+            entry = self.entries.get(name)
             # A file that is not in place may be half-way through a move, so its entry is never relied on.
             if entry and entry.signature == signature and (entry.in_place or not entry.id):
                 return entry
@@ -170,23 +170,23 @@ class Index:
             return None
         if is_changing and entry.id:  # the file may be ahead of its record
             entry = replace(entry, signature=_NEVER_MATCHES)
-        self.cards[name] = entry
+        self.entries[name] = entry
         self._unsaved = True
         return entry
 
     def forget(self, name: str) -> None:
         """For a file whose record was lost or changed under it."""
-        if self.cards.pop(name, None):
+        if self.entries.pop(name, None):
             self._unsaved = True
 
-    def refresh(self) -> dict[str, Card]:
-        for name in {place.name for place in self.home.list(self.folder)}.union(self.cards):
+    def refresh(self) -> dict[str, ListingEntry]:
+        for name in {place.name for place in self.home.list(self.folder)}.union(self.entries):
             self.look(name)
         self.save()
-        return self.cards
+        return self.entries
 
     def rebuild(self) -> None:
-        self.cards = {}
+        self.entries = {}
         self._unsaved = True
         self.refresh()
 
@@ -194,7 +194,7 @@ class Index:
         if not self._unsaved:
             return
         try:
-            fs.replace(self._path, msgspec.msgpack.encode(self.cards), durable=False)
+            fs.replace(self._path, msgspec.msgpack.encode(self.entries), durable=False)
         except OSError:
             return  # it is only a cache
         self._unsaved = False
@@ -207,11 +207,11 @@ def _is_changing(home: Home) -> bool:
         return False
 
 
-def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modified: float) -> Card:
+def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modified: float) -> ListingEntry:
     try:
         task = tasks.read(home, place)
     except DroplineError as error:
-        return Card(signature, created=modified, moved=modified, problem=str(error))
+        return ListingEntry(signature, created=modified, moved=modified, problem=str(error))
     record = task.record
     title = ""
     try:
@@ -220,7 +220,7 @@ def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modif
         priority, machine = priority_of(header), header.word("machine")
     except Exception:  # the script that opens the file meets the same fault, and reports it
         priority, machine = 0, ""
-    return Card(
+    return ListingEntry(
         signature,
         id=task.document.id,
         title=title,
@@ -241,7 +241,7 @@ def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modif
 
 class Row(msgspec.Struct, frozen=True, gc=False):
     place: Place
-    card: Card
+    entry: ListingEntry
 
     @property
     def name(self) -> str:
@@ -250,7 +250,7 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     @property
     def detail(self) -> str:
         """Why it waits or failed, or else its title."""
-        entry = self.card
+        entry = self.entry
         if entry.id and not entry.in_place:  # its reason is from before a person moved it
             return one_line(entry.title)
         label = entry.waiting
@@ -292,9 +292,9 @@ def _survey_folder(home: Home, folder: Folder, most: int | None, found: Survey) 
             found.strays.append((str(place), "a hidden file is never read. Take the dot off its name."))
         else:
             task_names.append(names.packed(name))
-    listing = Index(home, folder)
+    listing = FolderListing(home, folder)
     unopened = task_names[most:] if most else []
-    known_bad = [name for name in unopened if name in listing.cards and listing.cards[name].problem]
+    known_bad = [name for name in unopened if name in listing.entries and listing.entries[name].problem]
     rows = []
     for name in (*task_names[:most], *known_bad[:most], *other_names[:most]):
         entry = listing.look(name)
@@ -303,7 +303,7 @@ def _survey_folder(home: Home, folder: Folder, most: int | None, found: Survey) 
         elif entry:
             rows.append(Row(Place(folder, name), entry))
     found.counts[folder] = len(rows) + len(unopened) - len(known_bad)
-    found.rows[folder] = sorted(rows, key=lambda row: (-row.card.priority, row.card.created))
+    found.rows[folder] = sorted(rows, key=lambda row: (-row.entry.priority, row.entry.created))
     # A partial look has little to add to the cache, and state/ must be made by `Home.create`, which keeps it private.
     if not most and home.state.is_dir():
         listing.save()

@@ -25,14 +25,14 @@ import msgspec
 from dropline import clock, fs, limits, names
 from dropline.folders import ARCHIVE, ERROR, Folder
 from dropline.home import Home, Place
-from dropline.store import journal, records, swap, voice
+from dropline.store import journal, records, reply_policy, swap
 from dropline.store import task as tasks
 from dropline.store.journal import Event
 from dropline.task import transitions
 from dropline.task.change import Change, Task
 from dropline.task.links import depth_of
 from dropline.task.record import Record
-from dropline.task.stamp import stamp
+from dropline.task.render import stamp
 from dropline.task.states import is_legal
 from dropline.task.stored import StoredRecord, from_stored, to_stored
 from dropline.text import one_line
@@ -91,7 +91,7 @@ class Ledger:
 
     def apply_all(self, changes: Sequence[Change]) -> list[Record | None]:
         now = time.time()
-        changes = [voice.with_messages(change) for change in changes]
+        changes = [reply_policy.with_messages(change) for change in changes]
         planned = {number: plan for number, change in enumerate(changes) if (plan := self._try_plan(change, now))}
         with self.lock():
             steps: dict[int, Step] = {}

@@ -10,7 +10,7 @@ from typing import Literal
 
 import msgspec
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.folders import APPROVED
 from dropline.home import Home
 from dropline.store import records
@@ -104,19 +104,19 @@ class Outbox:
     def drop(self, message: Outgoing) -> None:
         (self.folder / f"{message.key}.json").unlink(missing_ok=True)
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         """For the operator: what is stuck, what could not be sent, and what may not have arrived."""
         stuck = filter(None, map(self.receipt, self.waiting()[0]))
-        ended = filter(None, (jsonfiles.load(path, Receipt) for path in sorted(self.folder.glob("*.trouble"))))
+        ended = filter(None, (fs.load_json(path, Receipt) for path in sorted(self.folder.glob("*.trouble"))))
         return [str(receipt) for receipt in (*stuck, *ended) if receipt.fault or receipt.state == "uncertain"]
 
     def receipt(self, message: Outgoing) -> Receipt | None:
         path = self._path(message)
         # A receipt that cannot be read still shows that there was an attempt.
-        return jsonfiles.load(path, Receipt) or (Receipt("attempted", message, 0) if path.exists() else None)
+        return fs.load_json(path, Receipt) or (Receipt("attempted", message, 0) if path.exists() else None)
 
     def receipts(self, task_id: str) -> list[Receipt]:
-        return sorted(jsonfiles.load_all(self.sent / task_id, Receipt), key=lambda receipt: receipt.at)
+        return sorted(fs.load_json_folder(self.sent / task_id, Receipt), key=lambda receipt: receipt.at)
 
     def note(self, receipt: Receipt) -> None:
         is_first = not (self.sent / receipt.message.about).exists()

@@ -8,7 +8,7 @@ from dropline.errors import BadText, DroplineError
 from dropline.folders import ARCHIVE, QUEUES
 from dropline.home import Home, Place
 from dropline.store import records
-from dropline.store.index import Index
+from dropline.store.index import FolderListing
 from dropline.store.task import holds, read
 from dropline.task.change import Task
 from dropline.task.record import Record
@@ -37,8 +37,8 @@ def whereabouts(home: Home, record: Record) -> Place | None:
         if name and holds(home, Place(folder, name), record.id):
             return Place(folder, name)
     for folder in (*QUEUES, ARCHIVE):
-        for found, card in Index(home, folder).refresh().items():
-            if card.id == record.id:
+        for found, entry in FolderListing(home, folder).refresh().items():
+            if entry.id == record.id:
                 return Place(folder, found)
     if not name:
         return None
@@ -94,8 +94,8 @@ def _by_open_name(home: Home, word: str) -> Iterator[Place]:
 
 def _by_open_prefix(home: Home, word: str) -> Iterator[Place]:
     for folder in QUEUES if word.isalnum() else ():
-        cards = Index(home, folder).refresh()
-        yield from (Place(folder, name) for name, card in cards.items() if card.id.startswith(word.lower()))
+        entries = FolderListing(home, folder).refresh()
+        yield from (Place(folder, name) for name, entry in entries.items() if entry.id.startswith(word.lower()))
 
 
 def _by_archived_name(home: Home, word: str) -> Iterator[Place]:

@@ -13,7 +13,7 @@ from dropline.formats import NewerFormat, number_in
 from dropline.home import Home, Place
 from dropline.store import records
 from dropline.task import document as documents
-from dropline.task import wishes
+from dropline.task import request
 from dropline.task.change import Change as Change  # TEMPORARY: import these four from task.change
 from dropline.task.change import Task as Task
 from dropline.task.change import first_line as first_line
@@ -71,7 +71,7 @@ def rests_at(status: os.stat_result, renamed_in: bool | None, settle: float) -> 
 
 
 def blank_record(document: Document, status: os.stat_result, task_id: str = "") -> Record:
-    origin = wishes.origin_of(document)
+    origin = request.origin_of(document)
     asked_by = f"{origin.sender or 'nobody'} on {origin.source}" if origin else operator(status.st_uid)
     created = min(status.st_mtime, time.time())
     return Record(task_id or new_id(), FORMAT, created, origin=origin, asked_by=one_line(asked_by, 120))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from dropline.folders import ERROR, HELD, Folder
 from dropline.home import Place
-from dropline.task import stamp, wishes
+from dropline.task import render, request
 from dropline.task.document import Document
 from dropline.task.record import End, Problem, Record, Wait
 from dropline.task.states import EndReason, WaitReason
@@ -28,19 +28,19 @@ class Task:
 
     @property
     def title(self) -> str:
-        return wishes.title_of(self.document, self.record)
+        return request.title_of(self.document, self.record)
 
     @property
     def words(self) -> str:
-        return stamp.words_in(self.document, self.record)
+        return render.words_in(self.document, self.record)
 
     @property
     def notes(self) -> str:
-        return unix(stamp.notes_in(self.document, self.record))
+        return unix(render.notes_in(self.document, self.record))
 
     @property
     def has_edited_diff(self) -> bool:
-        return stamp.has_edited_diff(self.document, self.record)
+        return render.has_edited_diff(self.document, self.record)
 
     # TEMPORARY, to the end of the class: flat updates, for code that does not call a transition yet.
 

@@ -16,10 +16,11 @@ from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED
 from dropline.formats import NewerFormat
 from dropline.home import Home, Place
 from dropline.line import Line
-from dropline.running import locks
-from dropline.store import hands, leads, records, search, swap
-from dropline.store.index import Index
+from dropline.running import liveness
+from dropline.store import index, records, search, swap
+from dropline.store.index import FolderListing
 from dropline.store.task import Change, Task, holds, rests_at
+from dropline.task import manual_moves
 from dropline.task.record import OPERATOR, Record
 from dropline.workspace.commits import TicketCommits
 from dropline.workspace.mirror import Mirror
@@ -49,9 +50,10 @@ def examine(line: Line) -> Iterator[Finding]:
 
 def rebuild_indexes(home: Home) -> None:
     for folder in (*QUEUES, ARCHIVE):
-        Index(home, folder).rebuild()
-    leads.discard_all(home)
-    (home.indexes / "catalog").unlink(missing_ok=True)
+        FolderListing(home, folder).rebuild()
+    index.discard_all(home)
+    for name in ("catalog", "catalog.progress"):  # left by version 0.1
+        (home.indexes / name).unlink(missing_ok=True)
 
 
 def _of_record_files(line: Line) -> Iterator[Finding]:
@@ -137,7 +139,7 @@ def _of_task(line: Line, task: Task) -> Finding | None:
     if needed is not None and (not needed or needed != record.commit):
         what = f"its record does not bear out that it belongs in {place.folder}"
         return by_change(what, task.hold("unchecked", what, "Move this file to 1-inbox to have it worked on."))
-    if place.folder is WORKING and not locks.is_held(line.home.locks / "work.lock"):
+    if place.folder is WORKING and not liveness.is_locked(line.home.locks / "work.lock"):
         return by_change("no process is working on it", task.move(ROUTED, "its worker died; it will resume", worker=""))
     if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.commit:
         return by_change("its `commit` is not the checked commit", task.amend("its keys were restored"))
@@ -176,7 +178,7 @@ def _without_file(line: Line, task_id: str) -> Record | None:
 
 def _record_loss(line: Line, record: Record) -> None:
     if not search.whereabouts(line.home, record):
-        gone = hands.gone(record)
+        gone = manual_moves.gone(record)
         line.ledger.amend(gone, gone.reason, OPERATOR)
 
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from dropline import formats, fs, jsonfiles
+from dropline import formats, fs
 from dropline.config import Config, Repo
 from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.running import presence
+from dropline.running import liveness
 from dropline.store import journal, records
 from dropline.task.record import Record
 from dropline.work.landing import TRAILER
@@ -31,7 +31,7 @@ from dropline.workspace.repository import Repository
 def upgrade(home: Home, config: Config) -> None:
     with FileLock(home.locks / "upgrade.lock"):
         if formats.check_mark(home.format) != formats.FORMAT:
-            if holder := presence.holder(home):
+            if holder := liveness.lock_holder(home):
                 raise DroplineError(
                     f"an earlier release is running {home.root}: {holder}. Stop it, and this one will upgrade the home."
                 )
@@ -93,7 +93,7 @@ def _carry_over_ticket(home: Home, config: Config, record: Record, old_mirrors: 
     assert record.grant
     repo = config.repos.get(record.grant.repo, Repo(""))
     commits = TicketCommits(home, record.id, Mirror(home, record.grant.repo, repo))
-    start = jsonfiles.load(home.workspaces / record.id / START, Start, ignoring=OSError)
+    start = fs.load_json(home.workspaces / record.id / START, Start, ignoring=OSError)
     commit = "" if record.text else record.commit
     if not commit and not start:
         return True

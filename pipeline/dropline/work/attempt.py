@@ -18,7 +18,6 @@ from msgspec.structs import replace
 from dropline import clock, fs, limits
 from dropline.agents import base
 from dropline.agents.job import Assignment, Job
-from dropline.chains import naming
 from dropline.config import Config
 from dropline.config.core import NO_REPO
 from dropline.errors import BadText, DroplineError, Transient
@@ -29,17 +28,17 @@ from dropline.llm.breaker import Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard, OverBudget
 from dropline.recall import privacy
 from dropline.recall.chain import Reader, Recall
-from dropline.store import attachments, records
+from dropline.store import attachments, dependencies, records
 from dropline.store.logbook import Logbook
 from dropline.store.task import Change, Task, first_line
-from dropline.task import speech, transitions
+from dropline.task import request, transitions
 from dropline.task.document import digest
 from dropline.task.inputs import Input
 from dropline.task.outcome import Outcome
 from dropline.task.record import Record, Round
+from dropline.task.request import TaskOptions, options_of
 from dropline.task.review import Uncommitted
 from dropline.task.states import WaitReason
-from dropline.task.wishes import Wishes, wishes_of
 from dropline.text import ends_of, one_line, visible
 from dropline.work import checks, drafts, endings, overlaps, previews, review, texts
 from dropline.work.checks import Candidate, CannotCheck, Rejected
@@ -65,7 +64,7 @@ class _Taken(BaseException):
 
 class Attempt:
     def __init__(
-        self, line: Line, task: Task, wishes: Wishes, model: str | None, sandbox: Sandbox, hold: tuple[int, ...]
+        self, line: Line, task: Task, wishes: TaskOptions, model: str | None, sandbox: Sandbox, hold: tuple[int, ...]
     ) -> None:
         self.line = line
         self.title = task.title
@@ -344,7 +343,7 @@ class Attempt:
 
     def _message(self, claim: Outcome, start: Start) -> str:
         asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
-        subject = claim.subject or (speech.headline(asked[-1]) if asked and self.record.commit else "") or self.title
+        subject = claim.subject or (request.headline(asked[-1]) if asked and self.record.commit else "") or self.title
         if not claim.subject and start.kind == "merged":
             subject = f"Merge newer commits into task {self.record.id}"
         elif not claim.subject and privacy.audiences_in(self.record, self.config):
@@ -360,13 +359,13 @@ class Attempt:
         task = transitions.with_spending(task, self.book.total())
         edited = ["the notes"] if task.notes else []
         try:
-            edited += self.wishes.differences(wishes_of(task.document, task.record, self.config))
+            edited += self.wishes.differences(options_of(task.document, task.record, self.config))
         except BadText:
             edited.append("the header")
         auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
             task = overlaps.with_found(self.line.home, task, ending.files)
-        parents = naming.names_of(self.line.home, task.record.built_on)
+        parents = dependencies.names_of(self.line.home, task.record.built_on)
         change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
         if edited and change.to is DONE:
             change = transitions.with_edit_warning(change, edited)
@@ -400,10 +399,6 @@ def warm_up(config: Config) -> None:
         Prompts().load(name)
     Leaks.of(config).found_in("")
     base.warm_up(config)
-
-
-def rehearse(line: Line, sandbox: Sandbox) -> None:
-    pass
 
 
 def _bounded(claim: Outcome, leaks: Leaks) -> Outcome:

@@ -10,7 +10,7 @@ from dropline.folders import ERROR, GATED, PUSHED, ROUTED
 from dropline.llm.breaker import Pause
 from dropline.llm.budget import OverBudget
 from dropline.store.outbox import say
-from dropline.store.voice import sign
+from dropline.store.reply_policy import sign
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.outcome import Outcome

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from dropline.chains.standing import Load
 from dropline.config.checks import AUTHOR
+from dropline.store.dependencies import Load
 from dropline.task.record import Record
 from dropline.text import one_line
 from dropline.workspace import git

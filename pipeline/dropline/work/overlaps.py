@@ -9,7 +9,7 @@ from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.line import Line
 from dropline.store import records
-from dropline.store.leads import Leads
+from dropline.store.index import SecondaryIndex
 from dropline.store.task import Change, Task
 from dropline.task import transitions
 from dropline.task.record import MOST_OVERLAPS, Record
@@ -81,11 +81,11 @@ def _line(other: Record, files: Iterable[str]) -> str:
     return one_line(f"{other.id} {name}: {', '.join(shared[:_MOST_NAMED])}{more}", 400) if shared else ""
 
 
-def _index(home: Home) -> Leads:
+def _index(home: Home) -> SecondaryIndex:
     def on_record() -> Iterator[tuple[str, bytes]]:
         return ((key, each.id.encode()) for each in records.every(home, ended=False) for key in _keys_of(each))
 
-    return Leads(home, "changed", on_record)
+    return SecondaryIndex(home, "changed", on_record)
 
 
 def _keys_of(record: Record) -> list[str]:

@@ -12,14 +12,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs, jsonfiles
-from dropline.chains import standing
+from dropline import fs
 from dropline.config import Config, Repo
 from dropline.config.core import NO_REPO
 from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.line import Line
-from dropline.store import records
+from dropline.store import dependencies, records
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.inputs import Input
@@ -54,7 +53,7 @@ class WorkspaceState:
 
     def kept(self) -> Start | None:
         """The start of the work that lies here, if that can be continued."""
-        start = jsonfiles.load(self._start, Start, ignoring=OSError)
+        start = fs.load_json(self._start, Start, ignoring=OSError)
         return start if start and self._cell.is_whole() else None
 
     def keep(self, start: Start) -> None:
@@ -114,7 +113,7 @@ class Preparing:
         parents = (
             record.built_on
             if record.has_landed or isinstance(record.work, Text)
-            else standing.commits_for(record, self._load)
+            else dependencies.commits_for(record, self._load)
         )
         kept = self._kept()
         if kept and (isinstance(record.work, Text) or (kept.round == record.round and parents == record.built_on)):
@@ -208,7 +207,7 @@ class Preparing:
         if parent and parent.pushed == commit:
             self.commits.note("base", *theirs.noted("base"))
         elif not self.commits.adopt(theirs, commit):
-            name = standing.name_of(parent) if parent else parent_id
+            name = dependencies.name_of(parent) if parent else parent_id
             why = f"the commit of its parent {name}, or the history under that, is gone"
             raise NeedsPerson(WaitReason.BASE_REWRITTEN, why, "Move that parent to 1-inbox first, and then this file.")
 

@@ -17,18 +17,18 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from dropline import clock
-from dropline.chains import naming, standing
 from dropline.config import Config
 from dropline.errors import BadText, DroplineError, Transient
 from dropline.folders import ROUTED
 from dropline.line import Line
-from dropline.money import breaker, fallbacks, pauses
-from dropline.money.pauses import Pause
+from dropline.llm import breaker
+from dropline.llm.breaker import Pause
 from dropline.running import process
-from dropline.store import journal, records
-from dropline.store.index import Card, Index, SecondaryIndex
+from dropline.store import dependencies, journal, records
+from dropline.store.index import FolderListing, ListingEntry, SecondaryIndex
 from dropline.store.task import Change, Task
-from dropline.task.wishes import Wishes
+from dropline.task.request import TaskOptions
+from dropline.task.states import WaitReason
 from dropline.text import one_line
 from dropline.work.workers import Worker
 
@@ -60,7 +60,7 @@ class _Slots(NamedTuple):
 
 @dataclass
 class _Ticket:
-    entry: Card
+    entry: ListingEntry
     serial: int  # an item in a heap counts only while it has this number
     blocker: Blocker | None = None
 
@@ -75,7 +75,7 @@ class Backlog:
         self._delayed: list[tuple[float, str, int]] = []
         self._blocked: dict[Blocker, dict[str, None]] = {}  # in the order in which they were blocked
 
-    def update(self, name: str, entry: Card | None, config: Config) -> None:
+    def update(self, name: str, entry: ListingEntry | None, config: Config) -> None:
         """With no entry, the ticket leaves. One that has changed is unblocked, as it may now name another agent."""
         ticket = self._tickets.get(name)
         if ticket and ticket.entry == entry:
@@ -84,7 +84,7 @@ class Backlog:
         if entry:
             self._add(name, entry, config)
 
-    def block(self, name: str, entry: Card, blocker: Blocker) -> None:
+    def block(self, name: str, entry: ListingEntry, blocker: Blocker) -> None:
         self._remove(name)
         self._tickets[name] = _Ticket(entry, next(self._serials), blocker)
         self._blocked.setdefault(blocker, {})[name] = None
@@ -128,7 +128,7 @@ class Backlog:
     def next_time(self) -> float | None:
         return self._delayed[0][0] if self._delayed else None
 
-    def _add(self, name: str, entry: Card, config: Config) -> None:
+    def _add(self, name: str, entry: ListingEntry, config: Config) -> None:
         ticket = self._tickets[name] = _Ticket(entry, next(self._serials))
         if entry.not_before:
             heapq.heappush(self._delayed, (entry.not_before, name, ticket.serial))
@@ -197,7 +197,7 @@ class TicketQueue:
 
     def __init__(self, line: Line, workers: Mapping[str, Worker]) -> None:
         self.line = line
-        self.listing = Index(line.home, ROUTED)
+        self.listing = FolderListing(line.home, ROUTED)
         self.machines = _MachineProbes(line)
         self._workers = workers
         self._backlog = Backlog()
@@ -228,7 +228,7 @@ class TicketQueue:
             return None
         return self._backlog.take(self.line.config, self._workers)
 
-    def clear(self, task: Task, options: Wishes) -> Clearance | None:
+    def clear(self, task: Task, options: TaskOptions) -> Clearance | None:
         """For a ticket whose turn has come. If anything is in its way, it is blocked and gets no clearance."""
         config = self.line.config
         if not self._parents.are_ready(task, options.after):
@@ -238,10 +238,10 @@ class TicketQueue:
             self._block(task, Blocker(Cause.MACHINE, options.machine), self.machines.outage(options.machine))
             self._next_poll = time.time()
             return None
-        model = fallbacks.model_of(config, options.agent)
+        model = breaker.model_of(config, options.agent)
         if not model:
             return Clearance()
-        choice = pauses.choose(self.line.home, config, model, self._models_in_use())
+        choice = breaker.choose_model(self.line.home, config, model, self._models_in_use())
         if isinstance(choice, Pause):
             self._block(task, Blocker(Cause.MODEL, model), choice)
             self._poll_model_later(choice.until)
@@ -249,7 +249,7 @@ class TicketQueue:
         return Clearance(choice, paused_model=model if choice != model else "")
 
     def _block(self, task: Task, blocker: Blocker, pause: Pause | None = None) -> None:
-        entry = self.listing.cards.get(task.place.name)
+        entry = self.listing.entries.get(task.place.name)
         if entry:
             self._backlog.block(task.place.name, entry, blocker)
         self._newly_blocked += 1
@@ -281,10 +281,10 @@ class TicketQueue:
 
     def _poll_model(self, blocker: Blocker) -> None:
         home, config = self.line.home, self.line.config
-        choice = pauses.choose(home, config, blocker.name, self._models_in_use())
+        choice = breaker.choose_model(home, config, blocker.name, self._models_in_use())
         if isinstance(choice, Pause):
             self._poll_model_later(choice.until)
-        elif breaker.load(home, fallbacks.models_in(config)[choice]).waiting:
+        elif breaker.load_breaker(home, breaker.models_in(config)[choice]).waiting:
             # One ticket probes the provider. They take turns, so that one whose own request fails holds up no other.
             self._backlog.unblock_all(blocker, config, most=1)
             self._poll_model_later(None)
@@ -352,7 +352,7 @@ class _MachineProbes:
 
     def outage(self, name: str) -> Pause | None:
         state = self._states.get(name)
-        return Pause("machine", state.problem, state.valid_until) if state and state.problem else None
+        return Pause(WaitReason.MACHINE, state.problem, state.valid_until) if state and state.problem else None
 
     def forget(self, name: str) -> None:
         self._states.pop(name, None)
@@ -489,17 +489,17 @@ class _Parents:
         self._too_early.discard(task.id)
         try:
             resolved, missing = self._resolve(task, words)
-        except naming.TooEarly:
+        except dependencies.TooEarly:
             self._too_early.add(task.id)
             return False
-        parents = standing.parents_of(resolved.record, self._load)
+        parents = dependencies.parents_of(resolved.record, self._load)
         self._parents[task.id] = {parent.id for parent in parents}
-        obstacle = standing.obstacle_to_work(resolved.record, self._load)
+        obstacle = dependencies.obstacle_to_work(resolved.record, self._load)
         if missing and (not obstacle or obstacle.waiting == "after"):
-            obstacle = standing.missing(missing)
-        change = standing.waiting(resolved, obstacle) if obstacle else None
+            obstacle = dependencies.missing(missing)
+        change = dependencies.waiting(resolved, obstacle) if obstacle else None
         if not change and resolved is not task:
-            change = resolved.amend(f"comes after {', '.join(map(standing.name_of, parents)) or 'nothing now'}")
+            change = resolved.amend(f"comes after {', '.join(map(dependencies.name_of, parents)) or 'nothing now'}")
         if change:
             self.line.ledger.apply(replace(change, task=task))
             self._due.add(task.id)
@@ -515,7 +515,7 @@ class _Parents:
         found = {}
         for word in words:
             is_new = word not in self._missing.get(task.id, ())
-            parent = known.get(word) or naming.find(
+            parent = known.get(word) or dependencies.find(
                 self.line.home, word, record, settled_at=settled_at, in_archive=is_new
             )
             if parent:
@@ -532,9 +532,9 @@ class _Parents:
             return []
         events = self._tail.news()
         moved = {event.id for event in events}
-        stems = {naming.key_of(event.file) for event in events}
+        stems = {dependencies.key_of(event.file) for event in events}
         for task_id, missing in self._missing.items():
-            arrived = {word for word in missing if word in moved or naming.key_of(word) in stems}
+            arrived = {word for word in missing if word in moved or dependencies.key_of(word) in stems}
             if arrived:
                 missing -= arrived
                 self._due.add(task_id)
@@ -552,11 +552,11 @@ class _Parents:
             self._missing.pop(task_id, None)
             self._index.remove(task_id)
             return ""
-        self._parents[task_id] = {parent.id for parent in standing.parents_of(record, self._load)}
+        self._parents[task_id] = {parent.id for parent in dependencies.parents_of(record, self._load)}
         if record.place.folder is ROUTED:
             return record.place.name
         try:
-            self.line.update(task_id, lambda task: standing.after_news(task, self._load), patience=0.1)
+            self.line.update(task_id, lambda task: dependencies.follow_parents(task, self._load), patience=0.1)
         except BadText:
             pass  # the script that serves its folder reports that
         except Transient:

@@ -5,7 +5,7 @@ import time
 
 from dropline import fs
 from dropline.home import Home
-from dropline.running.script import Later
+from dropline.running.runner import Later
 from dropline.store.outbox import Outbox, say
 from dropline.store.task import Change, Task
 from dropline.task import transitions

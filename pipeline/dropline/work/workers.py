@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from dropline.agents import registry
+from dropline.agents.base import describe_agent
 from dropline.config import Config
 from dropline.folders import QUEUES, WORKING
 from dropline.home import Home, Place
@@ -20,13 +20,13 @@ from dropline.store import records
 from dropline.store.ledger import Ledger
 from dropline.store.task import Change, Task, holds
 from dropline.task.record import Round
-from dropline.task.wishes import Wishes
+from dropline.task.request import TaskOptions
 
 _STRAGGLER_SECONDS = 2  # without a sandbox, a daemon that left its process group cannot be ended
 _MISSING_SECONDS = 1.0  # vim takes a file away while it saves
 
 
-def start_attempt(task: Task, options: Wishes, config: Config, paused_model: str = "") -> Change:
+def start_attempt(task: Task, options: TaskOptions, config: Config, paused_model: str = "") -> Change:
     """The move that begins an attempt: it is counted, and the log says what runs, before anything does.
 
     With a `paused_model`, the agent in `config` has been given its fallback.
@@ -37,7 +37,7 @@ def start_attempt(task: Task, options: Wishes, config: Config, paused_model: str
         number += 1
     open_round = record.open_round or Round()
     open_round = replace(open_round, attempts=open_round.attempts + 1)
-    ran = registry.describe(config, options.agent)
+    ran = describe_agent(config, options.agent)
     if options.machine:
         ran += f" on {options.machine}"
     sandbox = config.machines.get(options.machine, config).sandbox

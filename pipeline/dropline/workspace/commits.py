@@ -12,7 +12,7 @@ from typing import IO, Literal
 import msgspec
 from msgspec import Struct
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.home import Home
 from dropline.scope import SUBMODULE
 from dropline.task.outcome import Outcome
@@ -157,7 +157,7 @@ class TicketCommits(Repository):
         fs.sync([self.path / name for name in (_HISTORY, "HEAD", "config", "objects/pack", ".", "..")])
 
     def unfinished(self) -> Unfinished:
-        return jsonfiles.load(self.path / _UNFINISHED, Unfinished, ignoring=OSError) or Unfinished()
+        return fs.load_json(self.path / _UNFINISHED, Unfinished, ignoring=OSError) or Unfinished()
 
     def save(self, unfinished: Unfinished) -> None:
         before = self.unfinished()

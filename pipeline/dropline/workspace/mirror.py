@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 from filelock import FileLock
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.config import Repo
 from dropline.errors import DroplineError
 from dropline.home import Home
@@ -83,7 +83,7 @@ class Mirror(Repository):
 
     def known(self) -> Refs | None:
         """From the last fetch, unless the repository's `url` or `base` has changed since."""
-        refs = jsonfiles.load(self.path / "refs.json", Refs, ignoring=OSError)
+        refs = fs.load_json(self.path / "refs.json", Refs, ignoring=OSError)
         if refs and refs.url == _digest(self.repo.url) and self.repo.base in (None, refs.base):
             return refs
         return None

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.home import Home
+from dropline.store.index import Survey, survey
 from dropline.store.journal import Event
-from dropline.store.survey import Survey, survey
 from dropline.text import one_line, visible
 
 _LEAST_PAUSE = 0.3
@@ -81,9 +81,9 @@ def _table(found: Survey, room: int, hint: str) -> Group:
         pad_edge=False,
     )
     for row in [row for folder in _ORDER for row in found.rows[folder]][:room]:
-        folder, moved = row.place.folder, time.localtime(row.card.moved)
+        folder, moved = row.place.folder, time.localtime(row.entry.moved)
         since = time.strftime("%H:%M" if moved[:3] == time.localtime()[:3] else "%m-%d", moved)
-        table.add_row(Text(folder, _COLOURS.get(folder, "")), *map(Text, (row.card.id, row.name, since, row.detail)))
+        table.add_row(Text(folder, _COLOURS.get(folder, "")), *map(Text, (row.entry.id, row.name, since, row.detail)))
     counts = Text("  ").join(
         Text(f"{folder.partition('-')[2]} {count}", _COLOURS.get(folder, "") if count else "dim")
         for folder, count in found.counts.items()

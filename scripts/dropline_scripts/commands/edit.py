@@ -21,7 +21,7 @@ from dropline.store.task import blank_record
 from dropline.task import document as documents
 from dropline.task import manual_moves
 from dropline.task.change import Change, Task
-from dropline.task.stamp import keys_of
+from dropline.task.render import keys_of
 from dropline.text import decode
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home

@@ -9,7 +9,7 @@ import msgspec
 from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.line import Line
-from dropline.reporting import digest_text, facts, memo
+from dropline.reporting import digest_text, home_snapshot, memo
 from dropline.reporting.digest import DEFAULT_PERIOD, build
 from dropline.reporting.notifier import digest_message, flush, send_now
 from dropline.reporting.services import Service, services_in
@@ -38,7 +38,7 @@ def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool
     if send:
         _send_to_all(line, digest_message(line, start))
         return
-    account = build(facts.gather(home, line.config, start))
+    account = build(home_snapshot.gather(home, line.config, start))
     if as_json:
         click.echo(msgspec.json.encode(account))
         return

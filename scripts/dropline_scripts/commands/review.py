@@ -8,14 +8,13 @@ from functools import partial
 import click
 
 from dropline import limits, steering
-from dropline.chains import standing
 from dropline.errors import ConfigError, DroplineError
 from dropline.folders import DONE
 from dropline.home import Home
 from dropline.line import Line
-from dropline.reporting import digest, facts, review_page
+from dropline.reporting import digest, home_snapshot, review_page
 from dropline.steering import Decide, MovedOn
-from dropline.store import records, search
+from dropline.store import dependencies, records, search
 from dropline.store.task import Change, Task
 from dropline.work.review import split_diff
 from dropline_scripts.commands import completion
@@ -68,7 +67,9 @@ class _Walk:
 
     def waiting(self) -> list[str]:
         """In the digest's order, so that a parent comes before what builds on it."""
-        ids = self.only or [item.id for item in digest.build(facts.gather(self.line.home, self.line.config)).review]
+        ids = self.only or [
+            item.id for item in digest.build(home_snapshot.gather(self.line.home, self.line.config)).review
+        ]
         return [task_id for task_id in dict.fromkeys(ids) if task_id and task_id not in self._seen]
 
     def run(self, screen: Screen) -> None:
@@ -121,10 +122,10 @@ class _Walk:
     def _about_its_parents(self, task: Task) -> list[str]:
         """Its parent may have been decided on a moment ago, before the line has drawn the consequence."""
         load = partial(records.load, self.line.home)
-        obstacle = standing.obstacle_to_work(task.record, load)
+        obstacle = dependencies.obstacle_to_work(task.record, load)
         if obstacle and obstacle.waiting != "after":
             return [f"Cannot be pushed: {obstacle.reason}"]
-        if obstacle or standing.is_stale(task.record, load):
+        if obstacle or dependencies.is_stale(task.record, load):
             return ["A parent is reworked. With its new commit, this goes round again and loses its approval."]
         return []
 

@@ -8,7 +8,6 @@ import click
 import msgspec
 
 from dropline import clock, config, names
-from dropline.chains.standing import lacks_a_parent
 from dropline.channels import intake
 from dropline.config import Config
 from dropline.errors import ConfigError
@@ -18,6 +17,7 @@ from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.running import liveness
+from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import FOR_A_PERSON, Row, Survey, survey
 from dropline.store.outbox import Outbox
 from dropline.text import one_line, visible
@@ -70,7 +70,7 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
         if of_topic and topic is not Topic.SCHEDULES:  # those are shown with the configuration's problem
             say(topic, "red" if of_topic[0].is_fault else "yellow")
             say("".join(f"  {each.text}\n" for each in of_topic[:20]))
-    incidents = [each for each in still_open(home) if not each.is_told_otherwise]
+    incidents = [each for each in still_open(home) if not each.has_own_notification]
     if incidents:
         say("Found by the patrol", "red" if incidents[0].needs_person else "yellow")
         say("".join(f"  {one_line(incident.summary, 900)}\n" for incident in incidents[:20]))
@@ -85,8 +85,8 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
         if found.counts[folder]:
             say(f"{folder}  {heading}", colour)
             for row in shown[folder]:
-                age = clock.span(round(time.time() - row.card.moved))
-                start = f"  {row.card.id or '-':8}  {row.name:{name_width}}  {age:>4}  "
+                age = clock.span(round(time.time() - row.entry.moved))
+                start = f"  {row.entry.id or '-':8}  {row.name:{name_width}}  {age:>4}  "
                 say(start + one_line(row.detail, max(width - len(start), 20)))
             more = found.counts[folder] - len(shown[folder])
             say(f"  and {more} more\n" if more else "")
@@ -98,7 +98,7 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
 
 
 def _lacks_a_parent(row: Row) -> bool:
-    return lacks_a_parent(row.card.waiting, row.card.reason)
+    return lacks_a_parent(row.entry.waiting, row.entry.reason)
 
 
 def _about_the_patrol(ran: float | None) -> str:
@@ -107,7 +107,7 @@ def _about_the_patrol(ran: float | None) -> str:
     return f"The patrol last ran {clock.span(round(time.time() - ran))} ago."
 
 
-def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts: list[Alert]) -> None:
+def _print_json(home: Home, found: Survey, money: SpendingSummary, problem: str, alerts: list[Alert]) -> None:
     patrolled_at = last_run(home)
     report = {
         "home": visible(str(home.root)),
@@ -121,7 +121,7 @@ def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts
         "tasks": [_as_json(row) for rows in found.rows.values() for row in rows],
         "pauses": money.pauses,
         "spending": money.spending,
-        "not_sent": Outbox(home).troubles(),
+        "not_sent": Outbox(home).problems(),
         "not_fetched": intake.fetch_problems(home),
         "not_tasks": [{"file": place, "problem": why} for place, why in found.strays],
     }
@@ -129,7 +129,7 @@ def _print_json(home: Home, found: Survey, money: Standing, problem: str, alerts
 
 
 def _as_json(row: Row) -> dict[str, object]:
-    entry, name = row.card, row.place.name
+    entry, name = row.entry, row.place.name
     return {
         "id": entry.id or None,
         "folder": row.place.folder,

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline import jsonfiles
+from dropline import fs
 from dropline.agents.builtin.tools import describe_tools, native_tools
 from dropline.agents.job import Job
 from dropline.clock import stamp
@@ -160,7 +160,7 @@ class Transcript:
 
     def load(self) -> Conversation | None:
         """A conversation that is lost or damaged costs only a new plan."""
-        return jsonfiles.load(self._saved, Conversation, ignoring=OSError)
+        return fs.load_json(self._saved, Conversation, ignoring=OSError)
 
     def _encoded(self, value: object) -> bytes:
         return self._redact(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode(errors="replace")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.channels import intake
 from dropline.channels.calendar import feeds, ical
 from dropline.channels.calendar.ical import Reminder, Series
@@ -125,7 +125,7 @@ class CalendarFetcher(Fetcher):
         return Transient(text) if any(isinstance(fault, Transient) for fault in faults) else DroplineError(text)
 
     def _load(self) -> FetchState:
-        return jsonfiles.load(self.path, FetchState) or FetchState(time.time())
+        return fs.load_json(self.path, FetchState) or FetchState(time.time())
 
     def _save(self, fetch_state: FetchState) -> None:
         now = time.time()

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.channels import intake
 from dropline.channels.calendar import feeds, ical
 from dropline.channels.calendar.feeds import Calendars
@@ -243,7 +243,7 @@ class Invitations:
         return intake.folder_of(self.line.home) / f"{self.name}.invitations" / thread
 
     def _load(self, thread: str) -> StoredEvent | None:
-        return jsonfiles.load(self._path(thread), StoredEvent)
+        return fs.load_json(self._path(thread), StoredEvent)
 
     def _save(self, thread: str, known: StoredEvent) -> None:
         fs.replace(self._path(thread), msgspec.json.encode(known))

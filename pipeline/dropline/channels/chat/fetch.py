@@ -13,7 +13,7 @@ from dataclasses import replace as altered
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.channels import intake
 from dropline.channels.base import Denied, Gone
 from dropline.channels.chat.base import ChatMessage, ChatSettings, Room, Service, ThreadsClosed
@@ -23,10 +23,10 @@ from dropline.line import Line
 from dropline.recall.entries import task_of
 from dropline.recall.threads import Threads
 from dropline.store import records
-from dropline.task import speech
+from dropline.task import request
 from dropline.task.document import digest
 from dropline.task.record import Origin, thread_id
-from dropline.task.speech import quoted
+from dropline.task.request import quoted
 from dropline.text import ends_of
 
 _MOST_QUOTED = 8000  # characters
@@ -82,7 +82,7 @@ class ChatIntake:
         return known
 
     def asks(self, trigger: Trigger) -> bool:
-        return trigger.origin.addressed or speech.addresses(trigger.words, self.settings.account)
+        return trigger.origin.addressed or request.addresses(trigger.words, self.settings.account)
 
     def forget_old_strangers(self) -> None:
         for mark in intake.stale_files(self._strangers, _STRANGERS_KEPT):
@@ -93,7 +93,7 @@ class ChatIntake:
 
     def _with_root(self, trigger: Trigger, message: ChatMessage) -> Trigger:
         """A request points at its thread's first message, which may be a stranger's or older than the channel."""
-        if speech.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
+        if request.command_in(trigger.words, self.settings.account) or self._has_open_ticket(trigger.origin):
             return trigger
         with suppress(Gone, Denied):
             for root in (each for each in self.service.thread(message.room, message.root) if each.is_root):
@@ -197,7 +197,7 @@ class ChatFetcher(Fetcher):
         if start is None:  # the first fetch takes no backlog
             start = now
             fs.replace(self._began, b"%.6f\n" % start)
-        cursors, followed = jsonfiles.load(self._cursors, Cursors) or Cursors(start), self._followed()
+        cursors, followed = fs.load_json(self._cursors, Cursors) or Cursors(start), self._followed()
         cursors = Cursors(now, {room: cursors.rooms.get(room, cursors.listed) for room in rooms})
         written: list[Trigger] = []
         faults: list[DroplineError] = []

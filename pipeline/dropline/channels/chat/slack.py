@@ -26,7 +26,7 @@ from dropline.channels.base import Denied, Gone
 from dropline.channels.chat.base import TIMEOUT, ChatMessage, Post, Room, Service, SlackSettings, ThreadsClosed
 from dropline.channels.intake import Attachment
 from dropline.errors import DroplineError, Transient
-from dropline.task.speech import quoted
+from dropline.task.request import quoted
 from dropline.text import one_line
 
 _MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")

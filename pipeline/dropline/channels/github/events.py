@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs, jsonfiles
+from dropline import clock, fs
 from dropline.channels import intake
 from dropline.channels.base import Denied, Gone
 from dropline.channels.github.client import (
@@ -32,9 +32,9 @@ from dropline.folders import ERROR, HELD
 from dropline.home import Home
 from dropline.line import Line
 from dropline.recall.threads import Threads
-from dropline.task import speech
+from dropline.task import request
 from dropline.task.record import Origin, thread_id
-from dropline.task.speech import quoted
+from dropline.task.request import quoted
 from dropline.text import ends_of, fenced, one_line
 from dropline_prompts import Notes
 
@@ -67,7 +67,7 @@ class FetchState(msgspec.Struct):
 
 
 def load_state(home: Home, name: str, slug: str) -> FetchState | None:
-    fetch_state = jsonfiles.load(folder_of(home) / f"{name}.json", FetchState)
+    fetch_state = fs.load_json(folder_of(home) / f"{name}.json", FetchState)
     if fetch_state:
         return fetch_state if fetch_state.slug == slug else None
     # The start alone is enough to lose nothing: all since then is listed again, and the records tell what is new.
@@ -251,13 +251,13 @@ class EventReader:
 
     def is_request(self, trigger: Trigger) -> bool:
         origin = trigger.origin
-        is_asking = origin.addressed or speech.addresses(trigger.words, self.settings.account)
-        return self.is_member(origin.sender) and is_asking and not speech.is_courtesy(trigger.words)
+        is_asking = origin.addressed or request.addresses(trigger.words, self.settings.account)
+        return self.is_member(origin.sender) and is_asking and not request.is_courtesy(trigger.words)
 
     def completed(self, trigger: Trigger) -> Trigger:
         """A request that opens a ticket carries the issue's text, as it was when the member asked."""
         origin = trigger.origin
-        command = speech.command_in(trigger.words, self.settings.account)
+        command = request.command_in(trigger.words, self.settings.account)
         if not self.is_request(trigger) or (command and command.verb != "new"):
             return trigger
         is_followed = origin.thread in self._asked_in or self._has_ticket(origin.thread, at_work=True)
@@ -382,12 +382,12 @@ class EventReader:
         assert review.submitted_at
         words = review_text(review, own, others, self.is_member, self._note)
         origin = self._origin(event, number, review.user, review.html_url)
-        is_for_us = is_ours or speech.addresses(words, self.settings.account)
+        is_for_us = is_ours or request.addresses(words, self.settings.account)
         if not words or not is_for_us or self.settings.is_own(origin.sender):
             return None
         remarks = [*([review.body] if review.state != "APPROVED" else []), *(comment.body for comment in own)]
-        for_the_agent = (text for text in remarks if text and not any(map(self.is_member, speech.mentions(text))))
-        asks = review.state == "CHANGES_REQUESTED" or not all(map(speech.is_courtesy, for_the_agent))
+        for_the_agent = (text for text in remarks if text and not any(map(self.is_member, request.mentions(text))))
+        asks = review.state == "CHANGES_REQUESTED" or not all(map(request.is_courtesy, for_the_agent))
         return Trigger(replace(origin, addressed=is_ours and asks), words, _at(review.submitted_at))
 
     def _is_as_it_was(self, issue: Issue, asked_at: float) -> bool:

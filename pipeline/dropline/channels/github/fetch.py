@@ -20,8 +20,8 @@ from dropline.config.core import learnt_folder
 from dropline.errors import ConfigError, Transient
 from dropline.folders import ARCHIVE
 from dropline.line import Line
-from dropline.recall.pulls import pulls_of
 from dropline.store import records
+from dropline.store.index import pulls_of
 from dropline.store.outbox import say
 from dropline.store.task import Change, Task
 from dropline.task.record import Origin, Record, thread_id

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from dropline import fs, jsonfiles
+from dropline import fs
 from dropline.channels import intake
 from dropline.channels.intake import Attachment, Trigger
 from dropline.channels.mail import parse
@@ -17,7 +17,7 @@ from dropline.channels.mail.settings import MailSettings
 from dropline.errors import BadText
 from dropline.home import Home
 from dropline.limits import MIB
-from dropline.task import speech
+from dropline.task import request
 from dropline.task.record import Origin
 from dropline.text import fenced
 from dropline_prompts import Prompts
@@ -39,7 +39,7 @@ class MailThreads:
         self.folder = intake.folder_of(home) / f"{name}.mails"
 
     def note_on(self, message_id: str) -> ThreadEntry | None:
-        return jsonfiles.load(self._path(message_id), ThreadEntry)
+        return fs.load_json(self._path(message_id), ThreadEntry)
 
     def nearest(self, references: Sequence[str]) -> ThreadEntry | None:
         return next(filter(None, map(self.note_on, reversed(references))), None)
@@ -97,7 +97,7 @@ def read_mail(event: str, headers: Headers, raw: bytes, arrived: float, most_mb:
         why = prompts.render("channel/notes", note="text_cut")
     else:
         return Mail(event, headers, body, arrived)
-    body.text = f"{body.text[:MOST_TEXT]}\n\n{speech.quoted(why)}"
+    body.text = f"{body.text[:MOST_TEXT]}\n\n{request.quoted(why)}"
     return Mail(event, headers, body, arrived)
 
 
@@ -140,7 +140,7 @@ def trigger_for(mail: Mail, name: str, settings: MailSettings, parent: ThreadEnt
 
 def approves(words: str, settings: MailSettings) -> bool:
     """An approval is timed by its writing: while it was on its way, a newer commit may have been announced."""
-    command = speech.command_in(words, settings.account)
+    command = request.command_in(words, settings.account)
     return command is not None and command.verb == "approve"
 
 

@@ -23,7 +23,7 @@ UNDER_WAY = (INBOX, GATED, ROUTED, WORKING, APPROVED)
 
 
 @dataclass(frozen=True)
-class Facts:
+class HomeSnapshot:
     since: float
     now: float
     counts: Mapping[Folder, int]
@@ -35,7 +35,7 @@ class Facts:
     alerts: Sequence[Alert] = ()
 
 
-def gather(home: Home, config: Config, since: float | None = None, now: float | None = None) -> Facts:
+def gather(home: Home, config: Config, since: float | None = None, now: float | None = None) -> HomeSnapshot:
     """With no `since`, only how things stand, and no history."""
     now = time.time() if now is None else now
     found = survey(home)
@@ -45,16 +45,16 @@ def gather(home: Home, config: Config, since: float | None = None, now: float | 
         start = clock.stamp(since)
         events = [event for event in journal.read(home, since) if event.at >= start]
         calls = [entry for entry in accounts.entries(home, since) if entry.at >= start]
-    known = _records(home, {*(row.card.id for row in rows), *(event.id for event in events)})
+    known = _records(home, {*(row.entry.id for row in rows), *(event.id for event in events)})
     alerts = alerts_in(home, config)
-    under_way = sum(row.place.folder in UNDER_WAY and row.card.waiting != "after" for row in rows)
+    under_way = sum(row.place.folder in UNDER_WAY and row.entry.waiting != "after" for row in rows)
     if under_way and not scheduler_status(home).moves_tasks:
         text = f"The scheduler is not running, with {under_way} under way. Start it with `dropline run`."
         alerts.insert(0, Alert(Topic.SCHEDULER, text))
     for place, why in found.strays:
         # Only what the line has set aside is worth a notification. Any other stray may be a file that is half written.
         alerts.append(Alert(Topic.FILES, f"{place} is not a task: {why}", place if place.startswith(ERROR) else ""))
-    return Facts(
+    return HomeSnapshot(
         now if since is None else since, now, found.counts, rows, known, events, calls, incidents(home), alerts
     )
 

@@ -3,7 +3,7 @@
 from dropline.config.core import ChannelSettings
 from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED
 from dropline.store.outbox import say
-from dropline.task import message_transitions, speech, transitions
+from dropline.task import message_transitions, request, transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.inputs import Input
 from dropline.task.record import Origin, Record
@@ -35,9 +35,9 @@ def is_follow_up(message: Task, ticket: Record, channel: ChannelSettings) -> boo
     ):
         return False
     was_asked_here = ticket.conversation.reply_due and asked_in is not None and _same_thread(asked_in, origin)
-    is_for_another = bool(speech.mentions(message.words)) and not speech.addresses(message.words, channel.account)
+    is_for_another = bool(request.mentions(message.words)) and not request.addresses(message.words, channel.account)
     is_in_time = message.record.created >= ticket.moved - 0.05
-    return was_asked_here and is_in_time and not is_for_another and not speech.is_thanks(message.words)
+    return was_asked_here and is_in_time and not is_for_another and not request.is_thanks(message.words)
 
 
 def _same_thread(one: Origin, other: Origin) -> bool:

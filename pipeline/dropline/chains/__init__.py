@@ -1,1 +1,0 @@
-"""Tickets that build on others, by `after`."""

@@ -1,5 +1,0 @@
-"""Moved to `dropline.running.scheduler`."""
-
-from dropline.running.scheduler import ScriptProcess as Lane
-
-__all__ = ["Lane"]

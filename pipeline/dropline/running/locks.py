@@ -1,5 +1,0 @@
-"""Moved to `dropline.running.liveness`."""
-
-from dropline.running.liveness import is_locked as is_held
-
-__all__ = ["is_held"]

@@ -1,5 +1,0 @@
-"""Moved to `dropline.running.runner`."""
-
-from dropline.running.runner import Decision, Later, Script
-
-__all__ = ["Decision", "Later", "Script"]

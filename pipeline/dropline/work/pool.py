@@ -1,5 +1,0 @@
-"""Moved to `dropline.work.workers`."""
-
-from dropline.work.workers import Worker
-
-__all__ = ["Worker"]
