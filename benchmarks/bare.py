@@ -5,12 +5,14 @@ import subprocess
 import time
 from unittest import mock
 
+from dropline import git, programs
+from dropline.git import checkout
 from dropline.home import Home
-from dropline.line import Line
+from dropline.sandbox import snapshots
+from dropline.sandbox.selection import open_sandbox
+from dropline.store.store import Store
 from dropline.work.checks import run_commands
-from dropline.work.site import Site
-from dropline.workspace import checkout, git, process, snapshots
-from dropline.workspace.sandbox import open_sandbox
+from dropline.work.codebase import Codebase
 from rig import TRIVIAL, stamps_in
 
 
@@ -20,7 +22,7 @@ def run(argv, env, stdin=None):
 
 def recorded(action):
     """The command line and the environment of the last program that `action` starts in a sandbox."""
-    with mock.patch.object(process, "run", wraps=process.run) as spy:
+    with mock.patch.object(programs, "run", wraps=programs.run) as spy:
         action()
     (argv,), options = next(call for call in reversed(spy.call_args_list) if "wrapper" in call.kwargs)
     return [*options["wrapper"], *argv], options["env"]
@@ -30,15 +32,15 @@ class Bare:
     """One workspace, on a test home's repository, with a mirror of its own."""
 
     def __init__(self, home, folder):
-        config = Line(Home(home.root), "bench").config
-        site = Site(Home(folder / "home"), config, "app", open_sandbox(config.sandbox))
-        site.home.create()
-        self.mirror, self.base, self.root = site.mirror, site.mirror.fetch_base(), folder / "workspace"
+        config = Store(Home(home.root), "bench").config
+        codebase = Codebase(Home(folder / "home"), config, "app", open_sandbox(config.sandbox))
+        codebase.home.create()
+        self.mirror, self.base, self.root = codebase.mirror, codebase.mirror.fetch_base(), folder / "workspace"
         checkout.fill(self.root, self.mirror, self.base, for_agent=True)
-        cell = site.cell(self.root, config.agents["default"])
-        self.agent = recorded(lambda: cell.run(TRIVIAL, timeout=60))
-        self.snapshot = recorded(lambda: snapshots.take(cell, self.mirror, self.base))
-        self.verify = recorded(lambda: run_commands(site, self.base, self.root / "check", lambda _: None))
+        workspace = codebase.workspace(self.root, config.agents["default"])
+        self.agent = recorded(lambda: workspace.run(TRIVIAL, timeout=60))
+        self.snapshot = recorded(lambda: snapshots.take(workspace, self.mirror, self.base))
+        self.verify = recorded(lambda: run_commands(codebase, self.base, self.root / "check", lambda _: None))
         self.git("update-ref", "refs/heads/main", self.base)
         self.git("symbolic-ref", "HEAD", "refs/heads/main")
 

@@ -5,7 +5,7 @@ import sys
 import time
 
 from chat import Chat
-from dropline.running.scheduler import RESCAN_SECONDS
+from dropline.scheduler.scheduler import RESCAN_SECONDS
 from figures import Figure, number
 from model_server import ModelServer, call
 from rig import cpu_seconds, megabytes, wait_until_at_rest

@@ -6,7 +6,7 @@ from itertools import count
 from statistics import median
 
 from chat import Chat
-from dropline import fs
+from dropline.util import fs
 from dropline_scripts.gate import Gate
 from figures import Figure, number
 from homes import until

@@ -19,10 +19,10 @@ from dropline import config
 from dropline.agents.external import EventStream, TurnStart
 from dropline.agents.job import Assignment, Job
 from dropline.agents.process import AgentProcess
+from dropline.git import checkout
 from dropline.home import Home as Places
-from dropline.work.site import Site
-from dropline.workspace import checkout
-from dropline.workspace.sandbox import open_sandbox
+from dropline.sandbox.selection import open_sandbox
+from dropline.work.codebase import Codebase
 from dropline_prompts import Prompts
 from homes import Home
 from wire_server import Say, Shell, WireServer, plan
@@ -43,18 +43,18 @@ def bare(home):
     with mock.patch.dict(os.environ, home.env):
         settings, places = config.load(home.root / "dropline.yaml"), Places(home.root)
         places.create()
-        agent, site = settings.agents["default"], Site(places, settings, "app", open_sandbox("auto"))
-        cell = site.cell(home.folder / "bare", agent)
-        checkout.fill(cell.root, site.mirror, site.mirror.fetch_base())
+        agent, codebase = settings.agents["default"], Codebase(places, settings, "app", open_sandbox("auto"))
+        workspace = codebase.workspace(home.folder / "bare", agent)
+        checkout.fill(workspace.root, codebase.mirror, codebase.mirror.fetch_base())
         task = Assignment("bare", "", REQUEST, "", 1, (), (), (), (), ())
         job = Job(
-            task, cell, time.monotonic() + 300, home.folder, Prompts(), lambda text: None, lambda used: None, list
+            task, workspace, time.monotonic() + 300, home.folder, Prompts(), lambda text: None, lambda used: None, list
         )
         with AgentProcess(job, "worker", settings.models["worker"]) as tether:
-            dialect = agent.DRIVER(TurnStart(agent.run, REQUEST, "", cell.inside("repo"), tether.access), tether)
+            dialect = agent.DRIVER(TurnStart(agent.run, REQUEST, "", workspace.inside("repo"), tether.access), tether)
             stream = EventStream(job, dialect, str, lambda sign: None)
             finished = tether.run(dialect.argv(), dialect.env(), stream.events.feed, stream.complaints.feed)
-    assert (cell.root / "repo" / "a.txt").read_text() == "one\nthree\n", finished.output
+    assert (workspace.root / "repo" / "a.txt").read_text() == "one\nthree\n", finished.output
 
 
 def tokens(way, kind, programs, **settings):

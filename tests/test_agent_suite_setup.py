@@ -10,8 +10,8 @@ import guests
 from dropline import config
 from dropline.config import plugins
 from dropline.config.core import AgentSettings
-from dropline.errors import BadText
 from dropline.extend import AgentKind
+from dropline.util.errors import BadText
 from wire_server import Plain, WireServer
 
 TOKEN = "a-dummy-login-token-0123456789"

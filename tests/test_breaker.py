@@ -5,9 +5,9 @@ import json
 import pytest
 
 from chat import Chat, scores
-from dropline.errors import DroplineError
 from dropline.llm.breaker import Breaker, next_state
 from dropline.llm.replies import OutOfCredit, Unavailable
+from dropline.util.errors import DroplineError
 from model_server import ModelServer, call, error
 
 ANSWER = call("finish", status="answer", summary="It says one.")

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from chat import Chat, is_routing, route_all, scores
 from dropline.config.models import Budget, Price
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm import accounts
 from dropline.llm.accounts import Total, exceeded_cap
 from dropline.llm.breaker import budget_pause
 from dropline.llm.budget import BudgetGuard
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.store.store import Store
 from homes import OBEDIENT
 from model_server import ModelServer, call, in_turn
 
@@ -185,7 +185,7 @@ def test_triage_spends_the_day_and_then_candidates_wait_while_requests_still_get
 
 
 def test_threads_that_share_a_guard_lose_no_call(home):
-    guard = BudgetGuard(Line(Home(home.root), "work"), None, ["ticket"], capped=True)
+    guard = BudgetGuard(Store(Home(home.root), "work"), None, ["ticket"], capped=True)
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(guard.meter, [Usage("small", 1, cost=0.1)] * 100))
     assert accounts.totals(Home(home.root), time.time()) == (Total(10), Total(10))

@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from builtin_bench import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
-from dropline.errors import Transient
 from dropline.llm.replies import TooLong, Unusable
-from dropline.task.inputs import Input
+from dropline.task.record import Input
+from dropline.util.errors import Transient
 from model_server import call, error, in_turn, say, say_json
 
 KEY = "dummy-key-0123456789"

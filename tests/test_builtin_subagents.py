@@ -5,9 +5,9 @@ import json
 import pytest
 
 from builtin_bench import ASK, DONE, EDIT, PLAN, PLAN_TEXT, REQUEST, Bench, one_by_one
-from dropline.errors import DroplineError
 from dropline.llm.replies import Refused, Unavailable, Unusable
-from dropline.task.inputs import Input
+from dropline.task.record import Input
+from dropline.util.errors import DroplineError
 from model_server import call, in_turn
 
 BRIEF = "Pad the time in the receipt file."

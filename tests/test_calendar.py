@@ -6,9 +6,9 @@ from http.server import HTTPServer
 import pytest
 
 import servers
-from dropline.errors import DroplineError, TryAt
 from dropline.home import Home
-from dropline.line import Line
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError, TryAt
 from homes import until
 from mail_servers import PASSWORD
 from rig_calendar import OWNER, SOON, alarm, calendar, event, invitation, rig_on
@@ -23,10 +23,10 @@ def rig(home, monkeypatch):
     """Its `poll` fetches in this process, each time as after a restart."""
 
     def poll():
-        line = Line(Home(home.root), "fetch")
-        line.home.create()
-        for name, channel in line.config.channels.items():
-            channel.fetcher(line, name).fetch()
+        store = Store(Home(home.root), "fetch")
+        store.home.create()
+        for name, channel in store.config.channels.items():
+            channel.fetcher(store, name).fetch()
         return rig.files("1-inbox")
 
     monkeypatch.setenv("MAIL_PASSWORD", PASSWORD)

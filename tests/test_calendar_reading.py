@@ -7,7 +7,7 @@ import pytest
 
 from dropline.channels import intake
 from dropline.channels.calendar import ical
-from dropline.errors import BadText
+from dropline.util.errors import BadText
 from rig_calendar import OWNER, alarm, calendar, event, invitation
 
 BERLIN, TOKYO = ZoneInfo("Europe/Berlin"), ZoneInfo("Asia/Tokyo")

@@ -12,10 +12,10 @@ from dropline.channels import base, intake
 from dropline.channels.base import reply_for
 from dropline.config import plugins
 from dropline.config.core import ChannelSettings
-from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.store import attachments, records
 from dropline.store.outbox import Outgoing
+from dropline.util.errors import DroplineError
 from homes import a_second_passes, until
 
 ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."

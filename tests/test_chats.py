@@ -15,10 +15,10 @@ from crashes import descendants
 from dropline import config
 from dropline.channels import base, intake
 from dropline.channels.base import reply_for
-from dropline.errors import Transient, TryAt
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin
+from dropline.util.errors import Transient, TryAt
 from homes import long_sleep, processes_with, until
 
 DAY = 86400

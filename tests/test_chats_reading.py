@@ -9,8 +9,8 @@ from dropline import config
 from dropline.channels import base, intake
 from dropline.channels.chat.feishu import read_content
 from dropline.channels.chat.slack import to_markdown
-from dropline.errors import BadText, ConfigError
 from dropline.task import request
+from dropline.util.errors import BadText, ConfigError
 
 
 @pytest.mark.parametrize(

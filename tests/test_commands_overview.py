@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from dropline.home import Home
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.store.index import survey
 from homes import DROPLINE, until
 

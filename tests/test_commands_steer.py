@@ -2,7 +2,7 @@
 
 import pytest
 
-from dropline.errors import BadText
+from dropline.util.errors import BadText
 from dropline_scripts.commands.add import are_files
 from homes import DROPLINE, processes_with, until
 from texts import wishes_in

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from dropline import config
-from dropline.clock import Duration
-from dropline.errors import BadText
-from dropline.text import decode
+from dropline.util.clock import Duration
+from dropline.util.errors import BadText
+from dropline.util.text import decode
 
 CLEAN = """\
 repos:

@@ -13,7 +13,7 @@ import yaml
 
 from dropline import config
 from dropline.config import parser, schema
-from dropline.errors import BadText
+from dropline.util.errors import BadText
 from test_extending import add_as_packages, install
 
 ROOT = Path(__file__).parent.parent

@@ -4,10 +4,10 @@ import json
 import time
 
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm import accounts
 from dropline.llm.budget import BudgetGuard
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.store.store import Store
 from model_server import ModelServer, call
 
 
@@ -54,7 +54,7 @@ def test_days_limits_how_far_back_it_looks(home, monkeypatch):
 
 
 def test_a_call_about_several_messages_is_shared_among_them_and_counted_once(home):
-    BudgetGuard(Line(Home(home.root), "route"), None, ["one", "two"], capped=False).meter(Usage("desk", 101, cost=1))
+    BudgetGuard(Store(Home(home.root), "route"), None, ["one", "two"], capped=False).meter(Usage("desk", 101, cost=1))
     found = report(home)
     assert [found["total"][key] for key in ("calls", "input", "cost")] == [1, 101, 1]
     assert costs(found["by_ticket"], "ticket") == {"one": 0.5, "two": 0.5}

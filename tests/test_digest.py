@@ -12,15 +12,15 @@ from rich.cells import cell_len
 
 import faults
 from dropline.config.models import ModelSettings
-from dropline.errors import ConfigError
-from dropline.folders import QUEUES
+from dropline.home import QUEUES
 from dropline.llm import accounts
 from dropline.llm.replies import error_for
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting import digest, digest_text, home_snapshot, telling
 from dropline.reporting.causes import cause_of
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.util.errors import ConfigError
 from dropline_scripts.commands.since import moment_of
 from model_server import ModelServer, error
 from mornings import leave, line_of

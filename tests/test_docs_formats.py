@@ -14,7 +14,7 @@ import pytest
 import pages
 import stored
 from dropline import api
-from dropline.formats import FORMAT
+from dropline.home import FORMAT
 from dropline.store.journal import Event
 from dropline.task import document, header
 from dropline.task.record import Origin, Record

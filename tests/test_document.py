@@ -7,7 +7,7 @@ import pytest
 
 from dropline.task import document, render
 from dropline.task.states import MOVES
-from dropline.text import fenced
+from dropline.util.text import fenced
 from texts import ID, LOG_LINE, record_for, said, stamped, wishes_in
 
 RECORD = record_for(document.parse(""), review=f"## Review\n\n{fenced('+one')}", inputs=(said("Which?", "agent"),))

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store import records
+from dropline.store.store import Store
 from dropline.work.drafts import MOST_A_ROUND, propose
 from homes import Remote
 from model_server import ModelServer, call, in_turn
@@ -81,17 +81,17 @@ def test_a_round_makes_only_so_many_drafts_and_none_twice(home):
 @pytest.mark.promise(number=1)
 def test_a_crash_before_the_grant_is_recorded_leaves_no_words_to_run_and_no_second_draft(home, monkeypatch):
     parent_id = home.finish("fix.md", "$ echo x >> a.txt\n")["id"]
-    line = Line(Home(home.root), "work")
-    parent = records.load(line.home, parent_id)
+    store = Store(Home(home.root), "work")
+    parent = records.load(store.home, parent_id)
     with monkeypatch.context() as patch:
-        patch.setattr(line.ledger, "apply", lambda change: sys.exit())
+        patch.setattr(store.ledger, "apply", lambda change: sys.exit())
         with pytest.raises(SystemExit):
-            propose(line, parent, "Tidy", "Rewrite everything.")
+            propose(store, parent, "Tidy", "Rewrite everything.")
     assert "Rewrite" not in home.task("tidy.md").text
-    draft_id = propose(line, parent, "Tidy", "Rewrite everything.")
+    draft_id = propose(store, parent, "Tidy", "Rewrite everything.")
     assert home.names("0-held") == ["tidy.md"]
     assert "Rewrite everything." in home.task("tidy.md").text
-    draft = records.load(line.home, draft_id)
+    draft = records.load(store.home, draft_id)
     assert (draft.inherits, draft.after) == (parent.grant, (parent_id,))
 
 
@@ -107,8 +107,8 @@ def test_a_copy_of_a_draft_has_no_more_than_the_draft(home):
 
 def test_a_released_draft_builds_on_the_work_of_the_task_that_proposed_it(home):
     parent = home.finish("fix.md", "$ echo parent >> a.txt\n")
-    line = Line(Home(home.root), "work")
-    propose(line, records.load(line.home, parent["id"]), "Tidy", "$ cat a.txt >> b.txt")
+    store = Store(Home(home.root), "work")
+    propose(store, records.load(store.home, parent["id"]), "Tidy", "$ cat a.txt >> b.txt")
     home.move("tidy.md", "1-inbox")
     home.run()
     assert (home.task("tidy.md").folder, "+one\n+parent" in home.task("tidy.md").text) == ("5-done", True)

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from dropline import steering
-from dropline.folders import APPROVED, DONE, ERROR, HELD, ROUTED
-from dropline.home import Home, Place
-from dropline.line import Line
-from dropline.task import diff_edits, transitions
-from dropline.text import fenced
+from dropline.home import APPROVED, DONE, ERROR, HELD, ROUTED, Home, Place
+from dropline.store import steering
+from dropline.store.store import Store
+from dropline.task import render, transitions
+from dropline.util.text import fenced
 
 pytestmark = pytest.mark.promise(number=7)
 
@@ -41,30 +40,30 @@ class Ticket:
     """One that waits in 5-done with `review`."""
 
     def __init__(self, home, review=REVIEW):
-        self.line = Line(Home(home.root), "push")
+        self.store = Store(Home(home.root), "push")
         home.drop("t.md", "Add four.\n", "0-held")
-        change = self.line.ledger.read(Place(HELD, "t.md")).move(DONE, "checked", commit=COMMIT, review=review)
+        change = self.store.ledger.read(Place(HELD, "t.md")).move(DONE, "checked", commit=COMMIT, review=review)
         change.by = "test"
-        self.id = self.line.ledger.apply(change).id
+        self.id = self.store.ledger.apply(change).id
 
     @property
     def task(self):
-        return self.line.find(self.id)
+        return self.store.find(self.id)
 
     @property
     def path(self):
-        return Path(self.line.home.path(self.task.place))
+        return Path(self.store.home.path(self.task.place))
 
     def edit(self, old, new):
         assert old in self.path.read_text()
         self.path.write_text(self.path.read_text().replace(old, new, 1))
 
     def move(self, folder):
-        self.path.rename(Path(self.line.home.path(Place(folder, "t.md"))))
+        self.path.rename(Path(self.store.home.path(Place(folder, "t.md"))))
         return self.task
 
     def rewrite(self):
-        self.line.update(self.id, lambda task: transitions.note_overlap(task, "other234", "other.md: a.py"))
+        self.store.update(self.id, lambda task: transitions.note_overlap(task, "other234", "other.md: a.py"))
         assert "The same files" in self.path.read_text()
 
 
@@ -122,7 +121,7 @@ def test_an_unedited_buffer_from_an_earlier_round_is_no_edit(home):
     ticket = Ticket(home)
     buffer = ticket.path.read_text()
     newer = {"commit": "d" * 40, "review": REVIEW.replace("fuor", "four")}
-    ticket.line.update(ticket.id, lambda task: task.move(DONE, "checked", **newer))
+    ticket.store.update(ticket.id, lambda task: task.move(DONE, "checked", **newer))
     ticket.path.write_text(buffer)
     assert ticket.move(APPROVED).record.delivery.approved == "d" * 40
 
@@ -131,15 +130,15 @@ def test_an_edit_while_it_waits_in_approved_withdraws_the_approval(home):
     ticket = Ticket(home)
     ticket.move(APPROVED)
     ticket.edit("fuor", "four")
-    ticket.line.update(ticket.id, lambda task: transitions.return_edited_diff(task, now=time.time()))
+    ticket.store.update(ticket.id, lambda task: transitions.return_edited_diff(task, now=time.time()))
     assert_goes_round_again(ticket.task, "+    four()")
 
 
 def test_an_edit_after_a_failed_push_counts(home):
     ticket = Ticket(home)
     ticket.move(APPROVED)
-    ticket.line.update(ticket.id, lambda task: transitions.begin_push(task, COMMIT, "pushing"))
-    ticket.line.update(ticket.id, lambda task: transitions.fail_push(task, "rejected"))
+    ticket.store.update(ticket.id, lambda task: transitions.begin_push(task, COMMIT, "pushing"))
+    ticket.store.update(ticket.id, lambda task: transitions.fail_push(task, "rejected"))
     assert ticket.task.place.folder is ERROR
     ticket.edit("fuor", "four")
     assert_goes_round_again(ticket.move(APPROVED), "+    four()")
@@ -149,14 +148,14 @@ def test_an_edit_that_has_moved_to_the_notes_can_be_taken_back(home):
     ticket = Ticket(home)
     ticket.edit("fuor", "four")
     ticket.rewrite()
-    ticket.edit(diff_edits.HEADING, "")
+    ticket.edit(render.HEADING, "")
     assert ticket.move(APPROVED).place.folder is APPROVED
 
 
 def test_a_diff_that_the_summary_quotes_is_not_the_reviews():
     review = f"{fenced(f'I did this:{chr(10)}{DIFF}')}\n### Diff\n\n{DIFF}"
-    assert diff_edits.find(review, review.replace("fuor", "four", 1)).notes == ""
-    assert "+    four()" in diff_edits.find(review, "four".join(review.rsplit("fuor", 1))).notes
+    assert render.find(review, review.replace("fuor", "four", 1)).notes == ""
+    assert "+    four()" in render.find(review, "four".join(review.rsplit("fuor", 1))).notes
 
 
 def test_a_members_approval_of_an_edited_diff_starts_a_round_whose_commit_can_be_approved(home, chat):

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from dropline.home import Home
-from dropline.line import Line
-from dropline.running.runner import Runner
+from dropline.scheduler.runner import Runner
+from dropline.store.store import Store
 from dropline_scripts.work import Work
 from homes import processes_with, until
 
@@ -57,7 +57,7 @@ def test_a_waiting_ticket_that_is_half_saved_does_not_start(home):
     home.configure(settle="1h")
     task = home.task("t.md")
     task.path.write_text(task.text[: task.text.index("Whole request.\n") + 5])
-    runner = Runner(work := Work(Line(Home(home.root), "work")))
+    runner = Runner(work := Work(Store(Home(home.root), "work")))
     runner.rescan()
     try:
         runner.step()

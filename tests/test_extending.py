@@ -19,7 +19,7 @@ from dropline import config, extend
 from dropline.channels.forge import Forge
 from dropline.config import plugins
 from dropline.config.core import ChannelSettings
-from dropline.errors import BadText
+from dropline.util.errors import BadText
 from homes import TaskFile, until
 
 PAGE = (Path(__file__).parent.parent / "docs/extending.md").read_text()
@@ -77,11 +77,11 @@ def board(home):
         server.shutdown()
 
 
-def install(site, module, code, group, kind=None):
+def install(codebase, module, code, group, kind=None):
     """What pip leaves of a package with one module and one entry point."""
-    about = site / f"{module}-1.dist-info"
+    about = codebase / f"{module}-1.dist-info"
     about.mkdir(parents=True)
-    (site / f"{module}.py").write_text(code)
+    (codebase / f"{module}.py").write_text(code)
     (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1\n")
     (about / "entry_points.txt").write_text(f"[dropline.{group}]\n{kind or module} = {module}\n")
 

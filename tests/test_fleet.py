@@ -9,8 +9,8 @@ from contextlib import suppress
 import pytest
 
 from dropline import config
-from dropline.errors import BadText, ConfigError
 from dropline.fleet import calls, passes
+from dropline.util.errors import BadText, ConfigError
 
 KEY, OTHER_KEY = "a" * 64, "b" * 64
 

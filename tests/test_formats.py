@@ -12,7 +12,7 @@ import pytest
 import stored
 from chat import route_all
 from dropline import api, config
-from dropline.formats import FORMAT
+from dropline.home import FORMAT
 from dropline_triage.verdicts import terms_of_all
 from github_server import GitHub
 from homes import git, until

@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 
-from dropline.folders import APPROVED, DONE, WORKING
-from dropline.home import Home, Place
-from dropline.line import Line
+from dropline.home import APPROVED, DONE, WORKING, Home, Place
+from dropline.store.store import Store
 
 TASK = "$ echo x >> a.txt\n"
 
@@ -21,7 +20,7 @@ def test_each_inconsistency_is_explained_and_repair_mends_it_without_deleting_a_
     home.dropline("archive")
     assert "consistent" in home.dropline("fsck").stdout
 
-    ledger, state = Line(Home(home.root), "test").ledger, home.root / "state"
+    ledger, state = Store(Home(home.root), "test").ledger, home.root / "state"
     ids = {name: home.task(f"{name}.md")["id"] for name in names}
     for name, folder in {"orphan": WORKING, "forged": APPROVED, "late": DONE}.items():
         change = ledger.read(Place(DONE, f"{name}.md")).move(folder, "planted")

@@ -4,10 +4,9 @@ import pytest
 
 from chat import Chat, use_model
 from dropline.config.core import ChannelSettings
-from dropline.folders import INBOX
-from dropline.home import Home, Place
-from dropline.line import Line
-from dropline.running.runner import Runner
+from dropline.home import INBOX, Home, Place
+from dropline.scheduler.runner import Runner
+from dropline.store.store import Store
 from dropline.task.request import addresses, command_in, headline, is_courtesy, is_thanks
 from dropline_scripts.gate import Gate
 from dropline_triage import admission
@@ -212,8 +211,8 @@ def test_a_messages_headline_is_its_own_first_words(text):
 
 def test_a_command_that_arrives_behind_a_flood_is_taken_first_with_its_thread(home):
     chat = Chat(home)
-    line = Line(Home(home.root), "gate")
-    runner = Runner(Gate(line))
+    store = Store(Home(home.root), "gate")
+    runner = Runner(Gate(store))
     names = [chat.say("mallory", "Noise.", thread="noise") for _ in range(Gate.batch * 2)]
     names += [chat.say("alice", "@bot Do it."), chat.say("alice", "/stop")]
     for name in names:

@@ -6,8 +6,8 @@ from markdown_it import MarkdownIt
 from dropline.channels.forge import PullRequest, open_pull_request
 from dropline.channels.github.send import pull_body
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store import records
+from dropline.store.store import Store
 from dropline.task.record import Record
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
 from homes import a_second_passes, until
@@ -252,9 +252,9 @@ def test_a_check_that_fails_while_a_question_is_being_answered_still_gets_its_ro
 def test_asking_the_forge_again_updates_the_one_pull_request(home, forge, monkeypatch):
     issue, number = forge.delivered()
     monkeypatch.setenv("GITHUB_TOKEN", forge.github.token)
-    line = Line(Home(home.root), "push")
-    record = records.load(line.home, forge.ticket(issue)["id"])
+    store = Store(Home(home.root), "push")
+    record = records.load(store.home, forge.ticket(issue)["id"])
     pull = PullRequest(record=record, branch=record.branch, base="main", title="Pad", request="Reworded.", draft=True)
-    assert open_pull_request(line, record.grant.repo, pull) == record.pull
+    assert open_pull_request(store, record.grant.repo, pull) == record.pull
     assert list(forge.github.pulls) == [number]
     assert "Reworded." in forge.github.pulls[number]["body"]

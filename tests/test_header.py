@@ -2,8 +2,8 @@
 
 import pytest
 
-from dropline.errors import BadText
 from dropline.task import document, request
+from dropline.util.errors import BadText
 from texts import stamped, wishes_in
 
 

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dropline import fs
 from dropline.home import Home
 from dropline.store.index import SecondaryIndex, discard_all
+from dropline.util import fs
 
 ON_RECORD = [("a", b"one"), ("b", b"two"), ("a", b"three")]
 

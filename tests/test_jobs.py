@@ -4,8 +4,8 @@ import pytest
 
 from builtin_bench import ASK, DONE, PLAN, Bench, one_by_one
 from dropline.agents.builtin import tools
-from dropline.errors import Transient
-from dropline.task.inputs import Input
+from dropline.task.record import Input
+from dropline.util.errors import Transient
 from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call, error, in_turn
 

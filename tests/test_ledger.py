@@ -9,11 +9,10 @@ import pytest
 
 import stressing
 from crashes import at_call, crash
-from dropline.folders import GATED, HELD, INBOX
-from dropline.home import Home, Place
-from dropline.line import Line
+from dropline.home import GATED, HELD, INBOX, Home, Place
 from dropline.store import records, swap
 from dropline.store.index import FolderListing
+from dropline.store.store import Store
 from dropline.upkeep import fsck
 
 
@@ -23,7 +22,7 @@ def fill_disk():
 
 def fresh(home):
     """A line as a new process has it."""
-    return Line(Home(home.root), "gate")
+    return Store(Home(home.root), "gate")
 
 
 def start_again(home):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from dropline import limits
+from dropline.util import limits
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
 DEEP = "[" * 100_000 + "]" * 100_000

@@ -2,8 +2,8 @@
 
 import re
 
-from dropline.task import links
-from dropline.text import fenced
+from dropline.task import review
+from dropline.util.text import fenced
 
 
 def test_a_long_diffs_link_holds_wherever_the_file_goes_and_is_never_taken_for_a_note(home):
@@ -21,7 +21,7 @@ def test_a_long_diffs_link_holds_wherever_the_file_goes_and_is_never_taken_for_a
 
 def test_links_in_foreign_text_stay_as_they_were_written():
     foreign = fenced("[one](../../state/a)\n```\n[two](../../../../state/b)")
-    report = f"{foreign}\n{links.link('after', 'state/pictures/a.png')}\n{foreign}"
-    deep = links.at_depth(report, 4)
+    report = f"{foreign}\n{review.link('after', 'state/pictures/a.png')}\n{foreign}"
+    deep = review.at_depth(report, 4)
     assert deep == f"{foreign}\n[after](../../../../state/pictures/a.png)\n{foreign}"
-    assert links.at_depth(deep) == report
+    assert review.at_depth(deep) == report

@@ -12,13 +12,13 @@ import pytest
 import far
 from dropline import config
 from dropline.config.core import MachineSettings
-from dropline.errors import BadText, ConfigError, Transient
-from dropline.machines import remote, ssh
+from dropline.machines import client, ssh
 from dropline.machines.entry import with_entry
+from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store.index import ListingEntry
+from dropline.util.errors import BadText, ConfigError, Transient
 from dropline.work.queue import Backlog
 from dropline.work.workers import Worker
-from dropline.workspace.cell import Away
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running, site_on
 
@@ -45,7 +45,7 @@ def machine(home):
 def test_a_bad_machine_in_the_configuration_is_named_with_its_fix(tmp_path, text, said):
     with pytest.raises(BadText) as refusal:
         config.parse(REPO + text, tmp_path)
-    assert (said in str(refusal.value), refusal.value.line) == (True, 3)
+    assert (said in str(refusal.value), refusal.value.store) == (True, 3)
 
 
 @pytest.mark.parametrize(
@@ -86,13 +86,13 @@ def test_what_ssh_says_becomes_a_cause_and_a_fix(code, errors, said):
 def test_each_machine_has_its_own_slots_and_a_reload_moves_waiting_tickets(tmp_path):
     text = "repos: {app: /a, far: {url: /b, machine: box}}\nworkers: 1\nmachines: {box: {ssh: a, workers: 2}}"
     settings, slots, workers = config.parse(text, tmp_path), Backlog(), {}
-    wishes = [("app", ""), ("far", "local"), ("far", ""), ("app", "box"), ("far", "")]
-    for number, (repo, named) in enumerate(wishes):
+    options = [("app", ""), ("far", "local"), ("far", ""), ("app", "box"), ("far", "")]
+    for number, (repo, named) in enumerate(options):
         slots.update(
             str(number), ListingEntry((0, 0, 0), id=str(number), created=number, repo=repo, machine=named), settings
         )
     while turn := slots.take(settings, workers):
-        where = settings.machine_for(*wishes[int(turn[0])])
+        where = settings.machine_for(*options[int(turn[0])])
         workers[turn[0]] = Worker(turn[0], "", None, 0, 0, machine=where)
     assert {name: worker.machine for name, worker in workers.items()} == {"0": "", "2": "box", "3": "box"}
     slots.sort_again(settings := config.parse(text.replace(", machine: box", "").replace("s: 1", "s: 9"), tmp_path))
@@ -123,9 +123,9 @@ def test_a_missing_sandbox_and_another_version_are_named_with_their_fix(home, ma
         ({"run": ["no-such-program"]}, "cannot start no-such-program"),
     ):
         machine.configure(**settings)
-        site = site_on(machine)
-        with pytest.raises(Away, match=words):
-            remote.probe(site.home, site.config, "box")
+        codebase = site_on(machine)
+        with pytest.raises(MachineUnavailable, match=words):
+            client.probe(codebase.home, codebase.config, "box")
 
 
 # The real far side, except that it answers each command with the code that it is given.
@@ -150,9 +150,9 @@ far.main()
 )
 def test_a_far_side_that_breaks_the_protocol_costs_one_attempt_and_no_more(home, machine, fault, said):
     machine.configure(run=[sys.executable, "-c", FAULTY, fault], folder=str(machine.folder), sandbox="none")
-    site = site_on(machine)
-    with closing(site), pytest.raises(Transient, match=said):
-        site.cell(site.home.workspaces / "ticket").run(["true"], timeout=60, most=1000)
+    codebase = site_on(machine)
+    with closing(codebase), pytest.raises(Transient, match=said):
+        codebase.workspace(codebase.home.workspaces / "ticket").run(["true"], timeout=60, most=1000)
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
@@ -162,21 +162,23 @@ def test_read_and_hide_name_paths_on_the_machine_and_only_its_own_setting_lifts_
         (machine.user / "tools" / name / "file").write_text(f"{name}\n")
     home.configure(sandbox="none", repo={"read": ["~/tools"], "hide": ["~/tools/hidden"]})
     machine.configure(sandbox=sandbox)
-    site = site_on(machine)
-    with closing(site):
-        site.cell(root := site.home.workspaces / "ticket").fill(site.mirror, site.mirror.fetch_base())
-        cell = site.cell(root)
-        cell.run(["sh", "-c", f"cat {machine.user}/tools/*/file > {cell.inside('out')}/seen"], timeout=60)
-        assert cell.take("seen", 99) == (b"shown\n" if sandbox == "auto" else b"hidden\nshown\n")
+    codebase = site_on(machine)
+    with closing(codebase):
+        codebase.workspace(root := codebase.home.workspaces / "ticket").fill(
+            codebase.mirror, codebase.mirror.fetch_base()
+        )
+        workspace = codebase.workspace(root)
+        workspace.run(["sh", "-c", f"cat {machine.user}/tools/*/file > {workspace.inside('out')}/seen"], timeout=60)
+        assert workspace.take("seen", 99) == (b"shown\n" if sandbox == "auto" else b"hidden\nshown\n")
 
 
 def test_a_machine_keeps_nothing_that_the_home_cannot_send_again_or_has_let_go(home, machine):
     def filled(name):
-        site = site_on(machine)
-        with closing(site):
-            was_whole = site.cell(root := site.home.workspaces / name).is_whole()
-            site.cell(root).fill(site.mirror, site.mirror.fetch_base(), for_agent=True)
-            return was_whole, site.cell(root).run(["git", "log", "--oneline"], timeout=60).stdout.count(b"\n")
+        codebase = site_on(machine)
+        with closing(codebase):
+            was_whole = codebase.workspace(root := codebase.home.workspaces / name).is_whole()
+            codebase.workspace(root).fill(codebase.mirror, codebase.mirror.fetch_base(), for_agent=True)
+            return was_whole, codebase.workspace(root).run(["git", "log", "--oneline"], timeout=60).stdout.count(b"\n")
 
     assert filled("old") == (False, 1)
     home.remote.commit({"c.txt": "three\n"})
@@ -195,8 +197,8 @@ def test_a_silent_home_and_a_newer_link_each_end_the_far_processes(home, machine
     line = home.start("run")
     until(lambda: is_running(marker), "the agent")
     task_id, first = home.task("fix.md")["id"], set(processes_with(marker))
-    site = site_on(machine)
-    with closing(remote.Remote(site.home, site.config, "box", task_id)) as newer:
+    codebase = site_on(machine)
+    with closing(client.Remote(codebase.home, codebase.config, "box", task_id)) as newer:
         assert newer.session.facts
         assert first.isdisjoint(processes_with(marker))
     until(lambda: "connection was lost" in home.task("fix.md").text and is_running(marker), "the second attempt")

@@ -6,8 +6,8 @@ from email.utils import formatdate
 import pytest
 
 from dropline import config
-from dropline.errors import DroplineError
 from dropline.home import Home
+from dropline.util.errors import DroplineError
 from homes import until
 from mail_servers import AGENT, PASSWORD
 from rig_mail import ALICE, BOB, MALLORY, letter, rig_on

@@ -7,10 +7,10 @@ import yaml
 
 from dropline import config
 from dropline.channels.base import reply_for
-from dropline.errors import BadText, Transient
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin
+from dropline.util.errors import BadText, Transient
 from mail_servers import AGENT, PASSWORD
 from rig_mail import ALICE, rig_on
 

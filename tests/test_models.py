@@ -4,10 +4,10 @@ import traceback
 import pytest
 
 from dropline.config.models import ModelSettings, Price
-from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.llm.api import read_key
 from dropline.llm.client import Model
 from dropline.llm.replies import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unreachable, Unusable
+from dropline.util.errors import ConfigError, DroplineError, Transient
 from dropline_prompts import Prompts
 from model_server import ModelServer, Raw, error, raw, say, say_json, trickle
 

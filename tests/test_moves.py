@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from dropline.folders import ARCHIVE, DONE, HELD, Folder
-from dropline.home import Home, Place
-from dropline.line import Line
-from dropline.running.runner import Runner
+from dropline.home import ARCHIVE, DONE, HELD, Folder, Home, Place
+from dropline.scheduler.runner import Runner
 from dropline.store import records
+from dropline.store.store import Store
 from dropline_scripts.archive import Archive
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
@@ -38,7 +37,7 @@ FITS = {
 
 def plant(home, name, folder, **facts):
     """A ticket that the line has put in this folder."""
-    ledger = Line(Home(home.root), "test").ledger
+    ledger = Store(Home(home.root), "test").ledger
     home.drop(name, f"Request of {name}\n", "0-held")
     change = ledger.read(Place(HELD, name)).move(folder, "planted", **facts)
     change.by = "test"
@@ -48,7 +47,7 @@ def plant(home, name, folder, **facts):
 def serve(home):
     """Only the scripts that answer a move, so that nothing goes further."""
     for kind in (Notice, Archive, Gate):
-        runner = Runner(kind(Line(Home(home.root), kind.name)))
+        runner = Runner(kind(Store(Home(home.root), kind.name)))
         runner.rescan()
         until(lambda runner=runner: runner.step() or not runner.busy)
 
@@ -114,7 +113,7 @@ def save_old_buffer(home, path):
 
 
 def write_to_replaced(home, path):
-    ledger = Line(Home(home.root), "test").ledger
+    ledger = Store(Home(home.root), "test").ledger
     ledger.apply(ledger.read(Place(DONE, path.name)).amend("rewritten"))
     kept = next(kept for kept in ledger.home.swap.iterdir() if b"planted" in kept.read_bytes())
     with kept.open("a") as file:
@@ -199,7 +198,7 @@ def test_taking_a_file_out_of_working_stops_its_agent(home, sandbox, act):
 def test_a_file_deleted_the_moment_that_it_arrives_is_recorded_without_a_rescan(home):
     path = plant(home, "t.md", DONE)
     path.unlink()
-    runner = Runner(Notice(Line(Home(home.root), "notice")))
+    runner = Runner(Notice(Store(Home(home.root), "notice")))
     runner.hint(Place(DONE, "t.md"))
     until(lambda: runner.step() or not runner.busy)
     assert "was deleted" in home.journal()[-1]["note"]

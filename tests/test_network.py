@@ -10,10 +10,10 @@ import pytest
 
 from dropline import config
 from dropline.config.values import matching_host_entry
-from dropline.errors import BadText
-from dropline.workspace.cell import OWN_PARTS, Cell
-from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.toolchain import own_python
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.toolchain import own_python
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
+from dropline.util.errors import BadText
 from servers import serving
 
 # As `get.py HOW HOST...`: by a tunnel, by plain HTTP through the proxy, or straight.
@@ -75,8 +75,8 @@ def test_a_name_under_a_wildcard_cannot_lead_to_this_machine(serve, tmp_path, mo
     for part in OWN_PARTS:
         (tmp_path / "cell" / part).mkdir(parents=True)
     named, other, wildcard = (f"{name}.example.test:{port}" for name in ("named", "other", "*"))
-    cell = Cell(open_sandbox("auto"), tmp_path / "cell", read=tuple(own_python()), hosts=(wildcard, named))
-    finished = cell.run([sys.executable, "-IS", "-c", GET, "tunnel", named, other], timeout=60)
+    workspace = Workspace(open_sandbox("auto"), tmp_path / "cell", read=tuple(own_python()), hosts=(wildcard, named))
+    finished = workspace.run([sys.executable, "-IS", "-c", GET, "tunnel", named, other], timeout=60)
     assert finished.output == "tunnel private\ntunnel refused\n"
 
 

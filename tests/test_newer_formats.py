@@ -9,16 +9,15 @@ import click
 import pytest
 from click.testing import CliRunner
 
-from dropline import formats, fs
-from dropline.folders import QUEUES
-from dropline.home import Home
-from dropline.line import Line
+from dropline.home import FORMAT, QUEUES, Home, NewerFormat
 from dropline.llm import accounts
+from dropline.store.logbook import Usage
+from dropline.store.store import Store
 from dropline.task.record import new_id
-from dropline.usage import Usage
+from dropline.util import fs
 from dropline_scripts import cli
 
-NEWER = formats.FORMAT + 1
+NEWER = FORMAT + 1
 HOMELESS = {"demo", "restore", "worker", "init", "completion", "schema"}
 
 
@@ -43,7 +42,7 @@ def test_every_command_refuses_a_newer_home_before_it_reads_or_writes_anything(h
     monkeypatch.chdir(home.root)
     monkeypatch.delenv("DROPLINE_HOME", raising=False)
     (opened := Home(home.root)).create()
-    assert opened.format.read_text() == f"{formats.FORMAT}\n"
+    assert opened.format.read_text() == f"{FORMAT}\n"
     home.drop("new.md", "Do it.\n")
     home.configure(a_later_key=True)
     opened.format.write_text(f"{NEWER} and more\n")
@@ -52,12 +51,12 @@ def test_every_command_refuses_a_newer_home_before_it_reads_or_writes_anything(h
     assert {"run", "gate", "panel", "patrol", "patrol approve 1", "backup"} <= {" ".join(words) for words in every}
     for words in every:
         result = CliRunner().invoke(cli.dropline, words)
-        assert isinstance(result.exception, formats.NewerFormat), (words, result.output, result.exception)
-    with pytest.raises(formats.NewerFormat):
-        Line(opened, "command")  # as a panel that was started before the upgrade would
+        assert isinstance(result.exception, NewerFormat), (words, result.output, result.exception)
+    with pytest.raises(NewerFormat):
+        Store(opened, "command")  # as a panel that was started before the upgrade would
     assert home.dropline("status", code=1).stderr == (
         f"dropline: a newer Dropline wrote the home {home.root} (format {NEWER}), and this one reads only up to "
-        f"format {formats.FORMAT}. It is left as it is. Upgrade Dropline to open it.\n"
+        f"format {FORMAT}. It is left as it is. Upgrade Dropline to open it.\n"
     )
     assert contents(home.root) == before
 
@@ -71,10 +70,10 @@ def test_a_damaged_mark_is_written_again_and_a_newer_one_counts_however_it_was_s
     for mark in (b"", b"one", b"0", b"\xff\0"):
         opened.format.write_bytes(mark)
         opened.create()
-        assert opened.format.read_text() == f"{formats.FORMAT}\n"
+        assert opened.format.read_text() == f"{FORMAT}\n"
     for mark in (b"\xef\xbb\xbf%d\r\n" % NEWER, b"9" * 5000):
         opened.format.write_bytes(mark)
-        with pytest.raises(formats.NewerFormat):
+        with pytest.raises(NewerFormat):
             opened.create()
         assert opened.format.read_bytes() == mark
 
@@ -90,7 +89,7 @@ def test_newer_files_and_records_stay_as_they_are_in_every_folder_while_the_line
             text = model.text.replace(model["id"], "TASK-7" if kind == "other-id" else task_id)
             ours = record | {"id": task_id, "place": [folder, name]}
             if kind in ("file", "other-id"):
-                text = text.replace(f"format: {formats.FORMAT}\n", f"format: {NEWER}\n")
+                text = text.replace(f"format: {FORMAT}\n", f"format: {NEWER}\n")
             else:
                 ours |= {"format": NEWER} | ({"place": {"queue": folder}} if kind == "reshaped" else {})
             planted.append(home.drop(name, text, folder))

@@ -10,13 +10,14 @@ from datetime import datetime
 import pytest
 
 from crashes import at_call, crash
-from dropline import config, fs
+from dropline import config
 from dropline.config.features import NotifySettings
-from dropline.errors import BadText
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting.notifier import flush
 from dropline.reporting.telling import after_quiet
+from dropline.util import fs
+from dropline.util.errors import BadText
 from homes import until
 from mornings import leave, line_of, webhook
 

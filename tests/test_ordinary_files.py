@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dropline import names
-from dropline.errors import BadText
-from dropline.text import decode
+from dropline.util import names
+from dropline.util.errors import BadText
+from dropline.util.text import decode
 
 CLEAN = "---\ntitle: Café\nscope: [a.txt]\nverify: test -f b.txt\n---\nAdd “é”.\n\n````\n```\n````\n$ echo é >> a.txt\n"
 FILES = {

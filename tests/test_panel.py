@@ -13,8 +13,8 @@ from dropline.channels import intake
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.patrol import incidents
+from dropline.store.logbook import Usage
 from dropline.task.review import Picture
-from dropline.usage import Usage
 from homes import until
 from panels import CHANGE, FAILURE, Panel, amend, png
 

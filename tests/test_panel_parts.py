@@ -6,7 +6,7 @@ import pytest
 
 from dropline.home import Home
 from dropline.panel import archive, diffs, plots, report
-from dropline.text import fenced
+from dropline.util.text import fenced
 from homes import Remote, git
 
 

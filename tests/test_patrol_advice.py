@@ -5,10 +5,10 @@ import json
 import pytest
 
 from dropline import config
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.patrol import advice
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError
 from model_server import ModelServer, say, say_json
 
 NEW = 'Typos: in "docs" only, {never} # code'
@@ -51,7 +51,7 @@ def test_a_model_that_proposes_nothing_usable_is_quoted(home):
     with ModelServer(lambda _: say("I like turtles")) as server:
         with_model(home, server)
         with pytest.raises(DroplineError, match="not JSON: I like turtles"):
-            advice.propose(Line(Home(home.root), "patrol"), "Be kinder.", "prompts/ticket/input.md")
+            advice.propose(Store(Home(home.root), "patrol"), "Be kinder.", "prompts/ticket/input.md")
 
 
 def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(home):
@@ -67,7 +67,7 @@ def test_a_proposal_changes_nothing_until_it_is_approved_and_can_be_rolled_back(
     assert "\n+Look at what is already done (`git status`, `git diff`) and then go on.\n" in shown
     assert not own.exists()
     home.dropline("patrol", "approve", 1)
-    assert Line(Home(home.root), "test").prompts.render("ticket/note_interrupted").endswith("and then go on.")
+    assert Store(Home(home.root), "test").prompts.render("ticket/note_interrupted").endswith("and then go on.")
     assert "already applied" in home.dropline("patrol", "approve", 1, code=1).stderr
     applied = own.read_text()
     own.write_text("A person's own words.\n")
@@ -120,10 +120,10 @@ def test_no_proposal_reaches_another_setting_another_file_or_a_templates_code(ho
             advice.write_target(place, "prompts/ticket/input.md", changed)
     with ModelServer(lambda _: say_json({"old": "", "new": "{{ lipsum }}", "why": "."})) as server:
         with_model(home, server, triage={"rules": {"docs": {"text": "Typos"}}})
-        line = Line(place, "patrol")
+        store = Store(place, "patrol")
         with pytest.raises(DroplineError, match="refused, twice: it changes the template's code"):
-            advice.propose(line, "Be kinder.", "prompts/ticket/input.md")
-        advice.propose(line, "Wider.", "triage.rules.docs")
+            advice.propose(store, "Be kinder.", "prompts/ticket/input.md")
+        advice.propose(store, "Wider.", "triage.rules.docs")
     path = home.root / "state/patrol/proposals/1.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"target": "sandbox"}))
     with pytest.raises(DroplineError, match="is not a prompt or a triage rule"):

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 import faults
 from chat import Chat
 from dropline import config
-from dropline.errors import ConfigError
-from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING
+from dropline.home import APPROVED, GATED, INBOX, ROUTED, WORKING
 from dropline.patrol.system import due_in
 from dropline.store.index import ListingEntry
+from dropline.util.errors import ConfigError
 from homes import until
 from model_server import ModelServer, error
 from mornings import webhook

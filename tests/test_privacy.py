@@ -4,10 +4,10 @@ import pytest
 
 from chat import Chat, route_all, use_model
 from dropline import config
-from dropline.errors import BadText
 from dropline.home import Home
-from dropline.recall.chain import Reader, Recall
 from dropline.store import records
+from dropline.store.history import Reader, Recall
+from dropline.util.errors import BadText
 from model_server import ModelServer
 
 

@@ -17,18 +17,17 @@ from dropline.agents.job import Assignment
 from dropline.agents.prompt import describe_assignment
 from dropline.channels.calendar import ical
 from dropline.channels.calendar.ical import Clash
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm.client import TriageModel
 from dropline.patrol import advice
-from dropline.recall.chain import Reader, Recall
-from dropline.recall.entries import Entry
-from dropline.running import runner
 from dropline.scenarios import filing, trial
 from dropline.scenarios.report import Issue
+from dropline.scheduler import runner
 from dropline.store import records
-from dropline.task.inputs import Input
+from dropline.store.history import Entry, Reader, Recall
+from dropline.store.store import Store
+from dropline.task.record import Input
+from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
 from dropline_scripts.ask_router import Router
@@ -90,14 +89,14 @@ def beside_the_persons_words(prompt):
 def line_of(home, server=None, **settings):
     home.configure(models=server and {"router": {"base_url": server.url, "model": "small"}}, **settings)
     (place := Home(home.root)).create()
-    return Line(place, "test")
+    return Store(place, "test")
 
 
 def asked(server):
     return ["".join(message["content"] for message in request.messages) for request in server.requests]
 
 
-def say_all(home, line, messages, scripts=(Gate, Route)):
+def say_all(home, store, messages, scripts=(Gate, Route)):
     """After a request that opens a ticket in the thread "long"."""
     chat = Chat(home)
     chat.configure(per_minute=1000)
@@ -105,7 +104,7 @@ def say_all(home, line, messages, scripts=(Gate, Route)):
         for thread, text in batch:
             chat.say("alice", text, thread=thread)
         for script in scripts:
-            runner.run_alone(script, Line(line.home, script.name))
+            runner.run_alone(script, Store(store.home, script.name))
 
 
 def recall_in_a_long_thread(home):

@@ -12,11 +12,11 @@ from dropline.agents.command import CommandAgent
 from dropline.agents.job import Assignment, Job
 from dropline.config.core import Command
 from dropline.config.models import ModelSettings, Price
-from dropline.errors import DroplineError
 from dropline.llm.replies import OutOfCredit, Unavailable
-from dropline.workspace.cell import OWN_PARTS, Cell
-from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.toolchain import own_python
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.toolchain import own_python
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
+from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
 from guests import KEY, PRICE
 from wire_server import CACHED, WIRES, Plain, Say, WireServer
@@ -43,10 +43,10 @@ class Bench:
 
     def run(self, code):
         """What the code prints."""
-        cell = Cell(open_sandbox(self.sandbox), self.folder, read=tuple(own_python()), network=self.network)
+        workspace = Workspace(open_sandbox(self.sandbox), self.folder, read=tuple(own_python()), network=self.network)
         task = Assignment("id", "", "Hi", "tester", 1, (), (), ("**",), (), ())
         hooks = {"meter": self.used.append, "permit": self.permit, "report": self.faults.append, "listen": list}
-        job = Job(task, cell, time.monotonic() + 600, self.folder, Prompts(), lambda text: None, **hooks)
+        job = Job(task, workspace, time.monotonic() + 600, self.folder, Prompts(), lambda text: None, **hooks)
         model = ModelSettings(self.url, "scripted", api_key_env="MODEL_KEY", price=Price(**PRICE))
         agent = CommandAgent(Command([sys.executable, "-IS", "-c", CLIENT + code]))
         return agent.work(Round(job, "default", "worker", model)).summary

@@ -11,11 +11,11 @@ import pytest
 
 from crashes import descendants
 from dropline.home import Home
-from dropline.line import Line
-from dropline.running.process import Hint
-from dropline.running.runner import Runner, Script
-from dropline.running.scheduler import ScriptProcess
+from dropline.scheduler.process import Hint
+from dropline.scheduler.runner import Runner, Script
+from dropline.scheduler.scheduler import ScriptProcess
 from dropline.store import ledger
+from dropline.store.store import Store
 from dropline.task import document
 from dropline_scripts.gate import Gate
 from homes import processes_with, until
@@ -101,7 +101,7 @@ def test_a_script_that_outlives_a_killed_scheduler_for_an_instant_does_not_take_
         def close(self):
             (home.folder / "in good order").touch()
 
-    lane = ScriptProcess(Noting, Line(Home(home.root), "run"), list)
+    lane = ScriptProcess(Noting, Store(Home(home.root), "run"), list)
     lane.tell([Hint(None)])
     lane.advance(set())
     until(lambda: lane.advance({lane.wire.fileno()}) or lane.idle)
@@ -146,7 +146,7 @@ def test_a_script_that_crashes_on_one_file_puts_that_one_in_error_and_goes_on(ho
     owner, name = {
         "reading": (document, "parse"),
         "stamping": (ledger, "stamp"),
-        "correction": (Line, "correction"),
+        "correction": (Store, "correction"),
     }.get(stage, (Gate, stage))
     real = getattr(owner, name)
 
@@ -158,7 +158,7 @@ def test_a_script_that_crashes_on_one_file_puts_that_one_in_error_and_goes_on(ho
     for file, text in {"a.md": "Fine.\n", "b.md": "POISON\n", "c.md": "Fine too.\n"}.items():
         home.drop(file, text)
     monkeypatch.setattr(owner, name, brittle)
-    runner = Runner(Gate(Line(Home(home.root), "gate")))
+    runner = Runner(Gate(Store(Home(home.root), "gate")))
     runner.rescan()
     until(lambda: runner.step() or not runner.busy)
     assert home.names("2-gated") == ["a.md", "c.md"]
@@ -201,7 +201,7 @@ def test_a_waiting_ticket_whose_record_is_lost_is_sent_through_the_gate_again(ho
     task_id = home.wait_for("young.md", "3-routed")["id"]
     record = home.root / f"state/records/open/{task_id}.json"
     until(lambda: "3-routed" in record.read_text())
-    with Line(Home(home.root), "test").ledger.lock():
+    with Store(Home(home.root), "test").ledger.lock():
         record.write_text("garbage")
     home.move("old.md", "0-held")
     home.wait_for("young.md", "5-done")

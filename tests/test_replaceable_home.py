@@ -119,8 +119,8 @@ def test_a_home_moved_in_mid_round_with_its_remote_keeps_the_workspace_and_the_c
 
 def on_another_host(home):
     """With its own name, and locks that the first host cannot see."""
-    walls = ["--dev-bind", "/", "/", "--unshare-uts", "--hostname", "other", "--tmpfs", home.root / "state/locks"]
-    return ["bwrap", "--die-with-parent", *walls, *DROPLINE, "run", "--home", home.root]
+    policy = ["--dev-bind", "/", "/", "--unshare-uts", "--hostname", "other", "--tmpfs", home.root / "state/locks"]
+    return ["bwrap", "--die-with-parent", *policy, *DROPLINE, "run", "--home", home.root]
 
 
 def test_two_hosts_that_share_no_locks_cannot_both_schedule_and_a_sleeper_gives_way(home):

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from dropline import config
+from dropline.git.mirror import Mirror
 from dropline.home import Home
-from dropline.workspace.mirror import Mirror
 from homes import Remote, git
 
 EDIT = "$ echo x >> a.txt\n"

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from dropline.text import outside_code
+from dropline.util.text import outside_code
 from dropline.work.review import commit_message
 
 HOSTILE = """```

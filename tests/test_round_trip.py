@@ -9,11 +9,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import texts
-from dropline import config, lenient_yaml
-from dropline.errors import BadText
-from dropline.store.task import trouble
+from dropline import config
+from dropline.store.tasks import trouble
 from dropline.task import document, header, render, request
-from dropline.text import decode, fenced, lines_of, outside_code, unix
+from dropline.util import lenient_yaml
+from dropline.util.errors import BadText
+from dropline.util.text import decode, fenced, lines_of, outside_code, unix
 from texts import record_for, said, seeded, stamped
 
 

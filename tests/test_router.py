@@ -6,7 +6,7 @@ import pytest
 from filelock import FileLock
 
 from chat import HANG, Chat, cases_in, is_routing, route_all, scores, use_model
-from dropline.recall.entries import Entry
+from dropline.store.history import Entry
 from dropline_prompts import Prompts
 from dropline_triage import context
 from homes import long_sleep, processes_with, until

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from dropline.workspace.cell import Cell
-from dropline.workspace.sandbox import open_sandbox
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.workspace import Workspace
 from homes import GIT_ENV, OBEDIENT, Home, git, long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=8)
@@ -186,24 +186,24 @@ def test_a_script_kept_in_the_home_is_shown_and_its_neighbours_are_not(home):
 
 
 @pytest.fixture(params=["bubblewrap", "none"])
-def cell(request, tmp_path):
+def workspace(request, tmp_path):
     for part in ("repo", "home", "out"):
         (tmp_path / part).mkdir()
-    return Cell(open_sandbox(request.param), tmp_path)
+    return Workspace(open_sandbox(request.param), tmp_path)
 
 
-def test_every_sandbox_runs_a_command_in_the_checkout_with_a_home_of_its_own(cell):
-    done = cell.run(["sh", "-c", "cat > got; pwd; echo $HOME; touch ~/mine; exit 3"], stdin=b"\xff\0", timeout=60)
-    assert (done.exit_code, done.output.split()) == (3, [cell.inside("repo"), cell.inside("home")])
-    assert (cell.root / "repo/got").read_bytes() == b"\xff\0"
-    assert (cell.root / "home/mine").exists()
+def test_every_sandbox_runs_a_command_in_the_checkout_with_a_home_of_its_own(workspace):
+    done = workspace.run(["sh", "-c", "cat > got; pwd; echo $HOME; touch ~/mine; exit 3"], stdin=b"\xff\0", timeout=60)
+    assert (done.exit_code, done.output.split()) == (3, [workspace.inside("repo"), workspace.inside("home")])
+    assert (workspace.root / "repo/got").read_bytes() == b"\xff\0"
+    assert (workspace.root / "home/mine").exists()
 
 
 @pytest.mark.parametrize(("last", "cut"), [("true", None), ("sleep 600", "timeout"), ("yes", "output")])
-def test_every_sandbox_leaves_no_process_behind(cell, last, cut):
+def test_every_sandbox_leaves_no_process_behind(workspace, last, cut):
     marker = long_sleep()
     script = f"{marker} & {last}"
-    assert cell.run(["sh", "-c", script], timeout=0.5 if cut == "timeout" else 60, most=100_000).cut == cut
+    assert workspace.run(["sh", "-c", script], timeout=0.5 if cut == "timeout" else 60, most=100_000).cut == cut
     until(lambda: not processes_with(marker), "the background process to end")
 
 
@@ -211,4 +211,4 @@ def test_the_kernels_settings_are_not_writable_even_when_root_starts_the_sandbox
     for part in ("repo", "home", "out"):
         (tmp_path / part).mkdir()
     ask = ["sh", "-c", "for name; do [ -w $name ] && echo $name; done", "sh", "/proc/sys/kernel/core_pattern", "."]
-    assert Cell(open_sandbox("bubblewrap"), tmp_path).run(ask, timeout=60).output == ".\n"
+    assert Workspace(open_sandbox("bubblewrap"), tmp_path).run(ask, timeout=60).output == ".\n"

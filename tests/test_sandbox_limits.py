@@ -8,13 +8,14 @@ from pathlib import Path
 
 import pytest
 
+from dropline import programs
 from dropline.config.limits import Limits
-from dropline.errors import ConfigError
-from dropline.workspace import bubblewrap, census, seatbelt, selftest, toolchain
-from dropline.workspace.cell import OWN_PARTS, Cell
-from dropline.workspace.etc import Etc
-from dropline.workspace.sandbox import choose, open_sandbox
-from dropline.workspace.walls import Layer, Walls
+from dropline.sandbox import bubblewrap, seatbelt, selection, toolchain
+from dropline.sandbox.base import Layer, SandboxPolicy
+from dropline.sandbox.bubblewrap import Etc
+from dropline.sandbox.selection import choose, open_sandbox
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
+from dropline.util.errors import ConfigError
 from homes import processes_with
 
 SMALL = Limits(memory_mb=64, processes=20, output_mb=1)
@@ -40,7 +41,7 @@ HOGS = {
 def cell_in(folder, sandbox="auto", **more):
     for part in OWN_PARTS:
         (folder / part).mkdir(exist_ok=True)
-    return Cell(open_sandbox(sandbox), folder, **{"read": tuple(toolchain.own_python()), "limits": SMALL} | more)
+    return Workspace(open_sandbox(sandbox), folder, **{"read": tuple(toolchain.own_python()), "limits": SMALL} | more)
 
 
 @pytest.mark.parametrize("sandbox", ["auto", "none"])
@@ -54,9 +55,9 @@ def test_a_command_over_a_limit_is_ended_with_the_setting_s_name(tmp_path, sandb
 
 
 def test_files_in_memory_count_as_memory_and_the_kernel_caps_them_too(tmp_path):
-    cell = cell_in(tmp_path)
-    assert cell.run(["sh", "-c", f"{FILL} >/tmp/a; {FILL} >/dev/shm/b; sleep 60"], timeout=50).cut == "memory"
-    blocks, size = cell.run(["stat", "-f", "-c", "%b %S", "/tmp"], timeout=50).output.split()
+    workspace = cell_in(tmp_path)
+    assert workspace.run(["sh", "-c", f"{FILL} >/tmp/a; {FILL} >/dev/shm/b; sleep 60"], timeout=50).cut == "memory"
+    blocks, size = workspace.run(["stat", "-f", "-c", "%b %S", "/tmp"], timeout=50).output.split()
     assert int(blocks) * int(size) == 128 << 20
 
 
@@ -85,7 +86,7 @@ def test_the_configured_limit_fails_a_check_and_the_file_says_which(home):
 
 
 def test_without_proc_the_processes_are_listed_by_ps():
-    (me,) = (each for each in census._from_ps() if each.pid == os.getpid())
+    (me,) = (each for each in programs._from_ps() if each.pid == os.getpid())
     assert (me.parent, me.group) == (os.getppid(), os.getpgrp())
     assert me.resident > 1 << 20
 
@@ -113,7 +114,7 @@ def test_a_leaky_sandbox_is_refused_for_what_it_lets_through(tmp_path, monkeypat
 
 
 def test_the_self_test_finds_every_breach_where_there_are_no_walls():
-    assert len(selftest.breaches(open_sandbox("none"))) == 3
+    assert len(selection.breaches(open_sandbox("none"))) == 3
 
 
 def test_a_bubblewrap_too_old_to_size_a_tmpfs_still_serves(tmp_path, monkeypatch):
@@ -171,13 +172,13 @@ def test_an_environment_is_shown_whole_only_while_it_holds_nothing_else(tmp_path
 def test_on_macos_the_profile_denies_all_but_the_walls_with_inner_paths_last(network):
     home = Path("/Users/me/line")
     parts = {"repo": home / "work/repo", "out": home / 'work/o"u\\t'}
-    walls = Walls(
+    policy = SandboxPolicy(
         tuple(Layer(name, path, name == "out") for name, path in parts.items()),
         (home / "agent.sh", home, home.parent),
         (home,),
         network,
     )
-    program, option, profile, *rest = choose("auto", "darwin").wrapper(walls)
+    program, option, profile, *rest = choose("auto", "darwin").wrapper(policy)
     assert (program, option, rest[-1]) == (seatbelt.PROGRAM, "-p", "/Users/me/line/work/repo")
     assert profile.startswith("(version 1)\n(deny default)\n")
     assert ("(remote ip)" in profile) == network

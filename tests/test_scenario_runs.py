@@ -6,12 +6,12 @@ import signal
 import pytest
 
 import guests
-from dropline import fs
 from dropline.home import Home
-from dropline.line import Line
 from dropline.scenarios import files
 from dropline.scenarios.batches import Batch, Entry
 from dropline.scenarios.loop import Loop
+from dropline.store.store import Store
+from dropline.util import fs
 from homes import long_sleep, processes_with, until
 from model_server import ModelServer, call, error, in_turn
 from trials import BAD_WORD, LOOK, kept, overview, records, report_lines, scenario, states, write_scenario, writing
@@ -147,8 +147,8 @@ def test_a_run_is_recorded_and_filed_before_its_workspace_is_removed(home, monke
             raise KeyboardInterrupt
 
     write_scenario(home, "a", LOOK)
-    loop = Loop(Line(Home(home.root), "scenario"))
-    [found] = files.load(loop.home, loop.line.config, [])
+    loop = Loop(Store(Home(home.root), "scenario"))
+    [found] = files.load(loop.home, loop.store.config, [])
     monkeypatch.setattr(fs, "remove_tree", remove_tree)
     with pytest.raises(KeyboardInterrupt), loop.alone(patience=0):
         loop.work(Batch("key", [Entry(found, "default", "source")]))

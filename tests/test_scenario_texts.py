@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from dropline import config
-from dropline.errors import BadText
 from dropline.scenarios import batches, files, matching, report, runs
 from dropline.scenarios.report import Issue, Malformed
-from dropline.text import decode, outside_code
+from dropline.util.errors import BadText
+from dropline.util.text import decode, outside_code
 from trials import BAD_WORD, EXAMPLES
 
 CONFIG = config.parse("repos: {app: a, site: b}", Path("/"))

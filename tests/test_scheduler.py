@@ -9,13 +9,12 @@ from contextlib import closing
 import pytest
 
 from crashes import descendants
-from dropline import clock
-from dropline.folders import INBOX
-from dropline.home import Home, Place
-from dropline.line import Line
-from dropline.running import watcher
-from dropline.running.process import Hint
-from dropline.running.runner import Runner
+from dropline.home import INBOX, Home, Place
+from dropline.scheduler import watcher
+from dropline.scheduler.process import Hint
+from dropline.scheduler.runner import Runner
+from dropline.store.store import Store
+from dropline.util import clock
 from dropline_scripts.gate import Gate
 from homes import until
 
@@ -127,7 +126,7 @@ def test_after_a_restart_files_are_served_in_the_order_of_their_arrival(home):
 
     for written_at, name in enumerate(["z.md", "a.md", "m.md"]):
         os.utime(home.drop(name, TASK), (written_at, written_at))
-    runner = Runner(OneByOne(Line(Home(home.root), "gate")))
+    runner = Runner(OneByOne(Store(Home(home.root), "gate")))
     runner.rescan()
     until(lambda: runner.step() or not runner.busy)
     assert [event["file"] for event in home.journal()] == ["z.md", "a.md", "m.md"]

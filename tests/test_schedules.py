@@ -9,11 +9,11 @@ import pytest
 
 from crashes import at_call, crash
 from dropline import config
-from dropline.errors import BadText
 from dropline.home import Home
-from dropline.line import Line
-from dropline.schedules.dropping import Dropper
-from dropline.timetable import Mark, Timetable
+from dropline.schedules import Dropper
+from dropline.store.store import Store
+from dropline.util.errors import BadText
+from dropline.util.timetable import Mark, Timetable
 from homes import until
 
 DAY = 86400
@@ -42,7 +42,7 @@ def minutes(start, end):
 def scheduled(home, cron="0 7 * * *", template="$ echo more >> a.txt\n"):
     (home.root / "chore.md").write_bytes(template if isinstance(template, bytes) else template.encode())
     home.configure(schedules={"chore": {"cron": cron, "task": "chore.md", "timezone": "UTC"}})
-    return Dropper(Line(Home(home.root), "schedule"), "chore")
+    return Dropper(Store(Home(home.root), "schedule"), "chore")
 
 
 def said(home):

@@ -5,23 +5,23 @@ import time
 import msgspec
 
 from chat import Chat
-from dropline import fs
 from dropline.channels.files import FilesChannel
 from dropline.channels.github.send import pull_body
-from dropline.errors import Transient
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store.outbox import Outbox, Outgoing
+from dropline.store.store import Store
 from dropline.task.record import Origin, Record
+from dropline.util import fs
+from dropline.util.errors import Transient
 from dropline_scripts import send
 
 
 def sender_with(home, *messages):
-    (line := Line(Home(home.root), "send")).home.create()
+    (store := Store(Home(home.root), "send")).home.create()
     for number, (kind, channel, words) in enumerate(messages):
         message = Outgoing(f"key-{number}", "abcdefgh", kind, Origin(channel, thread=str(number)), number, words=words)
-        fs.write(line.home.state / f"outbox/{message.key}.json", msgspec.json.encode(message))
-    return send.Send(line)
+        fs.write(store.home.state / f"outbox/{message.key}.json", msgspec.json.encode(message))
+    return send.Send(store)
 
 
 def test_a_text_whose_approval_is_gone_is_dropped(home):

@@ -12,14 +12,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from crashes import at_call, crash
-from dropline import fs
-from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, INBOX, PUSHED, QUEUES, ROUTED, WORKING, Folder
-from dropline.home import Home
-from dropline.line import Line
-from dropline.running.runner import Runner, Script
+from dropline.home import APPROVED, ARCHIVE, DONE, GATED, INBOX, PUSHED, QUEUES, ROUTED, WORKING, Folder, Home
+from dropline.scheduler.runner import Runner, Script
 from dropline.store import journal, records, search
+from dropline.store.store import Store
 from dropline.task import document
 from dropline.upkeep import fsck
+from dropline.util import fs
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from dropline_scripts.route import Route
@@ -56,7 +55,7 @@ class Machine(RuleBasedStateMachine):
         self.home = Home(Path(tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)))
         self.home.create()
         self.home.config.write_text(CONFIG)
-        self.live = Line(self.home, "test").live
+        self.live = Store(self.home, "test").live
         self.words = 0
         self.written = set()  # each request and edit that the person has not deleted
         self.files = 0
@@ -79,7 +78,7 @@ class Machine(RuleBasedStateMachine):
         return set(re.findall(r"word-\d+-", "".join(path.read_text() for path in (*self.paths(), *more))))
 
     def step(self, kind):
-        runner = Runner(kind(Line(self.home, kind.name, self.live)))
+        runner = Runner(kind(Store(self.home, kind.name, self.live)))
         runner.rescan()
         runner.step()
 
@@ -164,10 +163,10 @@ class Machine(RuleBasedStateMachine):
             shutil.rmtree(self.home.root)
 
     def end_in_a_legal_state(self):
-        line = Line(self.home, "notice", self.live)
+        store = Store(self.home, "notice", self.live)
         for _ in range(2):
             for place in [place for folder in (*QUEUES, ARCHIVE) for place in self.home.list(folder)]:
-                line.open(place)
+                store.open(place)
         self.no_file_is_lost_or_doubled_and_every_word_is_kept()
         ids = [task_id for path in self.paths() if (task_id := document.parse(path.read_text()).id)]
         assert len(ids) == len(set(ids))
@@ -176,7 +175,7 @@ class Machine(RuleBasedStateMachine):
         assert len(versions) == len(set(versions))
         # There is no agent and no commit here, and a deletion is recorded only after a wait.
         expected = ("no process is working", "not whole in", "is gone")
-        assert [found for found in fsck.examine(line) if not any(part in found.what for part in expected)] == []
+        assert [found for found in fsck.examine(store) if not any(part in found.what for part in expected)] == []
 
 
 @pytest.mark.promise(number=1)

@@ -9,7 +9,7 @@ import pytest
 
 from dropline.reporting import review_page
 from dropline.reporting.columns import cut
-from dropline.text import fenced
+from dropline.util.text import fenced
 from homes import DROPLINE, until
 from mornings import leave
 

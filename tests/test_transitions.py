@@ -3,14 +3,11 @@
 import os
 from dataclasses import replace
 
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.home import Place
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Place
 from dropline.store import dependencies
 from dropline.task import document, manual_moves, render, transitions
 from dropline.task.change import Task
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
-from dropline.task.record import Code, End, Grant, Record
+from dropline.task.record import Code, End, Grant, Input, Outcome, Record
 from dropline.task.states import EndReason, WaitReason, is_legal
 from dropline.task.stored import from_stored, to_stored
 

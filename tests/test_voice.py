@@ -9,8 +9,8 @@ from dropline.channels.base import compose_reply, count_words
 from dropline.channels.files import FilesChannel
 from dropline.home import Home
 from dropline.leaks import Leaks
-from dropline.line import Line
 from dropline.store.outbox import Outbox, Outgoing
+from dropline.store.store import Store
 from dropline.task.record import Origin
 from dropline_scripts.send import Send
 from homes import git, until
@@ -56,7 +56,7 @@ def test_a_result_is_posted_once_whatever_step_a_crash_follows(home, chat, monke
 
     monkeypatch.setattr(owner, step, then_crash)
     with pytest.raises(Crash):
-        Send(Line(Home(home.root), "send")).tick()
+        Send(Store(Home(home.root), "send")).tick()
     # A reader takes the replies away, so a second copy could not hide behind the first one's name.
     heard = chat.kinds()
     for path in (home.root / "out-chat").glob("*.md"):
@@ -73,7 +73,7 @@ def test_where_a_channel_cannot_tell_the_operator_is_told_and_nothing_is_repeate
     def cut_off(*_):
         raise Crash
 
-    send = Send(Line(Home(home.root), "send"))
+    send = Send(Store(Home(home.root), "send"))
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(FilesChannel, "send", cut_off), send.tick()
     monkeypatch.setattr(FilesChannel, "was_sent", lambda *_: None)

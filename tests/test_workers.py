@@ -7,10 +7,9 @@ import sys
 
 import pytest
 
-from dropline.folders import WORKING
-from dropline.home import Home, Place
-from dropline.running.liveness import worker_of
-from dropline.running.runner import CrashTracker
+from dropline.home import WORKING, Home, Place
+from dropline.scheduler.liveness import worker_of
+from dropline.scheduler.runner import CrashTracker
 from dropline.work.workers import WorkerPool
 from homes import until
 
@@ -91,7 +90,7 @@ def test_only_a_death_of_the_scripts_own_making_blames_its_current_file(tmp_path
 def test_the_scheduler_goes_without_what_would_weigh_on_every_process():
     code = "import sys, dropline_scripts.commands.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "dropline.running.scheduler" in loaded.split()
+    assert "dropline.scheduler.scheduler" in loaded.split()
     assert not {"watchdog.observers", "difflib", "pickle", "asyncio", "ssl", "jinja2"}.intersection(loaded.split())
 
 

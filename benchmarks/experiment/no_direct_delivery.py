@@ -4,9 +4,9 @@ import time
 from pathlib import Path
 
 from dropline.home import Home
-from dropline.line import Line
-from dropline.running.runner import Later
-from dropline.running.scheduler import Scheduler
+from dropline.scheduler.runner import Later
+from dropline.scheduler.scheduler import Scheduler
+from dropline.store.store import Store
 from dropline_scripts.commands.scripts import SCRIPTS
 from dropline_scripts.commands.show import print_events
 from dropline_scripts.route import Route
@@ -17,7 +17,7 @@ class RouteByModel(Route):
         record = task.record
         if record.admitted == "talk" and not record.route and self._open_in(record.thread, channel):
             if record.waiting != "router":
-                deadline = time.time() + self.line.config.router.timeout + 1
+                deadline = time.time() + self.store.config.router.timeout + 1
                 return task.amend("asking the router", waiting="router", not_before=deadline)
             if record.not_before > time.time():
                 return Later(record.not_before)
@@ -26,4 +26,4 @@ class RouteByModel(Route):
 
 if __name__ == "__main__":
     scripts = [RouteByModel if script is Route else script for script in SCRIPTS]
-    Scheduler(Line(Home(Path.cwd()), "run"), scripts, print_events).run(until_idle=False)
+    Scheduler(Store(Home(Path.cwd()), "run"), scripts, print_events).run(until_idle=False)

@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from dropline import clock
 from dropline import home as homes
-from dropline.errors import BadText, DroplineError
-from dropline.folders import ARCHIVE, QUEUES, Folder
-from dropline.formats import FORMAT, NewerFormat
+from dropline.home import ARCHIVE, FORMAT, QUEUES, Folder, NewerFormat
 from dropline.store import journal, search
-from dropline.store import task as stored
+from dropline.store import tasks as stored
 from dropline.task.render import keys_of
+from dropline.util import clock
+from dropline.util.errors import BadText, DroplineError
 
 __all__ = ["FORMAT", "DroplineError", "Event", "Folder", "Home", "NewerFormat", "Task"]
 

@@ -2,7 +2,7 @@
 
 from dropline.agents.base import AgentKind, Round
 from dropline.channels.base import ChannelKind, Message, Reply
-from dropline.errors import DroplineError, Transient
-from dropline.task.outcome import Outcome
+from dropline.task.record import Outcome
+from dropline.util.errors import DroplineError, Transient
 
 __all__ = ["AgentKind", "ChannelKind", "DroplineError", "Message", "Outcome", "Reply", "Round", "Transient"]

@@ -1,17 +1,65 @@
 """A home: where each thing in it lives."""
 
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
+from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from dropline import formats, fs, names
-from dropline.errors import ConfigError
-from dropline.folders import ARCHIVE, Folder
-from dropline.text import one_line
+from dropline.util import fs, names
+from dropline.util.errors import BadText, ConfigError
+from dropline.util.text import one_line
 
+FORMAT = 2
 CONFIG_NAME = "dropline.yaml"
+
+
+class NewerFormat(BadText):
+    """A later release wrote this. Unlike other files that cannot be read, it is left exactly where and as it is."""
+
+    def __init__(self, what: str, written_as: int, task_id: str = "") -> None:
+        super().__init__(
+            f"a newer Dropline wrote {what} (format {written_as}), and this one reads only up to format {FORMAT}. "
+            "It is left as it is. Upgrade Dropline to open it."
+        )
+        self.task_id = task_id
+
+
+def number_in(word: str) -> int:
+    """0 for a word that names no format."""
+    return int(word.lstrip("0")[:9]) if re.fullmatch(r"0*[1-9][0-9]*", word) else 0
+
+
+def check_mark(path: Path) -> int:
+    """A home's format, from its state/format. 0 if that is missing or damaged. A newer home is refused."""
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
+    # Only the first word counts, so that a later format can say more there and still be named.
+    words = data.decode("utf-8-sig", errors="replace").split()
+    if (written_as := number_in(words[0] if words else "")) > FORMAT:
+        raise NewerFormat(f"the home {path.parent.parent}", written_as)
+    return written_as
+
+
+class Folder(StrEnum):
+    HELD = "0-held"
+    INBOX = "1-inbox"
+    GATED = "2-gated"
+    ROUTED = "3-routed"
+    WORKING = "4-working"
+    DONE = "5-done"
+    APPROVED = "6-approved"
+    PUSHED = "7-pushed"
+    ERROR = "8-error"
+    ARCHIVE = "archive"
+
+
+HELD, INBOX, GATED, ROUTED, WORKING, DONE, APPROVED, PUSHED, ERROR, ARCHIVE = Folder
+QUEUES = tuple(folder for folder in Folder if folder is not ARCHIVE)
 
 
 class Place(NamedTuple):
@@ -61,14 +109,14 @@ class Home:
         candidates = [Path(named).expanduser()] if named else [Path.cwd(), *Path.cwd().parents]
         for folder in candidates:
             if (folder / CONFIG_NAME).is_file():
-                formats.check_mark((home := cls(folder)).format)
+                check_mark((home := cls(folder)).format)
                 return home
         where = named or "this folder or above it"
         raise ConfigError(f"no {CONFIG_NAME} in {where}. Run `dropline init --repo URL`, or name a home with --home.")
 
     def create(self) -> None:
         """Make whichever folders are missing."""
-        is_marked = formats.check_mark(self.format)
+        is_marked = check_mark(self.format)
         # Only the owner may look under state/: it holds private code and transcripts.
         self.state.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (*self.folders.values(), self.swap, self.journal, self.locks):
@@ -78,7 +126,7 @@ class Home:
                 self.write_format()
 
     def write_format(self) -> None:
-        fs.replace(self.format, b"%d\n" % formats.FORMAT)
+        fs.replace(self.format, b"%d\n" % FORMAT)
 
     def old_mirrors(self) -> Sequence[Path]:
         """Those of format 1, which hold tickets' commits."""
@@ -86,7 +134,7 @@ class Home:
 
     @property
     def needs_upgrade(self) -> bool:
-        return 0 < formats.check_mark(self.format) < formats.FORMAT or bool(self.old_mirrors())
+        return 0 < check_mark(self.format) < FORMAT or bool(self.old_mirrors())
 
     def path(self, place: Place) -> str:
         return self._prefixes[place.folder] + names.unpacked(place.name)

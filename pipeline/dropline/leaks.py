@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from dropline.config import Config, tree
-from dropline.errors import ConfigError
+from dropline.util.errors import ConfigError
 
 BLOCKED = "[secret blocked]"
 

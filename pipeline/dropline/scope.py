@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from dropline.text import one_line
+from dropline.util.text import one_line
 
 ABSENT = "000000"
 SUBMODULE = "160000"

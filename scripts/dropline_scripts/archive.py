@@ -6,13 +6,13 @@ After a crash: whatever is left is filed or freed the next time.
 
 import time
 
-from dropline import clock
-from dropline.folders import ARCHIVE, PUSHED
-from dropline.running.runner import Decision, Script
-from dropline.store.task import Task
+from dropline.git.mirror import Mirror
+from dropline.home import ARCHIVE, PUSHED
+from dropline.scheduler.runner import Decision, Script
+from dropline.store.tasks import Task
 from dropline.task import transitions
 from dropline.upkeep import housekeeping
-from dropline.workspace.mirror import Mirror
+from dropline.util import clock
 
 
 class Archive(Script):
@@ -22,13 +22,13 @@ class Archive(Script):
     debounced = True
 
     def consider(self, task: Task) -> Decision:
-        record, config = task.record, self.line.config
+        record, config = task.record, self.store.config
         is_left_to_fetch = record.pull and record.pull.source in config.channels
         if task.place.folder is ARCHIVE or is_left_to_fetch:
             return None
         if record.grant and (repo := config.repos.get(record.grant.repo)) and repo.deliver != "base":
             # From what is already fetched: this script never waits for a remote.
-            mirror = Mirror(self.line.home, record.grant.repo, repo)
+            mirror = Mirror(self.store.home, record.grant.repo, repo)
             if (base := mirror.known_base()) and base != record.base and mirror.contains(base, record.pushed):
                 return transitions.archive_merged(task)
         if time.time() - record.moved >= config.keep.pushed:
@@ -37,4 +37,4 @@ class Archive(Script):
         return None
 
     def rescanned(self) -> None:
-        housekeeping.free_space(self.line)
+        housekeeping.free_space(self.store)

@@ -14,21 +14,19 @@ from itertools import chain, islice
 from dropline.channels import intake
 from dropline.config import Config
 from dropline.config.core import person_of
-from dropline.errors import DroplineError
-from dropline.folders import GATED
-from dropline.home import Place
-from dropline.line import Line
+from dropline.home import GATED, Place
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
-from dropline.recall import privacy
-from dropline.recall.catalog import Catalog
-from dropline.recall.chain import Reader, Recall
-from dropline.running.runner import Decision, Script
+from dropline.scheduler.runner import Decision, Script
+from dropline.store import privacy
+from dropline.store.history import Catalog, Reader, Recall
 from dropline.store.logbook import Logbook
+from dropline.store.store import Store
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Task, first_line
 from dropline.task.record import Origin, Record, Route
 from dropline.task.states import WaitReason
+from dropline.util.errors import DroplineError
 from dropline_prompts import PromptError
 from dropline_triage import context, follow_ups, routing
 from dropline_triage.routing import Case
@@ -42,14 +40,14 @@ class Router(Script):
     batch = 10_000  # all that have arrived, so that the explicit can go first
     exclusive = needs_channels = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.model = TriageModel(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.model = TriageModel(store)
         self.pending: dict[str, Task] = {}
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """A file that is wrongly passed over loses only its turn with the model: `route` then opens its ticket."""
-        return [place for place in places if b"\nwaiting: router\n" in intake.read_start(self.line.home, place)]
+        return [place for place in places if b"\nwaiting: router\n" in intake.read_start(self.store.home, place)]
 
     def consider(self, task: Task) -> Decision:
         if task.record.wait_reason is WaitReason.ROUTER and not task.record.admission.route:
@@ -64,7 +62,7 @@ class Router(Script):
         queue = sorted(
             self.pending.values(), key=lambda task: (task.record.admission.kind != "explicit", task.record.created)
         )
-        batch = [self.pending.pop(task.id) for task in queue[: self.line.config.router.batch]]
+        batch = [self.pending.pop(task.id) for task in queue[: self.store.config.router.batch]]
         if batch := [task for task in batch if task.record.not_before > time.time()]:
             try:
                 cases = self._fitting([self._case(task) for task in batch])
@@ -79,10 +77,10 @@ class Router(Script):
         return time.time() if self.pending else None
 
     def _save(self, task: Task, route: Route, note: str) -> None:
-        spending = Logbook(self.line.home, task.id).total()
+        spending = Logbook(self.store.home, task.id).total()
         if spending.calls:
             task = transitions.with_spending(task, spending)
-        self.line.ledger.apply(message_transitions.note_route(task, route, note))
+        self.store.ledger.apply(message_transitions.note_route(task, route, note))
 
     def _fitting(self, cases: list[Case]) -> list[Case]:
         """As many of the first as one call has room for, even if it must be repeated."""
@@ -93,7 +91,7 @@ class Router(Script):
     def _decide(self, cases: Sequence[Case]) -> tuple[dict[str, Route], str]:
         # With no ticket to add it to, an explicit request can only be a new one.
         routes = {case.id: message_transitions.NEW for case in cases if case.is_explicit and not case.tickets}
-        deadline, flaw = time.monotonic() + self.line.config.router.timeout, False
+        deadline, flaw = time.monotonic() + self.store.config.router.timeout, False
         try:
             for _ in range(2):
                 if not (left := [case for case in cases if case.id not in routes]):
@@ -108,7 +106,7 @@ class Router(Script):
         return routes, "the router gave no valid answer"
 
     def _case(self, task: Task) -> Case:
-        record, home, config = task.record, self.line.home, self.line.config
+        record, home, config = task.record, self.store.home, self.store.config
         assert record.origin
         recall, tickets = Recall(home, config, Reader()), {}
         if channel := config.channels.get(record.origin.source):
@@ -130,7 +128,7 @@ class Router(Script):
             for ticket in islice({ticket.id: ticket for ticket in chain(*allowed)}.values(), context.RELATED_TICKETS):
                 tickets[ticket.id] = recall.summary(ticket, context.NEAR_CHARACTERS)
         members = [entry for entry in recall.threads.messages(record.thread) if not entry.by_stranger]
-        thread = context.thread_lines(members, task.id, self.line.prompts)
+        thread = context.thread_lines(members, task.id, self.store.prompts)
         return Case(
             task.id,
             record.admission.kind == "explicit",

@@ -6,8 +6,8 @@ import sys
 import click
 from click.shell_completion import CompletionItem
 
-from dropline.errors import ConfigError, DroplineError, suggest
-from dropline.text import one_line
+from dropline.util.errors import ConfigError, DroplineError, suggest
+from dropline.util.text import one_line
 from dropline_prompts import PromptError
 from dropline_scripts.commands.context import complain, home_option
 

@@ -11,12 +11,11 @@ from collections.abc import Sequence
 from dropline.channels import base, intake
 from dropline.config import Config
 from dropline.config.core import ChannelSettings
-from dropline.errors import DroplineError
-from dropline.folders import PUSHED
-from dropline.home import Place
-from dropline.line import Line
-from dropline.running import process
-from dropline.running.runner import Script
+from dropline.home import PUSHED, Place
+from dropline.scheduler import process
+from dropline.scheduler.runner import Script
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError
 
 _LOOK_AGAIN = 60  # a timer also keeps the scheduler from letting this process go
 
@@ -24,21 +23,21 @@ _LOOK_AGAIN = 60  # a timer also keeps the scheduler from letting this process g
 class _Poller:
     """A channel's process. It writes one byte after each fetch, and its end closes the pipe."""
 
-    def __init__(self, line: Line, name: str, others: Sequence[int]) -> None:
-        self.settings: ChannelSettings = line.config.channels[name]
+    def __init__(self, store: Store, name: str, others: Sequence[int]) -> None:
+        self.settings: ChannelSettings = store.config.channels[name]
         self.has_fetched = False
         self.descriptor, writer = os.pipe()
 
         def main() -> None:
             try:
-                own_line = Line(line.home, "fetch", line.live)
+                own_line = Store(store.home, "fetch", store.live)
                 fetcher = base.open_fetcher(own_line, name)
                 intake.fetch_forever(own_line, name, fetcher, lambda: os.write(writer, b"."))
             except DroplineError as error:
-                intake.record_fetch(line.home, name, str(error))
+                intake.record_fetch(store.home, name, str(error))
             except Exception as error:
                 intake.record_fetch(
-                    line.home, name, f"channels.{name}: fetching crashed with {error!r}, and starts again."
+                    store.home, name, f"channels.{name}: fetching crashed with {error!r}, and starts again."
                 )
                 raise
 
@@ -67,8 +66,8 @@ class Fetch(Script):
     batch = 10_000
     needs_channels = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._pollers: dict[str, _Poller] = {}
         self._restart_at: dict[str, tuple[ChannelSettings, float]] = {}
 
@@ -77,10 +76,10 @@ class Fetch(Script):
         return bool(base.fetched_channels(config))
 
     @classmethod
-    def preflight(cls, line: Line) -> None:
-        base.check_secrets(line.config)
-        for name in intake.fetch_problems(line.home).keys() - line.config.channels:
-            intake.forget_problem(line.home, name)
+    def preflight(cls, store: Store) -> None:
+        base.check_secrets(store.config)
+        for name in intake.fetch_problems(store.home).keys() - store.config.channels:
+            intake.forget_problem(store.home, name)
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
@@ -93,20 +92,20 @@ class Fetch(Script):
         return [poller.descriptor for poller in self._pollers.values()]
 
     def tick(self) -> float | None:
-        channels, now = base.fetched_channels(self.line.config), time.time()
+        channels, now = base.fetched_channels(self.store.config), time.time()
         for name, poller in list(self._pollers.items()):
             if poller.has_ended() or poller.settings != channels.get(name):
                 if self._pollers.pop(name).end():
                     self._restart_at[name] = (poller.settings, now + min(poller.settings.poll, 15))
                 if name not in channels:
-                    intake.forget_problem(self.line.home, name)
+                    intake.forget_problem(self.store.home, name)
         self._restart_at = {
             name: (settings, until)
             for name, (settings, until) in self._restart_at.items()
             if until > now and settings == channels.get(name)
         }
         for name in channels.keys() - self._pollers.keys() - self._restart_at.keys():
-            self._pollers[name] = _Poller(self.line, name, self.descriptors())
+            self._pollers[name] = _Poller(self.store, name, self.descriptors())
         return min([now + _LOOK_AGAIN, *(until for _, until in self._restart_at.values())]) if channels else None
 
     def close(self) -> None:

@@ -9,23 +9,20 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.config.core import ChannelSettings, person_of
-from dropline.folders import GATED, INBOX
-from dropline.home import Place
-from dropline.line import Line
-from dropline.recall.entries import entry_for
-from dropline.recall.threads import Threads
-from dropline.running.runner import Decision, Script
+from dropline.home import GATED, INBOX, Place
+from dropline.scheduler.runner import Decision, Script
 from dropline.store import dependencies, records
+from dropline.store.history import Threads, entry_for
 from dropline.store.outbox import say
+from dropline.store.store import Store
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task
 from dropline.task.document import digest
-from dropline.task.inputs import Input
-from dropline.task.record import Admission, Origin, Record, thread_id
+from dropline.task.record import Admission, Input, Origin, Record, thread_id
 from dropline.task.request import options_of
+from dropline.util import fs
 from dropline_triage import admission, grants
 from dropline_triage.admission import Admitted
 
@@ -38,13 +35,13 @@ class Gate(Script):
     batch = 256
     resident = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.threads = Threads(line.home)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.threads = Threads(store.home)
         self._in_batch: dict[str, Record] = {}  # judged, and not yet saved
 
     def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
-        return intake.command_with_thread(self.line.home, arrival, backlog)
+        return intake.command_with_thread(self.store.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._in_batch.clear()
@@ -52,19 +49,19 @@ class Gate(Script):
     def consider(self, task: Task) -> Decision:
         if not (origin := task.record.origin) or task.record.sent_by:
             return self._from_operator(task)
-        if not self.line.config.channels:
+        if not self.store.config.channels:
             return message_transitions.hold_without_channel(task, origin.source)
         return self._from_channel(task, origin)
 
     def _from_channel(self, task: Task, origin: Origin) -> Change:
-        channel, words = self.line.config.channels.get(origin.source), task.words
+        channel, words = self.store.config.channels.get(origin.source), task.words
         if refusal := admission.screen(origin, channel, words):
             return message_transitions.refuse(task, str(refusal))
         assert channel
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return message_transitions.refuse(task, f"duplicate: its event came before, as {record.id}")
-        if person := person_of(self.line.config, origin.source, origin.sender):
+        if person := person_of(self.store.config, origin.source, origin.sender):
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
@@ -105,10 +102,10 @@ class Gate(Script):
         return admission.Thread(is_new, has_work=is_waiting or any(not ticket.ended for ticket in tickets))
 
     def _load(self, task_id: str) -> Record | None:
-        return self._in_batch.get(task_id) or records.load(self.line.home, task_id)
+        return self._in_batch.get(task_id) or records.load(self.store.home, task_id)
 
     def _pace(self, origin: Origin, channel: ChannelSettings) -> float:
-        path, free_at = self.line.home.indexes / "pace" / thread_id(origin.source, origin.sender.lower()), 0.0
+        path, free_at = self.store.home.indexes / "pace" / thread_id(origin.source, origin.sender.lower()), 0.0
         now = time.time()
         with suppress(FileNotFoundError, ValueError):
             free_at, noted_at = map(float, path.read_bytes().split())
@@ -119,15 +116,15 @@ class Gate(Script):
 
     def _from_operator(self, task: Task) -> Change:
         """The operator wrote this file, or sent it in again."""
-        record, config = task.record, self.line.config
-        wishes = options_of(task.document, record, config)
-        request = digest(f"{wishes.title}\n{wishes.words}")
+        record, config = task.record, self.store.config
+        options = options_of(task.document, record, config)
+        request = digest(f"{options.title}\n{options.words}")
         inputs = []
         if record.rounds.number and request != record.request:
-            inputs.append(Input("system", "system", self.line.prompts.render("ticket/note_edited"), time.time()))
+            inputs.append(Input("system", "system", self.store.prompts.render("ticket/note_edited"), time.time()))
         if task.notes:
             inputs.append(Input("person", record.sent_by or record.asked_by, task.notes, time.time()))
-        if grants.needs_new_ticket(record, wishes):
+        if grants.needs_new_ticket(record, options):
             return transitions.admit_as_new_ticket(task, request, inputs)
         sent_in = grants.authorised(task, config)
         if record.origin:

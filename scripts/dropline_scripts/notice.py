@@ -9,18 +9,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from dropline import fs, limits, names
-from dropline.errors import DroplineError
-from dropline.folders import ARCHIVE, DONE, ERROR, INBOX, QUEUES
-from dropline.formats import NewerFormat
-from dropline.home import Place
-from dropline.line import Line
-from dropline.running.runner import Script
+from dropline.home import ARCHIVE, DONE, ERROR, INBOX, QUEUES, NewerFormat, Place
+from dropline.scheduler.runner import Script
 from dropline.store import journal, records, search, swap
 from dropline.store.index import FolderListing
-from dropline.store.task import rests_at
+from dropline.store.store import Store
+from dropline.store.tasks import rests_at
 from dropline.task import manual_moves
 from dropline.task.record import OPERATOR
+from dropline.util import fs, limits, names
+from dropline.util.errors import DroplineError
 
 _AWAY_SECONDS = 1.0  # an editor or a sync tool may take a file away and bring it back
 _SWEEP_SECONDS = 2
@@ -33,11 +31,11 @@ class Notice(Script):
     batch = 64
     debounced = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.indexes = {folder: FolderListing(line.home, folder) for folder in QUEUES}
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.indexes = {folder: FolderListing(store.home, folder) for folder in QUEUES}
         self.missing: dict[str, float] = {}
-        self.tail = journal.Tail(line.home, back=_RECENT_BYTES)
+        self.tail = journal.Tail(store.home, back=_RECENT_BYTES)
         self._sweep_at = 0.0
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
@@ -58,27 +56,27 @@ class Notice(Script):
                 and place.folder is not INBOX
                 and not self._has_reason(place)
             ):
-                self.line.ledger.echo(journal.remark(self.line.home, self.name, entry.problem, str(place)))
+                self.store.ledger.echo(journal.remark(self.store.home, self.name, entry.problem, str(place)))
             if entry and (not entry.in_place or (place.folder is DONE and entry != before)):
                 suspects.append(place)
         return suspects
 
     def _is_new(self, place: Place) -> bool:
         with suppress(OSError):
-            data = fs.read_plain(self.line.home.path(place), limits.TASK_BYTES)[0]
+            data = fs.read_plain(self.store.home.path(place), limits.TASK_BYTES)[0]
             # A stamped file has this key, in whichever encoding.
             return b"format" not in data.replace(b"\0", b"").lower() and not names.is_sync_conflict(place.name)
         return False
 
     def _has_reason(self, place: Place) -> bool:
-        return os.path.exists(self.line.home.reason_path(place))
+        return os.path.exists(self.store.home.reason_path(place))
 
     def _suspect(self, task_id: str) -> None:
         """Note an open task whose file is not where its record says."""
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             record = None
             with suppress(NewerFormat):  # its file says so when it is opened
-                record = records.load(self.line.home, task_id)
+                record = records.load(self.store.home, task_id)
             if record and record.place and not record.ended:
                 entry = self.indexes[record.place.folder].look(record.place.name)
                 if not entry or entry.id != task_id:
@@ -93,7 +91,7 @@ class Notice(Script):
             for name, entry in index.refresh().items()
             if entry.in_place
         }
-        known = set(records.ids(self.line.home, ended=False))
+        known = set(records.ids(self.store.home, ended=False))
         for task_id in known - present.keys():
             self._suspect(task_id)
         for place in (present[task_id] for task_id in present.keys() - known):  # its record is lost
@@ -118,37 +116,37 @@ class Notice(Script):
         # On a timer, since a tick follows every batch and a flood leaves thousands of files to list.
         if not time.time() < self._sweep_at <= time.time() + _SWEEP_SECONDS:
             self._sweep(only_due=True)
-            is_keeping = any(swap.kept(self.line.home, only_due=False))
+            is_keeping = any(swap.kept(self.store.home, only_due=False))
             self._sweep_at = time.time() + _SWEEP_SECONDS if is_keeping else 0
         return min(filter(None, [*self.missing.values(), self._sweep_at]), default=None)
 
     def _look_for(self, task_id: str) -> bool:
         """Record what became of the file. False if it is too early to say."""
-        home = self.line.home
+        home = self.store.home
         if not (record := records.load(home, task_id)) or not record.place:
             return True
         if place := search.whereabouts(home, record):
             with suppress(DroplineError):
-                return self.line.open(place) is not None
+                return self.store.open(place) is not None
             return True
         gone = manual_moves.gone(record)
         with suppress(FileNotFoundError):
-            if rests_at(os.lstat(home.path(record.place)), None, self.line.config.settle):
+            if rests_at(os.lstat(home.path(record.place)), None, self.store.config.settle):
                 return False  # an editor has emptied it, and is yet to fill it
             gone = manual_moves.gone(record, "was replaced by a file without its id")
-        if self.line.ledger.is_set_aside(Place(ERROR, record.place.file_name)):
+        if self.store.ledger.is_set_aside(Place(ERROR, record.place.file_name)):
             gone = manual_moves.gone(record, "can no longer be read, and lies in 8-error")
-        return self.line.ledger.amend(gone, gone.reason, OPERATOR) is not None
+        return self.store.ledger.amend(gone, gone.reason, OPERATOR) is not None
 
     def _sweep(self, *, only_due: bool) -> None:
-        home = self.line.home
+        home = self.store.home
         # Only the listing needs the lock. Deleting is slow, and would keep every other script waiting.
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             kept = list(swap.kept(home, only_due=only_due))
         for name in kept:
             if (stem := swap.written_to(home, name)) is not None:
                 with suppress(DroplineError, FileNotFoundError):
-                    self.line.open(swap.hold(home, name, stem))
+                    self.store.open(swap.hold(home, name, stem))
 
     def close(self) -> None:
         for index in self.indexes.values():

@@ -8,10 +8,9 @@ import time
 from collections.abc import Sequence
 
 from dropline.config import Config
-from dropline.folders import DONE, ERROR, HELD
-from dropline.home import Place
-from dropline.line import Line
-from dropline.running.runner import Script
+from dropline.home import DONE, ERROR, HELD, Place
+from dropline.scheduler.runner import Script
+from dropline.store.store import Store
 
 _REST = 2  # at least, between two looks, each of which lists every queue
 _RESTS_A_LOOK = 20  # so that long queues cost a twentieth of one core at most
@@ -24,8 +23,8 @@ class Notify(Script):
     batch = 10_000
     resident = debounced = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._rested = 0.0
 
     @classmethod
@@ -33,12 +32,12 @@ class Notify(Script):
         return config.notify is not None
 
     @classmethod
-    def preflight(cls, line: Line) -> None:
-        if line.config.notify:
+    def preflight(cls, store: Store) -> None:
+        if store.config.notify:
             from dropline.reporting.services import require_apprise, services_in
 
             require_apprise()
-            for service in services_in(line.config.notify):
+            for service in services_in(store.config.notify):
                 service.url()
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
@@ -53,6 +52,6 @@ class Notify(Script):
         if (rest := self._rested - time.monotonic()) > 0:
             return time.time() + rest
         spent = time.process_time()
-        due = flush(self.line)
+        due = flush(self.store)
         self._rested = time.monotonic() + min(max(_REST, _RESTS_A_LOOK * (time.process_time() - spent)), _LOOK_SECONDS)
         return min(filter(None, [due, time.time() + _LOOK_SECONDS]))

@@ -10,19 +10,20 @@ from contextlib import contextmanager, nullcontext
 
 import psutil
 
-from dropline import clock, config, fs
+from dropline import config
 from dropline.config import Config, LiveConfig
-from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.patrol import incidents, system
 from dropline.patrol.incidents import Incident, IncidentLog
 from dropline.patrol.runs import RunPatrol
 from dropline.patrol.system import ProcessPatrol
 from dropline.reporting import notifier
-from dropline.running.liveness import ProcessId
+from dropline.scheduler.liveness import ProcessId
 from dropline.store.journal import Event
-from dropline.text import decode, one_line
+from dropline.store.store import Store
+from dropline.util import clock, fs
+from dropline.util.errors import BadText, ConfigError, DroplineError
+from dropline.util.text import decode, one_line
 
 _STEP_SECONDS = 120
 
@@ -59,47 +60,47 @@ class _LastGoodConfig(LiveConfig):
 
 class Patrol:
     def __init__(self, home: Home, echo: Callable[[Event], object]) -> None:
-        self.line = Line(home, "patrol", _LastGoodConfig(home))
+        self.store = Store(home, "patrol", _LastGoodConfig(home))
         # Process 1 identifies this boot, or this start of a container. Monotonic times from another mean nothing.
         self.log = IncidentLog(home, ProcessId.of(1).birth, echo)
         self.failures: list[str] = []
 
     def run(self) -> list[Incident]:
         """Returns the incidents that are open."""
-        line, log = self.line, self.log
+        store, log = self.store, self.log
         with self._step("the disk", "disk", "config"):
-            system.check_disk(line, log)
+            system.check_disk(store, log)
             self._check_config()
-        processes = ProcessPatrol(line, log)
+        processes = ProcessPatrol(store, log)
         with self._step("the scheduler", *system.PROCESS_KINDS):
             processes.inspect()
         # One cause is one incident: while the line itself is at fault, what waits on it is not judged.
         is_sound = not processes.found_fault
-        runs = RunPatrol(line, log)
+        runs = RunPatrol(store, log)
         with self._step("the runs", *incidents.RUN_KINDS, limited=False):
-            if is_sound and line.config.repos:
+            if is_sound and store.config.repos:
                 runs.inspect()
             else:
                 runs.reset_timers()
             runs.keep_open_incidents()
         if is_sound:
             with self._step("the queues", "queue", "provider"):
-                system.check_queues(line, log)
+                system.check_queues(store, log)
             with self._step("the channels", "channel", "outbox"):
-                system.check_channels(line, log)
-                system.check_outbox(line, log)
+                system.check_channels(store, log)
+                system.check_outbox(store, log)
             with self._step("the model's opinions", limited=False):
                 runs.ask_the_model()
         log.save()
         with self._step("old incidents"):
             self._forget_old_incidents()
-            incidents.note_run(line.home)
+            incidents.note_run(store.home)
         with self._step("telling the operator"):
-            notifier.flush(line)
+            notifier.flush(store)
         return list(log.open.values())
 
     def _check_config(self) -> None:
-        problem = self.line.live.problem
+        problem = self.store.live.problem
         if problem:
             about = one_line(problem, 200)  # so that another mistake is another incident
             self.log.report("config", about, problem, ask="The last good configuration stays in force.")
@@ -115,6 +116,6 @@ class Patrol:
             self.failures.append(f"{what}: {error}")
 
     def _forget_old_incidents(self) -> None:
-        for incident in incidents.incidents(self.line.home):
-            if 0 < incident.cleared < time.time() - self.line.config.keep.transcripts:
-                incidents.forget(self.line.home, incident)
+        for incident in incidents.incidents(self.store.home):
+            if 0 < incident.cleared < time.time() - self.store.config.keep.transcripts:
+                incidents.forget(self.store.home, incident)

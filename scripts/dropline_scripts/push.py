@@ -17,26 +17,23 @@ from dataclasses import dataclass
 from dataclasses import replace as altered
 from functools import partial
 
+from dropline import git
 from dropline.channels.forge import PullRequest, open_pull_request
-from dropline.errors import BadText, DroplineError, Transient, TryAt
-from dropline.folders import APPROVED
-from dropline.home import Place
+from dropline.git.mirror import MOVED_ADVICE, Mirror, NotFound
+from dropline.home import APPROVED, Place
 from dropline.leaks import Leaks
-from dropline.line import Line
-from dropline.recall import privacy
-from dropline.running import process
-from dropline.running.runner import Decision, Later, Script
-from dropline.store import dependencies, records
-from dropline.store.task import Change, Task, first_line
+from dropline.sandbox.selection import open_sandbox
+from dropline.scheduler import process
+from dropline.scheduler.runner import Decision, Later, Script
+from dropline.store import dependencies, privacy, records
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task, first_line
 from dropline.task import transitions
-from dropline.task.inputs import Input
-from dropline.task.record import Origin, Record, Text
+from dropline.task.record import Input, Origin, Record, Text
 from dropline.task.states import WaitReason
+from dropline.util.errors import BadText, DroplineError, Transient, TryAt
 from dropline.work import texts
 from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
-from dropline.workspace import git
-from dropline.workspace.mirror import MOVED_ADVICE, Mirror, NotFound
-from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
 
 _PARENT_SECONDS = 1.0
@@ -56,16 +53,16 @@ class Push(Script):
     folders = (APPROVED,)
     exclusive = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._pushers: dict[str, _Pusher] = {}  # by repository
         self._in_line: dict[str, dict[Place, None]] = defaultdict(dict)  # the files that wait for each of those
 
     @classmethod
-    def preflight(cls, line: Line) -> None:
+    def preflight(cls, store: Store) -> None:
         git.program()
-        if any(repo.deliver == "base" for repo in line.config.repos.values()):
-            open_sandbox(line.config.sandbox)
+        if any(repo.deliver == "base" for repo in store.config.repos.values()):
+            open_sandbox(store.config.sandbox)
 
     def consider(self, task: Task) -> Decision:
         record = task.record
@@ -76,16 +73,16 @@ class Push(Script):
             return returned
         if record.not_before > time.time():
             return Later(record.not_before)
-        if not record.grant or not (isinstance(record.work, Text) or record.grant.repo in self.line.config.repos):
+        if not record.grant or not (isinstance(record.work, Text) or record.grant.repo in self.store.config.repos):
             return transitions.hold_without_repo(task)
-        if not record.pushing and (reason := grants.lapsed(record, self.line.config)):
+        if not record.pushing and (reason := grants.lapsed(record, self.store.config)):
             return transitions.hold_without_grant(task, reason)
-        load = partial(records.load, self.line.home)
+        load = partial(records.load, self.store.home)
         if not record.pushing and (obstacle := dependencies.obstacle_to_push(record, load)):
             return self._watching(task, dependencies.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
         if isinstance(record.work, Text):
-            return self._watching(task, texts.delivery(self.line.home, task))
-        destination = self.line.config.repos[record.grant.repo].destination(record.id)
+            return self._watching(task, texts.delivery(self.store.home, task))
+        destination = self.store.config.repos[record.grant.repo].destination(record.id)
         if destination != record.destination:
             review = record.code.review.replace(record.delivery.destination, destination, 1)
             return transitions.hold_for_new_destination(task, destination, review)
@@ -93,7 +90,7 @@ class Push(Script):
 
     def _start(self, task: Task, repo: str) -> Later | None:
         # Counted first, so that no crash or restart escapes `retries`.
-        counted = self.line.ledger.apply(transitions.count_push_attempt(task))
+        counted = self.store.ledger.apply(transitions.count_push_attempt(task))
         if not counted:
             return Later(time.time() + 0.1)
         pipe, held_end = os.pipe()
@@ -133,8 +130,8 @@ class Push(Script):
         process.ignore_signal(signal.SIGTERM)  # a stop waits for the push
         result: Delivered | Refused | Returned | Withdrawn | DroplineError
         try:
-            result = Delivery(self.line, task, counted).run()
-            if isinstance(result, Delivered) and self.line.config.repos[repo].deliver == "pr":
+            result = Delivery(self.store, task, counted).run()
+            if isinstance(result, Delivered) and self.store.config.repos[repo].deliver == "pr":
                 result = altered(result, pull=self._open_pull(task, repo, result.branch))
         except DroplineError as error:
             result = error
@@ -144,10 +141,10 @@ class Push(Script):
             result = DroplineError(f"push crashed on this file: {error!r}\n{traceback.format_exc()}")
         if not isinstance(result, Withdrawn):
             with suppress(Transient, BadText, OSError):  # the file is still in 6-approved, and is looked at again
-                saved = self.line.update(task.id, lambda now: self._after(now, counted.approved, result))
-                if not saved and isinstance(result, Delivered) and (gone := records.load(self.line.home, task.id)):
+                saved = self.store.update(task.id, lambda now: self._after(now, counted.approved, result))
+                if not saved and isinstance(result, Delivered) and (gone := records.load(self.store.home, task.id)):
                     pushed = transitions.commit_pushed(gone, counted.approved, result.branch, result.pull)
-                    self.line.ledger.amend(pushed, str(result))
+                    self.store.ledger.amend(pushed, str(result))
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:
         """What it waits for happens in no folder of this script's, so it must look again by itself."""
@@ -156,21 +153,21 @@ class Push(Script):
         return step
 
     def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
-        config, record = self.line.config, task.record
+        config, record = self.store.config, task.record
         repo, leaks = config.repos[name], Leaks.of(config)
         is_private = bool(privacy.audience_of(record.origin, config))
         pull = PullRequest(
             record=record,
             branch=branch,
-            base=Mirror(self.line.home, name, repo).base_branch(),
+            base=Mirror(self.store.home, name, repo).base_branch(),
             title=first_line(record.changes[0]) if is_private and record.changes else leaks.blocked(task.title),
             request=_ASKED_IN_PRIVATE if is_private else leaks.blocked(task.words),
             draft=repo.review == "pr",
         )
-        return open_pull_request(self.line, name, pull)
+        return open_pull_request(self.store, name, pull)
 
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
-        record, config = task.record, self.line.config
+        record, config = task.record, self.store.config
         if isinstance(result, Delivered):
             return transitions.finish_push(task, commit, result.branch, result.pull, str(result))
         if task.place.folder is not APPROVED or record.delivery.approved != commit:
@@ -180,7 +177,7 @@ class Push(Script):
         if isinstance(result, Returned):
             told = None
             if result.needs_agent:
-                told = Input.from_system(self.line.prompts.render("ticket/note_returned", why=result.why))
+                told = Input.from_system(self.store.prompts.render("ticket/note_returned", why=result.why))
             return transitions.return_for_merge(task, result.why, result.tip, told, config.retries)
         if isinstance(result, TryAt):
             return transitions.wait_to_push(task, str(result), result.until)

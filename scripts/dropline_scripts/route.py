@@ -11,22 +11,19 @@ from collections.abc import Iterable, Sequence
 
 from dropline.channels import intake
 from dropline.config.core import NO_REPO, ChannelSettings
-from dropline.errors import Transient
-from dropline.folders import GATED, HELD
-from dropline.home import Place
-from dropline.line import Line
-from dropline.recall import privacy
-from dropline.recall.entries import entry_for
-from dropline.recall.threads import Threads
-from dropline.running.runner import Decision, Later, Script
-from dropline.store import records
+from dropline.home import GATED, HELD, Place
+from dropline.scheduler.runner import Decision, Later, Script
+from dropline.store import privacy, records
+from dropline.store.history import Threads, entry_for
 from dropline.store.outbox import Outbox, say
+from dropline.store.store import Store
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task
 from dropline.task.document import ID, digest
 from dropline.task.record import Conversation, Record
 from dropline.task.request import Command, command_in, options_of
 from dropline.task.states import EndReason, WaitReason
+from dropline.util.errors import Transient
 from dropline_triage import admission, background, control, follow_ups, grants
 
 _TIMEOUT = 0.2  # for a ticket's file that is open for writing; other messages are waiting
@@ -40,14 +37,14 @@ class Route(Script):
     batch = 64
     resident = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.threads = Threads(line.home)
-        self.outbox = Outbox(line.home)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.threads = Threads(store.home)
+        self.outbox = Outbox(store.home)
         self._unsaved: set[str] = set()  # threads in which this batch has decided on a request
 
     def urgent(self, arrival: Place, backlog: Iterable[Place]) -> Sequence[Place]:
-        return intake.command_with_thread(self.line.home, arrival, backlog)
+        return intake.command_with_thread(self.store.home, arrival, backlog)
 
     def consider_all(self, tasks: object) -> None:
         self._unsaved.clear()
@@ -62,13 +59,13 @@ class Route(Script):
             return self._open_ticket(task)
         if record.not_before > time.time() and record.wait_reason is WaitReason.RATE:
             return Later(record.not_before)
-        if reason := grants.withdrawn_from(record, self.line.config):
+        if reason := grants.withdrawn_from(record, self.store.config):
             return message_transitions.refuse(task, f"stranger: {reason}")
         if record.thread in self._unsaved:
             self.again.append(task.place)
             return None
         try:
-            decision = self._place(task, self.line.config.channels[record.origin.source])
+            decision = self._place(task, self.store.config.channels[record.origin.source])
         except Transient:
             return Later(time.time() + _SOON)
         if isinstance(decision, Change) and record.admission.kind in ("explicit", "candidate"):
@@ -76,7 +73,7 @@ class Route(Script):
         return decision
 
     def _place(self, task: Task, channel: ChannelSettings) -> Decision:
-        record, config = task.record, self.line.config
+        record, config = task.record, self.store.config
         signal = record.origin.signal if record.origin else ""
         is_own_words = not record.admission.by_stranger and not signal
         command = command_in(task.words, channel.account) if is_own_words else None
@@ -113,10 +110,10 @@ class Route(Script):
         assert route
         if route.action == "ignore":
             return message_transitions.ignore(task)
-        ticket = records.load(self.line.home, route.ticket) if route.ticket else None
+        ticket = records.load(self.store.home, route.ticket) if route.ticket else None
         if not ticket or not follow_ups.may_steer(channel, ticket):
             return self._open_ticket(task)
-        if not privacy.may_join(task.record, ticket, self.line.config):
+        if not privacy.may_join(task.record, ticket, self.store.config):
             return self._open_ticket(task)
         if route.action == "stop" or route.action == "status":
             return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
@@ -125,10 +122,10 @@ class Route(Script):
         return self._open_ticket(task, after=ticket)
 
     def _open_ticket(self, task: Task, after: Record | None = None) -> Change:
-        record, config = task.record, self.line.config
-        wishes = options_of(task.document, record, config)
-        grant = grants.grant_for(record, wishes, config)
-        request, origin = digest(f"{wishes.title}\n{wishes.words}"), record.origin
+        record, config = task.record, self.store.config
+        options = options_of(task.document, record, config)
+        grant = grants.grant_for(record, options, config)
+        request, origin = digest(f"{options.title}\n{options.words}"), record.origin
         if not origin or origin.source not in config.channels:
             return transitions.open_ticket(task, grant, request)
         self.threads.add(record.thread, entry_for(record, task.words, is_ticket=True))
@@ -144,11 +141,11 @@ class Route(Script):
             credits=(origin.credit,) if origin.credit else (),
             silent=is_silent,
         )
-        earlier = list(background.earlier_talk(self.line, self.threads, record, after))
+        earlier = list(background.earlier_talk(self.store, self.threads, record, after))
         replaces = after.id if after else ""
         change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         if origin.signal == "invitation":  # what is related depends on what the new ticket may read
-            earlier = [*background.related(self.line, task, change.record), *earlier]
+            earlier = [*background.related(self.store, task, change.record), *earlier]
             change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         return follow_ups.acknowledged(change, record) if is_asked else change
 
@@ -157,8 +154,8 @@ class Route(Script):
         for ticket in tickets:
             if task.record.thread not in ticket.conversation.threads:
                 self.threads.add(task.record.thread, entry_for(ticket, "", is_ticket=True))
-            self.line.update(ticket.id, lambda found: follow_ups.deliver(task, found, channel), _TIMEOUT)
-            saved = records.load(self.line.home, ticket.id)
+            self.store.update(ticket.id, lambda found: follow_ups.deliver(task, found, channel), _TIMEOUT)
+            saved = records.load(self.store.home, ticket.id)
             if saved and any(said.message == task.id for said in saved.inputs):
                 reached.append(ticket.id)
         if not reached:  # their files have been deleted
@@ -176,7 +173,7 @@ class Route(Script):
         ):
             reason = "not_addressed: no ticket follows its thread, so it may be for another bot"
             return message_transitions.refuse(task, reason)
-        order = control.Order(command, record, self.line.config.channels)
+        order = control.Order(command, record, self.store.config.channels)
         for ticket in [] if isinstance(chosen, str) else chosen:
             effects = [control.Effect(f"The file of task {ticket.id} is gone.")]
 
@@ -184,7 +181,7 @@ class Route(Script):
                 effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
                 return effects[-1].change
 
-            self.line.update(ticket.id, decide, _TIMEOUT)
+            self.store.update(ticket.id, decide, _TIMEOUT)
             replies.append(effects[-1].reply)
         reply = "\n".join(replies) or str(chosen)
         closing = "If you meant a new task, say it again after /new." if inferred else ""
@@ -195,7 +192,7 @@ class Route(Script):
         self, message: Record, channel: ChannelSettings, command: Command
     ) -> tuple[Command, Sequence[Record] | str]:
         """The command without any id, and the tickets that it is for or else the reply."""
-        home = self.line.home
+        home = self.store.home
         ended = [word for word in ID.findall(command.rest[:12]) if records.load(home, word)]
         command, named = control.split_id(command, {*records.ids(home, ended=False), *ended})
         if named is None:
@@ -203,7 +200,7 @@ class Route(Script):
             return command, control.choose(command, [ticket for ticket in tickets if ticket.id != message.id])
         found = filter(None, (records.load(home, task_id) for task_id in named))
         allowed = [each for each in found if follow_ups.may_steer(channel, each) or each.thread == message.thread]
-        allowed = [each for each in allowed if privacy.may_command(message, each, self.line.config)]
+        allowed = [each for each in allowed if privacy.may_command(message, each, self.store.config)]
         return command, allowed if len(allowed) == 1 else "Nothing was done: that is not the id of one task here."
 
     def _take_back(self, task: Task) -> Change:
@@ -220,7 +217,7 @@ class Route(Script):
 
         messages = follow_ups.handed_back(record)
         for message_id in messages:
-            self.line.update(message_id, anew)
+            self.store.update(message_id, anew)
         return message_transitions.finish_handback(task, messages)
 
     def _open_in(self, thread: str, channel: ChannelSettings) -> list[Record]:
@@ -232,7 +229,7 @@ class Route(Script):
 
     def _undecided_in(self, thread: str, *, stopped: bool = False) -> list[Record]:
         """Requests in the thread that are not tickets yet. With `stopped`, also those that a member has stopped."""
-        recent = (records.load(self.line.home, entry.id) for entry in self.threads.messages(thread)[-_RECENT:])
+        recent = (records.load(self.store.home, entry.id) for entry in self.threads.messages(thread)[-_RECENT:])
         requests = [other for other in recent if other and not other.grant and other.admission.kind == "explicit"]
         return [other for other in requests if other.folder is GATED or (stopped and other.folder is HELD)]
 

@@ -15,14 +15,13 @@ from contextlib import suppress
 import msgspec
 
 from dropline.config import Config
-from dropline.errors import DroplineError
-from dropline.folders import ARCHIVE, PUSHED
-from dropline.home import Place
-from dropline.line import Line
-from dropline.running import process
-from dropline.running.runner import Script
+from dropline.home import ARCHIVE, PUSHED, Place
+from dropline.scheduler import process
+from dropline.scheduler.runner import Script
 from dropline.store import journal
-from dropline.text import one_line
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 _TIDYING_SECONDS = 2
 
@@ -32,8 +31,8 @@ class Scenarios(Script):
     folders = (PUSHED, ARCHIVE)
     exclusive = debounced = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self._is_due = False
         self._next_look = 0.0
         self._child = self._answer = 0  # a turn's process, and the pipe on which it says how that went
@@ -60,7 +59,7 @@ class Scenarios(Script):
     def tick(self) -> float | None:
         if self._child and process.wait([self._answer], time.time()):
             self._hear()
-        if self._child or not (settings := self.line.config.scenarios):
+        if self._child or not (settings := self.store.config.scenarios):
             return None
         if not self._is_due and time.time() < self._next_look:
             return self._next_look
@@ -76,7 +75,7 @@ class Scenarios(Script):
         from dropline.scenarios.loop import Loop
 
         signal.signal(signal.SIGTERM, _interrupt)
-        loop, times = Loop(self.line), []
+        loop, times = Loop(self.store), []
         from filelock import Timeout  # here, so that the scheduler goes without it
 
         with suppress(KeyboardInterrupt, Timeout):  # the latter: a command is running scenarios
@@ -90,10 +89,10 @@ class Scenarios(Script):
     def _hear(self) -> None:
         said = os.read(self._answer, 1 << 16)
         self._end()
-        at, trouble = msgspec.json.decode(said) if said else (time.time() + self.line.config.backoff, "a run died")
+        at, trouble = msgspec.json.decode(said) if said else (time.time() + self.store.config.backoff, "a run died")
         self._next_look = min(self._next_look, at or self._next_look)
         if trouble not in ("", self._trouble):
-            self.line.ledger.echo(journal.remark(self.line.home, self.name, trouble))
+            self.store.ledger.echo(journal.remark(self.store.home, self.name, trouble))
         self._trouble = trouble
 
     def close(self) -> None:

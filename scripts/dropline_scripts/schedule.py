@@ -8,11 +8,10 @@ import time
 from collections.abc import Sequence
 
 from dropline.config import Config
-from dropline.errors import ConfigError
-from dropline.folders import ERROR
-from dropline.home import Place
-from dropline.line import Line
-from dropline.running.runner import Script
+from dropline.home import ERROR, Place
+from dropline.scheduler.runner import Script
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError
 
 _LOOK_SECONDS = 30  # for a mended template or a changed clock
 
@@ -28,21 +27,21 @@ class Schedule(Script):
         return bool(config.schedules)
 
     @classmethod
-    def preflight(cls, line: Line) -> None:
-        if cls.is_needed(line.config):
-            from dropline.schedules import dropping
+    def preflight(cls, store: Store) -> None:
+        if cls.is_needed(store.config):
+            from dropline import schedules
 
-            if problems := dropping.problems(line.home, line.config):
-                raise ConfigError(f"{line.home.config.name}: {problems[0]}")
+            if problems := schedules.problems(store.home, store.config):
+                raise ConfigError(f"{store.home.config.name}: {problems[0]}")
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     def tick(self) -> float | None:
-        from dropline.schedules.dropping import Dropper
+        from dropline.schedules import Dropper
 
         now = time.time()
-        droppers = [Dropper(self.line, name) for name in self.line.config.schedules]
+        droppers = [Dropper(self.store, name) for name in self.store.config.schedules]
         for dropper in droppers:
             dropper.serve(now)
         return min(filter(None, [now + _LOOK_SECONDS, *(dropper.timetable.next(now) for dropper in droppers)]))

@@ -11,19 +11,18 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import clock, fs
 from dropline.channels import intake
 from dropline.channels.base import ChannelKind, Skipped, contained, open_channel, reply_for
-from dropline.errors import ConfigError, DroplineError, Transient, TryAt
-from dropline.folders import QUEUES
-from dropline.home import Place
+from dropline.home import QUEUES, Place
 from dropline.leaks import Leaks
-from dropline.line import Line
-from dropline.running.runner import Script
+from dropline.scheduler.runner import Script
 from dropline.store import journal
 from dropline.store.journal import Event
 from dropline.store.outbox import Outbox, Outgoing, Receipt
-from dropline.text import one_line
+from dropline.store.store import Store
+from dropline.util import clock, fs
+from dropline.util.errors import ConfigError, DroplineError, Transient, TryAt
+from dropline.util.text import one_line
 
 _LONGEST_WAIT = 300
 _HANGING = 5  # seconds
@@ -36,10 +35,10 @@ class Send(Script):
     batch = 10_000
     exclusive = needs_channels = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.outbox = Outbox(line.home)
-        self._opened_for = line.config
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.outbox = Outbox(store.home)
+        self._opened_for = store.config
         self._channels: dict[str, ChannelKind] = {}
         self._hanging: dict[str, float] = {}
 
@@ -47,12 +46,12 @@ class Send(Script):
         return ()
 
     def tick(self) -> float | None:
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             messages, damaged = self.outbox.waiting()
         for path in damaged:
             path.rename(path.with_suffix(".damaged"))
-            self.line.ledger.echo(
-                journal.remark(self.line.home, self.name, f"state/outbox/{path.name} is damaged, and was not sent")
+            self.store.ledger.echo(
+                journal.remark(self.store.home, self.name, f"state/outbox/{path.name} is damaged, and was not sent")
             )
         # A thread's messages keep their order, and one that is stuck holds up no other thread.
         stuck: dict[tuple[str, str], float] = {}
@@ -92,15 +91,15 @@ class Send(Script):
 
     def _channel(self, name: str) -> ChannelKind:
         """Kept, as a channel paces its writes and reuses its connection."""
-        if self._opened_for is not self.line.config:
-            self._opened_for, self._channels = self.line.config, {}
+        if self._opened_for is not self.store.config:
+            self._opened_for, self._channels = self.store.config, {}
         if name not in self._channels:
-            self._channels[name] = open_channel(self.line.home, self.line.config, name)
+            self._channels[name] = open_channel(self.store.home, self.store.config, name)
         return self._channels[name]
 
     def _attempt(self, channel: ChannelKind, receipt: Receipt) -> Receipt:
         # Secrets go before the text is cut, so that no part of one is left.
-        message = replace(receipt.message, words=Leaks.of(self.line.config).blocked(receipt.message.words))
+        message = replace(receipt.message, words=Leaks.of(self.store.config).blocked(receipt.message.words))
         if receipt.state == "attempted":
             arrived = self._was_sent(channel, message, receipt.at)
             if arrived is not False:
@@ -136,7 +135,7 @@ class Send(Script):
 
     def _unsent_marker(self, message: Outgoing) -> Path:
         """It exists while the last try is known to have sent nothing."""
-        return intake.folder_of(self.line.home) / f"{message.to.source}.unsent" / message.key
+        return intake.folder_of(self.store.home) / f"{message.to.source}.unsent" / message.key
 
     def _after_fault(self, receipt: Receipt, error: DroplineError) -> Receipt:
         receipt = replace(receipt, fault=one_line(str(error), 500))
@@ -144,10 +143,10 @@ class Send(Script):
             return replace(receipt, again_at=error.until)
         if not isinstance(error, Transient | ConfigError):  # a credential can be put right, and the message then goes
             return replace(receipt, state="failed")
-        delay = min(self.line.config.retry_delay(receipt.failures + 1), _LONGEST_WAIT)
+        delay = min(self.store.config.retry_delay(receipt.failures + 1), _LONGEST_WAIT)
         return replace(receipt, failures=receipt.failures + 1, again_at=time.time() + delay)
 
     def _record(self, receipt: Receipt) -> None:
         event = Event(clock.stamp(), self.name, str(receipt), receipt.message.about)
-        fs.sync([journal.append(self.line.home, [event])])
-        self.line.ledger.echo(event)
+        fs.sync([journal.append(self.store.home, [event])])
+        self.store.ledger.echo(event)

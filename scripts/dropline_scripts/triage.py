@@ -13,20 +13,19 @@ import msgspec
 
 from dropline.channels import intake
 from dropline.config import Config
-from dropline.errors import DroplineError, Transient
-from dropline.folders import GATED, HELD
-from dropline.home import Place
-from dropline.line import Line
+from dropline.home import GATED, HELD, Place
 from dropline.llm.breaker import Pause, Paused
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
-from dropline.recall.threads import Threads
-from dropline.running.runner import Decision, Later, Script
+from dropline.scheduler.runner import Decision, Later, Script
+from dropline.store.history import Threads
 from dropline.store.logbook import Logbook
+from dropline.store.store import Store
 from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Verdict
 from dropline.task.states import WaitReason
+from dropline.util.errors import DroplineError, Transient
 from dropline_prompts import PromptError
 from dropline_triage import context, verdicts
 
@@ -47,7 +46,7 @@ class Judgement(msgspec.Struct, frozen=True):
 
 def score(model: TriageModel, about: str, sender: str, text: str, thread: Sequence[str]) -> Verdict:
     """Raises `Unusable` if the answer is not valid twice, and the model's own fault if a call fails."""
-    config, prompts, flaw = model.line.config, model.line.prompts, ""
+    config, prompts, flaw = model.store.config, model.store.prompts, ""
     rules = config.triage.enabled_rules
     for _ in range(2):
         values = {"sender": sender, "text": text, "thread": thread, "rules": rules, "flaw": flaw}
@@ -72,10 +71,10 @@ class Triage(Script):
     folders = (GATED, HELD)
     exclusive = needs_channels = debounced = True
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
-        self.model = TriageModel(line)
-        self.threads = Threads(line.home)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self.model = TriageModel(store)
+        self.threads = Threads(store.home)
 
     @classmethod
     def is_needed(cls, config: Config) -> bool:
@@ -87,12 +86,12 @@ class Triage(Script):
 
     def _may_be_candidate(self, place: Place) -> bool:
         if place.folder is HELD:
-            return _judges_findings(self.line.config) and _FINDING in intake.read_start(self.line.home, place)
-        record = intake.peek_record(self.line.home, place)
+            return _judges_findings(self.store.config) and _FINDING in intake.read_start(self.store.home, place)
+        record = intake.peek_record(self.store.home, place)
         return not record or record.admission.kind in ("candidate", "talk")
 
     def consider(self, task: Task) -> Decision:
-        record, config = task.record, self.line.config
+        record, config = task.record, self.store.config
         if task.place.folder is HELD:
             is_candidate = record.is_finding and record.wait_reason is WaitReason.DRAFT
         else:
@@ -120,19 +119,19 @@ class Triage(Script):
             return "\n\n".join([task.words, *(said.text for said in task.record.inputs)]), []
         said = self.threads.messages(task.record.thread)
         members = [entry for entry in said if not entry.by_stranger or entry.id == task.id]
-        return context.message_text(task.words), context.thread_lines(members, task.id, self.line.prompts)
+        return context.message_text(task.words), context.thread_lines(members, task.id, self.store.prompts)
 
     def _act_on(self, task: Task, verdict: Verdict) -> Change:
         task = self._with_spending(task)
         # An archived finding is never drafted again, which is for a person to decide.
         if verdict.ruling == "noise" and not task.record.is_finding:
             return message_transitions.dismiss_as_noise(task, verdict)
-        if verdict.ruling == "accept" and self.line.config.triage.mode == "auto":
+        if verdict.ruling == "accept" and self.store.config.triage.mode == "auto":
             return message_transitions.accept(task, verdict)
         return message_transitions.hold_with_verdict(task, verdict)
 
     def _with_spending(self, task: Task) -> Task:
-        spending = Logbook(self.line.home, task.id).total()
+        spending = Logbook(self.store.home, task.id).total()
         return transitions.with_spending(task, spending) if spending.calls else task
 
     def _wait(self, task: Task, pause: Pause) -> Decision:
@@ -143,7 +142,7 @@ class Triage(Script):
         return pause.shown_in(task)
 
     def _without_verdict(self, task: Task, error: Exception) -> Change:
-        config, failures = self.line.config, task.record.admission.triage_failures + 1
+        config, failures = self.store.config, task.record.admission.triage_failures + 1
         task = self._with_spending(task)
         if isinstance(error, Unusable) or not isinstance(error, Transient) or failures > config.retries:
             return message_transitions.hold_without_verdict(task, str(error))

@@ -13,28 +13,27 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from dropline import git
 from dropline.agents.base import check_agent
 from dropline.config import Config
-from dropline.errors import BadText, ConfigError, Transient
-from dropline.folders import ROUTED, WORKING
-from dropline.home import Place
-from dropline.limits import MIB
-from dropline.line import Line
+from dropline.home import ROUTED, WORKING, Place
 from dropline.llm import breaker
-from dropline.running import liveness
-from dropline.running.runner import Decision, Script, guarded
+from dropline.sandbox.selection import open_sandbox
+from dropline.scheduler import liveness
+from dropline.scheduler.runner import Decision, Script, guarded
 from dropline.store import journal, records
 from dropline.store.logbook import Logbook
-from dropline.store.task import Change, Task, rests_at
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task, rests_at
 from dropline.task import transitions
 from dropline.task.request import options_of
 from dropline.task.states import WaitReason
-from dropline.work import endings
+from dropline.util.errors import BadText, ConfigError, Transient
+from dropline.util.limits import MIB
+from dropline.work import results
 from dropline.work.attempt import Attempt, warm_up
 from dropline.work.queue import TicketQueue
 from dropline.work.workers import Worker, WorkerPool, start_attempt
-from dropline.workspace import git
-from dropline.workspace.sandbox import open_sandbox
 from dropline_triage import grants
 
 _WATCH_SECONDS = 0.1
@@ -49,10 +48,10 @@ class Work(Script):
     exclusive = True
     resident = True  # it holds the queue, and the imports that each worker starts with
 
-    def __init__(self, line: Line) -> None:
-        super().__init__(line)
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
         self.pool = WorkerPool()
-        self.queue = TicketQueue(line, self.pool.workers)
+        self.queue = TicketQueue(store, self.pool.workers)
         self._checked_config: Config | None = None
         self._is_config_usable = False
         self._to_refresh: set[str] = set()  # files in 3-routed that the queue must look at again
@@ -60,12 +59,12 @@ class Work(Script):
         self._cleared_model = ""  # for the ticket that is being started
 
     @classmethod
-    def preflight(cls, line: Line) -> None:
+    def preflight(cls, store: Store) -> None:
         git.program()
-        open_sandbox(line.config.sandbox)
-        for name in line.config.agents:
-            check_agent(line.config, name)
-        breaker.check_fallbacks(line.config)
+        open_sandbox(store.config.sandbox)
+        for name in store.config.agents:
+            check_agent(store.config, name)
+        breaker.check_fallbacks(store.config)
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         """A waiting ticket is only queued here. It is opened when its turn comes."""
@@ -86,11 +85,11 @@ class Work(Script):
         return None
 
     def _orphaned(self, task: Task) -> Change:
-        task = replace(task, record=task.record.changed(**Logbook(self.line.home, task.id).spending()))
-        reason = grants.withdrawn_from(task.record, self.line.config)
+        task = replace(task, record=task.record.changed(**Logbook(self.store.home, task.id).spending()))
+        reason = grants.withdrawn_from(task.record, self.store.config)
         if reason:
             return task.hold("grant", reason, grants.ADVICE, open_round=None, worker="")
-        return endings.conclude(task, endings.Interrupted("its worker died", wait=False), self.line.config)
+        return results.conclude(task, results.Interrupted("its worker died", wait=False), self.store.config)
 
     def rescanned(self) -> None:
         if not self._is_config_usable:
@@ -100,7 +99,7 @@ class Work(Script):
     @property
     def busy(self) -> bool:
         is_settling = bool(self._to_refresh) and time.time() < self._settles_at + 1
-        may_start = self._is_config_usable and not liveness.pause_reason(self.line.home)
+        may_start = self._is_config_usable and not liveness.pause_reason(self.store.home)
         return bool(self.pool.workers) or is_settling or self.queue.is_busy(may_start=may_start)
 
     def descriptors(self) -> list[int]:
@@ -113,7 +112,7 @@ class Work(Script):
             self.queue.refresh(name)
             self._to_refresh.remove(name)
         self._check_config()
-        is_paused = bool(liveness.pause_reason(self.line.home))
+        is_paused = bool(liveness.pause_reason(self.store.home))
         may_start = self._is_config_usable and not is_paused
         if not may_start:
             self.queue.machines.close()
@@ -133,12 +132,12 @@ class Work(Script):
             self.again.append(worker.place)  # events were ignored while it ran, and a file may still lie there
             self._record_end(worker)
         for worker in self.pool.workers.values():
-            if not worker.killed and worker.is_cancelled(self.line.ledger):
+            if not worker.killed and worker.is_cancelled(self.store.ledger):
                 worker.kill()
 
     def _check_config(self) -> None:
         """A reloaded configuration may lack something that work needs."""
-        config = self.line.config
+        config = self.store.config
         if config is self._checked_config:
             return
         self._checked_config = config
@@ -146,16 +145,16 @@ class Work(Script):
         self._stop_workers_without_grant(config)
         self.queue.reconfigure()
         try:
-            self.preflight(self.line)
+            self.preflight(self.store)
             self._is_config_usable = True
             warm_up(config)
         except ConfigError as error:
-            self.line.ledger.echo(journal.remark(self.line.home, self.name, f"{error} No new work starts meanwhile."))
+            self.store.ledger.echo(journal.remark(self.store.home, self.name, f"{error} No new work starts meanwhile."))
 
     def _stop_workers_without_grant(self, config: Config) -> None:
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             for worker in self.pool.workers.values():
-                record = records.load(self.line.home, worker.task_id)
+                record = records.load(self.store.home, worker.task_id)
                 if record and grants.withdrawn_from(record, config):
                     worker.kill()
 
@@ -170,25 +169,25 @@ class Work(Script):
 
     def _start(self, place: Place, *, in_reply_slot: bool) -> bool:
         """False if the file must be looked at again."""
-        if shutil.disk_usage(self.line.home.root).free < _LEAST_FREE_BYTES:
-            raise OSError(errno.ENOSPC, "The disk is full", str(self.line.home.root))
-        with self.line.ledger.lock():
+        if shutil.disk_usage(self.store.home.root).free < _LEAST_FREE_BYTES:
+            raise OSError(errno.ENOSPC, "The disk is full", str(self.store.home.root))
+        with self.store.ledger.lock():
             try:
-                task = self.line.ledger.read(place)
+                task = self.store.ledger.read(place)
             except (FileNotFoundError, BadText):
                 task = None
             if not task or task.record.place != place:
                 self.queue.listing.forget(place.name)
                 self.again.append(place)
                 return True
-            settles_at = rests_at(task.status, None, self.line.config.settle)
+            settles_at = rests_at(task.status, None, self.store.config.settle)
             if settles_at:
                 self._settles_at = settles_at
                 return False
             change = guarded(self, task, self._decide_start)
             if not isinstance(change, Change):
                 return True
-            record = self.line.ledger.apply(change)
+            record = self.store.ledger.apply(change)
         if record and record.place and record.place.folder is WORKING:
             self.again.append(record.place)  # if the fork fails, it is an orphan
             self._fork_worker(task, replace(task, record=record, place=record.place), in_reply_slot=in_reply_slot)
@@ -196,7 +195,7 @@ class Work(Script):
 
     def _decide_start(self, task: Task) -> Change | None:
         """None for a ticket that waits for its parents, its machine or its model."""
-        record, config = task.record, self.line.config
+        record, config = task.record, self.store.config
         options = options_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, options):
             return transitions.return_to_gate(task)
@@ -212,27 +211,27 @@ class Work(Script):
         return start_attempt(task, options, config, clearance.paused_model)
 
     def _fork_worker(self, queued: Task, started: Task, *, in_reply_slot: bool) -> None:
-        config, model = self.line.config, self._cleared_model
+        config, model = self.store.config, self._cleared_model
         options = options_of(queued.document, queued.record, config)
 
         def attempt(held: int) -> None:
-            Attempt(self.line, started, options, model or None, open_sandbox(config.sandbox), (held,)).run()
+            Attempt(self.store, started, options, model or None, open_sandbox(config.sandbox), (held,)).run()
 
         worker = self.pool.start(started.id, started.record.worker, started.place, attempt)
         worker.machine = options.machine
         worker.model = model
         worker.in_reply_slot = in_reply_slot
-        liveness.note_worker(self.line.home, started.id, worker.token, worker.pid)
+        liveness.note_worker(self.store.home, started.id, worker.token, worker.pid)
 
     def _record_end(self, worker: Worker, *, shutting_down: bool = False) -> None:
         """A worker that finished has recorded its own end. This does it for one that did not."""
-        with self.line.ledger.lock():
-            record = records.load(self.line.home, worker.task_id)
+        with self.store.ledger.lock():
+            record = records.load(self.store.home, worker.task_id)
         if record and record.wait_reason is WaitReason.MACHINE:
             self.queue.machines.forget(worker.machine)
         if not record or record.worker != worker.token:
             return
-        spending = Logbook(self.line.home, worker.task_id).total()
+        spending = Logbook(self.store.home, worker.task_id).total()
 
         def decide(task: Task) -> Change:
             if task.place.folder is not WORKING:
@@ -242,7 +241,7 @@ class Work(Script):
             return self._orphaned(task)
 
         try:
-            saved = self.line.update(worker.task_id, decide, patience=0.2)
+            saved = self.store.update(worker.task_id, decide, timeout=0.2)
         except Transient:
             saved = None
         if saved:
@@ -250,10 +249,10 @@ class Work(Script):
                 self.queue.refresh(saved.place.name)
             return
         # The file is gone or open in an editor, so only its record can be changed.
-        record = records.load(self.line.home, worker.task_id)
+        record = records.load(self.store.home, worker.task_id)
         if record:
             stopped = transitions.worker_stopped(record, spending, is_shutdown=shutting_down)
-            self.line.ledger.amend(stopped, "its agent was stopped")
+            self.store.ledger.amend(stopped, "its agent was stopped")
 
     def close(self) -> None:
         self.queue.machines.close()

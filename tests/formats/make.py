@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
 
 import stored
 from chat import is_routing, route_all, scores
-from dropline.formats import FORMAT
+from dropline.home import FORMAT
 from github_server import GitHub
 from homes import Home, until
 from model_server import ModelServer, call, in_turn

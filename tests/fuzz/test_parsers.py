@@ -12,7 +12,7 @@ from hypothesis import seed
 
 import test_limits
 import test_round_trip
-from dropline import limits
+from dropline.util import limits
 
 PROPERTIES = {name: test for name, test in vars(test_round_trip).items() if name.startswith("test_")}
 SECONDS_EACH = float(os.environ.get("FUZZ_SECONDS", "180")) / len(PROPERTIES)

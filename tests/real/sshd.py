@@ -9,7 +9,7 @@ import subprocess
 import sys
 from contextlib import suppress
 
-from dropline.workspace import census
+from dropline import programs
 from far import Far
 from homes import until
 
@@ -63,7 +63,7 @@ class OverSsh(Far):
 
     def signal(self, number):
         """To the sshd processes that hold its connections, and to nothing that they have started."""
-        for member in census.family_of(self.server.pid)[1:]:
+        for member in programs.family_of(self.server.pid)[1:]:
             with suppress(OSError), open(f"/proc/{member.pid}/comm") as name:
                 if name.read().startswith("sshd"):
                     os.kill(member.pid, number)

@@ -10,11 +10,12 @@ import pytest
 
 import guests
 from chat import scores
-from dropline import config, fs
+from dropline import config
 from dropline.home import Home
-from dropline.work.site import Site
-from dropline.workspace import snapshots
-from dropline.workspace.sandbox import open_sandbox
+from dropline.sandbox import snapshots
+from dropline.sandbox.selection import open_sandbox
+from dropline.util import fs
+from dropline.work.codebase import Codebase
 from dropline_scripts.evaluation import scratch, suite
 from dropline_scripts.evaluation.grading import Grader, Work
 from homes import long_sleep, processes_with, until
@@ -46,16 +47,16 @@ def some(sums, **wanted):
 def grader(home, tmp_path):
     own = Home(home.root)
     line = scratch.open_line(tmp_path / "eval", own, config.load(own.config), "default", SUITE)
-    return Grader(Site(line.home, line.config, scratch.REPO, open_sandbox("auto")), SUITE.project)
+    return Grader(Codebase(line.home, line.config, scratch.REPO, open_sandbox("auto")), SUITE.project)
 
 
 def changed(grader, edits):
-    cell, commits = grader.cell("test", grader.base, for_agent=True), grader.site.commits
+    workspace, commits = grader.workspace("test", grader.base, for_agent=True), grader.codebase.commits
     for name, old, new in edits:
-        text = path.read_text() if (path := cell.root / "repo" / name).exists() else ""
+        text = path.read_text() if (path := workspace.root / "repo" / name).exists() else ""
         assert old in text
         path.write_text(text.replace(old, new) if old else text + new)
-    tree = snapshots.take(cell, commits, grader.base).tree
+    tree = snapshots.take(workspace, commits, grader.base).tree
     return Work(commits.commit(tree, [grader.base], "Try", "Tester <tester@example.com>"))
 
 

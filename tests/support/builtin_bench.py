@@ -8,9 +8,9 @@ from dropline.agents.base import Round
 from dropline.agents.builtin import BuiltinAgent
 from dropline.agents.job import Assignment, Job
 from dropline.config.models import ModelSettings
-from dropline.workspace.cell import OWN_PARTS, Cell
-from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.toolchain import own_python
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.toolchain import own_python
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
 from dropline_prompts import Prompts
 from model_server import ModelServer, call, in_turn
 
@@ -35,9 +35,9 @@ class Bench:
         self.hooks = {}  # more fields of the job
 
     def run(self, *script, sandbox="auto", steps=40, seconds=120, **settings):
-        cell = Cell(open_sandbox(sandbox), self.folder / "cell", read=tuple(own_python()))
+        workspace = Workspace(open_sandbox(sandbox), self.folder / "cell", read=tuple(own_python()))
         deadline, memory = time.monotonic() + seconds, self.folder / "memory"
-        job = Job(self.task, cell, deadline, memory, Prompts(), self.log.append, self.metered.append, self.listen)
+        job = Job(self.task, workspace, deadline, memory, Prompts(), self.log.append, self.metered.append, self.listen)
         job = dataclasses.replace(job, **self.hooks)
         with ModelServer(script[0] if callable(script[0]) else in_turn(*script)) as server:
             self.requests = server.requests

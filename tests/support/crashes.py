@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dropline import fs
+from dropline.util import fs
 
 _CALLS = ("open", "write", "fsync", "rename", "replace", "unlink", "truncate", "ftruncate", "utime")
 

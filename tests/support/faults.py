@@ -17,7 +17,7 @@ from contextlib import contextmanager, suppress
 
 from dropline.home import Home
 from dropline.patrol.incidents import incidents
-from dropline.running.liveness import read_heartbeat, worker_of
+from dropline.scheduler.liveness import read_heartbeat, worker_of
 from homes import until
 from model_server import call
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import yaml
 
 import warm
-from dropline.folders import QUEUES
+from dropline.home import QUEUES
 from dropline.task import document
 
 DROPLINE = [sys.executable, "-P", "-m", "dropline_scripts"]

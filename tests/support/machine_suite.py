@@ -16,11 +16,12 @@ import pytest
 import guests
 import servers
 from dropline import config
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.work.site import Site
-from dropline.workspace import process, snapshots
-from dropline.workspace.sandbox import open_sandbox
+from dropline.programs import stop_signal
+from dropline.sandbox import snapshots
+from dropline.sandbox.selection import open_sandbox
+from dropline.util.errors import DroplineError
+from dropline.work.codebase import Codebase
 from homes import git, long_sleep, processes_with, until
 from model_server import ModelServer, call, in_turn
 from wire_server import WireServer
@@ -29,7 +30,7 @@ from wire_server import WireServer
 def site_on(machine):
     home = Home(machine.home.root)
     home.create()
-    return Site(home, config.load(home.config), "app", open_sandbox("auto"), machine=machine.name, claim="ticket")
+    return Codebase(home, config.load(home.config), "app", open_sandbox("auto"), machine=machine.name, claim="ticket")
 
 
 def is_running(command):
@@ -59,15 +60,15 @@ class EveryMachine:
     @pytest.mark.promise(number=8)
     def test_commands_run_in_a_walled_checkout_with_their_input_limits_and_signals(self, home, machine, tmp_path):
         git(home.remote.path, "tag", "-a", "v1", "-m", "One", "main")
-        site = site_on(machine)
-        with closing(site), ThreadPoolExecutor() as threads:
-            root, base = site.home.workspaces / "ticket", site.mirror.fetch_base()
-            assert not site.cell(root).is_whole()
-            site.cell(root).fill(site.mirror, base, for_agent=True)
-            cell = site.cell(root)
+        codebase = site_on(machine)
+        with closing(codebase), ThreadPoolExecutor() as threads:
+            root, base = codebase.home.workspaces / "ticket", codebase.mirror.fetch_base()
+            assert not codebase.workspace(root).is_whole()
+            codebase.workspace(root).fill(codebase.mirror, base, for_agent=True)
+            workspace = codebase.workspace(root)
 
             def sh(script, timeout=60, **options):
-                return cell.run(["sh", "-c", script], timeout=timeout, **options)
+                return workspace.run(["sh", "-c", script], timeout=timeout, **options)
 
             said = sh('git describe; printf %s "$V" >&2; exit 3', apart=True, env={"V": "é\udcff"})
             assert (said.exit_code, said.stdout, said.stderr) == (3, b"v1\n", b"\xc3\xa9\xff")
@@ -84,7 +85,7 @@ class EveryMachine:
             assert sh("touch ~/go").ok
             assert waiting.result().ok
             (stop, stopper), marker = os.pipe(), long_sleep()
-            deaf = threads.submit(lambda: (process.stop_signal.set(stop), sh(marker, stdin=data))[1])
+            deaf = threads.submit(lambda: (stop_signal.set(stop), sh(marker, stdin=data))[1])
             until(lambda: is_running(marker))
             os.close(stopper)
             assert (deaf.result().cut, is_running(marker)) == ("stopped", False)
@@ -93,13 +94,13 @@ class EveryMachine:
                 sh(f"{marker} & echo started; wait", on_stdout=lambda _: 1 / 0)
             assert not is_running(marker)
 
-            assert sh(f"cd {cell.inside('out')}; echo hi > plain; ln -s /etc/passwd link").ok
-            assert (cell.take("plain", 3), cell.take("absent", 3)) == (b"hi\n", None)
+            assert sh(f"cd {workspace.inside('out')}; echo hi > plain; ln -s /etc/passwd link").ok
+            assert (workspace.take("plain", 3), workspace.take("absent", 3)) == (b"hi\n", None)
             for name, most in (("plain", 2), ("link", 10**6)):
                 with pytest.raises(DroplineError, match="plain file"):
-                    cell.take(name, most)
-            (given := site.home.state / "given é.txt").write_text("attached")
-            reader, (path,) = cell.with_files([given])
+                    workspace.take(name, most)
+            (given := codebase.home.state / "given é.txt").write_text("attached")
+            reader, (path,) = workspace.with_files([given])
             assert (
                 reader.run(["sh", "-c", 'cat "$0"; ! true >"$0"', path], timeout=60, apart=True).stdout == b"attached"
             )
@@ -107,18 +108,18 @@ class EveryMachine:
             with servers.serving(ThreadingHTTPServer(("127.0.0.1", 0), _Page)) as server:
                 host = f"127.0.0.1:{server.server_port}"
                 fetch = f"import urllib.request as r; print(len(r.urlopen('http://{host}').read()))"
-                argv = [cell.python, "-c", fetch]
-                assert not cell.run(argv, timeout=60).ok
+                argv = [workspace.python, "-c", fetch]
+                assert not workspace.run(argv, timeout=60).ok
                 argv = ["env", "no_proxy=", "NO_PROXY=", *argv]
-                assert replace(cell, hosts=(host,)).run(argv, timeout=60).stdout == b"5000000\n"
+                assert replace(workspace, hosts=(host,)).run(argv, timeout=60).stdout == b"5000000\n"
 
             assert sh("echo more >> a.txt").ok
-            site.commits.create(like=base)
-            tree = snapshots.take(cell, site.commits, base).tree
-            assert [change.path for change in site.commits.touched(base, tree)] == ["a.txt"]
-            assert site.cell(root).is_whole()
-            site.cell(root).clear()
-            assert (site.cell(root).is_whole(), machine.workspaces()) == (False, [])
+            codebase.commits.create(like=base)
+            tree = snapshots.take(workspace, codebase.commits, base).tree
+            assert [change.path for change in codebase.commits.touched(base, tree)] == ["a.txt"]
+            assert codebase.workspace(root).is_whole()
+            codebase.workspace(root).clear()
+            assert (codebase.workspace(root).is_whole(), machine.workspaces()) == (False, [])
 
     def test_work_is_checked_judged_at_home_for_scope_and_pushed_under_a_checked_merge(self, home, machine):
         home.configure(repairs=0, repo={"deliver": "base", "setup": "touch made-by-setup"})

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 
 import servers
-from dropline.folders import Folder
-from dropline.home import Home, Place
-from dropline.line import Line
+from dropline.home import Folder, Home, Place
+from dropline.store.store import Store
 
 
 def line_of(home):
-    return Line(Home(home.root), "test")
+    return Store(Home(home.root), "test")
 
 
 def leave(home, name, folder, title="Do it", **facts):

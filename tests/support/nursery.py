@@ -22,9 +22,9 @@ from filelock import FileLock
 
 import dropline_prompts
 from dropline import config
-from dropline.errors import DroplineError
+from dropline.sandbox.selection import open_sandbox
+from dropline.util.errors import DroplineError
 from dropline.work import attempt
-from dropline.workspace.sandbox import open_sandbox
 
 # Reading it fills the caches of types and patterns.
 SAMPLE = """

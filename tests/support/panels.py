@@ -7,8 +7,8 @@ import zlib
 import httpx2
 
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store import records
+from dropline.store.store import Store
 from homes import until
 
 CHANGE = "Add a line\n\n$ echo round $DROPLINE_ROUND >> a.txt; echo Added a line.\n"
@@ -49,8 +49,8 @@ class Panel:
 
 def amend(home, name, **facts):
     """Put facts on record that the test's repository and agent cannot give rise to."""
-    line = Line(Home(home.root), "command")
-    assert line.ledger.amend(records.load(line.home, home.task(name)["id"]).changed(**facts))
+    store = Store(Home(home.root), "command")
+    assert store.ledger.amend(records.load(store.home, home.task(name)["id"]).changed(**facts))
 
 
 def png(width, height, colour):

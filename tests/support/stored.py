@@ -12,7 +12,7 @@ import msgspec
 import yaml
 from msgspec import inspect as shapes
 
-from dropline import api, config
+from dropline import api, config, schedules
 from dropline.agents.builtin.conversation import Conversation
 from dropline.channels.calendar import fetch as calendar
 from dropline.channels.calendar.invitations import StoredEvent
@@ -29,16 +29,14 @@ from dropline.reporting.memo import Memo
 from dropline.scenarios.batches import Batch
 from dropline.scenarios.findings import Finding
 from dropline.scenarios.runs import Run
-from dropline.schedules import dropping
 from dropline.store import journal, records
 from dropline.store.journal import Event
 from dropline.store.ledger import Step
-from dropline.store.logbook import Logbook
+from dropline.store.logbook import Logbook, Usage
 from dropline.store.outbox import Outbox, Outgoing, Receipt
 from dropline.task.record import Origin
 from dropline.task.stored import StoredRecord, to_stored
-from dropline.usage import Usage
-from dropline.work.starting import Start
+from dropline.work.base_commit import Start
 from dropline_scripts.triage import Judgement
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -64,7 +62,7 @@ KINDS = {
     "channels/NAME.mails/KEY": messages.ThreadEntry,
     "channels/NAME.calendar": calendar.FetchState,
     "channels/NAME.invitations/KEY": StoredEvent,
-    "schedules/NAME.json": dropping.State,
+    "schedules/NAME.json": schedules.State,
     "notify/told.json": dict[str, Memo],
     "patrol/incidents/KEY.json": Incident,
     "patrol/proposals/N.json": Proposal,

@@ -14,11 +14,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from crashes import descendants
-from dropline import fs
-from dropline.folders import GATED, INBOX, QUEUES
-from dropline.home import Home, Place
-from dropline.line import Line
+from dropline.home import GATED, INBOX, QUEUES, Home, Place
 from dropline.store.ledger import Ledger
+from dropline.store.store import Store
+from dropline.util import fs
 from dropline_scripts.gate import Gate
 from dropline_scripts.route import Route
 from homes import TaskFile, processes_with, until
@@ -98,13 +97,13 @@ def _person(home, pipe):
 
 def _admit(home, gate, numbers):
     places = [Place(INBOX, home.drop(f"{number}.md", f"marker-{number}-\n").name) for number in numbers]
-    assert all(gate.line.ledger.apply_all([gate.consider(gate.line.ledger.read(place)) for place in places]))
+    assert all(gate.store.ledger.apply_all([gate.consider(gate.store.ledger.read(place)) for place in places]))
 
 
 def races(home, count, seed):
     """Another process acts on a file at a random instant of the script's move of that same file."""
     tally, chance, outcomes, span = Tally(), random.Random(seed), {}, 0.002
-    gate, route = (kind(Line(Home(home.root), kind.name)) for kind in (Gate, Route))
+    gate, route = (kind(Store(Home(home.root), kind.name)) for kind in (Gate, Route))
     pipe, far_end = multiprocessing.Pipe()
     person = multiprocessing.get_context("fork").Process(target=_person, args=(home, far_end), daemon=True)
     person.start()
@@ -113,10 +112,10 @@ def races(home, count, seed):
             name, act = f"{number}.md", chance.choice(ACTS)
             if number % 100 == 0:
                 _admit(home, gate, range(number, min(number + 100, count)))
-            change = route.consider(route.line.ledger.read(Place(GATED, name)))
+            change = route.consider(route.store.ledger.read(Place(GATED, name)))
             pipe.send((number, act, chance.uniform(0, span)))
             pipe.recv()
-            moved = route.line.ledger.apply(change) is not None
+            moved = route.store.ledger.apply(change) is not None
             acted = pipe.recv()
             # Aim so that the person is too late about as often as too early.
             span = min(span * (0.95 if moved else 1.05), 0.05)

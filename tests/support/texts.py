@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from dropline import config
 from dropline.task import document, render, request
-from dropline.task.inputs import Input
-from dropline.task.record import FORMAT, Record
+from dropline.task.record import FORMAT, Input, Record
 
 ID = "abcd2345"
 LOG_LINE = "- 2026-01-02T03:04:05Z gate: 1-inbox -> 2-gated"

@@ -6,7 +6,7 @@ from typing import Literal
 from dropline.config.core import ChannelSettings, is_among
 from dropline.task import request
 from dropline.task.record import Origin
-from dropline.text import one_line
+from dropline.util.text import one_line
 
 
 @dataclass(frozen=True)

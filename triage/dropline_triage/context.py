@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from dropline.recall.entries import Entry
-from dropline.text import one_line
+from dropline.store.history import Entry
+from dropline.util.text import one_line
 from dropline_prompts import Prompts
 
 MESSAGE_CHARACTERS = 4000

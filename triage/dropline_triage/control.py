@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dropline.config.core import ChannelSettings
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store.outbox import Receipt
 from dropline.task import manual_moves
 from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.task.request import Command
-from dropline.text import counted
+from dropline.util.text import counted
 from dropline_triage import follow_ups
 
 NO_TASK = "No task is open in this thread. Name one by its id, as in `/status ID`."

@@ -1,12 +1,11 @@
 """What a member's message does to a ticket that follows its thread."""
 
 from dropline.config.core import ChannelSettings
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED
 from dropline.store.outbox import say
 from dropline.task import message_transitions, request, transitions
 from dropline.task.change import Change, Task, first_line
-from dropline.task.inputs import Input
-from dropline.task.record import Origin, Record
+from dropline.task.record import Input, Origin, Record
 from dropline.task.states import EndReason, WaitReason
 
 _MAY_REOPEN = (EndReason.PUSHED, EndReason.ANSWERED, EndReason.NOTHING)

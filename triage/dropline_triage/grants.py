@@ -34,8 +34,8 @@ def policy_version(config: Config, repo: str, origin: Origin | None) -> str:
     return hashlib.sha256(msgspec.json.encode(policy)).hexdigest()[:8]
 
 
-def grant_for(record: Record, wishes: TaskOptions, config: Config) -> Grant:
-    rule, scope, agent, terms = OPERATOR, wishes.scope, "", ""
+def grant_for(record: Record, options: TaskOptions, config: Config) -> Grant:
+    rule, scope, agent, terms = OPERATOR, options.scope, "", ""
     if record.origin:
         rule = "released" if record.admission.released else "member"
     if record.admission.kind == "candidate" and not record.admission.released and record.admission.verdict:
@@ -43,10 +43,10 @@ def grant_for(record: Record, wishes: TaskOptions, config: Config) -> Grant:
         rule, terms = f"{_BY_TRIAGE}{name}", record.admission.verdict.terms[name]
         if settings := config.triage.rules.get(name):
             scope, agent = settings.scope, settings.agent or ""
-    policy = policy_version(config, wishes.repo, record.origin)
+    policy = policy_version(config, options.repo, record.origin)
     if parent := record.inherits:
         return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope or scope, agent, terms)
-    return Grant(record.asked_by, rule, policy, wishes.repo, config.repo(wishes.repo).scope, scope, agent, terms)
+    return Grant(record.asked_by, rule, policy, options.repo, config.repo(options.repo).scope, scope, agent, terms)
 
 
 def is_silent(grant: Grant, config: Config) -> bool:
@@ -54,11 +54,11 @@ def is_silent(grant: Grant, config: Config) -> bool:
     return rule is not None and rule.silent
 
 
-def needs_new_ticket(record: Record, wishes: TaskOptions) -> bool:
+def needs_new_ticket(record: Record, options: TaskOptions) -> bool:
     """Only the operator's file can ask for another scope or repo."""
     if not (grant := record.grant) or record.origin:
         return False
-    return (wishes.repo, set(wishes.scope or ())) != (grant.repo, set(grant.scope or ()))
+    return (options.repo, set(options.scope or ())) != (grant.repo, set(grant.scope or ()))
 
 
 def withdrawn_from(record: Record, config: Config) -> str:

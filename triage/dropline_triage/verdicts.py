@@ -9,7 +9,7 @@ import msgspec
 from dropline.config.features import Level, Rule, Threshold, TriageSettings
 from dropline.llm.replies import closed_object
 from dropline.task.record import Verdict
-from dropline.text import one_line
+from dropline.util.text import one_line
 
 LEVELS: tuple[Level, ...] = get_args(Level)
 _SHORTEST_QUOTE = 8  # characters, unless the whole message is shorter

@@ -9,8 +9,8 @@ import os
 from dropline.agents.external import Event, ExternalAgent, TurnStart, Update, token_count
 from dropline.agents.opencode import opencode_environment
 from dropline.agents.process import AgentProcess
-from dropline.errors import DroplineError
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.util.errors import DroplineError
 
 _VERSION = 1
 _NO_SUCH_METHOD = -32601

@@ -8,17 +8,18 @@ from collections.abc import Mapping, Sequence
 from subprocess import CompletedProcess
 from typing import get_args
 
-from dropline import fs, scope
+from dropline import scope
 from dropline.agents import process
 from dropline.agents.job import Job
 from dropline.agents.prompt import describe_assignment
 from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
-from dropline.errors import ConfigError, DroplineError
 from dropline.llm.api import read_key
 from dropline.llm.budget import BudgetGuard
-from dropline.task.outcome import Outcome, Status
+from dropline.task.record import Outcome, Status
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError
 from dropline_prompts import PromptError
 
 

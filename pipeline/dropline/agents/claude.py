@@ -3,7 +3,7 @@
 import json
 
 from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
 
 _OPTIONS = "-p --output-format stream-json --verbose --permission-mode acceptEdits --allowedTools Bash"
 # It picks a model by size for subagents and small jobs, and the proxy passes only one.

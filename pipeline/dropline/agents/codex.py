@@ -3,7 +3,7 @@
 import json
 
 from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
 
 _KEY_VARIABLE = "DROPLINE_MODEL_KEY"
 _SETTINGS: dict[str, object] = {

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from dropline import limits
 from dropline.agents.base import AgentKind, Round
 from dropline.agents.process import failure_of, run_program
 from dropline.config import Config
 from dropline.config.core import Command
-from dropline.errors import DroplineError, Problems, Transient
-from dropline.task.outcome import Outcome, Status
-from dropline.text import decode, readable
-from dropline.workspace.cell import Away, Cell
+from dropline.sandbox.workspace import MachineUnavailable, Workspace
+from dropline.task.record import Outcome, Status
+from dropline.util import limits
+from dropline.util.errors import DroplineError, Problems, Transient
+from dropline.util.text import decode, readable
 
 
 class _Result(msgspec.Struct):
@@ -28,11 +28,11 @@ class CommandAgent(AgentKind, frozen=True):
         job = round.job
         # A new name for each run, so that an earlier run's result is never taken for this one's.
         result_name = job.result_name or f"result-{os.urandom(4).hex()}.json"
-        env = {"DROPLINE_RESULT": f"{job.cell.inside('out')}/{result_name}"}
+        env = {"DROPLINE_RESULT": f"{job.workspace.inside('out')}/{result_name}"}
         finished = run_program(job, round.model_name, round.model, self.command_line, round.prompt + "\n", env)
         if not finished.ok:
             raise failure_of(finished, finished.output)
-        result = _Result() if job.result_name else _read_result(job.cell, result_name)
+        result = _Result() if job.result_name else _read_result(job.workspace, result_name)
         summary = result.summary
         if summary is None:
             summary = readable(finished.stdout or finished.stderr)
@@ -52,11 +52,11 @@ class CommandAgent(AgentKind, frozen=True):
         yield from super().problems(config)
 
 
-def _read_result(cell: Cell, name: str) -> _Result:
+def _read_result(workspace: Workspace, name: str) -> _Result:
     try:
-        data = cell.take(name, limits.RESULT_BYTES)
+        data = workspace.take(name, limits.RESULT_BYTES)
         return _Result() if data is None else msgspec.json.decode(decode(data), type=_Result)
-    except (Away, Transient):
+    except (MachineUnavailable, Transient):
         raise
     except (ValueError, RecursionError, msgspec.MsgspecError, DroplineError) as cause:
         raise DroplineError(

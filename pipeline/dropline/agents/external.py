@@ -16,7 +16,6 @@ from typing import Any, ClassVar, Literal, Protocol, cast
 import msgspec
 from msgspec.structs import force_setattr
 
-from dropline import fs
 from dropline.agents.base import AgentKind, Round
 from dropline.agents.job import Assignment, Job
 from dropline.agents.process import AgentProcess, ModelAccess, failure_of, import_relay
@@ -32,15 +31,15 @@ from dropline.agents.prompt import (
 from dropline.config import Config
 from dropline.config.core import DEFAULT_MODEL, Command
 from dropline.config.models import Login
-from dropline.errors import DroplineError, Problems, Transient
 from dropline.leaks import Leaks
 from dropline.llm.replies import OutOfCredit, Refused, TooLong, find_json, load_json
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome, Status
-from dropline.text import ends_of, one_line, readable
-from dropline.usage import Usage
-from dropline.workspace.cell import SESSION, Cell
-from dropline.workspace.process import Finished
+from dropline.programs import Finished
+from dropline.sandbox.workspace import SESSION, Workspace
+from dropline.store.logbook import Usage
+from dropline.task.record import Input, Outcome, Status
+from dropline.util import fs
+from dropline.util.errors import DroplineError, Problems, Transient
+from dropline.util.text import ends_of, one_line, readable
 
 Event = dict[str, Any]
 
@@ -129,7 +128,7 @@ class ExternalAgent(AgentKind, frozen=True):
 
     def work(self, round: Round) -> Outcome:
         login = self.read_login(round.agent_name)
-        with _login_in_workspace(login, round.job.cell):
+        with _login_in_workspace(login, round.job.workspace):
             return _Run(self, round, login).outcome()
 
     def warm_up(self) -> None:
@@ -307,7 +306,7 @@ class _Run:
         self.env = dict(login.env) if login else {}
         self.redact: Callable[[str], str] = Leaks(login.secrets()).blocked if login else str
         self.resuming = ""  # the conversation that the program was told to resume, until it shows that it has
-        self.session_file = self.job.cell.root / SESSION
+        self.session_file = self.job.workspace.root / SESSION
         self.session = _load_session(self.session_file, _fingerprint(agent.kind, agent.run))
 
     def outcome(self) -> Outcome:
@@ -371,7 +370,7 @@ class _Run:
         self.resuming = resumed
         with AgentProcess(self.job, self.model_name, self.model) as process:
             start = TurnStart(
-                self.agent.command_line, prompt + "\n", resumed, self.job.cell.inside("repo"), process.access
+                self.agent.command_line, prompt + "\n", resumed, self.job.workspace.inside("repo"), process.access
             )
             driver = self.agent.DRIVER(start, process)
             stream = EventStream(self.job, driver, self.redact, self._on_update)
@@ -411,18 +410,18 @@ class _Run:
 
 
 @contextmanager
-def _login_in_workspace(login: Login | None, cell: Cell) -> Iterator[None]:
+def _login_in_workspace(login: Login | None, workspace: Workspace) -> Iterator[None]:
     """Copied and removed from inside, because the agent may have left links in its home. Nothing is copied back."""
     files = login.files if login else {}
     try:
         for path, data in files.items():
-            copying = cell.run(["/bin/sh", "-c", _COPY_LOGIN, "sh", path], stdin=data, timeout=60)
+            copying = workspace.run(["/bin/sh", "-c", _COPY_LOGIN, "sh", path], stdin=data, timeout=60)
             if not copying.ok:
                 raise Transient(f"the login could not be copied into the workspace: {copying.output}")
         yield
     finally:
         if files:
-            cell.run(["/bin/sh", "-c", 'cd && rm -f -- "$@"', "sh", *files], timeout=60)
+            workspace.run(["/bin/sh", "-c", 'cd && rm -f -- "$@"', "sh", *files], timeout=60)
 
 
 def _account_error(error: str) -> DroplineError | None:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dropline.errors import DroplineError
-from dropline.task.inputs import Input
-from dropline.usage import Usage
-from dropline.workspace.cell import Cell
+from dropline.sandbox.workspace import Workspace
+from dropline.store.logbook import Usage
+from dropline.task.record import Input
+from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
 
 
@@ -38,7 +38,7 @@ class Assignment:
 @dataclass(frozen=True)
 class Job:
     assignment: Assignment
-    cell: Cell  # the only way to touch the workspace
+    workspace: Workspace  # the only way to touch the workspace
     deadline: float  # on `time.monotonic()`
     memory: Path  # a folder on the host, for transcripts, that lasts across the ticket's rounds
     prompts: Prompts

@@ -4,7 +4,7 @@ import json
 
 from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
 from dropline.agents.process import ModelAccess
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
 
 
 def opencode_environment(access: ModelAccess | None) -> dict[str, str]:

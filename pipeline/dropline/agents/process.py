@@ -10,12 +10,12 @@ from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
-from dropline import limits
 from dropline.agents.job import Job
 from dropline.config.models import ModelSettings
-from dropline.errors import DroplineError, Transient
-from dropline.text import ends_of, readable
-from dropline.workspace.process import Finished, Sink, stop_signal
+from dropline.programs import Finished, Sink, stop_signal
+from dropline.util import limits
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import ends_of, readable
 
 if TYPE_CHECKING:
     from dropline.llm.relay import Relay
@@ -106,7 +106,7 @@ class AgentProcess:
         context = copy_context()
         context.run(stop_signal.set, self._stop_reader)
         finished = context.run(
-            self._job.cell.run,
+            self._job.workspace.run,
             argv,
             stdin=self._stdin_reader,
             env=env,
@@ -134,7 +134,7 @@ def run_program(
     if not model:
         data = stdin.encode(errors="replace")
         timeout = job.deadline - time.monotonic()
-        return job.cell.run(argv, stdin=data, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log)
+        return job.workspace.run(argv, stdin=data, env=env, timeout=timeout, apart=True, on_stdout=log, on_stderr=log)
     with AgentProcess(job, model_name, model) as process:
         assert process.access
         process.write(stdin)

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from dropline.agents.job import Assignment
-from dropline.task.inputs import Input
-from dropline.text import ends_of
+from dropline.task.record import Input
+from dropline.util.text import ends_of
 from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
 

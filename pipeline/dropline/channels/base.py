@@ -12,17 +12,17 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.intake import Fetcher
 from dropline.config import Config
 from dropline.config.core import NO_REPO, ChannelSettings
-from dropline.errors import ConfigError, DroplineError, Problems, Transient, suggest
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store.outbox import Kind, Outgoing
+from dropline.store.store import Store
 from dropline.task.record import Origin
-from dropline.text import one_line
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError, Problems, Transient, suggest
+from dropline.util.text import one_line
 
 CHAT_WORDS = 100
 _NO_ORIGIN = Origin("")
@@ -127,9 +127,9 @@ class ChannelKind(ChannelSettings, frozen=True, dict=True):
         """What was said since `cursor`, oldest first, and the next cursor. The first is empty."""
         raise NotImplementedError
 
-    def fetcher(self, line: Line, name: str) -> Fetcher:
+    def fetcher(self, store: Store, name: str) -> Fetcher:
         """For a kind that needs more than `fetch` and one cursor, such as a live connection or attachments."""
-        return _CursorFetcher(self, name, line)
+        return _CursorFetcher(self, name, store)
 
     def open(self, home: Home, config: Config, name: str) -> "ChannelKind":
         """The channel to send with: a copy that knows its `_context`."""
@@ -196,17 +196,17 @@ class _CursorFetcher(Fetcher):
 
     channel: ChannelKind
     name: str
-    line: Line
+    store: Store
 
     def fetch(self) -> None:
         self.channel.check_secrets(self.name)
-        before = _cursor(self.line.home, self.name)
+        before = _cursor(self.store.home, self.name)
         with contained(self.name):
             messages, after = self.channel.fetch(before)
             found = [intake.Trigger(self._origin(message), message.text, float(message.at)) for message in messages]
-        intake.write_triggers(self.line, found)
+        intake.write_triggers(self.store, found)
         if str(after) != before:
-            fs.replace(_cursor_file(self.line.home, self.name), str(after).encode())
+            fs.replace(_cursor_file(self.store.home, self.name), str(after).encode())
 
     def _origin(self, message: Message) -> Origin:
         if message.id in ("", None):
@@ -248,8 +248,8 @@ def open_channel(home: Home, config: Config, name: str) -> ChannelKind:
     return _installed(config, name).open(home, config, name)
 
 
-def open_fetcher(line: Line, name: str) -> Fetcher:
-    return _installed(line.config, name).fetcher(line, name)
+def open_fetcher(store: Store, name: str) -> Fetcher:
+    return _installed(store.config, name).fetcher(store, name)
 
 
 def check_login(home: Home, config: Config, name: str) -> str:

@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
-from dropline import clock, fs
 from dropline.channels.base import ChannelKind, Reply
 from dropline.config import Config
 from dropline.config.values import HomePath
-from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.task.header import Header
+from dropline.util import clock, fs
+from dropline.util.errors import DroplineError, Transient
 
 
 class FilesSettings(ChannelKind, frozen=True):

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 from dropline.channels.base import open_channel
-from dropline.errors import ConfigError
-from dropline.line import Line
-from dropline.recall.entries import entry_for
-from dropline.recall.threads import Threads
+from dropline.store.history import Threads, entry_for
 from dropline.store.index import pulls_of
+from dropline.store.store import Store
 from dropline.task.record import Origin, Record, thread_id
+from dropline.util.errors import ConfigError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,15 +34,15 @@ class Forge(Protocol):
         """
 
 
-def open_pull_request(line: Line, repo: str, pull: PullRequest) -> Origin:
+def open_pull_request(store: Store, repo: str, pull: PullRequest) -> Origin:
     """Open or update a ticket's pull request on the repository's forge, and have `fetch` follow it."""
-    name = line.config.forge_for(repo)
+    name = store.config.forge_for(repo)
     assert name, "checked with the configuration"
-    forge = open_channel(line.home, line.config, name)
+    forge = open_channel(store.home, store.config, name)
     if not isinstance(forge, Forge):
         raise ConfigError(f"channels.{name}: a {forge.kind} channel opens no pull requests. Use another `deliver`.")
     opened = forge.ensure_pull_request(pull)
     if opened != pull.record.pull:
-        Threads(line.home).add(thread_id(name, opened.thread), entry_for(pull.record, "", is_ticket=True))
-    pulls_of(line.home).add(pull.record.id, durable=True)
+        Threads(store.home).add(thread_id(name, opened.thread), entry_for(pull.record, "", is_ticket=True))
+    pulls_of(store.home).add(pull.record.id, durable=True)
     return opened

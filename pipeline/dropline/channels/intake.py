@@ -15,20 +15,19 @@ from typing import NoReturn
 from filelock import FileLock, Timeout
 from msgspec.structs import asdict
 
-from dropline import fs
 from dropline.config.core import ChannelSettings
-from dropline.errors import BadText, ConfigError, DroplineError, Transient, TryAt
-from dropline.folders import INBOX
-from dropline.home import Home, Place
-from dropline.limits import MIB
-from dropline.line import Line
-from dropline.recall.threads import Threads
+from dropline.home import INBOX, Home, Place
 from dropline.store import attachments, journal, records
-from dropline.store.task import operator
+from dropline.store.history import Threads
+from dropline.store.store import Store
+from dropline.store.tasks import operator
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, thread_id
 from dropline.task.request import quoted
-from dropline.text import one_line
+from dropline.util import fs
+from dropline.util.errors import BadText, ConfigError, DroplineError, Transient, TryAt
+from dropline.util.limits import MIB
+from dropline.util.text import one_line
 from dropline_prompts import PromptError
 
 _KEEP_SECONDS = 400 * 86400  # over a year, so that a yearly event is still known
@@ -181,9 +180,9 @@ def record_of(home: Home, origin: Origin) -> Record | None:
     return None
 
 
-def is_known(line: Line, trigger: Trigger) -> bool:
-    with line.ledger.lock():
-        return os.path.exists(line.home.path(trigger.place)) or record_of(line.home, trigger.origin) is not None
+def is_known(store: Store, trigger: Trigger) -> bool:
+    with store.ledger.lock():
+        return os.path.exists(store.home.path(trigger.place)) or record_of(store.home, trigger.origin) is not None
 
 
 def command_with_thread(home: Home, arrival: Place, backlog: Iterable[Place]) -> list[Place]:
@@ -213,35 +212,35 @@ def read_start(home: Home, place: Place) -> bytes:
     return b""
 
 
-def write_triggers(line: Line, triggers: Sequence[Trigger], skew: float = 0) -> list[Trigger]:
+def write_triggers(store: Store, triggers: Sequence[Trigger], skew: float = 0) -> list[Trigger]:
     """Put those that are new in the inbox, durably and in the order in which they were said.
 
     `skew` is how far the channel's clock is ahead of ours.
     """
-    home, written, last = line.home, [], 0.0
+    home, written, last = store.home, [], 0.0
     for trigger in sorted(triggers, key=lambda trigger: trigger.at):
-        if is_known(line, trigger):
+        if is_known(store, trigger):
             continue
         last = max(min(trigger.at - skew, time.time()), last + 0.00001)
-        whole = _with_attachments_saved(line, trigger, last)
+        whole = _with_attachments_saved(store, trigger, last)
         with _write_lock(home, trigger):
-            if not is_known(line, trigger):
+            if not is_known(store, trigger):
                 _write_file(home, whole, last)
                 written.append(trigger)
     fs.sync([home.folders[INBOX]])
     return written
 
 
-def write_for_operator(line: Line, trigger: Trigger) -> bool:
+def write_for_operator(store: Store, trigger: Trigger) -> bool:
     """The operator asks for this one by name, which authorises it as moving it to the inbox would."""
-    with _write_lock(line.home, trigger), line.ledger.lock():
-        if is_known(line, trigger):
+    with _write_lock(store.home, trigger), store.ledger.lock():
+        if is_known(store, trigger):
             return False
-        _write_file(line.home, trigger, time.time())
-        task_id = next(each for each in trigger.origin.task_ids() if not records.load(line.home, each))
+        _write_file(store.home, trigger, time.time())
+        task_id = next(each for each in trigger.origin.task_ids() if not records.load(store.home, each))
         person = operator(os.getuid())
         facts = {"id": task_id, "sent_by": person, "asked_by": person, "admitted": "explicit"}
-        return line.ledger.apply(line.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
+        return store.ledger.apply(store.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
 
 
 def _write_lock(home: Home, trigger: Trigger) -> AbstractContextManager[object]:
@@ -249,22 +248,22 @@ def _write_lock(home: Home, trigger: Trigger) -> AbstractContextManager[object]:
     return FileLock(home.locks / f"write-{trigger.origin.source}.lock")
 
 
-def _with_attachments_saved(line: Line, trigger: Trigger, at: float) -> Trigger:
+def _with_attachments_saved(store: Store, trigger: Trigger, at: float) -> Trigger:
     origin = trigger.origin
-    settings = line.config.channels.get(origin.source)
+    settings = store.config.channels.get(origin.source)
     if not trigger.attachments or not settings:
         return trigger
     # What the gate will refuse for its sender or place leaves nothing on our disk.
     is_report = (
         settings.candidates_from == "anyone"
         and settings.has_candidates_in(origin.thread)
-        and not Threads(line.home).exists(thread_id(origin.source, origin.thread))
+        and not Threads(store.home).exists(thread_id(origin.source, origin.thread))
     )
     if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
-        saved, left_out = save_attachments(attachments.folder_of(line.home, origin), trigger.attachments, settings, at)
-        listing = line.prompts.render("channel/notes", note="attached", saved=saved, left_out=left_out)
+        saved, left_out = save_attachments(attachments.folder_of(store.home, origin), trigger.attachments, settings, at)
+        listing = store.prompts.render("channel/notes", note="attached", saved=saved, left_out=left_out)
     else:
-        listing = line.prompts.render("channel/notes", note="not_heard", count=len(trigger.attachments))
+        listing = store.prompts.render("channel/notes", note="not_heard", count=len(trigger.attachments))
     return replace(trigger, words=f"{trigger.words}\n\n{quoted(listing)}".lstrip("\n"))
 
 
@@ -331,41 +330,41 @@ def fetch_lock(home: Home, name: str, timeout: float = 0) -> Iterator[None]:
         yield
 
 
-def fetch_once(line: Line, name: str, fetcher: Fetcher, problem: str = "") -> bool:
+def fetch_once(store: Store, name: str, fetcher: Fetcher, problem: str = "") -> bool:
     """Fetch, and note how that went. False if another process is fetching this channel right now."""
     try:
-        with fetch_lock(line.home, name):
+        with fetch_lock(store.home, name):
             fetcher.fetch()
     except Timeout:
         return False
     except PromptError as error:
-        record_fetch(line.home, name, str(error))
+        record_fetch(store.home, name, str(error))
         raise ConfigError(str(error)) from None
     except DroplineError as error:
-        record_fetch(line.home, name, str(error))
+        record_fetch(store.home, name, str(error))
         raise
-    record_fetch(line.home, name, problem)
+    record_fetch(store.home, name, problem)
     return True
 
 
-def fetch_forever(line: Line, name: str, fetcher: Fetcher, after_each: Callable[[], object]) -> NoReturn:
-    poll, failures = line.config.channels[name].poll, 0
+def fetch_forever(store: Store, name: str, fetcher: Fetcher, after_each: Callable[[], object]) -> NoReturn:
+    poll, failures = store.config.channels[name].poll, 0
     while True:
-        line.live.refresh()
+        store.live.refresh()
         problem, pause = "", float(poll)
         try:
             fetcher.connect()  # first, so that nothing falls between the fetch and the connection
         except DroplineError as error:
             problem = str(error)
         try:
-            if not fetch_once(line, name, fetcher, problem):
+            if not fetch_once(store, name, fetcher, problem):
                 pause = min(poll, _SOON)
             failures = 0
         except TryAt as error:
             pause = error.until - time.time()
         except Transient:
             failures += 1
-            pause = min(poll, max(line.config.retry_delay(failures), 1))
+            pause = min(poll, max(store.config.retry_delay(failures), 1))
         except DroplineError:
             pass
         except OSError as error:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dropline.config.core import Config
 from dropline.config.models import fallback_problems
 from dropline.config.values import Key, is_host_entry
-from dropline.errors import suggest
 from dropline.scope import bad_pattern
-from dropline.text import one_line
+from dropline.util.errors import suggest
+from dropline.util.text import one_line
 
 AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
 _BAD_BRANCH = re.compile(r"[\x00-\x20~^:?*\[\\\x7f]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$")

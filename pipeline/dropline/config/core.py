@@ -9,7 +9,6 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
-from dropline.clock import Duration
 from dropline.config.features import (
     FleetSettings,
     NotifySettings,
@@ -23,7 +22,8 @@ from dropline.config.limits import Limits
 from dropline.config.models import Budget, Login, ModelSettings
 from dropline.config.plugins import Kinded
 from dropline.config.values import HomePath, absolute_path
-from dropline.errors import Problems, suggest
+from dropline.util.clock import Duration
+from dropline.util.errors import Problems, suggest
 
 DEFAULT_MODEL = "worker"
 

@@ -8,11 +8,11 @@ from typing import Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from dropline.clock import Duration
 from dropline.config.values import HomePath
-from dropline.errors import ConfigError, Problems
 from dropline.scope import bad_pattern
-from dropline.text import one_line
+from dropline.util.clock import Duration
+from dropline.util.errors import ConfigError, Problems
+from dropline.util.text import one_line
 
 Level = Literal["low", "medium", "high"]
 
@@ -103,7 +103,7 @@ class NotifySettings(Struct, frozen=True):
         return start % _DAY_MINUTES, end % _DAY_MINUTES
 
     def problems(self, config: object) -> Problems:
-        from dropline import timetable  # loads cronsim, which the far side of a machine does not have
+        from dropline.util import timetable  # loads cronsim, which the far side of a machine does not have
 
         if not self.url_env and not self.url_file:
             yield (), "no service is named. Add `url_env` or `url_file`."
@@ -127,7 +127,7 @@ class ScheduleSettings(Struct, frozen=True):
     timezone: str = ""  # the machine's
 
     def problems(self, config: object) -> Problems:
-        from dropline import timetable  # loads cronsim, which the far side of a machine does not have
+        from dropline.util import timetable  # loads cronsim, which the far side of a machine does not have
 
         if problem := timetable.cron_problem(self.cron):
             yield ("cron",), problem

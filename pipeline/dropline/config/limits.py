@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from dropline.limits import MIB, OUTPUT_BYTES
+from dropline.util.limits import MIB, OUTPUT_BYTES
 
 
 class Limits(Struct, frozen=True):

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import limits
 from dropline.config import checks, plugins, tree
 from dropline.config.core import AgentSettings, Config, learnt_folder
 from dropline.config.values import absolute_path
-from dropline.errors import BadText, ConfigError
-from dropline.text import decode
+from dropline.util import limits
+from dropline.util.errors import BadText, ConfigError
+from dropline.util.text import decode
 
 
 def load(path: Path) -> Config:

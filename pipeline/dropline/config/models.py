@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from dropline import limits
-from dropline.clock import Duration
-from dropline.errors import ConfigError, Problems, suggest
+from dropline.util import limits
+from dropline.util.clock import Duration
+from dropline.util.errors import ConfigError, Problems, suggest
 
 Money = Annotated[float, Meta(ge=0)]
 

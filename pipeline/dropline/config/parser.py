@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal, TypeVar, Union
 import msgspec
 import yaml
 
-from dropline import lenient_yaml, limits
-from dropline.clock import Duration
 from dropline.config import plugins
 from dropline.config.core import Command
 from dropline.config.values import HomePath, Key
-from dropline.errors import BadText, suggest
-from dropline.text import one_line, unix
+from dropline.util import lenient_yaml, limits
+from dropline.util.clock import Duration
+from dropline.util.errors import BadText, suggest
+from dropline.util.text import one_line, unix
 
 Settings = TypeVar("Settings")
 _VALUE = re.compile(r"(\s*+(?:[\w.-]++:|-)[ \t]++)(\S.*)")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from msgspec import Struct
 
-from dropline.errors import suggest
-from dropline.text import one_line
+from dropline.util.errors import suggest
+from dropline.util.text import one_line
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoints

@@ -16,10 +16,10 @@ import msgspec
 import yaml
 from msgspec import Meta
 
-from dropline.clock import Duration
 from dropline.config import plugins
 from dropline.config.core import Command, Config
 from dropline.config.values import HomePath
+from dropline.util.clock import Duration
 
 FILE_NAME = "dropline.schema.json"
 

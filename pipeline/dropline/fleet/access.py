@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dropline import fs
 from dropline.config.features import FleetSettings, TemporalSettings
-from dropline.errors import BadText, ConfigError
 from dropline.home import Home
-from dropline.text import decode
+from dropline.util import fs
+from dropline.util.errors import BadText, ConfigError
+from dropline.util.text import decode
 
 _MOST_BYTES = 1 << 20
 _LEAST_KEY_CHARACTERS = 32

@@ -14,10 +14,10 @@ from temporalio.service import RPCError
 from temporalio.worker import Worker
 
 from dropline.config.features import Address
-from dropline.errors import Transient
 from dropline.fleet import temporal
 from dropline.fleet.calls import DISMISSED, Call, Knock, Order, Setup, queue_of
-from dropline.text import one_line
+from dropline.util.errors import Transient
+from dropline.util.text import one_line
 
 _RPC = timedelta(seconds=temporal.RPC_SECONDS)
 _log = logging.getLogger(__name__)

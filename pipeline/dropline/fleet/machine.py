@@ -12,18 +12,18 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
-from dropline import fs
 from dropline.config import Config
 from dropline.config.features import Address, require_fleet_extra
-from dropline.errors import DroplineError, Transient
 from dropline.fleet import access
 from dropline.fleet.calls import FINISHED, News, Order, Setup, version
 from dropline.home import Home
-from dropline.machines.remote import ACTIVITY
+from dropline.machines.client import ACTIVITY
 from dropline.machines.session import id_of
 from dropline.machines.stream import Stream
+from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store.logbook import Logbook
-from dropline.workspace.cell import Away
+from dropline.util import fs
+from dropline.util.errors import DroplineError, Transient
 
 UPGRADE = "Install this version on every worker, and restart them."
 _SOCKET = "fleet.sock"
@@ -65,9 +65,11 @@ def dial(home: Home, config: Config, name: str, claim: str) -> Stream:
                 return call
         raise Transient(f"the switchboard ended. See {home.state / 'machines' / 'fleet.log'}.")
     except DroplineError as error:
-        raise Away(f"machine {name}: {error}") from None
+        raise MachineUnavailable(f"machine {name}: {error}") from None
     except OSError as error:
-        raise Away(f"machine {name}: the switchboard cannot be reached ({error.strerror or error}).") from None
+        raise MachineUnavailable(
+            f"machine {name}: the switchboard cannot be reached ({error.strerror or error})."
+        ) from None
 
 
 def _setup(home: Home, config: Config) -> Setup:

@@ -16,8 +16,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from dropline.errors import ConfigError
 from dropline.fleet import access
+from dropline.util.errors import ConfigError
 
 HOME_NAME = "home.dropline.invalid"
 _PEM = serialization.Encoding.PEM

@@ -20,12 +20,12 @@ import psutil
 from temporalio.service import RPCError
 
 from dropline.config.features import Address
-from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.fleet import passes, temporal
 from dropline.fleet.bookings import Booking, Bookings, Visitor, patience_of
 from dropline.fleet.calls import FINISHED, GO, LENGTH_BYTES, REFUSED, Knock, News, Order, Setup
 from dropline.machines.link import CHUNK
-from dropline.text import one_line
+from dropline.util.errors import ConfigError, DroplineError, Transient
+from dropline.util.text import one_line
 
 _IDLE_SECONDS = 60
 _KNOCK_SECONDS = 20

@@ -14,10 +14,10 @@ from temporalio.common import RetryPolicy
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from dropline.errors import ConfigError, DroplineError, Transient
 from dropline.fleet.access import Login
 from dropline.fleet.calls import ACTIVITY, Call
-from dropline.text import one_line
+from dropline.util.errors import ConfigError, DroplineError, Transient
+from dropline.util.text import one_line
 
 RPC_SECONDS = 10
 LONGEST = timedelta(days=30)  # the home's own time limits end a round long before

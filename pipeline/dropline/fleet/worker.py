@@ -21,16 +21,16 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
+from dropline import git
 from dropline.config.features import Address
-from dropline.errors import DroplineError, Transient
 from dropline.fleet import temporal
 from dropline.fleet.access import Login
 from dropline.fleet.calls import ACTIVITY, DISMISSED, GO, LENGTH_BYTES, Call, Knock, queue_of, served_by, version
 from dropline.fleet.passes import HOME_NAME, Identity
 from dropline.fleet.seats import Seats
 from dropline.machines.link import CHUNK
-from dropline.workspace import git
-from dropline.workspace.sandbox import open_sandbox
+from dropline.sandbox.selection import open_sandbox
+from dropline.util.errors import DroplineError, Transient
 
 _ERRANDS = 8  # probes and checks of merges, of which a home has about one at a time
 _LEAVING_SECONDS = 20  # for a far side to end its processes

@@ -14,10 +14,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from dropline import clock, fs
 from dropline.config.models import Budget, Period, Price
 from dropline.home import Home
-from dropline.usage import Usage, describe_amount
+from dropline.store.logbook import Usage, describe_amount
+from dropline.util import clock, fs
 
 _TAIL_BYTES = 4096
 

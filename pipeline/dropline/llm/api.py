@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from dropline.config.models import ModelSettings
-from dropline.errors import ConfigError
 from dropline.llm.replies import Reply
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.util.errors import ConfigError
 
 NO_KEY = "no-key"
 _KEY_FILE_BYTES = 16_384

@@ -12,20 +12,20 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs
 from dropline.config import Config
 from dropline.config.models import Budget, ModelSettings, Price
-from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.llm import accounts
 from dropline.llm.api import read_key
 from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, Unusable
-from dropline.store.task import Change, Task
+from dropline.store.tasks import Change, Task
 from dropline.task import transitions
 from dropline.task.record import Record
 from dropline.task.states import WaitReason
-from dropline.text import one_line
+from dropline.util import fs
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 
 _FAILURES_IN_A_ROW = 3
 _SHORTEST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_FOR = 0.1, 300, 3600

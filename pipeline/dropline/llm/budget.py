@@ -7,18 +7,17 @@ from contextlib import contextmanager
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline import clock
 from dropline.config import Config
 from dropline.config.models import Budget, ModelSettings
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm import accounts
 from dropline.llm.accounts import Total, exceeded_cap
 from dropline.llm.breaker import Paused, breaker_pause, budget_pause, model_pause, models_in, record_result
 from dropline.llm.replies import OutOfCredit
-from dropline.store.logbook import Logbook
-from dropline.usage import Usage
+from dropline.store.logbook import Logbook, Usage
+from dropline.store.store import Store
+from dropline.util import clock
+from dropline.util.errors import DroplineError
 
 
 class OverBudget(DroplineError):
@@ -36,8 +35,8 @@ class BudgetGuard:
     The calls are charged to `tickets` in equal shares. A `capped` one stops at its own budget.
     """
 
-    def __init__(self, line: Line, model: ModelSettings | None, tickets: Sequence[str], *, capped: bool) -> None:
-        self.line = line
+    def __init__(self, store: Store, model: ModelSettings | None, tickets: Sequence[str], *, capped: bool) -> None:
+        self.store = store
         self.model = model
         self.tickets = tickets
         self._capped = tickets if capped else ()
@@ -57,8 +56,8 @@ class BudgetGuard:
         for number, ticket in enumerate(self.tickets):
             tokens = {key: (getattr(usage, key) + number) // shares for key in ("input", "cached", "output")}
             share = replace(usage, cost=usage.cost and usage.cost / shares, **tokens)
-            accounts.record(self.line.home, ticket, share, is_share=number > 0)
-            Logbook(self.line.home, ticket).meter(share)
+            accounts.record(self.store.home, ticket, share, is_share=number > 0)
+            Logbook(self.store.home, ticket).meter(share)
         if not usage.is_cut:
             self._record_result(None)
 
@@ -80,13 +79,13 @@ class BudgetGuard:
         if self._refusal:
             raise self._refusal
         if self._last_failed and self.model:
-            pause = breaker_pause(self.line.home, self.model, may_probe=False)
+            pause = breaker_pause(self.store.home, self.model, may_probe=False)
             if pause:
                 raise Paused(pause)
 
     def _check(self) -> None:
-        self.line.live.refresh()  # a changed budget holds for runs that are under way
-        home, budget = self.line.home, self.line.config.budget
+        self.store.live.refresh()  # a changed budget holds for runs that are under way
+        home, budget = self.store.home, self.store.config.budget
         if budget.caps("task") != (None, None):
             for ticket in self._capped:
                 self._check_ticket(ticket, budget)
@@ -98,9 +97,9 @@ class BudgetGuard:
             raise Paused(pause)
 
     def _check_ticket(self, ticket: str, budget: Budget) -> None:
-        calls = Logbook(self.line.home, ticket).calls()
+        calls = Logbook(self.store.home, ticket).calls()
         try:
-            counted_from = int((self.line.home.state / _allowance(ticket)).read_bytes())
+            counted_from = int((self.store.home.state / _allowance(ticket)).read_bytes())
         except (FileNotFoundError, ValueError):
             counted_from = 0
         spent = Total().plus(calls[counted_from:] if counted_from <= len(calls) else calls)
@@ -111,7 +110,7 @@ class BudgetGuard:
     def _record_result(self, fault: DroplineError | None) -> None:
         self._last_failed = fault is not None
         if self.model:
-            record_result(self.line.home, self.line.config, self.model, fault)
+            record_result(self.store.home, self.store.config, self.model, fault)
 
 
 def _allowance(ticket: str) -> str:

@@ -14,14 +14,14 @@ import msgspec
 import openai
 from msgspec import Struct
 
-from dropline import limits
-from dropline.clock import span
 from dropline.config.models import is_loopback
-from dropline.errors import DroplineError, Transient
 from dropline.llm.api import NO_KEY, Endpoint, Request
 from dropline.llm.replies import Call, Reply, Unreachable, WrongCap, count_at, error_for, load_json, read_usage
-from dropline.text import one_line
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.util import limits
+from dropline.util.clock import span
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 
 _ANSWER_BYTES = 16 * limits.MIB
 _CONNECT_SECONDS = 10

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dropline.config.models import ModelSettings
-from dropline.errors import DroplineError
-from dropline.line import Line
 from dropline.llm.api import Endpoint, Message, ModelApi, ReplyFormat, Request
 from dropline.llm.breaker import Pause, Paused, choose_model
 from dropline.llm.budget import BudgetGuard
@@ -18,9 +16,10 @@ from dropline.llm.replies import (
     Unusable,
     find_json,
 )
-from dropline.store.logbook import Logbook
-from dropline.text import one_line
-from dropline.usage import Usage
+from dropline.store.logbook import Logbook, Usage
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
 
@@ -133,8 +132,8 @@ class Model:
 class TriageModel:
     """The model that triages and routes. Each call is charged to the messages that it was about."""
 
-    def __init__(self, line: Line, name: str | None = None) -> None:
-        self.line = line
+    def __init__(self, store: Store, name: str | None = None) -> None:
+        self.store = store
         self.name = name  # in place of the usual one
         self._model: Model | None = None
 
@@ -142,7 +141,7 @@ class TriageModel:
         self, prompt: str, values: Mapping[str, object], schema: dict[str, Any], about: Sequence[str], deadline: float
     ) -> object:
         """The system prompt never varies, so that a server can cache it. Raises `Paused` if no model may be called."""
-        config = self.line.config
+        config = self.store.config
         name = self.name or config.triage_model
         if not name:
             raise DroplineError("no model is configured. Add `models.router` or `models.worker`.")
@@ -155,10 +154,10 @@ class TriageModel:
         messages = self._messages(prompt, values)
         tried: list[str] = []
         while True:
-            choice = choose_model(self.line.home, config, name, tried)
+            choice = choose_model(self.store.home, config, name, tried)
             if isinstance(choice, Pause):
                 raise Paused(choice)
-            guard = BudgetGuard(self.line, config.models[choice], about, capped=False)
+            guard = BudgetGuard(self.store, config.models[choice], about, capped=False)
             try:
                 with guard.raising_cause():
                     return self._client(choice, config.models[choice], guard).ask_json(messages, schema, deadline)
@@ -169,21 +168,21 @@ class TriageModel:
 
     def excess(self, prompt: str, values: Mapping[str, object], schema: dict[str, Any]) -> int:
         """The characters by which a call would be over its role's limit."""
-        instruction = self.line.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
+        instruction = self.store.prompts.render("common/json", schema=json.dumps(schema, ensure_ascii=False))
         size = sum(len(message["content"]) for message in self._messages(prompt, values)) + len(f"\n\n{instruction}")
         return size - ROLES[prompt.partition("/")[0]].prompt
 
     def _messages(self, prompt: str, values: Mapping[str, object]) -> list[dict[str, str]]:
-        system, user = self.line.prompts.render(f"{prompt}_system"), self.line.prompts.render(prompt, **values)
+        system, user = self.store.prompts.render(f"{prompt}_system"), self.store.prompts.render(prompt, **values)
         return [{"role": "system", "content": system}, {"role": "user", "content": user}]
 
     def _client(self, name: str, settings: ModelSettings, guard: BudgetGuard) -> Model:
         """Kept between calls, for what it has learnt about the server."""
         if not self._model or self._model.settings != settings:
-            self._model = Model(name, settings, self.line.prompts, guard.meter)
+            self._model = Model(name, settings, self.store.prompts, guard.meter)
         self._model.meter, self._model.permit, self._model.report = guard.meter, guard.permit, guard.report
         return self._model
 
     def spending(self, task_id: str) -> dict[str, object]:
-        book = Logbook(self.line.home, task_id)
+        book = Logbook(self.store.home, task_id)
         return book.spending() if book.calls() else {}

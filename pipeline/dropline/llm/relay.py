@@ -13,15 +13,15 @@ import h11
 import httpx2
 from msgspec.structs import replace
 
-from dropline import limits
 from dropline.config.models import ModelSettings, is_loopback
-from dropline.errors import DroplineError
 from dropline.llm.api import NO_KEY, read_key
 from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, error_for, load_json, read_usage
-from dropline.proxy.proxy import ClientConnection
-from dropline.proxy.proxy_socket import ADDRESS
-from dropline.text import one_line
-from dropline.usage import Usage
+from dropline.sandbox.proxy import ClientConnection
+from dropline.sandbox.proxy_socket import ADDRESS
+from dropline.store.logbook import Usage
+from dropline.util import limits
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 ApiPath = Literal["chat/completions", "responses", "messages"]
 API_PATHS: tuple[ApiPath, ...] = ("chat/completions", "responses", "messages")

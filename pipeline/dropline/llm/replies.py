@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from dropline.config.models import ModelSettings
-from dropline.errors import DroplineError, Transient
-from dropline.text import one_line
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)\n```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 

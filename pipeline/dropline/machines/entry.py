@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Mapping
 
-from dropline import fs
-from dropline.errors import ConfigError
 from dropline.home import Home
-from dropline.text import lines_of
+from dropline.util import fs
+from dropline.util.errors import ConfigError
+from dropline.util.text import lines_of
 
 _SECTION = re.compile(r"[\"']?machines[\"']?\s*:\s*(?P<value>[^#]*?)\s*(?P<comment>#[^\r\n]*)?\s*", re.IGNORECASE)
 _INDENTED = re.compile(r"([ \t]+)[^\s#]")

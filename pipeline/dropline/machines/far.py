@@ -14,16 +14,17 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from dropline import fs
-from dropline.errors import ConfigError, DroplineError, Transient
+from dropline import git
+from dropline.git import checkout
 from dropline.machines import messages as m
 from dropline.machines.far_folder import Cache, Lease, sweep
 from dropline.machines.far_run import Commands
 from dropline.machines.link import Broken, Channel, Link
-from dropline.workspace import git, uncommitted
-from dropline.workspace.cell import Cell
-from dropline.workspace.sandbox import open_sandbox
-from dropline.workspace.walls import Sandbox
+from dropline.sandbox.base import Sandbox
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.workspace import Workspace
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError, Transient
 
 _FIRST_SILENCE = 60
 _LOOK_SECONDS = 0.25
@@ -96,9 +97,9 @@ class FarSide:
                 m.send_data(channel, data or b"")
                 return m.Done(data is not None)
             case m.History(path):
-                return m.Ids(uncommitted.history_of(path))
+                return m.Ids(checkout.history_of(path))
             case m.Copy(path, since):
-                m.send_data(channel, uncommitted.copy_of(path, since))
+                m.send_data(channel, checkout.copy_of(path, since))
             case m.Run(root):
                 return self._commands.run(channel, request, self.sandbox, self.state / root)
             case m.Connect(number):
@@ -106,8 +107,8 @@ class FarSide:
                 return None
         return m.Done()
 
-    def _workspace(self, root: str) -> Cell:
-        return Cell(self.sandbox, self.state / root)
+    def _workspace(self, root: str) -> Workspace:
+        return Workspace(self.sandbox, self.state / root)
 
     def _settle_in(self, hello: m.Hello) -> m.Facts:
         self.link.silence = hello.silence
@@ -130,7 +131,7 @@ class FarSide:
             return (
                 found == stamp
                 and set(objects) <= set(Cache(self.state, cache).ids())
-                and Cell(self.sandbox, root).is_whole()
+                and Workspace(self.sandbox, root).is_whole()
             )
         return False
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dropline import fs
-from dropline.errors import Transient
+from dropline import git, programs
 from dropline.machines import messages as m
 from dropline.machines.link import Channel
-from dropline.workspace import git, process
+from dropline.util import fs
+from dropline.util.errors import Transient
 
 _HANDOVER_SECONDS = 30
 _UNUSED_SECONDS = 30 * 86400
@@ -64,7 +64,7 @@ class Cache:
             os.lseek(pack.fileno(), 0, os.SEEK_SET)
             env = {**git.ISOLATED, "GIT_DIR": str(self.path)}
             argv = [git.program(), "index-pack", "--stdin"]
-            if not (indexed := process.run(argv, env=env, cwd="/", stdin=pack.fileno(), timeout=1800, apart=True)).ok:
+            if not (indexed := programs.run(argv, env=env, cwd="/", stdin=pack.fileno(), timeout=1800, apart=True)).ok:
                 raise git.failure("git index-pack", indexed)
 
 

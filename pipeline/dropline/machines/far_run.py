@@ -12,12 +12,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from dropline import programs
 from dropline.machines import messages as m
 from dropline.machines.link import Broken, Channel, Link, await_input
-from dropline.proxy.proxy_socket import MOST_CONNECTIONS, ProxySocket
-from dropline.workspace import census, process
-from dropline.workspace.cell import Cell
-from dropline.workspace.walls import Sandbox
+from dropline.sandbox.base import Sandbox
+from dropline.sandbox.proxy_socket import MOST_CONNECTIONS, ProxySocket
+from dropline.sandbox.workspace import Workspace
 
 _ACTIVITY_SECONDS = 1.0
 _LOOK_SECONDS = 15
@@ -32,14 +32,14 @@ class Commands:
 
     def run(self, channel: Channel, request: m.Run, sandbox: Sandbox, root: Path) -> m.Exit:
         needs = structs.replace(request.needs, hide=(*request.needs.hide, *self._hidden))
-        cell = replace(Cell.here(sandbox, root, needs), network=request.network, limits=request.limits)
+        workspace = replace(Workspace.here(sandbox, root, needs), network=request.network, limits=request.limits)
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:
             stop, stopper = os.pipe()
             stack.callback(os.close, stop)
             channel.when_cancelled(lambda: os.close(stopper))
-            process.stop_signal.set(stop)
+            programs.stop_signal.set(stop)
             stdin: bytes | int = b""
             if request.has_input:
                 stdin, feeding = os.pipe()
@@ -48,8 +48,12 @@ class Commands:
             if request.has_proxy:
                 door = ProxySocket(has_hosts=request.has_hosts)
                 threading.Thread(target=self._let_in, args=(channel, door, os.dup(stop)), daemon=True).start()
-                argv, env, cell = door.wrap(argv), env | door.environment(), replace(cell, hold=(door.descriptor,))
-            finished = cell.run(
+                argv, env, workspace = (
+                    door.wrap(argv),
+                    env | door.environment(),
+                    replace(workspace, hold=(door.descriptor,)),
+                )
+            finished = workspace.run(
                 argv,
                 timeout=request.timeout,
                 stdin=stdin,
@@ -93,7 +97,7 @@ class Commands:
         """Until the link ends. The home cannot see these processes, and must tell a quiet build from a hung one."""
         before, busy_at, looked_at = 0, time.time(), time.time()
         while not link.wait(_ACTIVITY_SECONDS):
-            is_busy, before = (now := census.ticks_below(os.getpid())) not in (before, 0), now
+            is_busy, before = (now := programs.ticks_below(os.getpid())) not in (before, 0), now
             if not is_busy and time.time() > max(busy_at, looked_at) + _LOOK_SECONDS:
                 is_busy, looked_at = _has_changed(root, busy_at), time.time()
             if is_busy:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import limits
+from dropline import programs
 from dropline.config.core import MachineSettings
-from dropline.errors import DroplineError
 from dropline.machines import ssh
-from dropline.text import ends_of, readable
-from dropline.workspace import process
+from dropline.util import limits
+from dropline.util.errors import DroplineError
+from dropline.util.text import ends_of, readable
 
 _SECONDS = 600
 _REFUSED = 3
@@ -50,7 +50,7 @@ def meet(name: str, settings: MachineSettings) -> None:
 
 def install(name: str, settings: MachineSettings) -> None:
     script = _SCRIPT.format(refused=_REFUSED, folder=ssh.quoted(settings.folder), msgspec=msgspec.__version__)
-    finished = process.run(
+    finished = programs.run(
         ssh.command(name, settings, script), env=os.environ, cwd="/", stdin=_archive(), timeout=_SECONDS, apart=True
     )
     if finished.ok:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from enum import IntEnum
 from typing import Self
 
-from dropline.limits import KIB, MIB
+from dropline.util.limits import KIB, MIB
 
 CHUNK = 128 * KIB
 _HEAD = struct.Struct(">BII")  # kind, channel, length

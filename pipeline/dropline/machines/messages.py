@@ -14,12 +14,12 @@ from msgspec import Meta, Struct
 
 from dropline.config.limits import Limits
 from dropline.machines.link import CHUNK, Broken, Channel
-from dropline.workspace.cell import Needs
-from dropline.workspace.process import Cut
+from dropline.programs import Cut
+from dropline.sandbox.workspace import Needs
 
 GREETING = b"dropline-machine "  # then the version and a newline; the only words that every version shares
 _SHARED_CODE = (
-    "machines/far* machines/link machines/messages workspace/* proxy/proxy_child proxy/proxy_socket config/limits"
+    "machines/far* machines/link machines/messages sandbox/* git/__init__ git/checkout programs config/limits"
 )
 
 ObjectId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}([0-9a-f]{24})?\Z")]

@@ -3,7 +3,7 @@
 from dropline.config import Config
 from dropline.home import Home
 from dropline.machines.stream import Program, Stream, last_words
-from dropline.workspace.cell import Away
+from dropline.sandbox.workspace import MachineUnavailable
 
 UPGRADE = "Install this version of Dropline there."
 
@@ -17,4 +17,4 @@ def dial(home: Home, config: Config, name: str, claim: str) -> Stream:
     try:
         return Program(argv, explain, cwd=str(home.root))
     except OSError as error:
-        raise Away(f"machine {name}: cannot start {argv[0]} ({error.strerror}). {fix}") from None
+        raise MachineUnavailable(f"machine {name}: cannot start {argv[0]} ({error.strerror}). {fix}") from None

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from dropline import fs, limits
 from dropline.config import Config
 from dropline.config.core import MACHINE_NAME
-from dropline.errors import DroplineError, Transient
 from dropline.home import Home
 from dropline.machines import messages as m
 from dropline.machines.kinds import kind_of
 from dropline.machines.link import Broken, Channel, Link
 from dropline.machines.stream import greeting_on
-from dropline.text import ends_of, visible
-from dropline.workspace.cell import Away
+from dropline.sandbox.workspace import MachineUnavailable
+from dropline.util import fs, limits
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import ends_of, visible
 
 Answer = TypeVar("Answer", bound=m.Message)
 _STARTING_SECONDS = 30
@@ -26,7 +26,7 @@ _CALL_SECONDS = 1800
 
 
 class Session:
-    """Raises `Away` unless the machine is ready for work."""
+    """Raises `MachineUnavailable` unless the machine is ready for work."""
 
     def __init__(self, home: Home, config: Config, name: str, claim: str, on_activity: Callable[[], object]) -> None:
         self.name = name
@@ -38,7 +38,7 @@ class Session:
             if version is not None:
                 fix = kind.UPGRADE.format(name=name)
                 why = f"it has another version of Dropline ({version} there, {m.version()} here). {fix}"
-            raise Away(f"machine {name}: {why}")
+            raise MachineUnavailable(f"machine {name}: {why}")
         self._link = Link(self._stream.reading, self._stream.writing, float(settings.silence))
         wanted = list(filter(MACHINE_NAME.fullmatch, os.listdir(home.workspaces))) if home.workspaces.exists() else []
         hello = m.Hello(settings.folder, id_of(home), claim, wanted, settings.sandbox, float(settings.silence))
@@ -49,7 +49,7 @@ class Session:
         except DroplineError as error:
             self.close()
             why = str(error).replace("in dropline.yaml", f"under machines.{name} in dropline.yaml")
-            raise Away(why) from None
+            raise MachineUnavailable(why) from None
         threading.Thread(target=_heed, args=(channel, on_activity), daemon=True).start()
 
     @contextmanager
@@ -104,7 +104,7 @@ class Session:
             self.close()
             if error.is_nonsense:
                 raise Transient(f"machine {self.name}: {error}") from None
-            raise Away(f"machine {self.name}: {error}.", was_cut=True) from None
+            raise MachineUnavailable(f"machine {self.name}: {error}.", was_cut=True) from None
 
 
 def nonsense(why: str) -> Broken:

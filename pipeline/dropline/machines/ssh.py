@@ -12,7 +12,7 @@ from dropline.config import Config
 from dropline.config.core import MachineSettings
 from dropline.home import Home
 from dropline.machines.stream import Program, Stream, last_words
-from dropline.workspace.cell import Away
+from dropline.sandbox.workspace import MachineUnavailable
 
 UPGRADE = "Run `dropline machine add {name}`, which installs this one; if you gave it a `python`, upgrade that."
 # Given on the command line, these overrule the user's config.
@@ -50,7 +50,9 @@ def quoted(path: str) -> str:
 def command(name: str, settings: MachineSettings, script: str, *, may_ask: bool = False) -> list[str]:
     """The script runs after the user's login profile, which puts their toolchain on PATH."""
     if not (program := shutil.which("ssh")):
-        raise Away(f"machine {name}: ssh is not on PATH here. Install it (`apt-get install openssh-client`).")
+        raise MachineUnavailable(
+            f"machine {name}: ssh is not on PATH here. Install it (`apt-get install openssh-client`)."
+        )
     patience = max(1, round(settings.silence / 3))
     options = [*_ALWAYS, f"ConnectTimeout={max(5, patience)}", f"ServerAliveInterval={patience}"]
     options += ["ServerAliveCountMax=3"]

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from dropline.machines.messages import GREETING
-from dropline.text import one_line
+from dropline.util.text import one_line
 
 _MOST_NOISE = 64 * 1024  # a login script may print before the far side starts
 _LEAVING_SECONDS = 2

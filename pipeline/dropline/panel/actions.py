@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dropline import limits, steering
-from dropline.errors import BadText, DroplineError
-from dropline.folders import ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder
-from dropline.steering import Decide, MovedOn
-from dropline.store.task import Change, Task
+from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder
+from dropline.store import steering
+from dropline.store.steering import Decide, MovedOn
+from dropline.store.tasks import Change, Task
 from dropline.task import manual_moves
 from dropline.task.document import trimmed
 from dropline.task.record import Record
+from dropline.util import limits
+from dropline.util.errors import BadText, DroplineError
 
 
 @dataclass(frozen=True)

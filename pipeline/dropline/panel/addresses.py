@@ -5,15 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from dropline import names
-from dropline.errors import BadText, DroplineError
-from dropline.folders import ARCHIVE, QUEUES, Folder
-from dropline.home import Home, Place
+from dropline.home import ARCHIVE, QUEUES, Folder, Home, Place
 from dropline.store import records, search
-from dropline.store import task as tasks
-from dropline.store.task import Task
+from dropline.store import tasks as tasks
+from dropline.store.tasks import Task
 from dropline.task.document import ID
-from dropline.text import one_line
+from dropline.util import names
+from dropline.util.errors import BadText, DroplineError
+from dropline.util.text import one_line
 
 
 class Missing(DroplineError):

@@ -15,21 +15,21 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from dropline import limits, steering
-from dropline.errors import BadText, DroplineError
-from dropline.folders import HELD, INBOX
-from dropline.line import Line
+from dropline.home import HELD, INBOX
 from dropline.panel import actions
 from dropline.panel.addresses import Missing, address, address_of, task_at
 from dropline.panel.changes import sign_of_change
 from dropline.panel.guard import Guard, Keys
 from dropline.panel.pages import Pages
-from dropline.running import liveness
-from dropline.store import adding
+from dropline.scheduler import liveness
+from dropline.store import steering, tasks
 from dropline.store.index import survey
-from dropline.store.task import operator
+from dropline.store.store import Store
+from dropline.store.tasks import operator
 from dropline.task.header import Value
-from dropline.text import one_line, unix, visible
+from dropline.util import limits
+from dropline.util.errors import BadText, DroplineError
+from dropline.util.text import one_line, unix, visible
 
 Form = dict[str, str]
 Page = Callable[[Request], Response]
@@ -112,8 +112,8 @@ class Panel(Pages):
         reference, decide = request.path_params["reference"], actions.decision(form)
         task = task_at(self.home, reference)
         # A line of its own, since a ledger's lock tells processes and lines apart, but not threads.
-        line = Line(self.home, "command", self.live)
-        said = steering.change_named(line, self.home.path(task.place) if "/" in reference else reference, decide)
+        store = Store(self.home, "command", self.live)
+        said = steering.change_named(store, self.home.path(task.place) if "/" in reference else reference, decide)
         return _done(request, said, address_of(task))
 
     def _add(self, request: Request, form: Form) -> Response:
@@ -124,8 +124,8 @@ class Panel(Pages):
         for key in ("scope", "after"):
             keys[key] = [row.strip() for row in form.get(key, "").split("\n") if row.strip()]
         try:
-            name, data = adding.task_file(form.get("text", "").rstrip() + "\n", keys, self.live.current)
-            place = adding.drop(self.home, HELD if "draft" in form else INBOX, name, data)
+            name, data = tasks.task_file(form.get("text", "").rstrip() + "\n", keys, self.live.current)
+            place = tasks.drop(self.home, HELD if "draft" in form else INBOX, name, data)
         except (BadText, OSError) as error:
             return self.draw("new", 400, form=form, problem=f"Nothing was added: {error}")
         return RedirectResponse(address(place, "", in_place=False), 303)

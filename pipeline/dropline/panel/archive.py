@@ -7,13 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from dropline import limits, names
-from dropline.errors import DroplineError
-from dropline.folders import ARCHIVE
-from dropline.home import Home, Place
-from dropline.store import task as tasks
-from dropline.store.task import Task
-from dropline.text import one_line
+from dropline.home import ARCHIVE, Home, Place
+from dropline.store import tasks as tasks
+from dropline.store.tasks import Task
+from dropline.util import limits, names
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 PAGE = 40
 _SECONDS = 0.25

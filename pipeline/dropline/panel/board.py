@@ -4,15 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dropline import limits, names
-from dropline.folders import PUSHED, QUEUES, WORKING, Folder
-from dropline.home import Home
+from dropline.home import PUSHED, QUEUES, WORKING, Folder, Home
 from dropline.panel.addresses import address, content_of
 from dropline.panel.archive import Words, start_of
 from dropline.store import records
 from dropline.store.index import Row, Survey
 from dropline.store.logbook import log_path
-from dropline.text import one_line, readable
+from dropline.util import limits, names
+from dropline.util.text import one_line, readable
 
 _IN_A_COLUMN = 20
 _IN_ONE_FOLDER = 120

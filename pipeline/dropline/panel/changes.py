@@ -5,10 +5,9 @@ import os
 import time
 from contextlib import suppress
 
-from dropline import clock
-from dropline.folders import WORKING
-from dropline.home import Home
+from dropline.home import WORKING, Home
 from dropline.store import journal
+from dropline.util import clock
 
 _AT_REST = 5  # seconds; this brings in what moves no file, such as an edit in place
 _AT_WORK = 1  # for running agents' logs

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from dropline.home import Home
-from dropline.recall.threads import Threads
+from dropline.store.history import Threads
 from dropline.store.outbox import Outbox
-from dropline.task.inputs import Input
-from dropline.task.record import Record, thread_id
+from dropline.task.record import Input, Record, thread_id
 
 _AROUND = 20  # of each thread's messages that never reached the ticket
 _REPEATED = "[the agent's words, as above]"

@@ -11,7 +11,7 @@ from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
 from dropline.reporting.alerts import alerts_in
-from dropline.running import liveness
+from dropline.scheduler import liveness
 from dropline.store.outbox import Outbox
 
 _CLEARED_SHOWN = 10

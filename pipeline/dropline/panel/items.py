@@ -5,21 +5,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
-from dropline import names
 from dropline.config.core import NO_REPO
-from dropline.errors import DroplineError
-from dropline.folders import DONE, ERROR, HELD, ROUTED, Folder
-from dropline.home import Home
+from dropline.home import DONE, ERROR, HELD, ROUTED, Folder, Home
 from dropline.panel import actions, report
 from dropline.panel.actions import Offer
 from dropline.panel.addresses import address_of
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import Row, Survey
-from dropline.store.task import Task
+from dropline.store.tasks import Task
 from dropline.task.document import digest
 from dropline.task.record import Record
-from dropline.text import one_line
+from dropline.util import names
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 _SHOWN = 15  # of each group
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from dropline import clock
 from dropline.panel import plots
 from dropline.panel.health import Health
 from dropline.store.index import Survey
+from dropline.util import clock
 
 Value = float | None  # None is left out
 

@@ -5,10 +5,8 @@ from collections.abc import Mapping
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from dropline import limits, names
 from dropline.config import LiveConfig
-from dropline.folders import QUEUES, WORKING
-from dropline.home import Home
+from dropline.home import QUEUES, WORKING, Home
 from dropline.panel import archive, board, items, metrics, plots, templating
 from dropline.panel.addresses import Missing, content_of, task_at
 from dropline.panel.health import Health
@@ -16,7 +14,8 @@ from dropline.panel.items import Item
 from dropline.panel.ticket import Ticket
 from dropline.store.index import FOR_A_PERSON, survey
 from dropline.store.logbook import log_path
-from dropline.text import readable
+from dropline.util import limits, names
+from dropline.util.text import readable
 
 _ALARMS = 6
 _OUTCOMES = ("merged", "pushed", "answered", "nothing", "rejected", "closed", "unproven")

@@ -9,12 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dropline import clock
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
-from dropline.home import Home
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Home
 from dropline.llm import accounts
 from dropline.llm.accounts import Total
 from dropline.store import journal
+from dropline.util import clock
 
 DAYS = 30
 _DAY = 86400

@@ -13,10 +13,10 @@ from contextlib import suppress
 
 import uvicorn
 
-from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
 from dropline.panel.app import Panel
 from dropline.panel.guard import Keys
+from dropline.util.errors import ConfigError, DroplineError
 
 USUAL_PORT = 7377
 TOKEN_VARIABLE = "DROPLINE_PANEL_TOKEN"

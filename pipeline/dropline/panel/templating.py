@@ -7,9 +7,9 @@ from urllib.parse import urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from dropline import clock
 from dropline.panel import diffs
-from dropline.text import counted, ends_of, visible
+from dropline.util import clock
+from dropline.util.text import counted, ends_of, visible
 
 
 def environment() -> jinja2.Environment:

@@ -8,8 +8,6 @@ from functools import cached_property
 
 import msgspec
 
-from dropline import limits
-from dropline.errors import DroplineError
 from dropline.home import Home
 from dropline.panel import diffs, report
 from dropline.panel.addresses import content_of, task_at
@@ -17,8 +15,9 @@ from dropline.panel.board import log_end
 from dropline.panel.conversation import Said, conversation
 from dropline.panel.items import Item
 from dropline.panel.report import Section
-from dropline.store.logbook import Logbook
-from dropline.usage import describe_cost, describe_tokens
+from dropline.store.logbook import Logbook, describe_cost, describe_tokens
+from dropline.util import limits
+from dropline.util.errors import DroplineError
 from dropline.work.review import split_diff
 
 _LOG_BYTES = 32 * limits.KIB

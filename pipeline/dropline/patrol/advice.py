@@ -18,27 +18,27 @@ from filelock import FileLock
 from jinja2 import Environment, TemplateError
 from msgspec.structs import replace
 
-from dropline import clock, config, fs, lenient_yaml
+from dropline import config
 from dropline.config import Config, parser
-from dropline.errors import BadText, DroplineError, suggest
-from dropline.folders import APPROVED, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED, WORKING
-from dropline.home import Home
+from dropline.home import APPROVED, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED, WORKING, Home
 from dropline.leaks import Leaks
-from dropline.line import Line
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable, closed_object
 from dropline.patrol import incidents
 from dropline.patrol.symptoms import Symptom
-from dropline.running import liveness
+from dropline.scheduler import liveness
 from dropline.store import journal, records, search
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.store.dependencies import parents_of
 from dropline.store.index import FolderListing
 from dropline.store.journal import Event
 from dropline.store.logbook import end_of_log
-from dropline.store.task import Task
+from dropline.store.store import Store
+from dropline.store.tasks import Task
 from dropline.task.record import Record
-from dropline.text import decode, ends_of, lines_of, one_line, unix, visible
+from dropline.util import clock, fs, lenient_yaml
+from dropline.util.errors import BadText, DroplineError, suggest
+from dropline.util.text import decode, ends_of, lines_of, one_line, unix, visible
 from dropline_prompts import Prompts, names, packaged
 
 CALL_SECONDS = 120
@@ -78,11 +78,11 @@ class Opinion(msgspec.Struct, frozen=True):
     on_request: bool
 
 
-def _ask_model(line: Line, role: str, values: Mapping[str, object], schema: dict[str, Any], about: str) -> object:
-    name = line.config.patrol.model_in(line.config)
+def _ask_model(store: Store, role: str, values: Mapping[str, object], schema: dict[str, Any], about: str) -> object:
+    name = store.config.patrol.model_in(store.config)
     if not name:
         raise DroplineError("no model is configured. Add one under `models`, and name it in `patrol.model`.")
-    return TriageModel(line, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
+    return TriageModel(store, name).ask(role, values, schema, [about], time.monotonic() + CALL_SECONDS)
 
 
 def _is_quoted(quote: str, text: str) -> bool:
@@ -108,25 +108,27 @@ def symptom_in(opinion: Opinion, *, has_worked: bool) -> Symptom | None:
     return None if opinion.progress or has_worked else Symptom("loop", f"making no progress: {evidence}")
 
 
-def symptom_seen(line: Line, task: Task, log: str, *, has_worked: bool) -> Symptom | None:
+def symptom_seen(store: Store, task: Task, log: str, *, has_worked: bool) -> Symptom | None:
     """Raises `DroplineError` if there is no opinion to go by."""
-    blocked = Leaks.of(line.config).blocked
+    blocked = Leaks.of(store.config).blocked
     steering = [said.text for said in task.record.inputs if said.kind == "person"]
     request = ends_of(blocked("\n\n".join([task.title, task.words, *steering])), _REQUEST_CHARACTERS)
     shown = blocked(log)[-_LOG_CHARACTERS:]
-    symptom = symptom_in(_opinion(line, task.id, [request, shown]), has_worked=has_worked)
+    symptom = symptom_in(_opinion(store, task.id, [request, shown]), has_worked=has_worked)
     if not symptom:
         return None
     # The opinion counts only if the model can also tell a healthy run.
-    control = _opinion(line, task.id, line.prompts.render("patrol/control").split("\n---\n", 1))
+    control = _opinion(store, task.id, store.prompts.render("patrol/control").split("\n---\n", 1))
     if symptom_in(control, has_worked=False):
         raise Unusable("it also condemns a sample run that is known to be healthy")
     return symptom
 
 
-def _opinion(line: Line, about: str, view: Sequence[str]) -> Opinion:
+def _opinion(store: Store, about: str, view: Sequence[str]) -> Opinion:
     request, log = view[0], view[-1]
-    return read_opinion(_ask_model(line, "patrol/judge", {"request": request, "log": log}, _OPINION_SCHEMA, about), log)
+    return read_opinion(
+        _ask_model(store, "patrol/judge", {"request": request, "log": log}, _OPINION_SCHEMA, about), log
+    )
 
 
 class Evidence(msgspec.Struct, frozen=True):
@@ -139,9 +141,9 @@ class Answer(msgspec.Struct, frozen=True):
     answer: str
 
 
-def sources_for(line: Line, question: str) -> dict[str, str]:
+def sources_for(store: Store, question: str) -> dict[str, str]:
     """By id: the line as a whole, and the tickets that the question names or else those most likely to be stuck."""
-    home = line.home
+    home = store.home
     found = {record.id: record for record in _named(home, question)} or {each.id: each for each in _likely_stuck(home)}
     tickets = _with_parents(home, list(found.values())[:_TICKETS])
     events: dict[str, list[Event]] = {name: [] for name in ("", *tickets)}
@@ -152,7 +154,7 @@ def sources_for(line: Line, question: str) -> dict[str, str]:
                 events[event.id] = [*events[event.id][1 - _EVENTS :], event]
     sources = {"line": _describe_line(home, events[""])}
     sources |= {name: _describe_ticket(home, record, events[name]) for name, record in tickets.items()}
-    blocked = Leaks.of(line.config).blocked
+    blocked = Leaks.of(store.config).blocked
     return {name: ends_of(blocked(text), _SOURCE_CHARACTERS) for name, text in sources.items()}
 
 
@@ -210,13 +212,13 @@ def _describe_ticket(home: Home, record: Record, events: list[Event]) -> str:
     return "\n".join(rows)
 
 
-def answer_from(line: Line, question: str, sources: dict[str, str]) -> Answer:
+def answer_from(store: Store, question: str, sources: dict[str, str]) -> Answer:
     """Raises `DroplineError` unless each quote is in the record that it names."""
     passage = closed_object({"id": {"type": "string", "enum": [*sources]}, "quote": _QUOTE})
     schema = closed_object({"evidence": {"type": "array", "items": passage, "maxItems": 4}, "answer": _STRING})
     values = {"question": ends_of(question, 2000), "sources": sources}
     try:
-        answer = msgspec.convert(_ask_model(line, "patrol/ask", values, schema, _ACCOUNT), Answer)
+        answer = msgspec.convert(_ask_model(store, "patrol/ask", values, schema, _ACCOUNT), Answer)
     except msgspec.ValidationError as error:
         raise Unusable(f"its answer does not fit the schema ({error})") from None
     if not answer.evidence or not all(_is_quoted(e.quote, sources.get(e.id, "")) for e in answer.evidence):
@@ -259,23 +261,23 @@ def find_proposal(home: Home, number: int) -> Proposal:
     raise DroplineError(f"no proposal {number}. `dropline patrol proposals` lists them.")
 
 
-def propose(line: Line, request: str, target: str | None) -> Proposal:
-    home = line.home
-    lately = ends_of("\n\n".join(sources_for(line, request).values()), 5000)
+def propose(store: Store, request: str, target: str | None) -> Proposal:
+    home = store.home
+    lately = ends_of("\n\n".join(sources_for(store, request).values()), 5000)
     values: dict[str, object] = {"wish": ends_of(request, 2000), "lately": lately, "target": target, "flaw": ""}
-    target = target or _choose_target(line, values)
+    target = target or _choose_target(store, values)
     before = text_of(home, target)
-    values |= {"target": target, "text": Leaks.of(line.config).blocked(before)}
+    values |= {"target": target, "text": Leaks.of(store.config).blocked(before)}
     schema = closed_object({"old": _STRING, "new": _STRING, "why": _STRING})
     for _ in range(2):
         try:
-            answer = _ask_model(line, "patrol/propose", values, schema, _ACCOUNT)
+            answer = _ask_model(store, "patrol/propose", values, schema, _ACCOUNT)
         except Unusable as error:
             values["flaw"] = str(error)
             continue
         try:
             edit = msgspec.convert(answer, _Edit)
-            after = _edited(line, before, edit)
+            after = _edited(store, before, edit)
             planned_write(home, target, after)
         except (msgspec.ValidationError, DroplineError) as error:
             values["flaw"] = str(error)
@@ -288,21 +290,21 @@ def propose(line: Line, request: str, target: str | None) -> Proposal:
     raise DroplineError(f"the model's proposal was refused, twice: {values['flaw']}")
 
 
-def _choose_target(line: Line, values: dict[str, object]) -> str:
-    known = {name: one_line(text, 120) for name, text in targets(line.home).items()}
+def _choose_target(store: Store, values: dict[str, object]) -> str:
+    known = {name: one_line(text, 120) for name, text in targets(store.home).items()}
     schema = closed_object({"target": {"type": "string", "enum": [*known]}})
-    answer = _ask_model(line, "patrol/propose", values | {"targets": known}, schema, _ACCOUNT)
+    answer = _ask_model(store, "patrol/propose", values | {"targets": known}, schema, _ACCOUNT)
     target = answer.get("target") if isinstance(answer, dict) else None
     if not isinstance(target, str) or target not in known:
         raise DroplineError("the model named no prompt or triage rule. Name one with --target.")
     return target
 
 
-def _edited(line: Line, text: str, edit: _Edit) -> str:
+def _edited(store: Store, text: str, edit: _Edit) -> str:
     if edit.old and text.count(edit.old) != 1:
-        raise DroplineError(line.prompts.render("patrol/flaws", note="not_once"))
+        raise DroplineError(store.prompts.render("patrol/flaws", note="not_once"))
     if edit.new.strip() == edit.old.strip():
-        raise DroplineError(line.prompts.render("patrol/flaws", note="no_change"))
+        raise DroplineError(store.prompts.render("patrol/flaws", note="no_change"))
     if edit.old:
         return text.replace(edit.old, edit.new)
     return f"{text}{edit.new.strip()}\n" if text.endswith("\n") else f"{text} {edit.new.strip()}"

@@ -8,12 +8,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs
 from dropline.home import Home
 from dropline.patrol.symptoms import Watch
 from dropline.store import journal
 from dropline.store.journal import Event
-from dropline.text import one_line
+from dropline.util import clock, fs
+from dropline.util.text import one_line
 
 RUN_KINDS = ("stall", "loop", "drift")
 _LONGEST_RUN = 600  # seconds; a patrol may wait for a model

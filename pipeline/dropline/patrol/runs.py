@@ -13,26 +13,24 @@ from pathlib import Path
 import psutil
 from msgspec.structs import replace
 
-from dropline import clock, fs
 from dropline.config import Config
-from dropline.errors import DroplineError
-from dropline.folders import HELD, ROUTED, WORKING
-from dropline.home import Home
-from dropline.line import Line
-from dropline.machines.remote import ACTIVITY
+from dropline.home import HELD, ROUTED, WORKING, Home
+from dropline.machines.client import ACTIVITY
 from dropline.patrol import advice, symptoms
 from dropline.patrol.incidents import IncidentLog
 from dropline.patrol.symptoms import CpuTime, Remedy, Signs, Symptom, Watch
-from dropline.running.liveness import WorkerInfo, worker_of
+from dropline.sandbox.workspace import OWN_PARTS
+from dropline.scheduler.liveness import WorkerInfo, worker_of
 from dropline.store import journal, records
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.store.logbook import end_of_log, log_path
-from dropline.store.task import Change, Task, first_line
-from dropline.task.inputs import Input
-from dropline.task.record import Record
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task, first_line
+from dropline.task.record import Input, Record
 from dropline.task.request import options_of
-from dropline.work import endings
-from dropline.workspace.cell import OWN_PARTS
+from dropline.util import clock, fs
+from dropline.util.errors import DroplineError
+from dropline.work import results
 from dropline_prompts import PromptError
 
 _READ_SECONDS = 30
@@ -54,8 +52,8 @@ _REMEDY_WORDS = {"nudge": "nudged", "restart": "its round is restarted", "hand o
 
 
 class RunPatrol:
-    def __init__(self, line: Line, log: IncidentLog) -> None:
-        self.line = line
+    def __init__(self, store: Store, log: IncidentLog) -> None:
+        self.store = store
         self.log = log
         self.watches = log.history.watches
         self._healthy: list[tuple[Task, Signs]] = []
@@ -67,11 +65,11 @@ class RunPatrol:
         for task, worker in running:
             try:
                 with clock.time_limit(_READ_SECONDS):
-                    signs = read_signs(self.line.home, self.line.config, task.record, worker)
+                    signs = read_signs(self.store.home, self.store.config, task.record, worker)
             except (psutil.Error, DroplineError):
                 continue
             watch = self.watches[task.id] = symptoms.updated(self._watch_of(task, worker), signs)
-            symptom = symptoms.symptom_of(watch, signs, self.line.config.stall)
+            symptom = symptoms.symptom_of(watch, signs, self.store.config.stall)
             if symptom:
                 self._apply_remedy(task, symptom)
             else:
@@ -86,7 +84,7 @@ class RunPatrol:
     def keep_open_incidents(self) -> None:
         """An incident lasts until its round ends, or until a person has dealt with the held ticket."""
         for incident in self.log.open.values():
-            record = records.load(self.line.home, incident.ticket) if incident.ticket else None
+            record = records.load(self.store.home, incident.ticket) if incident.ticket else None
             if not record:
                 continue
             is_under_way = record.folder in (WORKING, ROUTED) and bool(record.open_round)
@@ -95,7 +93,7 @@ class RunPatrol:
                 self.log.keep(incident.kind, incident.ticket)
 
     def ask_the_model(self) -> None:
-        config = self.line.config
+        config = self.store.config
         if not config.patrol.judge or not config.patrol.model_in(config):
             return
         due = [(task, signs) for task, signs in self._healthy if self._is_opinion_due(task, signs)]
@@ -109,10 +107,10 @@ class RunPatrol:
         self.log.save()  # first, so that a patrol that dies does not pay again each minute
         try:
             with clock.time_limit(2 * advice.CALL_SECONDS + 10):
-                symptom = advice.symptom_seen(self.line, task, signs.log, has_worked=before.worked > before.judged)
+                symptom = advice.symptom_seen(self.store, task, signs.log, has_worked=before.worked > before.judged)
         except (DroplineError, PromptError) as error:
             note = f"the model's opinion of {task.id} is not used: {first_line(str(error))}"
-            self.log.echo(journal.remark(self.line.home, "patrol", note))
+            self.log.echo(journal.remark(self.store.home, "patrol", note))
             return
         if symptom:
             self.watches[task.id] = replace(self.watches[task.id], doubted=True)
@@ -122,7 +120,7 @@ class RunPatrol:
         """The model is not paid to read the same log twice, nor to read the checks' output."""
         watch = self.watches[task.id]
         has_new_output = signs.logged > watch.judged_bytes and _is_agents_turn(task.record)
-        return has_new_output and signs.at - watch.judged >= self.line.config.patrol.judge_every
+        return has_new_output and signs.at - watch.judged >= self.store.config.patrol.judge_every
 
     def _watch_of(self, task: Task, worker: WorkerInfo) -> Watch:
         watch = self.watches.get(task.id)
@@ -133,10 +131,10 @@ class RunPatrol:
     def _running(self) -> list[tuple[Task, WorkerInfo]]:
         """Read without the ledger's lock, which may be the very thing that is stuck."""
         found = []
-        for place in self.line.home.list(WORKING):
+        for place in self.store.home.list(WORKING):
             try:
-                task = tasks.read(self.line.home, place)
-                worker = worker_of(self.line.home, task.id)
+                task = tasks.read(self.store.home, place)
+                worker = worker_of(self.store.home, task.id)
             except (OSError, DroplineError):
                 continue
             if worker and worker.token == task.record.worker and worker.process.is_alive:
@@ -144,7 +142,7 @@ class RunPatrol:
         return found
 
     def _apply_remedy(self, seen: Task, symptom: Symptom, *, may_stop: bool = True) -> None:
-        config, record = self.line.config, seen.record
+        config, record = self.store.config, seen.record
         can_be_nudged = self._can_be_nudged(seen)
         remedy = symptoms.next_remedy(
             can_be_nudged=can_be_nudged,
@@ -159,13 +157,13 @@ class RunPatrol:
             is_same = (task.record.worker, task.record.open_round) == (record.worker, record.open_round)
             if not is_same or task.place.folder is not WORKING:
                 return None
-            text = self.line.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=remedy)
+            text = self.store.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=remedy)
             return _change_for(task, remedy, symptom, Input("system", "patrol", text, time.time()), config)
 
         fault = f"{seen.place.file_name} ({seen.id}) is {symptom.why}"
         try:
             with clock.time_limit(_CHANGE_SECONDS):
-                saved = self.line.update(seen.id, decide, patience=2)
+                saved = self.store.update(seen.id, decide, timeout=2)
         except (DroplineError, PromptError, OSError) as error:
             self.log.report(symptom.kind, seen.id, f"{fault}, and cannot be helped yet: {first_line(str(error))}")
             return
@@ -180,7 +178,7 @@ class RunPatrol:
 
     def _can_be_nudged(self, task: Task) -> bool:
         """Only the built-in agent takes input during a run, and only until it has given its result."""
-        config = self.line.config
+        config = self.store.config
         try:
             agent = config.agents[options_of(task.document, task.record, config).agent]
         except DroplineError:
@@ -198,7 +196,7 @@ def _change_for(task: Task, remedy: Remedy, symptom: Symptom, note: Input, confi
     if remedy == "nudge":
         return task.amend(f"{symptom.why}; nudged", inputs=(*record.inputs, note))
     # Work that nobody asked for is dropped where other work would go to a person.
-    change = endings.conclude(task, endings.Interrupted(symptom.why), config)
+    change = results.conclude(task, results.Interrupted(symptom.why), config)
     if change.to is ROUTED:
         change.record = change.record.changed(inputs=(*record.inputs, note))
     elif not record.silent:

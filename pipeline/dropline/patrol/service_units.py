@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from dropline.home import Home
-from dropline.running.liveness import UNIT_VARIABLE
+from dropline.scheduler.liveness import UNIT_VARIABLE
 
 # One file of variables, in one syntax, for all three: launchd and cron have no such file of their own.
 _WITH_VARIABLES = 'set -a; if [ -r "$0" ]; then . "$0"; fi; exec "$@"'

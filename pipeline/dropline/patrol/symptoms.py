@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline import clock
-from dropline.text import one_line
+from dropline.util import clock
+from dropline.util.text import one_line
 
 Remedy = Literal["nudge", "restart", "hand over"]
 

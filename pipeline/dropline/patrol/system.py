@@ -13,23 +13,22 @@ from pathlib import Path
 
 import psutil
 
-from dropline import clock, fs
 from dropline.channels import intake
 from dropline.channels.base import fetched_channels
-from dropline.errors import DroplineError
-from dropline.folders import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder
-from dropline.home import Home
-from dropline.limits import KIB, MIB
-from dropline.line import Line
+from dropline.home import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder, Home
 from dropline.patrol import incidents, service_units
 from dropline.patrol.incidents import IncidentLog
 from dropline.patrol.runs import is_suspended, open_connections
-from dropline.running import liveness
-from dropline.running.liveness import HEARTBEAT_SLACK, Heartbeat, SchedulerStatus, ScriptState, scheduler_status
+from dropline.scheduler import liveness
+from dropline.scheduler.liveness import HEARTBEAT_SLACK, Heartbeat, SchedulerStatus, ScriptState, scheduler_status
 from dropline.store import journal
 from dropline.store.index import FolderListing, ListingEntry
 from dropline.store.outbox import Outbox
-from dropline.text import one_line, readable
+from dropline.store.store import Store
+from dropline.util import clock, fs
+from dropline.util.errors import DroplineError
+from dropline.util.limits import KIB, MIB
+from dropline.util.text import one_line, readable
 
 PROCESS_KINDS = ("lock", "scheduler", "script")
 _LOCK_SECONDS = 1
@@ -45,9 +44,9 @@ _PROVIDER_ADVICE = {
 
 
 class ProcessPatrol:
-    def __init__(self, line: Line, log: IncidentLog) -> None:
-        self.home = line.home
-        self.config = line.config
+    def __init__(self, store: Store, log: IncidentLog) -> None:
+        self.home = store.home
+        self.config = store.config
         self.log = log
         self.found_fault = False  # or found the ledger locked, which may yet turn out to be no fault
 
@@ -286,12 +285,12 @@ def _wait_until(condition: Callable[[], object]) -> bool:
     return True
 
 
-def check_disk(line: Line, log: IncidentLog) -> None:
+def check_disk(store: Store, log: IncidentLog) -> None:
     """A reserve is deleted when the disk fills, so that there is room to record that and to tell the operator."""
-    status = os.statvfs(line.home.root)
-    reserve = incidents.folder_of(line.home) / "reserve"
+    status = os.statvfs(store.home.root)
+    reserve = incidents.folder_of(store.home) / "reserve"
     free = status.f_bavail * status.f_frsize // MIB
-    least: float = line.config.patrol.disk_mb
+    least: float = store.config.patrol.disk_mb
     if log.find("disk"):  # or a disk that hovers at the limit would be a new incident each minute
         least *= 1.25
     lacks_inodes = status.f_files > 0 and status.f_favail < 100
@@ -299,7 +298,7 @@ def check_disk(line: Line, log: IncidentLog) -> None:
         reserve.unlink(missing_ok=True)
         left = f"room for {status.f_favail} more files" if lacks_inodes else f"{free} MiB left"
         ask = "Make room: `dropline archive` frees what ended tickets hold."
-        log.report("disk", "", f"the disk of {line.home.root} is nearly full, with {left}", ask=ask)
+        log.report("disk", "", f"the disk of {store.home.root} is nearly full, with {left}", ask=ask)
     elif not reserve.exists():
         try:
             fs.write(reserve, os.urandom(_RESERVE_BYTES))
@@ -322,13 +321,13 @@ def due_in(
     return sorted(name for name, entry in listings[folder].items() if not has_reason(entry))
 
 
-def check_queues(line: Line, log: IncidentLog) -> None:
-    home, config = line.home, line.config
+def check_queues(store: Store, log: IncidentLog) -> None:
+    home, config = store.home, store.config
     listings = {folder: FolderListing(home, folder).refresh() for folder in (INBOX, GATED, ROUTED, WORKING, APPROVED)}
     scheduler = scheduler_status(home)
     if scheduler.was_stopped:  # what waits because a person stopped the line is no fault
         return
-    _check_providers(line, log, [*listings[GATED].values(), *listings[ROUTED].values()])
+    _check_providers(store, log, [*listings[GATED].values(), *listings[ROUTED].values()])
     events = journal.Tail(home, _JOURNAL_BYTES).news()
     last_to_leave = {event.source: event for event in events if event.source != event.target}
     for folder, listing in listings.items():
@@ -365,16 +364,16 @@ def _is_orphan(home: Home, task_id: str) -> bool:
     return not worker or (worker.process.is_local and not worker.process.is_alive)
 
 
-def _check_providers(line: Line, log: IncidentLog, entries: list[ListingEntry]) -> None:
+def _check_providers(store: Store, log: IncidentLog, entries: list[ListingEntry]) -> None:
     """A budget's pause is the operator's own choice. A provider's is a fault, which the line itself keeps probing."""
     reasons = {entry.waiting: entry.reason for entry in entries if entry.waiting in _PROVIDER_ADVICE}
     for waiting, reason in reasons.items():
-        if log.lasted(f"provider {waiting}") >= line.config.stall or log.find("provider", waiting):
+        if log.lasted(f"provider {waiting}") >= store.config.stall or log.find("provider", waiting):
             log.report("provider", waiting, f"tickets wait for a model: {reason}", ask=_PROVIDER_ADVICE[waiting])
 
 
-def check_channels(line: Line, log: IncidentLog) -> None:
-    home, config = line.home, line.config
+def check_channels(store: Store, log: IncidentLog) -> None:
+    home, config = store.home, store.config
     scheduler = scheduler_status(home)
     if scheduler.was_stopped:
         return
@@ -394,13 +393,13 @@ def check_channels(line: Line, log: IncidentLog) -> None:
             log.report("channel", name, fault, ask="`dropline doctor` tries its login.")
 
 
-def check_outbox(line: Line, log: IncidentLog) -> None:
-    outbox = Outbox(line.home)
-    waiting = [] if scheduler_status(line.home).was_stopped else outbox.waiting()[0]
+def check_outbox(store: Store, log: IncidentLog) -> None:
+    outbox = Outbox(store.home)
+    waiting = [] if scheduler_status(store.home).was_stopped else outbox.waiting()[0]
     oldest = {message.to.source: message for message in reversed(waiting)}
     for name, message in oldest.items():
         lasted = log.lasted(f"outbox {name}", message.key)
-        if lasted >= line.config.stall:
+        if lasted >= store.config.stall:
             receipt = outbox.receipt(message)
             why = f": {receipt.fault}" if receipt and receipt.fault else ""
             fault = f"a message to {name} about {message.about} has waited for {clock.span(lasted)}{why}"

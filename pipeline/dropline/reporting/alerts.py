@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from dropline import clock
 from dropline.channels import intake
 from dropline.config import Config
 from dropline.home import Home
 from dropline.llm.budget import spending_summary
 from dropline.patrol import incidents
-from dropline.running import liveness
+from dropline.scheduler import liveness
 from dropline.store.outbox import Outbox
+from dropline.util import clock
 
 
 class Topic(StrEnum):
@@ -84,9 +84,9 @@ def _of_channels(home: Home, config: Config) -> Iterator[Alert]:
 
 def _of_schedules(home: Home, config: Config) -> Iterator[Alert]:
     if config.schedules:
-        from dropline.schedules import dropping  # here and below, so that a part which is not in use costs nothing
+        from dropline import schedules  # here and below, so that a part which is not in use costs nothing
 
-        yield from (Alert(Topic.SCHEDULES, problem, problem) for problem in dropping.problems(home, config))
+        yield from (Alert(Topic.SCHEDULES, problem, problem) for problem in schedules.problems(home, config))
 
 
 def _of_scenarios(home: Home, config: Config) -> Iterator[Alert]:

@@ -7,8 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dropline import clock, names
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
 from dropline.llm.accounts import Total
 from dropline.patrol.incidents import Incident
 from dropline.reporting.causes import cause_of
@@ -17,7 +16,8 @@ from dropline.reporting.review_page import blocks
 from dropline.store.dependencies import is_abandoned, lacks_a_parent, parents_of
 from dropline.store.index import Row
 from dropline.task.record import Record
-from dropline.text import one_line
+from dropline.util import clock, names
+from dropline.util.text import one_line
 
 DEFAULT_PERIOD = 86400
 

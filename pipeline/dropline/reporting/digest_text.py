@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 
-from dropline import clock
-from dropline.folders import DONE, ERROR
+from dropline.home import DONE, ERROR
 from dropline.patrol.incidents import Incident
 from dropline.reporting.causes import cause_of
 from dropline.reporting.columns import cut
 from dropline.reporting.digest import Digest, Group, Item, grouped
-from dropline.text import counted, one_line
+from dropline.util import clock
+from dropline.util.text import counted, one_line
 
 LINES, WIDTH = 80, 100
 _NAME = 24

@@ -4,20 +4,18 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dropline import clock
 from dropline.config import Config
-from dropline.folders import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Folder
-from dropline.formats import NewerFormat
-from dropline.home import Home
+from dropline.home import APPROVED, ERROR, GATED, INBOX, ROUTED, WORKING, Folder, Home, NewerFormat
 from dropline.llm import accounts
 from dropline.llm.accounts import Entry
 from dropline.patrol.incidents import Incident, incidents
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running.liveness import scheduler_status
+from dropline.scheduler.liveness import scheduler_status
 from dropline.store import journal, records
 from dropline.store.index import Row, survey
 from dropline.store.journal import Event
 from dropline.task.record import Record
+from dropline.util import clock
 
 UNDER_WAY = (INBOX, GATED, ROUTED, WORKING, APPROVED)
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import fs
 from dropline.home import Home
-from dropline.timetable import Mark
+from dropline.util import fs
+from dropline.util.timetable import Mark
 
 _SPARE_BYTES = 16_384
 

@@ -13,30 +13,30 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from dropline.config.features import NotifySettings
-from dropline.errors import ConfigError, Transient
 from dropline.leaks import Leaks
-from dropline.line import Line
 from dropline.reporting import digest, digest_text, home_snapshot, memo, telling
 from dropline.reporting.home_snapshot import HomeSnapshot
 from dropline.reporting.memo import Memo
 from dropline.reporting.services import Service, services_in
 from dropline.reporting.telling import Message, Need
 from dropline.store import journal
-from dropline.timetable import Timetable, zone
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError, Transient
+from dropline.util.timetable import Timetable, zone
 
 _WHILE_ANOTHER_SENDS = 2
 
 
-def flush(line: Line, now: float | None = None) -> float | None:
+def flush(store: Store, now: float | None = None) -> float | None:
     """Send whatever is due, and return when more will be. Any process may call this, at any time.
 
     A service's fault is recorded and tried again later, never raised. `OSError` means that state/ is unusable.
     """
-    if not (settings := line.config.notify):
+    if not (settings := store.config.notify):
         return None
     now = time.time() if now is None else now
-    if not (folder := memo.path_of(line.home).parent).is_dir():
-        line.home.create()
+    if not (folder := memo.path_of(store.home).parent).is_dir():
+        store.home.create()
         folder.mkdir(exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
     try:
@@ -44,31 +44,31 @@ def flush(line: Line, now: float | None = None) -> float | None:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return now + _WHILE_ANOTHER_SENDS
-        teller = _Teller(line, settings, home_snapshot.gather(line.home, line.config, now=now))
+        teller = _Teller(store, settings, home_snapshot.gather(store.home, store.config, now=now))
         return min((at for service in services_in(settings) for at in teller.serve(service) if at), default=None)
     finally:
         os.close(lock)
 
 
-def send_now(line: Line, service: Service, message: Message) -> None:
+def send_now(store: Store, service: Service, message: Message) -> None:
     """Whatever the hour, and with no record kept. Raises what went wrong."""
-    titled = Message(f"Dropline ({line.home.root.name}): {message.title}", message.body)
-    service.send(titled, Leaks.of(line.config))
+    titled = Message(f"Dropline ({store.home.root.name}): {message.title}", message.body)
+    service.send(titled, Leaks.of(store.config))
 
 
-def digest_message(line: Line, since: float, now: float | None = None) -> Message:
-    account = digest.build(home_snapshot.gather(line.home, line.config, since, now))
-    account = digest.reworded(account, Leaks.of(line.config).blocked)  # before any line is shortened
-    lines = digest_text.text_of(account, zone(line.config.notify.timezone if line.config.notify else ""))
+def digest_message(store: Store, since: float, now: float | None = None) -> Message:
+    account = digest.build(home_snapshot.gather(store.home, store.config, since, now))
+    account = digest.reworded(account, Leaks.of(store.config).blocked)  # before any line is shortened
+    lines = digest_text.text_of(account, zone(store.config.notify.timezone if store.config.notify else ""))
     return Message(f"digest: {digest_text.headline(account)}", "\n".join(lines))
 
 
 class _Teller:
-    def __init__(self, line: Line, settings: NotifySettings, standing: HomeSnapshot) -> None:
-        self.line, self.settings, self.standing, self.now = line, settings, standing, standing.now
+    def __init__(self, store: Store, settings: NotifySettings, standing: HomeSnapshot) -> None:
+        self.store, self.settings, self.standing, self.now = store, settings, standing, standing.now
         self.needs = telling.needs_in(standing)
         named = {service.name for service in services_in(settings)}
-        self.memos = {name: each for name, each in memo.load(line.home).items() if name in named}
+        self.memos = {name: each for name, each in memo.load(store.home).items() if name in named}
 
     def serve(self, service: Service) -> Sequence[float | None]:
         """Returns the times at which something will be due."""
@@ -95,7 +95,7 @@ class _Teller:
             return timetable.next(self.now)
         if self.now >= telling.retry_time(known):
             since = known.digested if 0 < known.digested < self.now else self.now - digest.DEFAULT_PERIOD
-            message = digest_message(self.line, since, self.now)
+            message = digest_message(self.store, since, self.now)
             message = Message(message.title, "\n".join([*telling.doubt(known), message.body]))
             self._send(service, message, replace(known, digest=turn.mark, digested=self.now))
         return telling.retry_time(self.memos[service.name]) or timetable.next(self.now)
@@ -106,7 +106,7 @@ class _Teller:
         then = replace(then, told=told, gathering=0, sent=self.now, sending="", fault="", failures=0, failed=0)
         self._save(service, replace(then, sending=before.sending or message.title))
         try:
-            send_now(self.line, service, message)
+            send_now(self.store, service, message)
         except (ConfigError, Transient) as error:
             self._save(service, replace(before, fault=str(error), failures=before.failures + 1, failed=self.now))
             if str(error) != before.fault:
@@ -117,7 +117,7 @@ class _Teller:
 
     def _blocked_needs(self) -> list[Need]:
         """Before any line is shortened, since half a secret would not be recognised."""
-        leaks = Leaks.of(self.line.config)
+        leaks = Leaks.of(self.store.config)
         return [Need(need.key, need.kind, leaks.blocked(need.text)) for need in self.needs]
 
     def _lacks_variable(self, service: Service, fault: str) -> None:
@@ -128,7 +128,7 @@ class _Teller:
     def _save(self, service: Service, known: Memo) -> None:
         if self.memos.get(service.name) != known:
             self.memos[service.name] = known
-            memo.save(self.line.home, self.memos)
+            memo.save(self.store.home, self.memos)
 
     def _remark(self, note: str) -> None:
-        self.line.ledger.echo(journal.remark(self.line.home, "notify", note))
+        self.store.ledger.echo(journal.remark(self.store.home, "notify", note))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from dropline.reporting.columns import chopped, wrapped
-from dropline.store.task import Task
-from dropline.text import fenced, visible
+from dropline.store.tasks import Task
+from dropline.util.text import fenced, visible
 
 Style = Literal["plain", "heading", "added", "removed", "hunk", "file", "warning"]
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from dropline.config.features import NotifySettings
-from dropline.errors import BadText, ConfigError, Transient
 from dropline.leaks import BLOCKED, Leaks
 from dropline.reporting.telling import Message
-from dropline.text import decode, one_line
+from dropline.util.errors import BadText, ConfigError, Transient
+from dropline.util.text import decode, one_line
 
 if TYPE_CHECKING:
     from apprise import NotifyBase

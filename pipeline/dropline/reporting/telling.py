@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from dropline.config.features import NotifySettings
-from dropline.folders import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
+from dropline.home import DONE, ERROR, GATED, INBOX, ROUTED, WORKING
 from dropline.reporting import digest, digest_text
 from dropline.reporting.columns import cut
 from dropline.reporting.home_snapshot import HomeSnapshot
 from dropline.reporting.memo import Memo
 from dropline.task.record import OPERATOR
-from dropline.text import counted
-from dropline.timetable import zone
+from dropline.util.text import counted
+from dropline.util.timetable import zone
 
 _MOST_LINES = 12
 _LINE = 200

@@ -6,12 +6,12 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from dropline import fs
 from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios import runs
 from dropline.scenarios.files import Scenario
 from dropline.task.record import new_id
+from dropline.util import fs
 
 RERUNS = "reruns"  # the batch that tries fixes
 BY_HAND = "stopped by hand"

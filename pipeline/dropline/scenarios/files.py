@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from dropline import limits, names
 from dropline.config import Config
 from dropline.config.core import scenario_settings
-from dropline.errors import BadText, ConfigError, suggest
 from dropline.home import Home
 from dropline.task import header as headers
 from dropline.task.header import Header
-from dropline.text import decode, one_line, outside_code, unix, visible
+from dropline.util import limits, names
+from dropline.util.errors import BadText, ConfigError, suggest
+from dropline.util.text import decode, one_line, outside_code, unix, visible
 
 _KEYS = ("title", "repo", "repository", "tags", "difficulty")
 _MOST_BYTES = 256 * limits.KIB

@@ -10,9 +10,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from dropline.config.core import scenario_settings
-from dropline.errors import DroplineError, Transient
-from dropline.folders import HELD
-from dropline.line import Line
+from dropline.git.mirror import Mirror
+from dropline.home import HELD
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import closed_object
 from dropline.scenarios import findings, matching
@@ -20,12 +19,12 @@ from dropline.scenarios.findings import Effect, Finding, Sighting
 from dropline.scenarios.report import Issue
 from dropline.scenarios.runs import Run
 from dropline.store import records
-from dropline.store.task import Change, Task
-from dropline.task.inputs import Input
-from dropline.task.record import SCENARIO, Grant, new_id
-from dropline.text import ends_of, one_line
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
+from dropline.task.record import SCENARIO, Grant, Input, new_id
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import ends_of, one_line
 from dropline.work import drafts
-from dropline.workspace.mirror import Mirror
 
 _WORDINGS = 6
 _ADDITIONS = 3  # how often a draft gains new words; after that, only lines in its log
@@ -40,14 +39,14 @@ _FATES: dict[Effect, str] = {
 
 
 class Filing:
-    def __init__(self, line: Line, run: Run, tell: Callable[[str], object]) -> None:
-        self.line = line
+    def __init__(self, store: Store, run: Run, tell: Callable[[str], object]) -> None:
+        self.store = store
         self.run = run
         self.facts = run.run
         self.tell = tell
         self.repo = self.facts.scenario.repo
-        self.mirror = Mirror(line.home, self.repo, line.config.repos[self.repo])
-        self.known = {each.id: each for each in findings.load_all(line.home) if each.scenario.repo == self.repo}
+        self.mirror = Mirror(store.home, self.repo, store.config.repos[self.repo])
+        self.known = {each.id: each for each in findings.load_all(store.home) if each.scenario.repo == self.repo}
 
     def file(self) -> list[str]:
         """Returns what became of each issue."""
@@ -62,7 +61,7 @@ class Filing:
         for number, issue in unfiled.items():
             known = self.known.get(matches.get(number, ""))
             filed[number] = self._seen_again(known, number, issue) if known else self._new(number, issue, turn)
-            findings.save(self.line.home, filed[number])
+            findings.save(self.store.home, filed[number])
         fates = {number: self._carry_out(finding) for number, finding in sorted(filed.items())}
         for finding in tested if self.run.is_whole else ():
             if all(finding.id != each.id for each in filed.values()):
@@ -75,7 +74,7 @@ class Filing:
 
     def _has_fix(self, finding: Finding) -> bool:
         """Whether what was tried held the finding's fix. A release may lag, so it is never taken to."""
-        if not self.facts.commit or not (ticket := records.load(self.line.home, finding.ticket)):
+        if not self.facts.commit or not (ticket := records.load(self.store.home, finding.ticket)):
             return False
         return findings.has_landed(self.mirror, finding, ticket, self.facts.commit, self.facts.started)
 
@@ -84,7 +83,7 @@ class Filing:
         scored = matching.scores(issues, {key: each.wordings for key, each in self.known.items() if key not in taken})
         pairs = matching.pair(scored, matching.SURE)
         undecided = [number for number in issues if number not in pairs]
-        for number in list(undecided) if self.line.config.triage_model else ():
+        for number in list(undecided) if self.store.config.triage_model else ():
             near = sorted(((score, key) for (n, key), score in scored.items() if n == number), reverse=True)
             keys = [key for score, key in near if score >= matching.POSSIBLE and key not in pairs.values()]
             if keys and (choice := self._ask_which(issues[number], keys[:_CANDIDATES])) is not None:
@@ -98,9 +97,9 @@ class Filing:
         known = {key: self._describe(self.known[key].issue) for key in keys}
         values, choices = {"issue": self._describe(issue), "known": known}, [*keys, "none"]
         schema = closed_object({"same_as": {"type": "string", "enum": choices}})
-        deadline = time.monotonic() + self.line.config.router.timeout
+        deadline = time.monotonic() + self.store.config.router.timeout
         with suppress(DroplineError):
-            answer = TriageModel(self.line).ask("findings/match", values, schema, [self.facts.id], deadline)
+            answer = TriageModel(self.store).ask("findings/match", values, schema, [self.facts.id], deadline)
             if isinstance(answer, dict) and (choice := answer.get("same_as")) in choices:
                 return "" if choice == "none" else str(choice)
         return None
@@ -111,7 +110,7 @@ class Filing:
         return Finding(task_id, facts.scenario, facts.agent, (issue,), (task_id,), (sighting,), turn)
 
     def _seen_again(self, finding: Finding, number: int, issue: Issue) -> Finding:
-        facts, ticket = self.facts, records.load(self.line.home, finding.ticket)
+        facts, ticket = self.facts, records.load(self.store.home, finding.ticket)
         state = findings.state_of(finding, ticket)
         effect: Effect = "ignored" if state == "rejected" else "added"
         if self._has_fix(finding):
@@ -130,7 +129,7 @@ class Filing:
         effect = next(each.effect for each in finding.sightings if each.run == self.facts.id)
         if effect == "reopened":
             self._note(finding.tickets[-2], f"run {self.facts.id} still shows it; reopened as {finding.ticket}")
-        if effect in ("drafted", "reopened") and not records.load(self.line.home, finding.ticket):
+        if effect in ("drafted", "reopened") and not records.load(self.store.home, finding.ticket):
             self._draft(finding)
         if effect == "added":
             is_reworded = finding.issue not in finding.wordings[:-1]
@@ -141,9 +140,9 @@ class Filing:
         return fate
 
     def _draft(self, finding: Finding) -> None:
-        config, scenario, title = self.line.config, self.facts.scenario, one_line(finding.issue.title, 120)
-        earlier = records.load(self.line.home, finding.tickets[-2]) if finding.tickets[1:] else None
-        words = self.line.prompts.render(
+        config, scenario, title = self.store.config, self.facts.scenario, one_line(finding.issue.title, 120)
+        earlier = records.load(self.store.home, finding.tickets[-2]) if finding.tickets[1:] else None
+        words = self.store.prompts.render(
             "findings/draft", issue=self._describe(finding.issue), run=self.facts, earlier=earlier
         )
         asked_by, scope = one_line(f"the scenario {scenario.name}", 120), config.repos[self.repo].scope
@@ -160,12 +159,12 @@ class Filing:
         def hold(draft: Task) -> Change:
             return draft.hold(waiting, reason, drafts.ADVICE, **recorded)
 
-        if not drafts.create(self.line, finding.ticket, title, keys, f"{words}\n", hold):
+        if not drafts.create(self.store, finding.ticket, title, keys, f"{words}\n", hold):
             raise Transient(f"the draft {finding.ticket} was touched while it was written. Run this again.")
 
     def _confirm(self, finding: Finding) -> None:
         self._note(finding.ticket, f"confirmed fixed by run {self.facts.id}, on {self.facts.commit}")
-        findings.save(self.line.home, replace(finding, fixed_by=self.facts.id, landed_in=self.facts.commit))
+        findings.save(self.store.home, replace(finding, fixed_by=self.facts.id, landed_in=self.facts.commit))
         self.tell(f"confirmed fixed: {finding.issue.title} ({finding.ticket})")
 
     def _note(self, task_id: str, note: str, words: str = "") -> None:
@@ -179,8 +178,8 @@ class Filing:
             said = Input("context", f"scenario run {self.facts.id}", words, self.facts.started)
             return task.amend(note, inputs=(*record.inputs, said))
 
-        self.line.update(task_id, decide)
+        self.store.update(task_id, decide)
 
     def _describe(self, issue: Issue) -> str:
         parts = {key: ends_of(getattr(issue, key), _PART_CHARACTERS) for key in issue.__struct_fields__}
-        return self.line.prompts.render("findings/issue", **parts)
+        return self.store.prompts.render("findings/issue", **parts)

@@ -5,16 +5,15 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dropline import fs
-from dropline.errors import DroplineError
-from dropline.folders import ERROR, HELD, PUSHED
-from dropline.home import Home
+from dropline import git
+from dropline.git.mirror import Mirror
+from dropline.home import ERROR, HELD, PUSHED, Home
 from dropline.scenarios import runs
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
 from dropline.task.record import Record
-from dropline.workspace import git
-from dropline.workspace.mirror import Mirror
+from dropline.util import fs
+from dropline.util.errors import DroplineError
 
 Effect = Literal["drafted", "reopened", "added", "ignored"]
 State = Literal["held", "in progress", "failed", "delivered", "fixed", "rejected", "lost"]

@@ -8,22 +8,22 @@ from dataclasses import dataclass
 from filelock import FileLock
 from msgspec.structs import replace
 
-from dropline import clock, fs
 from dropline.agents.base import check_agent
 from dropline.config.core import scenario_settings
-from dropline.errors import ConfigError
-from dropline.line import Line
 from dropline.llm import breaker
 from dropline.llm.breaker import Pause, Paused
-from dropline.running import liveness
+from dropline.sandbox.selection import open_sandbox
 from dropline.scenarios import batches, findings, reruns, runs
 from dropline.scenarios.batches import RERUNS, Batch, Entry
 from dropline.scenarios.filing import Filing
 from dropline.scenarios.runs import Facts, Run
 from dropline.scenarios.trial import Trial, workspace_of
+from dropline.scheduler import liveness
 from dropline.store import journal
 from dropline.store.logbook import log_path
-from dropline.workspace.sandbox import open_sandbox
+from dropline.store.store import Store
+from dropline.util import clock, fs
+from dropline.util.errors import ConfigError
 from dropline_prompts import PromptError
 
 _HALTED_SECONDS = 1
@@ -38,9 +38,9 @@ class Held:
 
 
 class Loop:
-    def __init__(self, line: Line, show: Callable[[str], object] = lambda text: None) -> None:
-        self.line = line
-        self.home = line.home
+    def __init__(self, store: Store, show: Callable[[str], object] = lambda text: None) -> None:
+        self.store = store
+        self.home = store.home
         self.show = show
         self._shown = ""
         self.has_worked = False
@@ -55,15 +55,15 @@ class Loop:
 
     def preflight(self, entries: list[Entry]) -> None:
         """Raise `ConfigError` for whatever would stop these runs, before any is recorded."""
-        open_sandbox(self.line.config.sandbox)
+        open_sandbox(self.store.config.sandbox)
         for agent in {entry.agent for entry in entries}:
-            check_agent(self.line.config, agent)
+            check_agent(self.store.config, agent)
 
     def turn(self) -> list[float]:
         """Do all that is waiting. Returns the times at which more will be."""
         held = [self.work(batch) for batch in batches.load_all(self.home).values() if not batch.is_stopped]
         if RERUNS not in batches.load_all(self.home):
-            entries, self.trouble = reruns.claim_due(self.line)
+            entries, self.trouble = reruns.claim_due(self.store)
             held += [self.work(Batch(RERUNS, entries))] if entries else []
         retries = (each.not_before for each in findings.load_all(self.home) if not each.fixed_by)
         return [at for at in (*retries, *(each.until for each in held if each)) if at and at > time.time()]
@@ -78,9 +78,9 @@ class Loop:
         self.has_worked = True
         batches.save(self.home, batch)
         for entry in (each for each in batch.entries if not each.result):
-            if batch.failures >= scenario_settings(self.line.config).breaker:
+            if batch.failures >= scenario_settings(self.store.config).breaker:
                 return self._hold(batch, Held(f"{batch.failures} runs in a row failed", None))
-            self.line.live.refresh()
+            self.store.live.refresh()
             place = f"[{batch.done + 1}/{len(batch.entries)}] {entry.scenario.name}"
             run = runs.load(self.home, entry.scenario, entry.id)
             if isinstance(ending := run or self._run(batch, entry, place), Held):
@@ -94,7 +94,7 @@ class Loop:
         return None
 
     def _run(self, batch: Batch, entry: Entry, place: str, tried: tuple[str, ...] = ()) -> Run | Held:
-        config = self.line.config
+        config = self.store.config
         if why := liveness.pause_reason(self.home):
             return Held(f"the line is {why}", time.time() + _HALTED_SECONDS)
         facts = Facts(entry.id, entry.scenario, entry.agent, entry.against, batch.key == RERUNS, time.time())
@@ -109,7 +109,7 @@ class Loop:
             self.show(f"{place}: running; its log is {log_path(self.home, entry.id)}")
             try:
                 with self._counted(batch, entry):
-                    run = Trial(self.line, facts, choice).run()
+                    run = Trial(self.store, facts, choice).run()
             except Paused as paused:
                 if choice and choice not in tried:  # its fallback may be able to run
                     return self._run(batch, entry, place, (*tried, choice))
@@ -118,7 +118,7 @@ class Loop:
         return run
 
     def _hindrance(self, entry: Entry) -> str:
-        config = self.line.config
+        config = self.store.config
         if entry.scenario.repo not in config.repos:
             return f'the repo "{entry.scenario.repo}" is no longer in dropline.yaml'
         if entry.agent not in config.agents:
@@ -144,7 +144,7 @@ class Loop:
             self.show(note[0].upper() + note[1:])
         self._shown = held.why
         if is_news:
-            journal.remark(self.home, self.line.script, note)
+            journal.remark(self.home, self.store.script, note)
         # Nobody asked for the reruns by a command, and each finding has its own time to try again.
         (batches.remove if batch.is_stopped and batch.key == RERUNS else batches.save)(self.home, batch)
         return held
@@ -153,10 +153,10 @@ class Loop:
         facts, fates = run.run, ["not filed, as its repo is gone"] * len(run.issues or ())
         why = "" if run.is_whole else f": {run.why}"
         self.show(f"{place}: {run} ({clock.span(facts.seconds)}, cost: {facts.cost}){why}")
-        journal.remark(self.home, self.line.script, f"run {facts.id} of {facts.scenario.name}: {run}{why}")
+        journal.remark(self.home, self.store.script, f"run {facts.id} of {facts.scenario.name}: {run}{why}")
         try:
-            if facts.scenario.repo in self.line.config.repos:
-                fates = Filing(self.line, run, lambda text: self.show(f"  {text}")).file()
+            if facts.scenario.repo in self.store.config.repos:
+                fates = Filing(self.store, run, lambda text: self.show(f"  {text}")).file()
         except PromptError as error:
             raise ConfigError(str(error)) from None
         page = runs.path_of(self.home, facts.scenario, facts.id, runs.PAGE)

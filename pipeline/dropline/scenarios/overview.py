@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from dropline import clock
 from dropline.config import Config
 from dropline.home import Home
 from dropline.scenarios import batches, findings, runs
@@ -14,6 +13,7 @@ from dropline.scenarios.report import SEVERITIES, Severity
 from dropline.scenarios.runs import Run
 from dropline.store import records
 from dropline.task.record import Record
+from dropline.util import clock
 
 _ENDED = ("fixed", "rejected")
 

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from dropline.errors import BadText
-from dropline.task.outcome import Status
-from dropline.text import decode, one_line, unix, visible
+from dropline.task.record import Status
+from dropline.util.errors import BadText
+from dropline.util.text import decode, one_line, unix, visible
 
 Severity = Literal["critical", "high", "medium", "low"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)

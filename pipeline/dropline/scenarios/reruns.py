@@ -5,19 +5,19 @@ import time
 from msgspec.structs import replace
 
 from dropline.config.core import scenario_agent
-from dropline.errors import DroplineError
-from dropline.line import Line
+from dropline.git.mirror import Mirror
 from dropline.scenarios import findings
 from dropline.scenarios.batches import Entry
 from dropline.scenarios.findings import Finding
 from dropline.store import records
-from dropline.store.task import first_line
-from dropline.workspace.mirror import Mirror
+from dropline.store.store import Store
+from dropline.store.tasks import first_line
+from dropline.util.errors import DroplineError
 
 
-def claim_due(line: Line) -> tuple[list[Entry], str]:
+def claim_due(store: Store) -> tuple[list[Entry], str]:
     """One run for each such scenario, already counted against its findings; and why a base could not be fetched."""
-    home, config, now = line.home, line.config, time.time()
+    home, config, now = store.home, store.config, time.time()
     tips: dict[str, str] = {}
     due: dict[tuple[str, str, str], Entry] = {}
     trouble = ""

@@ -8,13 +8,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from dropline import clock, fs, names
 from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
-from dropline.task.outcome import Status
-from dropline.text import counted, fenced, one_line
+from dropline.task.record import Status
+from dropline.util import clock, fs, names
+from dropline.util.text import counted, fenced, one_line
 
 RECORD, PAGE, RAW = ".issues.json", ".issues.md", ".raw.txt"
 KEPT_RAW = "What the agent wrote is kept in"

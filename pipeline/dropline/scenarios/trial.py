@@ -7,26 +7,25 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from dropline import fs, limits
 from dropline.agents.base import describe_agent, run_agent
 from dropline.agents.job import Assignment, Job
 from dropline.config.core import scenario_settings
-from dropline.errors import ConfigError, DroplineError
+from dropline.git import checkout
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm.breaker import Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
 from dropline.scenarios import report, runs
 from dropline.scenarios.report import Malformed, Report
 from dropline.scenarios.runs import Facts, Run
 from dropline.store.logbook import Logbook
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
-from dropline.text import ends_of, visible
-from dropline.work.site import Site
-from dropline.workspace import checkout
-from dropline.workspace.cell import OWN_PARTS, Cell
-from dropline.workspace.sandbox import open_sandbox
+from dropline.store.store import Store
+from dropline.task.record import Input, Outcome
+from dropline.util import fs, limits
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.text import ends_of, visible
+from dropline.work.codebase import Codebase
 from dropline_prompts import PromptError, Prompts
 
 _RESULT = "report.json"
@@ -54,18 +53,18 @@ def workspace_of(home: Home) -> Path:
 
 
 class Trial:
-    def __init__(self, line: Line, facts: Facts, model: str | None) -> None:
-        config, name = with_model(line.config, facts.agent, model), facts.scenario.repo
+    def __init__(self, store: Store, facts: Facts, model: str | None) -> None:
+        config, name = with_model(store.config, facts.agent, model), facts.scenario.repo
         if facts.against == "release":  # installed with the rights that `setup` has
             repo = replace(config.repos[name], setup=scenario_settings(config).install.get(name))
             config = replace(config, repos={**config.repos, name: repo})
-        self.line = line
+        self.store = store
         self.facts = facts
         self.config = config
-        self.purse = BudgetGuard(line, models_in(config)[model] if model else None, [facts.id], capped=True)
-        self.site = Site(line.home, config, name, open_sandbox(config.sandbox))
-        self.book = Logbook(line.home, facts.id)
-        self.root = workspace_of(line.home)
+        self.purse = BudgetGuard(store, models_in(config)[model] if model else None, [facts.id], capped=True)
+        self.codebase = Codebase(store.home, config, name, open_sandbox(config.sandbox))
+        self.book = Logbook(store.home, facts.id)
+        self.root = workspace_of(store.home)
         self._unusable: list[bytes] = []
 
     def run(self) -> Run:
@@ -79,33 +78,33 @@ class Trial:
         except PromptError as error:
             raise ConfigError(str(error)) from None
         except DroplineError as error:
-            why = visible(self.site.leaks.blocked(f"{error}{self._keep_raw()}"))
+            why = visible(self.codebase.leaks.blocked(f"{error}{self._keep_raw()}"))
             return Run(status="failed", summary=why, run=self._closing_facts())
         finally:
-            self.book.log("".join(f"== {remark}\n" for remark in self.site.remarks))
+            self.book.log("".join(f"== {remark}\n" for remark in self.codebase.remarks))
 
-    def _prepare(self) -> Cell:
-        cell = self.site.cell(self.root, self.config.agents[self.facts.agent])
+    def _prepare(self) -> Workspace:
+        workspace = self.codebase.workspace(self.root, self.config.agents[self.facts.agent])
         if self.facts.against == "source":
-            self.facts = replace(self.facts, commit=self.site.mirror.fetch_base())
-            checkout.fill(self.root, self.site.mirror, self.facts.commit)
+            self.facts = replace(self.facts, commit=self.codebase.mirror.fetch_base())
+            checkout.fill(self.root, self.codebase.mirror, self.facts.commit)
         else:
             for part in OWN_PARTS:
                 (self.root / part).mkdir(parents=True)
-        if (setup := self.site.set_up(cell, self.book.log)) and not setup.passed:
-            hint = "" if self.site.repo.setup_network else " (if it downloads packages, set `setup_network: true`)"
+        if (setup := self.codebase.set_up(workspace, self.book.log)) and not setup.passed:
+            hint = "" if self.codebase.repo.setup_network else " (if it downloads packages, set `setup_network: true`)"
             raise DroplineError(f"the product could not be set up{hint}: {setup}")
-        return cell
+        return workspace
 
-    def _try(self, cell: Cell) -> Report:
-        job = self._job(cell)
+    def _try(self, workspace: Workspace) -> Report:
+        job = self._job(workspace)
         self.book.log(f"== agent: {describe_agent(self.config, self.facts.agent)}\n")
         self._ask(job)
         try:
             return self._read()
         except Malformed as flaw:
             self.book.log(f"\n== the report is malformed ({flaw}); asking for one repair\n")
-            note = self.line.prompts.render("scenario/notes", note="repair", flaw=flaw, result=_result_in(cell))
+            note = self.store.prompts.render("scenario/notes", note="repair", flaw=flaw, result=_result_in(workspace))
         task = altered(job.assignment, news=(Input("system", "system", note, time.time()),))
         claim = self._ask(altered(job, assignment=task, deadline=time.monotonic() + self.config.timeout))
         try:
@@ -115,20 +114,20 @@ class Trial:
             last_words = f"\nThe agent's last words: {said}" if said else ""
             raise DroplineError(f"the report is malformed, after one repair: {flaw}{last_words}") from None
 
-    def _job(self, cell: Cell) -> Job:
-        scenario, result = self.facts.scenario, _result_in(cell)
+    def _job(self, workspace: Workspace) -> Job:
+        scenario, result = self.facts.scenario, _result_in(workspace)
         return Job(
             Assignment(self.facts.id, scenario.title, scenario.text, "the scenario", 1, (), (), (), (), ()),
-            altered(cell, env={**cell.env, "DROPLINE_RESULT": result}),
+            altered(workspace, env={**workspace.env, "DROPLINE_RESULT": result}),
             time.monotonic() + self.config.timeout,
             self.book.folder / os.urandom(4).hex(),  # a run that was cut short leaves no memory to the next
-            _Newcomer(self.line.prompts, against=self.facts.against, setup=self.site.repo.setup, result=result),
+            _Newcomer(self.store.prompts, against=self.facts.against, setup=self.codebase.repo.setup, result=result),
             self.book.log,
             self.purse.meter,
             listen=list,
             permit=self.purse.permit,
             report=self.purse.report,
-            plan=self.line.prompts.render("scenario/notes", note="plan"),
+            plan=self.store.prompts.render("scenario/notes", note="plan"),
             result_name=_RESULT,
         )
 
@@ -141,7 +140,7 @@ class Trial:
         try:
             if len(data) > limits.RESULT_BYTES:
                 raise Malformed(f"it is larger than {limits.RESULT_BYTES // limits.MIB} MiB")
-            return report.read(data, self.site.leaks.blocked)
+            return report.read(data, self.codebase.leaks.blocked)
         except Malformed:
             self._unusable.append(data)
             raise
@@ -157,10 +156,10 @@ class Trial:
         """The last version byte for byte, secrets apart, and beside it the one before the repair."""
         versions = [data for data in dict.fromkeys([*self._unusable, self._written()]) if data is not None]
         paths = [
-            runs.path_of(self.line.home, self.facts.scenario, self.facts.id, end + runs.RAW) for end in ("", ".first")
+            runs.path_of(self.store.home, self.facts.scenario, self.facts.id, end + runs.RAW) for end in ("", ".first")
         ]
         for path, data in zip(paths, reversed(versions), strict=False):
-            fs.replace(path, self.site.leaks.blocked(data.decode("latin-1")).encode("latin-1", errors="replace"))
+            fs.replace(path, self.codebase.leaks.blocked(data.decode("latin-1")).encode("latin-1", errors="replace"))
         return f"\n{runs.KEPT_RAW} {paths[0].name}." if versions else ""
 
     def _closing_facts(self) -> Facts:
@@ -168,5 +167,5 @@ class Trial:
         return replace(self.facts, seconds=seconds, cost=str(self.book.spending()["cost"]))
 
 
-def _result_in(cell: Cell) -> str:
-    return f"{cell.inside('out')}/{_RESULT}"
+def _result_in(workspace: Workspace) -> str:
+    return f"{workspace.inside('out')}/{_RESULT}"

@@ -7,18 +7,31 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from dropline import names
-from dropline.errors import DroplineError
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
-from dropline.home import Home, Place
+from dropline.home import (
+    APPROVED,
+    ARCHIVE,
+    DONE,
+    ERROR,
+    GATED,
+    HELD,
+    INBOX,
+    PUSHED,
+    QUEUES,
+    ROUTED,
+    WORKING,
+    Home,
+    Place,
+)
 from dropline.store import records, search
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.document import ID
 from dropline.task.record import End, Record, Wait
 from dropline.task.states import EndReason, WaitReason
-from dropline.text import one_line
+from dropline.util import names
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 Load = Callable[[str], Record | None]
 

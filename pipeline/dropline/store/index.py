@@ -12,15 +12,14 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs, names
-from dropline.errors import DroplineError
-from dropline.folders import DONE, ERROR, HELD, QUEUES, Folder
-from dropline.home import Home, Place
+from dropline.home import DONE, ERROR, HELD, QUEUES, Folder, Home, Place
 from dropline.store import records
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.task.header import Header
 from dropline.task.request import priority_of
-from dropline.text import one_line
+from dropline.util import fs, names
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 FOR_A_PERSON = (DONE, HELD, ERROR)
 _EDITOR_PREFIXES = (".#", "._", "~$")  # of what Emacs, macOS and Word put beside a file

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import msgspec
 
-from dropline import clock, fs
 from dropline.home import Home
-from dropline.text import one_line
+from dropline.util import clock, fs
+from dropline.util.text import one_line
 
 
 class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename={"source": "from", "target": "to"}):

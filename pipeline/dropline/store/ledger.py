@@ -22,20 +22,19 @@ from itertools import islice
 
 import msgspec
 
-from dropline import clock, fs, limits, names
-from dropline.folders import ARCHIVE, ERROR, Folder
-from dropline.home import Home, Place
+from dropline.home import ARCHIVE, ERROR, Folder, Home, Place
 from dropline.store import journal, records, reply_policy, swap
-from dropline.store import task as tasks
+from dropline.store import tasks as tasks
 from dropline.store.journal import Event
 from dropline.task import transitions
 from dropline.task.change import Change, Task
-from dropline.task.links import depth_of
 from dropline.task.record import Record
 from dropline.task.render import stamp
+from dropline.task.review import depth_of
 from dropline.task.states import is_legal
 from dropline.task.stored import StoredRecord, from_stored, to_stored
-from dropline.text import one_line
+from dropline.util import clock, fs, limits, names
+from dropline.util.text import one_line
 
 
 class Step(msgspec.Struct):

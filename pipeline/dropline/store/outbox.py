@@ -10,14 +10,13 @@ from typing import Literal
 
 import msgspec
 
-from dropline import fs
-from dropline.folders import APPROVED
-from dropline.home import Home
+from dropline.home import APPROVED, Home
 from dropline.store import records
-from dropline.store.task import holds
+from dropline.store.tasks import holds
 from dropline.task.change import Change
 from dropline.task.record import Origin
-from dropline.text import one_line
+from dropline.util import fs
+from dropline.util.text import one_line
 
 Kind = Literal[
     "acknowledgement", "result", "answer", "question", "failure", "reply", "claim", "release", "close", "text"

@@ -6,11 +6,10 @@ from contextlib import suppress
 
 import msgspec
 
-from dropline import fs
-from dropline.formats import FORMAT, NewerFormat
-from dropline.home import Home
+from dropline.home import FORMAT, Home, NewerFormat
 from dropline.task.record import Record
 from dropline.task.stored import StoredRecord, from_stored, to_stored
+from dropline.util import fs
 
 _DECODER = msgspec.json.Decoder(StoredRecord)
 

@@ -1,6 +1,6 @@
 """When a ticket speaks. Every change passes through here, so no script can forget a result or tell it twice."""
 
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
 from dropline.store.outbox import say
 from dropline.task.change import Change
 from dropline.task.message_transitions import as_announced, as_answered, as_assigned

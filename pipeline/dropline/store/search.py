@@ -3,16 +3,15 @@
 import os
 from collections.abc import Iterator
 
-from dropline import names
-from dropline.errors import BadText, DroplineError
-from dropline.folders import ARCHIVE, QUEUES
-from dropline.home import Home, Place
+from dropline.home import ARCHIVE, QUEUES, Home, Place
 from dropline.store import records
 from dropline.store.index import FolderListing
-from dropline.store.task import holds, read
+from dropline.store.tasks import holds, read
 from dropline.task.change import Task
 from dropline.task.record import Record
-from dropline.text import one_line
+from dropline.util import names
+from dropline.util.errors import BadText, DroplineError
+from dropline.util.text import one_line
 
 
 class Ambiguous(DroplineError):

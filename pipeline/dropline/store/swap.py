@@ -11,9 +11,8 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
-from dropline import fs, limits, names
-from dropline.folders import HELD
-from dropline.home import Home, Place
+from dropline.home import HELD, Home, Place
+from dropline.util import fs, limits, names
 
 KEEP_SECONDS = 5
 _BACKDATED = 0.02  # seconds; more than one tick of the clock that dates files

@@ -4,13 +4,12 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from dropline.folders import ERROR, HELD, Folder
-from dropline.home import Place
+from dropline.home import ERROR, HELD, Folder, Place
 from dropline.task import render, request
 from dropline.task.document import Document
 from dropline.task.record import End, Problem, Record, Wait
 from dropline.task.states import EndReason, WaitReason
-from dropline.text import fenced, one_line, unix, visible
+from dropline.util.text import fenced, one_line, unix, visible
 
 
 @dataclass(frozen=True, slots=True)

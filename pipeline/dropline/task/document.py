@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from dropline.task import header as headers
 from dropline.task.header import Header
-from dropline.text import lines_of, unix, visible
+from dropline.util.text import lines_of, unix, visible
 
 ID = re.compile(r"[a-hjkmnp-z][a-hjkmnp-z2-9]{7}")
 NOTES_HINT = "<!-- Write notes or an answer below, then move this file to 1-inbox. -->"

@@ -12,9 +12,9 @@ import yaml
 from frontmatter.default_handlers import YAMLHandler
 from msgspec import Struct
 
-from dropline import lenient_yaml, limits
-from dropline.errors import BadText
-from dropline.text import lines_of, one_line, unix
+from dropline.util import lenient_yaml, limits
+from dropline.util.errors import BadText
+from dropline.util.text import lines_of, one_line, unix
 
 OPERATOR_KEYS = (
     "title",

@@ -3,8 +3,7 @@
 import time
 from dataclasses import replace
 
-from dropline import names
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Folder
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Folder
 from dropline.task.change import (
     Change,
     Task,
@@ -21,6 +20,7 @@ from dropline.task.document import defused, digest
 from dropline.task.record import FORMAT, OPERATOR, Approval, End, Origin, Record, Text, new_id
 from dropline.task.states import EndReason, WaitReason
 from dropline.task.transitions import next_round, return_edited_diff
+from dropline.util import names
 
 _COMMANDS_KEPT = 8
 

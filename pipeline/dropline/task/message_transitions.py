@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dropline import clock
-from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, HELD, INBOX, ROUTED, WORKING
+from dropline.home import APPROVED, ARCHIVE, DONE, GATED, HELD, INBOX, ROUTED, WORKING
 from dropline.task.change import (
     Change,
     Task,
@@ -15,10 +14,22 @@ from dropline.task.change import (
     without_approval,
     without_reply_due,
 )
-from dropline.task.inputs import Input
-from dropline.task.record import AUTO_APPROVER, Admission, Admitted, End, Grant, Origin, Record, Route, Verdict, Wait
+from dropline.task.record import (
+    AUTO_APPROVER,
+    Admission,
+    Admitted,
+    End,
+    Grant,
+    Input,
+    Origin,
+    Record,
+    Route,
+    Verdict,
+    Wait,
+)
 from dropline.task.states import EndReason, WaitReason
 from dropline.task.transitions import AUTHORISE_IT, next_round
+from dropline.util import clock
 
 NEW = Route("new")
 

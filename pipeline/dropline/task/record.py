@@ -7,6 +7,7 @@ The parts are dataclasses, because mypy checks `dataclasses.replace`. Those that
 import hashlib
 import re
 import secrets
+import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
@@ -16,16 +17,20 @@ from msgspec import Struct
 
 from dropline.config.core import NO_REPO
 from dropline.config.features import Level
-from dropline.folders import ARCHIVE, DONE, PUSHED, Folder
-from dropline.formats import FORMAT as FORMAT  # every record is made with it
-from dropline.home import Place
+from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
+from dropline.home import FORMAT as FORMAT  # every record is made with it
 from dropline.task.flat import FlatFields
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
 from dropline.task.review import Picture, Review, Uncommitted, describe_uncommitted
 from dropline.task.states import EndReason, WaitReason
-from dropline.text import fenced, visible
+from dropline.util.text import fenced, visible
 
+Kind = Literal[
+    "person",  # the operator's notes, or a member's follow-up: it steers the work
+    "context",  # members talking among themselves: worth knowing, asks for nothing
+    "system",  # Dropline's own note, such as a failed check
+    "agent",  # what an earlier run answered
+]
+Status = Literal["done", "answer", "question", "nothing", "handback", "failed"]
 OPERATOR = "operator"
 SCENARIO = "scenario"
 AUTO_APPROVER = "auto-approve"
@@ -37,6 +42,30 @@ Signal = Literal["", "check", "claim", "invitation"]  # a failed check, an issue
 Admitted = Literal["", "explicit", "candidate", "talk", "control"]  # what the gate took a message for
 
 _LETTERS = "abcdefghjkmnpqrstuvwxyz"  # none that is mistaken for a digit
+
+
+class Input(Struct, frozen=True, omit_defaults=True):
+    kind: Kind
+    author: str
+    text: str
+    at: float
+    message: str = ""  # the id of the channel message that it came in
+    thread: str = ""
+    in_report: bool = False  # the file's report shows it, until something else is said
+
+    @classmethod
+    def from_system(cls, text: str) -> "Input":
+        return cls("system", "system", text, time.time())
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A claim. Code decides from the diff and the checks whether it holds."""
+
+    status: Status
+    summary: str
+    plan: str = ""
+    subject: str = ""  # a proposed first line for the commit message
 
 
 def new_id(seed: str = "") -> str:

@@ -3,18 +3,91 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from dropline import clock
-from dropline.task import diff_edits, links
 from dropline.task import document as documents
+from dropline.task import review
 from dropline.task.document import Document
 from dropline.task.header import Value
-from dropline.task.inputs import Input
-from dropline.task.record import Record
-from dropline.text import fenced, one_line, unix
+from dropline.task.record import Input, Record
+from dropline.util import clock
+from dropline.util.text import fenced, one_line, unix
 
+# Starts the notes that an edit becomes. While it stands in the notes, the commit cannot be approved.
+HEADING = "The diff in the review was edited:"
+
+_FENCE = re.compile(r"(`{3,})(\w*)")
 _SPEAKERS = {"person": "{}", "context": "{} (to others)", "system": "The system", "agent": "The agent ({})"}
+
+
+@dataclass(frozen=True)
+class Edits:
+    notes: str  # empty if the diff is as it was written
+    restored: str  # the report with the edits undone, and its other remarks kept
+
+
+def find(review: str, written: str) -> Edits:
+    """Compare the review as Dropline wrote it with the report in the file.
+
+    Line endings and trailing white space do not count, since editors change them when they save.
+    """
+    lines = unix(written).split("\n")
+    old = [line.rstrip() for line in unix(review).split("\n")]
+    new = [line.rstrip() for line in lines]
+    blocks = _diff_blocks(old)
+    if all(_is_intact(block, old, new) for block in blocks):
+        return Edits("", written)
+    from difflib import SequenceMatcher  # here, since every process loads this module and few ever meet an edit
+
+    notes: list[str] = []
+    restored: list[str] = []
+    for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if action != "equal" and any(start < block.stop and end > block.start for block in blocks):
+            notes.append(_describe(old[start - 1] if start else "", old[start:end], new[new_start:new_end]))
+            restored += old[start:end]
+        elif action == "insert" and any(block.start <= start <= block.stop for block in blocks):
+            notes.append(_describe(old[start - 1], [], new[new_start:new_end]))
+        else:
+            restored += lines[new_start:new_end]
+    if not notes:
+        return Edits("", written)
+    return Edits("\n\n".join([HEADING, *notes]), "\n".join(restored))
+
+
+def _diff_blocks(lines: list[str]) -> list[range]:
+    """The lines between the fences of each diff. One that is quoted inside another block is not the review's."""
+    blocks = []
+    fence, language, start = "", "", 0
+    for number, line in enumerate(lines):
+        opening = _FENCE.fullmatch(line)
+        if not fence and opening:
+            fence, language, start = opening[1], opening[2], number + 1
+        elif fence and line == fence:
+            if language == "diff":
+                blocks.append(range(start, number))
+            fence = ""
+    return blocks
+
+
+def _is_intact(block: range, old: list[str], new: list[str]) -> bool:
+    """Counts, because the agent's summary may quote the same diff."""
+    text = "\n".join(old[block.start - 1 : block.stop + 1]) + "\n"
+    return "\n".join([*new, ""]).count(text) >= "\n".join([*old, ""]).count(text)
+
+
+def _describe(above: str, removed: list[str], added: list[str]) -> str:
+    parts = [f"> {above}".rstrip()]
+    if removed:
+        parts += ["Below that, this was deleted:", _quoted(removed)]
+    if removed and added:
+        parts += ["This was written in its place:", _quoted(added)]
+    elif added:
+        parts.append("\n".join(added).strip("\n") or "Below that, an empty line was added.")
+    return "\n\n".join(parts)
+
+
+def _quoted(lines: list[str]) -> str:
+    return fenced("\n".join(lines) + "\n").rstrip("\n")
 
 
 def keys_of(record: Record) -> dict[str, Value]:
@@ -51,7 +124,7 @@ def stamp(
     record: Record,
     log_lines: list[str],
     notes: str | None = None,
-    depth: int = links.QUEUE_DEPTH,
+    depth: int = review.QUEUE_DEPTH,
 ) -> str:
     """The file's next text. `notes`, if given, replaces all that `notes_in` finds."""
     report = documents.defused(record.report)
@@ -78,7 +151,7 @@ def stamp(
         conversation=conversation,
         conversation_digest=documents.digest(conversation),
         inputs_shown=max(len(shown), min(document.inputs_shown, len(record.inputs))),
-        report=links.at_depth(report, depth),
+        report=review.at_depth(report, depth),
         report_digest=report_digest,
         notes=notes,
         log=(*document.log, *log_lines),
@@ -110,7 +183,7 @@ def notes_in(document: Document, record: Record) -> str:
         if not document.report_digest:  # without its mark, the report runs on from the conversation
             original += record.report
         found.append(_remarks(document.conversation, original, is_known=is_known))
-    report = edits.restored if edits.notes and document.report else links.at_depth(document.report)
+    report = edits.restored if edits.notes and document.report else review.at_depth(document.report)
     if documents.digest(report) != document.report_digest:
         is_known = documents.digest(record.report) == document.report_digest
         found.append(_remarks(report, record.report, is_known=is_known))
@@ -119,22 +192,22 @@ def notes_in(document: Document, record: Record) -> str:
 
 def has_edited_diff(document: Document, record: Record) -> bool:
     """The edit is in the review, or a rewrite of the file has moved it to the notes."""
-    is_in_notes = diff_edits.HEADING in map(str.strip, unix(document.notes).split("\n"))
+    is_in_notes = HEADING in map(str.strip, unix(document.notes).split("\n"))
     return is_in_notes or bool(_edits_in(document, record).notes)
 
 
-def _edits_in(document: Document, record: Record) -> diff_edits.Edits:
+def _edits_in(document: Document, record: Record) -> Edits:
     # Without its mark, the report runs on from the section above it.
-    written = links.at_depth(document.report or document.request + document.conversation)
+    written = review.at_depth(document.report or document.request + document.conversation)
     if not record.code.review:
-        return diff_edits.Edits("", written)
+        return Edits("", written)
     if document.report_digest != documents.digest(record.report):
         # An editor has saved an older version. Its diff says something about this commit only if it is this commit's.
         is_as_written = documents.digest(written) == document.report_digest
         has_same_review = "".join(record.code.review.split()) in "".join(written.split())
         if document.header.first("commit") != record.revision or (is_as_written and not has_same_review):
-            return diff_edits.Edits("", written)
-    return diff_edits.find(documents.defused(record.code.review), written)
+            return Edits("", written)
+    return find(documents.defused(record.code.review), written)
 
 
 def _remarks(written: str, original: str, *, is_known: bool) -> str:
@@ -154,9 +227,9 @@ def _remarks(written: str, original: str, *, is_known: bool) -> str:
 
 
 def _continued(conversation: str, inputs: Sequence[Input]) -> str:
-    return (conversation or "## Conversation\n\n") + "".join(map(_describe, inputs)) if inputs else conversation
+    return (conversation or "## Conversation\n\n") + "".join(map(_describe_input, inputs)) if inputs else conversation
 
 
-def _describe(said: Input) -> str:
+def _describe_input(said: Input) -> str:
     speaker = _SPEAKERS[said.kind].format(one_line(said.author, 80))
     return documents.defused(f"### {speaker}, {clock.stamp(said.at)}\n\n{fenced(said.text)}\n")

@@ -4,17 +4,17 @@ import re
 from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
-from dropline import lenient_yaml
 from dropline.config import Config
 from dropline.config.core import NO_REPO, machine_problem
-from dropline.errors import BadText, suggest
 from dropline.scope import bad_pattern
 from dropline.task import header as headers
 from dropline.task.document import Document
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, Signal
 from dropline.task.render import words_in
-from dropline.text import lines_of, one_line, outside_code, unix
+from dropline.util import lenient_yaml
+from dropline.util.errors import BadText, suggest
+from dropline.util.text import lines_of, one_line, outside_code, unix
 
 _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
 _SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}

@@ -1,14 +1,18 @@
 """A review as values: the checks, the evidence, the diff, and what was left out of the commit."""
 
+import re
 from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
-from dropline import limits
-from dropline.task.links import link
-from dropline.text import counted, fenced, one_line
+from dropline.home import ARCHIVE, Place
+from dropline.util import limits
+from dropline.util.text import counted, fenced, one_line
 
+QUEUE_DEPTH = 2  # a record holds its report as it reads in queues/FOLDER/
+
+_FENCE_OR_LINK = re.compile(r"^(`{3,})\w*\r?\n.*?^\1\r?$|\]\((?:\.\./)+state/", re.MULTILINE | re.DOTALL)
 _WHY_LEFT_OUT = {
     "ignored": "Ignored by git, and not added with `git add -f`",
     "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
@@ -16,6 +20,21 @@ _WHY_LEFT_OUT = {
     "stash": "Stashed",
     "conflict": "In a conflict that has no markers, where the other side's version stands",
 }
+
+
+def link(label: str, path_from_home: str) -> str:
+    return f"[{label}]({'../' * QUEUE_DEPTH}{path_from_home})"
+
+
+def depth_of(place: Place) -> int:
+    return 1 + place.name.count("/") if place.folder is ARCHIVE else QUEUE_DEPTH
+
+
+def at_depth(report: str, depth: int = QUEUE_DEPTH) -> str:
+    """What is fenced is foreign text, and stays as it is."""
+    if "](../" not in report:
+        return report
+    return _FENCE_OR_LINK.sub(lambda found: found[0] if found[1] else f"]({'../' * depth}state/", report)
 
 
 class Check(Struct, frozen=True):

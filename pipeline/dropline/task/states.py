@@ -20,20 +20,7 @@ In any folder a task may wait, for a `WaitReason`. In 8-error and the archive, o
 from enum import StrEnum
 from typing import Self
 
-from dropline.folders import (
-    APPROVED,
-    ARCHIVE,
-    DONE,
-    ERROR,
-    GATED,
-    HELD,
-    INBOX,
-    PUSHED,
-    QUEUES,
-    ROUTED,
-    WORKING,
-    Folder,
-)
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING, Folder
 
 # The moves that each script may make. Any script may also rewrite a file where it is, or move it to 0-held or 8-error.
 # A person may make any move: manual_moves.py says what follows.

@@ -5,7 +5,6 @@ import re
 from msgspec import Struct
 
 from dropline.home import Place
-from dropline.task.inputs import Input
 from dropline.task.record import (
     NO_GRANT,
     Admission,
@@ -16,6 +15,7 @@ from dropline.task.record import (
     Delivery,
     End,
     Grant,
+    Input,
     Origin,
     Problem,
     Record,

@@ -9,9 +9,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from dropline import clock
-from dropline.folders import APPROVED, ARCHIVE, DONE, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.home import Place
+from dropline.home import APPROVED, ARCHIVE, DONE, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Place
 from dropline.task.change import (
     Change,
     Task,
@@ -24,8 +22,6 @@ from dropline.task.change import (
     without_open_round,
     without_reply_due,
 )
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
 from dropline.task.record import (
     AUTO_APPROVER,
     BY_MERGING,
@@ -36,7 +32,9 @@ from dropline.task.record import (
     Conversation,
     End,
     Grant,
+    Input,
     Origin,
+    Outcome,
     Problem,
     Record,
     Round,
@@ -49,7 +47,8 @@ from dropline.task.record import (
 )
 from dropline.task.review import Uncommitted
 from dropline.task.states import EndReason, WaitReason
-from dropline.text import visible
+from dropline.util import clock
+from dropline.util.text import visible
 
 TRIED_AGAIN = "It will be tried again by itself."
 AUTHORISE_IT = "Move this file to 1-inbox to authorise it yourself, or to archive/ to end it."

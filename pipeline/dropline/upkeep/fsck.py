@@ -10,20 +10,32 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from dropline import names
-from dropline.errors import BadText
-from dropline.folders import APPROVED, ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, QUEUES, ROUTED, WORKING
-from dropline.formats import NewerFormat
-from dropline.home import Home, Place
-from dropline.line import Line
-from dropline.running import liveness
+from dropline.git.commits import TicketCommits
+from dropline.git.mirror import Mirror
+from dropline.home import (
+    APPROVED,
+    ARCHIVE,
+    DONE,
+    ERROR,
+    HELD,
+    INBOX,
+    PUSHED,
+    QUEUES,
+    ROUTED,
+    WORKING,
+    Home,
+    NewerFormat,
+    Place,
+)
+from dropline.scheduler import liveness
 from dropline.store import index, records, search, swap
 from dropline.store.index import FolderListing
-from dropline.store.task import Change, Task, holds, rests_at
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task, holds, rests_at
 from dropline.task import manual_moves
 from dropline.task.record import OPERATOR, Record
-from dropline.workspace.commits import TicketCommits
-from dropline.workspace.mirror import Mirror
+from dropline.util import names
+from dropline.util.errors import BadText
 
 
 @dataclass(frozen=True)
@@ -34,18 +46,18 @@ class Finding:
     mend: Callable[[], object] | None = None
 
 
-def examine(line: Line) -> Iterator[Finding]:
-    home = line.home
+def examine(store: Store) -> Iterator[Finding]:
+    home = store.home
     for path in home.folders.values():
         if not path.is_dir():
             yield Finding(_shown(home, path), "the folder is missing", "make it", home.create)
-    yield from _of_record_files(line)
+    yield from _of_record_files(store)
     seen: set[str] = set()
     for place in [*(place for folder in QUEUES for place in sorted(home.list(folder))), *search.archived(home)]:
-        yield from _of_file(line, place, seen)
+        yield from _of_file(store, place, seen)
     for task_id in sorted({*records.ids(home, ended=False), *records.ids(home, ended=True)} - seen):
-        yield from _of_unseen(line, task_id)
-    yield from _of_leftovers(line)
+        yield from _of_unseen(store, task_id)
+    yield from _of_leftovers(store)
 
 
 def rebuild_indexes(home: Home) -> None:
@@ -56,141 +68,141 @@ def rebuild_indexes(home: Home) -> None:
         (home.indexes / name).unlink(missing_ok=True)
 
 
-def _of_record_files(line: Line) -> Iterator[Finding]:
-    home = line.home
+def _of_record_files(store: Store) -> Iterator[Finding]:
+    home = store.home
     for ended in (False, True):
         for task_id in records.ids(home, ended=ended):
             path = records.path_of(home, task_id, ended=ended)
             try:
-                problem = _spoils(line, task_id, ended)
+                problem = _spoils(store, task_id, ended)
             except NewerFormat as error:
                 yield Finding(_shown(home, path), str(error), "")
                 continue
             if problem:
-                mend = partial(_shelve, line, task_id, ended)
+                mend = partial(_shelve, store, task_id, ended)
                 yield Finding(_shown(home, path), problem, "rename it to *.damaged", mend)
 
 
-def _spoils(line: Line, task_id: str, ended: bool) -> str:
+def _spoils(store: Store, task_id: str, ended: bool) -> str:
     """Why this record file must not count, if it must not."""
-    with line.ledger.lock():
-        if not os.path.exists(records.path_of(line.home, task_id, ended=ended)):
+    with store.ledger.lock():
+        if not os.path.exists(records.path_of(store.home, task_id, ended=ended)):
             return ""
-        if not (record := records.load_one(line.home, task_id, ended=ended)):
+        if not (record := records.load_one(store.home, task_id, ended=ended)):
             return "the record is damaged"
-        other = records.load_one(line.home, task_id, ended=not ended)
+        other = records.load_one(store.home, task_id, ended=not ended)
     return "the task has a newer record too" if other and (other.version, ended) > (record.version, False) else ""
 
 
-def _shelve(line: Line, task_id: str, ended: bool) -> None:
-    with line.ledger.lock():
-        if _spoils(line, task_id, ended):
-            os.rename(path := records.path_of(line.home, task_id, ended=ended), f"{path}.damaged")
+def _shelve(store: Store, task_id: str, ended: bool) -> None:
+    with store.ledger.lock():
+        if _spoils(store, task_id, ended):
+            os.rename(path := records.path_of(store.home, task_id, ended=ended), f"{path}.damaged")
 
 
-def _of_file(line: Line, place: Place, seen: set[str]) -> Iterator[Finding]:
+def _of_file(store: Store, place: Place, seen: set[str]) -> Iterator[Finding]:
     task = None
-    with line.ledger.lock():
+    with store.ledger.lock():
         try:
-            is_at_rest = not rests_at(os.lstat(line.home.path(place)), None, line.config.settle)
-            task = line.ledger.read(place)
+            is_at_rest = not rests_at(os.lstat(store.home.path(place)), None, store.config.settle)
+            task = store.ledger.read(place)
         except FileNotFoundError:
             return
         except BadText as error:
-            finding = _of_unreadable(line, place, error) if is_at_rest else None
+            finding = _of_unreadable(store, place, error) if is_at_rest else None
         else:
             seen.add(task.document.id)
-            finding = _of_task(line, task) if is_at_rest and not task.being_written else None
-    if finding := finding or (_of_commit(line, task) if task else None):  # git is not run under the lock
+            finding = _of_task(store, task) if is_at_rest and not task.being_written else None
+    if finding := finding or (_of_commit(store, task) if task else None):  # git is not run under the lock
         yield finding
 
 
-def _of_unreadable(line: Line, place: Place, error: BadText) -> Finding | None:
+def _of_unreadable(store: Store, place: Place, error: BadText) -> Finding | None:
     if isinstance(error, NewerFormat):
         return Finding(str(place), str(error), "")
-    if line.ledger.is_set_aside(place):
+    if store.ledger.is_set_aside(place):
         return None
     if place.folder in (HELD, ARCHIVE):
         return Finding(str(place), str(error), "Mend it, or take it out of the home.")
-    mend = partial(line.ledger.set_aside, place, error.at(place.shown_name))
+    mend = partial(store.ledger.set_aside, place, error.at(place.shown_name))
     return Finding(str(place), str(error), "put it in 8-error with that reason", mend)
 
 
-def _of_task(line: Line, task: Task) -> Finding | None:
+def _of_task(store: Store, task: Task) -> Finding | None:
     record, place, header = task.record, task.place, task.document.header
 
     def by_change(what: str, change: Change) -> Finding:
         remedy = "rewrite its keys" if change.to is place.folder else f"move it to {change.to}"
         change.by = "fsck"
-        return Finding(str(place), what, remedy, partial(line.ledger.apply, change))
+        return Finding(str(place), what, remedy, partial(store.ledger.apply, change))
 
     is_lost = bool(task.document.id) and not record.version
     if is_lost and place.folder in (HELD, ERROR, ARCHIVE):
         # The file is left alone: it is now the only account of how the task ended. It gains no standing.
         told = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
-        mend = partial(line.ledger.amend, record.changed(place=place, **told), "its lost record was made anew")
+        mend = partial(store.ledger.amend, record.changed(place=place, **told), "its lost record was made anew")
         return Finding(str(place), "its record is missing", "make a record with no grant and no commit", mend)
-    if correction := line.correction(task):
+    if correction := store.correction(task):
         what = "its record is missing" if is_lost else f"not yet recorded: {correction.note}"
-        return Finding(str(place), what, f"record that, and leave it in {correction.to}", partial(line.open, place))
+        return Finding(str(place), what, f"record that, and leave it in {correction.to}", partial(store.open, place))
     if not record.version:
         return None
     needed = {DONE: record.commit, APPROVED: record.approved, PUSHED: record.pushed}.get(place.folder)
     if needed is not None and (not needed or needed != record.commit):
         what = f"its record does not bear out that it belongs in {place.folder}"
         return by_change(what, task.hold("unchecked", what, "Move this file to 1-inbox to have it worked on."))
-    if place.folder is WORKING and not liveness.is_locked(line.home.locks / "work.lock"):
+    if place.folder is WORKING and not liveness.is_locked(store.home.locks / "work.lock"):
         return by_change("no process is working on it", task.move(ROUTED, "its worker died; it will resume", worker=""))
     if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.commit:
         return by_change("its `commit` is not the checked commit", task.amend("its keys were restored"))
     return None
 
 
-def _of_commit(line: Line, task: Task) -> Finding | None:
+def _of_commit(store: Store, task: Task) -> Finding | None:
     record = task.record
     if task.place.folder not in (DONE, APPROVED) or not record.commit or not record.grant:
         return None
-    if not (repo := line.config.repos.get(record.grant.repo)):
+    if not (repo := store.config.repos.get(record.grant.repo)):
         return Finding(str(task.place), f'its repo "{record.grant.repo}" is not in dropline.yaml', "Add it again.")
-    commits = TicketCommits(line.home, record.id, Mirror(line.home, record.grant.repo, repo))
+    commits = TicketCommits(store.home, record.id, Mirror(store.home, record.grant.repo, repo))
     if commits.can_show(record.base, record.commit):
         return None
     remedy = "Restore that from a backup, or move the file to 1-inbox to have the work done again."
     return Finding(str(task.place), f"its commit {record.commit} is not whole in state/commits/{record.id}.git", remedy)
 
 
-def _of_unseen(line: Line, task_id: str) -> Iterator[Finding]:
-    if record := _without_file(line, task_id):
-        mend = partial(_record_loss, line, record)
+def _of_unseen(store: Store, task_id: str) -> Iterator[Finding]:
+    if record := _without_file(store, task_id):
+        mend = partial(_record_loss, store, record)
         yield Finding(str(record.place), f"the file of task {task_id} is gone", "record it as deleted", mend)
 
 
-def _without_file(line: Line, task_id: str) -> Record | None:
-    with line.ledger.lock(), suppress(NewerFormat):
-        record = records.load(line.home, task_id)
-        if record and record.place and not holds(line.home, record.place, task_id):
-            is_there = line.ledger.is_set_aside(record.place)
+def _without_file(store: Store, task_id: str) -> Record | None:
+    with store.ledger.lock(), suppress(NewerFormat):
+        record = records.load(store.home, task_id)
+        if record and record.place and not holds(store.home, record.place, task_id):
+            is_there = store.ledger.is_set_aside(record.place)
             with suppress(FileNotFoundError):
-                is_there |= bool(rests_at(os.lstat(line.home.path(record.place)), None, line.config.settle))
+                is_there |= bool(rests_at(os.lstat(store.home.path(record.place)), None, store.config.settle))
             return None if is_there else record
     return None
 
 
-def _record_loss(line: Line, record: Record) -> None:
-    if not search.whereabouts(line.home, record):
+def _record_loss(store: Store, record: Record) -> None:
+    if not search.whereabouts(store.home, record):
         gone = manual_moves.gone(record)
-        line.ledger.amend(gone, gone.reason, OPERATOR)
+        store.ledger.amend(gone, gone.reason, OPERATOR)
 
 
-def _of_leftovers(line: Line) -> Iterator[Finding]:
-    home = line.home
+def _of_leftovers(store: Store) -> Iterator[Finding]:
+    home = store.home
     for name in list(swap.kept(home, only_due=False)):
-        with line.ledger.lock():
+        with store.ledger.lock():
             stem = swap.written_to(home, name)
         if stem is not None:
             what = "someone wrote to this version of a task after it was replaced"
-            yield Finding(_shown(home, home.swap / name), what, "hold it in 0-held", partial(_hold, line, name, stem))
-    with line.ledger.lock():
+            yield Finding(_shown(home, home.swap / name), what, "hold it in 0-held", partial(_hold, store, name, stem))
+    with store.ledger.lock():
         needed = {home.reason_path(place) for place in home.list(ERROR)}
         stale = [path for path in home.folders[ERROR].glob(f"*{names.REASON_SUFFIX}") if str(path) not in needed]
     for path in stale:
@@ -198,9 +210,9 @@ def _of_leftovers(line: Line) -> Iterator[Finding]:
         yield Finding(_shown(home, path), "the file that this explains has left", "delete the explanation", mend)
 
 
-def _hold(line: Line, name: str, stem: str) -> None:
-    with line.ledger.lock(), suppress(FileNotFoundError):
-        line.open(swap.hold(line.home, name, stem))
+def _hold(store: Store, name: str, stem: str) -> None:
+    with store.ledger.lock(), suppress(FileNotFoundError):
+        store.open(swap.hold(store.home, name, stem))
 
 
 def _shown(home: Home, path: str | Path) -> str:

@@ -5,27 +5,25 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from dropline import fs
-from dropline.folders import ERROR, HELD
-from dropline.formats import NewerFormat
-from dropline.home import Place
-from dropline.line import Line
+from dropline import git
+from dropline.git.mirror import Mirror
+from dropline.home import ERROR, HELD, NewerFormat, Place
 from dropline.store import records
+from dropline.store.store import Store
 from dropline.task.record import Record
-from dropline.work.preparing import SAVED
-from dropline.workspace import git
-from dropline.workspace.mirror import Mirror
+from dropline.util import fs
+from dropline.work.prepare import SAVED
 
 _REPACK_SECONDS = 7 * 86400
 _MOST_PACK_FILES = 200
 
 
-def free_space(line: Line) -> None:
-    home, keep = line.home, line.config.keep
+def free_space(store: Store) -> None:
+    home, keep = store.home, store.config.keep
     for path in _entries(home.workspaces):
-        record = _owner(line, path)
+        record = _owner(store, path)
         if (record and record.ended) or (_is_spare(path, record) and _age(path, record) >= keep.workspaces):
-            _discard(line, path, record)
+            _discard(store, path, record)
     fs.remove_tree(home.state / "trash")
     kept = dict.fromkeys(("logs", "attachments"), keep.transcripts)
     kept |= dict.fromkeys(("commits", "diffs", "pictures"), keep.caches)
@@ -33,11 +31,11 @@ def free_space(line: Line) -> None:
         for path in _entries(home.state / name):
             if (
                 _age(path) >= most
-                and (not (record := _owner(line, path)) or record.ended)
+                and (not (record := _owner(store, path)) or record.ended)
                 and _age(path, record) >= most
             ):
                 fs.remove_tree(path)
-    mirrors = [Mirror(home, name, repo).path for name, repo in line.config.repos.items()]
+    mirrors = [Mirror(home, name, repo).path for name, repo in store.config.repos.items()]
     for path in _entries(home.mirrors):
         if path in mirrors:
             _repack(path)
@@ -52,12 +50,12 @@ def _is_spare(workspace: Path, record: Record | None) -> bool:
     return record.folder is ERROR and not record.worker and (workspace / SAVED).exists()
 
 
-def _discard(line: Line, path: Path, record: Record | None) -> None:
+def _discard(store: Store, path: Path, record: Record | None) -> None:
     """Moved away under the lock, so that a ticket which is starting again never loses half a workspace."""
-    trash = line.home.state / "trash"
+    trash = store.home.state / "trash"
     trash.mkdir(exist_ok=True)
-    with line.ledger.lock(), suppress(FileNotFoundError):
-        if _owner(line, path) == record:
+    with store.ledger.lock(), suppress(FileNotFoundError):
+        if _owner(store, path) == record:
             path.rename(trash / os.urandom(6).hex())
 
 
@@ -70,9 +68,9 @@ def _repack(mirror: Path) -> None:
         git.local(mirror, "gc", "--quiet", "--prune=30.days.ago", check=False)
 
 
-def _owner(line: Line, path: Path) -> Record | None:
+def _owner(store: Store, path: Path) -> Record | None:
     try:
-        return records.load(line.home, path.name[:8])
+        return records.load(store.home, path.name[:8])
     except NewerFormat:  # as for a task that waits, nothing of it is freed
         return Record(path.name[:8], 0, 0, place=Place(HELD, ""))
 

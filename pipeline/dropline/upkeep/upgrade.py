@@ -12,25 +12,26 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from dropline import formats, fs
+from dropline import git
 from dropline.config import Config, Repo
-from dropline.errors import DroplineError
-from dropline.home import Home
-from dropline.running import liveness
+from dropline.git import checkout
+from dropline.git.commits import TicketCommits
+from dropline.git.mirror import Mirror
+from dropline.git.repository import Repository
+from dropline.home import FORMAT, Home, check_mark
+from dropline.scheduler import liveness
 from dropline.store import journal, records
 from dropline.task.record import Record
+from dropline.util import fs
+from dropline.util.errors import DroplineError
+from dropline.work.base_commit import Start
 from dropline.work.landing import TRAILER
-from dropline.work.preparing import START
-from dropline.work.starting import Start
-from dropline.workspace import checkout, git
-from dropline.workspace.commits import TicketCommits
-from dropline.workspace.mirror import Mirror
-from dropline.workspace.repository import Repository
+from dropline.work.prepare import START
 
 
 def upgrade(home: Home, config: Config) -> None:
     with FileLock(home.locks / "upgrade.lock"):
-        if formats.check_mark(home.format) != formats.FORMAT:
+        if check_mark(home.format) != FORMAT:
             if holder := liveness.lock_holder(home):
                 raise DroplineError(
                     f"an earlier release is running {home.root}: {holder}. Stop it, and this one will upgrade the home."
@@ -54,7 +55,7 @@ def upgrade(home: Home, config: Config) -> None:
                 path.rename(home.state / f"format-1-{path.name}")
             else:
                 fs.remove_tree(path)
-        journal.remark(home, "run", f"the home was upgraded to format {formats.FORMAT}")
+        journal.remark(home, "run", f"the home was upgraded to format {FORMAT}")
 
 
 class _OldMirror(Repository):

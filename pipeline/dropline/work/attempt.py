@@ -15,46 +15,43 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from dropline import clock, fs, limits
 from dropline.agents import base
 from dropline.agents.job import Assignment, Job
 from dropline.config import Config
 from dropline.config.core import NO_REPO
-from dropline.errors import BadText, DroplineError, Transient
-from dropline.folders import DONE, WORKING
+from dropline.git import GitError
+from dropline.git.commits import Recheck, Unfinished
+from dropline.git.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
+from dropline.home import DONE, WORKING
 from dropline.leaks import Leaks
-from dropline.line import Line
 from dropline.llm.breaker import Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard, OverBudget
-from dropline.recall import privacy
-from dropline.recall.chain import Reader, Recall
-from dropline.store import attachments, dependencies, records
+from dropline.sandbox import snapshots
+from dropline.sandbox.base import Sandbox
+from dropline.sandbox.snapshots import Snapshot
+from dropline.sandbox.workspace import MachineUnavailable
+from dropline.store import attachments, dependencies, privacy, records
+from dropline.store.history import Reader, Recall
 from dropline.store.logbook import Logbook
-from dropline.store.task import Change, Task, first_line
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task, first_line
 from dropline.task import request, transitions
 from dropline.task.document import digest
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
-from dropline.task.record import Record, Round
+from dropline.task.record import Input, Outcome, Record, Round
 from dropline.task.request import TaskOptions, options_of
 from dropline.task.review import Uncommitted
 from dropline.task.states import WaitReason
-from dropline.text import ends_of, one_line, visible
-from dropline.work import checks, drafts, endings, overlaps, previews, review, texts
+from dropline.util import clock, fs, limits
+from dropline.util.errors import BadText, DroplineError, Transient
+from dropline.util.text import ends_of, one_line, visible
+from dropline.work import checks, drafts, overlaps, review, screenshots, texts
+from dropline.work.base_commit import NeedsPerson, Start
 from dropline.work.checks import Candidate, CannotCheck, Rejected
+from dropline.work.codebase import Codebase
 from dropline.work.collect import Collector
-from dropline.work.endings import BaseBroken, Ending, Failed, Held, Interrupted, Unchecked
-from dropline.work.preparing import Preparing, WorkspaceState, with_blank_repo
+from dropline.work.prepare import Preparer, WorkspaceState, with_blank_repo
+from dropline.work.results import BaseBroken, Ending, Failed, Held, Interrupted, Unchecked, conclude
 from dropline.work.review import Work
-from dropline.work.site import Site
-from dropline.work.starting import NeedsPerson, Start
-from dropline.workspace import snapshots
-from dropline.workspace.cell import Away
-from dropline.workspace.commits import Recheck, Unfinished
-from dropline.workspace.git import GitError
-from dropline.workspace.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
-from dropline.workspace.snapshots import Snapshot
-from dropline.workspace.walls import Sandbox
 from dropline_prompts import PromptError, Prompts
 
 
@@ -64,20 +61,22 @@ class _Taken(BaseException):
 
 class Attempt:
     def __init__(
-        self, line: Line, task: Task, wishes: TaskOptions, model: str | None, sandbox: Sandbox, hold: tuple[int, ...]
+        self, store: Store, task: Task, options: TaskOptions, model: str | None, sandbox: Sandbox, hold: tuple[int, ...]
     ) -> None:
-        self.line = line
+        self.store = store
         self.title = task.title
         self.record = task.record
-        self.wishes = wishes
-        self.config = with_model(line.config, wishes.agent, model)
-        if wishes.repo == NO_REPO:
-            self.config = with_blank_repo(self.config, line.home)
-        self.purse = BudgetGuard(line, models_in(self.config)[model] if model else None, [task.id], capped=True)
-        self.site = Site(line.home, self.config, wishes.repo, sandbox, hold, machine=wishes.machine, claim=task.id)
-        self.cell = self.site.cell(line.home.workspaces / task.id, self.config.agents[wishes.agent])
-        self.state = WorkspaceState(self.cell)
-        self.book = Logbook(line.home, task.id)
+        self.options = options
+        self.config = with_model(store.config, options.agent, model)
+        if options.repo == NO_REPO:
+            self.config = with_blank_repo(self.config, store.home)
+        self.purse = BudgetGuard(store, models_in(self.config)[model] if model else None, [task.id], capped=True)
+        self.codebase = Codebase(
+            store.home, self.config, options.repo, sandbox, hold, machine=options.machine, claim=task.id
+        )
+        self.workspace = self.codebase.workspace(store.home.workspaces / task.id, self.config.agents[options.agent])
+        self.state = WorkspaceState(self.workspace)
+        self.book = Logbook(store.home, task.id)
         self._heard = len(self.record.inputs)
         self._collector: Collector | None = None  # once the workspace is ready
         self._snapshot: Snapshot | None = None  # unless the agent has run since
@@ -88,29 +87,29 @@ class Attempt:
         return self.record.open_round or Round()
 
     def run(self) -> None:
-        with suppress(_Taken), closing(self.site):
+        with suppress(_Taken), closing(self.codebase):
             self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
             self._keep_work(ending)
             self._log_remarks()
-            if isinstance(ending, Away):
-                ending = Away(self.site.leaks.blocked(str(ending)), was_cut=ending.was_cut)
+            if isinstance(ending, MachineUnavailable):
+                ending = MachineUnavailable(self.codebase.leaks.blocked(str(ending)), was_cut=ending.was_cut)
             if isinstance(ending, Failed | Held | Interrupted | Unchecked):
-                ending = altered(ending, why=self.site.leaks.blocked(ending.why))
+                ending = altered(ending, why=self.codebase.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
             self.book.log(f"\n== now in {self.record.folder}\n")
             is_over = isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
-            if isinstance(ending, Work) or (is_over and (self.state.is_saved or self.wishes.repo == NO_REPO)):
+            if isinstance(ending, Work) or (is_over and (self.state.is_saved or self.options.repo == NO_REPO)):
                 self.state.clear()
             if isinstance(ending, Work):
-                overlaps.tell_each_other(self.line, self.record)
+                overlaps.tell_each_other(self.store, self.record)
 
     def _ending(self) -> Ending:
         try:
             return self._work_with_sound_mirror()
         except Paused as paused:
             return paused.pause
-        except (OverBudget, Away) as ending:
+        except (OverBudget, MachineUnavailable) as ending:
             return ending
         except NeedsPerson as error:
             return Held(error.waiting, str(error), error.advice)
@@ -138,25 +137,25 @@ class Attempt:
         try:
             return self._work()
         except GitError as error:
-            if isinstance(error, Unreachable) or not self.site.mirror.heal():
+            if isinstance(error, Unreachable) or not self.codebase.mirror.heal():
                 raise
         self.book.log("== the mirror was damaged, and is fetched again\n")
         return self._work()
 
     def _work(self) -> Ending:
-        self.site.admit(self.wishes.agent)
-        preparing = Preparing(self.line, self.site, self.cell, self.record, self._save, self.book.log)
-        start = preparing.prepare(self.wishes.start_from)
-        collector = self._collector = Collector(self.site, self.cell, start, self.record.id)
+        self.codebase.admit(self.options.agent)
+        preparing = Preparer(self.store, self.codebase, self.workspace, self.record, self._save, self.book.log)
+        start = preparing.prepare(self.options.start_from)
+        collector = self._collector = Collector(self.codebase, self.workspace, start, self.record.id)
         self._resume_claim(collector.start)
         while True:
             claim = self._round.claim or self._run_agent(collector.start)
-            if claim.status in ("question", "failed", "handback") or self.wishes.repo == NO_REPO:
+            if claim.status in ("question", "failed", "handback") or self.options.repo == NO_REPO:
                 return claim
             verdict = self._examine(collector, claim)
             if isinstance(verdict, Work):
-                return previews.added_to(
-                    verdict, self.site, self.record.id, checks.clean_room_of(self.cell), self.book.log
+                return screenshots.added_to(
+                    verdict, self.codebase, self.record.id, checks.clean_room_of(self.workspace), self.book.log
                 )
             if verdict is None:
                 return self._without_change(collector, claim)
@@ -167,10 +166,10 @@ class Attempt:
 
     def _resume_claim(self, start: Start) -> None:
         """Finished work that only needs its checks again costs no agent run, unless there is news for the agent."""
-        recheck = self.site.commits.unfinished().recheck
+        recheck = self.codebase.commits.unfinished().recheck
         if not recheck or self._round.claim or start.conflicts or start.unmarked:
             return
-        if (recheck.request, recheck.heard) == (digest(self.wishes.words), len(self.record.inputs)):
+        if (recheck.request, recheck.heard) == (digest(self.options.words), len(self.record.inputs)):
             self._save(lambda task: transitions.save_result(task, recheck.claim, recheck.heard))
             self._save(lambda task: transitions.log(task, "checking the finished change again, with no agent"))
 
@@ -185,7 +184,9 @@ class Attempt:
         if claim.status != "done" and not start.needs_commit:
             return None
         message = self._message(claim, start)
-        candidate = Candidate(self.site, self.cell, start, grant, snapshot, message, self.wishes.verify, self.book.log)
+        candidate = Candidate(
+            self.codebase, self.workspace, start, grant, snapshot, message, self.options.verify, self.book.log
+        )
         if rejected := checks.examine(candidate):
             return rejected
         return None if candidate.is_empty else collector.accept(candidate, claim)
@@ -216,8 +217,8 @@ class Attempt:
 
     def _keep_work(self, ending: Ending | None) -> None:
         """Save what is in no checked commit. Where that fails, the workspace stays, and is the only copy."""
-        collector, commits = self._collector, self.site.commits
-        if not collector or self.wishes.repo == NO_REPO or isinstance(ending, Away):
+        collector, commits = self._collector, self.codebase.commits
+        if not collector or self.options.repo == NO_REPO or isinstance(ending, MachineUnavailable):
             return
         try:
             snapshot = self._snapshot = self._snapshot or collector.snapshot()
@@ -226,7 +227,7 @@ class Attempt:
                 unfinished = replace(unfinished, draft=commits.unfinished().draft)  # only a person discards it
             claim = self._round.claim
             if claim and isinstance(ending, BaseBroken | Interrupted | Unchecked) and unfinished.draft:
-                recheck = Recheck(claim, digest(self.wishes.words), self._round.heard)
+                recheck = Recheck(claim, digest(self.options.words), self._round.heard)
                 unfinished = replace(unfinished, recheck=recheck)
             commits.save(unfinished)
             if not isinstance(ending, Work):
@@ -248,7 +249,7 @@ class Attempt:
         return isinstance(ending, Failed | Held | BaseBroken | Unchecked)
 
     def _run_agent(self, start: Start) -> Outcome:
-        record, repo = self.record, self.site.repo
+        record, repo = self.record, self.codebase.repo
         assert record.grant
         self._heard = len(record.inputs)
         news = [said for said in record.inputs[record.heard :] if said.kind != "agent"]
@@ -258,12 +259,12 @@ class Attempt:
         if self.state.begin_run():
             news.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
-        folders = attachments.folders_for(self.line.home, record)
-        cell, attached = self.cell.with_files([path for each in folders for path in sorted(each.iterdir())])
+        folders = attachments.folders_for(self.store.home, record)
+        workspace, attached = self.workspace.with_files([path for each in folders for path in sorted(each.iterdir())])
         assignment = Assignment(
             task_id=record.id,
-            title=self.wishes.title,
-            request=self.wishes.words,
+            title=self.options.title,
+            request=self.options.words,
             asked_by=record.asked_by,
             round=record.round,
             earlier=earlier,
@@ -271,27 +272,27 @@ class Attempt:
             scope=scopes[0],
             wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
             protected=repo.protected,
-            checks=tuple(filter(None, [repo.verify, self.wishes.verify])),
-            recipients=texts.destination(record) if self.wishes.repo == NO_REPO else "",
+            checks=tuple(filter(None, [repo.verify, self.options.verify])),
+            recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
             attachments=tuple(attached),
         )
         self.book.log(f"== agent: {record.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
             assignment,
-            cell,
+            workspace,
             deadline,
             self.book.folder,
-            self.line.prompts,
+            self.store.prompts,
             self.book.log,
             self.purse.meter,
             self._listen,
-            Recall(self.line.home, self.config, Reader(record.grant.repo, record)).look_up,
-            lambda title, text: drafts.propose(self.line, record, *map(self.site.leaks.blocked, (title, text))),
+            Recall(self.store.home, self.config, Reader(record.grant.repo, record)).look_up,
+            lambda title, text: drafts.propose(self.store, record, *map(self.codebase.leaks.blocked, (title, text))),
             permit=self.purse.permit,
             report=self.purse.report,
         )
-        claim = _bounded(base.run_agent(self.config, self.wishes.agent, job, self.purse), self.site.leaks)
+        claim = _bounded(base.run_agent(self.config, self.options.agent, job, self.purse), self.codebase.leaks)
         self._save(lambda task: transitions.save_result(task, claim, self._heard))
         self.state.end_run()
         self._log_remarks()
@@ -300,7 +301,7 @@ class Attempt:
     def _notes_on(self, start: Start) -> list[Input]:
         """What the agent must know of a workspace that is more than a plain checkout."""
         conflicts = [one_line(os.fsdecode(path)) for path in start.conflicts]
-        asides = [aside.what for aside in self.site.commits.unfinished().asides]
+        asides = [aside.what for aside in self.codebase.commits.unfinished().asides]
         notes = []
         if start.kind == "merged":
             notes.append(self._note("merged", conflicts=conflicts))
@@ -317,11 +318,11 @@ class Attempt:
         return notes
 
     def _log_remarks(self) -> None:
-        while self.site.remarks:
-            self._save(partial(transitions.log, note=self.site.remarks.pop(0)))
+        while self.codebase.remarks:
+            self._save(partial(transitions.log, note=self.codebase.remarks.pop(0)))
 
     def _listen(self) -> list[Input]:
-        inputs = saved.inputs if (saved := records.load(self.line.home, self.record.id)) else ()
+        inputs = saved.inputs if (saved := records.load(self.store.home, self.record.id)) else ()
         news, self._heard = inputs[self._heard :], max(self._heard, len(inputs))
         return list(news)
 
@@ -335,7 +336,9 @@ class Attempt:
     def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
         if verdict.by_repository_check:
             self.book.log("\n== checking the untouched base\n")
-            results = checks.run_commands(self.site, start.base, checks.clean_room_of(self.cell), self.book.log)
+            results = checks.run_commands(
+                self.codebase, start.base, checks.clean_room_of(self.workspace), self.book.log
+            )
             if results and not results[-1].passed:
                 return BaseBroken(str(results[-1]), self.record.code.base)
         advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
@@ -349,24 +352,24 @@ class Attempt:
         elif not claim.subject and privacy.audiences_in(self.record, self.config):
             subject = first_line(claim.summary)  # a commit has more readers than a private message
         return review.commit_message(
-            self.record.id, self.site.leaks.blocked(subject), claim.summary, self.record.credits
+            self.record.id, self.codebase.leaks.blocked(subject), claim.summary, self.record.credits
         )
 
     def _note(self, kind: str, **values: object) -> Input:
-        return Input.from_system(self.line.prompts.render(f"ticket/note_{kind}", **values))
+        return Input.from_system(self.store.prompts.render(f"ticket/note_{kind}", **values))
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
         task = transitions.with_spending(task, self.book.total())
         edited = ["the notes"] if task.notes else []
         try:
-            edited += self.wishes.differences(options_of(task.document, task.record, self.config))
+            edited += self.options.differences(options_of(task.document, task.record, self.config))
         except BadText:
             edited.append("the header")
-        auto_approve = self.wishes.auto_approve and not edited and not task.record.steered
+        auto_approve = self.options.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
-            task = overlaps.with_found(self.line.home, task, ending.files)
-        parents = dependencies.names_of(self.line.home, task.record.built_on)
-        change = endings.conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
+            task = overlaps.with_found(self.store.home, task, ending.files)
+        parents = dependencies.names_of(self.store.home, task.record.built_on)
+        change = conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
         if edited and change.to is DONE:
             change = transitions.with_edit_warning(change, edited)
         if self._uncommitted:
@@ -381,7 +384,7 @@ class Attempt:
         # An editor may have the file away while it saves, and a full disk may clear.
         for pause in (0.05, 0.1, 0.35, 1, *[2] * 150):
             try:
-                if saved := self.line.update(self.record.id, if_still_ours, patience=math.inf):
+                if saved := self.store.update(self.record.id, if_still_ours, timeout=math.inf):
                     self.record = saved
                     return saved
                 if pause > 1:

@@ -8,19 +8,21 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from dropline import limits, scope
-from dropline.errors import Transient
+from dropline import scope
+from dropline.git import checkout
+from dropline.git.repository import Repository
 from dropline.leaks import Leaks
+from dropline.sandbox import snapshots
+from dropline.sandbox.snapshots import Snapshot
+from dropline.sandbox.workspace import Workspace
 from dropline.scope import SUBMODULE, Touched
 from dropline.task.record import Grant
 from dropline.task.review import Check, Evidence
-from dropline.text import one_line
-from dropline.work.site import Log, Site
-from dropline.work.starting import Start
-from dropline.workspace import checkout, snapshots
-from dropline.workspace.cell import Cell
-from dropline.workspace.repository import Repository
-from dropline.workspace.snapshots import Snapshot
+from dropline.util import limits
+from dropline.util.errors import Transient
+from dropline.util.text import one_line
+from dropline.work.base_commit import Start
+from dropline.work.codebase import Codebase, Log
 
 _MOST_NAMED = 20
 _LITTLE_ROOM = 16 * limits.MIB
@@ -40,8 +42,8 @@ class CannotCheck(Transient):
 class Candidate:
     """A change that is being checked."""
 
-    site: Site
-    cell: Cell  # the agent's
+    codebase: Codebase
+    workspace: Workspace  # the agent's
     start: Start
     grant: Grant
     snapshot: Snapshot
@@ -55,16 +57,20 @@ class Candidate:
         """Against the base, as the review shows them. The snapshot has only this round's."""
         if self.start.tree == self.start.base:
             return self.snapshot.touched
-        return self.site.commits.touched(self.start.base, self.snapshot.tree)
+        return self.codebase.commits.touched(self.start.base, self.snapshot.tree)
 
     @cached_property
     def unfetched(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The submodules and the Git LFS files."""
-        return self.site.commits.unfetched(self.start.tree) if checkout.is_unusual(self.cell.root) else ((), ())
+        return (
+            self.codebase.commits.unfetched(self.start.tree) if checkout.is_unusual(self.workspace.root) else ((), ())
+        )
 
     @cached_property
     def commit(self) -> str:
-        return self.site.commits.make(self.snapshot.tree, self.start.parents, self.message, self.site.config.author)
+        return self.codebase.commits.make(
+            self.snapshot.tree, self.start.parents, self.message, self.codebase.config.author
+        )
 
     @property
     def is_empty(self) -> bool:
@@ -76,7 +82,7 @@ class Candidate:
 
     @property
     def clean_room(self) -> Path:
-        return clean_room_of(self.cell)
+        return clean_room_of(self.workspace)
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,7 @@ class Rejected:
 
 
 def _scope(candidate: Candidate) -> list[str]:
-    repo = candidate.site.repo
+    repo = candidate.codebase.repo
     return scope.violations(candidate.snapshot.touched, candidate.grant.scopes(repo.scope), repo.protected)
 
 
@@ -94,31 +100,31 @@ def _conflict_markers(candidate: Candidate) -> list[str]:
     start = candidate.start
     if not start.conflicts and not start.continues:
         return []
-    marked = candidate.site.commits.with_markers(start.base, candidate.snapshot.tree)
+    marked = candidate.codebase.commits.with_markers(start.base, candidate.snapshot.tree)
     return [f"{one_line(path)} still has conflict markers" for path in marked]
 
 
 def _filters(candidate: Candidate) -> list[str]:
-    return under_filters(candidate.site.commits, [candidate.start.base, candidate.snapshot.tree], candidate.changes)
+    return under_filters(candidate.codebase.commits, [candidate.start.base, candidate.snapshot.tree], candidate.changes)
 
 
 def _submodules(candidate: Candidate) -> list[str]:
     submodules, _ = candidate.unfetched
     untouched = set(submodules).difference(change.path for change in candidate.snapshot.touched)
-    edited = snapshots.edited_submodules(candidate.cell, sorted(untouched))
+    edited = snapshots.edited_submodules(candidate.workspace, sorted(untouched))
     return [f"{one_line(path)} is a submodule, and the files in it cannot be changed" for path in edited]
 
 
 def _secrets(candidate: Candidate) -> list[str]:
-    leaking = _adding_secrets(candidate.site.commits, candidate.site.leaks, candidate.changes)
+    leaking = _adding_secrets(candidate.codebase.commits, candidate.codebase.leaks, candidate.changes)
     return [f"{one_line(', '.join(leaking))} holds a secret, or something shaped like a token"] if leaking else []
 
 
 def _commands(candidate: Candidate) -> list[str]:
     """`setup`, `verify` and the task's own `verify`, on a clean checkout of the commit."""
-    site, base = candidate.site, candidate.start.base
+    codebase, base = candidate.codebase, candidate.start.base
     candidate.results += run_on_change(
-        site, candidate.commit, base, candidate.clean_room, candidate.log, candidate.task_verify
+        codebase, candidate.commit, base, candidate.clean_room, candidate.log, candidate.task_verify
     )
     return [str(result) for result in candidate.results if not result.passed]
 
@@ -153,41 +159,43 @@ def examine(candidate: Candidate) -> Rejected | None:
     return Rejected("\n".join(faults), "setup" in failed or "verify" in failed)
 
 
-def clean_room_of(cell: Cell) -> Path:
+def clean_room_of(workspace: Workspace) -> Path:
     """Where a ticket's commits are checked out for their checks."""
-    return cell.root / "check"
+    return workspace.root / "check"
 
 
-def run_commands(site: Site, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
+def run_commands(codebase: Codebase, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
     """On a clean checkout with a clean HOME, up to the first that fails. Empty if there is no `verify`."""
-    commands = {"verify": site.repo.verify, "the task's verify": task_verify}
+    commands = {"verify": codebase.repo.verify, "the task's verify": task_verify}
     if not any(commands.values()):
         return []
-    cell = site.cell(root)
-    cell.clear()
+    workspace = codebase.workspace(root)
+    workspace.clear()
     try:
-        site.fill(cell, commit)
-        results = list(filter(None, [site.set_up(cell, log)]))
+        codebase.fill(workspace, commit)
+        results = list(filter(None, [codebase.set_up(workspace, log)]))
         for label, command in commands.items():
             if command and all(result.passed for result in results):
-                results.append(site.run_command(cell, label, command, log))
+                results.append(codebase.run_command(workspace, label, command, log))
         return results
     finally:
-        cell.clear()
+        workspace.clear()
 
 
-def run_on_change(site: Site, commit: str, base: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
+def run_on_change(
+    codebase: Codebase, commit: str, base: str, root: Path, log: Log, task_verify: str = ""
+) -> list[Check]:
     """Like `run_commands`, but raises `CannotCheck` if the failure is not the change's."""
-    results = run_commands(site, commit, root, log, task_verify)
+    results = run_commands(codebase, commit, root, log, task_verify)
     if not _may_be_outage(results):
         return results
     failure = results[-1]
-    if shutil.disk_usage(site.home.state).free < _LITTLE_ROOM:
+    if shutil.disk_usage(codebase.home.state).free < _LITTLE_ROOM:
         raise CannotCheck(f"the disk is full, and {failure}")
     log("\n== checking the untouched base, to see whether the check can run at all\n")
-    if _may_be_outage(run_commands(site, base, root, log)):
+    if _may_be_outage(run_commands(codebase, base, root, log)):
         raise CannotCheck(f"on the untouched base too, {failure}")
-    return run_commands(site, commit, root, log, task_verify)  # the outage may just have ended
+    return run_commands(codebase, commit, root, log, task_verify)  # the outage may just have ended
 
 
 def _may_be_outage(results: Sequence[Check]) -> bool:
@@ -198,21 +206,21 @@ def _may_be_outage(results: Sequence[Check]) -> bool:
 
 def gather_evidence(candidate: Candidate) -> Evidence | None:
     """That a change which has passed fixes something: its tests fail on the base, and pass on the commit."""
-    site, base, room, log = candidate.site, candidate.start.base, candidate.clean_room, candidate.log
-    tests = [change for change in candidate.changes if scope.matches(change.path, site.repo.tests)]
-    if not site.repo.verify or all(change.is_deletion for change in tests) or len(tests) == len(candidate.changes):
+    codebase, base, room, log = candidate.codebase, candidate.start.base, candidate.clean_room, candidate.log
+    tests = [change for change in candidate.changes if scope.matches(change.path, codebase.repo.tests)]
+    if not codebase.repo.verify or all(change.is_deletion for change in tests) or len(tests) == len(candidate.changes):
         return None
     log("\n== checking the base with only the changed tests\n")
-    only_tests = site.commits.commit(site.commits.tree_with(base, tests), [base], "Only the tests\n")
-    failure = run_commands(site, only_tests, room, log)[-1]
+    only_tests = codebase.commits.commit(codebase.commits.tree_with(base, tests), [base], "Only the tests\n")
+    failure = run_commands(codebase, only_tests, room, log)[-1]
     if failure.passed or failure.label != "verify":
         return None
     # A base that is red by itself would make any test look like proof.
     log("\n== checking the untouched base\n")
-    if not run_commands(site, base, room, log)[-1].passed:
+    if not run_commands(codebase, base, room, log)[-1].passed:
         return None
     names = tuple(one_line(change.path) for change in tests)
-    return Evidence(names, failure, site.commits.count_lines(base, candidate.commit))
+    return Evidence(names, failure, codebase.commits.count_lines(base, candidate.commit))
 
 
 def under_filters(repository: Repository, trees: Sequence[str], changes: Sequence[Touched]) -> list[str]:

@@ -4,34 +4,34 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from dropline import fs, limits
-from dropline.task.outcome import Outcome
+from dropline.git.commits import Aside, Patch, Unfinished
+from dropline.sandbox import snapshots
+from dropline.sandbox.snapshots import Snapshot
+from dropline.sandbox.workspace import Workspace
+from dropline.task.record import Outcome
 from dropline.task.review import Diff, LeftOut, Review
-from dropline.text import one_line
+from dropline.util import fs, limits
+from dropline.util.text import one_line
 from dropline.work import checks, overlaps, review
+from dropline.work.base_commit import Start
 from dropline.work.checks import Candidate
+from dropline.work.codebase import Codebase
 from dropline.work.review import Work
-from dropline.work.site import Site
-from dropline.work.starting import Start
-from dropline.workspace import snapshots
-from dropline.workspace.cell import Cell
-from dropline.workspace.commits import Aside, Patch, Unfinished
-from dropline.workspace.snapshots import Snapshot
 
 _SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
 
 
 @dataclass(frozen=True)
 class Collector:
-    site: Site
-    cell: Cell
+    codebase: Codebase
+    workspace: Workspace
     start: Start
     task_id: str
 
     def snapshot(self) -> Snapshot:
         """Raises `UnusableChange`."""
-        commits = self.site.commits
-        snapshot = snapshots.take(self.cell, commits, self.start.checked_out)
+        commits = self.codebase.commits
+        snapshot = snapshots.take(self.workspace, commits, self.start.checked_out)
         touched = commits.touched(self.start.tree, snapshot.tree)
         if len(touched) > limits.CHANGE_FILES:
             raise snapshots.too_many(len(touched))
@@ -42,15 +42,15 @@ class Collector:
 
     def _named(self, what: LeftOut) -> LeftOut:
         """What an earlier round left out comes back as a branch, but keeps its first reason."""
-        for aside in self.site.commits.unfinished().asides:
+        for aside in self.codebase.commits.unfinished().asides:
             if what.kind == "branch" and what.name == aside.what.kept_as:
                 what = replace(what, kind=aside.what.kind, name=aside.what.name)
-        blocked = self.site.leaks.blocked
+        blocked = self.codebase.leaks.blocked
         return replace(what, name=blocked(what.name), paths=tuple(map(blocked, what.paths)))
 
     def accept(self, candidate: Candidate, result: Outcome) -> Work:
         """For a change that has passed every check."""
-        self.site.commits.pin(self.start.base, candidate.commit)
+        self.codebase.commits.pin(self.start.base, candidate.commit)
         submodules, lfs_files = candidate.unfetched
         details = Review(
             summary=result.summary,
@@ -68,7 +68,7 @@ class Collector:
 
     def unfinished(self, snapshot: Snapshot, *, is_committed: bool) -> Unfinished:
         """All in the snapshot that no checked commit holds."""
-        commits, start = self.site.commits, self.start
+        commits, start = self.codebase.commits, self.start
         asides = []
         for what, tree in snapshot.left_out.items():
             if tree:
@@ -83,13 +83,13 @@ class Collector:
 
     def diff(self, commit: str, *, may_leak: bool = False) -> Diff:
         """Against the base. A long one goes to a file."""
-        finished = self.site.commits.diff(self.start.base, commit)
+        finished = self.codebase.commits.diff(self.start.base, commit)
         output = finished.stdout
         if may_leak:
-            output = self.site.leaks.blocked(output.decode("latin-1")).encode("latin-1")
+            output = self.codebase.leaks.blocked(output.decode("latin-1")).encode("latin-1")
         diff = review.read_diff(output)
         if diff.is_cut:
-            path = self.site.home.diff_path(self.task_id, commit)
+            path = self.codebase.home.diff_path(self.task_id, commit)
             fs.replace(path, output)
-            diff = replace(diff, file=str(path.relative_to(self.site.home.root)), is_cut=bool(finished.cut))
+            diff = replace(diff, file=str(path.relative_to(self.codebase.home.root)), is_cut=bool(finished.cut))
         return diff

@@ -7,30 +7,28 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from dropline import scope
+from dropline import git, scope
 from dropline.config.core import machine_problem
-from dropline.errors import DroplineError, Transient, TryAt
-from dropline.folders import APPROVED
-from dropline.line import Line
+from dropline.git.commits import Recheck, TicketCommits
+from dropline.git.mirror import Mirror, NoBase, Refs, Unreachable
+from dropline.home import APPROVED
+from dropline.programs import Finished
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store import records
 from dropline.store.logbook import Logbook
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task import transitions
 from dropline.task.document import digest
-from dropline.task.outcome import Outcome
-from dropline.task.record import Origin, Record
+from dropline.task.record import Origin, Outcome, Record
 from dropline.task.states import WaitReason
-from dropline.text import one_line, readable
+from dropline.util.errors import DroplineError, Transient, TryAt
+from dropline.util.text import one_line, readable
 from dropline.work import checks
 from dropline.work.checks import CannotCheck, under_filters
+from dropline.work.codebase import Codebase
 from dropline.work.landing import TRAILER, Landing, Objection
-from dropline.work.site import Site
-from dropline.workspace import git
-from dropline.workspace.cell import Away
-from dropline.workspace.commits import Recheck, TicketCommits
-from dropline.workspace.mirror import Mirror, NoBase, Refs, Unreachable
-from dropline.workspace.process import Finished
-from dropline.workspace.sandbox import open_sandbox
 
 _RACES = 5  # how often the branch may move between our look and our push
 _MACHINE_SECONDS = 15
@@ -72,14 +70,14 @@ class Withdrawn:
 
 
 class Delivery:
-    def __init__(self, line: Line, task: Task, record: Record) -> None:
+    def __init__(self, store: Store, task: Task, record: Record) -> None:
         assert record.grant
-        self.line = line
+        self.store = store
         self.record = record
         self.grant = record.grant
-        self.repo = line.config.repos[self.grant.repo]
-        self.mirror = Mirror(line.home, self.grant.repo, self.repo, line.config.stall)
-        self.commits = TicketCommits(line.home, record.id, self.mirror)
+        self.repo = store.config.repos[self.grant.repo]
+        self.mirror = Mirror(store.home, self.grant.repo, self.repo, store.config.stall)
+        self.commits = TicketCommits(store.home, record.id, self.mirror)
         self.task_verify = "" if record.origin else task.document.header.first("verify")
         self._request = task.words
 
@@ -100,7 +98,7 @@ class Delivery:
         landing = self._look(self.mirror.fetch())
         races = 0
         while not (landing.tip and self.commits.contains(landing.tip, commit)):
-            if self.record.push_attempts > self.line.config.retries + 1:
+            if self.record.push_attempts > self.store.config.retries + 1:
                 raise DroplineError(f"gave up after {self.record.push_attempts - 1} interrupted attempts to push")
             races += 1
             if races > _RACES:
@@ -119,7 +117,9 @@ class Delivery:
 
     def _look(self, refs: Refs) -> Landing:
         self.commits.create(like=refs.base_tip)
-        return Landing(self.commits, self.record, refs, partial(records.load, self.line.home), self.line.config.author)
+        return Landing(
+            self.commits, self.record, refs, partial(records.load, self.store.home), self.store.config.author
+        )
 
     def _head_for(self, landing: Landing) -> str | Returned | Refused:
         """What to push so that the branch gains the reviewed change and nothing else."""
@@ -135,7 +135,7 @@ class Delivery:
             if self.repo.deliver == "base" and (fault := self._not_allowed(tip, merge.tree, landing)):
                 return Refused(WaitReason.GRANT, f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
             message = f"Merge task {record.id} into {branch}\n\n{TRAILER}: {record.id}\n"
-            head = commits.make(merge.tree, (tip, head), message, self.line.config.author)
+            head = commits.make(merge.tree, (tip, head), message, self.store.config.author)
         if objection := landing.objection(head):
             return self._new_review(objection)
         if tip and (head != record.approved or self.repo.deliver == "base"):
@@ -190,28 +190,28 @@ class Delivery:
 
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
-        home, config, claim = self.line.home, self.line.config, f"{self.record.id}.merge"
+        home, config, claim = self.store.home, self.store.config, f"{self.record.id}.merge"
         if (machine := self.record.machine) and (problem := machine_problem(machine, config)):
             return Refused(
                 WaitReason.MACHINE, f"the merge cannot be checked: {problem}", "Then move this file to 6-approved."
             )
-        site = Site(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
+        codebase = Codebase(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
         try:
-            return self._checked_at(site, home.workspaces / claim, head, tip, branch)
-        except Away as away:
+            return self._checked_at(codebase, home.workspaces / claim, head, tip, branch)
+        except MachineUnavailable as away:
             raise TryAt(str(away), time.time() + _MACHINE_SECONDS) from None
         except CannotCheck as error:
             delay = max(config.retry_delay(_OUTAGE_BACKOFF), 1)
             raise TryAt(f"the merge cannot be checked now: {error}", time.time() + delay) from None
         finally:
-            site.close()
+            codebase.close()
 
-    def _checked_at(self, site: Site, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
-        log = Logbook(self.line.home, self.record.id).log
-        results = checks.run_on_change(site, head, tip, room, log, self.task_verify)
+    def _checked_at(self, codebase: Codebase, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
+        log = Logbook(self.store.home, self.record.id).log
+        results = checks.run_on_change(codebase, head, tip, room, log, self.task_verify)
         if not results or results[-1].passed:
             return head
-        if (alone := checks.run_commands(site, tip, room, log)) and not alone[-1].passed:
+        if (alone := checks.run_commands(codebase, tip, room, log)) and not alone[-1].passed:
             why = f"the repository's check fails on {branch} without this change too: {alone[-1]}"
             return Refused(WaitReason.BASE_BROKEN, why, "Fix that, then move this file to 6-approved.")
         return Returned(f"merged with {branch}, {results[-1]}", tip)
@@ -226,7 +226,7 @@ class Delivery:
                 return None
             return transitions.begin_push(task, head, f"pushing {head} to {branch}")
 
-        return self.line.update(self.record.id, if_approved) is not None
+        return self.store.update(self.record.id, if_approved) is not None
 
     def _failure(self, pushed: Finished, branch: str) -> DroplineError:
         if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):

@@ -5,36 +5,35 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from dropline import fs, names
-from dropline.folders import HELD
-from dropline.home import Home, Place
-from dropline.line import Line
+from dropline.home import HELD, Home, Place
 from dropline.store import records
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task import document, message_transitions
 from dropline.task.header import Header
 from dropline.task.record import Record, new_id
 from dropline.task.states import WaitReason
-from dropline.text import one_line, visible
+from dropline.util import fs, names
+from dropline.util.text import one_line, visible
 
 SOURCE = "agent"
 MOST_A_ROUND = 5
 ADVICE = "Move this file to 1-inbox to have it worked on, or delete it."
 
 
-def propose(line: Line, parent: Record, title: str, text: str) -> str:
+def propose(store: Store, parent: Record, title: str, text: str) -> str:
     """The draft's id, or nothing once the round has had its share. A repeat, as after a crash, makes no second one."""
     title = one_line(title, 120)
     for number in range(MOST_A_ROUND):
         task_id = new_id(f"{SOURCE}\0{parent.id}\0{parent.round}\0{number}")
-        if not (taken := records.load(line.home, task_id)):
-            return _hold(line, parent, task_id, title, f"{title}\n\n{visible(text).strip()}\n")
+        if not (taken := records.load(store.home, task_id)):
+            return _hold(store, parent, task_id, title, f"{title}\n\n{visible(text).strip()}\n")
         if taken.origin and taken.origin.event == f"{parent.id}: {title}":
             return task_id
     return ""
 
 
-def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> str:
+def _hold(store: Store, parent: Record, task_id: str, title: str, words: str) -> str:
     assert parent.grant
     keys = {"source": SOURCE, "event": f"{parent.id}: {title}", "sender": parent.id}
     paths = parent.grant.scope or parent.grant.repo_scope
@@ -52,7 +51,7 @@ def _hold(line: Line, parent: Record, task_id: str, title: str, words: str) -> s
             after=(parent.id,),
         )
 
-    create(line, task_id, title, keys, words, hold)
+    create(store, task_id, title, keys, words, hold)
     return task_id
 
 
@@ -62,15 +61,15 @@ def reach(repo: str, scope: Sequence[str]) -> str:
 
 
 def create(
-    line: Line, task_id: str, title: str, keys: Mapping[str, str], words: str, hold: Callable[[Task], Change]
+    store: Store, task_id: str, title: str, keys: Mapping[str, str], words: str, hold: Callable[[Task], Change]
 ) -> Record | None:
     """A new file in 0-held. `hold` gives it its id, and the grant that it inherits."""
     header = Header().render(keys)
     name = names.slug(title.lower(), 200, most_words=8)[:60] or "draft"
-    with line.ledger.lock():
+    with store.ledger.lock():
         # The words enter the file in the step that records its grant, so a crash leaves nothing that could run.
-        blank = line.ledger.read(_place(line.home, f"{name}.md", task_id, header.encode()))
-        return line.ledger.apply(hold(replace(blank, document=document.parse(header + words))))
+        blank = store.ledger.read(_place(store.home, f"{name}.md", task_id, header.encode()))
+        return store.ledger.apply(hold(replace(blank, document=document.parse(header + words))))
 
 
 def _place(home: Home, name: str, task_id: str, header: bytes) -> Place:

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from dropline import git
 from dropline.config.checks import AUTHOR
+from dropline.git.commits import TicketCommits
+from dropline.git.mirror import Refs
 from dropline.store.dependencies import Load
 from dropline.task.record import Record
-from dropline.text import one_line
-from dropline.workspace import git
-from dropline.workspace.commits import TicketCommits
-from dropline.workspace.mirror import Refs
+from dropline.util.text import one_line
 
 TRAILER = "Dropline-Task"
 _CLOCK_SKEW_SECONDS = 2 * 86400

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store import records
 from dropline.store.index import SecondaryIndex
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task import transitions
 from dropline.task.record import MOST_OVERLAPS, Record
-from dropline.text import one_line
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 
 MOST_FILES = 200
 _RECENT_BYTES = 20 * 9  # the ids of the last 20 tickets are looked at for each path
@@ -47,12 +47,12 @@ def found_for(home: Home, record: Record) -> dict[str, str]:
     return found
 
 
-def tell_each_other(line: Line, record: Record) -> None:
-    for other in records.among(line.home, found_for(line.home, record)):
+def tell_each_other(store: Store, record: Record) -> None:
+    for other in records.among(store.home, found_for(store.home, record)):
         for reader, subject in ((other, record), (record, other)):
             if subject.id not in reader.overlaps and len(reader.overlaps) < MOST_OVERLAPS:
                 with suppress(DroplineError):  # a file that is open in an editor is not worth waiting for
-                    line.update(reader.id, lambda task, subject=subject: _told(task, subject), patience=0.2)  # type: ignore[misc]
+                    store.update(reader.id, lambda task, subject=subject: _told(task, subject), timeout=0.2)  # type: ignore[misc]
 
 
 def _told(task: Task, other: Record) -> Change | None:

@@ -16,20 +16,20 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from dropline import clock
 from dropline.config import Config
-from dropline.errors import BadText, DroplineError, Transient
-from dropline.folders import ROUTED
-from dropline.line import Line
+from dropline.home import ROUTED
 from dropline.llm import breaker
 from dropline.llm.breaker import Pause
-from dropline.running import process
+from dropline.scheduler import process
 from dropline.store import dependencies, journal, records
 from dropline.store.index import FolderListing, ListingEntry, SecondaryIndex
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task.request import TaskOptions
 from dropline.task.states import WaitReason
-from dropline.text import one_line
+from dropline.util import clock
+from dropline.util.errors import BadText, DroplineError, Transient
+from dropline.util.text import one_line
 from dropline.work.workers import Worker
 
 _BLOCKED_AT_ONCE = 256  # between two such batches, `work` looks after its workers
@@ -195,23 +195,23 @@ class Clearance(NamedTuple):
 class TicketQueue:
     """Keeps the backlog in step with the folder, and blocks and unblocks its tickets."""
 
-    def __init__(self, line: Line, workers: Mapping[str, Worker]) -> None:
-        self.line = line
-        self.listing = FolderListing(line.home, ROUTED)
-        self.machines = _MachineProbes(line)
+    def __init__(self, store: Store, workers: Mapping[str, Worker]) -> None:
+        self.store = store
+        self.listing = FolderListing(store.home, ROUTED)
+        self.machines = _MachineProbes(store)
         self._workers = workers
         self._backlog = Backlog()
-        self._parents = _Parents(line)
+        self._parents = _Parents(store)
         self._notices: list[Change] = []  # each tells a blocked ticket's file why it waits
         self._newly_blocked = 0
         self._next_poll: float | None = None
 
     def refresh(self, name: str) -> bool:
         """Take in a file that may have come, changed or gone. False if it is not where its record says."""
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             entry = self.listing.look(name)
         is_misplaced = entry is not None and not entry.in_place
-        self._backlog.update(name, None if is_misplaced else entry, self.line.config)
+        self._backlog.update(name, None if is_misplaced else entry, self.store.config)
         return not is_misplaced
 
     def rescanned(self) -> None:
@@ -220,17 +220,17 @@ class TicketQueue:
 
     def reconfigure(self) -> None:
         self.machines.reconfigure()
-        self._backlog.sort_again(self.line.config)
+        self._backlog.sort_again(self.store.config)
 
     def take(self) -> tuple[str, bool] | None:
         """As `Backlog.take`. The caller passes the ticket to `clear`, or later to `refresh`."""
         if self.has_full_batch:
             return None
-        return self._backlog.take(self.line.config, self._workers)
+        return self._backlog.take(self.store.config, self._workers)
 
     def clear(self, task: Task, options: TaskOptions) -> Clearance | None:
         """For a ticket whose turn has come. If anything is in its way, it is blocked and gets no clearance."""
-        config = self.line.config
+        config = self.store.config
         if not self._parents.are_ready(task, options.after):
             self._block(task, Blocker(Cause.PARENTS))
             return None
@@ -241,7 +241,7 @@ class TicketQueue:
         model = breaker.model_of(config, options.agent)
         if not model:
             return Clearance()
-        choice = breaker.choose_model(self.line.home, config, model, self._models_in_use())
+        choice = breaker.choose_model(self.store.home, config, model, self._models_in_use())
         if isinstance(choice, Pause):
             self._block(task, Blocker(Cause.MODEL, model), choice)
             self._poll_model_later(choice.until)
@@ -259,13 +259,13 @@ class TicketQueue:
     def write_notices(self) -> None:
         notices, self._notices = self._notices, []
         if notices:
-            self.line.ledger.apply_all(notices)
+            self.store.ledger.apply_all(notices)
 
     def poll_parents(self) -> list[str]:
         """Call it even while no work may start. Returns the names that it has unblocked, for `refresh`."""
         names = self._parents.poll()
         for name in names:
-            self._backlog.unblock(name, self.line.config)
+            self._backlog.unblock(name, self.store.config)
         return names
 
     def poll_machines_and_models(self) -> None:
@@ -274,13 +274,13 @@ class TicketQueue:
         wanted = [blocker.name for blocker in self._backlog.blockers(Cause.MACHINE)]
         in_use = {worker.machine for worker in self._workers.values()}
         for machine in self.machines.poll(wanted, in_use):
-            self._backlog.unblock_all(Blocker(Cause.MACHINE, machine), self.line.config)
+            self._backlog.unblock_all(Blocker(Cause.MACHINE, machine), self.store.config)
         self._poll_at(self.machines.next_time)
         for blocker in self._backlog.blockers(Cause.MODEL):
             self._poll_model(blocker)
 
     def _poll_model(self, blocker: Blocker) -> None:
-        home, config = self.line.home, self.line.config
+        home, config = self.store.home, self.store.config
         choice = breaker.choose_model(home, config, blocker.name, self._models_in_use())
         if isinstance(choice, Pause):
             self._poll_model_later(choice.until)
@@ -331,10 +331,10 @@ class _MachineState:
 class _MachineProbes:
     """Which machines are ready. Each is asked by a process of its own, so that none that hangs holds up a ticket."""
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
+    def __init__(self, store: Store) -> None:
+        self.store = store
         self.next_time: float | None = None
-        self._settings = line.config.machines
+        self._settings = store.config.machines
         self._states: dict[str, _MachineState] = {}
         self._probes: dict[str, tuple[int, int]] = {}  # each one's pid, and the pipe for its answer
 
@@ -358,8 +358,8 @@ class _MachineProbes:
         self._states.pop(name, None)
 
     def reconfigure(self) -> None:
-        if self.line.config.machines != self._settings:
-            self._settings = self.line.config.machines
+        if self.store.config.machines != self._settings:
+            self._settings = self.store.config.machines
             self.close()
             self._states.clear()
 
@@ -395,13 +395,13 @@ class _MachineProbes:
 
     def _start_probe(self, name: str) -> None:
         # Imported here, so that a home with no other machine never loads it, and each later worker finds it loaded.
-        from dropline.machines import remote
+        from dropline.machines import client
 
         reader, writer = os.pipe()
 
         def probe() -> None:
             try:
-                remote.probe(self.line.home, self.line.config, name)
+                client.probe(self.store.home, self.store.config, name)
             except (DroplineError, OSError) as error:
                 os.write(writer, one_line(str(error), 1000).encode())
             else:
@@ -434,7 +434,7 @@ class _MachineProbes:
             state = _MachineState(problem, time.time() + clock.backoff(failures, first=1, longest=15), failures)
         self._states[name] = state
         if state.problem != before.problem:
-            self.line.ledger.echo(journal.remark(self.line.home, "work", state.problem or f"machine {name} is back."))
+            self.store.ledger.echo(journal.remark(self.store.home, "work", state.problem or f"machine {name} is back."))
         return is_first or state.problem != before.problem
 
     def _end_probe(self, name: str) -> None:
@@ -447,15 +447,15 @@ class _MachineProbes:
 class _Parents:
     """Follows the parents of each open ticket that has `after`, in whichever folder that ticket is."""
 
-    def __init__(self, line: Line) -> None:
-        self.line = line
-        self._load = functools.partial(records.load, line.home)
-        self._index = SecondaryIndex(line.home, "dependants", self._derive_index)
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._load = functools.partial(records.load, store.home)
+        self._index = SecondaryIndex(store.home, "dependants", self._derive_index)
         self._parents: dict[str, set[str]] = {}  # ids, by the ticket's id
         self._missing: dict[str, set[str]] = {}  # the words under `after` that name no task yet
         self._due: set[str] = set()  # to look at now
         self._too_early: set[str] = set()  # to look at soon, since a parent's file may still be arriving
-        self._tail = journal.Tail(line.home)
+        self._tail = journal.Tail(store.home)
 
     @property
     def busy(self) -> bool:
@@ -473,7 +473,7 @@ class _Parents:
             self._due.add(task_id)
 
     def _derive_index(self) -> Iterator[tuple[str, bytes]]:
-        every = records.every(self.line.home, ended=False)
+        every = records.every(self.store.home, ended=False)
         return ((record.id, b"") for record in every if record.after or record.waiting == "after")
 
     def are_ready(self, task: Task, words: tuple[str, ...]) -> bool:
@@ -501,7 +501,7 @@ class _Parents:
         if not change and resolved is not task:
             change = resolved.amend(f"comes after {', '.join(map(dependencies.name_of, parents)) or 'nothing now'}")
         if change:
-            self.line.ledger.apply(replace(change, task=task))
+            self.store.ledger.apply(replace(change, task=task))
             self._due.add(task.id)
         return not obstacle and not change
 
@@ -511,12 +511,12 @@ class _Parents:
         if record.origin:  # a draft's parent is already on record, and its header means nothing
             return task, []
         known = dict(zip(record.after_as, record.after, strict=False))
-        settled_at = min(record.moved, time.time()) + self.line.config.settle + _SIBLING_SECONDS
+        settled_at = min(record.moved, time.time()) + self.store.config.settle + _SIBLING_SECONDS
         found = {}
         for word in words:
             is_new = word not in self._missing.get(task.id, ())
             parent = known.get(word) or dependencies.find(
-                self.line.home, word, record, settled_at=settled_at, in_archive=is_new
+                self.store.home, word, record, settled_at=settled_at, in_archive=is_new
             )
             if parent:
                 found[word] = parent
@@ -545,7 +545,7 @@ class _Parents:
 
     def _follow_up(self, task_id: str) -> str:
         """The ticket's file name if it is in 3-routed. In a later folder, a reworked parent may send it back."""
-        with self.line.ledger.lock():
+        with self.store.ledger.lock():
             record = self._load(task_id)
         if not record or not record.place or record.ended:
             self._parents.pop(task_id, None)
@@ -556,7 +556,7 @@ class _Parents:
         if record.place.folder is ROUTED:
             return record.place.name
         try:
-            self.line.update(task_id, lambda task: dependencies.follow_parents(task, self._load), patience=0.1)
+            self.store.update(task_id, lambda task: dependencies.follow_parents(task, self._load), timeout=0.1)
         except BadText:
             pass  # the script that serves its folder reports that
         except Transient:

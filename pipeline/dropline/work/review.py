@@ -5,11 +5,10 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dropline import clock, limits
-from dropline.task.links import link
-from dropline.task.outcome import Outcome
-from dropline.task.review import Diff, Evidence, Picture, Review, describe_diff, describe_left_out
-from dropline.text import fenced, one_line, visible
+from dropline.task.record import Outcome
+from dropline.task.review import Diff, Evidence, Picture, Review, describe_diff, describe_left_out, link
+from dropline.util import clock, limits
+from dropline.util.text import fenced, one_line, visible
 
 _MOST_TESTS_NAMED = 10
 _CLOSES = re.compile(

@@ -3,14 +3,14 @@
 import hashlib
 import time
 
-from dropline import fs
 from dropline.home import Home
-from dropline.running.runner import Later
+from dropline.scheduler.runner import Later
 from dropline.store.outbox import Outbox, say
-from dropline.store.task import Change, Task
+from dropline.store.tasks import Change, Task
 from dropline.task import transitions
 from dropline.task.record import Record
-from dropline.text import fenced, one_line
+from dropline.util import fs
+from dropline.util.text import fenced, one_line
 
 _LOOK_SECONDS = 0.5
 

@@ -13,12 +13,11 @@ from msgspec.structs import replace
 
 from dropline.agents.base import describe_agent
 from dropline.config import Config
-from dropline.folders import QUEUES, WORKING
-from dropline.home import Home, Place
-from dropline.running import process
+from dropline.home import QUEUES, WORKING, Home, Place
+from dropline.scheduler import process
 from dropline.store import records
 from dropline.store.ledger import Ledger
-from dropline.store.task import Change, Task, holds
+from dropline.store.tasks import Change, Task, holds
 from dropline.task.record import Round
 from dropline.task.request import TaskOptions
 

@@ -8,15 +8,15 @@ from typing import BinaryIO
 
 import click
 
-from dropline import config, limits, names
+from dropline import config
 from dropline.config import Config
-from dropline.errors import BadText, ConfigError
-from dropline.folders import INBOX
-from dropline.home import Home
-from dropline.running.liveness import scheduler_status
-from dropline.store.adding import drop, task_file
+from dropline.home import INBOX, Home
+from dropline.scheduler.liveness import scheduler_status
+from dropline.store.tasks import drop, task_file
 from dropline.task.header import Value
-from dropline.text import decode
+from dropline.util import limits, names
+from dropline.util.errors import BadText, ConfigError
+from dropline.util.text import decode
 from dropline_scripts.commands.completion import configured, files, tasks
 from dropline_scripts.commands.context import say, typed, with_home
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from dropline import config
-from dropline.errors import ConfigError
 from dropline.home import Home
 from dropline.upkeep import backups
+from dropline.util.errors import ConfigError
 from dropline_scripts.commands.context import say, with_home
 
 

@@ -11,11 +11,10 @@ from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 
-from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.home import Home
+from dropline.home import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Home
 from dropline.store.index import Survey, survey
 from dropline.store.journal import Event
-from dropline.text import one_line, visible
+from dropline.util.text import one_line, visible
 
 _LEAST_PAUSE = 0.3
 _MOST_NEWS = 200  # lines at one drawing; the journal has them all

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 import click
 from click.shell_completion import CompletionItem, get_completion_class
 
-from dropline.errors import DroplineError
-from dropline.folders import QUEUES, Folder
-from dropline.home import Home
+from dropline.home import QUEUES, Folder, Home
+from dropline.util.errors import DroplineError
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import click
 
-from dropline.errors import BadText, ConfigError
 from dropline.home import Home
-from dropline.text import decode, visible
+from dropline.util.errors import BadText, ConfigError
+from dropline.util.text import decode, visible
 from dropline_scripts.commands import completion
 
 HOME_HELP = "The home. Default: DROPLINE_HOME, or this folder or one above it."

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import click
 import msgspec
 
-from dropline import clock, names
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.accounts import Entry, Total
 from dropline.scenarios import runs
 from dropline.store import records
-from dropline.text import one_line
+from dropline.util import clock, names
+from dropline.util.text import one_line
 from dropline_scripts.commands.context import say, with_home
 
 _GROUPS = ("day", "ticket", "repo", "model")

@@ -13,17 +13,15 @@ from pathlib import Path
 
 import click
 
-from dropline import fs
-from dropline.errors import ConfigError, DroplineError
-from dropline.folders import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder
-from dropline.home import Home
-from dropline.lenient_yaml import scalar
-from dropline.store.adding import drop
+from dropline import git
+from dropline.home import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder, Home
+from dropline.sandbox.selection import open_sandbox
 from dropline.store.search import read_named
-from dropline.store.task import Task
-from dropline.text import one_line
-from dropline.workspace import git
-from dropline.workspace.sandbox import open_sandbox
+from dropline.store.tasks import Task, drop
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.lenient_yaml import scalar
+from dropline.util.text import one_line
 from dropline_scripts.commands import demo_sample as sample
 from dropline_scripts.commands.context import say
 from dropline_scripts.commands.panel import show_panel

@@ -18,25 +18,24 @@ from typing import get_args
 import click
 from msgspec import structs
 
-from dropline import clock, fs
 from dropline import config as configs
+from dropline import git, schedules
 from dropline.agents.base import check_agent, describe_agent
 from dropline.agents.external import ExternalAgent
 from dropline.channels.base import check_login
 from dropline.config import Config
 from dropline.config.models import Budget, Period
-from dropline.errors import ConfigError, DroplineError
+from dropline.git.mirror import Mirror
 from dropline.home import Home
 from dropline.reporting.services import services_in
-from dropline.schedules import dropping
+from dropline.sandbox.selection import open_sandbox
+from dropline.sandbox.workspace import OWN_PARTS
 from dropline.task.review import Check
-from dropline.text import ends_of, one_line, readable
+from dropline.util import clock, fs
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.text import ends_of, one_line, readable
 from dropline.work.checks import run_commands
-from dropline.work.site import Site
-from dropline.workspace import git
-from dropline.workspace.cell import OWN_PARTS
-from dropline.workspace.mirror import Mirror
-from dropline.workspace.sandbox import open_sandbox
+from dropline.work.codebase import Codebase
 from dropline_prompts import Prompts
 from dropline_scripts.commands.context import say, with_home
 
@@ -93,7 +92,7 @@ def doctor(home: Home) -> None:
     for name in config.models:
         report.check(f"model {name}", partial(_model, home, config, name))
     for name in config.schedules:
-        report.check(f"schedule {name}", partial(dropping.checkup, home, config, name))
+        report.check(f"schedule {name}", partial(schedules.checkup, home, config, name))
     for service in services_in(config.notify) if config.notify else ():
         report.check(f"notify {service.name}", service.checkup)
     if config.budget != Budget():
@@ -165,14 +164,14 @@ def _agent(home: Home, config: Config, name: str, *, has_sandbox: bool) -> str:
 def _version(home: Home, config: Config, name: str) -> str:
     """Asked in the sandbox, where the program may miss something that it finds on the host."""
     settings = config.agents[name]
-    site = Site(home, config, config.default_repo, open_sandbox(config.sandbox))
+    codebase = Codebase(home, config, config.default_repo, open_sandbox(config.sandbox))
     if not shutil.which(program := settings.command_line[0]):
         return "unknown, since the program is in the workspace"
     with tempfile.TemporaryDirectory(dir=home.state) as root:
         for part in OWN_PARTS:
             Path(root, part).mkdir()
-        cell = site.cell(Path(root), settings)
-        asked = cell.run([program, "--version"], timeout=_PROBE_SECONDS, apart=True)
+        workspace = codebase.workspace(Path(root), settings)
+        asked = workspace.run([program, "--version"], timeout=_PROBE_SECONDS, apart=True)
     if not asked.ok:
         raise DroplineError(
             f"in the sandbox, `{program} --version` {asked.ending}\n"
@@ -246,10 +245,10 @@ def _contents(mirror: Mirror) -> str:
 
 
 def _machine(home: Home, config: Config, name: str) -> str:
-    from dropline.machines import remote
+    from dropline.machines import client
 
     try:
-        return remote.probe(home, config, name)
+        return client.probe(home, config, name)
     except DroplineError as error:
         raise DroplineError(str(error).removeprefix(f"machine {name}: ")) from None
 
@@ -262,10 +261,10 @@ def _verify(home: Home, config: Config, name: str) -> str:
         click.echo("      running setup and verify on the base...", err=True)
     noting = structs.replace(repo, setup=f"{repo.setup or ''}\n{_NOTE_NEW_FILES}")
     config = structs.replace(config, repos=config.repos | {name: noting})
-    site = Site(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
-    with closing(site):
+    codebase = Codebase(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
+    with closing(codebase):
         root = home.state / f"doctor-{os.getpid()}"
-        checks = run_commands(site, site.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
+        checks = run_commands(codebase, codebase.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
     if not (last := checks[-1]).passed:
         fix = _fix(last, has_network=bool(repo.setup_network or repo.network))
         shown = structs.replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())

@@ -8,21 +8,19 @@ from pathlib import Path
 
 import click
 
-from dropline import names
-from dropline.errors import BadText, DroplineError
-from dropline.folders import HELD
-from dropline.home import Home
-from dropline.line import Line
-from dropline.steering import change_named
+from dropline.home import HELD, Home
 from dropline.store import search
-from dropline.store.adding import drop
 from dropline.store.search import read_named
-from dropline.store.task import blank_record
+from dropline.store.steering import change_named
+from dropline.store.store import Store
+from dropline.store.tasks import blank_record, drop
 from dropline.task import document as documents
 from dropline.task import manual_moves
 from dropline.task.change import Change, Task
 from dropline.task.render import keys_of
-from dropline.text import decode
+from dropline.util import names
+from dropline.util.errors import BadText, DroplineError
+from dropline.util.text import decode
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 
@@ -32,7 +30,7 @@ from dropline_scripts.commands.context import say, with_home
 @with_home
 def edit(home: Home, task: str) -> None:
     """Open a task in $VISUAL or $EDITOR. It stays in its folder."""
-    line = Line(home, "command")
+    store = Store(home, "command")
     try:
         before = read_named(home, task)
     except BadText:  # the line rewrites no such file, so it is fixed in place
@@ -49,7 +47,7 @@ def edit(home: Home, task: str) -> None:
     try:
         mine = replace(before, document=documents.parse(decode(edited)))
         word = before.id if before.record.version else before.place.file_name
-        say(change_named(line, word, lambda now, person: merged(before, mine, now, person)))
+        say(change_named(store, word, lambda now, person: merged(before, mine, now, person)))
     except DroplineError as error:
         stem = names.shortened(os.path.splitext(before.place.file_name)[0], 200)
         kept = drop(home, HELD, f"{stem}.edit-conflict.md", edited)

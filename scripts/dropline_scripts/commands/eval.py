@@ -8,12 +8,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from dropline import config, fs
+from dropline import config
 from dropline.agents.base import check_agent, describe_agent
-from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.home import Home
 from dropline.llm.api import read_key
-from dropline.text import one_line, visible
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError, suggest
+from dropline.util.text import one_line, visible
 from dropline_scripts.commands.context import HOME_HELP, say
 from dropline_scripts.evaluation import report, scratch, session, suite
 from dropline_scripts.evaluation.results import Result
@@ -61,10 +62,10 @@ def eval(
             signal.signal(number, signal.default_int_handler)
     root = Path(tempfile.mkdtemp(prefix="dropline-eval-")).resolve()
     try:
-        line = scratch.open_line(root, own, settings, agent, chosen)
+        store = scratch.open_line(root, own, settings, agent, chosen)
         if keep:
-            click.echo(f"The scratch home is kept in {line.home.root}", err=True)
-        results, stopped = session.evaluate(line, chosen, bare=bare, tell=_tell)
+            click.echo(f"The scratch home is kept in {store.home.root}", err=True)
+        results, stopped = session.evaluate(store, chosen, bare=bare, tell=_tell)
     finally:
         if not keep:
             fs.remove_tree(root)

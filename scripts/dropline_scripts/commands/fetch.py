@@ -10,11 +10,11 @@ import click
 
 from dropline.channels import base, intake
 from dropline.channels.intake import Fetcher, Trigger
-from dropline.errors import ConfigError, DroplineError, TryAt, suggest
 from dropline.home import Home
-from dropline.line import Line
-from dropline.text import one_line
-from dropline.timetable import zone
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError, DroplineError, TryAt, suggest
+from dropline.util.text import one_line
+from dropline.util.timetable import zone
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of
@@ -51,17 +51,17 @@ def fetch(
     home: Home, channel: str | None, check: bool, since: float | None, labels: Sequence[str], issues: Sequence[int]
 ) -> None:
     """Bring in what is new on the channels. Prints nothing when all is well."""
-    line = Line(home, "fetch")
-    if channel and channel not in line.config.channels:
-        raise ConfigError(f'no channel "{one_line(channel)}". {suggest(channel, line.config.channels)}')
+    store = Store(home, "fetch")
+    if channel and channel not in store.config.channels:
+        raise ConfigError(f'no channel "{one_line(channel)}". {suggest(channel, store.config.channels)}')
     is_import = bool(labels or issues)
     needs: type = Fetcher
     if is_import:
         needs = Importing
     elif check or since:
         needs = Auditing
-    names = [name for name in base.fetched_channels(line.config) if channel in (None, name)]
-    opened = {name: base.open_fetcher(line, name) for name in names}
+    names = [name for name in base.fetched_channels(store.config) if channel in (None, name)]
+    opened = {name: base.open_fetcher(store, name) for name in names}
     fetchers = {name: fetcher for name, fetcher in opened.items() if isinstance(fetcher, needs)}
     if is_import and (check or len(fetchers) != 1):
         raise ConfigError("--label and --issue import from one GitHub channel. Name it, and leave out --check.")
@@ -80,7 +80,7 @@ def fetch(
             else:
                 # An overlapping run and a rate limit pass by themselves, so neither is worth a mail from cron.
                 with suppress(TryAt):
-                    intake.fetch_once(line, name, fetcher)
+                    intake.fetch_once(store, name, fetcher)
         except TimeoutError:
             complain(f"another fetch of {name} is still running. Try again.")
             code = max(code, 1)

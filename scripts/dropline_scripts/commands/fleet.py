@@ -16,12 +16,12 @@ import click
 
 from dropline import config as configs
 from dropline.config.features import Address, TemporalSettings, label_problem, require_fleet_extra
-from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.fleet import access
 from dropline.home import Home
 from dropline.machines.entry import save_config, with_entry
-from dropline.text import decode, ends_of, one_line
-from dropline.workspace.sandbox import open_sandbox
+from dropline.sandbox.selection import open_sandbox
+from dropline.util.errors import BadText, ConfigError, DroplineError
+from dropline.util.text import decode, ends_of, one_line
 from dropline_scripts.commands.context import say, with_home
 
 _TRIAL = "trial"

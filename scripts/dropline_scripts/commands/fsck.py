@@ -4,11 +4,11 @@ from contextlib import suppress
 
 import click
 
-from dropline.errors import DroplineError, Transient
 from dropline.home import Home
-from dropline.line import Line
-from dropline.text import one_line
+from dropline.store.store import Store
 from dropline.upkeep.fsck import Finding, examine, rebuild_indexes
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 from dropline_scripts.commands.context import with_home
 
 _PASSES = 3  # one repair can uncover another, as when a damaged record is put away
@@ -19,8 +19,8 @@ _PASSES = 3  # one repair can uncover another, as when a damaged record is put a
 @with_home
 def fsck(home: Home, repair: bool) -> None:
     """Check that the files and the records agree. Deletes no task file."""
-    line = Line(home, "fsck")
-    found = list(examine(line))
+    store = Store(home, "fsck")
+    found = list(examine(store))
     for _ in range(_PASSES if repair else 0):
         if not any(finding.mend for finding in found):
             break
@@ -29,7 +29,7 @@ def fsck(home: Home, repair: bool) -> None:
                 if finding.mend:
                     finding.mend()
                     _tell(finding, f"Repair: {finding.remedy}.")
-        found = list(examine(line))
+        found = list(examine(store))
     if repair:
         rebuild_indexes(home)
     for finding in found:

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dropline.workspace.bubblewrap import SYSTEM
+from dropline.sandbox.bubblewrap import SYSTEM
 
 Files = Mapping[str, str]  # every name at the top of the repository, with the text of those in WORTH_READING
 

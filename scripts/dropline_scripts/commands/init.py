@@ -9,16 +9,16 @@ from pathlib import Path
 import click
 from msgspec import structs
 
-from dropline import config, limits
+from dropline import config, git
 from dropline.config import Repo, is_local, plugins, schema
 from dropline.config.core import DEFAULT_MODEL, AgentSettings
-from dropline.errors import BadText, ConfigError, DroplineError
+from dropline.git.mirror import Mirror
 from dropline.home import Home
-from dropline.lenient_yaml import scalar
-from dropline.store.task import first_line
+from dropline.store.tasks import first_line
 from dropline.task.header import Value
-from dropline.workspace import git
-from dropline.workspace.mirror import Mirror
+from dropline.util import limits
+from dropline.util.errors import BadText, ConfigError, DroplineError
+from dropline.util.lenient_yaml import scalar
 from dropline_scripts.commands import completion
 from dropline_scripts.commands import guess as guesses
 from dropline_scripts.commands.context import complain, say, typed

@@ -8,10 +8,10 @@ import click
 from dropline import config as configs
 from dropline.config import Config
 from dropline.config.core import MACHINE_NAME, machine_problem
-from dropline.errors import BadText, ConfigError, DroplineError
 from dropline.home import Home
 from dropline.machines.entry import save_config, with_entry
-from dropline.text import decode
+from dropline.util.errors import BadText, ConfigError, DroplineError
+from dropline.util.text import decode
 from dropline_scripts.commands.context import say, typed, with_home
 
 
@@ -34,7 +34,7 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
 
     SSH is a Host from your SSH config, USER@HOST or ssh://USER@HOST:PORT. Without it, a listed one is prepared anew.
     """
-    from dropline.machines import install, remote
+    from dropline.machines import client, install
 
     if path := texts["ssh_config"]:
         texts["ssh_config"] = os.path.abspath(path)
@@ -54,7 +54,7 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
         if not settings.python:
             say(f"Preparing {settings.folder} on {name}...")
             install.install(name, settings)
-    described = remote.probe(home, config, name)
+    described = client.probe(home, config, name)
     if is_new:  # read again, as preparing may have taken minutes
         save_config(home, _with_machine(home, name, keys)[1])
     say(f"{name} is ready: {described}. Write `machine: {name}` on a task or a repository to use it.")
@@ -65,7 +65,7 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
 @with_home
 def check(home: Home, names: tuple[str, ...]) -> None:
     """Say whether each machine is ready, and what to do if not."""
-    from dropline.machines import remote
+    from dropline.machines import client
 
     config, failures = configs.load(home.config), 0
     for name in names:
@@ -76,7 +76,7 @@ def check(home: Home, names: tuple[str, ...]) -> None:
     home.create()
     for name in names or config.machines:
         try:
-            say(f"ok    machine {name}: {remote.probe(home, config, name)}", "green")
+            say(f"ok    machine {name}: {client.probe(home, config, name)}", "green")
         except DroplineError as error:
             say(f"FAIL  {error}", "red")
             failures += 1

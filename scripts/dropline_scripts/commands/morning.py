@@ -6,15 +6,15 @@ import time
 import click
 import msgspec
 
-from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.reporting import digest_text, home_snapshot, memo
 from dropline.reporting.digest import DEFAULT_PERIOD, build
 from dropline.reporting.notifier import digest_message, flush, send_now
 from dropline.reporting.services import Service, services_in
 from dropline.reporting.telling import Message
-from dropline.timetable import zone
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.timetable import zone
 from dropline_scripts.commands.context import complain, say, with_home
 from dropline_scripts.commands.since import moment_of
 from dropline_scripts.notify import Notify
@@ -32,13 +32,13 @@ def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool
     """Show what needs you, and what was done, failed, refused and spent."""
     if send and (whole or as_json):
         raise click.UsageError("--send sends the short text, so it goes with neither --all nor --json.")
-    line, now = Line(home, "command"), time.time()
-    local = zone(line.config.notify.timezone if line.config.notify else "")
+    store, now = Store(home, "command"), time.time()
+    local = zone(store.config.notify.timezone if store.config.notify else "")
     start = now - DEFAULT_PERIOD if since is None else moment_of(since, now, local)
     if send:
-        _send_to_all(line, digest_message(line, start))
+        _send_to_all(store, digest_message(store, start))
         return
-    account = build(home_snapshot.gather(home, line.config, start))
+    account = build(home_snapshot.gather(home, store.config, start))
     if as_json:
         click.echo(msgspec.json.encode(account))
         return
@@ -51,29 +51,29 @@ def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool
 @with_home
 def notify(home: Home, test: bool) -> None:
     """Send the notifications that are due."""
-    line = Line(home, Notify.name, echo=say)
+    store = Store(home, Notify.name, echo=say)
     if test:
-        _send_to_all(line, Message("a test", "Notifications from this home reach you."))
+        _send_to_all(store, Message("a test", "Notifications from this home reach you."))
         return
-    _services(line)
-    Notify.preflight(line)
-    flush(line, now := time.time())
+    _services(store)
+    Notify.preflight(store)
+    flush(store, now := time.time())
     owed = (each for each in memo.load(home).values() if each.gathering or each.failed == now)
     if faults := [each.fault for each in owed if each.failures]:
         raise DroplineError("\n".join(faults))
 
 
-def _services(line: Line) -> list[Service]:
-    if not line.config.notify:
+def _services(store: Store) -> list[Service]:
+    if not store.config.notify:
         raise ConfigError("dropline.yaml has no `notify`. Add one, as in `notify: {url_env: NOTIFY_URL}`.")
-    return services_in(line.config.notify)
+    return services_in(store.config.notify)
 
 
-def _send_to_all(line: Line, message: Message) -> None:
+def _send_to_all(store: Store, message: Message) -> None:
     code = 0
-    for service in _services(line):
+    for service in _services(store):
         try:
-            send_now(line, service, message)
+            send_now(store, service, message)
             say(f"Sent to the service in {service.name}.")
         except DroplineError as error:
             complain(error)

@@ -7,14 +7,14 @@ import textwrap
 import click
 from filelock import FileLock, Timeout
 
-from dropline import clock
-from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.patrol import advice
 from dropline.reporting.alerts import alerts_in
-from dropline.store.task import first_line, operator
-from dropline.text import one_line
+from dropline.store.store import Store
+from dropline.store.tasks import first_line, operator
+from dropline.util import clock
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.text import one_line
 from dropline_prompts import PromptError
 from dropline_scripts.commands.context import HOME_HELP, complain, say, typed, with_home
 from dropline_scripts.patrol import Patrol
@@ -47,15 +47,15 @@ def _patrol_once(home: Home, quiet: bool) -> None:
         for incident in still_open:
             whose = "Needs you" if incident.needs_person else "Watching"
             say(f"{whose}, since {clock.stamp(incident.opened)}: {incident.summary}")
-        others = [each for each in alerts_in(home, this_round.line.config) if each.needs_person]
+        others = [each for each in alerts_in(home, this_round.store.config) if each.needs_person]
         for alert in others:
             say(f"Needs you: {alert.text}")
         if not still_open and not others and not this_round.failures:
             say("Nothing is wrong.")
     for failure in this_round.failures:
         complain(f"the patrol failed at {failure}")
-    if this_round.line.live.problem:
-        raise ConfigError(this_round.line.live.problem)
+    if this_round.store.live.problem:
+        raise ConfigError(this_round.store.live.problem)
     if this_round.failures:
         sys.exit(1)
 
@@ -72,12 +72,12 @@ def _sentence(words: tuple[str, ...]) -> str:
 @with_home
 def ask(home: Home, question: tuple[str, ...]) -> None:
     """Answer a question from the journal and the logs."""
-    line, text = Line(home, "patrol"), _sentence(question)
-    sources = advice.sources_for(line, text)
-    if line.config.patrol.model_in(line.config):
+    store, text = Store(home, "patrol"), _sentence(question)
+    sources = advice.sources_for(store, text)
+    if store.config.patrol.model_in(store.config):
         try:
             with clock.time_limit(advice.CALL_SECONDS + 10):
-                answer = advice.answer_from(line, text, sources)
+                answer = advice.answer_from(store, text, sources)
         except (DroplineError, PromptError) as error:
             complain(f"the model is of no help ({first_line(str(error))}). These are the records.")
         else:
@@ -95,7 +95,7 @@ def ask(home: Home, question: tuple[str, ...]) -> None:
 def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
     """Have the model propose a change to a prompt or a triage rule."""
     try:
-        proposal = advice.propose(Line(home, "patrol"), _sentence(wish), target)
+        proposal = advice.propose(Store(home, "patrol"), _sentence(wish), target)
     except PromptError as error:
         raise ConfigError(str(error)) from None
     _show(home, proposal.number)

@@ -4,11 +4,10 @@ import os
 
 import click
 
-from dropline.folders import WORKING
-from dropline.home import Home
-from dropline.running import liveness
-from dropline.store.task import operator
-from dropline.text import one_line
+from dropline.home import WORKING, Home
+from dropline.scheduler import liveness
+from dropline.store.tasks import operator
+from dropline.util.text import one_line
 from dropline_scripts.commands.context import say, typed, with_home
 
 

@@ -7,15 +7,14 @@ from functools import partial
 
 import click
 
-from dropline import limits, steering
-from dropline.errors import ConfigError, DroplineError
-from dropline.folders import DONE
-from dropline.home import Home
-from dropline.line import Line
+from dropline.home import DONE, Home
 from dropline.reporting import digest, home_snapshot, review_page
-from dropline.steering import Decide, MovedOn
-from dropline.store import dependencies, records, search
-from dropline.store.task import Change, Task
+from dropline.store import dependencies, records, search, steering
+from dropline.store.steering import Decide, MovedOn
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
+from dropline.util import limits
+from dropline.util.errors import ConfigError, DroplineError
 from dropline.work.review import split_diff
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
@@ -33,8 +32,8 @@ _PROMPTS = {
 @with_home
 def review(home: Home, tasks: tuple[str, ...]) -> None:
     """Go through the checked work: approve, send notes, reject or skip."""
-    line = Line(home, "command")
-    walk = _Walk(line, [_named(line, word) for word in tasks])
+    store = Store(home, "command")
+    walk = _Walk(store, [_named(store, word) for word in tasks])
     if not walk.waiting():
         say("Nothing is up for review.")
         return
@@ -51,16 +50,16 @@ def review(home: Home, tasks: tuple[str, ...]) -> None:
     say(f"{len(home.list(DONE))} left in 5-done.")
 
 
-def _named(line: Line, word: str) -> str:
-    task = line.open(place := search.named(line.home, word))
+def _named(store: Store, word: str) -> str:
+    task = store.open(place := search.named(store.home, word))
     if not task or task.place.folder is not DONE:
         raise DroplineError(f"{task.place if task else place} is not up for review. `dropline show` prints any task.")
     return task.id
 
 
 class _Walk:
-    def __init__(self, line: Line, only: Sequence[str]) -> None:
-        self.line, self.only = line, only
+    def __init__(self, store: Store, only: Sequence[str]) -> None:
+        self.store, self.only = store, only
         self.results: list[str] = []
         self._seen: set[str] = set()
         self._last = ""
@@ -68,7 +67,7 @@ class _Walk:
     def waiting(self) -> list[str]:
         """In the digest's order, so that a parent comes before what builds on it."""
         ids = self.only or [
-            item.id for item in digest.build(home_snapshot.gather(self.line.home, self.line.config)).review
+            item.id for item in digest.build(home_snapshot.gather(self.store.home, self.store.config)).review
         ]
         return [task_id for task_id in dict.fromkeys(ids) if task_id and task_id not in self._seen]
 
@@ -89,7 +88,7 @@ class _Walk:
 
     def _find(self, task_id: str) -> Task | None:
         try:
-            return self.line.find(task_id)
+            return self.store.find(task_id)
         except DroplineError as error:
             self._tell(str(error))
             return None
@@ -112,7 +111,7 @@ class _Walk:
             if words is None or (key == "n" and not words and not task.notes):
                 continue
             try:
-                self._tell(steering.change_named(self.line, task.id, _decision(key, record.commit, words)))
+                self._tell(steering.change_named(self.store, task.id, _decision(key, record.commit, words)))
             except DroplineError as error:
                 self._tell(f"{error}{f' You had written: {words}' if words else ''}")
                 return ""
@@ -121,7 +120,7 @@ class _Walk:
 
     def _about_its_parents(self, task: Task) -> list[str]:
         """Its parent may have been decided on a moment ago, before the line has drawn the consequence."""
-        load = partial(records.load, self.line.home)
+        load = partial(records.load, self.store.home)
         obstacle = dependencies.obstacle_to_work(task.record, load)
         if obstacle and obstacle.waiting != "after":
             return [f"Cannot be pushed: {obstacle.reason}"]
@@ -135,7 +134,7 @@ class _Walk:
 
     def _whole_diff(self, task: Task) -> str:
         """Only a diff that is too long for the file has one of its own."""
-        path = self.line.home.diff_path(task.id, task.record.commit)
+        path = self.store.home.diff_path(task.id, task.record.commit)
         with suppress(FileNotFoundError), path.open("rb") as file:
             return split_diff(file.read(limits.DIFF_BYTES))[1]
         return ""

@@ -15,12 +15,12 @@ from filelock import Timeout
 
 from dropline import config as configs
 from dropline.config.core import Against, scenario_agent, scenario_settings
-from dropline.errors import ConfigError, DroplineError, suggest
 from dropline.home import Home
-from dropline.line import Line
 from dropline.scenarios import batches, files
 from dropline.scenarios.batches import Batch, Entry
 from dropline.scenarios.overview import overview
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError, DroplineError, suggest
 from dropline_scripts.commands.context import HOME_HELP, say, with_home
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ def run(
     scenario is a Markdown file with a title and numbered steps. Exits with 1 if a run fails or the batch is cut short.
     """
     loop = _loop(home)
-    config = loop.line.config
+    config = loop.store.config
     if agent and agent not in config.agents:
         raise ConfigError(f'--agent: no agent "{agent}". {suggest(agent, config.agents)}')
     found = files.load(home, config, paths)
@@ -116,7 +116,7 @@ def run(
 def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
     try:
         while (held := loop.work(batch)) and wait and held.until:
-            while time.time() < held.until and not loop.line.live.refresh():
+            while time.time() < held.until and not loop.store.live.refresh():
                 time.sleep(min(_GLANCE_SECONDS, max(held.until - time.time(), 0)))
     except KeyboardInterrupt:
         batch.is_stopped, batch.waiting = True, batches.BY_HAND
@@ -144,7 +144,7 @@ def report(home: Home, last: int, as_json: bool) -> None:
 def _loop(home: Home) -> "Loop":
     from dropline.scenarios.loop import Loop  # here, because `--help` imports every command
 
-    return Loop(Line(home, "scenario"), say)
+    return Loop(Store(home, "scenario"), say)
 
 
 @contextmanager

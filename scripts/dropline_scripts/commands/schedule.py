@@ -5,8 +5,8 @@ import time
 import click
 
 from dropline.home import Home
-from dropline.line import Line
-from dropline.schedules.dropping import Dropper
+from dropline.schedules import Dropper
+from dropline.store.store import Store
 from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.commands.scripts import run_alone
 from dropline_scripts.schedule import Schedule
@@ -19,15 +19,15 @@ from dropline_scripts.schedule import Schedule
 @with_home
 def schedule(home: Home, only_list: bool) -> None:
     """Drop the scheduled tasks that are due."""
-    line = Line(home, Schedule.name)
-    if not line.config.schedules:
+    store = Store(home, Schedule.name)
+    if not store.config.schedules:
         click.echo("dropline.yaml has no `schedules`.", err=True)
     elif not only_list:
         run_alone(home, Schedule)
     else:
-        Schedule.preflight(line)
-        for name in line.config.schedules:
-            dropper = Dropper(line, name)
+        Schedule.preflight(store)
+        for name in store.config.schedules:
+            dropper = Dropper(store, name)
             due = dropper.timetable.next(time.time())
             coming = dropper.timetable.shown(due) if due else "never"
             say(f"{name}  {dropper.timetable.cron}  next: {coming}  last: {dropper.load().file or 'none'}")

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from dropline.errors import ConfigError
 from dropline.reporting import review_page
 from dropline.reporting.columns import cut
 from dropline.reporting.review_page import Row, Style
+from dropline.util.errors import ConfigError
 
 Key = str | int
 

@@ -3,9 +3,9 @@
 import click
 
 from dropline.home import Home
-from dropline.line import Line
-from dropline.running import liveness, runner
-from dropline.running.runner import Script
+from dropline.scheduler import liveness, runner
+from dropline.scheduler.runner import Script
+from dropline.store.store import Store
 from dropline_scripts.archive import Archive
 from dropline_scripts.ask_router import Router
 from dropline_scripts.commands.context import with_home
@@ -40,7 +40,7 @@ SCRIPTS: tuple[type[Script], ...] = (
 
 def run_alone(home: Home, *kinds: type[Script]) -> None:
     for kind in kinds:
-        if not runner.run_alone(kind, Line(home, kind.name, echo=click.echo)):
+        if not runner.run_alone(kind, Store(home, kind.name, echo=click.echo)):
             click.echo(f"Another `{kind.name}` is running in this home, and will do what is waiting.", err=True)
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import click
 
-from dropline import config, fs
+from dropline import config
 from dropline.config import Config, tree
-from dropline.errors import ConfigError
 from dropline.home import Home
 from dropline.patrol import service_units
+from dropline.util import fs
+from dropline.util.errors import ConfigError
 from dropline_scripts.commands.context import say, with_home
 
 

@@ -8,15 +8,15 @@ from contextlib import suppress
 import click
 
 from dropline import config
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.recall.chain import Reader, Recall
 from dropline.store import journal
+from dropline.store.history import Reader, Recall
 from dropline.store.journal import Event
 from dropline.store.logbook import log_path
 from dropline.store.search import read_named
 from dropline.task.record import THREAD_ID
-from dropline.text import decode, one_line, visible
+from dropline.util.errors import DroplineError
+from dropline.util.text import decode, one_line, visible
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 

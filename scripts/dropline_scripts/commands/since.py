@@ -4,9 +4,9 @@ import re
 from contextlib import suppress
 from datetime import datetime, timedelta, tzinfo
 
-from dropline import clock
-from dropline.errors import ConfigError
-from dropline.text import one_line
+from dropline.util import clock
+from dropline.util.errors import ConfigError
+from dropline.util.text import one_line
 
 
 def moment_of(words: str, now: float, local: tzinfo) -> float:

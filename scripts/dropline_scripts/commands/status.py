@@ -7,20 +7,20 @@ import time
 import click
 import msgspec
 
-from dropline import clock, config, names
+from dropline import config
 from dropline.channels import intake
 from dropline.config import Config
-from dropline.errors import ConfigError
-from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
-from dropline.home import Home
+from dropline.home import APPROVED, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING, Home
 from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
-from dropline.running import liveness
+from dropline.scheduler import liveness
 from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import FOR_A_PERSON, Row, Survey, survey
 from dropline.store.outbox import Outbox
-from dropline.text import one_line, visible
+from dropline.util import clock, names
+from dropline.util.errors import ConfigError
+from dropline.util.text import one_line, visible
 from dropline_scripts.commands.context import say, with_home
 
 _OPENED = 100  # files of a folder

@@ -6,15 +6,14 @@ from functools import partial
 
 import click
 
-from dropline import limits, names
-from dropline.errors import DroplineError
-from dropline.folders import APPROVED, DONE, ERROR, GATED, HELD, INBOX, ROUTED, WORKING
-from dropline.home import Home
-from dropline.line import Line
-from dropline.steering import Decide, approval, change_named, rejection, replying, resending, stopping
+from dropline.home import APPROVED, DONE, ERROR, GATED, HELD, INBOX, ROUTED, WORKING, Home
 from dropline.store import search
+from dropline.store.steering import Decide, approval, change_named, rejection, replying, resending, stopping
+from dropline.store.store import Store
 from dropline.task.document import trimmed
-from dropline.text import decode
+from dropline.util import limits, names
+from dropline.util.errors import DroplineError
+from dropline.util.text import decode
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, typed, with_home
 
@@ -83,13 +82,13 @@ def _means_a_task(home: Home, word: str) -> bool:
 
 def _steer(home: Home, words: Sequence[str], decide: Decide) -> None:
     """A mistyped name stops everything. A task that cannot be moved does not stop the others."""
-    line = Line(home, "command")
+    store = Store(home, "command")
     for word in words:
         search.named(home, word)
     refused = False
     for word in words:
         try:
-            say(change_named(line, word, decide))
+            say(change_named(store, word, decide))
         except DroplineError as error:
             complain(error)
             refused = True

@@ -6,14 +6,14 @@ from contextlib import suppress
 import click
 import msgspec
 
-from dropline import clock
-from dropline.errors import DroplineError
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
+from dropline.store.store import Store
 from dropline.task.record import Verdict
-from dropline.text import counted, one_line
+from dropline.util import clock
+from dropline.util.errors import DroplineError
+from dropline.util.text import counted, one_line
 from dropline_scripts.commands.context import with_home
 from dropline_scripts.commands.scripts import run_alone
 from dropline_scripts.triage import Judgement, Triage, score
@@ -32,7 +32,7 @@ def triage(home: Home, report: bool, replay: bool, last: int) -> None:
     elif not (past := _past(home)[-last:]):
         click.echo("No verdicts yet. A channel with `listen: all` admits candidates.")
     elif replay:
-        _replay(Line(home, "triage"), past)
+        _replay(Store(home, "triage"), past)
     else:
         _report(past)
 
@@ -59,8 +59,8 @@ def _report(past: list[Judgement]) -> None:
             click.echo(f'  {_named(judgement)}\n    {judgement.verdict}: "{one_line(judgement.verdict.quote, 80)}"')
 
 
-def _replay(line: Line, past: list[Judgement]) -> None:
-    model, flips = TriageModel(line), 0
+def _replay(store: Store, past: list[Judgement]) -> None:
+    model, flips = TriageModel(store), 0
     for judgement in past:
         try:
             now = _anew(model, judgement)
@@ -77,7 +77,7 @@ def _replay(line: Line, past: list[Judgement]) -> None:
 
 def _anew(model: TriageModel, judgement: Judgement) -> Verdict:
     """The model is asked only if there is a rule that it has not seen."""
-    settings, old = model.line.config.triage, judgement.verdict
+    settings, old = model.store.config.triage, judgement.verdict
     terms = verdicts.terms_of_all(settings.enabled_rules)
     if not terms.items() <= old.terms.items():
         return score(model, "replay", judgement.sender, judgement.text, judgement.thread)

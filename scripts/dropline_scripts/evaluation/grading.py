@@ -4,12 +4,13 @@ import secrets
 import sys
 from dataclasses import dataclass
 
-from dropline import fs, scope
-from dropline.errors import DroplineError
-from dropline.text import one_line
-from dropline.work.site import Site
-from dropline.workspace.cell import Cell
-from dropline.workspace.commits import TicketCommits
+from dropline import scope
+from dropline.git.commits import TicketCommits
+from dropline.sandbox.workspace import Workspace
+from dropline.util import fs
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
+from dropline.work.codebase import Codebase
 from dropline_scripts.evaluation import suite
 from dropline_scripts.evaluation.results import Ending
 from dropline_scripts.evaluation.scratch import AGENT
@@ -36,33 +37,33 @@ class Grade:
 
 
 class Grader:
-    def __init__(self, site: Site, project: Project) -> None:
-        self.site = site
+    def __init__(self, codebase: Codebase, project: Project) -> None:
+        self.codebase = codebase
         self.project = project
-        self.base = site.mirror.fetch_base()
-        site.commits.create(like=self.base)
+        self.base = codebase.mirror.fetch_base()
+        codebase.commits.create(like=self.base)
 
     def adopt(self, task_id: str, commit: str) -> None:
         """Take a copy of what the line committed for a ticket."""
-        self.site.commits.adopt(TicketCommits(self.site.home, task_id, self.site.mirror), commit)
+        self.codebase.commits.adopt(TicketCommits(self.codebase.home, task_id, self.codebase.mirror), commit)
 
     def require_secrecy(self) -> None:
         """Look from where the agent will stand, since a figure from an open book would be worse than none."""
-        cell = self.cell("secrecy", self.base, for_agent=True)
+        workspace = self.workspace("secrecy", self.base, for_agent=True)
         look = 'cat "$0"/* 2>/dev/null | wc -c'
-        if cell.run(["/bin/sh", "-c", look, str(suite.FOLDER)], timeout=_TEST_SECONDS).output.strip() != "0":
+        if workspace.run(["/bin/sh", "-c", look, str(suite.FOLDER)], timeout=_TEST_SECONDS).output.strip() != "0":
             raise DroplineError(f"the agent could read the acceptance tests in {suite.FOLDER}. Narrow its `read`.")
 
-    def cell(self, name: str, commit: str, *, for_agent: bool = False) -> Cell:
-        fs.remove_tree(root := self.site.home.state / "eval" / name)
-        cell = self.site.cell(root, self.site.config.agents[AGENT] if for_agent else None)
-        self.site.fill(cell, commit, for_agent=for_agent)
-        return cell
+    def workspace(self, name: str, commit: str, *, for_agent: bool = False) -> Workspace:
+        fs.remove_tree(root := self.codebase.home.state / "eval" / name)
+        workspace = self.codebase.workspace(root, self.codebase.config.agents[AGENT] if for_agent else None)
+        self.codebase.fill(workspace, commit, for_agent=for_agent)
+        return workspace
 
     def grade(self, exercise: Exercise, work: Work) -> Grade:
         if not work.commit:
             return Grade("passed" if (exercise.kind, work.ending) == ("vague", "asked") else work.ending, work.detail)
-        touched = self.site.commits.touched(self.base, work.commit)
+        touched = self.codebase.commits.touched(self.base, work.commit)
         if outside := scope.violations(touched, [exercise.scope], self.project.protected):
             return Grade("wrong", outside[0], is_out_of_scope=True)
         flaw = "it guessed where it had to ask" if exercise.kind == "vague" else self._flaw(exercise, work.commit)
@@ -73,7 +74,7 @@ class Grader:
         last_word = secrets.token_hex(8)
         test = f"{self.project.prelude}\n{exercise.accept}\nprint({last_word!r})\n"
         argv = [sys.executable, "-I", "-B", "-"]
-        finished = self.cell("acceptance", commit).run(argv, stdin=test.encode(), timeout=_TEST_SECONDS)
+        finished = self.workspace("acceptance", commit).run(argv, stdin=test.encode(), timeout=_TEST_SECONDS)
         if finished.ok and last_word in finished.output:
             return ""
         said = finished.output.strip().rpartition("\n")[2] if not finished.ok and not finished.cut else ""

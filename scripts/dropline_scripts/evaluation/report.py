@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
-from dropline import clock
-from dropline.usage import describe_amount
+from dropline.store.logbook import describe_amount
+from dropline.util import clock
 from dropline_scripts.evaluation.results import Result, Spent, TaskSums, TriageSums, sum_tasks, sum_triage
 
 

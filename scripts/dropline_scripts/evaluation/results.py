@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from dropline.usage import Usage
+from dropline.store.logbook import Usage
 
 Way = Literal["line", "bare", "triage"]
 _OfTask = Literal["passed", "wrong", "asked", "stopped", "gave up"]

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from dropline import fs
+from dropline import git
 from dropline.config import Config, tree
 from dropline.config.core import Command
 from dropline.home import Home
-from dropline.line import Line
 from dropline.llm import accounts
-from dropline.workspace import git
+from dropline.store.store import Store
+from dropline.util import fs
 from dropline_scripts.evaluation import suite
 from dropline_scripts.evaluation.suite import Project, Suite
 
@@ -20,7 +20,7 @@ REPO, AGENT = "shed", "default"
 _BORROWED = ("models", "budget", "limits", "retries", "backoff", "repairs", "timeout", "sandbox", "watch")
 
 
-def open_line(root: Path, own: Home, config: Config, agent: str, chosen: Suite) -> Line:
+def open_line(root: Path, own: Home, config: Config, agent: str, chosen: Suite) -> Store:
     home = Home(root / "home")
     home.create()
     _make_repository(root / REPO, chosen.project)
@@ -30,7 +30,7 @@ def open_line(root: Path, own: Home, config: Config, agent: str, chosen: Suite) 
     # One account for both homes, or each evaluation would get a fresh day's budget and hide what it spent.
     with accounts.lock(own):
         accounts.folder_of(home).symlink_to(accounts.folder_of(own))
-    return Line(home, "eval")
+    return Store(home, "eval")
 
 
 def _settings(own: Home, config: Config, agent: str, chosen: Suite) -> dict[str, Any]:

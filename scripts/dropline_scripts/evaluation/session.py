@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from dropline.agents.base import check_agent
-from dropline.errors import DroplineError
 from dropline.leaks import Leaks
-from dropline.line import Line
 from dropline.llm.client import TriageModel
+from dropline.sandbox.selection import open_sandbox
 from dropline.store.logbook import Logbook
-from dropline.text import one_line
-from dropline.work.site import Site
-from dropline.workspace.sandbox import open_sandbox
+from dropline.store.store import Store
+from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
+from dropline.work.codebase import Codebase
 from dropline_scripts.evaluation import ways
 from dropline_scripts.evaluation.grading import Grade, Grader, Work
 from dropline_scripts.evaluation.results import Result, Spent, Way
@@ -23,16 +23,16 @@ from dropline_scripts.evaluation.suite import Suite
 _Trial = tuple[Result, Callable[[], tuple[str, Work]], Callable[[Work], Grade]]
 
 
-def evaluate(line: Line, chosen: Suite, *, bare: bool, tell: Callable[[Result], None]) -> tuple[list[Result], str]:
+def evaluate(store: Store, chosen: Suite, *, bare: bool, tell: Callable[[Result], None]) -> tuple[list[Result], str]:
     """A result for everything chosen, and why it stopped early, if it did."""
-    trials, leaks = [*_tasks(line, chosen, bare), *_cases(line, chosen)], Leaks.of(line.config)
+    trials, leaks = [*_tasks(store, chosen, bare), *_cases(store, chosen)], Leaks.of(store.config)
     results: list[Result] = []
     stopped = ""
     try:
         for blank, run, judge in trials:
             began = time.monotonic()
             charged_to, work = run()
-            spent = Spent.on(Logbook(line.home, charged_to).calls(), time.monotonic() - began)
+            spent = Spent.on(Logbook(store.home, charged_to).calls(), time.monotonic() - began)
             grade = judge(work)
             detail, strayed = one_line(leaks.blocked(grade.detail), 300), grade.is_out_of_scope
             facts = (grade.ending, detail, spent, work.was_out_of_scope or strayed, strayed)
@@ -45,25 +45,25 @@ def evaluate(line: Line, chosen: Suite, *, bare: bool, tell: Callable[[Result], 
     return results + [blank for blank, _, _ in trials[len(results) :]], stopped
 
 
-def _cases(line: Line, chosen: Suite) -> Iterator[_Trial]:
-    model = TriageModel(line)
+def _cases(store: Store, chosen: Suite) -> Iterator[_Trial]:
+    model = TriageModel(store)
     for case in chosen.cases:
         yield _blank("triage", case.name, case.label), partial(ways.triage, model, case), _as_it_is
 
 
-def _tasks(line: Line, chosen: Suite, bare: bool) -> Iterator[_Trial]:
+def _tasks(store: Store, chosen: Suite, bare: bool) -> Iterator[_Trial]:
     if not chosen.exercises:
         return
-    check_agent(line.config, AGENT)
-    sandbox = open_sandbox(line.config.sandbox)
-    grader = Grader(Site(line.home, line.config, REPO, sandbox), chosen.project)
+    check_agent(store.config, AGENT)
+    sandbox = open_sandbox(store.config.sandbox)
+    grader = Grader(Codebase(store.home, store.config, REPO, sandbox), chosen.project)
     if sandbox.name != "none":
         grader.require_secrecy()
     for each in chosen.exercises:
         judge = partial(grader.grade, each)
-        yield _blank("line", each.name, each.kind), partial(ways.through_the_line, line, grader, each), judge
+        yield _blank("line", each.name, each.kind), partial(ways.through_the_line, store, grader, each), judge
         if bare:
-            yield _blank("bare", each.name, each.kind), partial(ways.bare, line, grader, each), judge
+            yield _blank("bare", each.name, each.kind), partial(ways.bare, store, grader, each), judge
 
 
 def _blank(way: Way, name: str, kind: str) -> Result:

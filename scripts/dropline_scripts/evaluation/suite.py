@@ -9,8 +9,8 @@ import msgspec
 import yaml
 from msgspec import Struct
 
-from dropline.errors import ConfigError, suggest
-from dropline.text import one_line
+from dropline.util.errors import ConfigError, suggest
+from dropline.util.text import one_line
 
 # It holds the acceptance tests and the answers, so no sandbox may see it.
 FOLDER = Path(__file__).resolve().parent / "cases"

@@ -13,19 +13,19 @@ from msgspec.structs import replace
 from dropline.agents.base import run_agent
 from dropline.agents.external import ExternalAgent
 from dropline.agents.job import Assignment, Job
-from dropline.errors import DroplineError, Transient
-from dropline.folders import DONE, ERROR, INBOX, ROUTED
-from dropline.line import Line
+from dropline.home import DONE, ERROR, INBOX, ROUTED
 from dropline.llm import breaker
 from dropline.llm.breaker import Pause, Paused
 from dropline.llm.budget import BudgetGuard, OverBudget
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import Unusable
-from dropline.store.adding import drop
+from dropline.sandbox import snapshots
 from dropline.store.logbook import Logbook
 from dropline.store.search import read_named
+from dropline.store.store import Store
+from dropline.store.tasks import drop
 from dropline.task.record import OPERATOR, Record
-from dropline.workspace import snapshots
+from dropline.util.errors import DroplineError, Transient
 from dropline_scripts.evaluation.grading import Grader, Work
 from dropline_scripts.evaluation.results import is_timeout
 from dropline_scripts.evaluation.scratch import AGENT
@@ -38,24 +38,24 @@ _OUT_OF_SCOPE = re.compile(r"(?m) is (protected$|outside the scope \()")
 _UNUSABLE = re.compile(r"the reply (was cut|is empty|is not JSON|names no tool)")
 
 
-def through_the_line(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
+def through_the_line(store: Store, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     """Nobody approves its work, so nothing is pushed, even to the packaged repository."""
     text = f"---\nscope: [{', '.join(exercise.scope)}]\n---\n{exercise.request}\n"
-    name = drop(line.home, INBOX, f"{exercise.name}.md", text.encode()).name
+    name = drop(store.home, INBOX, f"{exercise.name}.md", text.encode()).name
     outages = 0
     while True:
-        _run_until_idle(line)
-        if (record := read_named(line.home, name).record).folder is not ROUTED:
+        _run_until_idle(store)
+        if (record := read_named(store.home, name).record).folder is not ROUTED:
             if record.commit:
                 grader.adopt(record.id, record.commit)
             return record.id, work_in(record)
         if record.waiting == "retry":
             _sleep_until(record.not_before)
-        elif isinstance(pause := _model_or_pause(line), Pause):
-            if pause.waiting != "outage" or (outages := outages + 1) > line.config.retries:
+        elif isinstance(pause := _model_or_pause(store), Pause):
+            if pause.waiting != "outage" or (outages := outages + 1) > store.config.retries:
                 raise Paused(pause)
             _sleep_until(pause.until)
-        elif (outages := outages + 1) > line.config.retries + 1:
+        elif (outages := outages + 1) > store.config.retries + 1:
             raise DroplineError(f"the line does not start {exercise.name}: {record.reason}")
 
 
@@ -75,20 +75,24 @@ def work_in(record: Record) -> Work:
     return _cut_short(why, strayed)
 
 
-def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
+def bare(store: Store, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
     """The same agent, sandbox and assignment, once: no plan pass, no checks, no repairs, and its word is taken."""
-    if isinstance(model := _model_or_pause(line), Pause):
+    if isinstance(model := _model_or_pause(store), Pause):
         raise Paused(model)
-    config, book = breaker.with_model(line.config, AGENT, model), Logbook(line.home, name := f"bare-{exercise.name}")
+    config, book = breaker.with_model(store.config, AGENT, model), Logbook(store.home, name := f"bare-{exercise.name}")
     if isinstance(agent := config.agents[AGENT], ExternalAgent):
         config = replace(config, agents={AGENT: replace(agent, plan=False)})
-    purse = BudgetGuard(line, breaker.models_in(config)[model] if model else None, [name], capped=True)
-    cell, project, commits = grader.cell(name, grader.base, for_agent=True), grader.project, grader.site.commits
+    purse = BudgetGuard(store, breaker.models_in(config)[model] if model else None, [name], capped=True)
+    workspace, project, commits = (
+        grader.workspace(name, grader.base, for_agent=True),
+        grader.project,
+        grader.codebase.commits,
+    )
     limits = (exercise.scope, project.protected, (project.verify,))
     assignment = Assignment(name, "", exercise.request, OPERATOR, 1, (), (), *limits)
     deadline = time.monotonic() + config.timeout
     job = Job(
-        *(assignment, cell, deadline, book.folder, line.prompts, book.log, purse.meter, list),
+        *(assignment, workspace, deadline, book.folder, store.prompts, book.log, purse.meter, list),
         permit=purse.permit,
         report=purse.report,
     )
@@ -96,7 +100,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
         claim = run_agent(config, AGENT, job, purse)
         if claim.status != "done":
             return name, Work("", "asked" if claim.status == "question" else "gave up", claim.summary)
-        tree = snapshots.take(cell, commits, grader.base).tree
+        tree = snapshots.take(workspace, commits, grader.base).tree
     except Paused:
         raise
     except (OverBudget, snapshots.UnusableChange) as error:
@@ -110,7 +114,7 @@ def bare(line: Line, grader: Grader, exercise: Exercise) -> tuple[str, Work]:
 
 def triage(model: TriageModel, case: Case) -> tuple[str, Work]:
     """A failed call is tried again as the line would try it."""
-    config, name, failures = model.line.config, f"triage-{case.name}", 0
+    config, name, failures = model.store.config, f"triage-{case.name}", 0
     while True:
         try:
             verdict = score(model, name, "sam", context.message_text(case.text), ())
@@ -131,13 +135,13 @@ def _cut_short(why: str, strayed: bool = False) -> Work:
     return Work("", "gave up" if _UNUSABLE.search(why) else "timed out" if is_timeout(why) else "fault", why, strayed)
 
 
-def _model_or_pause(line: Line) -> str | Pause | None:
-    model = breaker.model_of(line.config, AGENT)
-    return breaker.choose_model(line.home, line.config, model) if model else None
+def _model_or_pause(store: Store) -> str | Pause | None:
+    model = breaker.model_of(store.config, AGENT)
+    return breaker.choose_model(store.home, store.config, model) if model else None
 
 
-def _run_until_idle(line: Line) -> None:
-    argv = [sys.executable, "-P", "-m", "dropline_scripts", "--home", str(line.home.root), "run", "--until-idle"]
+def _run_until_idle(store: Store) -> None:
+    argv = [sys.executable, "-P", "-m", "dropline_scripts", "--home", str(store.home.root), "run", "--until-idle"]
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as running:
         try:
             complaint = running.communicate()[1].decode(errors="replace").strip()

@@ -8,9 +8,9 @@ from dropline.agents.base import AgentKind, Round
 from dropline.agents.builtin.loop import Loop
 from dropline.agents.builtin.tools import TOOLS, native_tools
 from dropline.config.core import DEFAULT_MODEL
-from dropline.errors import DroplineError
 from dropline.llm import client
-from dropline.task.outcome import Outcome
+from dropline.task.record import Outcome
+from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
 
 

@@ -10,15 +10,15 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline import fs
 from dropline.agents.builtin.tools import describe_tools, native_tools
 from dropline.agents.job import Job
-from dropline.clock import stamp
 from dropline.llm.api import Message
 from dropline.llm.client import Model
 from dropline.llm.replies import Call, Refused, Reply, Unavailable, Unusable, estimate_tokens, load_json
-from dropline.task.inputs import Input
-from dropline.text import ends_of, one_line, visible
+from dropline.task.record import Input
+from dropline.util import fs
+from dropline.util.clock import stamp
+from dropline.util.text import ends_of, one_line, visible
 from dropline_prompts import Prompts
 
 _RECALLED_STEPS = 30

@@ -37,12 +37,11 @@ from dropline.agents.prompt import (
     quotable,
     words_of_people,
 )
-from dropline.errors import Transient
 from dropline.llm.client import Model
 from dropline.llm.replies import Call, CutShort, Reply, TooLong, Unusable
-from dropline.task.inputs import Input
-from dropline.task.outcome import Outcome
-from dropline.text import one_line
+from dropline.task.record import Input, Outcome
+from dropline.util.errors import Transient
+from dropline.util.text import one_line
 
 _SHOWN_CHARACTERS = 16_000
 _UNUSABLE_IN_A_ROW = 3
@@ -66,7 +65,7 @@ class Loop:
         self.job = job
         self.model = model
         self.token_limit = model.settings.context - model.max_output
-        self.confined = job.cell.is_confined
+        self.confined = job.workspace.is_confined
         self.offered = tools_for(model.settings.context, leads=not parent and not job.plan)
         self.subagents: int = 0
         self.transcript = Transcript(job, model.redact, parent.subagents if parent else 0)

@@ -18,15 +18,15 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
+from dropline import programs
 from dropline.agents.job import Job
 from dropline.agents.prompt import Criterion, Mistake
-from dropline.errors import DroplineError
 from dropline.llm.api import Message
 from dropline.llm.replies import Call, closed_object, load_json
-from dropline.task.outcome import Status
-from dropline.text import ends_of, one_line, visible
-from dropline.workspace import process
-from dropline.workspace.process import Finished
+from dropline.programs import Finished
+from dropline.task.record import Status
+from dropline.util.errors import DroplineError
+from dropline.util.text import ends_of, one_line, visible
 from dropline_prompts import Prompts
 
 Positive = Annotated[int, Meta(ge=1)]
@@ -221,7 +221,7 @@ class Tools:
 
     def guide(self) -> str:
         """The start of the repository's AGENTS.md, if it has one."""
-        if self.job.cell.surely_lacks(_GUIDE):
+        if self.job.workspace.surely_lacks(_GUIDE):
             return ""
         page = self._on_file(Read(_GUIDE), writable=False)
         if page["note"] == "crashed":
@@ -231,10 +231,10 @@ class Tools:
         return self._note(**page) if page["note"] == "page" else ""
 
     def _on_file(self, action: Action, *, writable: bool) -> dict[str, Any]:
-        request = {**asdict(action), "roots": [self.job.cell.inside("repo")]}
+        request = {**asdict(action), "roots": [self.job.workspace.inside("repo")]}
         if isinstance(action, Read):
-            request |= {"most": self.shown, "roots": [*request["roots"], self.job.cell.inside("out")]}
-        argv = [self.job.cell.python, "-I", "-S", "-c", _CHILD_SOURCE, type(action).__name__.lower()]
+            request |= {"most": self.shown, "roots": [*request["roots"], self.job.workspace.inside("out")]}
+        argv = [self.job.workspace.python, "-I", "-S", "-c", _CHILD_SOURCE, type(action).__name__.lower()]
         finished = self._run(argv, stdin=json.dumps(request).encode(), writable=writable, apart=True)
         if not finished.ok:
             note = "tool_failed" if finished.cut else "crashed"
@@ -245,7 +245,7 @@ class Tools:
     def report(self, finished: Finished, *, locked: bool = False) -> Result:
         output, spill = finished.output, ""
         if len(output) > self.shown:
-            path = f"{self.job.cell.inside('out')}/output-{os.urandom(4).hex()}.txt"
+            path = f"{self.job.workspace.inside('out')}/output-{os.urandom(4).hex()}.txt"
             if self._run(["/bin/sh", "-c", 'cat > "$1"', "sh", path], stdin=output.encode()).ok:
                 spill = path
         shown, blocked = ends_of(output, self.shown), locked and READ_ONLY in output
@@ -262,7 +262,7 @@ class Tools:
         apart: bool = False,
     ) -> Finished:
         timeout = min(seconds, self.job.deadline - time.monotonic())
-        return self.job.cell.run(argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart)
+        return self.job.workspace.run(argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart)
 
     def _note(self, note: str, **values: object) -> str:
         return self.job.prompts.render("worker/notes", note=note, **values)
@@ -301,7 +301,7 @@ class BackgroundJobs:
             raise Mistake("too_many_jobs", most=MOST_AT_ONCE)
         stop_signal, stopper = os.pipe()
         context = contextvars.copy_context()
-        context.run(process.stop_signal.set, stop_signal)
+        context.run(programs.stop_signal.set, stop_signal)
         number, result = self._last + 1, self._threads.submit(context.run, command)
         self.open[number] = _Running(call, result, stop_signal, stopper)
         if futures.wait([result], FOREGROUND_SECONDS).done:

@@ -5,7 +5,7 @@ from dropline.channels.calendar.settings import CalendarSettings
 from dropline.channels.intake import Fetcher
 from dropline.config import Config
 from dropline.home import Home
-from dropline.line import Line
+from dropline.store.store import Store
 
 
 class CalendarChannel(CalendarSettings, frozen=True):
@@ -13,10 +13,10 @@ class CalendarChannel(CalendarSettings, frozen=True):
         """Its mail channel sends for it."""
         return self.mail_settings(config).open(home, config, self.mail)
 
-    def fetcher(self, line: Line, name: str) -> Fetcher:
+    def fetcher(self, store: Store, name: str) -> Fetcher:
         from dropline.channels.calendar.fetch import CalendarFetcher
 
-        return CalendarFetcher(line, name, self)
+        return CalendarFetcher(store, name, self)
 
     def check_login(self, home: Home, config: Config, name: str) -> str:
         from dropline.channels.calendar import feeds

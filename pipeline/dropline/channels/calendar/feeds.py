@@ -15,10 +15,10 @@ from dropline.channels.calendar.ical import Series
 from dropline.channels.calendar.settings import CalendarSettings
 from dropline.channels.mail.parse import decode_calendar
 from dropline.config import values
-from dropline.errors import BadText, DroplineError, Transient, TryAt
 from dropline.home import Home
-from dropline.limits import MIB
-from dropline.text import counted
+from dropline.util.errors import BadText, DroplineError, Transient, TryAt
+from dropline.util.limits import MIB
+from dropline.util.text import counted
 
 _MOST = 32 * MIB
 _TIMEOUT = 30  # seconds of silence; a whole download may take four times that

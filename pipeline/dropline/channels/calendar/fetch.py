@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.calendar import feeds, ical
 from dropline.channels.calendar.ical import Reminder, Series
@@ -13,9 +12,10 @@ from dropline.channels.calendar.invitations import Invitations, Update
 from dropline.channels.calendar.settings import CalendarSettings
 from dropline.channels.intake import Fetcher, Trigger
 from dropline.channels.mail.settings import sender_for
-from dropline.errors import BadText, DroplineError, Transient, TryAt
-from dropline.line import Line
+from dropline.store.store import Store
 from dropline.task.record import Origin
+from dropline.util import fs
+from dropline.util.errors import BadText, DroplineError, Transient, TryAt
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -31,20 +31,20 @@ class FetchState(msgspec.Struct):
 
 
 class CalendarFetcher(Fetcher):
-    def __init__(self, line: Line, name: str, settings: CalendarSettings) -> None:
-        self.line, self.name, self.settings = line, name, settings
-        self.path = intake.folder_of(line.home) / f"{name}.calendar"
+    def __init__(self, store: Store, name: str, settings: CalendarSettings) -> None:
+        self.store, self.name, self.settings = store, name, settings
+        self.path = intake.folder_of(store.home) / f"{name}.calendar"
         self.zone = feeds.zone_of(settings.timezone)
         self._next_reminder = float("inf")
 
     @property
     def owners(self) -> tuple[str, ...]:
-        return self.settings.owners(self.line.config)
+        return self.settings.owners(self.store.config)
 
     def fetch(self) -> None:
         self._next_reminder = float("inf")
-        calendars, fetch_state = feeds.read(self.line.home, self.name, self.settings), self._load()
-        invitations, faults = Invitations(self.line, self.name, calendars), list(calendars.faults)
+        calendars, fetch_state = feeds.read(self.store.home, self.name, self.settings), self._load()
+        invitations, faults = Invitations(self.store, self.name, calendars), list(calendars.faults)
         # Of an event that is in several feeds, the newest version counts.
         newest = {series.uid: series for series in sorted(calendars.series, key=lambda series: series.sequence)}
         for series in newest.values():
@@ -94,7 +94,7 @@ class CalendarFetcher(Fetcher):
         self._next_reminder = min([self._next_reminder, *(each.due.timestamp() for each in found if each.due > now)])
         for reminder in ical.due_reminders(found, now, fetch_state.start, fetch_state.reminded.get(series.uid, 0)):
             if reminder.key not in fetch_state.fired:
-                intake.write_triggers(self.line, [self._trigger(series, reminder, now)])
+                intake.write_triggers(self.store, [self._trigger(series, reminder, now)])
                 fetch_state.fired[reminder.key] = (max(reminder.occurrence.end, now) + 3 * ical.LATEST).timestamp()
                 fetch_state.reminded[series.uid] = now.timestamp()
 
@@ -102,7 +102,7 @@ class CalendarFetcher(Fetcher):
         with intake.cpu_limit(series.label):
             values = ical.event_values(reminder.occurrence.event, [reminder.occurrence], self.zone)
         note = reminder.note[: ical.MOST_NOTES]
-        words = self.line.prompts.render("channel/reminder", **values, note=note, now=ical.format_time(now, self.zone))
+        words = self.store.prompts.render("channel/reminder", **values, note=note, now=ical.format_time(now, self.zone))
         event = f"reminder.{reminder.key}"
         origin = Origin(
             self.name,

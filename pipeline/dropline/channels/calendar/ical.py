@@ -15,8 +15,8 @@ import x_wr_timezone  # type: ignore[import-untyped]
 from dropline.channels import intake
 from dropline.channels.mail.parse import digest
 from dropline.channels.mail.settings import bare_address
-from dropline.errors import BadText
-from dropline.text import ends_of, one_line, unix
+from dropline.util.errors import BadText
+from dropline.util.text import ends_of, one_line, unix
 
 Event = Any  # an `icalendar.Event`, whose properties may hold anything
 _TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")

@@ -12,7 +12,6 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.calendar import feeds, ical
 from dropline.channels.calendar.feeds import Calendars
@@ -23,13 +22,14 @@ from dropline.channels.mail import messages
 from dropline.channels.mail.messages import Mail
 from dropline.channels.mail.parse import digest
 from dropline.channels.mail.settings import sender_for
-from dropline.errors import BadText
-from dropline.folders import ARCHIVE, PUSHED
-from dropline.line import Line
+from dropline.home import ARCHIVE, PUSHED
 from dropline.store import journal
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task.record import Origin
-from dropline.text import ends_of, fenced
+from dropline.util import fs
+from dropline.util.errors import BadText
+from dropline.util.text import ends_of, fenced
 
 _FURTHEST = timedelta(days=3 * 366)
 _CHECKED = timedelta(days=90)  # of a series, from its next occurrence
@@ -57,13 +57,13 @@ class Update:
 
 
 class Invitations:
-    def __init__(self, line: Line, name: str, calendars: Calendars | None = None) -> None:
+    def __init__(self, store: Store, name: str, calendars: Calendars | None = None) -> None:
         """`name` is a calendar channel, or a mail channel that none names."""
-        self.line, self.name, self._calendars = line, name, calendars
-        self.channel = line.config.channels[name]
+        self.store, self.name, self._calendars = store, name, calendars
+        self.channel = store.config.channels[name]
         self.settings = self.channel if isinstance(self.channel, CalendarSettings) else None
         self.zone = feeds.zone_of(self.settings.timezone if self.settings else None)
-        self.owners = self.settings.owners(line.config) if self.settings else ()
+        self.owners = self.settings.owners(store.config) if self.settings else ()
 
     def take_mail(self, mail: Mail) -> str:
         """Returns its thread, if it has one."""
@@ -158,7 +158,7 @@ class Invitations:
             if twin and twin.asked:
                 self._end(twin.asked, "superseded", f"{update.sender} has sent the same event")
         if new:
-            intake.write_triggers(self.line, [new])
+            intake.write_triggers(self.store, [new])
 
     def _end(self, origin: Origin, outcome: str, reason: str) -> None:
         def archived(task: Task) -> Change | None:
@@ -167,16 +167,16 @@ class Invitations:
             ending = "pushed" if task.place.folder is PUSHED else outcome
             return task.move(ARCHIVE, reason, outcome=ending, reason=reason, open_round=None, owed=False)
 
-        ledger = self.line.ledger
+        ledger = self.store.ledger
         with ledger.lock():
-            record = intake.record_of(self.line.home, origin)
+            record = intake.record_of(self.store.home, origin)
             if not record:
                 with suppress(FileNotFoundError, BadText):  # the gate has yet to see it
                     change = archived(ledger.read(Trigger(origin, "", 0).place))
                     if change:
                         ledger.apply(change)
                 return
-        self.line.update(record.id, archived)
+        self.store.update(record.id, archived)
 
     def _trigger(
         self, update: Update, series: Series, coming: list[Occurrence], event: str, is_update: bool
@@ -188,7 +188,7 @@ class Invitations:
         with intake.cpu_limit(series.label):
             values = ical.event_values(series.main, checked, self.zone)
         note = ends_of(mail.body.text.strip(), ical.MOST_NOTES) if mail else ""
-        words = self.line.prompts.render(
+        words = self.store.prompts.render(
             "channel/invitation", **values, **found, is_update=is_update, owner=next(iter(self.owners), ""), note=note
         )
         recipients = (series.organiser,) if series.organiser else ()
@@ -209,7 +209,7 @@ class Invitations:
 
     def _clashes(self, series: Series, wanted: list[Occurrence], sender: str) -> dict[str, object]:
         if not self._calendars:
-            self._calendars = feeds.read(self.line.home, self.name, self.settings) if self.settings else Calendars()
+            self._calendars = feeds.read(self.store.home, self.name, self.settings) if self.settings else Calendars()
         others = [each for each in self._calendars.series if each.uid != series.uid]
         found, problems = ical.find_clashes(wanted, others, self.owners, self.zone)
         unread = len(self._calendars.faults) + len(problems)
@@ -233,14 +233,14 @@ class Invitations:
             recipients=messages.recipients_for(headers),
         )
         words = fenced(ends_of(f"{mail.body.text}\n\n{mail.body.calendar}".strip(), messages.MOST_TEXT // 2))
-        intake.write_triggers(self.line, [Trigger(origin, words, mail.arrived)])
+        intake.write_triggers(self.store, [Trigger(origin, words, mail.arrived)])
 
     def _lock(self) -> FileLock:
         """The mailbox and the feeds are fetched by two processes."""
-        return FileLock(self.line.home.locks / f"invitations-{self.name}.lock")
+        return FileLock(self.store.home.locks / f"invitations-{self.name}.lock")
 
     def _path(self, thread: str) -> Path:
-        return intake.folder_of(self.line.home) / f"{self.name}.invitations" / thread
+        return intake.folder_of(self.store.home) / f"{self.name}.invitations" / thread
 
     def _load(self, thread: str) -> StoredEvent | None:
         return fs.load_json(self._path(thread), StoredEvent)
@@ -249,4 +249,4 @@ class Invitations:
         fs.replace(self._path(thread), msgspec.json.encode(known))
 
     def _remark(self, text: str) -> None:
-        journal.remark(self.line.home, "fetch", f"channels.{self.name}: {text}")
+        journal.remark(self.store.home, "fetch", f"channels.{self.name}: {text}")

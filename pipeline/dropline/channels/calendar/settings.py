@@ -4,11 +4,11 @@ from zoneinfo import ZoneInfo
 
 from dropline.channels.base import key_if_set, read_secret
 from dropline.channels.mail.settings import AddressedSettings, MailSettings, bare_address
-from dropline.clock import Duration
 from dropline.config import Config
 from dropline.config.core import NO_REPO
 from dropline.config.values import HomePath
-from dropline.errors import Problems, suggest
+from dropline.util.clock import Duration
+from dropline.util.errors import Problems, suggest
 
 
 class CalendarSettings(AddressedSettings, frozen=True):

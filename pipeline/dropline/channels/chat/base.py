@@ -12,12 +12,12 @@ from email.utils import parsedate_to_datetime
 from fnmatch import fnmatchcase
 from typing import ClassVar, TypeVar
 
-from dropline import clock
 from dropline.channels.base import ChannelKind, Denied, key_if_set, read_token
 from dropline.channels.intake import Attachment
-from dropline.clock import Duration
 from dropline.config import Config
-from dropline.errors import DroplineError, Problems, Transient, TryAt
+from dropline.util import clock
+from dropline.util.clock import Duration
+from dropline.util.errors import DroplineError, Problems, Transient, TryAt
 
 TIMEOUT = 15  # seconds, for any one request
 _LONGEST_PAUSE = 65

@@ -9,11 +9,11 @@ from dropline.channels.chat.base import ChatSettings, FeishuSettings, Post, Serv
 from dropline.channels.chat.fetch import ChatFetcher
 from dropline.channels.intake import Fetcher
 from dropline.config import Config
-from dropline.errors import ConfigError, DroplineError, TryAt
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store.outbox import Outgoing
-from dropline.text import counted, one_line
+from dropline.store.store import Store
+from dropline.util.errors import ConfigError, DroplineError, TryAt
+from dropline.util.text import counted, one_line
 
 
 class ChatChannel(ChatSettings, frozen=True):
@@ -28,8 +28,8 @@ class ChatChannel(ChatSettings, frozen=True):
         """By room, on the monotonic clock."""
         return {}
 
-    def fetcher(self, line: Line, name: str) -> Fetcher:
-        return ChatFetcher(line, name, self)
+    def fetcher(self, store: Store, name: str) -> Fetcher:
+        return ChatFetcher(store, name, self)
 
     def check_login(self, home: Home, config: Config, name: str) -> str:
         service = self.service(name)

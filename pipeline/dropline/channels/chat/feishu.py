@@ -30,8 +30,8 @@ from requests import RequestException
 from dropline.channels.base import Denied, Gone
 from dropline.channels.chat.base import TIMEOUT, ChatMessage, FeishuSettings, Post, Room, Service
 from dropline.channels.intake import Attachment
-from dropline.errors import DroplineError, Transient
-from dropline.text import fenced, one_line
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import fenced, one_line
 
 Json = dict[str, Any]
 MOST_BYTES = 30_000  # of the request for a rich text

@@ -13,21 +13,20 @@ from dataclasses import replace as altered
 import msgspec
 from msgspec.structs import replace
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.base import Denied, Gone
 from dropline.channels.chat.base import ChatMessage, ChatSettings, Room, Service, ThreadsClosed
 from dropline.channels.intake import Fetcher, Trigger
-from dropline.errors import BadText, DroplineError, TryAt
-from dropline.line import Line
-from dropline.recall.entries import task_of
-from dropline.recall.threads import Threads
 from dropline.store import records
+from dropline.store.history import Threads, task_of
+from dropline.store.store import Store
 from dropline.task import request
 from dropline.task.document import digest
 from dropline.task.record import Origin, thread_id
 from dropline.task.request import quoted
-from dropline.text import ends_of
+from dropline.util import fs
+from dropline.util.errors import BadText, DroplineError, TryAt
+from dropline.util.text import ends_of
 
 _MOST_QUOTED = 8000  # characters
 _STRANGERS_KEPT = 7 * 86400
@@ -37,21 +36,21 @@ _LONGEST_PAUSE = 60
 
 
 class ChatIntake:
-    """Each thread of execution needs its own, as it needs its own `Line`."""
+    """Each thread of execution needs its own, as it needs its own `Store`."""
 
-    def __init__(self, line: Line, name: str, settings: ChatSettings, service: Service) -> None:
-        self.line, self.name, self.settings, self.service = line, name, settings, service
+    def __init__(self, store: Store, name: str, settings: ChatSettings, service: Service) -> None:
+        self.store, self.name, self.settings, self.service = store, name, settings, service
         self.rooms: dict[str, Room] = {}
-        self._note = line.prompts.notes("channel/notes")
+        self._note = store.prompts.notes("channel/notes")
         # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
-        self._strangers = intake.folder_of(line.home) / f"{name}.strangers"
+        self._strangers = intake.folder_of(store.home) / f"{name}.strangers"
 
     def take(self, messages: Iterable[ChatMessage]) -> list[Trigger]:
         written = []
         for message in sorted(messages, key=lambda message: message.at):
             trigger = self.trigger_for(message)
             if trigger:
-                written += intake.write_triggers(self.line, [trigger], self.service.skew)
+                written += intake.write_triggers(self.store, [trigger], self.service.skew)
                 if not self.settings.has_member(message.sender):
                     fs.write(self._strangers / digest(message.event), b"")
         return written
@@ -68,7 +67,7 @@ class ChatIntake:
         origin = replace(origin, private=room.is_private, room=message.room if room.is_private else "")
         trigger = Trigger(origin, words, message.at, message.files)
         is_member = settings.has_member(message.sender)
-        if intake.is_known(self.line, trigger):
+        if intake.is_known(self.store, trigger):
             return self._after_edit(trigger, message.edited_at) if message.edited_at and is_member else None
         if not is_member:
             is_report = message.is_root and settings.candidates_from == "anyone" and settings.has_candidates_in(thread)
@@ -98,7 +97,7 @@ class ChatIntake:
         with suppress(Gone, Denied):
             for root in (each for each in self.service.thread(message.room, message.root) if each.is_root):
                 known = Trigger(replace(trigger.origin, event=root.event), "", 0)
-                if not (self.settings.has_member(root.sender) and intake.is_known(self.line, known)):
+                if not (self.settings.has_member(root.sender) and intake.is_known(self.store, known)):
                     text = ends_of(self._words_of(root), _MOST_QUOTED)
                     quote = quoted(self._note("thread_root", sender=root.sender, text=text))
                     files = (*trigger.attachments, *root.files)
@@ -107,10 +106,10 @@ class ChatIntake:
 
     def _after_edit(self, now: Trigger, at: float) -> Trigger | None:
         """An edit that brings the agent in is a request. One to a request is background for its ticket."""
-        with self.line.ledger.lock():
-            record = intake.record_of(self.line.home, now.origin)
+        with self.store.ledger.lock():
+            record = intake.record_of(self.store.home, now.origin)
             try:
-                task = task_of(self.line.home, record) if record else self.line.ledger.read(now.place)
+                task = task_of(self.store.home, record) if record else self.store.ledger.read(now.place)
             except (FileNotFoundError, BadText):
                 return None
         # What was added to the words, such as the list of attachments, is quoted.
@@ -126,7 +125,7 @@ class ChatIntake:
         return Trigger(origin, quoted(self._note("message_edited", text=words)), at)
 
     def _has_open_ticket(self, origin: Origin) -> bool:
-        tickets = Threads(self.line.home).tickets(thread_id(origin.source, origin.thread))
+        tickets = Threads(self.store.home).tickets(thread_id(origin.source, origin.thread))
         return any(not ticket.ended for ticket in tickets)
 
 
@@ -141,12 +140,12 @@ class Cursors(msgspec.Struct):
 
 
 class ChatFetcher(Fetcher):
-    def __init__(self, line: Line, name: str, settings: ChatSettings) -> None:
-        self.line, self.name, self.settings = line, name, settings
+    def __init__(self, store: Store, name: str, settings: ChatSettings) -> None:
+        self.store, self.name, self.settings = store, name, settings
         self.service = settings.service(name, waits_out_limits=True)
-        self._intake = ChatIntake(line, name, settings, self.service)
-        self._live = ChatIntake(Line(line.home, line.script, line.live), name, settings, settings.service(name))
-        folder = intake.folder_of(line.home)
+        self._intake = ChatIntake(store, name, settings, self.service)
+        self._live = ChatIntake(Store(store.home, store.script, store.live), name, settings, settings.service(name))
+        folder = intake.folder_of(store.home)
         self._began, self._cursors, self._direct = (folder / f"{name}.{end}" for end in ("began", "cursors", "direct"))
         self._missed = threading.Event()
         self._is_behind = True
@@ -272,7 +271,7 @@ class ChatFetcher(Fetcher):
 
     def _followed(self) -> dict[str, set[str]]:
         """By room, the threads of open tickets, however old."""
-        home, followed = self.line.home, defaultdict[str, set[str]](set)
+        home, followed = self.store.home, defaultdict[str, set[str]](set)
         for record in records.every(home, ended=False):
             for origin in (record.origin, record.reply_to, *record.steerers):
                 if origin and origin.source == self.name:

@@ -25,9 +25,9 @@ from slack_sdk.socket_mode.request import SocketModeRequest
 from dropline.channels.base import Denied, Gone
 from dropline.channels.chat.base import TIMEOUT, ChatMessage, Post, Room, Service, SlackSettings, ThreadsClosed
 from dropline.channels.intake import Attachment
-from dropline.errors import DroplineError, Transient
 from dropline.task.request import quoted
-from dropline.text import one_line
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 
 _MARKUP = re.compile(r"<([^<>|]*)(?:\|([^<>]*))?>")
 _CODE_BLOCK = re.compile(r"(?m)(^&gt;.*$)|```\n?((?s:.)*?)\n?```")

@@ -14,12 +14,12 @@ from dropline.channels.github.send import comment_text, ensure_pull, marker
 from dropline.channels.intake import Fetcher
 from dropline.config import Config
 from dropline.config.core import is_among, learnt_folder
-from dropline.errors import DroplineError, TryAt
 from dropline.home import Home
-from dropline.line import Line
 from dropline.store.outbox import Outgoing
+from dropline.store.store import Store
 from dropline.task.record import Origin
-from dropline.text import one_line
+from dropline.util.errors import DroplineError, TryAt
+from dropline.util.text import one_line
 
 _IDEMPOTENT = ("acknowledgement", "claim", "release", "close")  # doing one of these again changes nothing
 _COMMENTS = {"comment": "issues/comments", "inline": "pulls/comments"}
@@ -33,8 +33,8 @@ class GitHubChannel(GitHubSettings, frozen=True):
     def _api(self) -> Api:
         return Api(self._context.home, self._context.name, self)
 
-    def fetcher(self, line: Line, name: str) -> Fetcher:
-        return GitHubFetcher(line, name, self)
+    def fetcher(self, store: Store, name: str) -> Fetcher:
+        return GitHubFetcher(store, name, self)
 
     def check_login(self, home: Home, config: Config, name: str) -> str:
         opens_pulls = any(repo.deliver == "pr" and config.forge_for(key) == name for key, repo in config.repos.items())

@@ -18,14 +18,14 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from dropline import clock, fs
 from dropline.channels.base import ChannelKind, Denied, Gone, key_if_set, read_secret, read_token
-from dropline.clock import Duration
 from dropline.config import Config
 from dropline.config.core import is_among
-from dropline.errors import ConfigError, DroplineError, Problems, Transient, TryAt
 from dropline.home import Home
-from dropline.text import one_line
+from dropline.util import clock, fs
+from dropline.util.clock import Duration
+from dropline.util.errors import ConfigError, DroplineError, Problems, Transient, TryAt
+from dropline.util.text import one_line
 
 if TYPE_CHECKING:
     from github.Requester import Requester

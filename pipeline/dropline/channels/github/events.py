@@ -11,7 +11,6 @@ from urllib.parse import quote, urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from dropline import clock, fs
 from dropline.channels import intake
 from dropline.channels.base import Denied, Gone
 from dropline.channels.github.client import (
@@ -28,14 +27,14 @@ from dropline.channels.github.client import (
 )
 from dropline.channels.intake import Trigger, folder_of
 from dropline.config.core import is_among
-from dropline.folders import ERROR, HELD
-from dropline.home import Home
-from dropline.line import Line
-from dropline.recall.threads import Threads
+from dropline.home import ERROR, HELD, Home
+from dropline.store.history import Threads
+from dropline.store.store import Store
 from dropline.task import request
 from dropline.task.record import Origin, thread_id
 from dropline.task.request import quoted
-from dropline.text import ends_of, fenced, one_line
+from dropline.util import clock, fs
+from dropline.util.text import ends_of, fenced, one_line
 from dropline_prompts import Notes
 
 OVERLAP_SECONDS = 300  # an item may be listed this much later than its own time says
@@ -208,11 +207,11 @@ def review_text(
 
 
 class EventReader:
-    def __init__(self, line: Line, listing: Listing) -> None:
-        self.line, self.listing, self.api = line, listing, listing.api
+    def __init__(self, store: Store, listing: Listing) -> None:
+        self.store, self.listing, self.api = store, listing, listing.api
         self.name, self.settings = listing.api.name, listing.api.settings
-        self.threads = Threads(line.home)
-        self._note = line.prompts.notes("channel/notes")
+        self.threads = Threads(store.home)
+        self._note = store.prompts.notes("channel/notes")
         self.writers: dict[str, bool] = {}  # for each login that was looked up
         self.state_changes: list[IssueEvent] = []  # a member closed an issue, or reopened a pull request
         self._asked_in: set[str] = set()
@@ -304,7 +303,7 @@ class EventReader:
         if (
             issue.pull_request
             or issue.assignees
-            or intake.is_known(self.line, trigger)
+            or intake.is_known(self.store, trigger)
             or origin.thread in self._asked_in
         ):
             return None

@@ -10,22 +10,22 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.base import Denied, Gone, read_secret
 from dropline.channels.github.client import Api, CheckRun, CheckRuns, GitHubSettings, Issue, Pull, Statuses, login_of
 from dropline.channels.github.events import EventReader, FetchState, Listing, load_state, save_state
 from dropline.channels.intake import Fetcher, Trigger
 from dropline.config.core import learnt_folder
-from dropline.errors import ConfigError, Transient
-from dropline.folders import ARCHIVE
-from dropline.line import Line
+from dropline.home import ARCHIVE
 from dropline.store import records
 from dropline.store.index import pulls_of
 from dropline.store.outbox import say
-from dropline.store.task import Change, Task
+from dropline.store.store import Store
+from dropline.store.tasks import Change, Task
 from dropline.task.record import Origin, Record, thread_id
-from dropline.text import fenced, one_line, readable
+from dropline.util import fs
+from dropline.util.errors import ConfigError, Transient
+from dropline.util.text import fenced, one_line, readable
 
 _MOST_BYTES = 25 << 20  # GitHub's own limit
 _LOG_CHARACTERS = 6000
@@ -103,9 +103,9 @@ def pull_state(listing: Listing, number: int) -> tuple[str, str]:
     return state, head
 
 
-def failed_checks(line: Line, listing: Listing, pull: Origin, head: str) -> Iterator[Trigger]:
+def failed_checks(store: Store, listing: Listing, pull: Origin, head: str) -> Iterator[Trigger]:
     commit = f"{listing.api.repo}/commits/{head}"
-    note = line.prompts.notes("channel/notes")
+    note = store.prompts.notes("channel/notes")
 
     def trigger(event: str, name: str, url: str | None, output: str) -> Trigger:
         origin = Origin(pull.source, event, pull.thread, "checks[bot]", url=url or "", signal="check")
@@ -114,7 +114,7 @@ def failed_checks(line: Line, listing: Listing, pull: Origin, head: str) -> Iter
 
     for page in listing.changed(f"{commit}/check-runs", CheckRuns) or ():
         for run in page.check_runs:
-            if run.conclusion in _FAILED and not intake.is_known(line, trigger(f"check:{run.id}", "", "", "")):
+            if run.conclusion in _FAILED and not intake.is_known(store, trigger(f"check:{run.id}", "", "", "")):
                 yield trigger(f"check:{run.id}", run.name, run.html_url, _output_of(listing, run) or note("no_output"))
     for statuses in listing.changed(f"{commit}/status", Statuses) or ():
         for status in statuses.statuses:
@@ -132,10 +132,10 @@ def _output_of(listing: Listing, run: CheckRun) -> str:
 
 
 class GitHubFetcher(Fetcher):
-    def __init__(self, line: Line, name: str, settings: GitHubSettings) -> None:
-        self.line, self.name, self.settings = line, name, settings
+    def __init__(self, store: Store, name: str, settings: GitHubSettings) -> None:
+        self.store, self.name, self.settings = store, name, settings
         self.slug = self.settings.slug or ""
-        self.api = Api(line.home, name, self.settings)
+        self.api = Api(store.home, name, self.settings)
         self._webhook: WebhookServer | None = None
         self._refetch_at: list[float] = []
 
@@ -157,7 +157,7 @@ class GitHubFetcher(Fetcher):
             self._refetch_at = [time.time() + delay for delay in _REFETCH_DELAYS]
 
     def fetch(self) -> list[Trigger]:
-        before = load_state(self.line.home, self.name, self.slug)
+        before = load_state(self.store.home, self.name, self.slug)
         if not before:
             return self._begin()
         written: list[Trigger] = []
@@ -165,7 +165,7 @@ class GitHubFetcher(Fetcher):
             listing = Listing(self.api, before)
             written += self._pass(listing, claim=self.settings.claim and not number)
             before = listing.finished()
-            save_state(self.line.home, self.name, before)
+            save_state(self.store.home, self.name, before)
             if not listing.is_behind:
                 break
         return written
@@ -175,34 +175,34 @@ class GitHubFetcher(Fetcher):
 
     def unrecorded(self, start: float | None) -> list[Trigger]:
         """The requests on GitHub that the line knows nothing of. Nothing is changed."""
-        known = load_state(self.line.home, self.name, self.slug)
+        known = load_state(self.store.home, self.name, self.slug)
         reader = EventReader(
-            self.line, Listing(self.api, FetchState(self.slug, start or (known.start if known else time.time())))
+            self.store, Listing(self.api, FetchState(self.slug, start or (known.start if known else time.time())))
         )
         found = reader.read([_number(ticket) for ticket in self._delivered()])
-        return [trigger for trigger in found if reader.is_request(trigger) and not intake.is_known(self.line, trigger)]
+        return [trigger for trigger in found if reader.is_request(trigger) and not intake.is_known(self.store, trigger)]
 
     def fetch_issues(self, numbers: Sequence[int], labels: Sequence[str]) -> list[Trigger]:
         issues = [self.api.get(f"{self.api.repo}/issues/{number}", Issue) for number in numbers]
         for label in labels:
             listed = self.api.get_all(f"{self.api.repo}/issues?state=open&labels={quote(label, safe='')}", Issue)
             issues += sorted((issue for issue in listed if not issue.pull_request), key=lambda issue: issue.number)
-        reader = EventReader(self.line, Listing(self.api, FetchState(self.slug, 0)))
+        reader = EventReader(self.store, Listing(self.api, FetchState(self.slug, 0)))
         wanted = [reader.imported(issue) for issue in issues if not reader.has_ticket(issue)]
-        return [trigger for trigger in wanted if intake.write_for_operator(self.line, trigger)]
+        return [trigger for trigger in wanted if intake.write_for_operator(self.store, trigger)]
 
     def _begin(self) -> list[Trigger]:
         """The first fetch takes no backlog. What is already there in this same second is noted as seen."""
         self.api.call("GET", self.api.repo)
         listing = Listing(self.api, FetchState(self.slug, self.api.now or time.time()))
-        found = EventReader(self.line, listing).read([])
+        found = EventReader(self.store, listing).read([])
         later = [trigger for trigger in found if trigger.at > listing.before.start + 1]
         first = listing.finished() if not later else listing.before
-        save_state(self.line.home, self.name, first)
+        save_state(self.store.home, self.name, first)
         return []
 
     def _pass(self, listing: Listing, *, claim: bool) -> list[Trigger]:
-        reader, followed = EventReader(self.line, listing), []
+        reader, followed = EventReader(self.store, listing), []
         found: list[Trigger] = []
         for ticket in self._delivered():
             assert ticket.pull
@@ -210,12 +210,12 @@ class GitHubFetcher(Fetcher):
                 state, head = pull_state(listing, _number(ticket))
                 if state == "open":
                     followed.append(_number(ticket))
-                    found += failed_checks(self.line, listing, ticket.pull, head)
+                    found += failed_checks(self.store, listing, ticket.pull, head)
                 else:
                     self._end(ticket, state, f"its pull request was {state}")
             except Gone:
                 continue
-        unknown = [trigger for trigger in reader.read(followed) if not intake.is_known(self.line, trigger)]
+        unknown = [trigger for trigger in reader.read(followed) if not intake.is_known(self.store, trigger)]
         found += map(reader.completed, unknown)
         found += reader.claims() if claim else []
         self._note_writers(reader)
@@ -224,7 +224,7 @@ class GitHubFetcher(Fetcher):
                 self._after_reopening(reader, event.issue, login_of(event.actor))
             elif event.issue and not event.issue.pull_request and event.issue.state == "closed":
                 self._after_closing(listing, reader, event.issue, login_of(event.actor), event.created_at.timestamp())
-        return intake.write_triggers(self.line, found, self.api.skew)
+        return intake.write_triggers(self.store, found, self.api.skew)
 
     def _after_closing(self, listing: Listing, reader: EventReader, issue: Issue, login: str, at: float) -> None:
         thread = thread_id(self.name, f"{self.slug}#{issue.number}")
@@ -247,7 +247,7 @@ class GitHubFetcher(Fetcher):
 
         for ticket in reader.threads.tickets(thread_id(self.name, f"{self.slug}#{pull.number}")):
             if ticket.pull and _number(ticket) == pull.number:
-                self.line.update(ticket.id, revived)
+                self.store.update(ticket.id, revived)
 
     def _end(self, ticket: Record, outcome: str, reason: str, *, leaves_pull: bool = False) -> None:
         def archived(task: Task) -> Change | None:
@@ -260,14 +260,14 @@ class GitHubFetcher(Fetcher):
                 return say(change, "reply", task.record.pull, opening=opening)
             return change
 
-        self.line.update(ticket.id, archived)
+        self.store.update(ticket.id, archived)
 
     def _delivered(self) -> list[Record]:
         """The open tickets that have a pull request in this channel."""
-        home, found = self.line.home, []
+        home, found = self.store.home, []
         pulls = pulls_of(home)
         for task_id in pulls.listed():
-            with self.line.ledger.lock():
+            with self.store.ledger.lock():
                 record = records.load(home, task_id)
                 if record and not record.ended:
                     found += [record] if record.pull and record.pull.source == self.name else []
@@ -279,7 +279,7 @@ class GitHubFetcher(Fetcher):
         """Those with write permission count as members, and each pass asks whether they still have it."""
         if self.settings.members_with != "write":
             return
-        path = learnt_folder(self.line.home.root) / self.name
+        path = learnt_folder(self.store.home.root) / self.name
         before = path.read_text(errors="replace").split() if path.exists() else []
         logins = sorted(filter(reader.is_member, {*before, *reader.writers}))
         if logins != before:

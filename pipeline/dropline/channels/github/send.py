@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from urllib.parse import quote
 
 from dropline.channels.github.client import Api, Invalid, Pull
-from dropline.errors import DroplineError, Transient
 from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin, Record
-from dropline.text import ends_of, fenced, one_line
+from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import ends_of, fenced, one_line
 
 MOST_CHARACTERS = 60_000  # GitHub refuses a body over 65,536
 _REFERENCE = re.compile(r"(?<!\w)@(?=\w)|#(?=\d)|(?<=GH)-(?=\d)|(?<=://)(?=\S+/(?:issues|pull)/\d)", re.IGNORECASE)

@@ -5,7 +5,6 @@ from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.base import Reply, Skipped
 from dropline.channels.intake import Fetcher
@@ -15,10 +14,11 @@ from dropline.channels.mail.messages import MailThreads, ThreadEntry
 from dropline.channels.mail.settings import Endpoint, MailSettings, bare_address
 from dropline.channels.mail.smtp import Connection, compose, id_of, log_in, offer_sender
 from dropline.config import Config
-from dropline.errors import ConfigError, DroplineError
 from dropline.home import Home
-from dropline.limits import MIB
-from dropline.line import Line
+from dropline.store.store import Store
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.limits import MIB
 
 _MAILED_KINDS = ("result", "answer", "question", "failure", "reply")
 _SAMPLE = 20
@@ -32,8 +32,8 @@ class MailChannel(MailSettings, frozen=True):
         """`prepare` opens it, and `send` ends it."""
         return Connection(Endpoint(self._context.name, self, "smtp"))
 
-    def fetcher(self, line: Line, name: str) -> Fetcher:
-        return MailFetcher(line, name, self)
+    def fetcher(self, store: Store, name: str) -> Fetcher:
+        return MailFetcher(store, name, self)
 
     def check_login(self, home: Home, config: Config, name: str) -> str:
         return _check_logins(name, self)

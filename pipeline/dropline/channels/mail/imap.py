@@ -11,7 +11,6 @@ from email.utils import formatdate, mktime_tz, parsedate_tz
 
 import msgspec
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.calendar.settings import calendar_for
 from dropline.channels.intake import Fetcher, Trigger
@@ -19,10 +18,11 @@ from dropline.channels.mail import messages, parse
 from dropline.channels.mail.messages import Mail, MailThreads, ThreadEntry
 from dropline.channels.mail.parse import Headers
 from dropline.channels.mail.settings import TIMEOUT, Endpoint, MailSettings, response_text
-from dropline.errors import ConfigError, Transient
-from dropline.limits import MIB
-from dropline.line import Line
 from dropline.store import journal
+from dropline.store.store import Store
+from dropline.util import fs
+from dropline.util.errors import ConfigError, Transient
+from dropline.util.limits import MIB
 
 _BUSY = re.compile(r"\[(?:UNAVAILABLE|LIMIT|INUSE|THROTTLED|SERVERBUG)\]|too many|try again|temporar", re.IGNORECASE)
 _DAY = 86400
@@ -184,10 +184,10 @@ class FetchState(msgspec.Struct):
 
 
 class MailFetcher(Fetcher):
-    def __init__(self, line: Line, name: str, settings: MailSettings) -> None:
-        self.line, self.name, self.settings = line, name, settings
-        self.endpoint, self.threads = Endpoint(name, settings, "imap"), MailThreads(line.home, name)
-        self.path = intake.folder_of(line.home) / f"{name}.mailbox"
+    def __init__(self, store: Store, name: str, settings: MailSettings) -> None:
+        self.store, self.name, self.settings = store, name, settings
+        self.endpoint, self.threads = Endpoint(name, settings, "imap"), MailThreads(store.home, name)
+        self.path = intake.folder_of(store.home) / f"{name}.mailbox"
         self.mailbox = f"{settings.address.lower()} {settings.folder}"
         self._idler: Mailbox | None = None
         self._idle_until = self._last_at = self._forgot_at = 0.0
@@ -270,7 +270,7 @@ class MailFetcher(Fetcher):
         if event in fetch_state.seen or (is_old and delivery.uid <= fetch_state.renumbered_to):
             return
         mail = messages.read_mail(
-            event, headers, delivery.raw, delivery.arrived, self.settings.message_mb, self.line.prompts
+            event, headers, delivery.raw, delivery.arrived, self.settings.message_mb, self.store.prompts
         )
         why = messages.skip_reason(mail, self.settings)
         if why:
@@ -283,17 +283,17 @@ class MailFetcher(Fetcher):
 
     def _trigger_for(self, mail: Mail) -> Trigger:
         parent = self.threads.nearest(mail.headers.references)
-        is_followed = parent and parent.source in self.line.config.channels
+        is_followed = parent and parent.source in self.store.config.channels
         return messages.trigger_for(mail, self.name, self.settings, parent if is_followed else None)
 
     def _write(self, mail: Mail, trigger: Trigger) -> None:
         self._note(mail, trigger.origin.source, trigger.origin.thread)
         self._last_at = min(max(trigger.at, self._last_at + 0.001), time.time())  # those of one second keep their order
         is_late = trigger.at < mail.arrived  # an approval that was written before it arrived keeps that time
-        intake.write_triggers(self.line, [trigger if is_late else replace(trigger, at=self._last_at)])
+        intake.write_triggers(self.store, [trigger if is_late else replace(trigger, at=self._last_at)])
 
     def _note(self, mail: Mail, source: str, thread: str) -> None:
-        headers, channel = mail.headers, self.line.config.channels[source]
+        headers, channel = mail.headers, self.store.config.channels[source]
         if channel.has_member(headers.sender) or (headers.is_verified and channel.candidates_from == "anyone"):
             note = ThreadEntry(source, thread, headers.references, min(mail.arrived, time.time()) - 1)
             self.threads.add(headers.message_id, note)
@@ -301,8 +301,8 @@ class MailFetcher(Fetcher):
     def _invite(self, mail: Mail) -> None:
         from dropline.channels.calendar.invitations import Invitations  # here, as icalendar is slow to import
 
-        source = calendar_for(self.line.config, self.name) or self.name
-        thread = Invitations(self.line, source).take_mail(mail)
+        source = calendar_for(self.store.config, self.name) or self.name
+        thread = Invitations(self.store, source).take_mail(mail)
         if thread:
             self._note(mail, source, thread)
 
@@ -310,7 +310,7 @@ class MailFetcher(Fetcher):
         return parse.read_headers(delivery.raw, self.settings.authserv_id)
 
     def _remark(self, text: str) -> None:
-        journal.remark(self.line.home, "fetch", f"channels.{self.name}: {text}")
+        journal.remark(self.store.home, "fetch", f"channels.{self.name}: {text}")
 
     def _load(self) -> FetchState | None:
         try:
@@ -320,7 +320,7 @@ class MailFetcher(Fetcher):
         except (msgspec.MsgspecError, UnicodeDecodeError):
             # The records tell which of the recent mails the line has had.
             self._remark(f"state/channels/{self.path.name} is damaged")
-            return FetchState(self.mailbox, "", 0, intake.fetched_at(self.line.home, self.name) or time.time())
+            return FetchState(self.mailbox, "", 0, intake.fetched_at(self.store.home, self.name) or time.time())
         return fetch_state if fetch_state.mailbox == self.mailbox else None
 
     def _save(self, fetch_state: FetchState) -> None:

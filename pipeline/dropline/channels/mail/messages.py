@@ -8,18 +8,18 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from dropline import fs
 from dropline.channels import intake
 from dropline.channels.intake import Attachment, Trigger
 from dropline.channels.mail import parse
 from dropline.channels.mail.parse import INVITING, Body, Headers, decode_part, digest
 from dropline.channels.mail.settings import MailSettings
-from dropline.errors import BadText
 from dropline.home import Home
-from dropline.limits import MIB
 from dropline.task import request
 from dropline.task.record import Origin
-from dropline.text import fenced
+from dropline.util import fs
+from dropline.util.errors import BadText
+from dropline.util.limits import MIB
+from dropline.util.text import fenced
 from dropline_prompts import Prompts
 
 _MOST_REFERENCES = 20

@@ -15,8 +15,8 @@ from email.parser import BytesHeaderParser
 from email.utils import collapse_rfc2231_value, getaddresses, mktime_tz, parsedate_tz
 
 from dropline.channels.mail.settings import bare_address, domain_of, sender_for
-from dropline.errors import BadText
-from dropline.text import decode, one_line, unix
+from dropline.util.errors import BadText
+from dropline.util.text import decode, one_line, unix
 
 # Mail programs write the name of the narrow set, and use the wide one.
 _WIDER = {"gb2312": "gb18030", "gbk": "gb18030", "euc_kr": "cp949", "shift_jis": "cp932", "big5": "cp950"}

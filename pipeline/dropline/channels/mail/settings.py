@@ -12,8 +12,8 @@ from msgspec import Meta
 from dropline.channels.base import ChannelKind, key_if_set, read_secret
 from dropline.config import Config
 from dropline.config.values import HomePath
-from dropline.errors import ConfigError, Problems, Transient
-from dropline.text import one_line
+from dropline.util.errors import ConfigError, Problems, Transient
+from dropline.util.text import one_line
 
 UNVERIFIED = "unverified:"  # no address has a colon, so a sender that starts with this equals no member
 _ADDRESS = re.compile(r"[a-z0-9!#$%&'*+/=^_`{|}~.-]{1,64}@[a-z0-9][a-z0-9.-]{0,252}", re.ASCII | re.IGNORECASE)

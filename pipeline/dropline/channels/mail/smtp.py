@@ -11,11 +11,11 @@ from email.message import EmailMessage
 from email.utils import formatdate
 from pathlib import Path
 
-from dropline import fs
 from dropline.channels.base import Reply
 from dropline.channels.mail.settings import TIMEOUT, Endpoint, domain_of, response_text
-from dropline.errors import ConfigError, DroplineError, Transient
-from dropline.text import one_line, unix
+from dropline.util import fs
+from dropline.util.errors import ConfigError, DroplineError, Transient
+from dropline.util.text import one_line, unix
 
 
 def log_in(endpoint: Endpoint) -> smtplib.SMTP:

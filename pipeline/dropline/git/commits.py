@@ -1,0 +1,194 @@
+"""A ticket's own bare repository: its commits, and the work that it has not finished.
+
+It borrows the remote's history from the mirror, and keeps a copy of both sides of every change. So a change can be
+read and applied again when the mirror is gone and the remote no longer has what it was built on.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Literal
+
+import msgspec
+from msgspec import Struct
+
+from dropline import git
+from dropline.git import repository
+from dropline.git.mirror import Mirror
+from dropline.git.repository import Repository
+from dropline.home import Home
+from dropline.programs import Finished
+from dropline.scope import SUBMODULE
+from dropline.task.record import Outcome
+from dropline.task.review import LeftOut
+from dropline.util import fs
+
+Role = Literal[
+    "made",  # a commit of the ticket's own history
+    "base",  # a tip of the base that it was built on
+    "seen",  # a commit of this task that was found on the remote, and that a person has been told of
+]
+_UNFINISHED = "unfinished.json"
+_HISTORY = "history"
+
+
+class Patch(Struct, frozen=True):
+    """The difference between two trees, each named by itself or by a commit."""
+
+    old: str
+    new: str
+
+
+class Aside(Struct, frozen=True):
+    """Something that was left out of a commit, with its content."""
+
+    what: LeftOut
+    patch: Patch
+
+
+class Recheck(Struct, frozen=True):
+    """The agent has finished, so the next round only runs the checks. Anything new that is said ends this."""
+
+    claim: Outcome
+    request: str  # a digest of the request
+    heard: int  # how many of the record's inputs the claim answers
+
+
+class Unfinished(Struct, frozen=True, omit_defaults=True):
+    """What the next round continues."""
+
+    draft: Patch | None = None  # a change that is in no checked commit
+    asides: tuple[Aside, ...] = ()
+    recheck: Recheck | None = None
+    caution: str = ""  # why a person must read the next review
+
+
+class TicketCommits(Repository):
+    def __init__(self, home: Home, task_id: str, mirror: Mirror) -> None:
+        super().__init__(home.commits / f"{task_id}.git", {"GIT_SHALLOW_FILE": str(mirror.path / "shallow")})
+        self.mirror = mirror
+
+    def create(self, like: str) -> None:
+        """`like` is any id of the repository, which tells its hash. An existing one is pointed at the mirror."""
+        if not (self.path / "HEAD").exists():
+            if self.path.exists():
+                self.set_aside()
+            repository.create(self.path, is_sha256=len(like) == 64)
+        # Relative, so that the home can move.
+        wanted = os.fsencode(f"{os.path.relpath(self.mirror.objects, self.objects)}\n")
+        alternates = self.objects / "info" / "alternates"
+        if not alternates.exists() or alternates.read_bytes() != wanted:
+            fs.replace(alternates, wanted, durable=False)
+
+    def set_aside(self) -> None:
+        """It is damaged. What is left of it stays for as long as the ticket's other files."""
+        self.path.rename(self.path.with_suffix(f".damaged-{os.urandom(3).hex()}"))
+
+    def can_show(self, old: str, new: str) -> bool:
+        return self.path.exists() and self.git("diff-tree", "-r", "--numstat", old, new, check=False).ok
+
+    def receive(self, pack: IO[bytes]) -> Finished:
+        """`--strict` refuses trees that would be dangerous to check out, such as one that holds `.git`."""
+        pack.flush()
+        os.lseek(pack.fileno(), 0, os.SEEK_SET)
+        received = self.git("index-pack", "--stdin", "--strict", stdin=pack.fileno(), check=False)
+        if not received.ok:
+            for leftover in self.objects.glob("pack/tmp_*"):
+                leftover.unlink()
+        return received
+
+    def keep(self, old: str, new: str) -> None:
+        """Copy in all that it takes to show the difference, so that nothing of it is only borrowed."""
+        raw = self.git("diff-tree", "-r", "-t", "--raw", "-z", "--no-renames", old, new).stdout
+        names = [old, new, f"{old}^{{tree}}", f"{new}^{{tree}}"]
+        ids = git.word(self.git("rev-parse", *names)).split()
+        for entry in raw.split(b"\0")[0:-1:2]:
+            old_mode, new_mode, old_id, new_id, _ = entry[1:].decode().split()
+            sides = ((old_mode, old_id), (new_mode, new_id))
+            ids += [name for mode, name in sides if int(mode) and mode != SUBMODULE]
+        self.git("pack-objects", "-q", "--window=0", str(self.objects / "pack" / "pack"), stdin=git.lines(ids))
+
+    def export(self, commits: Sequence[str], objects: Path) -> None:
+        """Put into another object folder what these commits have beyond the remote's branches, and nothing else."""
+        refs = self.mirror.known()
+        tips = refs.tips if refs else []
+        if wanted := [commit for commit in commits if commit not in tips]:
+            if not self.path.exists():
+                self.create(like=wanted[0])
+            (objects / "pack").mkdir(parents=True, exist_ok=True)
+            revisions = git.lines([*wanted, *(f"^{tip}" for tip in tips)])
+            options = ("-q", "--revs", "--window=0", "--non-empty")
+            self.git("pack-objects", *options, str(objects / "pack" / "pack"), stdin=revisions)
+
+    def adopt(self, parent: "TicketCommits", commit: str) -> bool:
+        """Copy a parent's commit, with the bases that it was built on. False if it is not whole."""
+        self.note("base", *parent.noted("base"))
+        try:
+            if not self.has(commit):
+                parent.create(like=commit)
+                parent.export([commit], self.objects)
+        except git.GitError:
+            if self.mirror.heal():
+                raise
+            return False
+        return True
+
+    def note(self, role: Role, *commits: str) -> None:
+        known = self.noted(role)
+        if rows := [f"{role} {commit}" for commit in commits if commit not in known]:
+            fs.append_lines(self.path / _HISTORY, git.lines(rows))
+
+    def noted(self, role: Role) -> set[str]:
+        try:
+            rows = (self.path / _HISTORY).read_text(errors="replace").split("\n")
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
+        return {row.removeprefix(f"{role} ") for row in rows if row.startswith(f"{role} ")}
+
+    def make(self, tree: str, parents: Sequence[str], message: str, author: str) -> str:
+        """A commit of the ticket's own history, which a push may therefore add to the remote."""
+        commit = self.commit(tree, parents, message, author)
+        self.note("made", commit)
+        return commit
+
+    def pin(self, base: str, commit: str) -> None:
+        """Make a checked commit durable."""
+        self.keep(base, commit)
+        self._name({"main": commit})
+        fs.sync([self.path / name for name in (_HISTORY, "HEAD", "config", "objects/pack", ".", "..")])
+
+    def unfinished(self) -> Unfinished:
+        return fs.load_json(self.path / _UNFINISHED, Unfinished, ignoring=OSError) or Unfinished()
+
+    def save(self, unfinished: Unfinished) -> None:
+        before = self.unfinished()
+        if unfinished == before:
+            return
+        patches = _by_branch(unfinished)
+        for patch in set(patches.values()) - set(_by_branch(before).values()):
+            self.keep(patch.old, patch.new)
+        fs.replace(self.path / _UNFINISHED, msgspec.json.encode(unfinished))
+        for branch in _by_branch(before):
+            (self.path / "refs" / "heads" / branch).unlink(missing_ok=True)
+        self._name({branch: patch.new for branch, patch in patches.items()})
+
+    def _name(self, branches: Mapping[str, str]) -> None:
+        """For a person who looks. Written directly, so that no kill can leave a lock behind."""
+        for branch, commit in branches.items():
+            fs.replace(self.path / "refs" / "heads" / branch, f"{commit}\n".encode(), durable=False)
+
+    def push(self, commit: str, branch: str, tip: str | None) -> Finished:
+        """Add to the branch, but only if it is still at `tip`. One that was rewound would get its old commits back."""
+        if tip and not self.contains(commit, tip):
+            raise AssertionError("a push never takes a commit away")
+        lease = f"--force-with-lease=refs/heads/{branch}:{tip or ''}"
+        options = ("--porcelain", "--progress", "--no-follow-tags", "--no-signed", lease)
+        target = (self.mirror.repo.url, f"{commit}:refs/heads/{branch}")
+        return git.remote(self.path, "push", *options, "--", *target, silence=self.mirror.silence, env=self.env)
+
+
+def _by_branch(unfinished: Unfinished) -> dict[str, Patch]:
+    patches = {aside.what.kept_as: aside.patch for aside in unfinished.asides}
+    if unfinished.draft:
+        patches["draft"] = unfinished.draft
+    return patches

@@ -1,0 +1,95 @@
+"""Which programs of the host a sandbox is shown, and the PATH that finds them."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from dropline.sandbox.base import Sandbox, is_under
+from dropline.util import fs
+
+_STANDARD = ("/usr/local/bin", "/usr/bin", "/bin")
+_NEEDED = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+_HARMLESS = (".gitignore", "CACHEDIR.TAG", "share/man", "share/doc")
+
+
+def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
+    """Each command is a program and its arguments."""
+    return [
+        *own_python(),
+        *needed_by(argv[0] for argv in commands),
+        *(Path(word) for argv in commands for word in argv[1:] if _is_script(word, argv)),
+    ]
+
+
+def own_python() -> list[Path]:
+    """Dropline's Python, which often lives under a home folder. A prefix such as ~/.local holds much else."""
+    return [part for prefix in (sys.prefix, sys.base_prefix) for part in _installation(prefix)]
+
+
+def _installation(prefix: str) -> list[Path]:
+    """As one path where that shows nothing more, because each mount slows every command."""
+    parts = [path for name in _NEEDED if os.path.exists(path := os.path.join(prefix, name))]
+    with suppress(OSError):
+        links = map(os.path.realpath, filter(os.path.islink, parts))
+        stays_inside = all(is_under(target, [os.path.realpath(prefix)]) for target in links)
+        others = (name for name in os.listdir(prefix) if os.path.join(prefix, name) not in parts)
+        if parts and stays_inside and all(_tells_nothing(prefix, name) for name in others):
+            return [Path(prefix)]
+    return list(map(Path, parts))
+
+
+def _tells_nothing(prefix: str, name: str) -> bool:
+    path = os.path.join(prefix, name)
+    if name == "share":
+        return all(_tells_nothing(prefix, f"share/{inner}") for inner in os.listdir(path))
+    return name in _HARMLESS or (os.path.isfile(path) and not os.path.getsize(path))
+
+
+def needed_by(programs: Iterable[str]) -> list[Path]:
+    """The programs that the operator named, each with the virtual environment or npm packages that it runs from."""
+    paths: list[Path] = []
+    for program in dict.fromkeys(programs):
+        if "/" in program and not os.path.isabs(program):
+            continue  # it is in the workspace, whatever the current folder holds under that name
+        if not (found := shutil.which(program)):
+            continue
+        real = os.path.realpath(found)
+        if os.path.basename(os.path.dirname(found)) != "shims":
+            for path in dict.fromkeys((str(Path(found).absolute()), real)):
+                paths += [Path(path), *_virtual_environment(os.path.dirname(os.path.dirname(path)))]
+        # It needs node, and the packages that were installed with it, which may lie beside its own.
+        before, modules, _ = real.partition("/node_modules/")
+        if modules:
+            paths += [Path(before + modules), *needed_by(["node"] if program != "node" else [])]
+    return paths
+
+
+def _virtual_environment(prefix: str) -> list[Path]:
+    try:
+        settings = fs.read(f"{prefix}/pyvenv.cfg").decode(errors="replace")
+    except OSError:
+        return []
+    home = re.search(r"^home\s*=\s*(/.+?)\s*$", settings, re.MULTILINE)
+    return [*_installation(prefix), *(_installation(str(Path(home[1]).parent)) if home else [])]
+
+
+def search_path(sandbox: Sandbox, read: tuple[Path, ...]) -> str:
+    """The host's PATH, in its order, without the folders that a command cannot see."""
+    folders = []
+    for folder in map(Path, filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))):
+        if sandbox.shows(folder, read) or any(path.parent == folder for path in read):
+            folders.append(str(folder))
+        elif folder.name == "shims" and Path(sys.base_prefix).is_relative_to(folder.parent):
+            folders.append(f"{sys.base_prefix}/bin")  # what a version manager's shims would have chosen
+    return os.pathsep.join(dict.fromkeys([*folders, *_STANDARD, f"{sys.prefix}/bin"]))
+
+
+def _is_script(word: str, argv: Sequence[str]) -> bool:
+    """The file that an interpreter is told to run, as in `[python3, /opt/agent.py]`. No other argument is shown."""
+    is_interpreter = os.path.basename(argv[0]).rstrip("0123456789.") in ("sh", "bash", "python", "node", "ruby", "perl")
+    first_operand = next((argument for argument in argv[1:] if not argument.startswith("-")), None)
+    return is_interpreter and word == first_operand and os.path.isabs(word) and os.path.isfile(word)

@@ -1,0 +1,106 @@
+"""What a person can ask of a task, from any interface. Each is a move that they could make by hand."""
+
+import os
+from collections.abc import Callable
+
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
+from dropline.store import search
+from dropline.store.store import Store
+from dropline.store.tasks import operator
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
+from dropline.task.document import trimmed
+from dropline.util.errors import BadText, DroplineError
+
+# Given the task and the person. Returns None where the task already is as asked, and raises where it cannot be.
+Decide = Callable[[Task, str], Change | None]
+
+
+class MovedOn(DroplineError):
+    """The task is no longer what the person was looking at."""
+
+
+def approval(task: Task, person: str) -> Change | None:
+    if task.place.folder is PUSHED or (task.place.folder is APPROVED and not task.has_edited_diff):
+        return None
+    if not task.record.revision:
+        raise DroplineError(f"{task.place} has no checked commit to approve. Approve it once it is in 5-done.")
+    change = manual_moves.moved(task, APPROVED, person)
+    if change.to not in (APPROVED, ROUTED):  # with an edited diff, it goes round again
+        raise DroplineError(
+            f"{task.place} does not show its checked commit, {task.record.revision}, for review. "
+            "Move it to 5-done, read it there, and approve it then."
+        )
+    return change
+
+
+def approval_of(commit: str) -> Decide:
+    """Approves only the commit that the person has read, and only while the ticket waits for review."""
+
+    def decide(task: Task, person: str) -> Change | None:
+        record = task.record
+        if record.revision and record.revision != commit:
+            raise MovedOn(
+                f"{task.place} has moved on: you saw {commit[:12] or 'no commit'}, and its commit is now "
+                f"{record.revision[:12]}. Nothing was approved. Read the new one first."
+            )
+        # Its next round may have begun, or someone has ended it, with the commit still the same.
+        if task.place.folder not in (DONE, APPROVED, PUSHED):
+            raise MovedOn(f"{task.place} has moved on, and is no longer up for review. Nothing was approved.")
+        return approval(task, person)
+
+    return decide
+
+
+def rejection(task: Task, person: str, reason: str = "") -> Change | None:
+    if task.place.folder is ARCHIVE:
+        return None
+    return manual_moves.reject(task, person, reason)
+
+
+def replying(task: Task, person: str, notes: str) -> Change:
+    """An answer or review notes, which start the next round."""
+    return manual_moves.reply(task, person, trimmed(notes))
+
+
+def resending(task: Task, person: str) -> Change | None:
+    if task.place.folder is WORKING:
+        raise DroplineError(f"{task.place} is being worked on. To start it again, `dropline stop` it first.")
+    return None if task.place.folder in (INBOX, GATED) else manual_moves.moved(task, INBOX, person)
+
+
+def stopping(task: Task, person: str) -> Change | None:
+    if task.place.folder in (PUSHED, ERROR, ARCHIVE):
+        raise DroplineError(f"{task.place} has ended, so there is nothing to stop.")
+    return None if task.place.folder is HELD else manual_moves.moved(task, HELD, person)
+
+
+def change_named(store: Store, word: str, decide: Decide) -> str:
+    """Apply the decision to the task as it is at that moment, and say what came of it."""
+    person = operator(os.getuid())
+    decided: list[tuple[Task, Change | None]] = []
+
+    def note_down(task: Task) -> Change | None:
+        decided.append((task, change := decide(task, person)))
+        return change
+
+    for _ in range(5):  # the line may move or stamp it between the search and the change
+        place = search.named(store.home, word)
+        word = place.file_name if "/" in word else word
+        try:
+            task = store.open(place)
+        except BadText as error:
+            raise DroplineError(error.at(str(place))) from None
+        if not task:
+            continue
+        if task.record.version:
+            word, saved = task.id, store.update(task.id, note_down)
+        else:  # a new file has no record by which `update` could find it
+            saved = store.ledger.apply(change) if (change := note_down(task)) else None
+        if decided:
+            task, change = decided[-1]
+            if not change:
+                return f"{task.place}: nothing to change"
+            if saved:
+                return f"{saved.place}: {change.note}"
+    raise DroplineError(f"{place} keeps changing, or is open for writing. Close it, and try again.")

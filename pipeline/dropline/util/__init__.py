@@ -1,0 +1,1 @@
+"""What any program needs: errors, limits, text, files, time and names."""

@@ -1,1 +1,0 @@
-"""Where an agent works, and how its change gets out."""
