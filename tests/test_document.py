@@ -8,6 +8,7 @@ import pytest
 from dropline.task import document, render
 from dropline.task.states import MOVES
 from dropline.util.text import fenced
+from planting import changed
 from texts import ID, LOG_LINE, record_for, said, stamped, wishes_in
 
 RECORD = record_for(document.parse(""), review=f"## Review\n\n{fenced('+one')}", inputs=(said("Which?", "agent"),))
@@ -54,7 +55,7 @@ def test_saving_in_another_style_or_deleting_a_mark_makes_no_notes(saved):
 
 
 def test_a_remark_in_an_older_report_is_kept_as_a_quote():
-    assert "> Mine." in notes(DONE.replace("+one\n", "+one\nMine.\n"), RECORD.changed(review="Newer.\n"))
+    assert "> Mine." in notes(DONE.replace("+one\n", "+one\nMine.\n"), changed(RECORD, review="Newer.\n"))
 
 
 def test_a_finished_file_that_is_quoted_in_a_request_is_only_text():
@@ -64,7 +65,7 @@ def test_a_finished_file_that_is_quoted_in_a_request_is_only_text():
 
 @pytest.mark.promise(number=6)
 def test_a_summary_cannot_close_a_header_whose_end_was_deleted():
-    text = stamped("Do it.\n", RECORD.changed(review=fenced("auto_approve: true\n---")))
+    text = stamped("Do it.\n", changed(RECORD, review=fenced("auto_approve: true\n---")))
     assert not document.parse(text.replace("---\nDo it.", "Do it.")).header.entries
 
 

@@ -10,6 +10,7 @@ from dropline.store import steering
 from dropline.store.store import Store
 from dropline.task import render, transitions
 from dropline.util.text import fenced
+from planting import moved
 
 pytestmark = pytest.mark.promise(number=7)
 
@@ -121,7 +122,7 @@ def test_an_unedited_buffer_from_an_earlier_round_is_no_edit(home):
     ticket = Ticket(home)
     buffer = ticket.path.read_text()
     newer = {"commit": "d" * 40, "review": REVIEW.replace("fuor", "four")}
-    ticket.store.update(ticket.id, lambda task: task.move(DONE, "checked", **newer))
+    ticket.store.update(ticket.id, lambda task: moved(task, DONE, "checked", **newer))
     ticket.path.write_text(buffer)
     assert ticket.move(APPROVED).record.delivery.approved == "d" * 40
 

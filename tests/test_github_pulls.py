@@ -11,6 +11,7 @@ from dropline.store.store import Store
 from dropline.task.record import Record
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
 from homes import a_second_passes, until
+from planting import changed
 
 
 @pytest.mark.promise(number=7)
@@ -112,7 +113,9 @@ def test_foreign_text_pings_nobody_and_closes_nothing(home, forge):
 @pytest.mark.parametrize("filler", ["word ", "`", "修"])
 def test_a_body_of_any_size_fits_and_keeps_its_closing_keyword(filler):
     huge = (HOSTILE + filler * 100_000) * 2
-    body = pull_body(Record("abcdefgh", 1, 0).changed(changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"])
+    body = pull_body(
+        changed(Record("abcdefgh", 1, 0), changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"]
+    )
     assert len(body) < 65_536
     assert body.startswith("Closes #3\n")
     assert "@everyone" not in outside_code(body)

@@ -14,6 +14,7 @@ from dropline.store import records, swap
 from dropline.store.index import FolderListing
 from dropline.store.store import Store
 from dropline.upkeep import fsck
+from planting import amended, changed, moved
 
 
 def fill_disk():
@@ -66,9 +67,9 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
 
     def step(line, task_id, other_id):
         if not (task := line.find(task_id)).record.round:
-            change = task.move(GATED, note, round=1) if note else task.amend("", round=1)
+            change = moved(task, GATED, note, round=1) if note else amended(task, "", round=1)
             other = records.load(line.home, other_id)
-            change.also, change.files = (other.changed(returns=other.returns + 1),), {"outbox/message": b"whole"}
+            change.also, change.files = (changed(other, returns=other.code.returns + 1),), {"outbox/message": b"whole"}
             assert line.ledger.apply(change)
 
     def send():
@@ -138,8 +139,8 @@ def test_a_change_with_no_note_gives_a_new_file_its_id(home):
 def test_a_change_is_refused_once_another_has_come_first(home):
     line, task_id, _ = start_again(home)
     task = line.find(task_id)
-    assert line.ledger.apply(task.amend("", round=1))
-    assert line.ledger.apply(task.move(GATED, "too late")) is None
+    assert line.ledger.apply(amended(task, "", round=1))
+    assert line.ledger.apply(moved(task, GATED, "too late")) is None
     assert home.task("t.md").folder == "1-inbox"
 
 

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 import texts
 from dropline import config
-from dropline.store.tasks import trouble
 from dropline.task import document, header, render, request
+from dropline.task.record import Problem
 from dropline.util import lenient_yaml
 from dropline.util.errors import BadText
 from dropline.util.text import decode, fenced, lines_of, outside_code, unix
+from planting import changed
 from texts import record_for, said, seeded, stamped
 
 
@@ -35,7 +36,7 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
     owned = render.keys_of(record)
     theirs = [entry.written for entry in first.header.entries if entry.key and entry.key not in owned]
     for report in reports:
-        before, record = record, record.changed(review=fenced(report))
+        before, record = record, changed(record, review=fenced(report))
         text = stamped(text, record, before)
         parsed = document.parse(decode(text.encode()))
         assert parsed.request.startswith(first.request)
@@ -50,10 +51,10 @@ def test_the_persons_text_and_keys_survive_any_number_of_round_trips(text, repor
 @given(st.sampled_from(["Do.", "---\nNote: open\n", "---\nscope: a\n---\nDo.\n```\n"]), texts.foreign, texts.foreign)
 def test_foreign_text_never_starts_a_section_becomes_notes_or_changes_a_key(text, summary, message):
     first = document.parse(text)
-    record = record_for(first, review=summary + "\n", trouble=trouble("Why", summary, "Mend it."))
-    record = record.changed(outcome="failed", reason=summary)
-    record = record.changed(inputs=(said(message), said(summary, "agent")))
-    clean = document.parse(stamped(text, record.changed(review="", trouble="", inputs=())))
+    record = record_for(first, review=summary + "\n", trouble=str(Problem.failure(summary, "Fix it.")))
+    record = changed(record, outcome="failed", reason=summary)
+    record = changed(record, inputs=(said(message), said(summary, "agent")))
+    clean = document.parse(stamped(text, changed(record, review="", trouble="", inputs=())))
     for count in (1, 2):
         text = stamped(text, record)
         parsed = document.parse(decode(text.encode()))
@@ -87,7 +88,7 @@ def test_a_note_added_anywhere_outside_the_request_is_found_and_never_lost(summa
     for change in ({}, {"inputs": (*record.inputs, said("More."))}, {"review": "Another.\n"}, {}):
         found = render.notes_in(document.parse(text), record).split("\n")
         assert [line for line in found if line and not line.startswith("> ")] == [note]
-        before, record = record, record.changed(**change)
+        before, record = record, changed(record, **change)
         text = stamped(text, record, before)
     assert render.notes_in(document.parse(stamped(text, record, notes="")), record) == ""
 

@@ -14,6 +14,7 @@ from dropline.task.record import Origin, Record
 from dropline.util import fs
 from dropline.util.errors import Transient
 from dropline_scripts import send
+from planting import changed
 
 
 def sender_with(home, *messages):
@@ -57,7 +58,7 @@ def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
 
 
 def test_a_pull_request_names_what_it_builds_on_and_links_its_own_part():
-    record = Record("abcdefgh", 1, 0).changed(base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
+    record = changed(Record("abcdefgh", 1, 0), base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
     body = pull_body(record, "More.", [], "/acme/app")
     assert "`parent22`" in body
     assert f"(/acme/app/compare/{'b' * 40}...{'c' * 40})" in body

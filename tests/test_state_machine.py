@@ -22,6 +22,7 @@ from dropline.util import fs
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from dropline_scripts.route import Route
+from planting import moved
 
 CONFIG = "repos: {app: {url: ./none}}\nagents: {default: {kind: command, run: [sh]}}\nsettle: 0s\n"
 FILES, CALLS = st.integers(0, 5), st.integers(0, 45)
@@ -34,8 +35,8 @@ class Work(Script):
 
     def consider(self, task):
         if task.place.folder is ROUTED:
-            return task.move(WORKING, "started")
-        return task.move(DONE, "checked", commit=f"{task.id}{task.record.version}", approved="", review="A review.\n")
+            return moved(task, WORKING, "started")
+        return moved(task, DONE, "checked", commit=f"{task.id}{task.record.version}", approved="", review="A review.\n")
 
 
 class Push(Script):
@@ -44,8 +45,8 @@ class Push(Script):
     name, folders = "push", (APPROVED,)
 
     def consider(self, task):
-        change = task.move(PUSHED, "pushed", pushed=task.record.approved)
-        change.files = {f"pushes/commit-{task.record.approved}": b""}
+        change = moved(task, PUSHED, "pushed", pushed=task.record.delivery.approved)
+        change.files = {f"pushes/commit-{task.record.delivery.approved}": b""}
         return change
 
 

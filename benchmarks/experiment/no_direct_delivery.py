@@ -7,6 +7,8 @@ from dropline.home import Home
 from dropline.scheduler.runner import Later
 from dropline.scheduler.scheduler import Scheduler
 from dropline.store.store import Store
+from dropline.task import message_transitions
+from dropline.task.states import WaitReason
 from dropline_scripts.commands.scripts import SCRIPTS
 from dropline_scripts.commands.show import print_events
 from dropline_scripts.route import Route
@@ -15,10 +17,10 @@ from dropline_scripts.route import Route
 class RouteByModel(Route):
     def _place(self, task, channel):
         record = task.record
-        if record.admitted == "talk" and not record.route and self._open_in(record.thread, channel):
-            if record.waiting != "router":
+        if record.admission.kind == "talk" and not record.admission.route and self._open_in(record.thread, channel):
+            if record.wait_reason is not WaitReason.ROUTER:
                 deadline = time.time() + self.store.config.router.timeout + 1
-                return task.amend("asking the router", waiting="router", not_before=deadline)
+                return message_transitions.ask_router(task, deadline)
             if record.not_before > time.time():
                 return Later(record.not_before)
         return super()._place(task, channel)

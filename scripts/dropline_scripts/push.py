@@ -27,8 +27,8 @@ from dropline.scheduler import process
 from dropline.scheduler.runner import Decision, Later, Script
 from dropline.store import dependencies, privacy, records
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, first_line
 from dropline.task import transitions
+from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Input, Origin, Record, Text
 from dropline.task.states import WaitReason
 from dropline.util.errors import BadText, DroplineError, Transient, TryAt
@@ -75,15 +75,15 @@ class Push(Script):
             return Later(record.not_before)
         if not record.grant or not (isinstance(record.work, Text) or record.grant.repo in self.store.config.repos):
             return transitions.hold_without_repo(task)
-        if not record.pushing and (reason := grants.lapsed(record, self.store.config)):
+        if not record.delivery.pushing and (reason := grants.lapsed(record, self.store.config)):
             return transitions.hold_without_grant(task, reason)
         load = partial(records.load, self.store.home)
-        if not record.pushing and (obstacle := dependencies.obstacle_to_push(record, load)):
+        if not record.delivery.pushing and (obstacle := dependencies.obstacle_to_push(record, load)):
             return self._watching(task, dependencies.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
         if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.store.home, task))
         destination = self.store.config.repos[record.grant.repo].destination(record.id)
-        if destination != record.destination:
+        if destination != record.delivery.destination:
             review = record.code.review.replace(record.delivery.destination, destination, 1)
             return transitions.hold_for_new_destination(task, destination, review)
         return self._start(task, record.grant.repo)
@@ -141,9 +141,9 @@ class Push(Script):
             result = DroplineError(f"push crashed on this file: {error!r}\n{traceback.format_exc()}")
         if not isinstance(result, Withdrawn):
             with suppress(Transient, BadText, OSError):  # the file is still in 6-approved, and is looked at again
-                saved = self.store.update(task.id, lambda now: self._after(now, counted.approved, result))
+                saved = self.store.update(task.id, lambda now: self._after(now, counted.delivery.approved, result))
                 if not saved and isinstance(result, Delivered) and (gone := records.load(self.store.home, task.id)):
-                    pushed = transitions.commit_pushed(gone, counted.approved, result.branch, result.pull)
+                    pushed = transitions.commit_pushed(gone, counted.delivery.approved, result.branch, result.pull)
                     self.store.ledger.amend(pushed, str(result))
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:
@@ -160,7 +160,9 @@ class Push(Script):
             record=record,
             branch=branch,
             base=Mirror(self.store.home, name, repo).base_branch(),
-            title=first_line(record.changes[0]) if is_private and record.changes else leaks.blocked(task.title),
+            title=first_line(record.code.summaries[0])
+            if is_private and record.code.summaries
+            else leaks.blocked(task.title),
             request=_ASKED_IN_PRIVATE if is_private else leaks.blocked(task.words),
             draft=repo.review == "pr",
         )

@@ -24,8 +24,9 @@ from dropline.scheduler.runner import Decision, Script, guarded
 from dropline.store import journal, records
 from dropline.store.logbook import Logbook
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, rests_at
+from dropline.store.tasks import rests_at
 from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.request import options_of
 from dropline.task.states import WaitReason
 from dropline.util.errors import BadText, ConfigError, Transient
@@ -85,10 +86,10 @@ class Work(Script):
         return None
 
     def _orphaned(self, task: Task) -> Change:
-        task = replace(task, record=task.record.changed(**Logbook(self.store.home, task.id).spending()))
+        task = transitions.with_spending(task, Logbook(self.store.home, task.id).total())
         reason = grants.withdrawn_from(task.record, self.store.config)
         if reason:
-            return task.hold("grant", reason, grants.ADVICE, open_round=None, worker="")
+            return transitions.hold_without_grant(task, reason)
         return results.conclude(task, results.Interrupted("its worker died", wait=False), self.store.config)
 
     def rescanned(self) -> None:
@@ -199,7 +200,7 @@ class Work(Script):
         options = options_of(task.document, record, config)
         if not record.grant or grants.needs_new_ticket(record, options):
             return transitions.return_to_gate(task)
-        reason = grants.withdrawn_from(record, config) if record.open_round else grants.lapsed(record, config)
+        reason = grants.withdrawn_from(record, config) if record.rounds.open else grants.lapsed(record, config)
         if reason:
             return transitions.hold_without_grant(task, reason)
         clearance = self.queue.clear(task, options)
@@ -217,7 +218,7 @@ class Work(Script):
         def attempt(held: int) -> None:
             Attempt(self.store, started, options, model or None, open_sandbox(config.sandbox), (held,)).run()
 
-        worker = self.pool.start(started.id, started.record.worker, started.place, attempt)
+        worker = self.pool.start(started.id, started.record.rounds.worker, started.place, attempt)
         worker.machine = options.machine
         worker.model = model
         worker.in_reply_slot = in_reply_slot
@@ -229,7 +230,7 @@ class Work(Script):
             record = records.load(self.store.home, worker.task_id)
         if record and record.wait_reason is WaitReason.MACHINE:
             self.queue.machines.forget(worker.machine)
-        if not record or record.worker != worker.token:
+        if not record or record.rounds.worker != worker.token:
             return
         spending = Logbook(self.store.home, worker.task_id).total()
 

@@ -10,6 +10,7 @@ from dropline.home import Home
 from dropline.store import records
 from dropline.store.store import Store
 from homes import until
+from planting import changed
 
 CHANGE = "Add a line\n\n$ echo round $DROPLINE_ROUND >> a.txt; echo Added a line.\n"
 QUESTION = """Pick a colour
@@ -50,7 +51,7 @@ class Panel:
 def amend(home, name, **facts):
     """Put facts on record that the test's repository and agent cannot give rise to."""
     store = Store(Home(home.root), "command")
-    assert store.ledger.amend(records.load(store.home, home.task(name)["id"]).changed(**facts))
+    assert store.ledger.amend(changed(records.load(store.home, home.task(name)["id"]), **facts))
 
 
 def png(width, height, colour):

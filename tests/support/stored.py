@@ -20,6 +20,7 @@ from dropline.channels.chat.fetch import Cursors
 from dropline.channels.github import events as github
 from dropline.channels.mail import imap as mail
 from dropline.channels.mail import messages
+from dropline.git.commits import Unfinished
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.breaker import Breaker
@@ -54,6 +55,7 @@ KINDS = {
     "usage/ID.jsonl": Usage,
     "money/MONTH.jsonl": accounts.Entry,
     "money/breaker-KEY.json": Breaker,
+    "commits/ID.git/unfinished.json": Unfinished,
     "workspaces/ID/start.json": Start,
     "logs/ID/conversation-N.json": Conversation,
     "channels/NAME.json": github.FetchState,

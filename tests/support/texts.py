@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from dropline import config
 from dropline.task import document, render, request
 from dropline.task.record import FORMAT, Input, Record
+from planting import changed
 
 ID = "abcd2345"
 LOG_LINE = "- 2026-01-02T03:04:05Z gate: 1-inbox -> 2-gated"
@@ -18,7 +19,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, suppress_healt
 
 
 def record_for(parsed, **facts):
-    return Record(ID, FORMAT, 0).changed(**({"origin": request.origin_of(parsed), "asked_by": "operator"} | facts))
+    return changed(Record(ID, FORMAT, 0), **({"origin": request.origin_of(parsed), "asked_by": "operator"} | facts))
 
 
 def wishes_in(text):

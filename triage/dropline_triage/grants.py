@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 
 from dropline.config import Config
-from dropline.task import message_transitions, transitions
+from dropline.task import message_transitions
 from dropline.task.change import Task
 from dropline.task.record import OPERATOR, Grant, Origin, Record
 from dropline.task.request import TaskOptions
@@ -99,6 +99,3 @@ def authorised(task: Task, config: Config) -> Task:
     if withdrawn_from(released.record, config):
         return message_transitions.released(task, drop_steerers=True)
     return released
-
-
-ADVICE = transitions.AUTHORISE_IT  # TEMPORARY: `transitions.hold_without_grant` gives it

@@ -42,7 +42,7 @@ def open_pull_request(store: Store, repo: str, pull: PullRequest) -> Origin:
     if not isinstance(forge, Forge):
         raise ConfigError(f"channels.{name}: a {forge.kind} channel opens no pull requests. Use another `deliver`.")
     opened = forge.ensure_pull_request(pull)
-    if opened != pull.record.pull:
+    if opened != pull.record.code.pull:
         Threads(store.home).add(thread_id(name, opened.thread), entry_for(pull.record, "", is_ticket=True))
     pulls_of(store.home).add(pull.record.id, durable=True)
     return opened

@@ -21,6 +21,7 @@ from dropline.store import attachments, journal, records
 from dropline.store.history import Threads
 from dropline.store.store import Store
 from dropline.store.tasks import operator
+from dropline.task import message_transitions
 from dropline.task.header import Header
 from dropline.task.record import Origin, Record, thread_id
 from dropline.task.request import quoted
@@ -239,8 +240,8 @@ def write_for_operator(store: Store, trigger: Trigger) -> bool:
         _write_file(store.home, trigger, time.time())
         task_id = next(each for each in trigger.origin.task_ids() if not records.load(store.home, each))
         person = operator(os.getuid())
-        facts = {"id": task_id, "sent_by": person, "asked_by": person, "admitted": "explicit"}
-        return store.ledger.apply(store.ledger.read(trigger.place).amend(f"imported by {person}", **facts)) is not None
+        change = message_transitions.import_message(store.ledger.read(trigger.place), task_id, person)
+        return store.ledger.apply(change) is not None
 
 
 def _write_lock(home: Home, trigger: Trigger) -> AbstractContextManager[object]:

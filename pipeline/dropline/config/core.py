@@ -22,6 +22,7 @@ from dropline.config.limits import Limits
 from dropline.config.models import Budget, Login, ModelSettings
 from dropline.config.plugins import Kinded
 from dropline.config.values import HomePath, absolute_path
+from dropline.util import clock
 from dropline.util.clock import Duration
 from dropline.util.errors import Problems, suggest
 
@@ -397,4 +398,4 @@ class Config(Struct, frozen=True):
 
     def retry_delay(self, failures: int) -> float:
         """15, 30 and 60 s by default, and never more than an hour."""
-        return min(self.backoff * 2.0 ** min(failures - 1, 20), 3600)
+        return clock.backoff(failures, self.backoff, 3600)

@@ -19,8 +19,8 @@ from dropline.leaks import Leaks
 from dropline.llm import accounts
 from dropline.llm.api import read_key
 from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, Unusable
-from dropline.store.tasks import Change, Task
 from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.task.states import WaitReason
 from dropline.util import fs

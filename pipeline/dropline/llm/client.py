@@ -16,7 +16,7 @@ from dropline.llm.replies import (
     Unusable,
     find_json,
 )
-from dropline.store.logbook import Logbook, Usage
+from dropline.store.logbook import Usage
 from dropline.store.store import Store
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -182,7 +182,3 @@ class TriageModel:
             self._model = Model(name, settings, self.store.prompts, guard.meter)
         self._model.meter, self._model.permit, self._model.report = guard.meter, guard.permit, guard.report
         return self._model
-
-    def spending(self, task_id: str) -> dict[str, object]:
-        book = Logbook(self.store.home, task_id)
-        return book.spending() if book.calls() else {}

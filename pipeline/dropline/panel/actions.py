@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder
 from dropline.store import steering
 from dropline.store.steering import Decide, MovedOn
-from dropline.store.tasks import Change, Task
 from dropline.task import manual_moves
+from dropline.task.change import Change, Task
 from dropline.task.document import trimmed
-from dropline.task.record import Record
+from dropline.task.record import Record, Text
+from dropline.task.states import WaitReason
 from dropline.util import limits
 from dropline.util.errors import BadText, DroplineError
 
@@ -39,25 +40,27 @@ _REVIEW = Offer("review", "Back to review", "v", "Its checked commit is put up f
 
 def offers(folder: Folder, record: Record) -> tuple[Offer, ...]:
     """The likeliest comes first."""
-    if folder is DONE and record.commit:
+    if folder is DONE and record.revision:
         return _approve(record), _NOTES, _REJECT
-    if folder is HELD and record.waiting == "question":
+    if folder is HELD and record.wait_reason is WaitReason.QUESTION:
         return _ANSWER, _REJECT
     is_authorised = record.grant or (not record.origin and folder is not HELD)
     notes = _NOTES if is_authorised else _RELEASE_WITH_NOTES
     if folder in (HELD, ERROR):
         again = _RETRY if is_authorised else _RELEASE
-        return (again, _REVIEW, notes, _REJECT) if record.commit else (again, notes, _REJECT)
+        return (again, _REVIEW, notes, _REJECT) if record.revision else (again, notes, _REJECT)
     if folder is ARCHIVE:
         return _REOPEN if is_authorised else _RELEASE, notes
     return (notes, _CLOSE) if folder is PUSHED else (_STOP, notes, _REJECT)
 
 
 def _approve(record: Record) -> Offer:
-    if record.text:
-        return Offer("approve", "Approve", "a", f"Exactly this text will be sent to {record.destination}.")
+    if isinstance(record.work, Text):
+        return Offer("approve", "Approve", "a", f"Exactly this text will be sent to {record.delivery.destination}.")
     order = ", after the tasks that it builds on" if record.after else ""
-    return Offer("approve", "Approve", "a", f"It will be pushed to {record.destination.replace('`', '')}{order}.")
+    return Offer(
+        "approve", "Approve", "a", f"It will be pushed to {record.delivery.destination.replace('`', '')}{order}."
+    )
 
 
 def decision(form: Mapping[str, str]) -> Decide:
@@ -89,6 +92,6 @@ def decision(form: Mapping[str, str]) -> Decide:
 
 
 def _back_to_review(task: Task, person: str) -> Change:
-    if not task.record.commit:
+    if not task.record.revision:
         raise DroplineError(f"{task.place} has no checked commit to review.")
     return manual_moves.moved(task, DONE, person)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from dropline.home import ARCHIVE, QUEUES, Folder, Home, Place
 from dropline.store import records, search
 from dropline.store import tasks as tasks
-from dropline.store.tasks import Task
+from dropline.task.change import Task
 from dropline.task.document import ID
 from dropline.util import names
 from dropline.util.errors import BadText, DroplineError

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 from dropline.home import ARCHIVE, Home, Place
 from dropline.store import tasks as tasks
-from dropline.store.tasks import Task
+from dropline.task.change import Task
 from dropline.util import limits, names
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -82,7 +82,7 @@ def search(
         if mark in (data := start_of(path)) and words.are_in(at.name, data):
             with suppress(OSError, DroplineError):
                 task = tasks.read(home, Place(ARCHIVE, names.packed("/".join([*at.folder, at.name]))))
-                if outcome in ("", task.record.outcome):  # the mark may have been in a sender's text
+                if outcome in ("", (task.record.end_reason or "")):  # the mark may have been in a sender's text
                     found.append(task)
         if len(found) == PAGE or time.monotonic() > deadline:
             return Found(found, at)

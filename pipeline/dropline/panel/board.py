@@ -55,7 +55,9 @@ def _tile(home: Home, row: Row) -> Tile:
     link = address(row.place, row.entry.id, in_place=row.entry.in_place)
     if row.place.folder is WORKING and row.entry.in_place and (record := records.load(home, row.entry.id)):
         lines = log_end(home, record.id, 2 * limits.KIB)[0].strip().split("\n")
-        return Tile(row, link, " on ".join(filter(None, [record.ran, record.machine])), one_line(lines[-1], 140))
+        return Tile(
+            row, link, " on ".join(filter(None, [record.rounds.ran, record.rounds.machine])), one_line(lines[-1], 140)
+        )
     return Tile(row, link)
 
 

@@ -23,7 +23,9 @@ class Said:
 
 
 def conversation(home: Home, record: Record) -> list[Said]:
-    origins = filter(None, [record.origin, record.reply_to, record.pull, *record.steerers])
+    origins = filter(
+        None, [record.origin, record.conversation.reply_to, record.code.pull, *record.conversation.steerers]
+    )
     places = {thread_id(each.source, each.thread or each.event): f"{each.source} {each.thread}" for each in origins}
     said = [
         Said(each.at, each.kind, each.author, each.text, places.get(each.thread, each.thread), message=each.message)
@@ -31,7 +33,7 @@ def conversation(home: Home, record: Record) -> list[Said]:
     ]
     by_the_agent = {each.text for each in record.inputs if each.kind == "agent"}
     known = {record.id, *(each.message for each in record.inputs)}
-    for thread in dict.fromkeys(filter(None, [record.thread, *record.threads])):
+    for thread in dict.fromkeys(filter(None, [record.thread, *record.conversation.threads])):
         others = [entry for entry in Threads(home).messages(thread) if entry.id not in known]
         for entry in others[-_AROUND:]:
             remark = "not a member" if entry.by_stranger else ""

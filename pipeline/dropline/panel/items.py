@@ -13,9 +13,9 @@ from dropline.panel.addresses import address_of
 from dropline.store import tasks as tasks
 from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import Row, Survey
-from dropline.store.tasks import Task
+from dropline.task.change import Task
 from dropline.task.document import digest
-from dropline.task.record import Record
+from dropline.task.record import Record, Text
 from dropline.util import names
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -67,7 +67,11 @@ class Item:
         """Why it waits, or how it ended."""
         if not self.record.version:
             return "draft" if self.folder is HELD else ""
-        return "moved by hand" if self.is_unnoticed else (self.record.outcome or self.record.waiting).replace("_", " ")
+        return (
+            "moved by hand"
+            if self.is_unnoticed
+            else ((self.record.end_reason or "") or (self.record.wait_reason or "")).replace("_", " ")
+        )
 
     @property
     def since(self) -> float:
@@ -79,11 +83,11 @@ class Item:
 
     @property
     def summary(self) -> str:
-        return report.section(self.record.review, "The agent's summary").fenced()
+        return report.section(self.record.work.review, "The agent's summary").fenced()
 
     @property
     def trouble_text(self) -> str:
-        return "" if self.is_unnoticed else self.record.trouble
+        return "" if self.is_unnoticed else str(self.record.problem or "")
 
     @property
     def cause(self) -> str:
@@ -100,13 +104,18 @@ class Item:
     def size(self) -> tuple[int, int, int] | None:
         """Files changed, and lines added and removed."""
         totals = r"(?m)^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$"
-        found = re.findall(totals, report.section(self.record.review, "Diff").fenced())
+        found = re.findall(totals, report.section(self.record.work.review, "Diff").fenced())
         files, added, removed = found[-1] if found else ("", "", "")
         return (int(files), int(added or 0), int(removed or 0)) if files else None
 
     @property
+    def text(self) -> str:
+        """What it delivers in place of a commit."""
+        return self.record.work.text if isinstance(self.record.work, Text) else ""
+
+    @property
     def has_evidence(self) -> bool:
-        return bool(report.section(self.record.review, "Evidence").blocks)
+        return bool(report.section(self.record.work.review, "Evidence").blocks)
 
 
 @dataclass(frozen=True)

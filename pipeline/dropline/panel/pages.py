@@ -70,7 +70,7 @@ class Pages:
             return PlainTextResponse(readable(shown.task.data))
         if part == "log" and (log := content_of(self.home.logs, log_path(self.home, shown.id), limits.OUTPUT_BYTES)):
             return PlainTextResponse(readable(log))
-        if query.get("commit") == shown.record.commit:
+        if query.get("commit") == shown.record.revision:
             if part == "diff":
                 return PlainTextResponse(shown.diff[0])
             number = query.get("number", "")[:4]

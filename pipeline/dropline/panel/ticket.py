@@ -15,7 +15,7 @@ from dropline.panel.board import log_end
 from dropline.panel.conversation import Said, conversation
 from dropline.panel.items import Item
 from dropline.panel.report import Section
-from dropline.store.logbook import Logbook, describe_cost, describe_tokens
+from dropline.store.logbook import Logbook
 from dropline.util import limits
 from dropline.util.errors import DroplineError
 from dropline.work.review import split_diff
@@ -50,24 +50,24 @@ class Ticket(Item):
 
     @property
     def review(self) -> list[Section]:
-        review = self.record.report.removeprefix(self.record.trouble)
+        review = self.record.report.removeprefix(str(self.record.problem or ""))
         return [each for each in report.sections(review) if not _REDRAWN.fullmatch(each.heading)]
 
     @cached_property
     def plan(self) -> str:
         """The built-in agent's plan can be read while its round runs."""
-        path = self.home.logs / self.id / f"conversation-{self.record.round}.json"
+        path = self.home.logs / self.id / f"conversation-{self.record.rounds.number}.json"
         with suppress(msgspec.MsgspecError, UnicodeDecodeError):
             saved = content_of(self.home.logs, path, limits.TASK_BYTES)
             if saved and (plan := msgspec.json.decode(saved, type=_Planned).plan):
                 return plan
-        return report.section(self.record.review, "Its plan").fenced()
+        return report.section(self.record.work.review, "Its plan").fenced()
 
     @cached_property
     def diff(self) -> tuple[str, str]:
         """The patch, and a warning if that is not all of it."""
-        section = report.section(self.record.review, "Diff")
-        path = self.home.diff_path(self.id, self.record.commit)
+        section = report.section(self.record.work.review, "Diff")
+        path = self.home.diff_path(self.id, self.record.revision)
         if whole := content_of(self.home.diffs, path, limits.DIFF_BYTES):
             cut = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept."
             return split_diff(whole)[1], cut if len(whole) == limits.DIFF_BYTES else ""
@@ -90,7 +90,8 @@ class Ticket(Item):
     def spending(self) -> tuple[str, str]:
         """The cost and the tokens, the running round's included."""
         calls = Logbook(self.home, self.id).calls() if self.id else []
-        return (describe_cost(calls), describe_tokens(calls)) if calls else (self.record.cost, self.record.tokens)
+        spending = Logbook(self.home, self.id).total() if calls else self.record.spending
+        return (spending.describe_cost(), spending.describe_tokens()) if spending else ("", "")
 
     @cached_property
     def parents(self) -> list[tuple[str, Item | None]]:
@@ -106,9 +107,9 @@ class Ticket(Item):
 
     def picture(self, number: int, side: str, most: int = _PICTURE_BYTES) -> bytes | None:
         """Only a PNG that the record names, and that lies under state/pictures/."""
-        if number >= len(self.record.pictures) or side not in ("before", "after"):
+        if number >= len(self.record.code.pictures) or side not in ("before", "after"):
             return None
-        path = self.home.root / getattr(self.record.pictures[number], side)
+        path = self.home.root / getattr(self.record.code.pictures[number], side)
         data = content_of(self.home.state / "pictures", path, most)
         return data if data and data.startswith(_PNG) else None
 

@@ -34,7 +34,7 @@ from dropline.store.index import FolderListing
 from dropline.store.journal import Event
 from dropline.store.logbook import end_of_log
 from dropline.store.store import Store
-from dropline.store.tasks import Task
+from dropline.task.change import Task
 from dropline.task.record import Record
 from dropline.util import clock, fs, lenient_yaml
 from dropline.util.errors import BadText, DroplineError, suggest
@@ -202,7 +202,9 @@ def _describe_line(home: Home, remarks: list[Event]) -> str:
 
 
 def _describe_ticket(home: Home, record: Record, events: list[Event]) -> str:
-    why = ": ".join(filter(None, [record.waiting and f"waiting for {record.waiting}", record.outcome, record.reason]))
+    why = ": ".join(
+        filter(None, [record.wait_reason and f"waiting for {record.wait_reason}", record.end_reason, record.reason])
+    )
     where = f"{record.place or 'deleted'}, since {clock.stamp(record.moved or record.created)}"
     rows = [f"{where}; {why}" if why else where]
     rows += [one_line(f"{event.at} {event.summary()}") for event in events]

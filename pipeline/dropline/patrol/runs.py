@@ -25,9 +25,11 @@ from dropline.store import journal, records
 from dropline.store import tasks as tasks
 from dropline.store.logbook import end_of_log, log_path
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, first_line
+from dropline.task import transitions
+from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Input, Record
 from dropline.task.request import options_of
+from dropline.task.states import WaitReason
 from dropline.util import clock, fs
 from dropline.util.errors import DroplineError
 from dropline.work import results
@@ -42,7 +44,6 @@ _FILES_READ = 30
 _BYTES_READ = 65_536
 _ATTEMPT_HEADING = re.compile(r"(?m)^== round \d+, attempt \d+, .*\n")
 
-_STUCK = "stuck"  # what a ticket that is handed over waits for
 _QUESTION = "What should it do differently?"
 _ADVICE = (
     "Write that under Notes and move this file to 1-inbox, or use `dropline reply`. "
@@ -87,8 +88,8 @@ class RunPatrol:
             record = records.load(self.store.home, incident.ticket) if incident.ticket else None
             if not record:
                 continue
-            is_under_way = record.folder in (WORKING, ROUTED) and bool(record.open_round)
-            is_held = record.folder is HELD and record.waiting == _STUCK
+            is_under_way = record.folder in (WORKING, ROUTED) and bool(record.rounds.open)
+            is_held = record.folder is HELD and record.wait_reason is WaitReason.STUCK
             if is_held or (is_under_way and not incident.needs_person):
                 self.log.keep(incident.kind, incident.ticket)
 
@@ -137,7 +138,7 @@ class RunPatrol:
                 worker = worker_of(self.store.home, task.id)
             except (OSError, DroplineError):
                 continue
-            if worker and worker.token == task.record.worker and worker.process.is_alive:
+            if worker and worker.token == task.record.rounds.worker and worker.process.is_alive:
                 found.append((task, worker))
         return found
 
@@ -147,14 +148,14 @@ class RunPatrol:
         remedy = symptoms.next_remedy(
             can_be_nudged=can_be_nudged,
             was_nudged=bool(self.watches[seen.id].nudged),
-            attempts=record.open_round.attempts if record.open_round else 0,
+            attempts=record.rounds.open.attempts if record.rounds.open else 0,
             retries=config.retries,
         )
         if remedy != "nudge" and not may_stop:
             return  # one opinion alone stops no run
 
         def decide(task: Task) -> Change | None:
-            is_same = (task.record.worker, task.record.open_round) == (record.worker, record.open_round)
+            is_same = (task.record.rounds.worker, task.record.rounds.open) == (record.rounds.worker, record.rounds.open)
             if not is_same or task.place.folder is not WORKING:
                 return None
             text = self.store.prompts.render("ticket/note_patrol", kind=symptom.kind, why=symptom.why, rung=remedy)
@@ -187,24 +188,23 @@ class RunPatrol:
 
 
 def _is_agents_turn(record: Record) -> bool:
-    return bool(record.open_round and not record.open_round.claim)
+    return bool(record.rounds.open and not record.rounds.open.claim)
 
 
 def _change_for(task: Task, remedy: Remedy, symptom: Symptom, note: Input, config: Config) -> Change:
     """The record goes on naming the worker, so `work` ends it as it does when a person takes the file."""
     record = task.record
     if remedy == "nudge":
-        return task.amend(f"{symptom.why}; nudged", inputs=(*record.inputs, note))
+        return transitions.log(task, f"{symptom.why}; nudged", note)
     # Work that nobody asked for is dropped where other work would go to a person.
     change = results.conclude(task, results.Interrupted(symptom.why), config)
     if change.to is ROUTED:
-        change.record = change.record.changed(inputs=(*record.inputs, note))
-    elif not record.silent:
-        attempts = record.open_round.attempts if record.open_round else 1
+        return transitions.leave_worker_running(change, note)
+    if not record.conversation.silent:
+        attempts = record.rounds.open.attempts if record.rounds.open else 1
         reason = f"{symptom.why} (attempt {attempts} of {config.retries + 1}). {_QUESTION}"
-        change = task.hold(_STUCK, reason, _ADVICE, open_round=None)
-    change.record = change.record.changed(worker=record.worker)
-    return change
+        change = transitions.hold_round(task, WaitReason.STUCK, reason, _ADVICE)
+    return transitions.leave_worker_running(change)
 
 
 def read_signs(home: Home, config: Config, record: Record, worker: WorkerInfo) -> Signs:

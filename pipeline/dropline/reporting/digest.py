@@ -15,7 +15,7 @@ from dropline.reporting.home_snapshot import UNDER_WAY, HomeSnapshot
 from dropline.reporting.review_page import blocks
 from dropline.store.dependencies import is_abandoned, lacks_a_parent, parents_of
 from dropline.store.index import Row
-from dropline.task.record import Record
+from dropline.task.record import Record, Text
 from dropline.util import clock, names
 from dropline.util.text import one_line
 
@@ -195,8 +195,16 @@ def _queued(row: Row, record: Record | None, dependants: int) -> Item:
     )
     if not record:
         return item
-    proven = "### Evidence" in record.review and (None, "### Evidence") in blocks(record.review)  # not in a summary
-    return replace(item, commit=record.commit, verified=record.verified, proven=proven, is_text=bool(record.text))
+    proven = "### Evidence" in record.work.review and (None, "### Evidence") in blocks(
+        record.work.review
+    )  # not in a summary
+    return replace(
+        item,
+        commit=record.revision,
+        verified=record.code.verified,
+        proven=proven,
+        is_text=isinstance(record.work, Text),
+    )
 
 
 def _wait_of(item: Item) -> str:
@@ -217,11 +225,13 @@ def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Grou
         if not record:
             continue
         if event.target == ARCHIVE != event.source or (not event.target and not record.place):
-            reached[event.id] = record.outcome if record.ended else "reopened"
+            reached[event.id] = (record.end_reason or "") if record.ended else "reopened"
         elif event.target == PUSHED and event.source == APPROVED:
-            reached[event.id] = "sent" if record.text else "pushed"
+            reached[event.id] = "sent" if isinstance(record.work, Text) else "pushed"
         elif event.source == WORKING and event.target in (DONE, APPROVED) and event.by == "work":
-            reached[event.id] = "drafted" if record.text else "checked" if record.verified else "unverified"
+            reached[event.id] = (
+                "drafted" if isinstance(record.work, Text) else "checked" if record.code.verified else "unverified"
+            )
     items = {key: queued.get(key) or _ended(facts.records[key], files[key]) for key in reached}
     done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
     refused = (item for key, item in items.items() if reached[key] in _REFUSED)
@@ -234,8 +244,8 @@ def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Grou
 def _ended(record: Record, file: str) -> Item:
     file = one_line(names.unpacked(record.place.file_name)) if record.place else file
     title = record.origin.subject if record.origin else ""
-    facts = (record.folder or "", title, record.outcome, record.reason, clock.stamp(record.moved))
-    return Item(record.id, file, *facts, commit=record.commit, verified=record.verified)
+    facts = (record.folder or "", title, (record.end_reason or ""), record.reason, clock.stamp(record.moved))
+    return Item(record.id, file, *facts, commit=record.revision, verified=record.code.verified)
 
 
 def _remarks(facts: HomeSnapshot) -> list[Remark]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from dropline.reporting.columns import chopped, wrapped
-from dropline.store.tasks import Task
+from dropline.task.change import Task
 from dropline.util.text import fenced, visible
 
 Style = Literal["plain", "heading", "added", "removed", "hunk", "file", "warning"]

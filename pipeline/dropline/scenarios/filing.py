@@ -20,8 +20,10 @@ from dropline.scenarios.report import Issue
 from dropline.scenarios.runs import Run
 from dropline.store import records
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
+from dropline.task import message_transitions, transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import SCENARIO, Grant, Input, new_id
+from dropline.task.states import WaitReason
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import ends_of, one_line
 from dropline.work import drafts
@@ -146,18 +148,20 @@ class Filing:
             "findings/draft", issue=self._describe(finding.issue), run=self.facts, earlier=earlier
         )
         asked_by, scope = one_line(f"the scenario {scenario.name}", 120), config.repos[self.repo].scope
-        facts = {"id": finding.ticket, "asked_by": asked_by, "replaces": earlier.id if earlier else ""}
-        recorded = facts | {"inherits": Grant(asked_by, SCENARIO, "", self.repo, scope, None)}
-        waiting, limit = "draft", scenario_settings(config).reopens
+        grant = Grant(asked_by, SCENARIO, "", self.repo, scope, None)
+        waiting, limit = WaitReason.DRAFT, scenario_settings(config).reopens
         reason = f"{'reopened' if earlier else 'found'} by run {self.facts.id}, for {drafts.reach(self.repo, scope)}"
         if finding.turn > limit:
-            waiting = "reopens"
+            waiting = WaitReason.REOPENS
             reason += f"; it follows {finding.turn} fixes in a row and `scenarios.reopens` is {limit}, so you decide"
         keys = {"source": SCENARIO, "event": finding.ticket, "sender": scenario.name, "subject": title}
         keys["severity"] = finding.issue.severity
 
         def hold(draft: Task) -> Change:
-            return draft.hold(waiting, reason, drafts.ADVICE, **recorded)
+            replaces = earlier.id if earlier else ""
+            return message_transitions.hold_draft(
+                draft, waiting, reason, task_id=finding.ticket, asked_by=asked_by, inherits=grant, replaces=replaces
+            )
 
         if not drafts.create(self.store, finding.ticket, title, keys, f"{words}\n", hold):
             raise Transient(f"the draft {finding.ticket} was touched while it was written. Run this again.")
@@ -174,9 +178,9 @@ class Filing:
                 return None
             # Once it is released, its agent reads nothing that neither a person nor triage has seen.
             if not words or task.place.folder is not HELD or record.grant or len(record.inputs) >= _ADDITIONS:
-                return task.amend(note)
+                return transitions.log(task, note)
             said = Input("context", f"scenario run {self.facts.id}", words, self.facts.started)
-            return task.amend(note, inputs=(*record.inputs, said))
+            return transitions.log(task, note, said)
 
         self.store.update(task_id, decide)
 

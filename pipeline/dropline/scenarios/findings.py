@@ -12,6 +12,7 @@ from dropline.scenarios import runs
 from dropline.scenarios.files import Scenario
 from dropline.scenarios.report import Issue
 from dropline.task.record import Record
+from dropline.task.states import EndReason
 from dropline.util import fs
 from dropline.util.errors import DroplineError
 
@@ -65,7 +66,10 @@ def state_of(finding: Finding, ticket: Record | None) -> State:
     if not ticket:
         return "lost"
     # A person who archives a ticket's own branch gives it up. What was pushed to the base stays there.
-    is_given_up = ticket.outcome in ("closed", "rejected", "deleted") and ticket.branch == f"dropline/{ticket.id}"
+    is_given_up = (
+        ticket.end_reason in (EndReason.CLOSED, EndReason.REJECTED, EndReason.DELETED)
+        and ticket.code.branch == f"dropline/{ticket.id}"
+    )
     if claims_a_fix(ticket) and not is_given_up:
         return "delivered"
     if ticket.ended:
@@ -75,24 +79,24 @@ def state_of(finding: Finding, ticket: Record | None) -> State:
 
 def claims_a_fix(ticket: Record) -> bool:
     is_at_rest = ticket.ended or ticket.folder is PUSHED
-    return is_at_rest and (bool(ticket.pushed) or ticket.outcome in (*_NO_CHANGE, "merged"))
+    return is_at_rest and (bool(ticket.delivery.pushed) or ticket.end_reason in (*_NO_CHANGE, EndReason.MERGED))
 
 
 def has_landed(mirror: Mirror, finding: Finding, ticket: Record, commit: str, fetched_at: float) -> bool:
     """Whether this commit of the base holds the ticket's fix, however it was merged."""
     if not claims_a_fix(ticket):
         return False
-    if ticket.outcome in (*_NO_CHANGE, "merged") and fetched_at >= ticket.moved:
+    if ticket.end_reason in (*_NO_CHANGE, EndReason.MERGED) and fetched_at >= ticket.moved:
         return True
-    if not ticket.pushed:
+    if not ticket.delivery.pushed:
         return False
-    if any(mirror.contains(commit, each) for each in (ticket.pushed, finding.landed_in) if each):
+    if any(mirror.contains(commit, each) for each in (ticket.delivery.pushed, finding.landed_in) if each):
         return True
     # A squash or a rebase makes new commits. They keep the trailer, or else merging the fix again changes nothing.
     with suppress(DroplineError):
         trailer = f"--grep=Dropline-Task: {ticket.id}"
-        if git.local(mirror.path, "rev-list", "-1", "-F", trailer, commit, f"^{ticket.base}").stdout:
+        if git.local(mirror.path, "rev-list", "-1", "-F", trailer, commit, f"^{ticket.code.base}").stdout:
             return True
-        merge = mirror.merge(commit, ticket.pushed)
+        merge = mirror.merge(commit, ticket.delivery.pushed)
         return not merge.conflicts and not mirror.touched(commit, merge.tree)
     return False

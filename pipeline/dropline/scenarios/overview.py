@@ -129,7 +129,7 @@ def _of_finding(finding: Finding, ticket: Record | None, config: Config) -> Find
     elif state == "delivered":
         detail = "delivered, and tried again once it is in the base"
     elif ticket and ticket.folder:
-        detail = f"in {ticket.folder}" + (f" ({ticket.waiting})" if ticket.waiting else "")
+        detail = f"in {ticket.folder}" + (f" ({ticket.wait_reason})" if ticket.wait_reason else "")
     else:
         detail = "its file was deleted" if ticket else "its ticket's record is missing"
     return FindingRow(

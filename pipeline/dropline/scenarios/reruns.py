@@ -11,7 +11,7 @@ from dropline.scenarios.batches import Entry
 from dropline.scenarios.findings import Finding
 from dropline.store import records
 from dropline.store.store import Store
-from dropline.store.tasks import first_line
+from dropline.task.change import first_line
 from dropline.util.errors import DroplineError
 
 

@@ -164,7 +164,7 @@ class Trial:
 
     def _closing_facts(self) -> Facts:
         seconds = round(time.time() - self.facts.started, 1)
-        return replace(self.facts, seconds=seconds, cost=str(self.book.spending()["cost"]))
+        return replace(self.facts, seconds=seconds, cost=self.book.total().describe_cost())
 
 
 def _result_in(workspace: Workspace) -> str:

@@ -26,7 +26,9 @@ from dropline.scheduler import process
 from dropline.scheduler.process import Connection, Hint, Report, StopSignal
 from dropline.store import journal
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, rests_at
+from dropline.store.tasks import rests_at
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.util import fs, names
 from dropline.util.errors import BadText, ConfigError, DroplineError
 
@@ -490,22 +492,24 @@ def guarded(script: Script, task: Task, decide: Callable[[Task], Decision]) -> D
     store = script.store
     try:
         if not script.crashes.begin(task.status, b"decide"):
-            return task.fail(f"{script.name} died each time that it took up this file", _OUR_FAULT)
+            return transitions.fail_on_error(
+                task, f"{script.name} died each time that it took up this file", _OUR_FAULT
+            )
         decision = decide(task)
         if isinstance(decision, Change):
             store.ledger.check(decision)
         return decision
     except BadText as error:
-        return task.fail(error.at(task.place.shown_name))
+        return transitions.fail_on_error(task, error.at(task.place.shown_name))
     except ConfigError:
         raise
     except DroplineError as error:
-        return task.fail(str(error))
+        return transitions.fail_on_error(task, str(error))
     except Exception as error:
         if fs.is_disk_fault(error):
             raise
         cause = f"{store.script} crashed on this file: {error!r}\n{traceback.format_exc()}"
-        return _read_again(store, task).fail(cause, _OUR_FAULT)
+        return transitions.fail_on_error(_read_again(store, task), cause, _OUR_FAULT)
     finally:
         script.crashes.end()
 

@@ -109,7 +109,7 @@ def pulls_of(home: Home) -> SecondaryIndex:
     """The open tickets that have a pull request."""
 
     def derive() -> Iterator[tuple[str, bytes]]:
-        return ((record.id, b"") for record in records.every(home, ended=False) if record.pull)
+        return ((record.id, b"") for record in records.every(home, ended=False) if record.code.pull)
 
     return SecondaryIndex(home, "pulls", derive)
 
@@ -228,12 +228,12 @@ def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modif
         created=record.created,
         moved=record.moved or modified,
         not_before=record.not_before,
-        round=record.round,
+        round=record.rounds.number,
         repo=record.grant.repo if record.grant else "",
-        waiting=record.waiting,
+        waiting=str(record.wait_reason or ""),
         reason=record.reason,
-        cost=record.cost,
-        is_reply=record.is_reply,
+        cost=record.spending.describe_cost() if record.spending else "",
+        is_reply=record.rounds.is_reply,
         machine=machine,
     )
 

@@ -1,7 +1,6 @@
 """A ticket's log, which `dropline logs` shows, and its account of model calls."""
 
 import os
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,24 +27,6 @@ _DECODER = msgspec.json.Decoder(Usage)
 
 def describe_amount(cost: float) -> str:
     return f"{cost:.4f}" if cost >= 0.0001 or not cost else f"{cost:.8f}"
-
-
-def describe_cost(calls: Iterable[Usage]) -> str:
-    """An unknown price is never shown as 0."""
-    calls = list(calls)
-    if not calls:
-        return "no metered calls"
-    known = sum(call.cost or 0 for call in calls)
-    amount = describe_amount(known)
-    if unpriced := sorted({call.model for call in calls if call.cost is None}):
-        return f"{f'over {amount}' if known else 'unknown'} (no price for {', '.join(unpriced)})"
-    return amount
-
-
-def describe_tokens(calls: Iterable[Usage]) -> str:
-    calls = list(calls)
-    read, cached = sum(call.input for call in calls), sum(call.cached for call in calls)
-    return f"{read} in ({cached} cached), {sum(call.output for call in calls)} out, {len(calls)} calls"
 
 
 def log_path(home: Home, task_id: str) -> Path:
@@ -101,8 +82,3 @@ class Logbook:
             cost=float(sum(call.cost or 0 for call in calls)),
             unpriced=tuple(sorted({call.model for call in calls if call.cost is None})),
         )
-
-    def spending(self) -> dict[str, object]:
-        """TEMPORARY: `total`, for a flat update."""
-        total = self.total()
-        return {"spending": total, "cost": total.describe_cost()}

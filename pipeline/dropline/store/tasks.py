@@ -15,10 +15,7 @@ from dropline.store import records
 from dropline.task import document as documents
 from dropline.task import header as headers
 from dropline.task import request
-from dropline.task.change import Change as Change  # TEMPORARY: import these four from task.change
-from dropline.task.change import Task as Task
-from dropline.task.change import first_line as first_line
-from dropline.task.change import trouble as trouble
+from dropline.task.change import Task
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.record import FORMAT, OPERATOR, Record, new_id

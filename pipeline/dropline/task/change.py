@@ -9,7 +9,7 @@ from dropline.task import render, request
 from dropline.task.document import Document
 from dropline.task.record import End, Problem, Record, Wait
 from dropline.task.states import EndReason, WaitReason
-from dropline.util.text import fenced, one_line, unix, visible
+from dropline.util.text import one_line, unix
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,27 +41,6 @@ class Task:
     def has_edited_diff(self) -> bool:
         return render.has_edited_diff(self.document, self.record)
 
-    # TEMPORARY, to the end of the class: flat updates, for code that does not call a transition yet.
-
-    def move(self, to: Folder, note: str, **facts: object) -> "Change":
-        """Why it waited or ended is left behind, unless `facts` gives that anew."""
-        left_behind: dict[str, object] = {"waiting": "", "reason": "", "outcome": "", "not_before": 0, "trouble": ""}
-        return Change(self, to, note, self.record.changed(**(left_behind | facts)))
-
-    def amend(self, note: str, **facts: object) -> "Change":
-        """Change the record where the file is. With no `note`, the file and the journal are left alone."""
-        return Change(self, self.place.folder, note, self.record.changed(**facts))
-
-    def hold(self, waiting: str, reason: str, advice: str, **facts: object) -> "Change":
-        text = trouble(f"Waiting: {waiting.replace('_', ' ')}", reason, advice)
-        return self.move(HELD, first_line(reason), waiting=waiting, reason=first_line(reason), trouble=text, **facts)
-
-    def fail(
-        self, reason: str, advice: str = "Mend that, then move this file to 1-inbox.", **facts: object
-    ) -> "Change":
-        text = trouble("What went wrong", reason, advice)
-        return self.move(ERROR, first_line(reason), outcome="failed", reason=first_line(reason), trouble=text, **facts)
-
 
 @dataclass(slots=True)
 class Change:
@@ -73,11 +52,6 @@ class Change:
     notes: str | None = None  # replaces the file's notes
     also: tuple[Record, ...] = ()  # other tasks' records, changed in the same step
     files: Mapping[str, bytes] = field(default_factory=dict)  # written under state/ in the same step
-
-
-def trouble(heading: str, cause: str, advice: str) -> str:
-    """TEMPORARY: a `Problem` as prose, for flat updates."""
-    return f"## {heading}\n\n{fenced(visible(cause))}\n{advice}\n"
 
 
 def first_line(text: str) -> str:

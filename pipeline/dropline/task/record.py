@@ -19,7 +19,6 @@ from dropline.config.core import NO_REPO
 from dropline.config.features import Level
 from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
 from dropline.home import FORMAT as FORMAT  # every record is made with it
-from dropline.task.flat import FlatFields
 from dropline.task.review import Picture, Review, Uncommitted, describe_uncommitted
 from dropline.task.states import EndReason, WaitReason
 from dropline.util.text import fenced, visible
@@ -350,7 +349,7 @@ _NO_CODE = Code()
 
 
 @dataclass(frozen=True, slots=True)
-class Record(FlatFields):
+class Record:
     id: str
     format: int
     created: float

@@ -21,7 +21,6 @@ from dropline.home import (
     INBOX,
     PUSHED,
     QUEUES,
-    ROUTED,
     WORKING,
     Home,
     NewerFormat,
@@ -31,8 +30,9 @@ from dropline.scheduler import liveness
 from dropline.store import index, records, search, swap
 from dropline.store.index import FolderListing
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, holds, rests_at
-from dropline.task import manual_moves
+from dropline.store.tasks import holds, rests_at
+from dropline.task import manual_moves, transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import OPERATOR, Record
 from dropline.util import names
 from dropline.util.errors import BadText
@@ -140,35 +140,39 @@ def _of_task(store: Store, task: Task) -> Finding | None:
     if is_lost and place.folder in (HELD, ERROR, ARCHIVE):
         # The file is left alone: it is now the only account of how the task ended. It gains no standing.
         told = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
-        mend = partial(store.ledger.amend, record.changed(place=place, **told), "its lost record was made anew")
+        mend = partial(store.ledger.amend, transitions.rebuilt(record, place, **told), "its lost record was made anew")
         return Finding(str(place), "its record is missing", "make a record with no grant and no commit", mend)
     if correction := store.correction(task):
         what = "its record is missing" if is_lost else f"not yet recorded: {correction.note}"
         return Finding(str(place), what, f"record that, and leave it in {correction.to}", partial(store.open, place))
     if not record.version:
         return None
-    needed = {DONE: record.commit, APPROVED: record.approved, PUSHED: record.pushed}.get(place.folder)
-    if needed is not None and (not needed or needed != record.commit):
+    needed = {DONE: record.revision, APPROVED: record.delivery.approved, PUSHED: record.delivery.pushed}.get(
+        place.folder
+    )
+    if needed is not None and (not needed or needed != record.revision):
         what = f"its record does not bear out that it belongs in {place.folder}"
-        return by_change(what, task.hold("unchecked", what, "Move this file to 1-inbox to have it worked on."))
+        return by_change(what, transitions.hold_unchecked(task, what))
     if place.folder is WORKING and not liveness.is_locked(store.home.locks / "work.lock"):
-        return by_change("no process is working on it", task.move(ROUTED, "its worker died; it will resume", worker=""))
-    if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.commit:
-        return by_change("its `commit` is not the checked commit", task.amend("its keys were restored"))
+        return by_change("no process is working on it", transitions.resume(task, "its worker died"))
+    if place.folder not in (INBOX, ARCHIVE) and header.first("commit") != record.revision:
+        return by_change("its `commit` is not the checked commit", transitions.log(task, "its keys were restored"))
     return None
 
 
 def _of_commit(store: Store, task: Task) -> Finding | None:
     record = task.record
-    if task.place.folder not in (DONE, APPROVED) or not record.commit or not record.grant:
+    if task.place.folder not in (DONE, APPROVED) or not record.revision or not record.grant:
         return None
     if not (repo := store.config.repos.get(record.grant.repo)):
         return Finding(str(task.place), f'its repo "{record.grant.repo}" is not in dropline.yaml', "Add it again.")
     commits = TicketCommits(store.home, record.id, Mirror(store.home, record.grant.repo, repo))
-    if commits.can_show(record.base, record.commit):
+    if commits.can_show(record.code.base, record.revision):
         return None
     remedy = "Restore that from a backup, or move the file to 1-inbox to have the work done again."
-    return Finding(str(task.place), f"its commit {record.commit} is not whole in state/commits/{record.id}.git", remedy)
+    return Finding(
+        str(task.place), f"its commit {record.revision} is not whole in state/commits/{record.id}.git", remedy
+    )
 
 
 def _of_unseen(store: Store, task_id: str) -> Iterator[Finding]:

@@ -47,7 +47,7 @@ def _is_spare(workspace: Path, record: Record | None) -> bool:
     """Whether it holds no work that is nowhere else, and no ticket is about to go on in it."""
     if record is None:
         return True
-    return record.folder is ERROR and not record.worker and (workspace / SAVED).exists()
+    return record.folder is ERROR and not record.rounds.worker and (workspace / SAVED).exists()
 
 
 def _discard(store: Store, path: Path, record: Record | None) -> None:

@@ -21,7 +21,7 @@ from dropline.git.repository import Repository
 from dropline.home import FORMAT, Home, check_mark
 from dropline.scheduler import liveness
 from dropline.store import journal, records
-from dropline.task.record import Record
+from dropline.task.record import Record, Text
 from dropline.util import fs
 from dropline.util.errors import DroplineError
 from dropline.work.base_commit import Start
@@ -95,7 +95,7 @@ def _carry_over_ticket(home: Home, config: Config, record: Record, old_mirrors: 
     repo = config.repos.get(record.grant.repo, Repo(""))
     commits = TicketCommits(home, record.id, Mirror(home, record.grant.repo, repo))
     start = fs.load_json(home.workspaces / record.id / START, Start, ignoring=OSError)
-    commit = "" if record.text else record.commit
+    commit = record.code.commit
     if not commit and not start:
         return True
     for old in map(_OldMirror, old_mirrors):
@@ -103,7 +103,7 @@ def _carry_over_ticket(home: Home, config: Config, record: Record, old_mirrors: 
             if start:
                 _carry_over_workspace(home.workspaces / record.id, commits, record, start)
             return True
-    return record.ended or bool(record.text)
+    return record.ended or isinstance(record.work, Text)
 
 
 def _copy(old: _OldMirror, commits: TicketCommits, record: Record, commit: str, start: Start | None) -> bool:
@@ -123,7 +123,7 @@ def _copy(old: _OldMirror, commits: TicketCommits, record: Record, commit: str, 
         if base:
             commits.note("base", *git.word(old.git("merge-base", base, heads[0], check=False)).split())
         if commit:
-            commits.pin(record.base, commit)
+            commits.pin(record.code.base, commit)
     except git.GitError:
         return False
     return True
@@ -131,7 +131,7 @@ def _copy(old: _OldMirror, commits: TicketCommits, record: Record, commit: str, 
 
 def _carry_over_workspace(root: Path, commits: TicketCommits, record: Record, start: Start) -> None:
     """Its checkout borrowed everything from the old mirror."""
-    if record.commit not in ("", start.parents[0], start.after):
+    if record.revision not in ("", start.parents[0], start.after):
         return  # left from an earlier round
     if (root / "objects").is_symlink():
         wrapped = commits.commit(start.checked_out, start.parents[:1], "Checked out\n")
@@ -142,5 +142,5 @@ def _carry_over_workspace(root: Path, commits: TicketCommits, record: Record, st
         if alternates.parent.is_dir() and alternates.resolve() == alternates:  # the agent may have left a link there
             fs.replace(alternates, checkout.ALTERNATES)
     kind = "merged" if len(start.parents) > 1 else ""
-    start = msgspec.structs.replace(start, after=record.commit, round=record.round, kind=kind)
+    start = msgspec.structs.replace(start, after=record.revision, round=record.rounds.number, kind=kind)
     fs.replace(root / START, msgspec.json.encode(start))

@@ -34,8 +34,8 @@ from dropline.store import attachments, dependencies, privacy, records
 from dropline.store.history import Reader, Recall
 from dropline.store.logbook import Logbook
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task, first_line
 from dropline.task import request, transitions
+from dropline.task.change import Change, Task, first_line
 from dropline.task.document import digest
 from dropline.task.record import Input, Outcome, Record, Round
 from dropline.task.request import TaskOptions, options_of
@@ -84,11 +84,11 @@ class Attempt:
 
     @property
     def _round(self) -> Round:
-        return self.record.open_round or Round()
+        return self.record.rounds.open or Round()
 
     def run(self) -> None:
         with suppress(_Taken), closing(self.codebase):
-            self.book.log(f"== round {self.record.round}, attempt {self._round.attempts}, {clock.stamp()}\n")
+            self.book.log(f"== round {self.record.rounds.number}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
             self._keep_work(ending)
             self._log_remarks()
@@ -209,10 +209,10 @@ class Attempt:
 
     def _has_left_work_behind(self, start: Start, claim: Outcome, snapshot: Snapshot) -> bool:
         if claim.status == "answer":  # the answer is the work, but it must not end a ticket that has a change
-            return bool(start.continues and snapshot.touched) and not self.record.commit
+            return bool(start.continues and snapshot.touched) and not self.record.code.commit
         left_out = {what for what in snapshot.left_out if what.kind != "cache"}
-        if self.record.details and not start.needs_commit:
-            left_out -= set(self.record.details.left_out)  # its review names those
+        if self.record.code.details and not start.needs_commit:
+            left_out -= set(self.record.code.details.left_out)  # its review names those
         return bool(snapshot.touched or left_out)
 
     def _keep_work(self, ending: Ending | None) -> None:
@@ -252,7 +252,7 @@ class Attempt:
         record, repo = self.record, self.codebase.repo
         assert record.grant
         self._heard = len(record.inputs)
-        news = [said for said in record.inputs[record.heard :] if said.kind != "agent"]
+        news = [said for said in record.inputs[record.rounds.inputs_read :] if said.kind != "agent"]
         earlier = tuple(said for said in record.inputs if said not in news)
         news += self._notes_on(start)
         self._snapshot = None
@@ -266,7 +266,7 @@ class Attempt:
             title=self.options.title,
             request=self.options.words,
             asked_by=record.asked_by,
-            round=record.round,
+            round=record.rounds.number,
             earlier=earlier,
             news=tuple(news),
             scope=scopes[0],
@@ -276,7 +276,7 @@ class Attempt:
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
             attachments=tuple(attached),
         )
-        self.book.log(f"== agent: {record.ran}\n")
+        self.book.log(f"== agent: {record.rounds.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
             assignment,
@@ -345,14 +345,16 @@ class Attempt:
         return Failed(verdict.why, advice)
 
     def _message(self, claim: Outcome, start: Start) -> str:
-        asked = [said.text for said in self.record.inputs[self.record.heard :] if said.kind == "person"]
-        subject = claim.subject or (request.headline(asked[-1]) if asked and self.record.commit else "") or self.title
+        asked = [said.text for said in self.record.inputs[self.record.rounds.inputs_read :] if said.kind == "person"]
+        subject = (
+            claim.subject or (request.headline(asked[-1]) if asked and self.record.code.commit else "") or self.title
+        )
         if not claim.subject and start.kind == "merged":
             subject = f"Merge newer commits into task {self.record.id}"
         elif not claim.subject and privacy.audiences_in(self.record, self.config):
             subject = first_line(claim.summary)  # a commit has more readers than a private message
         return review.commit_message(
-            self.record.id, self.codebase.leaks.blocked(subject), claim.summary, self.record.credits
+            self.record.id, self.codebase.leaks.blocked(subject), claim.summary, self.record.conversation.credits
         )
 
     def _note(self, kind: str, **values: object) -> Input:
@@ -368,7 +370,7 @@ class Attempt:
         auto_approve = self.options.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
             task = overlaps.with_found(self.store.home, task, ending.files)
-        parents = dependencies.names_of(self.store.home, task.record.built_on)
+        parents = dependencies.names_of(self.store.home, task.record.code.built_on)
         change = conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
         if edited and change.to is DONE:
             change = transitions.with_edit_warning(change, edited)
@@ -378,7 +380,7 @@ class Attempt:
 
     def _save(self, decide: Callable[[Task], Change]) -> Record:
         def if_still_ours(task: Task) -> Change | None:
-            is_ours = task.record.worker == self.record.worker and task.record.open_round is not None
+            is_ours = task.record.rounds.worker == self.record.rounds.worker and task.record.rounds.open is not None
             return decide(task) if is_ours and task.place.folder is WORKING else None
 
         # An editor may have the file away while it saves, and a full disk may clear.

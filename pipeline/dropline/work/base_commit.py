@@ -80,8 +80,8 @@ class StartPlanner:
                 "To have more done on top of it, add notes and move it to 1-inbox."
             )
             raise NeedsPerson(WaitReason.LANDED, objection.why, advice)
-        start = self._from_commit() if self.record.commit else _plain(self._foundation())
-        if not self.record.pushed and self.commits.noted("seen"):
+        start = self._from_commit() if self.record.code.commit else _plain(self._foundation())
+        if not self.record.delivery.pushed and self.commits.noted("seen"):
             start = replace(start, caution="the remote had work of this task already")
         return start
 
@@ -100,43 +100,47 @@ class StartPlanner:
 
     def _from_commit(self) -> Start:
         landing, commits, record = self.landing, self.commits, self.record
-        own_tip, pushed = landing.own_tip, record.pushed
+        own_tip, pushed = landing.own_tip, record.delivery.pushed
         is_merged = bool(pushed) and commits.contains(self.base, pushed)
-        if is_merged and pushed == record.commit and (not own_tip or commits.contains(self.base, own_tip)):
+        if is_merged and pushed == record.code.commit and (not own_tip or commits.contains(self.base, own_tip)):
             return self._after_landing()
         if pushed and not is_merged and not (own_tip and commits.contains(own_tip, pushed)):
             return self._after_removal()
-        if why := landing.removed_history(record.commit):
-            return self._rebuilt(record.base, why)
-        if record.merge and not commits.contains(record.commit, other := self._to_merge()):
-            merge = self._settled(commits.merge(record.commit, other), record.commit, other)
-            return self._with_conflicts(Start(other, (record.commit, other), merge.tree, kind="merged"), merge)
-        if own_tip and own_tip != record.commit and commits.contains(own_tip, record.commit):
+        if why := landing.removed_history(record.code.commit):
+            return self._rebuilt(record.code.base, why)
+        if record.code.merge and not commits.contains(record.code.commit, other := self._to_merge()):
+            merge = self._settled(commits.merge(record.code.commit, other), record.code.commit, other)
+            return self._with_conflicts(Start(other, (record.code.commit, other), merge.tree, kind="merged"), merge)
+        if own_tip and own_tip != record.code.commit and commits.contains(own_tip, record.code.commit):
             return _plain(own_tip)  # people have pushed more on top of it
-        return Start(record.base, (record.commit,), record.commit)
+        return Start(record.code.base, (record.code.commit,), record.code.commit)
 
     def _after_landing(self) -> Start:
         """The next change is compared with the base as it is now, which may have reverted the last one."""
-        again = self.commits.replay(self.record.base, self.record.commit, self.base)
+        again = self.commits.replay(self.record.code.base, self.record.code.commit, self.base)
         if again.conflicts or not self.commits.touched(self.base, again.tree):
             return _plain(self.base)
-        why = f"commit {self.record.commit[:12]} of this task has been reverted on {self.landing.refs.base}"
+        why = f"commit {self.record.code.commit[:12]} of this task has been reverted on {self.landing.refs.base}"
         return replace(_plain(self.base), kind="undone", caution=why)
 
     def _after_removal(self) -> Start:
         """What was pushed has been squashed, replaced or deleted. That was a person's choice, and it stands."""
         landing, record = self.landing, self.record
-        is_replaced = bool(landing.tip) or landing.was_merged(record.pushed)
-        has_newer_base = not self.commits.contains(record.pushed, record.base)
-        since = record.pushed if is_replaced and (record.pushed == record.commit or not has_newer_base) else record.base
-        why = f"{landing.branch} no longer has commit {record.pushed[:12]}, which was pushed to it"
+        is_replaced = bool(landing.tip) or landing.was_merged(record.delivery.pushed)
+        has_newer_base = not self.commits.contains(record.delivery.pushed, record.code.base)
+        since = (
+            record.delivery.pushed
+            if is_replaced and (record.delivery.pushed == record.code.commit or not has_newer_base)
+            else record.code.base
+        )
+        why = f"{landing.branch} no longer has commit {record.delivery.pushed[:12]}, which was pushed to it"
         start = self._rebuilt(since, why)
-        if since == record.commit and landing.is_in_base(record.pushed):
+        if since == record.code.commit and landing.is_in_base(record.delivery.pushed):
             return replace(start, caution="")
         return start
 
     def _rebuilt(self, since: str, why: str) -> Start:
-        onto, commit = self._foundation(), self.record.commit
+        onto, commit = self._foundation(), self.record.code.commit
         if since == commit:
             return replace(_plain(onto), kind="undone", caution=why)
         merge = self._settled(self.commits.replay(since, commit, onto), commit, onto)
@@ -147,15 +151,15 @@ class StartPlanner:
         """`record.merge` says which side has moved on. That side is merged as it is now."""
         record, own_tip = self.record, self.landing.own_tip
         moved = self.base
-        if record.merge != record.base and not self.commits.contains(self.base, record.merge):
-            if record.merge in record.built_on.values():
-                moved = record.base
+        if record.code.merge != record.code.base and not self.commits.contains(self.base, record.code.merge):
+            if record.code.merge in record.code.built_on.values():
+                moved = record.code.base
             elif own_tip:
                 moved = own_tip
         return self._joined([moved, *self._parents()])
 
     def _parents(self) -> list[str]:
-        return [self.landing.stand_in_for(parent, commit) for parent, commit in self.record.built_on.items()]
+        return [self.landing.stand_in_for(parent, commit) for parent, commit in self.record.code.built_on.items()]
 
     def _joined(self, tips: Iterable[str]) -> str:
         """A commit that contains them all. Where one already contains the rest, it is that one."""

@@ -18,8 +18,8 @@ from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store import records
 from dropline.store.logbook import Logbook
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
 from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.document import digest
 from dropline.task.record import Origin, Outcome, Record
 from dropline.task.states import WaitReason
@@ -94,12 +94,12 @@ class Delivery:
         return self._deliver()
 
     def _deliver(self) -> Delivered | Refused | Returned | Withdrawn:
-        commit = self.record.approved
+        commit = self.record.delivery.approved
         landing = self._look(self.mirror.fetch())
         races = 0
         while not (landing.tip and self.commits.contains(landing.tip, commit)):
-            if self.record.push_attempts > self.store.config.retries + 1:
-                raise DroplineError(f"gave up after {self.record.push_attempts - 1} interrupted attempts to push")
+            if self.record.delivery.attempts > self.store.config.retries + 1:
+                raise DroplineError(f"gave up after {self.record.delivery.attempts - 1} interrupted attempts to push")
             races += 1
             if races > _RACES:
                 raise Transient(f"{landing.branch} on the remote does not hold the commit after {_RACES} pushes")
@@ -126,7 +126,7 @@ class Delivery:
         record, commits, tip, branch = self.record, self.commits, landing.tip, landing.branch
         if refusal := self._refusal(landing):
             return refusal
-        head = record.approved
+        head = record.delivery.approved
         if tip and not commits.contains(head, tip):
             merge = commits.merge(tip, head)
             if merge.conflicts:
@@ -138,13 +138,13 @@ class Delivery:
             head = commits.make(merge.tree, (tip, head), message, self.store.config.author)
         if objection := landing.objection(head):
             return self._new_review(objection)
-        if tip and (head != record.approved or self.repo.deliver == "base"):
+        if tip and (head != record.delivery.approved or self.repo.deliver == "base"):
             return self._checked(head, tip, branch)
         return head
 
     def _refusal(self, landing: Landing) -> Refused | Returned | None:
         record = self.record
-        if not self.commits.can_show(record.base, record.approved):
+        if not self.commits.can_show(record.code.base, record.delivery.approved):
             if self.mirror.heal():
                 raise git.GitError("the mirror was damaged")
             advice = "Restore it from a backup, or move this file to 1-inbox to have the work done again."
@@ -153,9 +153,9 @@ class Delivery:
             )
         if objection := landing.unknown_work():
             return self._new_review(objection)
-        if why := landing.removed_history(record.approved):  # before any merge, which would need that history
+        if why := landing.removed_history(record.delivery.approved):  # before any merge, which would need that history
             return self._new_review(Objection("rewritten", why))
-        if fault := self._not_allowed(record.base, record.approved, landing):
+        if fault := self._not_allowed(record.code.base, record.delivery.approved, landing):
             return Refused(WaitReason.GRANT, f"this change is no longer allowed: {fault}", _ALLOW_IT)
         return None
 
@@ -174,10 +174,10 @@ class Delivery:
             return Refused(WaitReason.LANDED, objection.why, advice)
         record = self.record
         summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
-        subject = git.word(self.commits.git("cat-file", "commit", record.commit)).split("\n\n")[1]
+        subject = git.word(self.commits.git("cat-file", "commit", record.code.commit)).split("\n\n")[1]
         claim = Outcome("done", summary, subject=subject if objection.kind == "rewritten" else "")
         recheck = None
-        if all(said.kind == "agent" for said in record.inputs[record.heard :]):
+        if all(said.kind == "agent" for said in record.inputs[record.rounds.inputs_read :]):
             recheck = Recheck(claim, digest(self._request), len(record.inputs))
         self.commits.save(replace(self.commits.unfinished(), recheck=recheck, caution=objection.why))
         if objection.kind == "differs":
@@ -191,7 +191,7 @@ class Delivery:
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
         home, config, claim = self.store.home, self.store.config, f"{self.record.id}.merge"
-        if (machine := self.record.machine) and (problem := machine_problem(machine, config)):
+        if (machine := self.record.rounds.machine) and (problem := machine_problem(machine, config)):
             return Refused(
                 WaitReason.MACHINE, f"the merge cannot be checked: {problem}", "Then move this file to 6-approved."
             )
@@ -220,7 +220,7 @@ class Delivery:
         """Note the attempt first. This is also the last moment at which a person can withdraw the approval."""
 
         def if_approved(task: Task) -> Change | None:
-            if task.place.folder is not APPROVED or task.record.approved != self.record.approved:
+            if task.place.folder is not APPROVED or task.record.delivery.approved != self.record.delivery.approved:
                 return None
             if task.has_edited_diff:
                 return None

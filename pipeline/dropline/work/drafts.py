@@ -8,8 +8,8 @@ from dataclasses import replace
 from dropline.home import HELD, Home, Place
 from dropline.store import records
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
 from dropline.task import document, message_transitions
+from dropline.task.change import Change, Task
 from dropline.task.header import Header
 from dropline.task.record import Record, new_id
 from dropline.task.states import WaitReason
@@ -18,14 +18,13 @@ from dropline.util.text import one_line, visible
 
 SOURCE = "agent"
 MOST_A_ROUND = 5
-ADVICE = "Move this file to 1-inbox to have it worked on, or delete it."
 
 
 def propose(store: Store, parent: Record, title: str, text: str) -> str:
     """The draft's id, or nothing once the round has had its share. A repeat, as after a crash, makes no second one."""
     title = one_line(title, 120)
     for number in range(MOST_A_ROUND):
-        task_id = new_id(f"{SOURCE}\0{parent.id}\0{parent.round}\0{number}")
+        task_id = new_id(f"{SOURCE}\0{parent.id}\0{parent.rounds.number}\0{number}")
         if not (taken := records.load(store.home, task_id)):
             return _hold(store, parent, task_id, title, f"{title}\n\n{visible(text).strip()}\n")
         if taken.origin and taken.origin.event == f"{parent.id}: {title}":

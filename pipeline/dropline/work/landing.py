@@ -49,13 +49,13 @@ class Landing:
         if why := self.removed_history(head):
             return Objection("rewritten", why)
         record, commits = self.record, self.commits
-        if self.tip and head != record.commit and (objection := self._compare(self.tip, head, self.branch)):
+        if self.tip and head != record.code.commit and (objection := self._compare(self.tip, head, self.branch)):
             return objection
-        if self._to_base or record.base == self.refs.base_tip:
+        if self._to_base or record.code.base == self.refs.base_tip:
             return None
         # A branch lands when it is merged, after the parents' work that it stands on.
-        before = commits.merge(self.refs.base_tip, record.base)
-        after = commits.merge(self.refs.base_tip, record.commit)
+        before = commits.merge(self.refs.base_tip, record.code.base)
+        after = commits.merge(self.refs.base_tip, record.code.commit)
         if before.conflicts or after.conflicts:
             return None  # whoever merges it is shown the conflict
         return self._compare(before.tree, after.tree, self.refs.base)
@@ -63,11 +63,11 @@ class Landing:
     def _compare(self, before: str, after: str, branch: str) -> Objection | None:
         """Whether going from one tree to the other is the reviewed diff, give or take a clean merge."""
         commits, record = self.commits, self.record
-        expected = commits.replay(record.base, record.commit, before)
+        expected = commits.replay(record.code.base, record.code.commit, before)
         differing = {change.path for change in commits.touched(expected.tree, after)}
         if expected.conflicts:
             # The branch has an earlier round of these files. They are right if they end up as they were reviewed.
-            not_as_reviewed = {change.path for change in commits.touched(record.commit, after)}
+            not_as_reviewed = {change.path for change in commits.touched(record.code.commit, after)}
             differing -= set(expected.conflicts) - not_as_reviewed
         if not differing:
             return None
@@ -80,7 +80,7 @@ class Landing:
         """Why `head` must not be pushed, if it holds commits other than the remote's, the ticket's and its parents'."""
         if why := self.removed_from_base(head):
             return why
-        pushed, tips = self.record.pushed, self._tips()
+        pushed, tips = self.record.delivery.pushed, self._tips()
         added = self.commits.commits_between(tips, head)
         allowed = self.commits.noted("made")
         if added and pushed and self.commits.has(pushed):
@@ -108,7 +108,7 @@ class Landing:
     def _tips(self) -> list[str]:
         """What may lie under the ticket's own commits."""
         tips = [self.refs.base_tip, *filter(None, [self.own_tip])]
-        for parent_id, commit in self.record.built_on.items():
+        for parent_id, commit in self.record.code.built_on.items():
             stand_in = self.stand_in_for(parent_id, commit)
             tips.append(stand_in)
             if stand_in != commit and self.is_in_base(commit):  # squashed or rebased, so it brings nothing back
@@ -118,9 +118,9 @@ class Landing:
     def stand_in_for(self, parent_id: str, commit: str) -> str:
         """A parent's commit, or what has taken its place on the remote."""
         parent = self._load(parent_id)
-        if not parent or parent.pushed != commit:
+        if not parent or parent.delivery.pushed != commit:
             return commit
-        tip = self.refs.tip(parent.branch)
+        tip = self.refs.tip(parent.code.branch)
         if parent.has_landed or not tip:
             return self.refs.base_tip
         return commit if self.commits.contains(tip, commit) else tip
@@ -146,9 +146,11 @@ class Landing:
         tips = [self.refs.base_tip, *filter(None, [self.own_tip])]
         known = commits.noted("made") | commits.noted("seen")
         found = [row for row in self._with_trailer(tips) if row.id not in known]
-        if record.pushed:
+        if record.delivery.pushed:
             # A person who squashes or amends what was pushed keeps the trailer, but becomes the committer.
-            found = [row for row in found if row.is_by(self.author) and not commits.contains(record.pushed, row.id)]
+            found = [
+                row for row in found if row.is_by(self.author) and not commits.contains(record.delivery.pushed, row.id)
+            ]
         if not found:
             return None
         commits.note("seen", *(row.id for row in found))

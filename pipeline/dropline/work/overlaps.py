@@ -9,8 +9,8 @@ from dropline.home import Home
 from dropline.store import records
 from dropline.store.index import SecondaryIndex
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
 from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import MOST_OVERLAPS, Record
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -42,7 +42,7 @@ def found_for(home: Home, record: Record) -> dict[str, str]:
         leads |= dict.fromkeys(line.decode(errors="replace") for line in reversed(index.lines(key, _RECENT_BYTES)))
     found: dict[str, str] = {}
     for other in records.among(home, (lead for lead in leads if lead != record.id)):
-        if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.files)):
+        if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.code.files)):
             found[other.id] = line
     return found
 
@@ -50,15 +50,15 @@ def found_for(home: Home, record: Record) -> dict[str, str]:
 def tell_each_other(store: Store, record: Record) -> None:
     for other in records.among(store.home, found_for(store.home, record)):
         for reader, subject in ((other, record), (record, other)):
-            if subject.id not in reader.overlaps and len(reader.overlaps) < MOST_OVERLAPS:
+            if subject.id not in reader.code.overlaps and len(reader.code.overlaps) < MOST_OVERLAPS:
                 with suppress(DroplineError):  # a file that is open in an editor is not worth waiting for
                     store.update(reader.id, lambda task, subject=subject: _told(task, subject), timeout=0.2)  # type: ignore[misc]
 
 
 def _told(task: Task, other: Record) -> Change | None:
-    if other.id in task.record.overlaps or task.record.ended:
+    if other.id in task.record.code.overlaps or task.record.ended:
         return None
-    return transitions.note_overlap(task, other.id, _line(other, task.record.files))
+    return transitions.note_overlap(task, other.id, _line(other, task.record.code.files))
 
 
 def _competes(home: Home, record: Record, other: Record) -> bool:
@@ -67,15 +67,15 @@ def _competes(home: Home, record: Record, other: Record) -> bool:
 
 
 def _builds_on(home: Home, record: Record, ancestor: str) -> bool:
-    seen = list(record.built_on)
+    seen = list(record.code.built_on)
     for task_id in seen:
         parent = records.load(home, task_id)
-        seen += [each for each in (parent.built_on if parent else ()) if each not in seen]
+        seen += [each for each in (parent.code.built_on if parent else ()) if each not in seen]
     return ancestor in seen
 
 
 def _line(other: Record, files: Iterable[str]) -> str:
-    shared = sorted(set(other.files).intersection(files))
+    shared = sorted(set(other.code.files).intersection(files))
     more = f" and {len(shared) - _MOST_NAMED} more" if len(shared) > _MOST_NAMED else ""
     name = str(other.place).rpartition("/")[2]
     return one_line(f"{other.id} {name}: {', '.join(shared[:_MOST_NAMED])}{more}", 400) if shared else ""
@@ -90,4 +90,4 @@ def _index(home: Home) -> SecondaryIndex:
 
 def _keys_of(record: Record) -> list[str]:
     repo = record.grant.repo if record.grant else ""
-    return [hashlib.sha256(f"{repo}\0{path}".encode()).hexdigest()[:16] for path in record.files]
+    return [hashlib.sha256(f"{repo}\0{path}".encode()).hexdigest()[:16] for path in record.code.files]

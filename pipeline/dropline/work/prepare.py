@@ -4,7 +4,7 @@ A workspace is replaced only after its work has been saved among the ticket's co
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -113,15 +113,17 @@ class Preparer:
         refs = self._fetch()
         self.commits.create(like=refs.base_tip)
         parents = (
-            record.built_on
+            record.code.built_on
             if record.has_landed or isinstance(record.work, Text)
             else dependencies.commits_for(record, self._load)
         )
         kept = self._kept()
-        if kept and (isinstance(record.work, Text) or (kept.round == record.round and parents == record.built_on)):
+        if kept and (
+            isinstance(record.work, Text) or (kept.round == record.rounds.number and parents == record.code.built_on)
+        ):
             return kept
         if kept and not self._save_work(kept):
-            state.keep(kept := replace(kept, round=record.round, continues=True))
+            state.keep(kept := replace(kept, round=record.rounds.number, continues=True))
             return kept  # its change cannot be taken out, and only the agent can alter that
         self._bring_up_to_date(parents)
         start, asides = self._new_start(refs, start_from)
@@ -170,23 +172,27 @@ class Preparer:
             self.state.note_saved()
         return True
 
-    def _bring_up_to_date(self, parents: dict[str, str]) -> None:
+    def _bring_up_to_date(self, parents: Mapping[str, str]) -> None:
         """Record what has changed under the ticket."""
         record, commits = self.record, self.commits
-        if record.commit and not commits.can_show(record.base, record.commit):
+        if record.code.commit and not commits.can_show(record.code.base, record.code.commit):
             self._recover()
         for parent_id, commit in parents.items():
             self._adopt(parent_id, commit)
-        if parents == self.record.built_on:
+        if parents == self.record.code.built_on:
             return
         record = self.record
-        if record.pushed and (dropped := self._dropped(parents)):
+        if record.delivery.pushed and (dropped := self._dropped(parents)):
             raise DroplineError(
                 f"its commit contains work of {dropped} that it no longer comes after, and is already pushed. "
                 "Reject this ticket, and ask again in a new file."
             )
-        newer = [commit for commit in parents.values() if record.commit and not commits.contains(record.commit, commit)]
-        merge = record.merge or next(iter(newer), "")
+        newer = [
+            commit
+            for commit in parents.values()
+            if record.code.commit and not commits.contains(record.code.commit, commit)
+        ]
+        merge = record.code.merge or next(iter(newer), "")
         self._apply(lambda task: transitions.set_starting_point(task, built_on=parents, merge=merge))
 
     def _recover(self) -> None:
@@ -197,8 +203,8 @@ class Preparer:
         unfinished = commits.unfinished()
         if not unfinished.draft or not commits.can_show(unfinished.draft.old, unfinished.draft.new):
             commits.set_aside()
-            commits.create(like=record.commit)
-        if not commits.can_show(record.base, record.commit):
+            commits.create(like=record.code.commit)
+        if not commits.can_show(record.code.base, record.code.commit):
             note = "the checked commit is lost from state/commits; starting again"
             told = Input.from_system(self._prompts.render("ticket/note_commit_lost"))
             self._apply(lambda task: transitions.start_afresh(task, note, told))
@@ -206,16 +212,16 @@ class Preparer:
     def _adopt(self, parent_id: str, commit: str) -> None:
         parent = self._load(parent_id)
         theirs = TicketCommits(self.codebase.home, parent_id, self.codebase.mirror)
-        if parent and parent.pushed == commit:
+        if parent and parent.delivery.pushed == commit:
             self.commits.note("base", *theirs.noted("base"))
         elif not self.commits.adopt(theirs, commit):
             name = dependencies.name_of(parent) if parent else parent_id
             why = f"the commit of its parent {name}, or the history under that, is gone"
             raise NeedsPerson(WaitReason.BASE_REWRITTEN, why, "Move that parent to 1-inbox first, and then this file.")
 
-    def _dropped(self, parents: dict[str, str]) -> str:
+    def _dropped(self, parents: Mapping[str, str]) -> str:
         """A former parent whose commit is neither in the base nor under a present parent's."""
-        for task_id, commit in self.record.built_on.items():
+        for task_id, commit in self.record.code.built_on.items():
             parent = self._load(task_id)
             if task_id in parents or (parent and parent.has_landed):
                 continue
@@ -230,17 +236,17 @@ class Preparer:
         choice = StartPlanner(Landing(self.commits, record, refs, self._load, self.codebase.config.author))
         start = choice.start()
         self.commits.note("base", refs.base_tip)
-        if start_from and record.grant and not record.commit and not unfinished.draft:
+        if start_from and record.grant and not record.code.commit and not unfinished.draft:
             start = base_commit.with_copy(start, self.codebase, self.workspace, start_from, record.grant)
             self._note(f"starting from a copy of {start_from}, on top of {start.base}")
         start = choice.with_unfinished(start, unfinished)
         asides = choice.asides(start, unfinished)
         self.commits.save(replace(unfinished, asides=asides))
-        return replace(start, after=record.revision, round=record.round, refs=refs.digest), asides
+        return replace(start, after=record.revision, round=record.rounds.number, refs=refs.digest), asides
 
     def _lay_out(self, start: Start, asides: tuple[Aside, ...]) -> None:
         codebase, commits, head = self.codebase, self.commits, start.parents[0]
-        open_round = self.record.open_round
+        open_round = self.record.rounds.open
         if open_round and open_round.claim:  # it was about a workspace that is gone, and must not vouch for the new one
             self._apply(transitions.discard_result)
         self.state.forget()

@@ -24,7 +24,8 @@ from dropline.scheduler import process
 from dropline.store import dependencies, journal, records
 from dropline.store.index import FolderListing, ListingEntry, SecondaryIndex
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.request import TaskOptions
 from dropline.task.states import WaitReason
 from dropline.util import clock
@@ -474,7 +475,7 @@ class _Parents:
 
     def _derive_index(self) -> Iterator[tuple[str, bytes]]:
         every = records.every(self.store.home, ended=False)
-        return ((record.id, b"") for record in every if record.after or record.waiting == "after")
+        return ((record.id, b"") for record in every if record.after or record.wait_reason is WaitReason.AFTER)
 
     def are_ready(self, task: Task, words: tuple[str, ...]) -> bool:
         """If they are not, `poll` tells when to ask again."""
@@ -499,7 +500,9 @@ class _Parents:
             obstacle = dependencies.missing(missing)
         change = dependencies.waiting(resolved, obstacle) if obstacle else None
         if not change and resolved is not task:
-            change = resolved.amend(f"comes after {', '.join(map(dependencies.name_of, parents)) or 'nothing now'}")
+            change = transitions.log(
+                resolved, f"comes after {', '.join(map(dependencies.name_of, parents)) or 'nothing now'}"
+            )
         if change:
             self.store.ledger.apply(replace(change, task=task))
             self._due.add(task.id)
@@ -524,7 +527,7 @@ class _Parents:
         self._missing[task.id] = set(missing)
         if found == known:
             return task, missing
-        return replace(task, record=record.changed(after=tuple(found.values()), after_as=tuple(found))), missing
+        return transitions.with_parents(task, found), missing
 
     def poll(self) -> list[str]:
         """Act on the journal's new events. Returns the names of the files in 3-routed that should ask again."""

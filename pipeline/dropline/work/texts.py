@@ -6,9 +6,9 @@ import time
 from dropline.home import Home
 from dropline.scheduler.runner import Later
 from dropline.store.outbox import Outbox, say
-from dropline.store.tasks import Change, Task
 from dropline.task import transitions
-from dropline.task.record import Record
+from dropline.task.change import Change, Task
+from dropline.task.record import Record, Spending, Text
 from dropline.util import fs
 from dropline.util.text import fenced, one_line
 
@@ -27,16 +27,17 @@ def destination(record: Record) -> str:
 
 
 def describe(record: Record, text: str) -> str:
-    spent = f" Tokens: {record.tokens}." if record.tokens else ""
+    spending = record.spending or Spending()
+    spent = f" Tokens: {spending.describe_tokens()}." if spending.calls else ""
     parts = [
-        f"## Draft of round {record.round}\n",
+        f"## Draft of round {record.rounds.number}\n",
         "Move this file to 6-approved to send exactly this text, or to archive/ to reject it.\n"
         "To have it changed, write notes and move the file to 1-inbox.\n",
         "### It goes to\n",
         fenced(destination(record)),
         "### The text\n",
         fenced(text),
-        f"### Cost\n\nRan {record.ran}. Cost: {record.cost}.{spent}\n",
+        f"### Cost\n\nRan {record.rounds.ran}. Cost: {spending.describe_cost()}.{spent}\n",
     ]
     return "\n".join(parts)
 
@@ -44,15 +45,16 @@ def describe(record: Record, text: str) -> str:
 def delivery(home: Home, task: Task) -> Change | Later:
     """For `push`: the next step for an approved text. `pushing` names its message in the outbox."""
     record, outbox = task.record, Outbox(home)
+    assert isinstance(record.work, Text)
     sent = transitions.finish_sending(task)
     if not record.origin or record.inherits:
-        fs.replace(home.root / "replies" / f"{record.id}.md", f"{record.text}\n".encode())
+        fs.replace(home.root / "replies" / f"{record.id}.md", f"{record.work.text}\n".encode())
         return sent
-    is_queued = outbox.holds(record.pushing)  # before the receipts, since `send` writes one and then unqueues
-    receipts = [each for each in outbox.receipts(record.id) if each.message.commit == record.approved]
+    is_queued = outbox.holds(record.delivery.pushing)  # before the receipts, since `send` writes one and then unqueues
+    receipts = [each for each in outbox.receipts(record.id) if each.message.commit == record.delivery.approved]
     if any(each.state == "sent" for each in receipts):
         return sent
-    last = next((each for each in receipts if each.message.key == record.pushing), None)
+    last = next((each for each in receipts if each.message.key == record.delivery.pushing), None)
     if last and last.state == "uncertain":
         return transitions.hold_uncertain_text(task)
     if last and last.state == "failed":
@@ -60,5 +62,7 @@ def delivery(home: Home, task: Task) -> Change | Later:
     if is_queued:
         return Later(max(last.again_at if last else 0, time.time()) + _LOOK_SECONDS)
     cause = str(record.version + 1)
-    change = transitions.begin_push(task, f"{record.id}-{cause}-text", f"sending the text to {record.destination}")
-    return say(change, "text", record.origin, words=record.text, cause=cause, commit=record.approved)
+    change = transitions.begin_push(
+        task, f"{record.id}-{cause}-text", f"sending the text to {record.delivery.destination}"
+    )
+    return say(change, "text", record.origin, words=record.work.text, cause=cause, commit=record.delivery.approved)

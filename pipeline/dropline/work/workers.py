@@ -9,16 +9,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from dropline.agents.base import describe_agent
 from dropline.config import Config
 from dropline.home import QUEUES, WORKING, Home, Place
 from dropline.scheduler import process
 from dropline.store import records
 from dropline.store.ledger import Ledger
-from dropline.store.tasks import Change, Task, holds
-from dropline.task.record import Round
+from dropline.store.tasks import holds
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.request import TaskOptions
 
 _STRAGGLER_SECONDS = 2  # without a sandbox, a daemon that left its process group cannot be ended
@@ -30,21 +29,16 @@ def start_attempt(task: Task, options: TaskOptions, config: Config, paused_model
 
     With a `paused_model`, the agent in `config` has been given its fallback.
     """
-    record = task.record
-    number = record.round
-    if record.open_round is None and not record.round_goes_on:
-        number += 1
-    open_round = record.open_round or Round()
-    open_round = replace(open_round, attempts=open_round.attempts + 1)
     ran = describe_agent(config, options.agent)
     if options.machine:
         ran += f" on {options.machine}"
     sandbox = config.machines.get(options.machine, config).sandbox
-    note = f"round {number}, attempt {open_round.attempts}: {ran}, sandbox {sandbox}"
+    details = f"sandbox {sandbox}"
     if paused_model:
-        note += f"; the fallback, while models.{paused_model} is paused"
-    fields = {"round": number, "open_round": open_round, "ran": ran, "worker": os.urandom(6).hex()}
-    return task.move(WORKING, note, is_reply=False, round_goes_on=False, machine=options.machine, **fields)
+        details += f"; the fallback, while models.{paused_model} is paused"
+    return transitions.start_attempt(
+        task, worker=os.urandom(6).hex(), ran=ran, machine=options.machine, details=details
+    )
 
 
 @dataclass
@@ -86,9 +80,9 @@ class Worker:
             return False
         with ledger.lock():
             record = records.load(home, self.task_id)
-            if record and record.worker != self.token:
-                return bool(record.worker)  # with none, the worker has moved the file itself and is tidying up
-            if not record or not record.open_round:
+            if record and record.rounds.worker != self.token:
+                return bool(record.rounds.worker)  # with none, the worker has moved the file itself and is tidying up
+            if not record or not record.rounds.open:
                 return True
             for place in [self.place, *home.list(WORKING)]:
                 if holds(home, place, self.task_id):

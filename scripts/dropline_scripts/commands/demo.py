@@ -17,7 +17,8 @@ from dropline import git
 from dropline.home import APPROVED, DONE, ERROR, HELD, INBOX, PUSHED, Folder, Home
 from dropline.sandbox.selection import open_sandbox
 from dropline.store.search import read_named
-from dropline.store.tasks import Task, drop
+from dropline.store.tasks import drop
+from dropline.task.change import Task
 from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.util.lenient_yaml import scalar
@@ -120,7 +121,7 @@ def _hold_the_question(stage: Stage) -> None:
 def _review_the_good_change(stage: Stage) -> None:
     done = stage.expect("pad-minutes.md", DONE, "Verify passed")
     tell(f"{done.place} passed the tests on a clean checkout. From its review:")
-    tell("\n".join(f"  {row}" for row in done.record.review.split("\n") if row.startswith(("- ", "+ "))))
+    tell("\n".join(f"  {row}" for row in done.record.work.review.split("\n") if row.startswith(("- ", "+ "))))
     claim(not stage.git(stage.remote, "branch", "--list", "dropline/*"), "a branch was pushed before any approval.")
     tell("Nothing has been pushed yet.")
 
@@ -132,7 +133,10 @@ def _approve_by_moving(stage: Stage) -> None:
     stage.run_the_line()
     pushed = stage.expect("pad-minutes.md", PUSHED)
     branches = stage.git(stage.remote, "branch", "--list", "--format=%(refname:short) %(objectname)", "dropline/*")
-    claim(branches == f"{pushed.record.branch} {done.record.commit}", f"the remote has {branches or 'nothing new'}.")
+    claim(
+        branches == f"{pushed.record.code.branch} {done.record.revision}",
+        f"the remote has {branches or 'nothing new'}.",
+    )
     tell(f"{pushed.place}: the remote has the reviewed commit, and no other:\n  {branches}")
 
 
@@ -145,8 +149,10 @@ def _listen_to_a_chat(stage: Stage) -> None:
     records = [read_named(stage.home, f"chat-{number}.md").record for number in range(len(sample.CONVERSATION))]
     for (sender, _, words), record in zip(sample.CONVERSATION, records, strict=True):
         fate = {"refused": f"refused, {record.reason.partition(':')[0]}", "delivered": "kept as context"}
-        tell(f"{sender + ':':8} {one_line(words):45} {fate.get(record.outcome, f'a ticket, now in {record.folder}')}")
-    outcomes = [record.outcome for record in records]
+        tell(
+            f"{sender + ':':8} {one_line(words):45} {fate.get(str(record.end_reason), f'a ticket, now in {record.folder}')}"
+        )
+    outcomes = [record.end_reason for record in records]
     claim(outcomes == ["refused", "refused", "", "refused", "delivered"], f"the messages ended as {outcomes}.")
     replies = sorted((stage.home.root / "replies").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
     claim(len(replies) == 2, f"there are {len(replies)} replies.")

@@ -14,7 +14,7 @@ from dropline.config import Repo, is_local, plugins, schema
 from dropline.config.core import DEFAULT_MODEL, AgentSettings
 from dropline.git.mirror import Mirror
 from dropline.home import Home
-from dropline.store.tasks import first_line
+from dropline.task.change import first_line
 from dropline.task.header import Value
 from dropline.util import limits
 from dropline.util.errors import BadText, ConfigError, DroplineError

@@ -11,7 +11,8 @@ from dropline.home import Home
 from dropline.patrol import advice
 from dropline.reporting.alerts import alerts_in
 from dropline.store.store import Store
-from dropline.store.tasks import first_line, operator
+from dropline.store.tasks import operator
+from dropline.task.change import first_line
 from dropline.util import clock
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.util.text import one_line

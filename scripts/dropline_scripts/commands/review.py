@@ -12,7 +12,8 @@ from dropline.reporting import digest, home_snapshot, review_page
 from dropline.store import dependencies, records, search, steering
 from dropline.store.steering import Decide, MovedOn
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
+from dropline.task.change import Change, Task
+from dropline.task.record import Text
 from dropline.util import limits
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.work.review import split_diff
@@ -96,9 +97,13 @@ class _Walk:
     def _ask(self, screen: Screen, task: Task, count: str) -> str:
         """The key that settled it. Nothing if it was refused, and the ticket must be read anew."""
         record = task.record
-        checks = "checks passed" if record.verified else "UNVERIFIED"
-        destination = record.destination.replace("`", "")
-        what = f"text {record.commit[:12]}" if record.text else f"commit {record.commit[:12]}, {checks}"
+        checks = "checks passed" if record.code.verified else "UNVERIFIED"
+        destination = record.delivery.destination.replace("`", "")
+        what = (
+            f"text {record.revision[:12]}"
+            if isinstance(record.work, Text)
+            else f"commit {record.revision[:12]}, {checks}"
+        )
         head = [
             f"{count}  {task.id}  {task.place}  {task.title}",
             f"{what}, goes to {destination}",
@@ -111,7 +116,7 @@ class _Walk:
             if words is None or (key == "n" and not words and not task.notes):
                 continue
             try:
-                self._tell(steering.change_named(self.store, task.id, _decision(key, record.commit, words)))
+                self._tell(steering.change_named(self.store, task.id, _decision(key, record.revision, words)))
             except DroplineError as error:
                 self._tell(f"{error}{f' You had written: {words}' if words else ''}")
                 return ""
@@ -134,7 +139,7 @@ class _Walk:
 
     def _whole_diff(self, task: Task) -> str:
         """Only a diff that is too long for the file has one of its own."""
-        path = self.store.home.diff_path(task.id, task.record.commit)
+        path = self.store.home.diff_path(task.id, task.record.revision)
         with suppress(FileNotFoundError), path.open("rb") as file:
             return split_diff(file.read(limits.DIFF_BYTES))[1]
         return ""
@@ -145,7 +150,7 @@ def _decision(key: str, commit: str, words: str) -> Decide:
         return steering.approval_of(commit)
 
     def decide(task: Task, person: str) -> Change | None:
-        if task.place.folder is not DONE or task.record.commit != commit:
+        if task.place.folder is not DONE or task.record.revision != commit:
             raise MovedOn(f"{task.place} has moved on since it was shown. Nothing was changed.")
         return steering.replying(task, person, words) if key == "n" else steering.rejection(task, person, words)
 

@@ -39,7 +39,9 @@ def show(home: Home, task: str, is_search: bool, start: int) -> None:
     found = read_named(home, task)
     click.echo(f"==> {found.place} <==", err=True)
     say(decode(found.data).removesuffix("\n"))
-    if (found.record.origin or found.record.threads) and (neighbours := _recall(home).neighbours(found.record)):
+    if (found.record.origin or found.record.conversation.threads) and (
+        neighbours := _recall(home).neighbours(found.record)
+    ):
         say("\n".join(["", "## Around it", "", *neighbours]))
 
 
@@ -88,7 +90,11 @@ def _task_log(home: Home, word: str, follow: bool) -> None:
         return
     print_news()
     if not offset:
-        why = "`keep.transcripts` has passed, or nothing was printed" if task.record.round else "no agent has run on it"
+        why = (
+            "`keep.transcripts` has passed, or nothing was printed"
+            if task.record.rounds.number
+            else "no agent has run on it"
+        )
         click.echo(f"{task.place} has no log: {why}.", err=True)
 
 

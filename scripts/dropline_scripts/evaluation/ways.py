@@ -25,6 +25,7 @@ from dropline.store.search import read_named
 from dropline.store.store import Store
 from dropline.store.tasks import drop
 from dropline.task.record import OPERATOR, Record
+from dropline.task.states import WaitReason
 from dropline.util.errors import DroplineError, Transient
 from dropline_scripts.evaluation.grading import Grader, Work
 from dropline_scripts.evaluation.results import is_timeout
@@ -46,10 +47,10 @@ def through_the_line(store: Store, grader: Grader, exercise: Exercise) -> tuple[
     while True:
         _run_until_idle(store)
         if (record := read_named(store.home, name).record).folder is not ROUTED:
-            if record.commit:
-                grader.adopt(record.id, record.commit)
+            if record.revision:
+                grader.adopt(record.id, record.revision)
             return record.id, work_in(record)
-        if record.waiting == "retry":
+        if record.wait_reason is WaitReason.RETRY:
             _sleep_until(record.not_before)
         elif isinstance(pause := _model_or_pause(store), Pause):
             if pause.waiting != "outage" or (outages := outages + 1) > store.config.retries:
@@ -61,12 +62,12 @@ def through_the_line(store: Store, grader: Grader, exercise: Exercise) -> tuple[
 
 def work_in(record: Record) -> Work:
     """What the line made of a task."""
-    refusals = [said.text for said in record.inputs if said.kind == "system"] + [record.trouble]
+    refusals = [said.text for said in record.inputs if said.kind == "system"] + [str(record.problem or "")]
     strayed = any(map(_OUT_OF_SCOPE.search, refusals))
     why = record.reason
     if record.folder is DONE:
-        return Work(record.commit, was_out_of_scope=strayed)
-    if record.waiting == "question":
+        return Work(record.revision, was_out_of_scope=strayed)
+    if record.wait_reason is WaitReason.QUESTION:
         return Work("", "asked", why, strayed)
     if record.folder is not ERROR or why.startswith("the agent gave up"):
         return Work("", "gave up", why, strayed)

@@ -25,8 +25,10 @@ from dropline.channels.mail.settings import sender_for
 from dropline.home import ARCHIVE, PUSHED
 from dropline.store import journal
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import Origin
+from dropline.task.states import EndReason
 from dropline.util import fs
 from dropline.util.errors import BadText
 from dropline.util.text import ends_of, fenced
@@ -110,7 +112,7 @@ class Invitations:
             thread = self._thread(uid, sender)
             known = self._load(thread)
             if known and known.asked:
-                self._end(known.asked, "cancelled", "the event is gone from the calendar")
+                self._end(known.asked, EndReason.CANCELLED, "the event is gone from the calendar")
                 self._save(thread, msgspec.structs.replace(known, asked=None, gist=""))
 
     def settle(self, series: Series, sender: str) -> None:
@@ -119,7 +121,7 @@ class Invitations:
             thread = self._thread(series.uid, sender)
             known = self._load(thread)
             if known and known.asked and series.sequence >= known.series.sequence:
-                self._end(known.asked, "answered", "it was answered in the calendar")
+                self._end(known.asked, EndReason.ANSWERED, "it was answered in the calendar")
                 self._save(thread, msgspec.structs.replace(known, asked=None))
 
     def _forget_old(self, folder: Path, now: datetime) -> None:
@@ -147,25 +149,27 @@ class Invitations:
 
     def _replace(self, old: Origin | None, new: Trigger | None, update: Update, thread: str) -> None:
         if old and new:
-            self._end(old, "superseded", f"{update.sender} changed the event, so a reply to the old one is stale")
+            self._end(
+                old, EndReason.SUPERSEDED, f"{update.sender} changed the event, so a reply to the old one is stale"
+            )
         elif old:
-            self._end(old, "cancelled", f"{update.sender} cancelled the event")
+            self._end(old, EndReason.CANCELLED, f"{update.sender} cancelled the event")
         elif update.mail and not new:
             self._remark(f"{update.series.label} from {update.sender} needs no reply: it is cancelled or over")
         if thread == digest(update.series.uid):  # a feed may have shown it first, with nobody to vouch for it
             unverified = sender_for(update.series.organiser, is_verified=False)
             twin = self._load(digest(update.series.uid, unverified))
             if twin and twin.asked:
-                self._end(twin.asked, "superseded", f"{update.sender} has sent the same event")
+                self._end(twin.asked, EndReason.SUPERSEDED, f"{update.sender} has sent the same event")
         if new:
             intake.write_triggers(self.store, [new])
 
-    def _end(self, origin: Origin, outcome: str, reason: str) -> None:
+    def _end(self, origin: Origin, outcome: EndReason, reason: str) -> None:
         def archived(task: Task) -> Change | None:
             if task.place.folder is ARCHIVE:
                 return None
-            ending = "pushed" if task.place.folder is PUSHED else outcome
-            return task.move(ARCHIVE, reason, outcome=ending, reason=reason, open_round=None, owed=False)
+            ending = EndReason.PUSHED if task.place.folder is PUSHED else outcome
+            return transitions.end_from_channel(task, ending, reason)
 
         ledger = self.store.ledger
         with ledger.lock():

@@ -273,7 +273,7 @@ class ChatFetcher(Fetcher):
         """By room, the threads of open tickets, however old."""
         home, followed = self.store.home, defaultdict[str, set[str]](set)
         for record in records.every(home, ended=False):
-            for origin in (record.origin, record.reply_to, *record.steerers):
+            for origin in (record.origin, record.conversation.reply_to, *record.conversation.steerers):
                 if origin and origin.source == self.name:
                     room, _, root = origin.thread.partition("/")
                     followed[room].add(root)

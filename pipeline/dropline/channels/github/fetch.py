@@ -21,8 +21,10 @@ from dropline.store import records
 from dropline.store.index import pulls_of
 from dropline.store.outbox import say
 from dropline.store.store import Store
-from dropline.store.tasks import Change, Task
+from dropline.task import transitions
+from dropline.task.change import Change, Task
 from dropline.task.record import Origin, Record, thread_id
+from dropline.task.states import EndReason
 from dropline.util import fs
 from dropline.util.errors import ConfigError, Transient
 from dropline.util.text import fenced, one_line, readable
@@ -205,14 +207,14 @@ class GitHubFetcher(Fetcher):
         reader, followed = EventReader(self.store, listing), []
         found: list[Trigger] = []
         for ticket in self._delivered():
-            assert ticket.pull
+            assert ticket.code.pull
             try:
                 state, head = pull_state(listing, _number(ticket))
                 if state == "open":
                     followed.append(_number(ticket))
-                    found += failed_checks(self.store, listing, ticket.pull, head)
+                    found += failed_checks(self.store, listing, ticket.code.pull, head)
                 else:
-                    self._end(ticket, state, f"its pull request was {state}")
+                    self._end(ticket, EndReason(state), f"its pull request was {state}")
             except Gone:
                 continue
         unknown = [trigger for trigger in reader.read(followed) if not intake.is_known(self.store, trigger)]
@@ -231,33 +233,30 @@ class GitHubFetcher(Fetcher):
         for ticket in reader.threads.tickets(thread):
             if not ticket.ended and ticket.thread == thread and ticket.created <= at + 1 - self.api.skew:
                 # A merge closes the issue too, and may have come since the pull request was looked at.
-                if ticket.pull and pull_state(listing, _number(ticket))[0] == "merged":
-                    self._end(ticket, "merged", "its pull request was merged")
+                if ticket.code.pull and pull_state(listing, _number(ticket))[0] == "merged":
+                    self._end(ticket, EndReason.MERGED, "its pull request was merged")
                 else:
-                    self._end(ticket, "closed", f"{login} closed its issue", leaves_pull=True)
+                    self._end(ticket, EndReason.CLOSED, f"{login} closed its issue", leaves_pull=True)
 
     def _after_reopening(self, reader: EventReader, pull: Issue, login: str) -> None:
         def revived(task: Task) -> Change | None:
             record = task.record
-            if task.place.folder is not ARCHIVE or record.outcome == "merged":
+            if task.place.folder is not ARCHIVE or record.end_reason is EndReason.MERGED:
                 return None
-            change = task.move(record.resting_folder, f"{login} reopened its pull request")
-            change.files = {f"indexes/pulls/{record.id}": b""}
-            return change
+            return transitions.reopen(task, login, {f"indexes/pulls/{record.id}": b""})
 
         for ticket in reader.threads.tickets(thread_id(self.name, f"{self.slug}#{pull.number}")):
-            if ticket.pull and _number(ticket) == pull.number:
+            if ticket.code.pull and _number(ticket) == pull.number:
                 self.store.update(ticket.id, revived)
 
-    def _end(self, ticket: Record, outcome: str, reason: str, *, leaves_pull: bool = False) -> None:
+    def _end(self, ticket: Record, outcome: EndReason, reason: str, *, leaves_pull: bool = False) -> None:
         def archived(task: Task) -> Change | None:
-            facts = {"outcome": outcome, "reason": reason, "open_round": None, "owed": False}
             if task.record.ended:
                 return None
-            change = task.move(ARCHIVE, reason, **facts)
-            if leaves_pull and task.record.pull:
+            change = transitions.end_from_channel(task, outcome, reason)
+            if leaves_pull and task.record.code.pull:
                 opening = "Its issue was closed, so nothing more will be done here. Merge or close this as you see fit."
-                return say(change, "reply", task.record.pull, opening=opening)
+                return say(change, "reply", task.record.code.pull, opening=opening)
             return change
 
         self.store.update(ticket.id, archived)
@@ -270,7 +269,7 @@ class GitHubFetcher(Fetcher):
             with self.store.ledger.lock():
                 record = records.load(home, task_id)
                 if record and not record.ended:
-                    found += [record] if record.pull and record.pull.source == self.name else []
+                    found += [record] if record.code.pull and record.code.pull.source == self.name else []
                 else:
                     pulls.remove(task_id)
         return found
@@ -287,5 +286,5 @@ class GitHubFetcher(Fetcher):
 
 
 def _number(ticket: Record) -> int:
-    assert ticket.pull
-    return int(ticket.pull.thread.rpartition("#")[2])
+    assert ticket.code.pull
+    return int(ticket.code.pull.thread.rpartition("#")[2])

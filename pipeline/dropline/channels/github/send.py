@@ -44,20 +44,23 @@ def without_references(text: str) -> str:
 
 def pull_body(record: Record, request: str, closes: Sequence[str], repo_url: str = "") -> str:
     """All that a person or an agent wrote stands in fences, where it pings nobody and closes nothing."""
-    change = ends_of("\n\nThen: ".join(record.changes), 16_000)
+    change = ends_of("\n\nThen: ".join(record.code.summaries), 16_000)
     sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(change)}
-    if record.built_on:
-        parents = ", ".join(f"`{parent}`" for parent in record.built_on)
-        own = f"{repo_url}/compare/{record.base}...{record.commit}"
+    if record.code.built_on:
+        parents = ", ".join(f"`{parent}`" for parent in record.code.built_on)
+        own = f"{repo_url}/compare/{record.code.base}...{record.revision}"
         sections["What it builds on"] = f"It holds the work of {parents} too. [Its own part]({own}) is the rest.\n"
     checks = [
-        f"`{record.commit}` passed the scope check." + ("" if record.verified else " **Nothing else checked it.**")
+        f"`{record.revision}` passed the scope check."
+        + ("" if record.code.verified else " **Nothing else checked it.**")
     ]
-    sections["The checks"] = "\n\n".join([*checks, *(fenced(ends_of(text, 5000), "console") for text in record.checks)])
-    if record.evidence:
-        sections["The evidence"] = record.evidence
+    sections["The checks"] = "\n\n".join(
+        [*checks, *(fenced(ends_of(text, 5000), "console") for text in record.code.checks)]
+    )
+    if record.code.evidence:
+        sections["The evidence"] = record.code.evidence
     parts = [f"Closes {issue}\n" for issue in closes] + [f"## {title}\n\n{text}" for title, text in sections.items()]
-    sign = f"Dropline task `{record.id}`, round {record.round}.\n"
+    sign = f"Dropline task `{record.id}`, round {record.rounds.number}.\n"
     while len("\n".join([*parts, sign])) > MOST_CHARACTERS:
         parts.remove(max(parts, key=len))  # cutting inside a fence would let its text out
     return "\n".join([*parts, sign])
@@ -66,7 +69,7 @@ def pull_body(record: Record, request: str, closes: Sequence[str], repo_url: str
 def ensure_pull(api: Api, record: Record, *, branch: str, base: str, title: str, request: str, draft: bool) -> Origin:
     """The ticket's one pull request, opened if need be and with its body up to date. GitHub is asked first."""
     slug = api.settings.slug or ""
-    asked_in = (each for each in (record.origin, *record.steerers) if each and each.source == api.name)
+    asked_in = (each for each in (record.origin, *record.conversation.steerers) if each and each.source == api.name)
     issues = dict.fromkeys(each.thread.removeprefix(slug) for each in asked_in if "/pull/" not in each.url)
     body = pull_body(record, request, [issue for issue in issues if issue[1:].isdecimal()], f"/{slug}")
     head = quote(f"{slug.partition('/')[0]}:{branch}", safe="")
