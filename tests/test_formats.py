@@ -20,7 +20,10 @@ from model_server import ModelServer
 from panels import Panel
 
 # People's homes cannot be made again, and so neither can these.
-CHECKSUMS = {1: "5b7bcc27722f1b2b8e6aaa20ba91f9b07003b2a1544775a4e8a5948286d4af0e"}
+CHECKSUMS = {
+    1: "5b7bcc27722f1b2b8e6aaa20ba91f9b07003b2a1544775a4e8a5948286d4af0e",
+    2: "d95d851ce97b30fc5e84bd3050aeb8e5da55dcf4216222761a49c020c919906e",
+}
 
 
 @pytest.fixture(params=CHECKSUMS)
