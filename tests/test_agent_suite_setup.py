@@ -108,7 +108,7 @@ def test_every_built_in_kind_has_the_public_interface():
 
 def test_loading_every_kind_of_agent_imports_no_heavy_library():
     code = (
-        "import sys; from dropline import kinds; from dropline.config.core import AgentSettings; "
+        "import sys; from dropline.config import plugins; from dropline.config.core import AgentSettings; "
         "plugins.every(AgentSettings); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())

@@ -43,7 +43,7 @@ class Ticket:
     def __init__(self, home, review=REVIEW):
         self.store = Store(Home(home.root), "push")
         home.drop("t.md", "Add four.\n", "0-held")
-        change = self.store.ledger.read(Place(HELD, "t.md")).move(DONE, "checked", commit=COMMIT, review=review)
+        change = moved(self.store.ledger.read(Place(HELD, "t.md")), DONE, "checked", commit=COMMIT, review=review)
         change.by = "test"
         self.id = self.store.ledger.apply(change).id
 

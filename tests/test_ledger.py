@@ -13,6 +13,7 @@ from dropline.home import GATED, HELD, INBOX, Home, Place
 from dropline.store import records, swap
 from dropline.store.index import FolderListing
 from dropline.store.store import Store
+from dropline.task import transitions
 from dropline.upkeep import fsck
 from planting import amended, changed, moved
 
@@ -34,7 +35,7 @@ def start_again(home):
     with at_call(-1, None):
         for name in ("t.md", "other.md"):
             home.drop(name, "Request.\n")
-            ids.append(line.ledger.apply(line.ledger.read(Place(INBOX, name)).amend("seen")).id)
+            ids.append(line.ledger.apply(amended(line.ledger.read(Place(INBOX, name)), "seen")).id)
     return line, *ids
 
 
@@ -104,7 +105,7 @@ def test_a_person_wins_at_every_instant_of_a_change(home, act):
 
     for run, line, task_id, _ in at_each_call(home, person):
         acted = []
-        run(lambda line=line, task_id=task_id: line.ledger.apply(line.find(task_id).move(GATED, "admitted")))
+        run(lambda line=line, task_id=task_id: line.ledger.apply(moved(line.find(task_id), GATED, "admitted")))
         task = line.find(task_id)
         if not acted:
             continue
@@ -125,14 +126,14 @@ def test_a_reader_with_no_lock_never_sees_half_a_record_or_keeps_a_stale_card(ho
 
     for run, line, task_id, _ in at_each_call(home, read):
         index = FolderListing(line.home, INBOX)
-        run(lambda line=line, task_id=task_id: line.ledger.apply(line.find(task_id).amend("waits", waiting="quota")))
+        run(lambda line=line, task_id=task_id: line.ledger.apply(amended(line.find(task_id), "waits", waiting="quota")))
         assert index.look("t.md").waiting == "quota"
 
 
 def test_a_change_with_no_note_gives_a_new_file_its_id(home):
     home.drop("t.md", "Request.\n")
     ledger = fresh(home).ledger
-    saved = ledger.apply(ledger.read(Place(INBOX, "t.md")).amend("", round=1))
+    saved = ledger.apply(amended(ledger.read(Place(INBOX, "t.md")), "", round=1))
     assert ledger.read(Place(INBOX, "t.md")).record == saved
 
 
@@ -147,7 +148,7 @@ def test_a_change_is_refused_once_another_has_come_first(home):
 def test_a_clash_of_names_replaces_nothing(home):
     line, task_id, _ = start_again(home)
     draft = home.drop("t.md", "A draft.\n", "0-held")
-    saved = line.ledger.apply(line.find(task_id).hold("question", "why?", "Answer."))
+    saved = line.ledger.apply(transitions.hold_unchecked(line.find(task_id), "why?"))
     assert (saved.place, draft.read_text()) == (Place(HELD, f"t-{task_id}.md"), "A draft.\n")
 
 
@@ -157,7 +158,7 @@ def test_what_a_change_rests_on_is_synced_before_it_and_what_it_did_after_it(hom
     monkeypatch.setattr(
         os, "fsync", lambda fd: synced[home.task("t.md").folder].add(os.readlink(f"/proc/self/fd/{fd}"))
     )
-    line.ledger.apply(line.find(task_id).move(GATED, "admitted"))
+    line.ledger.apply(moved(line.find(task_id), GATED, "admitted"))
     assert {os.path.splitext(path)[1] for path in synced["1-inbox"]} == {".swap", ".json"}
     journal = next(line.home.journal.iterdir())
     record = records.path_of(line.home, task_id, ended=False)

@@ -14,6 +14,7 @@ from dropline_scripts.archive import Archive
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
 from homes import long_sleep, processes_with, until
+from planting import amended, moved
 
 pytestmark = pytest.mark.promise(number=5)
 
@@ -39,7 +40,7 @@ def plant(home, name, folder, **facts):
     """A ticket that the line has put in this folder."""
     ledger = Store(Home(home.root), "test").ledger
     home.drop(name, f"Request of {name}\n", "0-held")
-    change = ledger.read(Place(HELD, name)).move(folder, "planted", **facts)
+    change = moved(ledger.read(Place(HELD, name)), folder, "planted", **facts)
     change.by = "test"
     return Path(ledger.home.path(ledger.apply(change).place))
 
@@ -114,7 +115,7 @@ def save_old_buffer(home, path):
 
 def write_to_replaced(home, path):
     ledger = Store(Home(home.root), "test").ledger
-    ledger.apply(ledger.read(Place(DONE, path.name)).amend("rewritten"))
+    ledger.apply(amended(ledger.read(Place(DONE, path.name)), "rewritten"))
     kept = next(kept for kept in ledger.home.swap.iterdir() if b"planted" in kept.read_bytes())
     with kept.open("a") as file:
         file.write("My words.\n")

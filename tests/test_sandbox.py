@@ -56,7 +56,7 @@ def unprivileged():
         library = folder / "lib" / Path(sysconfig.get_path("stdlib")).name
         unneeded = shutil.ignore_patterns("test", "config-*", "site-packages", "idlelib", "*.opt-?.pyc")
         shutil.copytree(sysconfig.get_path("stdlib"), library, ignore=unneeded)
-        needed = "click filelock jinja2 markupsafe msgspec yaml watchdog wcmatch bracex rich frontmatter"
+        needed = "chardet click filelock jinja2 markupsafe msgspec yaml watchdog wcmatch bracex rich frontmatter"
         for package in [*needed.split(), "dropline", "dropline_scripts", "dropline_triage", "dropline_prompts"]:
             shutil.copytree(Path(importlib.util.find_spec(package).origin).parent, library / package)
         for shared in Path(sys.base_prefix, "lib").glob("libpython3*.so*"):

@@ -97,7 +97,7 @@ def test_the_scheduler_goes_without_what_would_weigh_on_every_process():
 def test_a_signal_sent_just_after_a_fork_reaches_the_child_and_not_its_parents_handler():
     program = """
 import os, signal
-from dropline.running import process
+from dropline.scheduler import process
 stop = process.StopSignal(signal.SIGTERM)
 process._die_with = lambda parent: os.kill(os.getpid(), signal.SIGTERM)
 print(os.waitstatus_to_exitcode(os.waitpid(process.fork("x", lambda: None), 0)[1]))

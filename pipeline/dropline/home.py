@@ -1,4 +1,7 @@
-"""A home: where each thing in it lives."""
+"""A home: its folders, where each thing in it lives, and the format of what it stores.
+
+docs/formats.md has the rules for the format. A home or a file of a newer one is refused, and never changed.
+"""
 
 import os
 import re
@@ -87,6 +90,7 @@ class Home:
         self.queues = self.root / "queues"
         self.state = self.root / "state"
         self.format = self.state / "format"
+        self.paused = self.state / "paused"
         self.swap = self.state / "swap"
         self.intent = self.state / "intent.json"
         self.records = self.state / "records"
@@ -148,7 +152,7 @@ class Home:
         return self.path(Place(place.folder, names.shortened(place.name, 240))) + names.REASON_SUFFIX
 
     def list(self, folder: Folder) -> list[Place]:
-        """What lies directly in a folder, without editors' litter. In the archive, that is what awaits filing."""
+        """What lies directly in a folder, without editors' temporary files. In the archive, that is what awaits filing."""
         try:
             found = os.listdir(self.folders[folder])
         except FileNotFoundError:

@@ -1,4 +1,9 @@
-"""Run a program under a deadline and its limits, so that none of its processes outlives the caller."""
+"""Run a program under a deadline and its limits, so that none of its processes outlives the caller.
+
+Memory and processes are counted from the host, since the kernel's own limits cannot do this job. A cap on address space
+breaks node, Go and the JVM, which reserve far more than they touch. A cap on processes does not bind root. Control
+groups are seldom an ordinary user's to make.
+"""
 
 import os
 import select
@@ -26,7 +31,7 @@ _DYING_SECONDS = 10
 GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
 
 # A shorter command is never counted, so the limits cost it nothing.
-_CENSUS_SECONDS = 0.2
+_COUNT_SECONDS = 0.2
 _BUSY_TICKS = 5  # in a second; polling and keep-alives take less
 
 Sink = Callable[[bytes], object]
@@ -179,12 +184,12 @@ class Finished:
     @property
     def ending(self) -> str:
         if allowed := self.limits:
-            deed, key = {
+            excess_of, key = {
                 "memory": (f"using more than {allowed.memory_mb} MiB of memory", "memory_mb"),
                 "processes": (f"running more than {allowed.processes} processes and threads", "processes"),
                 "output": (f"printing more than the limit of {allowed.output_mb} MiB", "output_mb"),
             }[self.cut or "output"]
-            return f"was ended for {deed} (to allow more, raise `limits.{key}`)"
+            return f"was ended for {excess_of} (to allow more, raise `limits.{key}`)"
         if self.cut == "output":
             return "was ended for printing more than the limit"
         if self.cut == "silence":
@@ -318,12 +323,12 @@ def _pump(
             selector.register(child.stdin, selectors.EVENT_WRITE)
         if (stop := stop_signal.get()) is not None:
             selector.register(stop, selectors.EVENT_READ)
-        pause, census_at = 0.005, time.monotonic() + _CENSUS_SECONDS
+        pause, count_at = 0.005, time.monotonic() + _COUNT_SECONDS
         with suppress(AttributeError, OSError):  # without a pidfd, the exit is found by polling
             exit_signal = os.pidfd_open(child.pid)
             stack.callback(os.close, exit_signal)
             selector.register(exit_signal, selectors.EVENT_READ)
-            pause = 3600 if confined is None and not watch else _CENSUS_SECONDS
+            pause = 3600 if confined is None and not watch else _COUNT_SECONDS
         while (left := deadline - time.monotonic()) > 0:
             exited, before = child.poll() is not None, received
             for key, _ in selector.select(0 if exited else min(left, pause)):
@@ -351,8 +356,8 @@ def _pump(
                 return None
             if watch and not exited and watch.has_run_out(received):
                 return "silence"
-            if confined is not None and not exited and time.monotonic() >= census_at:
+            if confined is not None and not exited and time.monotonic() >= count_at:
                 if over := excess(child.pid, confined.limits, confined.in_memory):
                     return over
-                census_at = time.monotonic() + _CENSUS_SECONDS
+                count_at = time.monotonic() + _COUNT_SECONDS
     return "timeout"

@@ -1,4 +1,7 @@
-"""The host's git. It runs in bare repositories and in checkouts that nobody has touched yet, and nowhere else."""
+"""Git: mirrors, tickets' commits and checkouts. This module runs the host's git for them.
+
+It runs in bare repositories and in checkouts that nobody has touched yet, and nowhere else.
+"""
 
 import functools
 import os

@@ -1,4 +1,7 @@
-"""Fill a cell with a checkout, and with what `snapshots` needs to take the change out again."""
+"""Checkouts: lay one out for a workspace, and copy the uncommitted changes of a person's own.
+
+A workspace's checkout has what `sandbox.snapshots` needs to take the change out again.
+"""
 
 import hashlib
 import os
@@ -33,7 +36,10 @@ def history_of(checkout: str) -> list[str]:
 
 
 def copy_of(checkout: str, since: str) -> bytes:
-    """Ignored files stay behind."""
+    """Ignored files stay behind. No agent has written there, so git runs with that person's settings.
+
+    It writes only to an index and an object folder that are thrown away.
+    """
     places = _git(checkout, "rev-parse", "--path-format=absolute", "--git-path", "index", "--git-path", "objects")
     index, objects = places.splitlines()
     with tempfile.TemporaryDirectory(prefix="dropline-copy-") as scratch:

@@ -49,9 +49,9 @@ class Aside(Struct, frozen=True):
 class Recheck(Struct, frozen=True):
     """The agent has finished, so the next round only runs the checks. Anything new that is said ends this."""
 
-    claim: Outcome
+    result: Outcome
     request: str  # a digest of the request
-    heard: int  # how many of the record's inputs the claim answers
+    inputs_read: int  # how many of the record's inputs the result answers
 
 
 class Unfinished(Struct, frozen=True, omit_defaults=True):

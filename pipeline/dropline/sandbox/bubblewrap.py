@@ -1,4 +1,4 @@
-"""The sandbox on Linux."""
+"""The sandbox on Linux: what bubblewrap mounts, the part of /etc that it shows, and why it may not start."""
 
 import functools
 import os
@@ -20,7 +20,7 @@ _SHOWN = (
     "java* python3*/*"
 )
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
-# The kernel's own caps lie above the settings, so that the census sees a command go over and can say why it ended.
+# The kernel's own caps lie above the settings, so that our own count sees a command go over and can say why it ended.
 _BACKSTOP = 2
 _KEEP = "Put the same setting in a file under /etc/sysctl.d/ to keep it after a restart."
 _SWITCHES = {

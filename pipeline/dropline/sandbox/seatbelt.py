@@ -64,6 +64,7 @@ def _rules(policy: SandboxPolicy) -> Iterator[str]:
     for layer in policy.layers:
         rights = f"{_READ} file-write*" if layer.is_writable else _READ
         yield _rule(f"allow {rights}", os.path.realpath(layer.source))
+        yield _rule("allow network-outbound", os.path.realpath(layer.source))  # Unix sockets
 
 
 def _rule(verdict: str, path: str) -> str:

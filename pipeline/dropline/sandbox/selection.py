@@ -1,4 +1,7 @@
-"""Choosing the sandbox, and refusing one that does not hold."""
+"""Choose the sandbox, and refuse one that fails its self-test.
+
+The test tries it from inside, against a dummy secret, a folder and a listener made for the purpose.
+"""
 
 import functools
 import os
@@ -30,7 +33,7 @@ _WITHOUT = "To run agents with all your own rights instead, write `sandbox: none
 
 
 class CannotStart(Exception):
-    """The probe did not run to its end, so nothing is known of the walls. The message is what it printed."""
+    """The probe did not run to its end, so nothing is known of the sandbox. The message is what it printed."""
 
 
 def breaches(sandbox: Sandbox) -> list[str]:
@@ -48,9 +51,9 @@ def breaches(sandbox: Sandbox) -> list[str]:
         policy = SandboxPolicy(
             (Layer("repo", repo),), (*toolchain.own_python(), shown), (shown / "hidden",), network=False
         )
-        facts = (folder, sandbox.inside("repo", repo), sys.executable, _CALL, listener.getsockname()[1])
+        arguments = (folder, sandbox.inside("repo", repo), sys.executable, _CALL, listener.getsockname()[1])
         probe = programs.run(
-            ["/bin/sh", "-c", _PROBE, "sh", *map(str, facts)],
+            ["/bin/sh", "-c", _PROBE, "sh", *map(str, arguments)],
             wrapper=sandbox.wrapper(policy),
             env={"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "/usr/lib")},  # some Pythons need it
             cwd="/",
@@ -58,14 +61,14 @@ def breaches(sandbox: Sandbox) -> list[str]:
         )
         arrivals = select.poll()
         arrivals.register(listener, select.POLLIN)
-        deeds = {
+        attempts = {
             "read a planted dummy secret": secret in probe.output,
             "wrote where it may not": any(folder.glob("*/written")),
             "reached a listener on the host's loopback": bool(arrivals.poll(0)),
         }
-    if not probe.ok and not any(deeds.values()):
+    if not probe.ok and not any(attempts.values()):
         raise CannotStart(one_line(probe.output) or f"it {probe.ending}")
-    return [deed for deed, done in deeds.items() if done]
+    return [breach for breach, done in attempts.items() if done]
 
 
 class Unconfined:

@@ -172,8 +172,8 @@ class Workspace:
             if hosts or model_calls:
                 from dropline.sandbox.proxy import Proxy  # here, so that other commands pay nothing for it
 
-                doorway = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
-                argv, env, hold = doorway.wrap(argv), env | doorway.environment(), (*hold, doorway.descriptor)
+                proxy = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
+                argv, env, hold = proxy.wrap(argv), env | proxy.environment(), (*hold, proxy.descriptor)
             return programs.run(
                 argv,
                 wrapper=wrapper,

@@ -1,1 +1,1 @@
-"""How scripts are run: alone, or by the scheduler."""
+"""How scripts are run: alone, or forked by the scheduler when a file changes."""

@@ -34,7 +34,6 @@ _HEARTBEAT = "scheduler.pulse"
 _STOPPED = "scheduler.stopped"
 _CRON_MARK = "work.alone"
 _LEASE = "lease.json"
-_PAUSED = "paused"
 
 _LONGEST_CRON_GAP = 15 * 60
 _LEASE_SECONDS = 7  # three of the holder's renewals
@@ -351,7 +350,7 @@ def _cron_note(home: Home) -> str:
 def pause_reason(home: Home) -> str:
     """Who paused the line, when and why. Nothing if it is not paused."""
     try:
-        text = (home.state / _PAUSED).read_text(errors="replace")
+        text = (home.paused).read_text(errors="replace")
     except FileNotFoundError:
         return ""
     return one_line(text, 300) or "paused by hand"
@@ -359,12 +358,12 @@ def pause_reason(home: Home) -> str:
 
 def pause(home: Home, person: str, reason: str) -> None:
     why = f": {reason}" if reason else ""
-    fs.replace(home.state / _PAUSED, f"paused by {person} at {clock.stamp()}{why}\n".encode())
+    fs.replace(home.paused, f"paused by {person} at {clock.stamp()}{why}\n".encode())
     journal.remark(home, person, f"paused the line{why}")
 
 
 def resume(home: Home, person: str) -> None:
-    (home.state / _PAUSED).unlink(missing_ok=True)
+    (home.paused).unlink(missing_ok=True)
     fs.sync([home.state])
     journal.remark(home, person, "resumed the line")
 

@@ -1,4 +1,4 @@
-"""File names: which are tasks, which are an editor's litter, and how any of them is kept as text."""
+"""File names: which are tasks, which are an editor's temporary files, and how any of them is kept as text."""
 
 import os
 import re

@@ -2,8 +2,6 @@
 
 import re
 
-import chardet
-
 from dropline.util.errors import BadText
 
 # Each further candidate takes short texts from the others, above all from Windows-1252. UTF-7, HZ and ISO-2022 are
@@ -24,6 +22,8 @@ _BINARY = "this is a binary file, or its encoding is unknown. Save it as UTF-8 t
 
 def decode(data: bytes) -> str:
     """Raises `BadText` for a binary file."""
+    import chardet  # here, since the far side of a machine uses this module and has only msgspec
+
     detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
     try:
         # chardet names no encoding for ASCII that is dense with control characters, such as a coloured log.

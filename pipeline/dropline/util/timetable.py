@@ -33,7 +33,7 @@ class Mark(Struct, frozen=True):
     """How far a timetable has been served."""
 
     rule: str = ""  # the expression and the zone that this holds for
-    looked: float = 0  # nothing before this is still owed
+    looked: float = 0  # nothing before this is still due
     # The first and the last of each unbroken stretch of due times that were acted on. A single high-water mark
     # would let one look at a clock that is years ahead silence the timetable for those years.
     served: tuple[tuple[float, float], ...] = ()
@@ -80,8 +80,8 @@ class Timetable:
             served = (*mark.served[:-1], (mark.served[-1][0], due))
         else:
             served = (*mark.served[-_MOST_STRETCHES:], (due, due))
-        owed = self.next(mark.looked)
-        return Turn(Mark(rule, due, served), due, owed if owed != due else None, is_set_back)
+        first_due = self.next(mark.looked)
+        return Turn(Mark(rule, due, served), due, first_due if first_due != due else None, is_set_back)
 
     def _latest(self, start: float, end: float) -> float | None:
         for seconds in _LOOKS_BACK:

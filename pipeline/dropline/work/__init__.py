@@ -1,1 +1,1 @@
-"""One attempt at a ticket, and the processes that make attempts."""
+"""From a queued ticket to a pushed commit: the queue, an attempt, its checks, its review and its delivery."""

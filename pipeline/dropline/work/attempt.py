@@ -1,6 +1,6 @@
 """One attempt at a round, in a worker process: prepare, run the agent, check its work, and repair or conclude.
 
-The process may be killed at any instant. The agent's claim is saved before it is checked, so an agent that has
+The process may be killed at any instant. The agent's result is saved before it is checked, so an agent that has
 finished is not run again.
 """
 
@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace as altered
+from dataclasses import replace as with_fields
 from functools import partial
 
 from msgspec.structs import replace
@@ -55,7 +55,7 @@ from dropline.work.review import Work
 from dropline_prompts import PromptError, Prompts
 
 
-class _Taken(BaseException):
+class _FileTaken(BaseException):
     """A person has taken the ticket out of 4-working."""
 
 
@@ -70,14 +70,14 @@ class Attempt:
         self.config = with_model(store.config, options.agent, model)
         if options.repo == NO_REPO:
             self.config = with_blank_repo(self.config, store.home)
-        self.purse = BudgetGuard(store, models_in(self.config)[model] if model else None, [task.id], capped=True)
+        self.budget = BudgetGuard(store, models_in(self.config)[model] if model else None, [task.id], capped=True)
         self.codebase = Codebase(
             store.home, self.config, options.repo, sandbox, hold, machine=options.machine, claim=task.id
         )
         self.workspace = self.codebase.workspace(store.home.workspaces / task.id, self.config.agents[options.agent])
         self.state = WorkspaceState(self.workspace)
-        self.book = Logbook(store.home, task.id)
-        self._heard = len(self.record.inputs)
+        self.logbook = Logbook(store.home, task.id)
+        self._inputs_read = len(self.record.inputs)
         self._collector: Collector | None = None  # once the workspace is ready
         self._snapshot: Snapshot | None = None  # unless the agent has run since
         self._uncommitted: Uncommitted | None = None  # to be shown in the file
@@ -87,17 +87,17 @@ class Attempt:
         return self.record.rounds.open or Round()
 
     def run(self) -> None:
-        with suppress(_Taken), closing(self.codebase):
-            self.book.log(f"== round {self.record.rounds.number}, attempt {self._round.attempts}, {clock.stamp()}\n")
+        with suppress(_FileTaken), closing(self.codebase):
+            self.logbook.log(f"== round {self.record.rounds.number}, attempt {self._round.attempts}, {clock.stamp()}\n")
             ending = self._ending()
             self._keep_work(ending)
             self._log_remarks()
             if isinstance(ending, MachineUnavailable):
                 ending = MachineUnavailable(self.codebase.leaks.blocked(str(ending)), was_cut=ending.was_cut)
             if isinstance(ending, Failed | Held | Interrupted | Unchecked):
-                ending = altered(ending, why=self.codebase.leaks.blocked(ending.why))
+                ending = with_fields(ending, why=self.codebase.leaks.blocked(ending.why))
             self._save(lambda task: self._conclusion(task, ending))
-            self.book.log(f"\n== now in {self.record.folder}\n")
+            self.logbook.log(f"\n== now in {self.record.folder}\n")
             is_over = isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
             if isinstance(ending, Work) or (is_over and (self.state.is_saved or self.options.repo == NO_REPO)):
                 self.state.clear()
@@ -139,41 +139,41 @@ class Attempt:
         except GitError as error:
             if isinstance(error, Unreachable) or not self.codebase.mirror.heal():
                 raise
-        self.book.log("== the mirror was damaged, and is fetched again\n")
+        self.logbook.log("== the mirror was damaged, and is fetched again\n")
         return self._work()
 
     def _work(self) -> Ending:
         self.codebase.admit(self.options.agent)
-        preparing = Preparer(self.store, self.codebase, self.workspace, self.record, self._save, self.book.log)
-        start = preparing.prepare(self.options.start_from)
+        preparer = Preparer(self.store, self.codebase, self.workspace, self.record, self._save, self.logbook.log)
+        start = preparer.prepare(self.options.start_from)
         collector = self._collector = Collector(self.codebase, self.workspace, start, self.record.id)
-        self._resume_claim(collector.start)
+        self._resume_result(collector.start)
         while True:
-            claim = self._round.claim or self._run_agent(collector.start)
-            if claim.status in ("question", "failed", "handback") or self.options.repo == NO_REPO:
-                return claim
-            verdict = self._examine(collector, claim)
-            if isinstance(verdict, Work):
+            result = self._round.claim or self._run_agent(collector.start)
+            if result.status in ("question", "failed", "handback") or self.options.repo == NO_REPO:
+                return result
+            checked = self._examine(collector, result)
+            if isinstance(checked, Work):
                 return screenshots.added_to(
-                    verdict, self.codebase, self.record.id, checks.clean_room_of(self.workspace), self.book.log
+                    checked, self.codebase, self.record.id, checks.clean_room_of(self.workspace), self.logbook.log
                 )
-            if verdict is None:
-                return self._without_change(collector, claim)
+            if checked is None:
+                return self._without_change(collector, result)
             if self._round.repairs >= self.config.repairs:
-                return self._last_word(verdict, collector.start)
+                return self._after_last_repair(checked, collector.start)
             self._keep_work(None)  # the agent may withdraw it
-            self._send_back(verdict)
+            self._start_repair(checked)
 
-    def _resume_claim(self, start: Start) -> None:
-        """Finished work that only needs its checks again costs no agent run, unless there is news for the agent."""
+    def _resume_result(self, start: Start) -> None:
+        """Finished work that only needs its checks again costs no agent run, unless something new has been said."""
         recheck = self.codebase.commits.unfinished().recheck
         if not recheck or self._round.claim or start.conflicts or start.unmarked:
             return
-        if (recheck.request, recheck.heard) == (digest(self.options.words), len(self.record.inputs)):
-            self._save(lambda task: transitions.save_result(task, recheck.claim, recheck.heard))
+        if (recheck.request, recheck.inputs_read) == (digest(self.options.words), len(self.record.inputs)):
+            self._save(lambda task: transitions.save_result(task, recheck.result, recheck.inputs_read))
             self._save(lambda task: transitions.log(task, "checking the finished change again, with no agent"))
 
-    def _examine(self, collector: Collector, claim: Outcome) -> Work | Rejected | None:
+    def _examine(self, collector: Collector, result: Outcome) -> Work | Rejected | None:
         """None if there is nothing to commit."""
         start, grant = collector.start, self.record.grant
         assert grant
@@ -181,34 +181,34 @@ class Attempt:
             snapshot = self._snapshot = collector.snapshot()
         except snapshots.UnusableChange as error:
             return Rejected(str(error))
-        if claim.status != "done" and not start.needs_commit:
+        if result.status != "done" and not start.needs_commit:
             return None
-        message = self._message(claim, start)
+        message = self._message(result, start)
         candidate = Candidate(
-            self.codebase, self.workspace, start, grant, snapshot, message, self.options.verify, self.book.log
+            self.codebase, self.workspace, start, grant, snapshot, message, self.options.verify, self.logbook.log
         )
         if rejected := checks.examine(candidate):
             return rejected
-        return None if candidate.is_empty else collector.accept(candidate, claim)
+        return None if candidate.is_empty else collector.accept(candidate, result)
 
-    def _without_change(self, collector: Collector, claim: Outcome) -> Ending:
+    def _without_change(self, collector: Collector, result: Outcome) -> Ending:
         assert self._snapshot
         if self._round.repairs:
             failure = next((said.text for said in reversed(self.record.inputs) if said.kind == "system"), "")
             withdrawn = Rejected(f"the agent withdrew its change after a failed check\n{failure}", True)
-            return self._last_word(withdrawn, collector.start)
-        if self._has_left_work_behind(collector.start, claim, self._snapshot):
+            return self._after_last_repair(withdrawn, collector.start)
+        if self._has_left_work_behind(collector.start, result, self._snapshot):
             advice = "To have it included, say so under Notes and move this file to 1-inbox. Or reject it."
             return Held(
-                WaitReason.LEFT_OUT, "the round ended with no change to commit, but left work behind", advice, claim
+                WaitReason.LEFT_OUT, "the round ended with no change to commit, but left work behind", advice, result
             )
         if collector.start.kind == "rebuilt":
             advice = "If the work is done, move this file to archive/. Or add notes, and move it to 1-inbox."
-            return Held(WaitReason.LANDED, "the remote has all of this change already", advice, claim)
-        return claim
+            return Held(WaitReason.LANDED, "the remote has all of this change already", advice, result)
+        return result
 
-    def _has_left_work_behind(self, start: Start, claim: Outcome, snapshot: Snapshot) -> bool:
-        if claim.status == "answer":  # the answer is the work, but it must not end a ticket that has a change
+    def _has_left_work_behind(self, start: Start, result: Outcome, snapshot: Snapshot) -> bool:
+        if result.status == "answer":  # the answer is the work, but it must not end a ticket that has a change
             return bool(start.continues and snapshot.touched) and not self.record.code.commit
         left_out = {what for what in snapshot.left_out if what.kind != "cache"}
         if self.record.code.details and not start.needs_commit:
@@ -225,10 +225,11 @@ class Attempt:
             unfinished = collector.unfinished(snapshot, is_committed=isinstance(ending, Work))
             if self._round.repairs and not isinstance(ending, Work) and not unfinished.draft:
                 unfinished = replace(unfinished, draft=commits.unfinished().draft)  # only a person discards it
-            claim = self._round.claim
-            if claim and isinstance(ending, BaseBroken | Interrupted | Unchecked) and unfinished.draft:
-                recheck = Recheck(claim, digest(self.options.words), self._round.heard)
+            result = self._round.claim
+            if result and isinstance(ending, BaseBroken | Interrupted | Unchecked) and unfinished.draft:
+                recheck = Recheck(result, digest(self.options.words), self._round.heard)
                 unfinished = replace(unfinished, recheck=recheck)
+            self.state.note_unsaved()  # until the record names the commit, the workspace is what holds it
             commits.save(unfinished)
             if not isinstance(ending, Work):
                 self.state.note_saved()
@@ -239,7 +240,7 @@ class Attempt:
         except (snapshots.UnusableChange, DroplineError, OSError) as error:
             if isinstance(ending, Work):
                 commits.save(Unfinished())  # or the next round would apply an old draft to the new commit
-            self.book.log(f"\n== the work stays in its workspace alone: {first_line(str(error))}\n")
+            self.logbook.log(f"\n== the work stays in its workspace alone: {first_line(str(error))}\n")
 
     def _shows_work(self, ending: Ending | None) -> bool:
         if isinstance(ending, Outcome):
@@ -251,13 +252,13 @@ class Attempt:
     def _run_agent(self, start: Start) -> Outcome:
         record, repo = self.record, self.codebase.repo
         assert record.grant
-        self._heard = len(record.inputs)
-        news = [said for said in record.inputs[record.rounds.inputs_read :] if said.kind != "agent"]
-        earlier = tuple(said for said in record.inputs if said not in news)
-        news += self._notes_on(start)
+        self._inputs_read = len(record.inputs)
+        new_inputs = [said for said in record.unread_inputs if said.kind != "agent"]
+        earlier = tuple(said for said in record.inputs if said not in new_inputs)
+        new_inputs += self._notes_on(start)
         self._snapshot = None
         if self.state.begin_run():
-            news.append(self._note("interrupted"))
+            new_inputs.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
         folders = attachments.folders_for(self.store.home, record)
         workspace, attached = self.workspace.with_files([path for each in folders for path in sorted(each.iterdir())])
@@ -268,7 +269,7 @@ class Attempt:
             asked_by=record.asked_by,
             round=record.rounds.number,
             earlier=earlier,
-            news=tuple(news),
+            news=tuple(new_inputs),
             scope=scopes[0],
             wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
             protected=repo.protected,
@@ -276,27 +277,27 @@ class Attempt:
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
             attachments=tuple(attached),
         )
-        self.book.log(f"== agent: {record.rounds.ran}\n")
+        self.logbook.log(f"== agent: {record.rounds.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
             assignment,
             workspace,
             deadline,
-            self.book.folder,
+            self.logbook.folder,
             self.store.prompts,
-            self.book.log,
-            self.purse.meter,
-            self._listen,
+            self.logbook.log,
+            self.budget.meter,
+            self._read_new_inputs,
             Recall(self.store.home, self.config, Reader(record.grant.repo, record)).look_up,
             lambda title, text: drafts.propose(self.store, record, *map(self.codebase.leaks.blocked, (title, text))),
-            permit=self.purse.permit,
-            report=self.purse.report,
+            permit=self.budget.permit,
+            report=self.budget.report,
         )
-        claim = _bounded(base.run_agent(self.config, self.options.agent, job, self.purse), self.codebase.leaks)
-        self._save(lambda task: transitions.save_result(task, claim, self._heard))
+        result = _redacted(base.run_agent(self.config, self.options.agent, job, self.budget), self.codebase.leaks)
+        self._save(lambda task: transitions.save_result(task, result, self._inputs_read))
         self.state.end_run()
         self._log_remarks()
-        return claim
+        return result
 
     def _notes_on(self, start: Start) -> list[Input]:
         """What the agent must know of a workspace that is more than a plain checkout."""
@@ -321,47 +322,52 @@ class Attempt:
         while self.codebase.remarks:
             self._save(partial(transitions.log, note=self.codebase.remarks.pop(0)))
 
-    def _listen(self) -> list[Input]:
-        inputs = saved.inputs if (saved := records.load(self.store.home, self.record.id)) else ()
-        news, self._heard = inputs[self._heard :], max(self._heard, len(inputs))
-        return list(news)
+    def _read_new_inputs(self) -> list[Input]:
+        """What has been said since the agent last looked."""
+        saved = records.load(self.store.home, self.record.id)
+        new_inputs = list(saved.inputs[self._inputs_read :]) if saved else []
+        self._inputs_read += len(new_inputs)
+        return new_inputs
 
-    def _send_back(self, verdict: Rejected) -> None:
-        said = [self._note("check_failed", why=verdict.why)]
+    def _start_repair(self, rejected: Rejected) -> None:
+        said = [self._note("check_failed", why=rejected.why)]
         left_out = [what for what in (self._snapshot.left_out if self._snapshot else ()) if what.kind != "cache"]
         if left_out:  # which may be why it failed
             said.insert(0, self._note("left_behind", left_out=[replace(what, kept_as="") for what in left_out]))
-        self._save(lambda task: transitions.start_repair(task, verdict.why, said, self.config.repairs))
+        self._save(lambda task: transitions.start_repair(task, rejected.why, said, self.config.repairs))
 
-    def _last_word(self, verdict: Rejected, start: Start) -> Failed | BaseBroken:
-        if verdict.by_repository_check:
-            self.book.log("\n== checking the untouched base\n")
+    def _after_last_repair(self, rejected: Rejected, start: Start) -> Failed | BaseBroken:
+        if rejected.by_repository_check:
+            self.logbook.log("\n== checking the untouched base\n")
             results = checks.run_commands(
-                self.codebase, start.base, checks.clean_room_of(self.workspace), self.book.log
+                self.codebase, start.base, checks.clean_room_of(self.workspace), self.logbook.log
             )
             if results and not results[-1].passed:
                 return BaseBroken(str(results[-1]), self.record.code.base)
         advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
-        return Failed(verdict.why, advice)
+        return Failed(rejected.why, advice)
 
-    def _message(self, claim: Outcome, start: Start) -> str:
-        asked = [said.text for said in self.record.inputs[self.record.rounds.inputs_read :] if said.kind == "person"]
-        subject = (
-            claim.subject or (request.headline(asked[-1]) if asked and self.record.code.commit else "") or self.title
-        )
-        if not claim.subject and start.kind == "merged":
+    def _message(self, result: Outcome, start: Start) -> str:
+        asked = [said.text for said in self.record.unread_inputs if said.kind == "person"]
+        if result.subject:
+            subject = result.subject
+        elif start.kind == "merged":
             subject = f"Merge newer commits into task {self.record.id}"
-        elif not claim.subject and privacy.audiences_in(self.record, self.config):
-            subject = first_line(claim.summary)  # a commit has more readers than a private message
+        elif privacy.audiences_in(self.record, self.config):
+            subject = first_line(result.summary)  # a commit has more readers than a private message
+        elif asked and self.record.code.commit:
+            subject = request.headline(asked[-1]) or self.title
+        else:
+            subject = self.title
         return review.commit_message(
-            self.record.id, self.codebase.leaks.blocked(subject), claim.summary, self.record.conversation.credits
+            self.record.id, self.codebase.leaks.blocked(subject), result.summary, self.record.conversation.credits
         )
 
     def _note(self, kind: str, **values: object) -> Input:
         return Input.from_system(self.store.prompts.render(f"ticket/note_{kind}", **values))
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
-        task = transitions.with_spending(task, self.book.total())
+        task = transitions.with_spending(task, self.logbook.total())
         edited = ["the notes"] if task.notes else []
         try:
             edited += self.options.differences(options_of(task.document, task.record, self.config))
@@ -395,7 +401,7 @@ class Attempt:
                 if not fs.is_disk_fault(error):
                     raise
             time.sleep(pause)
-        raise _Taken
+        raise _FileTaken
 
 
 def warm_up(config: Config) -> None:
@@ -406,7 +412,7 @@ def warm_up(config: Config) -> None:
     base.warm_up(config)
 
 
-def _bounded(claim: Outcome, leaks: Leaks) -> Outcome:
-    texts = map(leaks.blocked, (claim.summary, claim.plan, claim.subject))
+def _redacted(result: Outcome, leaks: Leaks) -> Outcome:
+    texts = map(leaks.blocked, (result.summary, result.plan, result.subject))
     summary, plan, subject = (visible(ends_of(text, limits.SHOWN_SUMMARY_CHARACTERS)) for text in texts)
-    return Outcome(claim.status, summary, plan, one_line(subject))
+    return Outcome(result.status, summary, plan, one_line(subject))

@@ -82,7 +82,7 @@ class Codebase:
             self._remote.close()
 
     def admit(self, name: str) -> None:
-        """Raises `DroplineError` if the agent may not run on this site's machine."""
+        """Raises `DroplineError` if the agent may not run on its machine."""
         machine = self.machine
         if machine and self.config.agents[name].has_login and not self.config.machines[machine].logins:
             raise DroplineError(

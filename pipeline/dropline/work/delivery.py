@@ -175,10 +175,10 @@ class Delivery:
         record = self.record
         summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
         subject = git.word(self.commits.git("cat-file", "commit", record.code.commit)).split("\n\n")[1]
-        claim = Outcome("done", summary, subject=subject if objection.kind == "rewritten" else "")
+        result = Outcome("done", summary, subject=subject if objection.kind == "rewritten" else "")
         recheck = None
-        if all(said.kind == "agent" for said in record.inputs[record.rounds.inputs_read :]):
-            recheck = Recheck(claim, digest(self._request), len(record.inputs))
+        if all(said.kind == "agent" for said in record.unread_inputs):
+            recheck = Recheck(result, digest(self._request), len(record.inputs))
         self.commits.save(replace(self.commits.unfinished(), recheck=recheck, caution=objection.why))
         if objection.kind == "differs":
             return Returned(objection.why, objection.tip, needs_agent=False)
@@ -190,14 +190,16 @@ class Delivery:
 
     def _checked(self, head: str, tip: str, branch: str) -> str | Returned | Refused:
         """On the machine that did the work, whose toolchain the checks may need."""
-        home, config, claim = self.store.home, self.store.config, f"{self.record.id}.merge"
+        home, config, workspace_name = self.store.home, self.store.config, f"{self.record.id}.merge"
         if (machine := self.record.rounds.machine) and (problem := machine_problem(machine, config)):
             return Refused(
                 WaitReason.MACHINE, f"the merge cannot be checked: {problem}", "Then move this file to 6-approved."
             )
-        codebase = Codebase(home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=claim)
+        codebase = Codebase(
+            home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=workspace_name
+        )
         try:
-            return self._checked_at(codebase, home.workspaces / claim, head, tip, branch)
+            return self._checked_at(codebase, home.workspaces / workspace_name, head, tip, branch)
         except MachineUnavailable as away:
             raise TryAt(str(away), time.time() + _MACHINE_SECONDS) from None
         except CannotCheck as error:

@@ -72,10 +72,17 @@ class WorkspaceState:
     def note_saved(self) -> None:
         self._saved.touch()
 
+    def note_unsaved(self) -> None:
+        self._saved.unlink(missing_ok=True)
+
+    @property
+    def has_unsaved_files(self) -> bool:
+        return self._start.exists() and not self.is_saved and (self.root / "repo").is_dir()
+
     def begin_run(self) -> bool:
         """Returns whether the last run here was interrupted."""
         was_interrupted = self._running.exists()
-        self._saved.unlink(missing_ok=True)
+        self.note_unsaved()
         self._running.touch()
         return was_interrupted
 
@@ -112,23 +119,22 @@ class Preparer:
         record, state = self.record, self.state
         refs = self._fetch()
         self.commits.create(like=refs.base_tip)
-        parents = (
-            record.code.built_on
-            if record.has_landed or isinstance(record.work, Text)
-            else dependencies.commits_for(record, self._load)
-        )
+        is_text = isinstance(record.work, Text)
+        parents = record.code.built_on
+        if not record.has_landed and not is_text:
+            parents = dependencies.commits_for(record, self._load)
         kept = self._kept()
-        if kept and (
-            isinstance(record.work, Text) or (kept.round == record.rounds.number and parents == record.code.built_on)
-        ):
+        if kept and (is_text or (kept.round == record.rounds.number and parents == record.code.built_on)):
             return kept
         if kept and not self._save_work(kept):
-            state.keep(kept := replace(kept, round=record.rounds.number, continues=True))
+            kept = replace(kept, round=record.rounds.number, continues=True)
+            state.keep(kept)
             return kept  # its change cannot be taken out, and only the agent can alter that
         self._bring_up_to_date(parents)
         start, asides = self._new_start(refs, start_from)
         if kept and _is_the_same(kept, start):
-            state.keep(start := replace(start, draft=kept.draft, copied=kept.copied))
+            start = replace(start, draft=kept.draft, copied=kept.copied)
+            state.keep(start)
             return start
         self._lay_out(start, asides)
         return start
@@ -150,17 +156,19 @@ class Preparer:
 
     def _kept(self) -> Start | None:
         kept = self.state.kept()
-        if not kept or kept.after != self.record.revision:
-            return None
-        if self.commits.git("ls-tree", "-r", "-d", kept.checked_out, check=False).ok:
+        if kept and kept.after != self.record.revision:
+            return None  # its work has been committed since
+        if kept and self.commits.git("ls-tree", "-r", "-d", kept.checked_out, check=False).ok:
             return kept
-        if self.codebase.mirror.heal():
+        if kept and self.codebase.mirror.heal():
             raise GitError("the mirror was damaged")
-        if self.state.is_saved:
-            return None
-        folder = self.state.set_aside().relative_to(self.codebase.home.root)
-        why = f"its agent was interrupted, and what it was working on top of is gone. Its files are in {folder}/repo"
-        raise NeedsPerson(WaitReason.LEFT_OUT, why, "Take what you need from there, then move this file to 1-inbox.")
+        if self.state.has_unsaved_files:
+            folder = self.state.set_aside().relative_to(self.codebase.home.root)
+            why = f"its interrupted work cannot be continued, as what it was built on is gone. It is in {folder}/repo"
+            raise NeedsPerson(
+                WaitReason.LEFT_OUT, why, "Take what you need from there, then move this file to 1-inbox."
+            )
+        return None
 
     def _save_work(self, kept: Start) -> bool:
         if not self.state.is_saved:
