@@ -1,5 +1,6 @@
 """The floors: the line's own git and sandbox commands, with no queue, record, guard or sync of Dropline's."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -39,7 +40,8 @@ class Bare:
         checkout.fill(self.root, self.mirror, self.base, for_agent=True)
         workspace = codebase.workspace(self.root, config.agents["default"])
         self.agent = recorded(lambda: workspace.run(TRIVIAL, timeout=60))
-        self.snapshot = recorded(lambda: snapshots.take(workspace, self.mirror, self.base))
+        codebase.commits.create(like=self.base)
+        self.snapshot = recorded(lambda: snapshots.take(workspace, codebase.commits, self.base))
         self.verify = recorded(lambda: run_commands(codebase, self.base, self.root / "check", lambda _: None))
         self.git("update-ref", "refs/heads/main", self.base)
         self.git("symbolic-ref", "HEAD", "refs/heads/main")
@@ -71,7 +73,8 @@ class Bare:
         shutil.rmtree(self.root)
         checkout.fill(self.root, self.mirror, self.base, for_agent=True)
         run(*self.agent)
-        tree, _, pack = run(*self.snapshot).partition(b"\n")
+        report, _, pack = run(*self.snapshot).partition(b"\n")
+        tree = json.loads(report)["tree"]
         self.git("unpack-objects", "-q", "--strict", stdin=pack)
         self.git("diff-tree", "-r", "--raw", "-z", "--no-renames", self.base, tree)
         commit = self.git("commit-tree", tree, "-p", self.base, stdin=b"Bare\n").decode().strip()

@@ -13,7 +13,18 @@ from pathlib import Path
 from figures import report
 
 ROOT = Path(__file__).resolve().parent.parent
-MEASURES = ("latency", "throughput", "status", "scale", "resume", "idle", "refusals", "control", "panel")
+MEASURES = (
+    "latency",
+    "throughput",
+    "status",
+    "scale",
+    "resume",
+    "idle",
+    "refusals",
+    "control",
+    "panel",
+    "large_change",
+)
 
 
 def main(chosen):

@@ -104,7 +104,7 @@ def test_the_commands_say_that_it_was_not_approved(home, decide):
     ticket = Ticket(home)
     ticket.edit("fuor", "four")
     ticket.edit("### Cost", "And mind the cost.\n### Cost")
-    assert "not approved" in steering.change_named(ticket.line, ticket.id, decide)
+    assert "not approved" in steering.change_named(ticket.store, ticket.id, decide)
     assert_goes_round_again(ticket.task, "+    four()", "And mind the cost.")
 
 

@@ -67,7 +67,7 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
     outbox = home.root / "state/outbox/message"
 
     def step(line, task_id, other_id):
-        if not (task := line.find(task_id)).record.round:
+        if not (task := line.find(task_id)).record.rounds.number:
             change = moved(task, GATED, note, round=1) if note else amended(task, "", round=1)
             other = records.load(line.home, other_id)
             change.also, change.files = (changed(other, returns=other.code.returns + 1),), {"outbox/message": b"whole"}
@@ -112,7 +112,7 @@ def test_a_person_wins_at_every_instant_of_a_change(home, act):
         if act == "delete":
             assert (task, len(home.paths())) == (None, 1)
         elif act == "move":
-            assert (task.place.folder, task.record.waiting, len(home.paths())) == (HELD, "stopped", 2)
+            assert (task.place.folder, task.record.wait_reason, len(home.paths())) == (HELD, "stopped", 2)
         else:
             kept = [name for name in swap.kept(line.home, only_due=False) if swap.written_to(line.home, name)]
             texts = [task.data, *((line.home.swap / name).read_bytes() for name in kept)]
@@ -127,7 +127,7 @@ def test_a_reader_with_no_lock_never_sees_half_a_record_or_keeps_a_stale_card(ho
     for run, line, task_id, _ in at_each_call(home, read):
         index = FolderListing(line.home, INBOX)
         run(lambda line=line, task_id=task_id: line.ledger.apply(amended(line.find(task_id), "waits", waiting="quota")))
-        assert index.look("t.md").waiting == "quota"
+        assert index.look("t.md").wait_reason == "quota"
 
 
 def test_a_change_with_no_note_gives_a_new_file_its_id(home):

@@ -146,7 +146,7 @@ def test_each_other_act_ends_as_the_table_says(home, row):
     serve(home)
     if row[2] == "nowhere":
         assert "was deleted" in home.journal()[-1]["note"]
-        assert records.load(Home(home.root), task_id).outcome == "deleted"
+        assert records.load(Home(home.root), task_id).end_reason == "deleted"
         return
     check(task := home.task(result.name), row, source="5-done")
     assert ("My words." in task.text) == (OTHER_ACTS[row[0]] in (edit, save_old_buffer, write_to_replaced))

@@ -152,7 +152,7 @@ class Home:
         return self.path(Place(place.folder, names.shortened(place.name, 240))) + names.REASON_SUFFIX
 
     def list(self, folder: Folder) -> list[Place]:
-        """What lies directly in a folder, without editors' temporary files. In the archive, that is what awaits filing."""
+        """What lies directly in a folder, but for temporary files. In the archive, that is what awaits filing."""
         try:
             found = os.listdir(self.folders[folder])
         except FileNotFoundError:
