@@ -65,7 +65,10 @@ def test_the_fields_and_events_of_the_journal():
     kinds = {frozenset(spans(has)) for _, has, _ in rows(page, "Event")}
     kinds |= {kind - {"id"} for kind in kinds if "to" in kind and "version" not in kind}
     lines = [line for path in SAMPLE.glob("files/home/state/journal/*") for line in path.read_bytes().splitlines()]
-    found = {frozenset(json.loads(line)) - {"at", "by", "note", "waiting", "outcome"} for line in lines}
+    found = {
+        frozenset(json.loads(line)) - {"at", "by", "note", "waiting", "outcome", "unchanged", "sent_to"}
+        for line in lines
+    }
     assert len(found) > 3
     assert found <= kinds
 

@@ -9,6 +9,7 @@ from dropline.home import Home
 from dropline.store import records
 from dropline.store.store import Store
 from dropline.task.record import Record
+from dropline.task.review import Check, Diff, LeftOut, Review
 from forge import EACH_ROUND, forge_on, tell_the_whole_story
 from homes import a_second_passes, until
 from planting import changed
@@ -110,12 +111,20 @@ def test_foreign_text_pings_nobody_and_closes_nothing(home, forge):
     assert [github.issues[each]["state"] for each in (issue, other)] == ["closed", "open"]
 
 
+def test_a_body_opens_with_the_caution_and_names_what_was_left_out():
+    left_out = (LeftOut("stash", ("@everyone.txt",), 1),)
+    review = Review("Done.", Diff("", ""), left_out=left_out, caution="The base was rewritten.")
+    body = pull_body(changed(Record("abcdefgh", 1, 0), changes=("Done.",), details=review), "Do it.", [])
+    assert body.startswith("## Read this first\n\n```text\nThe base was rewritten.\n```")
+    assert "Stashed: 1 file.\n\n```text\n@everyone.txt\n```" in body
+
+
 @pytest.mark.parametrize("filler", ["word ", "`", "修"])
 def test_a_body_of_any_size_fits_and_keeps_its_closing_keyword(filler):
     huge = (HOSTILE + filler * 100_000) * 2
-    body = pull_body(
-        changed(Record("abcdefgh", 1, 0), changes=(huge,), checks=(huge,) * 3, verified=True), huge, ["#3"]
-    )
+    checks = (Check("verify", "make", True, "passed", 1, huge),) * 3
+    review = Review("", Diff("", ""), checks=checks, caution=huge, left_out=(LeftOut("ignored", (huge,), 1),))
+    body = pull_body(changed(Record("abcdefgh", 1, 0), changes=(huge,), details=review, verified=True), huge, ["#3"])
     assert len(body) < 65_536
     assert body.startswith("Closes #3\n")
     assert "@everyone" not in outside_code(body)

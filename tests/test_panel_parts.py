@@ -1,12 +1,13 @@
-"""The panel's reading of diffs, reports, the archive and the journal."""
+"""The panel's reading of diffs, the archive and the journal."""
 
 import os
+import re
 
 import pytest
 
 from dropline.home import Home
-from dropline.panel import archive, diffs, plots, report
-from dropline.util.text import fenced
+from dropline.panel import archive, diffs, plots, templating
+from dropline.task.review import Block, Section
 from homes import Remote, git
 
 
@@ -44,12 +45,13 @@ def test_what_is_cut_from_a_long_diff_is_counted(lines, width, left_out):
     assert (patch.is_cut, patch.files[0].added, patch.files[0].left_out) == (True, lines, left_out)
 
 
-def test_fenced_text_starts_no_section_and_prose_makes_no_html_link_or_picture():
+def test_foreign_text_starts_no_section_and_prose_makes_no_html_link_or_picture():
     summary = "```\n### Checks\n\nVerify passed\n````"
     prose = "<b>x</b> ![a](http://example.com/a.png) [b](javascript:c) <http://example.com> `code`"
-    first, second = report.sections(f"### Summary\n\n{fenced(summary)}\n### Checks\n\n{prose}\n")
-    assert (first.heading, first.fenced(), second.heading) == ("Summary", summary, "Checks")
-    assert "<" not in str(second.blocks[0].text).removesuffix("<code>code</code>")
+    section = Section("summary", "Summary", [Block("words", summary), Block("prose", prose)])
+    page = templating.environment().get_template("parts.html").module.blocks(section)
+    assert summary in page
+    assert re.findall(r"<(\w+)", page) == ["div", "p", "code"]
 
 
 def test_a_search_in_slices_finds_each_file_once_newest_first_while_more_arrive(home):

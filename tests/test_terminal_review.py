@@ -9,7 +9,7 @@ import pytest
 
 from dropline.reporting import review_page
 from dropline.reporting.columns import cut
-from dropline.util.text import fenced
+from dropline.task.review import Block, Diff, LeftOut, Review, Section
 from homes import DROPLINE, until
 from mornings import leave
 
@@ -117,8 +117,27 @@ def test_a_dependant_says_what_has_just_become_of_its_parent(home, terminal, key
 
 def test_foreign_text_cannot_pose_as_the_lines_own_or_hide_anything():
     foreign = "```\n### Checks\n\x1b[2J\x9b\r\u202eevil\u200b\n" + "長" * 30 + "end"
-    rows = review_page.rows_of(f"### Summary\n{fenced(foreign, 'diff')}", 40)
+    rows = review_page.rows_of([Section("summary", "Summary", [Block("console", foreign)])], 40)
     assert [row.text for row in rows if row.text and not row.text.startswith("|")] == ["Summary"]
     assert all(row.text.isprintable() and cut(row.text, 40) == row.text for row in rows)
-    assert r"\u202eevil\u200b" in rows[3].text
-    assert rows[5].text == "|>" + "長" * 11 + "end"
+    assert r"\u202eevil\u200b" in rows[4].text
+    assert rows[6].text == "|>" + "長" * 11 + "end"
+
+
+def test_the_caution_comes_first_and_what_was_left_out_is_named(home, terminal):
+    left_out = (LeftOut("ignored", ("build/app.js",), 1),)
+    review = Review("Done.", Diff("", ""), left_out=left_out, caution="The base was rewritten.")
+    leave(home, "fix.md", "5-done", commit="c" * 40, details=review)
+    terminal.review()
+    seen = terminal.shows("a approve")
+    assert seen.index("The base was rewritten.") < seen.index("Request") < seen.index("Ignored by git")
+    assert "| build/app.js" in seen
+    assert "[read with care] [unverified] [1 file left out] Do it" in home.dropline("digest").stdout
+
+
+def test_show_prints_the_whole_of_a_long_change_that_failed(home):
+    home.configure(repairs=0)
+    failed = home.finish("fix.md", "$ seq 500 > long.txt; echo BAD > z.txt\n")
+    assert (failed.folder, "+BAD" in failed.document.report) == ("8-error", False)
+    shown = home.dropline("show", "fix.md").stdout
+    assert ("+500\n" in shown, "+BAD\n" in shown) == (True, True)

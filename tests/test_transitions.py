@@ -8,6 +8,7 @@ from dropline.store import dependencies
 from dropline.task import document, manual_moves, render, transitions
 from dropline.task.change import Task
 from dropline.task.record import Code, End, Grant, Input, Outcome, Record
+from dropline.task.review import Diff, Review
 from dropline.task.states import EndReason, WaitReason, is_legal
 from dropline.task.stored import from_stored, to_stored
 
@@ -40,7 +41,7 @@ def started(task):
 
 
 def approved():
-    code = Code(commit=COMMIT, review="A review.\n", verified=True)
+    code = Code(commit=COMMIT, details=Review("Done.", Diff("", "")), verified=True)
     change = transitions.submit_commit(
         started(queued()), code, "main", "Done.", now=0, auto_approve=False, as_draft=False
     )
@@ -56,7 +57,7 @@ def test_a_ticket_goes_from_the_inbox_to_the_archive():
 
 def test_repairs_and_retries_stay_in_one_round():
     task = after("work", transitions.save_result(started(queued()), Outcome("done", "Done."), 0), WORKING)
-    task = after("work", transitions.start_repair(task, "verify failed", TOLD, 2), WORKING)
+    task = after("work", transitions.start_repair(task, "verify failed", [TOLD], 2), WORKING)
     task = after("work", transitions.retry_later(task, "no network", now=100, delay=5), ROUTED)
     assert (task.record.wait_reason, task.record.not_before) == (WaitReason.RETRY, 105)
     record = started(task).record
@@ -66,7 +67,7 @@ def test_repairs_and_retries_stay_in_one_round():
 
 def test_a_failed_push_keeps_its_approval_and_a_conflict_does_not():
     assert after("push", transitions.fail_push(approved(), "rejected"), ERROR).record.delivery.is_pending
-    record = after("push", transitions.return_to_agent(approved(), "conflict", "tip", TOLD, 1), ROUTED).record
+    record = after("push", transitions.return_for_merge(approved(), "conflict", "tip", TOLD, 1), ROUTED).record
     assert (record.delivery.approval, record.code.merge, record.code.returns) == (None, "tip", 1)
 
 

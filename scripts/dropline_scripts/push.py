@@ -84,8 +84,7 @@ class Push(Script):
             return self._watching(task, texts.delivery(self.store.home, task))
         destination = self.store.config.repos[record.grant.repo].destination(record.id)
         if destination != record.delivery.destination:
-            review = record.code.review.replace(record.delivery.destination, destination, 1)
-            return transitions.hold_for_new_destination(task, destination, review)
+            return transitions.hold_for_new_destination(task, destination)
         return self._start(task, record.grant.repo)
 
     def _start(self, task: Task, repo: str) -> Later | None:

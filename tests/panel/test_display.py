@@ -5,8 +5,9 @@ import shlex
 from playwright.sync_api import expect
 
 from chat import Chat
-from dropline.task.review import Picture
+from dropline.task.review import Diff, LeftOut, Picture, Review
 from model_server import ModelServer, call
+from mornings import leave
 from panels import CHANGE, FAILURE, QUESTION, amend, png
 
 HOSTILE = '"><img src=/x onerror=alert(1)></textarea><script>alert(2)</script> ![a](/x.png) {{7*7}}'
@@ -101,3 +102,25 @@ def test_every_page_fits_a_phone_has_both_themes_and_labels_its_controls(home, p
     for theme, ink in (("light", "rgb(27, 32, 40)"), ("dark", "rgb(226, 230, 236)")):
         page.emulate_media(color_scheme=theme)
         expect(page.locator("body")).to_have_css("color", ink)
+
+
+def test_the_caution_comes_first_and_what_was_left_out_is_named(home, page):
+    left_out = (LeftOut("ignored", ("build/app.js",), 1),)
+    review = Review("Done.", Diff("", ""), left_out=left_out, caution="The base was rewritten.")
+    task_id = leave(home, "fix.md", "5-done", commit="c" * 40, details=review)
+    page.goto(f"/task/{task_id}")
+    expect(page.locator("#story > *").first).to_contain_text("The base was rewritten.")
+    expect(page.locator("#review")).to_contain_text("Ignored by git")
+    expect(page.locator("#review")).to_contain_text("build/app.js")
+    expect(page.locator("#approval")).to_contain_text("1 file left out")
+    page.screenshot(path="/tmp/rv_a.png")
+
+
+def test_a_long_change_that_failed_is_shown_whole(home, page):
+    home.configure(repairs=0)
+    failed = home.finish("fix.md", "$ seq 500 > long.txt; echo BAD > z.txt\n")
+    page.goto(f"/task/{failed['id']}")
+    expect(page.locator("#uncommitted summary")).to_have_text(["long.txt +500 \u22120", "z.txt +1 \u22120"])
+    page.screenshot(path="/tmp/rv_b.png")
+    page.locator("#uncommitted").get_by_role("link", name="As text").click()
+    expect(page.locator("body")).to_contain_text("+BAD")

@@ -7,19 +7,22 @@ from http.server import ThreadingHTTPServer
 import servers
 from dropline.home import Folder, Home, Place
 from dropline.store.store import Store
+from planting import moved
 
 
 def line_of(home):
     return Store(Home(home.root), "test")
 
 
-def leave(home, name, folder, title="Do it", **facts):
+def leave(home, name, folder, title="Do it", **fields):
     """A ticket that `work` has just moved to this folder. Returns its id."""
     line = line_of(home)
     home.drop(name, f"{title}\n", "4-working")
     if folder == Folder.ERROR:
-        facts.setdefault("outcome", "failed")
-    change = line.ledger.read(Place(Folder.WORKING, name)).move(Folder(folder), facts.get("reason") or "moved", **facts)
+        fields.setdefault("outcome", "failed")
+    change = moved(
+        line.ledger.read(Place(Folder.WORKING, name)), Folder(folder), fields.get("reason") or "moved", **fields
+    )
     change.by = "work"
     return line.ledger.apply(change).id
 

@@ -8,6 +8,7 @@ from dropline.task.change import Change
 # Each stored value that follows from other keys, and is worked out again when one of those is given.
 _DERIVED = {
     "trouble": {"problem": None},
+    "review": {"details": None, "drafted": None},
     "cost": {"spending": None},
     "tokens": {"spending": None},
     "reason": {"ended_by": "", "missing_parents": (), "chain_break": ""},

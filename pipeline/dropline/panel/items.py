@@ -1,21 +1,20 @@
 """A task as a list shows it, and the lists of the first page. Only the rows that are shown have their files read."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 from dropline.config.core import NO_REPO
 from dropline.home import DONE, ERROR, HELD, ROUTED, Folder, Home
-from dropline.panel import actions, report
+from dropline.panel import actions
 from dropline.panel.actions import Offer
 from dropline.panel.addresses import address_of
 from dropline.store import tasks as tasks
-from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import Row, Survey
 from dropline.task.change import Task
 from dropline.task.document import digest
-from dropline.task.record import Record, Text
+from dropline.task.record import Problem, Record, Text
+from dropline.task.review import Review
 from dropline.util import names
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -55,7 +54,8 @@ class Item:
 
     @property
     def repo(self) -> str:
-        return grant.repo if (grant := self.record.grant) and grant.repo != NO_REPO else ""
+        grant = self.record.grant
+        return grant.repo if grant and grant.repo != NO_REPO else ""
 
     @property
     def is_unnoticed(self) -> bool:
@@ -67,11 +67,9 @@ class Item:
         """Why it waits, or how it ended."""
         if not self.record.version:
             return "draft" if self.folder is HELD else ""
-        return (
-            "moved by hand"
-            if self.is_unnoticed
-            else ((self.record.end_reason or "") or (self.record.wait_reason or "")).replace("_", " ")
-        )
+        if self.is_unnoticed:
+            return "moved by hand"
+        return str(self.record.end_reason or self.record.wait_reason or "").replace("_", " ")
 
     @property
     def since(self) -> float:
@@ -82,31 +80,44 @@ class Item:
         return actions.offers(self.folder, self.record)
 
     @property
-    def summary(self) -> str:
-        return report.section(self.record.work.review, "The agent's summary").fenced()
+    def review(self) -> Review | None:
+        return self.record.code.details
 
     @property
-    def trouble_text(self) -> str:
-        return "" if self.is_unnoticed else str(self.record.problem or "")
+    def summary(self) -> str:
+        return self.review.summary if self.review else ""
+
+    @property
+    def caution(self) -> str:
+        return self.review.caution if self.review else ""
+
+    @property
+    def files_left_out(self) -> int:
+        return self.review.files_left_out if self.review else 0
+
+    @property
+    def problem(self) -> Problem | None:
+        return None if self.is_unnoticed else self.record.problem
 
     @property
     def cause(self) -> str:
-        return "" if self.is_unnoticed else report.cause(self.trouble_text) or self.record.reason
+        if self.problem and self.problem.cause:
+            return self.problem.cause.removesuffix("\n")
+        return "" if self.is_unnoticed else self.record.reason
 
     @property
     def gist(self) -> str:
         """The cause's first line, and the last that names an error, if a check's output follows."""
         first, *rest = self.cause.split("\n")
-        telling = [line for line in rest if re.search(r"(?i)error\b", line)] or [line for line in rest if line.strip()]
-        return "\n".join(one_line(line) for line in [first, *telling[-1:]])
+        errors = [line for line in rest if re.search(r"(?i)error\b", line)] or [line for line in rest if line.strip()]
+        return "\n".join(one_line(line) for line in [first, *errors[-1:]])
 
     @property
     def size(self) -> tuple[int, int, int] | None:
         """Files changed, and lines added and removed."""
-        totals = r"(?m)^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$"
-        found = re.findall(totals, report.section(self.record.work.review, "Diff").fenced())
-        files, added, removed = found[-1] if found else ("", "", "")
-        return (int(files), int(added or 0), int(removed or 0)) if files else None
+        if not self.review or not self.review.diff.files:
+            return None
+        return self.review.diff.files, self.review.diff.added, self.review.diff.removed
 
     @property
     def text(self) -> str:
@@ -115,7 +126,7 @@ class Item:
 
     @property
     def has_evidence(self) -> bool:
-        return bool(report.section(self.record.work.review, "Evidence").blocks)
+        return bool(self.review and self.review.evidence)
 
 
 @dataclass(frozen=True)
@@ -131,7 +142,7 @@ def needs(home: Home, found: Survey) -> list[Group]:
     """Questions come first: each takes seconds, and an agent goes on."""
     asks = [row for row in found.rows[HELD] if row.entry.waiting == "question"]
     held = [row for row in found.rows[HELD] if row.entry.waiting != "question"]
-    orphans = [row for row in found.rows[ROUTED] if lacks_a_parent(row.entry.waiting, row.entry.reason)]
+    orphans = [row for row in found.rows[ROUTED] if row.entry.lacks_a_parent]
     groups = (
         ("questions", "Questions", HELD, asks),
         ("reviews", "Ready for review", DONE, found.rows[DONE]),
@@ -149,6 +160,8 @@ def needs(home: Home, found: Survey) -> list[Group]:
 def _items(home: Home, rows: list[Row]) -> list[Item]:
     items = []
     for row in rows:
-        with suppress(OSError, DroplineError):  # it has moved since the survey, and the next update shows where to
+        try:
             items.append(Item(tasks.read(home, row.place)))
+        except (OSError, DroplineError):
+            continue  # it has moved since the survey, and the next update shows where to
     return items

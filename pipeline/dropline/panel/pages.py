@@ -70,6 +70,8 @@ class Pages:
             return PlainTextResponse(readable(shown.task.data))
         if part == "log" and (log := content_of(self.home.logs, log_path(self.home, shown.id), limits.OUTPUT_BYTES)):
             return PlainTextResponse(readable(log))
+        if part == "uncommitted" and shown.uncommitted_diff[0]:
+            return PlainTextResponse(shown.uncommitted_diff[0])
         if query.get("commit") == shown.record.revision:
             if part == "diff":
                 return PlainTextResponse(shown.diff[0])

@@ -83,7 +83,7 @@ def _endings(path: Path, size: int) -> Counter[str]:
     names: dict[str, str] = {str(folder): name for folder, name in (_ENDING_OF | {ERROR: "failed"}).items()}
     for event in journal.events_at(path):
         if event.source == WORKING and event.target in names:
-            counts["no change" if event.note.startswith("no new commit") else names[event.target]] += 1
+            counts["no change" if event.unchanged else names[event.target]] += 1
     return counts
 
 

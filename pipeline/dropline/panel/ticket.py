@@ -9,23 +9,20 @@ from functools import cached_property
 import msgspec
 
 from dropline.home import Home
-from dropline.panel import diffs, report
 from dropline.panel.addresses import content_of, task_at
 from dropline.panel.board import log_end
 from dropline.panel.conversation import Said, conversation
 from dropline.panel.items import Item
-from dropline.panel.report import Section
 from dropline.store.logbook import Logbook
+from dropline.task.review import Diff, Section
 from dropline.util import limits
 from dropline.util.errors import DroplineError
-from dropline.work.review import split_diff
+from dropline.work.review import whole_patch
 
 _LOG_BYTES = 32 * limits.KIB
 _PICTURE_BYTES = 32 * limits.MIB
 _PNG = b"\x89PNG\r\n\x1a\n"
 _EVENT = re.compile(r"- (\S+) (.*?): (?:(\d-\w+|archive) -> (\d-\w+|archive): )?(.*)")
-# The review's sections that the page shows in its own way.
-_REDRAWN = re.compile(r"(Review|Draft) of round \d+|Diff|Cost|Its plan|Before and after")
 
 
 @dataclass(frozen=True)
@@ -45,13 +42,16 @@ class Ticket(Item):
     home: Home
 
     @property
-    def trouble(self) -> tuple[Section, ...]:
-        return report.sections(self.trouble_text)
+    def problem_sections(self) -> list[Section]:
+        return self.problem.sections if self.problem else []
 
-    @property
-    def review(self) -> list[Section]:
-        review = self.record.report.removeprefix(str(self.record.problem or ""))
-        return [each for each in report.sections(review) if not _REDRAWN.fullmatch(each.heading)]
+    def sections(self, *names: str) -> list[Section]:
+        """Those of the review with these names, in the review's order."""
+        return [each for each in self._sections if each.name in names]
+
+    @cached_property
+    def _sections(self) -> list[Section]:
+        return [*self.record.review_sections, *self.record.overlap_sections]
 
     @cached_property
     def plan(self) -> str:
@@ -61,22 +61,24 @@ class Ticket(Item):
             saved = content_of(self.home.logs, path, limits.TASK_BYTES)
             if saved and (plan := msgspec.json.decode(saved, type=_Planned).plan):
                 return plan
-        return report.section(self.record.work.review, "Its plan").fenced()
+        return self.review.plan if self.review else ""
 
     @cached_property
     def diff(self) -> tuple[str, str]:
-        """The patch, and a warning if that is not all of it."""
-        section = report.section(self.record.work.review, "Diff")
-        path = self.home.diff_path(self.id, self.record.revision)
-        if whole := content_of(self.home.diffs, path, limits.DIFF_BYTES):
-            cut = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept."
-            return split_diff(whole)[1], cut if len(whole) == limits.DIFF_BYTES else ""
-        is_start = any(block.text.startswith("The diff is long") for block in section.blocks if not block.language)
-        return section.fenced("diff"), "This is only the start of the diff. The rest is no longer kept." * is_start
+        """The commit's patch, and a warning if that is not all of it."""
+        return self._whole_patch(self.review.diff if self.review else None)
 
-    @property
-    def patch(self) -> diffs.Patch:
-        return diffs.parse(self.diff[0])
+    @cached_property
+    def uncommitted_diff(self) -> tuple[str, str]:
+        """The same, for the work that is in no checked commit."""
+        uncommitted = self.problem.uncommitted if self.problem else None
+        return self._whole_patch(uncommitted.diff if uncommitted else None)
+
+    def _whole_patch(self, diff: Diff | None) -> tuple[str, str]:
+        if not diff:
+            return "", ""
+        saved = content_of(self.home.diffs, self.home.root / diff.file, limits.DIFF_BYTES) if diff.file else None
+        return whole_patch(diff, saved)
 
     @cached_property
     def log(self) -> tuple[str, bool]:
@@ -117,6 +119,7 @@ class Ticket(Item):
         return bool(self.picture(number, side, len(_PNG)))
 
     def _other(self, task_id: str) -> Item | None:
-        with suppress(DroplineError):
+        try:
             return Item(task_at(self.home, task_id))
-        return None
+        except DroplineError:
+            return None

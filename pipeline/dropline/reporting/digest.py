@@ -12,8 +12,7 @@ from dropline.llm.accounts import Total
 from dropline.patrol.incidents import Incident
 from dropline.reporting.causes import cause_of
 from dropline.reporting.home_snapshot import UNDER_WAY, HomeSnapshot
-from dropline.reporting.review_page import blocks
-from dropline.store.dependencies import is_abandoned, lacks_a_parent, parents_of
+from dropline.store.dependencies import is_abandoned, parents_of
 from dropline.store.index import Row
 from dropline.task.record import Record, Text
 from dropline.util import clock, names
@@ -41,6 +40,8 @@ class Item(Struct, frozen=True):
     verified: bool = False
     proven: bool = False  # its tests fail on the base
     is_text: bool = False  # it delivers a drafted text, which no check can judge
+    caution: str = ""  # why its review must be read with care
+    left_out: int = 0  # the files, other than caches, that are not in its commit
 
 
 class Group(Struct, frozen=True):
@@ -98,16 +99,17 @@ def build(facts: HomeSnapshot) -> Digest:
     done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
     blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, facts.records)]
     moving = [item for folder in UNDER_WAY for item in queued[folder]]
+    orphans = {row.entry.id for row in facts.rows if row.entry.in_place and row.entry.lacks_a_parent}
     return Digest(
         since=clock.stamp(facts.since),
         until=clock.stamp(facts.now),
         counts=dict(facts.counts),
         alerts=[alert.text for alert in facts.alerts],
-        held=_by_use([*set(queued[HELD]).difference(blocked), *filter(_lacks_a_parent, moving)]),
+        held=_by_use([*set(queued[HELD]).difference(blocked), *(item for item in moving if item.id in orphans)]),
         review=_by_use(queued[DONE]),
         blocked=blocked,
         failed=grouped(_by_use(queued[ERROR]), lambda item: cause_of(item.reason, item.id)),
-        under_way=grouped((item for item in moving if not _lacks_a_parent(item)), _wait_of),
+        under_way=grouped((item for item in moving if item.id not in orphans), _wait_of),
         done=done,
         refused=refused,
         incidents=sorted(_incidents(facts), key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
@@ -138,10 +140,19 @@ def _by_use(items: Iterable[Item]) -> list[Item]:
     """A parent has more dependants than its child, so a chain is reviewed in its order."""
 
     def use(item: Item) -> tuple[object, ...]:
-        kind = 0 if item.state == "question" else 3 if item.state in _UNASKED else 2 if item.folder == DONE else 1
+        kind = _urgency(item)
         return -item.dependants, -item.priority, kind, not item.proven, not item.verified, item.since, item.file
 
     return sorted(items, key=use)
+
+
+def _urgency(item: Item) -> int:
+    """The lowest comes first."""
+    if item.state == "question":
+        return 0
+    if item.state in _UNASKED:
+        return 3
+    return 2 if item.folder == DONE else 1
 
 
 def _waits_behind_a_need(item: Item, records: Mapping[str, Record]) -> bool:
@@ -150,20 +161,16 @@ def _waits_behind_a_need(item: Item, records: Mapping[str, Record]) -> bool:
     return bool(parents) and not any(map(is_abandoned, parents))
 
 
-def _lacks_a_parent(item: Item) -> bool:
-    return lacks_a_parent(item.state, item.reason)
-
-
 def _incidents(facts: HomeSnapshot) -> list[Incident]:
     """The period's, without the open ones for which an alert or a held ticket stands."""
     alerted = {alert.case for alert in facts.alerts}
 
-    def is_news(each: Incident) -> bool:
+    def is_listed(each: Incident) -> bool:
         if each.cleared:
             return each.cleared >= facts.since
         return not each.has_own_notification and (each.kind, each.about) not in alerted
 
-    return list(filter(is_news, facts.incidents))
+    return list(filter(is_listed, facts.incidents))
 
 
 def _dependants(records: Mapping[str, Record]) -> Counter[str]:
@@ -195,14 +202,13 @@ def _queued(row: Row, record: Record | None, dependants: int) -> Item:
     )
     if not record:
         return item
-    proven = "### Evidence" in record.work.review and (None, "### Evidence") in blocks(
-        record.work.review
-    )  # not in a summary
+    review = record.code.details
+    if review:
+        item = replace(item, proven=review.evidence is not None, caution=review.caution, left_out=review.files_left_out)
     return replace(
         item,
         commit=record.revision,
         verified=record.code.verified,
-        proven=proven,
         is_text=isinstance(record.work, Text),
     )
 
@@ -229,9 +235,10 @@ def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Grou
         elif event.target == PUSHED and event.source == APPROVED:
             reached[event.id] = "sent" if isinstance(record.work, Text) else "pushed"
         elif event.source == WORKING and event.target in (DONE, APPROVED) and event.by == "work":
-            reached[event.id] = (
-                "drafted" if isinstance(record.work, Text) else "checked" if record.code.verified else "unverified"
-            )
+            if isinstance(record.work, Text):
+                reached[event.id] = "drafted"
+            else:
+                reached[event.id] = "checked" if record.code.verified else "unverified"
     items = {key: queued.get(key) or _ended(facts.records[key], files[key]) for key in reached}
     done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
     refused = (item for key, item in items.items() if reached[key] in _REFUSED)
@@ -244,15 +251,25 @@ def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Grou
 def _ended(record: Record, file: str) -> Item:
     file = one_line(names.unpacked(record.place.file_name)) if record.place else file
     title = record.origin.subject if record.origin else ""
-    facts = (record.folder or "", title, (record.end_reason or ""), record.reason, clock.stamp(record.moved))
-    return Item(record.id, file, *facts, commit=record.revision, verified=record.code.verified)
+    folder, state, since = record.folder or "", record.end_reason or "", clock.stamp(record.moved)
+    return Item(
+        record.id,
+        file,
+        folder,
+        title,
+        state,
+        record.reason,
+        since,
+        commit=record.revision,
+        verified=record.code.verified,
+    )
 
 
 def _remarks(facts: HomeSnapshot) -> list[Remark]:
     """What the journal says that is no task's move. The patrol's own is among the incidents."""
     alike: dict[tuple[str, str], list[str]] = defaultdict(list)
     for event in facts.events:
-        if not event.id and not event.file and event.by != "patrol" and not event.note.startswith("sent to "):
+        if not event.id and not event.file and event.by != "patrol" and not event.sent_to:
             alike[event.by, "".join(letter for letter in event.note[:60] if not letter.isdigit())].append(event.note)
     found = (Remark(by, notes[-1], len(notes)) for (by, _), notes in alike.items())
     return sorted(found, key=lambda remark: -remark.times)

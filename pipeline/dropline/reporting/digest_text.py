@@ -61,10 +61,24 @@ def about(item: Item) -> str:
     """Why the ticket needs a person."""
     after = f"[{item.dependants} after it] " if item.dependants else ""
     if item.folder == DONE:
-        mark = "[tests prove it] " if item.proven else "" if item.verified else "[unverified] "
-        return f"{after}{'[text] ' if item.is_text else mark}{item.title}"
+        return after + "".join(f"[{mark}] " for mark in _marks(item)) + item.title
     state = "failed" if item.folder == ERROR else item.state.replace("_", " ")
     return f"{after}{state}: {one_line(item.reason, 500) or item.title}"
+
+
+def _marks(item: Item) -> list[str]:
+    if item.is_text:
+        return ["text"]
+    marks = []
+    if item.caution:
+        marks.append("read with care")
+    if item.proven:
+        marks.append("tests prove it")
+    elif not item.verified:
+        marks.append("unverified")
+    if item.left_out:
+        marks.append(f"{counted(item.left_out, 'file')} left out")
+    return marks
 
 
 def incident_text(incident: Incident) -> str:

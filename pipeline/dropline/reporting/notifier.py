@@ -113,7 +113,7 @@ class _Teller:
                 self._remark(f"{str(error).removeprefix('notify: ')} It will be tried again.")
         else:
             self._save(service, then)
-            self._remark(f"sent to {service.name}: {message.title}")
+            self._remark(f"sent to {service.name}: {message.title}", sent_to=service.name)
 
     def _blocked_needs(self) -> list[Need]:
         """Before any line is shortened, since half a secret would not be recognised."""
@@ -130,5 +130,5 @@ class _Teller:
             self.memos[service.name] = known
             memo.save(self.store.home, self.memos)
 
-    def _remark(self, note: str) -> None:
-        self.store.ledger.echo(journal.remark(self.store.home, "notify", note))
+    def _remark(self, note: str, sent_to: str = "") -> None:
+        self.store.ledger.echo(journal.remark(self.store.home, "notify", note, sent_to=sent_to))

@@ -12,15 +12,16 @@ from dropline.reporting import digest, digest_text
 from dropline.reporting.columns import cut
 from dropline.reporting.home_snapshot import HomeSnapshot
 from dropline.reporting.memo import Memo
-from dropline.task.record import OPERATOR
+from dropline.task.record import OPERATOR, End, Record
+from dropline.task.states import WaitReason
+from dropline.util import clock
 from dropline.util.text import counted
 from dropline.util.timetable import zone
 
 _MOST_LINES = 12
 _LINE = 200
-_FORGET = 600  # an editor takes a file away for a moment, and its return is no news
+_FORGET = 600  # an editor takes a file away for a moment, and its return needs no message
 _INCIDENT_AGE = 86400  # for one that has cleared
-_OWN_DOING = (f"stopped by {OPERATOR}", f"marked as failed by {OPERATOR}")
 _RETRY, _LONGEST_RETRY = 15, 900
 
 
@@ -38,19 +39,33 @@ class Message:
 
 
 def needs_in(facts: HomeSnapshot) -> list[Need]:
-    """The most useful first. What the operator did themselves is no news to them."""
+    """The most useful first. The operator is not told of what they did themselves."""
     needs = [Need(f"alert:{alert.key}", "alert", alert.text) for alert in facts.alerts if alert.key]
     for each in sorted(facts.incidents, key=lambda incident: not incident.needs_person):
         if not each.has_own_notification and (not each.cleared or each.cleared > facts.now - _INCIDENT_AGE):
             needs.append(Need(f"incident:{each.key}", "incident", digest_text.incident_text(each)))
     for item in digest.build(facts).needs:
         record = facts.records.get(item.id)
-        if record and record.folder == item.folder and not item.reason.startswith(_OWN_DOING):
-            kind = "question" if item.state == "question" else "held"
-            kind = "to review" if item.folder == DONE else "failed" if item.folder == ERROR else kind
-            text = f"{item.file} ({item.id}): {'to review: ' * (item.folder == DONE)}{digest_text.about(item)}"
+        if record and record.folder == item.folder and not _is_operators_doing(record):
+            kind = _kind_of(item)
+            label = "to review: " if item.folder == DONE else ""
+            text = f"{item.file} ({item.id}): {label}{digest_text.about(item)}"
             needs.append(Need(f"{item.id}:{kind}:{record.moved}", kind, text))
     return needs
+
+
+def _is_operators_doing(record: Record) -> bool:
+    if isinstance(record.status, End):
+        return record.status.by.startswith(OPERATOR)
+    return record.wait_reason is WaitReason.STOPPED and not record.stopped_by
+
+
+def _kind_of(item: digest.Item) -> str:
+    if item.folder == DONE:
+        return "to review"
+    if item.folder == ERROR:
+        return "failed"
+    return "question" if item.state == "question" else "held"
 
 
 def noting(memo: Memo, needs: Sequence[Need], now: float) -> Memo:
@@ -63,7 +78,7 @@ def noting(memo: Memo, needs: Sequence[Need], now: float) -> Memo:
 
 
 def retry_time(memo: Memo) -> float:
-    return memo.failed + min(_RETRY * 2.0 ** min(memo.failures - 1, 20), _LONGEST_RETRY) if memo.failures else 0
+    return memo.failed + clock.backoff(memo.failures, _RETRY, _LONGEST_RETRY) if memo.failures else 0
 
 
 def send_time(memo: Memo, settings: NotifySettings, facts: HomeSnapshot) -> float | None:

@@ -94,11 +94,6 @@ def missing(words: Sequence[str]) -> Obstacle:
     return Obstacle(WaitReason.AFTER, f"waits for {one_line(', '.join(words))}, which is missing", tuple(words))
 
 
-def lacks_a_parent(waiting: str, reason: str) -> bool:
-    """TEMPORARY: for an index entry, until that carries `Record.lacks_a_parent`."""
-    return waiting == WaitReason.AFTER and reason.endswith(", which is missing")
-
-
 def obstacle_to_push(record: Record, load: Load) -> Obstacle | None:
     obstacle = obstacle_to_work(record, load)
     if obstacle and obstacle.waiting is not WaitReason.AFTER:

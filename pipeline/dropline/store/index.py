@@ -17,6 +17,7 @@ from dropline.store import records
 from dropline.store import tasks as tasks
 from dropline.task.header import Header
 from dropline.task.request import priority_of
+from dropline.task.review import Spending
 from dropline.util import fs, names
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
@@ -129,10 +130,15 @@ class ListingEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     repo: str = ""
     waiting: str = ""
     reason: str = ""
-    cost: str = ""
+    spending: Spending | None = None
     problem: str = ""  # why it cannot be read as a task
     is_reply: bool = False
     machine: str = ""  # as its own header names it
+    lacks_a_parent: bool = False
+
+    @property
+    def cost(self) -> str:
+        return self.spending.describe_cost() if self.spending else ""
 
 
 _DECODER = msgspec.msgpack.Decoder(dict[str, ListingEntry])
@@ -232,7 +238,8 @@ def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modif
         repo=record.grant.repo if record.grant else "",
         waiting=str(record.wait_reason or ""),
         reason=record.reason,
-        cost=record.spending.describe_cost() if record.spending else "",
+        spending=record.spending,
+        lacks_a_parent=record.lacks_a_parent,
         is_reply=record.rounds.is_reply,
         machine=machine,
     )

@@ -19,7 +19,9 @@ from dropline.config.core import NO_REPO
 from dropline.config.features import Level
 from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
 from dropline.home import FORMAT as FORMAT  # every record is made with it
-from dropline.task.review import Picture, Review, Uncommitted, describe_uncommitted
+from dropline.task import review
+from dropline.task.review import Block, Picture, Review, Run, Section, Uncommitted
+from dropline.task.review import Spending as Spending
 from dropline.task.states import EndReason, WaitReason
 from dropline.util.text import fenced, visible
 
@@ -185,37 +187,18 @@ class Problem(Struct, frozen=True, omit_defaults=True):
             return f"Waiting: {self.subject.replace('_', ' ')}"
         return {"failed": "What went wrong", "edited": "This file was edited meanwhile"}.get(self.kind, self.subject)
 
+    @property
+    def sections(self) -> list[Section]:
+        blocks = [Block("text", self.cause), Block("prose", self.advice)]
+        blocks = [block for block in blocks if block.text]
+        sections = [Section("problem", self.heading, blocks, level=2)] if blocks else []
+        return sections + review.uncommitted_sections(self.uncommitted or Uncommitted())
+
     def __str__(self) -> str:
         parts = [f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n" if self.heading else self.advice]
         if self.uncommitted:
-            parts.append(describe_uncommitted(self.uncommitted))
+            parts.append(review.markdown(review.uncommitted_sections(self.uncommitted)))
         return "\n".join(filter(None, parts))
-
-
-class Spending(Struct, frozen=True, omit_defaults=True):
-    """The sum of a task's model calls."""
-
-    calls: int = 0
-    input: int = 0  # includes the cached tokens
-    cached: int = 0
-    output: int = 0
-    cost: float | None = None  # of the calls that have a price; None if no call was metered
-    unpriced: tuple[str, ...] = ()  # the models that have none
-
-    def describe_cost(self) -> str:
-        """An unknown price is never shown as 0."""
-        if self.cost is None:
-            return "no metered calls"
-        amount = f"{self.cost:.8f}" if 0 < self.cost < 0.0001 else f"{self.cost:.4f}"
-        if not self.unpriced:
-            return amount
-        known = f"over {amount}" if self.cost else "unknown"
-        return f"{known} (no price for {', '.join(self.unpriced)})"
-
-    def describe_tokens(self) -> str:
-        if not self.calls:
-            return ""
-        return f"{self.input} in ({self.cached} cached), {self.output} out, {self.calls} calls"
 
 
 @dataclass(frozen=True, slots=True)
@@ -283,12 +266,10 @@ class Code:
     built_on: Mapping[str, str] = field(default_factory=dict)  # the commit of each parent that its base contains
     merge: str = ""  # a newer base, which the next round must reconcile its work with
     commit: str = ""  # the newest commit that passed the checks
-    review: str = ""  # the report on that commit
-    details: Review | None = None  # the same as values
+    details: Review | None = None  # the review of that commit
+    old_wording: str = ""  # see `Record.review_text`
     verified: bool = False
-    checks: tuple[str, ...] = ()  # each with its output, for a pull request's body
-    evidence: str = ""
-    summaries: tuple[str, ...] = ()  # of each of its commits
+    summaries: tuple[str, ...] = ()  # of each of its commits, if it goes out as a pull request
     files: tuple[str, ...] = ()  # the paths that its commit changes, or the first of very many
     overlaps: Mapping[str, str] = field(default_factory=dict)  # a line for each open ticket that changed those too
     pictures: tuple[Picture, ...] = ()
@@ -303,7 +284,8 @@ class Text:
 
     text: str
     hash: str
-    review: str
+    old_wording: str = ""  # see `Record.review_text`
+    run: Run | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -475,17 +457,40 @@ class Record:
         return self.inherits is not None and self.inherits.rule == SCENARIO and not self.copy_of
 
     @property
-    def report(self) -> str:
-        return "\n".join(filter(None, [str(self.problem or ""), self.work.review, self._overlaps]))
+    def review_sections(self) -> list[Section]:
+        work, destination = self.work, self.delivery.destination
+        if isinstance(work, Text):
+            return review.text_sections(work.text, work.run or Run(), destination)
+        if not work.details:
+            return []
+        return review.review_sections(
+            work.details, base=work.base, commit=work.commit, destination=destination, pictures=work.pictures
+        )
 
     @property
-    def _overlaps(self) -> str:
+    def overlap_sections(self) -> list[Section]:
         code = self.code
-        if not code.overlaps or not code.review:
-            return ""
-        more = " There may be more." if len(code.overlaps) >= MOST_OVERLAPS else ""
-        listed = fenced("\n".join(code.overlaps.values()))
-        return f"### The same files\n\nThese tasks changed them too, so the later merge may conflict.{more}\n\n{listed}"
+        if not code.overlaps or not code.details:
+            return []
+        warning = "These tasks changed them too, so the later merge may conflict."
+        if len(code.overlaps) >= MOST_OVERLAPS:
+            warning += " There may be more."
+        blocks = [Block("prose", warning), Block("text", "\n".join(code.overlaps.values()))]
+        return [Section("overlaps", "The same files", blocks)]
+
+    @property
+    def review_text(self) -> str:
+        """The review as its file has it.
+
+        One that another release worded differently keeps that wording, or its file would pass for edited.
+        """
+        return self.work.old_wording or review.markdown(self.review_sections)
+
+    @property
+    def report(self) -> str:
+        return "\n".join(
+            filter(None, [str(self.problem or ""), self.review_text, review.markdown(self.overlap_sections)])
+        )
 
     @property
     def has_landed(self) -> bool:

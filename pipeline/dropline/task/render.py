@@ -199,15 +199,15 @@ def has_edited_diff(document: Document, record: Record) -> bool:
 def _edits_in(document: Document, record: Record) -> Edits:
     # Without its mark, the report runs on from the section above it.
     written = review.at_depth(document.report or document.request + document.conversation)
-    if not record.code.review:
+    if not record.code.details:
         return Edits("", written)
     if document.report_digest != documents.digest(record.report):
         # An editor has saved an older version. Its diff says something about this commit only if it is this commit's.
         is_as_written = documents.digest(written) == document.report_digest
-        has_same_review = "".join(record.code.review.split()) in "".join(written.split())
+        has_same_review = "".join(record.review_text.split()) in "".join(written.split())
         if document.header.first("commit") != record.revision or (is_as_written and not has_same_review):
             return Edits("", written)
-    return find(documents.defused(record.code.review), written)
+    return find(documents.defused(record.review_text), written)
 
 
 def _remarks(written: str, original: str, *, is_known: bool) -> str:

@@ -1,18 +1,24 @@
-"""A review as values: the checks, the evidence, the diff, and what was left out of the commit."""
+"""A review as values, and its layout as sections.
+
+The task file, the terminal, the panel and the pull request each render those sections in their own way.
+"""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
 
 from dropline.home import ARCHIVE, Place
-from dropline.util import limits
-from dropline.util.text import counted, fenced, one_line
+from dropline.util import clock, limits
+from dropline.util.text import counted, fenced, one_line, visible
 
 QUEUE_DEPTH = 2  # a record holds its report as it reads in queues/FOLDER/
 
+_MOST_TESTS_NAMED = 10
 _FENCE_OR_LINK = re.compile(r"^(`{3,})\w*\r?\n.*?^\1\r?$|\]\((?:\.\./)+state/", re.MULTILINE | re.DOTALL)
+_TOTALS = re.compile(r"^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$", re.MULTILINE)
 _WHY_LEFT_OUT = {
     "ignored": "Ignored by git, and not added with `git add -f`",
     "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
@@ -35,6 +41,47 @@ def at_depth(report: str, depth: int = QUEUE_DEPTH) -> str:
     if "](../" not in report:
         return report
     return _FENCE_OR_LINK.sub(lambda found: found[0] if found[1] else f"]({'../' * depth}state/", report)
+
+
+class Spending(Struct, frozen=True, omit_defaults=True):
+    """The sum of a task's model calls."""
+
+    calls: int = 0
+    input: int = 0  # includes the cached tokens
+    cached: int = 0
+    output: int = 0
+    cost: float | None = None  # of the calls that have a price; None if no call was metered
+    unpriced: tuple[str, ...] = ()  # the models that have none
+
+    def describe_cost(self) -> str:
+        """An unknown price is never shown as 0."""
+        if self.cost is None:
+            return "no metered calls"
+        if not self.unpriced:
+            return self.describe_amount()
+        return f"{self.describe_amount()} (no price for {', '.join(self.unpriced)})"
+
+    def describe_amount(self) -> str:
+        """The cost in a word or two. Empty if no call was metered."""
+        if self.cost is None:
+            return ""
+        amount = f"{self.cost:.8f}" if 0 < self.cost < 0.0001 else f"{self.cost:.4f}"
+        if not self.unpriced:
+            return amount
+        return f"over {amount}" if self.cost else "unknown"
+
+    def describe_tokens(self) -> str:
+        if not self.calls:
+            return ""
+        return f"{self.input} in ({self.cached} cached), {self.output} out, {self.calls} calls"
+
+
+class Run(Struct, frozen=True, omit_defaults=True):
+    """The round that made a commit or a text. Later rounds do not change it."""
+
+    round: int = 0
+    ran: str = ""  # the agent and its model
+    spending: Spending = Spending()  # the ticket's total when the round ended
 
 
 class Check(Struct, frozen=True):
@@ -62,6 +109,16 @@ class Diff(Struct, frozen=True, omit_defaults=True):
     patch: str  # only its start, if there is a `file`
     file: str = ""  # holds a long diff; named from the home
     is_cut: bool = False  # even the file holds only the start
+    files: int = 0
+    added: int = 0
+    removed: int = 0
+
+    @classmethod
+    def from_git(cls, stat: str, patch: str) -> "Diff":
+        """With the counts from the totals in git's `--stat`."""
+        totals = _TOTALS.findall(stat) or [("", "", "")]
+        files, added, removed = (int(number or 0) for number in totals[-1])
+        return cls(stat, patch, files=files, added=added, removed=removed)
 
 
 class LeftOut(Struct, frozen=True, omit_defaults=True):
@@ -102,34 +159,168 @@ class Review(Struct, frozen=True, omit_defaults=True):
     submodules: tuple[str, ...] = ()  # not fetched
     lfs_files: tuple[str, ...] = ()  # not fetched
     caution: str = ""  # why a person must read it, even if the task asks for automatic approval
+    parents: tuple[str, ...] = ()  # the name of each ticket that it builds on
+    run: Run = Run()
+
+    @property
+    def files_left_out(self) -> int:
+        """Caches do not count."""
+        return sum(what.count for what in self.left_out if what.kind != "cache")
 
 
-def describe_left_out(left_out: Sequence[LeftOut]) -> str:
-    parts = []
+# The layout.
+
+
+@dataclass(frozen=True)
+class Block:
+    """`prose`, `warning` and `advice` are Dropline's own sentences, in Markdown. Advice tells where to move the file.
+
+    The other kinds are foreign text, which a renderer must keep apart: `words` that someone wrote, `text` that is
+    laid out in lines, and a command's `console` output.
+    """
+
+    kind: Literal["prose", "warning", "advice", "words", "text", "console"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str  # by which a renderer can place it or leave it out
+    heading: str
+    blocks: Sequence[Block | Diff]
+    level: int = 3
+
+
+def review_sections(
+    review: Review, *, base: str, commit: str, destination: str, pictures: Sequence[Picture]
+) -> list[Section]:
+    advice = f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it."
+    opening = [Block("prose", f"Commit `{commit}`, on top of `{base[:12]}`."), Block("advice", advice)]
+    if review.parents:
+        builds_on = f"It builds on {', '.join(review.parents)}, and is pushed only after."
+        opening.append(Block("prose", f"{builds_on} The diff is its own part alone."))
+    sections = [Section("opening", f"Review of round {review.run.round}", opening, level=2)]
+    if review.caution:
+        sections.append(Section("caution", "Read this first", [Block("words", review.caution)]))
+    sections.append(Section("summary", "The agent's summary", [Block("words", review.summary or "(none)")]))
+    if review.plan:
+        sections.append(Section("plan", "Its plan", [Block("words", review.plan)]))
+    if review.left_out:
+        sections.append(Section("left_out", "Left out of the commit", left_out_blocks(review.left_out)))
+    sections.append(Section("checks", "Checks", _check_blocks(review)))
+    if review.evidence:
+        sections.append(Section("evidence", "Evidence", evidence_blocks(review.evidence)))
+    if pictures:
+        sections.append(Section("pictures", "Before and after", _picture_blocks(pictures)))
+    return [*sections, Section("diff", "Diff", [review.diff]), _cost_section(review.run)]
+
+
+def text_sections(text: str, run: Run, destination: str) -> list[Section]:
+    advice = (
+        "Move this file to 6-approved to send exactly this text, or to archive/ to reject it.\n"
+        "To have it changed, write notes and move the file to 1-inbox."
+    )
+    return [
+        Section("opening", f"Draft of round {run.round}", [Block("advice", advice)], level=2),
+        Section("destination", "It goes to", [Block("words", destination)]),
+        Section("text", "The text", [Block("words", text)]),
+        _cost_section(run),
+    ]
+
+
+def uncommitted_sections(work: Uncommitted) -> list[Section]:
+    sections = []
+    if work.diff:
+        sections.append(Section("uncommitted", "The change that was not accepted", [work.diff]))
+    if work.left_out:
+        sections.append(Section("left_out", "Left out", left_out_blocks(work.left_out)))
+    return sections
+
+
+def left_out_blocks(left_out: Sequence[LeftOut]) -> list[Block]:
+    blocks = []
     for what in left_out:
         files = counted(what.count, "file")
         if what.kind == "cache":
-            parts.append(fenced(f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
+            blocks.append(Block("text", f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
             continue
         kept = f" The next round gets this back (`{what.kept_as}`)." if what.kept_as else ""
-        parts.append(f"{_WHY_LEFT_OUT[what.kind]}: {files}.{kept}\n")
+        blocks.append(Block("prose", f"{_WHY_LEFT_OUT[what.kind]}: {files}.{kept}"))
         heading = [f"{what.name}:"] if what.name else []
-        parts.append(fenced("\n".join([*heading, *what.paths])))
-    return "\n".join(parts)
+        blocks.append(Block("text", "\n".join([*heading, *what.paths])))
+    return blocks
 
 
-def describe_uncommitted(work: Uncommitted) -> str:
-    parts = []
-    if work.diff:
-        parts += ["### The change that was not accepted\n", *describe_diff(work.diff)]
-    if work.left_out:
-        parts += ["### Left out\n", describe_left_out(work.left_out)]
-    return "\n".join(parts)
+def evidence_blocks(evidence: Evidence) -> list[Block]:
+    meaning = "The check passes on the base, fails there once only these changed tests are put in, and passes on the"
+    return [
+        Block("prose", f"{meaning} commit."),
+        Block("text", "\n".join(evidence.tests[:_MOST_TESTS_NAMED])),
+        Block("console", str(evidence.failure)),
+    ]
 
 
-def describe_diff(diff: Diff) -> list[str]:
+def _check_blocks(review: Review) -> list[Block]:
+    blocks = [Block("prose", "Every changed path is inside the scope, and none is protected.")]
+    for check in review.checks:
+        blocks.append(Block("prose", f"{check.label.capitalize()} passed in {clock.span(check.seconds)}:"))
+        blocks.append(Block("console", visible(f"$ {check.command}\n") + check.output))
+    if not review.checks:
+        blocks.append(Block("warning", "Unverified: neither the repository nor the task has a `verify` command."))
+    for kind, paths in (("submodules", review.submodules), ("Git LFS files", review.lfs_files)):
+        if paths:
+            blocks.append(Block("prose", f"The repository has {kind} ({len(paths)}), which Dropline did not fetch:"))
+            blocks.append(Block("text", one_line(", ".join(paths))))
+    return blocks
+
+
+def _picture_blocks(pictures: Sequence[Picture]) -> list[Block]:
+    blocks = []
+    for picture in pictures:
+        sides = (("before", picture.before), ("after", picture.after))
+        links = ", ".join(link(side, file) for side, file in sides if file)
+        blocks.append(Block("prose", f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}"))
+        if picture.problem:
+            blocks.append(Block("text", picture.problem))
+    return blocks
+
+
+def _cost_section(run: Run) -> Section:
+    text = f"Ran {run.ran}. Cost: {run.spending.describe_cost()}."
+    if run.spending.calls:
+        text += f" Tokens: {run.spending.describe_tokens()}."
+    return Section("cost", "Cost", [Block("prose", text)])
+
+
+# As Markdown, for the task file and the pull request.
+
+
+def markdown(sections: Sequence[Section]) -> str:
+    return "\n".join(f"{'#' * each.level} {each.heading}\n\n{blocks_markdown(each.blocks)}" for each in sections)
+
+
+def blocks_markdown(blocks: Sequence[Block | Diff]) -> str:
+    text = ""
+    for block in blocks:
+        continues_paragraph = isinstance(block, Block) and block.kind == "advice"
+        if text and not continues_paragraph:
+            text += "\n"
+        text += _diff_markdown(block) if isinstance(block, Diff) else _block_markdown(block)
+    return text
+
+
+def _block_markdown(block: Block) -> str:
+    if block.kind in ("prose", "advice"):
+        return f"{block.text}\n"
+    if block.kind == "warning":
+        label, colon, rest = block.text.partition(":")
+        return f"**{label}{colon}**{rest}\n"
+    return fenced(block.text, "console" if block.kind == "console" else "text")
+
+
+def _diff_markdown(diff: Diff) -> str:
     parts = [fenced(diff.stat)]
     if diff.file:
         whole = f"Its first {limits.DIFF_BYTES // limits.MIB} MiB are" if diff.is_cut else "All of it is"
         parts.append(f"The diff is long. {whole} in {link(diff.file, diff.file)}. It begins:\n")
-    return [*parts, fenced(diff.patch, "diff")]
+    return "\n".join([*parts, fenced(diff.patch, "diff")])

@@ -1,10 +1,11 @@
 """A record as it lies on disk: the flat JSON object of docs/records.md. Nothing else knows these names."""
 
-import re
+from dataclasses import replace
 
 from msgspec import Struct
 
 from dropline.home import Place
+from dropline.task import format1
 from dropline.task.record import (
     NO_GRANT,
     Admission,
@@ -28,7 +29,7 @@ from dropline.task.record import (
     Verdict,
     Wait,
 )
-from dropline.task.review import Picture, Review
+from dropline.task.review import Picture, Review, Run, blocks_markdown, evidence_blocks
 from dropline.task.states import EndReason, WaitReason
 
 _NO_TICKET = Ticket(NO_GRANT)
@@ -112,9 +113,10 @@ class StoredRecord(Struct, frozen=True, omit_defaults=True):
     pushed: str = ""
     branch: str = ""
     pull: Origin | None = None
-    # The values behind `trouble`, `cost`, `tokens` and `reason`. Format 1 has only the prose.
+    # The values behind `trouble`, `cost`, `tokens`, `reason` and a text's `review`. Format 1 has only the prose.
     problem: Problem | None = None
     spending: Spending | None = None
+    drafted: Run | None = None
     ended_by: str = ""
     missing_parents: tuple[str, ...] = ()
     chain_break: str = ""
@@ -123,6 +125,7 @@ class StoredRecord(Struct, frozen=True, omit_defaults=True):
 def to_stored(record: Record) -> StoredRecord:
     admission, conversation, rounds = record.admission, record.conversation, record.rounds
     code, delivery, status, spending = record.code, record.delivery, record.status, record.spending
+    for_pull = code.details if code.summaries else None  # only a pull request's ticket has `checks` and `evidence`
     return StoredRecord(
         id=record.id,
         format=record.format,
@@ -174,8 +177,8 @@ def to_stored(record: Record) -> StoredRecord:
         merge=code.merge,
         details=code.details,
         verified=code.verified,
-        checks=code.checks,
-        evidence=code.evidence,
+        checks=tuple(map(str, for_pull.checks)) if for_pull else (),
+        evidence=blocks_markdown(evidence_blocks(for_pull.evidence)) if for_pull and for_pull.evidence else "",
         changes=code.summaries,
         files=code.files,
         overlaps=dict(code.overlaps),
@@ -202,7 +205,8 @@ def to_stored(record: Record) -> StoredRecord:
         cost=spending.describe_cost() if spending else "",
         tokens=spending.describe_tokens() if spending else "",
         commit=record.revision,
-        review=record.work.review,
+        review=record.review_text,
+        drafted=record.work.run if isinstance(record.work, Text) else None,
         text=record.work.text if isinstance(record.work, Text) else "",
         approved=delivery.approved,
         approved_by=delivery.approval.by if delivery.approval else "",
@@ -210,7 +214,7 @@ def to_stored(record: Record) -> StoredRecord:
 
 
 def from_stored(stored: StoredRecord) -> Record:
-    return Record(
+    record = Record(
         id=stored.id,
         format=stored.format,
         created=stored.created,
@@ -232,8 +236,8 @@ def from_stored(stored: StoredRecord) -> Record:
         stopped_by=stored.stopped_by,
         commands=stored.commands,
         status=_status(stored),
-        problem=stored.problem or _problem_in(stored.trouble),
-        spending=stored.spending or _spending_in(stored.cost, stored.tokens),
+        problem=stored.problem or format1.problem_in(stored.trouble),
+        spending=stored.spending or format1.spending_in(stored.cost, stored.tokens),
         admission=Admission(
             kind=stored.admitted,
             by_stranger=stored.by_stranger,
@@ -244,6 +248,9 @@ def from_stored(stored: StoredRecord) -> Record:
         ),
         ticket=_ticket(stored),
     )
+    if stored.review and stored.review != record.review_text:
+        return record.with_parts(replace(record.work, old_wording=stored.review))
+    return record
 
 
 def _ticket(stored: StoredRecord) -> Ticket | None:
@@ -284,17 +291,14 @@ def _ticket(stored: StoredRecord) -> Ticket | None:
 
 def _work(stored: StoredRecord) -> Code | Text:
     if stored.text:
-        return Text(stored.text, stored.commit, stored.review)
+        return Text(stored.text, stored.commit, run=stored.drafted or format1.run_in(stored.review))
     return Code(
         commit=stored.commit,
-        review=stored.review,
         base=stored.base,
         built_on=stored.built_on,
         merge=stored.merge,
-        details=stored.details,
+        details=stored.details or format1.review_in(stored.review, stored.checks),
         verified=stored.verified,
-        checks=stored.checks,
-        evidence=stored.evidence,
         summaries=stored.changes,
         files=stored.files,
         overlaps=stored.overlaps,
@@ -308,68 +312,17 @@ def _work(stored: StoredRecord) -> Code | Text:
 def _status(stored: StoredRecord) -> Wait | End | None:
     """Format 1 kept `waiting` when a file was deleted. The outcome is what counts."""
     if stored.outcome:
-        return End(EndReason.read(stored.outcome), stored.reason, stored.ended_by or _ender_in(stored))
+        return End(
+            EndReason.read(stored.outcome),
+            stored.reason,
+            stored.ended_by or format1.ender_in(stored.outcome, stored.reason),
+        )
     if not stored.waiting:
         return None
     return Wait(
         WaitReason.read(stored.waiting),
         stored.reason,
         stored.not_before,
-        stored.missing_parents or _missing_parents_in(stored),
-        stored.chain_break or _chain_break_in(stored),
+        stored.missing_parents or format1.missing_parents_in(stored.waiting, stored.reason),
+        stored.chain_break or format1.chain_break_in(stored.waiting, stored.reason),
     )
-
-
-# The rest reads values back out of the prose that format 1 stored in their place.
-
-_PROBLEM = re.compile(r"## ([^\n]+)\n\n(`{3,})text\n(.*?)\n\2\n\n(.*)\n", re.DOTALL)
-_COST = re.compile(r"(?:unknown|(?:over )?(\d+\.\d+))(?: \(no price for (.+)\))?", re.DOTALL)
-_TOKENS = re.compile(r"(\d+) in \((\d+) cached\), (\d+) out, (\d+) calls")
-_MISSING = re.compile(r"waits for (.+), which is missing")
-
-
-def _problem_in(prose: str) -> Problem | None:
-    if not prose:
-        return None
-    found = _PROBLEM.fullmatch(prose)
-    if found:
-        heading, _, cause, advice = found.groups()
-        if cause.endswith("\n"):
-            cause += "\n"  # its fence took one
-        candidates = (
-            Problem("waiting", cause, advice, heading.removeprefix("Waiting: ").replace(" ", "_")),
-            Problem("failed", cause, advice),
-            Problem("edited", cause, advice),
-            Problem("other", cause, advice, heading),
-        )
-        for problem in candidates:
-            if str(problem) == prose:
-                return problem
-    return Problem("other", "", prose)
-
-
-def _spending_in(cost: str, tokens: str) -> Spending | None:
-    if not cost:
-        return None
-    price, counts = _COST.fullmatch(cost), _TOKENS.fullmatch(tokens)
-    if not price:
-        return Spending()
-    read, cached, written, calls = map(int, counts.groups()) if counts else (0, 0, 0, 0)
-    unpriced = tuple(price[2].split(", ")) if price[2] else ()
-    return Spending(calls, read, cached, written, float(price[1] or 0), unpriced)
-
-
-def _ender_in(stored: StoredRecord) -> str:
-    before, _, person = stored.reason.partition(" by ")
-    return person if before == stored.outcome else ""
-
-
-def _missing_parents_in(stored: StoredRecord) -> tuple[str, ...]:
-    found = _MISSING.fullmatch(stored.reason)
-    return tuple(found[1].split(", ")) if found and stored.waiting == WaitReason.AFTER else ()
-
-
-def _chain_break_in(stored: StoredRecord) -> str:
-    if stored.waiting != WaitReason.PARENT:
-        return ""
-    return stored.reason.partition("is held, as ")[2] or stored.reason.removeprefix("its parent ")

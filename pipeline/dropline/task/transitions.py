@@ -194,7 +194,7 @@ def log(task: Task, note: str, *inputs: Input) -> Change:
 def start_afresh(task: Task, note: str, told: Input) -> Change:
     """Its commit cannot be built on, so the round starts from the base and reads all its inputs again."""
     record = without_approval(task.record).with_inputs(told)
-    code = replace(record.code, commit="", review="", details=None, merge="")
+    code = replace(record.code, commit="", details=None, old_wording="", merge="")
     return stay(task, note, record.with_parts(code, replace(record.rounds, inputs_read=0)))
 
 
@@ -330,7 +330,9 @@ def submit_commit(
     elif auto_approve:
         note += f"; not auto-approved, as {obstacle}"
     delivery = replace(record.delivery, destination=destination, approval=approval, attempts=0)
-    return move(task, APPROVED if approval else DONE, note, record.with_parts(replace(code, merge=""), delivery))
+    return move(
+        task, APPROVED if approval else DONE, note, record.with_parts(replace(code, merge="", old_wording=""), delivery)
+    )
 
 
 def submit_text(task: Task, text: Text, destination: str, *, now: float) -> Change:
@@ -445,12 +447,12 @@ def hold_without_repo(task: Task) -> Change:
     return hold(task, WaitReason.REPO, "its repo is no longer in dropline.yaml", advice)
 
 
-def hold_for_new_destination(task: Task, destination: str, review: str) -> Change:
-    """An approval is for one destination, so a new one needs another. `review` names the new one."""
+def hold_for_new_destination(task: Task, destination: str) -> Change:
+    """An approval is for one destination, so a new one needs another. The review then names the new one."""
     record = task.record
     cause = f"it was approved for {record.delivery.destination}, but dropline.yaml now sends it to {destination}"
     delivery = replace(record.delivery, destination=destination, shown=record.revision, approval=None)
-    record = record.with_parts(delivery, replace(record.code, review=review))
+    record = record.with_parts(delivery, replace(record.code, old_wording=""))
     return hold(task, WaitReason.DESTINATION, cause, "Move this file to 6-approved to push it there.", record)
 
 

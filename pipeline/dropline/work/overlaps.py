@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from dropline.home import Home
 from dropline.store import records
@@ -36,13 +36,14 @@ def _note(home: Home, record: Record) -> None:
 
 def found_for(home: Home, record: Record) -> dict[str, str]:
     """Each other ticket's id, with a line for the review."""
-    leads: dict[str, None] = {}
+    candidates: dict[str, None] = {}
     index = _index(home)
     for key in _keys_of(record):
-        leads |= dict.fromkeys(line.decode(errors="replace") for line in reversed(index.lines(key, _RECENT_BYTES)))
+        candidates |= dict.fromkeys(line.decode(errors="replace") for line in reversed(index.lines(key, _RECENT_BYTES)))
     found: dict[str, str] = {}
-    for other in records.among(home, (lead for lead in leads if lead != record.id)):
-        if len(found) < MOST_OVERLAPS and _competes(home, record, other) and (line := _line(other, record.code.files)):
+    for other in records.among(home, (each for each in candidates if each != record.id)):
+        line = _line(other, record.code.files)
+        if line and len(found) < MOST_OVERLAPS and _competes(home, record, other):
             found[other.id] = line
     return found
 
@@ -51,11 +52,13 @@ def tell_each_other(store: Store, record: Record) -> None:
     for other in records.among(store.home, found_for(store.home, record)):
         for reader, subject in ((other, record), (record, other)):
             if subject.id not in reader.code.overlaps and len(reader.code.overlaps) < MOST_OVERLAPS:
-                with suppress(DroplineError):  # a file that is open in an editor is not worth waiting for
-                    store.update(reader.id, lambda task, subject=subject: _told(task, subject), timeout=0.2)  # type: ignore[misc]
+                try:
+                    store.update(reader.id, partial(_noted, other=subject), timeout=0.2)
+                except DroplineError:
+                    continue  # a file that is open in an editor is not worth waiting for
 
 
-def _told(task: Task, other: Record) -> Change | None:
+def _noted(task: Task, other: Record) -> Change | None:
     if other.id in task.record.code.overlaps or task.record.ended:
         return None
     return transitions.note_overlap(task, other.id, _line(other, task.record.code.files))

@@ -4,6 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from dropline.config import Config
 from dropline.config.core import NO_REPO
 from dropline.home import ERROR, GATED, PUSHED, ROUTED
@@ -14,10 +16,11 @@ from dropline.store.outbox import say
 from dropline.store.reply_policy import sign
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
-from dropline.task.record import Outcome, Round, Spending, Text, Wait
+from dropline.task.record import Outcome, Record, Round, Text, Wait
+from dropline.task.review import Run, Spending
 from dropline.task.states import WaitReason
 from dropline.util.text import counted
-from dropline.work import review, texts
+from dropline.work import texts
 from dropline.work.review import Work
 
 _FREE_CUTS = 20
@@ -78,37 +81,22 @@ def conclude(
 
 
 def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents: Sequence[str]) -> Change:
-    record, details = task.record, work.details
+    record = task.record
     assert record.grant
     repo = config.repos[record.grant.repo]
     destination = repo.destination(record.id)
-    spending = record.spending or Spending()
-    text = review.describe(
-        work,
-        round_number=record.rounds.number,
-        ran=record.rounds.ran,
-        cost=spending.describe_cost(),
-        tokens=spending.describe_tokens(),
-        destination=destination,
-        parents=parents,
-    )
+    details = structs.replace(work.details, parents=tuple(parents), run=_run_of(record))
     code = replace(
         record.code,
         base=work.base,
         commit=work.commit,
-        review=text,
         details=details,
         verified=bool(details.checks),
         files=work.files,
         pictures=work.pictures,
     )
     if repo.deliver == "pr":
-        code = replace(
-            code,
-            checks=tuple(map(str, details.checks)),
-            evidence=review.describe_evidence(details.evidence) if details.evidence else "",
-            summaries=(*code.summaries, details.summary),
-        )
+        code = replace(code, summaries=(*code.summaries, details.summary))
     return transitions.submit_commit(
         task,
         code,
@@ -120,12 +108,16 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
     )
 
 
+def _run_of(record: Record) -> Run:
+    return Run(record.rounds.number, record.rounds.ran, record.spending or Spending())
+
+
 def _without_commit(task: Task, ending: Ending, config: Config) -> Change:
     now = time.time()
     open_round = task.record.rounds.open or Round(attempts=1)
     match ending:
         case Outcome() if _is_a_text(task, ending):
-            text = Text(ending.summary, texts.hash_of(ending.summary), texts.describe(task.record, ending.summary))
+            text = Text(ending.summary, texts.hash_of(ending.summary), run=_run_of(task.record))
             return transitions.submit_text(task, text, texts.destination(task.record), now=now)
         case Outcome():
             return transitions.end_without_change(task, ending, now=now)

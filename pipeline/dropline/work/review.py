@@ -1,16 +1,18 @@
-"""The review that a finished ticket's file shows, and its commit message. Code writes both, from facts."""
+"""A checked commit: its diff, and its commit message."""
 
 import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dropline.task.record import Outcome
-from dropline.task.review import Diff, Evidence, Picture, Review, describe_diff, describe_left_out, link
-from dropline.util import clock, limits
-from dropline.util.text import fenced, one_line, visible
+from msgspec import structs
 
-_MOST_TESTS_NAMED = 10
+from dropline.home import Home
+from dropline.task.record import Outcome
+from dropline.task.review import Diff, Picture, Review
+from dropline.util import limits
+from dropline.util.text import one_line, visible
+
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
 )
@@ -41,63 +43,32 @@ def read_diff(output: bytes) -> Diff:
     """`is_cut` is set if it is too long to be shown whole."""
     start = output[: 4 * limits.SHOWN_DIFF_BYTES]
     stat, patch = split_diff(start)
-    stat = stat[: limits.SHOWN_DIFF_BYTES]
+    diff = structs.replace(Diff.from_git(stat, patch), stat=stat[: limits.SHOWN_DIFF_BYTES])
     if start == output and patch.count("\n") <= limits.SHOWN_DIFF_LINES and len(patch) <= limits.SHOWN_DIFF_BYTES:
-        return Diff(stat, patch)
+        return diff
     lines = patch[: limits.SHOWN_DIFF_BYTES // 4].split("\n")
-    return Diff(stat, "\n".join(lines[: limits.SHOWN_DIFF_LINES // 4]), is_cut=True)
+    return structs.replace(diff, patch="\n".join(lines[: limits.SHOWN_DIFF_LINES // 4]), is_cut=True)
 
 
-def describe(
-    work: Work, *, round_number: int, ran: str, cost: str, tokens: str, destination: str, parents: Sequence[str]
-) -> str:
-    details = work.details
-    parts = [
-        f"## Review of round {round_number}\n",
-        f"Commit `{work.commit}`, on top of `{work.base[:12]}`.\n"
-        f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it.\n",
-    ]
-    if parents:
-        parts.append(f"It builds on {', '.join(parents)}, and is pushed only after. The diff is its own part alone.\n")
-    if details.caution:
-        parts += ["### Read this first\n", fenced(details.caution)]
-    parts += ["### The agent's summary\n", fenced(details.summary or "(none)")]
-    if details.plan:
-        parts += ["### Its plan\n", fenced(details.plan)]
-    if details.left_out:
-        parts += ["### Left out of the commit\n", describe_left_out(details.left_out)]
-    parts += ["### Checks\n", "Every changed path is inside the scope, and none is protected.\n"]
-    for check in details.checks:
-        parts.append(f"{check.label.capitalize()} passed in {clock.span(check.seconds)}:\n")
-        parts.append(fenced(visible(f"$ {check.command}\n") + check.output, "console"))
-    if not details.checks:
-        parts.append("**Unverified:** neither the repository nor the task has a `verify` command.\n")
-    for kind, paths in (("submodules", details.submodules), ("Git LFS files", details.lfs_files)):
-        if paths:
-            parts.append(f"The repository has {kind} ({len(paths)}), which Dropline did not fetch:\n")
-            parts.append(fenced(one_line(", ".join(paths))))
-    if details.evidence:
-        parts += ["### Evidence\n", describe_evidence(details.evidence)]
-    if work.pictures:
-        parts += ["### Before and after\n", *map(_pictured, work.pictures)]
-    parts += ["### Diff\n", *describe_diff(details.diff)]
-    parts += ["### Cost\n", f"Ran {ran}. Cost: {cost}.{f' Tokens: {tokens}.' if tokens else ''}\n"]
-    return "\n".join(parts)
+def whole_patch(diff: Diff, saved: bytes | None) -> tuple[str, str]:
+    """The patch, and a warning if that is not all of it. `saved` is what a long diff's file holds."""
+    if not diff.file:
+        return diff.patch, ""
+    if not saved:
+        return diff.patch, "This is only the start of the diff. The rest is no longer kept."
+    warning = f"Only the first {limits.DIFF_BYTES // limits.MIB} MiB of this diff were kept." if diff.is_cut else ""
+    return split_diff(saved)[1], warning
 
 
-def describe_evidence(evidence: Evidence) -> str:
-    names = "\n".join(evidence.tests[:_MOST_TESTS_NAMED])
-    return (
-        "The check passes on the base, fails there once only these changed tests are put in, and passes on the "
-        f"commit.\n\n{fenced(names)}\n{fenced(str(evidence.failure), 'console')}"
-    )
-
-
-def _pictured(picture: Picture) -> str:
-    sides = (("before", picture.before), ("after", picture.after))
-    links = ", ".join(link(side, file) for side, file in sides if file)
-    problem = f"\n{fenced(picture.problem)}" if picture.problem else ""
-    return f"`{picture.path.replace('`', '%60')}`: {links or 'no pictures'}\n{problem}"
+def load_patch(home: Home, diff: Diff) -> tuple[str, str]:
+    """As `whole_patch`, from the diff's file."""
+    if not diff.file:
+        return whole_patch(diff, None)
+    try:
+        with (home.root / diff.file).open("rb") as file:
+            return whole_patch(diff, file.read(limits.DIFF_BYTES))
+    except FileNotFoundError:
+        return whole_patch(diff, None)
 
 
 def commit_message(task_id: str, subject: str, summary: str, credits: Sequence[str] = ()) -> str:

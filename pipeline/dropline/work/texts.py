@@ -8,11 +8,11 @@ from dropline.scheduler.runner import Later
 from dropline.store.outbox import Outbox, say
 from dropline.task import transitions
 from dropline.task.change import Change, Task
-from dropline.task.record import Record, Spending, Text
+from dropline.task.record import Record, Text
 from dropline.util import fs
-from dropline.util.text import fenced, one_line
+from dropline.util.text import one_line
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def hash_of(text: str) -> str:
@@ -21,25 +21,10 @@ def hash_of(text: str) -> str:
 
 def destination(record: Record) -> str:
     """Code chooses it, from the message that began the ticket. Nothing that the agent writes can change it."""
-    if not (origin := record.origin) or record.inherits:
+    origin = record.origin
+    if not origin or record.inherits:
         return f"the file replies/{record.id}.md"
     return one_line(f"{', '.join(origin.recipients) or origin.thread or origin.sender} on {origin.source}", 2000)
-
-
-def describe(record: Record, text: str) -> str:
-    spending = record.spending or Spending()
-    spent = f" Tokens: {spending.describe_tokens()}." if spending.calls else ""
-    parts = [
-        f"## Draft of round {record.rounds.number}\n",
-        "Move this file to 6-approved to send exactly this text, or to archive/ to reject it.\n"
-        "To have it changed, write notes and move the file to 1-inbox.\n",
-        "### It goes to\n",
-        fenced(destination(record)),
-        "### The text\n",
-        fenced(text),
-        f"### Cost\n\nRan {record.rounds.ran}. Cost: {spending.describe_cost()}.{spent}\n",
-    ]
-    return "\n".join(parts)
 
 
 def delivery(home: Home, task: Task) -> Change | Later:
@@ -60,7 +45,7 @@ def delivery(home: Home, task: Task) -> Change | Later:
     if last and last.state == "failed":
         return transitions.fail_sending(task, last.fault)
     if is_queued:
-        return Later(max(last.again_at if last else 0, time.time()) + _LOOK_SECONDS)
+        return Later(max(last.again_at if last else 0, time.time()) + _POLL_SECONDS)
     cause = str(record.version + 1)
     change = transitions.begin_push(
         task, f"{record.id}-{cause}-text", f"sending the text to {record.delivery.destination}"

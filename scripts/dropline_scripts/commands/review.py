@@ -14,9 +14,8 @@ from dropline.store.steering import Decide, MovedOn
 from dropline.store.store import Store
 from dropline.task.change import Change, Task
 from dropline.task.record import Text
-from dropline.util import limits
 from dropline.util.errors import ConfigError, DroplineError
-from dropline.work.review import split_diff
+from dropline.work.review import load_patch
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.commands.screen import Screen, open_screen
@@ -52,7 +51,8 @@ def review(home: Home, tasks: tuple[str, ...]) -> None:
 
 
 def _named(store: Store, word: str) -> str:
-    task = store.open(place := search.named(store.home, word))
+    place = search.named(store.home, word)
+    task = store.open(place)
     if not task or task.place.folder is not DONE:
         raise DroplineError(f"{task.place if task else place} is not up for review. `dropline show` prints any task.")
     return task.id
@@ -109,7 +109,8 @@ class _Walk:
             f"{what}, goes to {destination}",
             *self._about_its_parents(task),
         ]
-        screen.show(head, review_page.text_of(task, self._whole_diff(task)), _KEYS, self._last)
+        sections = review_page.sections_of(task, partial(load_patch, self.store.home))
+        screen.show(head, sections, _KEYS, self._last)
         self._last = ""
         while (key := screen.choice("anrsq")) not in "sq":
             words = screen.line(_PROMPTS[key]) if key in _PROMPTS else ""
@@ -136,13 +137,6 @@ class _Walk:
     def _tell(self, result: str) -> None:
         self.results.append(result)
         self._last = result
-
-    def _whole_diff(self, task: Task) -> str:
-        """Only a diff that is too long for the file has one of its own."""
-        path = self.store.home.diff_path(task.id, task.record.revision)
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            return split_diff(file.read(limits.DIFF_BYTES))[1]
-        return ""
 
 
 def _decision(key: str, commit: str, words: str) -> Decide:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dropline.reporting import review_page
 from dropline.reporting.columns import cut
 from dropline.reporting.review_page import Row, Style
+from dropline.task.review import Section
 from dropline.util.errors import ConfigError
 
 Key = str | int
@@ -49,7 +50,8 @@ class Screen:
     def __init__(self, window: curses.window) -> None:
         self.window = window
         self._head: Sequence[str] = ()
-        self._text = self._keys = self._news = ""
+        self._sections: Sequence[Section] = ()
+        self._keys = self._message = ""
         self._rows: list[Row] = []
         self._top = self._width = 0
         self._styles: dict[Style, int] = {"heading": curses.A_BOLD | curses.A_UNDERLINE, "file": curses.A_BOLD}
@@ -64,8 +66,8 @@ class Screen:
                     curses.init_pair(number, colour, -1)
                     self._styles[style] = curses.color_pair(number)
 
-    def show(self, head: Sequence[str], text: str, keys: str, news: str) -> None:
-        self._head, self._text, self._keys, self._news = head, text, keys, news
+    def show(self, head: Sequence[str], sections: Sequence[Section], keys: str, message: str) -> None:
+        self._head, self._sections, self._keys, self._message = head, sections, keys, message
         self._top = self._width = 0
         self._fit()
         self._drain()
@@ -73,7 +75,7 @@ class Screen:
     def choice(self, keys: str) -> str:
         """Scroll until one of these keys is pressed by itself."""
         while True:
-            self._draw(self._news, self._keys)
+            self._draw(self._message, self._keys)
             burst, wanted = [self._key()], set(keys)
             while (key := self._poll(0 if wanted.isdisjoint(burst) else _BURST_MS)) is not None:
                 burst.append(key)
@@ -83,7 +85,7 @@ class Screen:
             elif len(burst) == 1:
                 return str(burst[0])
             else:
-                self._news = "Several keys came at once, so nothing was done."
+                self._message = "Several keys came at once, so nothing was done."
                 self._drain()
 
     def line(self, prompt: str) -> str | None:
@@ -132,7 +134,7 @@ class Screen:
 
     def _fit(self) -> None:
         if (width := self.window.getmaxyx()[1] - 1) != self._width:
-            self._width, self._rows = width, review_page.rows_of(self._text, width)
+            self._width, self._rows = width, review_page.rows_of(self._sections, width)
         self._top = max(min(self._top, len(self._rows) - self._room), 0)
 
     def _draw(self, above: str, below: str, *, is_typing: bool = False) -> None:

@@ -14,9 +14,10 @@ from dropline.store.history import Reader, Recall
 from dropline.store.journal import Event
 from dropline.store.logbook import log_path
 from dropline.store.search import read_named
-from dropline.task.record import THREAD_ID
+from dropline.task.record import THREAD_ID, Problem
 from dropline.util.errors import DroplineError
-from dropline.util.text import decode, one_line, visible
+from dropline.util.text import decode, fenced, one_line, visible
+from dropline.work.review import load_patch
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import say, with_home
 
@@ -32,17 +33,31 @@ _CHUNK_BYTES = 1 << 16
 def show(home: Home, task: str, is_search: bool, start: int) -> None:
     """Print a task's file, a message or a thread, with its neighbours' ids."""
     if is_search or THREAD_ID.fullmatch(task):
-        if not (text := _recall(home).look_up(task, task if is_search else "", start)):
+        text = _recall(home).look_up(task, task if is_search else "", start)
+        if not text:
             raise DroplineError(f'nothing is known of "{one_line(task)}". `grep -r` also finds what was refused.')
         say(text)
         return
     found = read_named(home, task)
     click.echo(f"==> {found.place} <==", err=True)
     say(decode(found.data).removesuffix("\n"))
-    if (found.record.origin or found.record.conversation.threads) and (
-        neighbours := _recall(home).neighbours(found.record)
-    ):
-        say("\n".join(["", "## Around it", "", *neighbours]))
+    _print_uncommitted_diff(home, found.record.problem)
+    if found.record.origin or found.record.conversation.threads:
+        neighbours = _recall(home).neighbours(found.record)
+        if neighbours:
+            say("\n".join(["", "## Around it", "", *neighbours]))
+
+
+def _print_uncommitted_diff(home: Home, problem: Problem | None) -> None:
+    """The file has only the start of a long one, and `dropline review` does not show failed or held tickets."""
+    diff = problem.uncommitted.diff if problem and problem.uncommitted else None
+    if not diff or not diff.file:
+        return
+    patch, warning = load_patch(home, diff)
+    say("\n## The whole change that was not accepted\n")
+    if warning:
+        say(f"{warning}\n")
+    say(fenced(patch, "diff").removesuffix("\n"))
 
 
 def _recall(home: Home) -> Recall:
@@ -75,7 +90,7 @@ def _task_log(home: Home, word: str, follow: bool) -> None:
     task_id, offset = task.document.id, 0
     decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
 
-    def print_news() -> None:
+    def print_new() -> None:
         nonlocal task_id, offset
         with suppress(DroplineError):  # a new file has no id until the gate has seen it
             task_id = task_id or read_named(home, task.place.file_name).document.id
@@ -86,9 +101,9 @@ def _task_log(home: Home, word: str, follow: bool) -> None:
                 click.echo(visible(decoder.decode(chunk)), nl=False)
 
     if follow:
-        _follow(print_news)
+        _follow(print_new)
         return
-    print_news()
+    print_new()
     if not offset:
         why = (
             "`keep.transcripts` has passed, or nothing was printed"
@@ -98,8 +113,8 @@ def _task_log(home: Home, word: str, follow: bool) -> None:
         click.echo(f"{task.place} has no log: {why}.", err=True)
 
 
-def _follow(print_news: Callable[[], object]) -> None:
+def _follow(print_new: Callable[[], object]) -> None:
     with suppress(KeyboardInterrupt):
         while True:
-            print_news()
+            print_new()
             time.sleep(_FOLLOW_SECONDS)

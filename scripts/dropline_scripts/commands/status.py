@@ -15,7 +15,6 @@ from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol.incidents import last_run, still_open
 from dropline.reporting.alerts import Alert, Topic, alerts_in
 from dropline.scheduler import liveness
-from dropline.store.dependencies import lacks_a_parent
 from dropline.store.index import FOR_A_PERSON, Row, Survey, survey
 from dropline.store.outbox import Outbox
 from dropline.util import clock, names
@@ -98,7 +97,7 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
 
 
 def _lacks_a_parent(row: Row) -> bool:
-    return lacks_a_parent(row.entry.waiting, row.entry.reason)
+    return row.entry.lacks_a_parent
 
 
 def _about_the_patrol(ran: float | None) -> str:

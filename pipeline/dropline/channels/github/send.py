@@ -7,6 +7,7 @@ from urllib.parse import quote
 from dropline.channels.github.client import Api, Invalid, Pull
 from dropline.store.outbox import Outgoing
 from dropline.task.record import Origin, Record
+from dropline.task.review import Diff, Review, blocks_markdown, evidence_blocks, left_out_blocks
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import ends_of, fenced, one_line
 
@@ -44,21 +45,25 @@ def without_references(text: str) -> str:
 
 def pull_body(record: Record, request: str, closes: Sequence[str], repo_url: str = "") -> str:
     """All that a person or an agent wrote stands in fences, where it pings nobody and closes nothing."""
-    change = ends_of("\n\nThen: ".join(record.code.summaries), 16_000)
-    sections = {"The problem": fenced(ends_of(request, 12_000)), "The change": fenced(change)}
+    review = record.code.details or Review("", Diff("", ""))
+    sections = {}
+    if review.caution:
+        sections["Read this first"] = fenced(ends_of(review.caution, 4000))
+    sections["The problem"] = fenced(ends_of(request, 12_000))
+    sections["The change"] = fenced(ends_of("\n\nThen: ".join(record.code.summaries), 16_000))
+    if review.left_out:
+        sections["Left out of the commit"] = blocks_markdown(left_out_blocks(review.left_out))
     if record.code.built_on:
         parents = ", ".join(f"`{parent}`" for parent in record.code.built_on)
         own = f"{repo_url}/compare/{record.code.base}...{record.revision}"
         sections["What it builds on"] = f"It holds the work of {parents} too. [Its own part]({own}) is the rest.\n"
-    checks = [
-        f"`{record.revision}` passed the scope check."
-        + ("" if record.code.verified else " **Nothing else checked it.**")
-    ]
-    sections["The checks"] = "\n\n".join(
-        [*checks, *(fenced(ends_of(text, 5000), "console") for text in record.code.checks)]
-    )
-    if record.code.evidence:
-        sections["The evidence"] = record.code.evidence
+    verdict = f"`{record.revision}` passed the scope check."
+    if not record.code.verified:
+        verdict += " **Nothing else checked it.**"
+    outputs = [fenced(ends_of(str(check), 5000), "console") for check in review.checks]
+    sections["The checks"] = "\n\n".join([verdict, *outputs])
+    if review.evidence:
+        sections["The evidence"] = blocks_markdown(evidence_blocks(review.evidence))
     parts = [f"Closes {issue}\n" for issue in closes] + [f"## {title}\n\n{text}" for title, text in sections.items()]
     sign = f"Dropline task `{record.id}`, round {record.rounds.number}.\n"
     while len("\n".join([*parts, sign])) > MOST_CHARACTERS:
