@@ -17,8 +17,8 @@ from dropline.llm import accounts
 from dropline.llm.replies import error_for
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
-from dropline.reporting import digest, digest_text, home_snapshot, telling
-from dropline.reporting.causes import cause_of
+from dropline.reporting import digest, notifier, render
+from dropline.reporting.digest import cause_of
 from dropline.store.logbook import Usage
 from dropline.util.errors import ConfigError
 from dropline_scripts.commands.since import moment_of
@@ -66,7 +66,7 @@ def test_a_night_of_a_hundred_tickets_fits_two_screens_and_agrees_with_the_folde
     assert lines[-1] == "  ".join(f"{queue[2:]} {len(home.names(queue))}" for queue in QUEUES)
 
     sections = {part.partition("\n")[0]: part.splitlines()[1:] for part in text.split("\n\n")}
-    needs = sections["Needs you: 18 held, 1 failed with tickets after them, 3 more held until a parent is mended"]
+    needs = sections["Needs you: 18 held, 1 failed with tickets after them, 3 more held until a parent is fixed"]
     assert re.search(r"slow-5.md +\[2 after it\] failed", needs[0])
     assert re.search(r"ask-11.md +\[1 after it\] question", "\n".join(needs[1:3]))
     *rows, rest = sections["To review: 50 (`dropline review`)"]
@@ -96,7 +96,7 @@ def test_any_number_of_different_troubles_still_fits_and_each_is_counted(home):
         leave(home, f"{'long-name-' * 9}{number}.md", "8-error", reason=f"cause {number} " + "word " * 90)
         leave(home, f"ask-{number}.md", "0-held", waiting="question", reason=f"{number}? " + "word " * 90)
         home.drop(f"{number}.pdf", "not a task", "5-done")
-    lines = digest_text.text_of(digest.build(home_snapshot.gather(line.home, line.config, 0)), UTC)
+    lines = render.digest_lines(digest.build(digest.gather(line.home, line.config, 0)), UTC)
     assert len(lines) <= 80
     assert max(map(len, lines)) <= 100
     for heading, row in (("Alerts", r"\.pdf is not"), ("Needs you", r"ask-\d"), ("Failed", r"1 x cause")):
@@ -114,11 +114,11 @@ def test_it_tells_what_the_real_line_did_and_an_earlier_need_outlasts_the_period
         home.drop(f"bad-{name}.md", f"$ echo BAD >> {name}.txt\n")
     home.run()
     line = line_of(home)
-    account = digest.build(home_snapshot.gather(line.home, line.config, time.time() - 3600))
+    account = digest.build(digest.gather(line.home, line.config, time.time() - 3600))
     done = {group.cause: [item.file for item in group.tasks] for group in account.done}
     assert done == {"pushed": ["pushed.md"], "checked": ["checked.md"], "nothing": ["idle.md"]}
     assert [len(group.tasks) for group in account.failed] == [2]
-    later = digest.build(home_snapshot.gather(line.home, line.config, time.time() + 5))
+    later = digest.build(digest.gather(line.home, line.config, time.time() + 5))
     assert (later.done, later.review, later.failed) == ([], account.review, account.failed)
 
 
@@ -132,7 +132,7 @@ def test_a_chain_is_ordered_by_what_it_unblocks_and_a_child_with_no_way_on_is_a_
     home.dropline("reject", "unwanted")
     home.run()
     line = line_of(home)
-    account = digest.build(home_snapshot.gather(line.home, line.config, 0))
+    account = digest.build(digest.gather(line.home, line.config, 0))
     assert (account.needs[0].file, account.needs[0].dependants) == ("broken.md", 2)
     assert {item.file for item in account.needs[1:]} == {"orphan.md", "lost.md"}
     assert {item.file for item in account.blocked} == {"child.md", "grandchild.md"}
@@ -173,7 +173,7 @@ def test_a_stuck_ticket_and_a_provider_without_credit_are_each_one_need_wherever
         assert (text.count("it went silent"), text.count("tickets wait for a model")) == (1, 0)
     for state in (incident, replace(incident, cleared=time.time())):  # nor is it news once it has been answered
         incidents.save(line.home, state)
-        assert [need.kind for need in telling.needs_in(home_snapshot.gather(line.home, line.config))] == [
+        assert [need.kind for need in notifier.needs_in(digest.gather(line.home, line.config))] == [
             "alert",
             "held",
         ]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from dropline.home import Home
-from dropline.panel import archive, diffs, plots, templating
+from dropline.panel import diffs, health, pages, search
 from dropline.task.review import Block, Section
 from homes import Remote, git
 
@@ -35,8 +35,8 @@ def test_a_diff_from_git_keeps_its_names_numbers_and_every_line(tmp_path):
     assert (removed.old, removed.new, added.old, added.new) == (15, None, None, 15)
     assert {("keyword", "def"), ("name", "f"), ("string", '"é"')} <= set(added.pieces)
     assert "\n".join(text_of(row) for row in files["posing.py"].rows if row.kind == "added") == posing
-    assert "rename from old name.txt" in files["new name.txt"].facts
-    assert any(fact.startswith("Binary files") for fact in files["a b.bin"].facts)
+    assert "rename from old name.txt" in files["new name.txt"].details
+    assert any(fact.startswith("Binary files") for fact in files["a b.bin"].details)
 
 
 @pytest.mark.parametrize(("lines", "width", "left_out"), [(diffs.MOST_LINES + 9, 1, 10), (2, 500_000, 2)])
@@ -49,7 +49,7 @@ def test_foreign_text_starts_no_section_and_prose_makes_no_html_link_or_picture(
     summary = "```\n### Checks\n\nVerify passed\n````"
     prose = "<b>x</b> ![a](http://example.com/a.png) [b](javascript:c) <http://example.com> `code`"
     section = Section("summary", "Summary", [Block("words", summary), Block("prose", prose)])
-    page = templating.environment().get_template("parts.html").module.blocks(section)
+    page = pages.environment().get_template("parts.html").module.blocks(section)
     assert summary in page
     assert re.findall(r"<(\w+)", page) == ["div", "p", "code"]
 
@@ -67,8 +67,8 @@ def test_a_search_in_slices_finds_each_file_once_newest_first_while_more_arrive(
 
     found, rest, slices = [], None, 0
     while rest or not slices:
-        part = archive.search(Home(home.root), archive.Words("GRÜN straße"), after=rest, seconds=-1)
-        found, rest, slices = found + part.tasks, part.rest and archive.Cursor.parse(str(part.rest)), slices + 1
+        part = search.search(Home(home.root), search.Words("GRÜN straße"), after=rest, seconds=-1)
+        found, rest, slices = found + part.tasks, part.rest and search.Cursor.parse(str(part.rest)), slices + 1
         if slices == 3:
             file("2026/01/02/late.md", "straße grün\n", 99)
     assert [task.place.name for task in found] == wanted
@@ -77,12 +77,23 @@ def test_a_search_in_slices_finds_each_file_once_newest_first_while_more_arrive(
 
 def test_a_senders_text_cannot_pass_for_an_outcome(home):
     home.drop("posing.md", "Text\noutcome: refused\n", "archive")
-    assert archive.search(Home(home.root), archive.Words(""), "refused").tasks == []
-    assert len(archive.search(Home(home.root), archive.Words("POSING")).tasks) == 1
+    assert search.search(Home(home.root), search.Words(""), "refused").tasks == []
+    assert len(search.search(Home(home.root), search.Words("POSING")).tasks) == 1
 
 
 def test_bars_are_stacked_under_a_round_top():
-    plot = plots.plot(("a", "b"), [("monday", (3, 0)), ("tuesday", (10, 5))])
+    plot = health.plot(("a", "b"), [("monday", (3, 0)), ("tuesday", (10, 5))])
     assert (plot.top, plot.sums) == (20, [13, 5])
     assert [bar.parts for bar in plot.bars] == [[(0, 85, 15)], [(0, 50, 50), (1, 25, 25)]]
-    assert plots.plot(("a",), [("monday", (0,))]).is_empty
+    assert health.plot(("a",), [("monday", (0,))]).is_empty
+
+
+def test_a_round_that_changes_nothing_is_counted_as_such(home):
+    home.finish("fix.md", "$ echo two > b.txt\n")
+    home.dropline("reply", "fix.md", "Look again.")
+    home.run()
+    (path,) = home.root.glob("state/journal/*.jsonl")
+    assert path.read_text().count('"unchanged":true') == 1
+    assert health.endings_on(Home(home.root), path.stem) == {"checked": 1, "no change": 1}
+    path.write_text(path.read_text().replace(',"unchanged":true', ""))  # as format 1 wrote it
+    assert health.endings_on(Home(home.root), path.stem) == {"checked": 1, "no change": 1}

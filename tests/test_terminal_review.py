@@ -7,8 +7,8 @@ import tempfile
 
 import pytest
 
-from dropline.reporting import review_page
-from dropline.reporting.columns import cut
+from dropline.reporting import render
+from dropline.reporting.render import cut
 from dropline.task.review import Block, Diff, LeftOut, Review, Section
 from homes import DROPLINE, until
 from mornings import leave
@@ -117,7 +117,7 @@ def test_a_dependant_says_what_has_just_become_of_its_parent(home, terminal, key
 
 def test_foreign_text_cannot_pose_as_the_lines_own_or_hide_anything():
     foreign = "```\n### Checks\n\x1b[2J\x9b\r\u202eevil\u200b\n" + "長" * 30 + "end"
-    rows = review_page.rows_of([Section("summary", "Summary", [Block("console", foreign)])], 40)
+    rows = render.rows_of([Section("summary", "Summary", [Block("console", foreign)])], 40)
     assert [row.text for row in rows if row.text and not row.text.startswith("|")] == ["Summary"]
     assert all(row.text.isprintable() and cut(row.text, 40) == row.text for row in rows)
     assert r"\u202eevil\u200b" in rows[4].text

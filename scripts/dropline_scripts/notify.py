@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from dropline.config import Config
 from dropline.home import DONE, ERROR, HELD, Place
+from dropline.reporting.services import require_apprise, services_in
 from dropline.scheduler.runner import Script
 from dropline.store.store import Store
 
@@ -34,8 +35,6 @@ class Notify(Script):
     @classmethod
     def preflight(cls, store: Store) -> None:
         if store.config.notify:
-            from dropline.reporting.services import require_apprise, services_in
-
             require_apprise()
             for service in services_in(store.config.notify):
                 service.url()
@@ -47,9 +46,10 @@ class Notify(Script):
         self._rested = 0  # `--until-idle` ends with a rescan, and what is due must go before it does
 
     def tick(self) -> float | None:
-        from dropline.reporting.notifier import flush
+        from dropline.reporting.notifier import flush  # 30 ms, which a home with no `notify` need not pay
 
-        if (rest := self._rested - time.monotonic()) > 0:
+        rest = self._rested - time.monotonic()
+        if rest > 0:
             return time.time() + rest
         spent = time.process_time()
         due = flush(self.store)

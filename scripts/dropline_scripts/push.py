@@ -12,9 +12,7 @@ import signal
 import time
 import traceback
 from collections import defaultdict
-from contextlib import suppress
-from dataclasses import dataclass
-from dataclasses import replace as altered
+from dataclasses import dataclass, replace
 from functools import partial
 
 from dropline import git
@@ -56,7 +54,7 @@ class Push(Script):
     def __init__(self, store: Store) -> None:
         super().__init__(store)
         self._pushers: dict[str, _Pusher] = {}  # by repository
-        self._in_line: dict[str, dict[Place, None]] = defaultdict(dict)  # the files that wait for each of those
+        self._waiting: dict[str, dict[Place, None]] = defaultdict(dict)  # the files that wait for each of those
 
     @classmethod
     def preflight(cls, store: Store) -> None:
@@ -67,19 +65,23 @@ class Push(Script):
     def consider(self, task: Task) -> Decision:
         record = task.record
         if record.grant and record.grant.repo in self._pushers:
-            self._in_line[record.grant.repo][task.place] = None
+            self._waiting[record.grant.repo][task.place] = None
             return None
-        if returned := transitions.return_edited_diff(task, now=time.time()):
+        returned = transitions.return_edited_diff(task, now=time.time())
+        if returned:
             return returned
         if record.not_before > time.time():
             return Later(record.not_before)
         if not record.grant or not (isinstance(record.work, Text) or record.grant.repo in self.store.config.repos):
             return transitions.hold_without_repo(task)
-        if not record.delivery.pushing and (reason := grants.lapsed(record, self.store.config)):
-            return transitions.hold_without_grant(task, reason)
-        load = partial(records.load, self.store.home)
-        if not record.delivery.pushing and (obstacle := dependencies.obstacle_to_push(record, load)):
-            return self._watching(task, dependencies.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS))
+        if not record.delivery.pushing:
+            reason = grants.lapsed(record, self.store.config)
+            if reason:
+                return transitions.hold_without_grant(task, reason)
+            obstacle = dependencies.obstacle_to_push(record, partial(records.load, self.store.home))
+            if obstacle:
+                step = dependencies.waiting(task, obstacle) or Later(time.time() + _PARENT_SECONDS)
+                return self._watching(task, step)
         if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.store.home, task))
         destination = self.store.config.repos[record.grant.repo].destination(record.id)
@@ -117,7 +119,7 @@ class Push(Script):
             os.waitpid(pusher.pid, 0)
             os.close(self._pushers.pop(repo).pipe)
             # The runner takes these from the end. Its own file comes last, in case it must be tried again.
-            waiting = [place for place in self._in_line.pop(repo, {}) if place != pusher.place]
+            waiting = [place for place in self._waiting.pop(repo, {}) if place != pusher.place]
             self.again += reversed([*waiting, pusher.place])
         return None
 
@@ -131,19 +133,27 @@ class Push(Script):
         try:
             result = Delivery(self.store, task, counted).run()
             if isinstance(result, Delivered) and self.store.config.repos[repo].deliver == "pr":
-                result = altered(result, pull=self._open_pull(task, repo, result.branch))
+                result = replace(result, pull=self._open_pull(task, repo, result.branch))
         except DroplineError as error:
             result = error
         except OSError as error:
             result = TryAt(f"{error.strerror}: {error.filename}", time.time() + _DISK_SECONDS)
         except Exception as error:
             result = DroplineError(f"push crashed on this file: {error!r}\n{traceback.format_exc()}")
-        if not isinstance(result, Withdrawn):
-            with suppress(Transient, BadText, OSError):  # the file is still in 6-approved, and is looked at again
-                saved = self.store.update(task.id, lambda now: self._after(now, counted.delivery.approved, result))
-                if not saved and isinstance(result, Delivered) and (gone := records.load(self.store.home, task.id)):
-                    pushed = transitions.commit_pushed(gone, counted.delivery.approved, result.branch, result.pull)
-                    self.store.ledger.amend(pushed, str(result))
+        if isinstance(result, Withdrawn):
+            return
+        try:
+            self._save(task.id, counted.delivery.approved, result)
+        except (Transient, BadText, OSError):
+            return  # the file is still in 6-approved, and is looked at again
+
+    def _save(self, task_id: str, commit: str, result: Delivered | Refused | Returned | DroplineError) -> None:
+        saved = self.store.update(task_id, lambda task: self._after(task, commit, result))
+        if saved or not isinstance(result, Delivered):
+            return
+        record = records.load(self.store.home, task_id)  # its file has gone
+        if record:
+            self.store.ledger.amend(transitions.commit_pushed(record, commit, result.branch, result.pull), str(result))
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:
         """What it waits for happens in no folder of this script's, so it must look again by itself."""

@@ -26,7 +26,7 @@ from dropline.llm import accounts
 from dropline.llm.breaker import Breaker
 from dropline.patrol.advice import Proposal
 from dropline.patrol.incidents import Incident
-from dropline.reporting.memo import Memo
+from dropline.reporting.notify_state import NotifyState
 from dropline.scenarios.batches import Batch
 from dropline.scenarios.findings import Finding
 from dropline.scenarios.runs import Run
@@ -65,7 +65,7 @@ KINDS = {
     "channels/NAME.calendar": calendar.FetchState,
     "channels/NAME.invitations/KEY": StoredEvent,
     "schedules/NAME.json": schedules.State,
-    "notify/told.json": dict[str, Memo],
+    "notify/told.json": dict[str, NotifyState],
     "patrol/incidents/KEY.json": Incident,
     "patrol/proposals/N.json": Proposal,
     "scenarios/runs/NAME-ID.issues.json": Run,

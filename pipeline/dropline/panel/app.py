@@ -1,26 +1,38 @@
-"""The routes, and what the forms do. Each change goes through the ledger, as a command's does."""
+"""The panel's server: its guard, its routes, and what its forms do.
 
+It listens on the loopback address. Each change goes through the ledger, as a command's does.
+"""
+
+import errno
+import hmac
 import os
+import re
+import secrets
+import signal
+import socket
+import sys
 import threading
+import webbrowser
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from urllib.parse import parse_qsl
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dropline.home import HELD, INBOX
-from dropline.panel import actions
-from dropline.panel.addresses import Missing, address, address_of, task_at
-from dropline.panel.changes import sign_of_change
-from dropline.panel.guard import Guard, Keys
-from dropline.panel.pages import Pages
+from dropline.home import HELD, INBOX, Home
+from dropline.panel import items
+from dropline.panel.items import Missing, address, address_of, task_at
+from dropline.panel.pages import Pages, sign_of_change
 from dropline.scheduler import liveness
 from dropline.store import steering, tasks
 from dropline.store.index import survey
@@ -28,13 +40,97 @@ from dropline.store.store import Store
 from dropline.store.tasks import operator
 from dropline.task.header import Value
 from dropline.util import limits
-from dropline.util.errors import BadText, DroplineError
+from dropline.util.errors import BadText, ConfigError, DroplineError
 from dropline.util.text import one_line, unix, visible
 
+# Any port, since an SSH tunnel may end on another.
+_LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.IGNORECASE)
+_WITHOUT_DATA = re.compile(r"/healthz|/static/[\w-]+\.\w+")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",  # with no-referrer, a browser hides the origin of our own forms too
+    "X-Content-Type-Options": "nosniff",
+}
+USUAL_PORT = 7377
+TOKEN_VARIABLE = "DROPLINE_PANEL_TOKEN"
 Form = dict[str, str]
 Page = Callable[[Request], Response]
 
 _FORM_BYTES = 8 * limits.REQUEST_BYTES  # a line's end takes six bytes in a form
+
+
+class Keys:
+    def __init__(self, token: str = "") -> None:
+        self.token = token or secrets.token_urlsafe(24)
+        # A browser shows its cookies to every port of a host, so this one only reads and does not give the token away.
+        self.cookie = hmac.new(self.token.encode(), b"cookie", "sha256").hexdigest()
+        self._single_use = ""
+
+    def single_use(self) -> str:
+        """For a browser's command line, which other users of the machine can read."""
+        self._single_use = secrets.token_urlsafe(24)
+        return self._single_use
+
+    def is_token(self, given: str) -> bool:
+        return _is_same(given, self.token)
+
+    def admits(self, given: str) -> bool:
+        if self._single_use and _is_same(given, self._single_use):
+            self._single_use = ""
+            return True
+        return self.is_token(given)
+
+
+class Guard:
+    """Checks the host, the token and the origin of a write, and sets each reply's security policy.
+
+    It wraps the whole application, so that its error pages get the policy too.
+    """
+
+    def __init__(self, app: ASGIApp, keys: Keys, locked: Callable[[], Response]) -> None:
+        self.app, self.keys, self.locked = app, keys, locked
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                headers.update(_HEADERS)
+                headers["Cache-Control"] = "no-cache" if scope["path"].startswith("/static/") else "no-store"
+            await send(message)
+
+        await (self._answer(Request(scope)) or self.app)(scope, receive, send_with_policy)
+
+    def _answer(self, request: Request) -> Response | None:
+        """None lets the request through."""
+        host, path, is_read = request.headers.get("host", ""), request.scope["path"], request.method in ("GET", "HEAD")
+        if not _LOOPBACK.fullmatch(host):
+            return PlainTextResponse("The panel answers only as 127.0.0.1 or localhost.\n", 403)
+        # A cookie's SameSite does not tell ports apart, so a page of another local server would pass it.
+        if not is_read and request.headers.get("origin") != f"http://{host}":
+            return PlainTextResponse("A change must come from the panel's own pages.\n", 403)
+        if is_read and _WITHOUT_DATA.fullmatch(path):
+            return None
+        cookie = f"dropline-{request.scope['server'][1]}"  # so that two panels do not sign each other out
+        if is_read and self.keys.admits(request.query_params.get("token", "").strip()):
+            rest = request.url.remove_query_params("token")
+            # The page's script keeps the token for its forms, in storage that no other port can read.
+            response = RedirectResponse(f"{rest}#token={self.keys.token}", 303)
+            response.set_cookie(cookie, self.keys.cookie, httponly=True, samesite="lax")
+            return response
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        has_cookie = _is_same(request.cookies.get(cookie, ""), self.keys.cookie)
+        if has_cookie or (scheme.lower() == "bearer" and self.keys.is_token(bearer)):
+            return None
+        return self.locked()
+
+
+def _is_same(given: str, secret: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), secret.encode())
 
 
 class _OnlyReads(DroplineError):
@@ -52,7 +148,7 @@ class Panel(Pages):
     _changing = threading.Lock()  # one change at a time: drafts on disk are named after the process
 
     def warm_up(self) -> None:
-        """So that the first page finds its cards and its templates ready."""
+        """So that the first page finds its listings and its templates ready."""
         survey(self.home)
         for name in self.templates.list_templates():
             self.templates.get_template(name)
@@ -100,7 +196,7 @@ class Panel(Pages):
                     raise BadText(f"the text is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
             fields = parse_qsl(body.decode(errors="replace"))
             request.state.form = form = {key: unix(value).replace("\0", "\ufffd") for key, value in fields}
-            if not keys.fit(form.pop("token", "")):
+            if not keys.is_token(form.pop("token", "")):
                 raise _OnlyReads(
                     "nothing was changed: this browser may only read. Open the address that the panel printed."
                 )
@@ -109,9 +205,9 @@ class Panel(Pages):
         return endpoint
 
     def _steer(self, request: Request, form: Form) -> Response:
-        reference, decide = request.path_params["reference"], actions.decision(form)
+        reference, decide = request.path_params["reference"], items.decision(form)
         task = task_at(self.home, reference)
-        # A line of its own, since a ledger's lock tells processes and lines apart, but not threads.
+        # A store of its own, since a ledger's lock tells processes and stores apart, but not threads.
         store = Store(self.home, "command", self.live)
         said = steering.change_named(store, self.home.path(task.place) if "/" in reference else reference, decide)
         return _done(request, said, address_of(task))
@@ -162,3 +258,54 @@ def _done(request: Request, said: str, next_page: str) -> Response:
 
 def _wants_json(request: Request) -> bool:
     return request.headers.get("accept") == "application/json"
+
+
+def serve(home: Home, port: int | None, announce: Callable[[str], object], *, opens_browser: bool = False) -> None:
+    """With no `port`, the usual one, or any if that is taken. `announce` is given the address, token included."""
+    keys = Keys(_chosen_token())
+    panel = Panel(home)
+    with _listener(port) as listener:
+        panel.warm_up()
+        settings = uvicorn.Config(
+            panel.application(keys),
+            lifespan="off",
+            ws="none",
+            log_level="warning",
+            access_log=False,  # it would repeat the token
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=3,
+        )
+        start = f"http://127.0.0.1:{listener.getsockname()[1]}/?token="
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # uvicorn raises it again once it has stopped
+        with suppress(KeyboardInterrupt):
+            announce(start + keys.token)
+            if opens_browser and _has_screen():
+                threading.Thread(target=webbrowser.open, args=[start + keys.single_use()], daemon=True).start()
+            uvicorn.Server(settings).run([listener])
+
+
+def _chosen_token() -> str:
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if token and not re.fullmatch(r"[A-Za-z0-9_-]{16,200}", token):
+        raise ConfigError(
+            f"{TOKEN_VARIABLE} must be 16 to 200 letters, digits, - or _. `openssl rand -hex 24` makes such a token."
+        )
+    return token
+
+
+def _listener(port: int | None) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return _listener(0)
+        why = os.strerror(error.errno or 0).lower()
+        raise DroplineError(f"cannot listen on port {port or USUAL_PORT}: {why}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a reply's body waits for its head's receipt
+    return listener
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would start a text browser over the terminal."""
+    return sys.platform == "darwin" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))

@@ -40,7 +40,7 @@ class File:
     name: str
     added: int
     removed: int
-    facts: list[str]  # a new mode, a rename, that it is binary
+    details: list[str]  # a new mode, a rename, that it is binary
     rows: list[Row] = field(default_factory=list)
     left_out: int = 0
 
@@ -71,9 +71,9 @@ def parse(patch: str) -> Patch:
             shown.append(line)
         lines_left -= len(shown)
         added, removed = (sum(line.startswith(sign) for line in body) for sign in "+-")
-        facts = [line for line in head[1:] if not line.startswith(("index ", "--- ", "+++ ", "similarity "))]
+        details = [line for line in head[1:] if not line.startswith(("index ", "--- ", "+++ ", "similarity "))]
         name = _name(head)
-        files.append(File(name, added, removed, facts, _rows(shown, name), len(body) - len(shown)))
+        files.append(File(name, added, removed, details, _rows(shown, name), len(body) - len(shown)))
     return Patch(files, len(parts[_MOST_FILES:]))
 
 
@@ -93,10 +93,12 @@ def _rows(lines: list[str], name: str) -> list[Row]:
     hunks: list[list[Row]] = []
     old = new = 0
     for line in lines:
-        if start := _HUNK.match(line):
+        start = _HUNK.match(line)
+        if start:
             old, new = int(start[1]), int(start[2])
             hunks.append([])
-        if kind := _KINDS.get(line[:1]):
+        kind = _KINDS.get(line[:1])
+        if kind:
             in_old, in_new = kind != "added", kind != "removed"
             hunks[-1].append(Row(kind, [("", line[1:])], old if in_old else None, new if in_new else None))
             old, new = old + in_old, new + in_new

@@ -1,25 +1,184 @@
-"""A task as a list shows it, and the lists of the first page. Only the rows that are shown have their files read."""
+"""A task as the panel lists it: its address, its buttons, and the lists of the first page.
 
+No address leads out of the home. Only the rows that are shown have their files read.
+"""
+
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
 
 from dropline.config.core import NO_REPO
-from dropline.home import DONE, ERROR, HELD, ROUTED, Folder, Home
-from dropline.panel import actions
-from dropline.panel.actions import Offer
-from dropline.panel.addresses import address_of
+from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, QUEUES, ROUTED, Folder, Home, Place
+from dropline.store import records, search, steering
 from dropline.store import tasks as tasks
 from dropline.store.index import Row, Survey
-from dropline.task.change import Task
-from dropline.task.document import digest
+from dropline.store.steering import Decide, MovedOn
+from dropline.task import manual_moves
+from dropline.task.change import Change, Task
+from dropline.task.document import ID, digest, trimmed
 from dropline.task.record import Problem, Record, Text
 from dropline.task.review import Review
-from dropline.util import names
-from dropline.util.errors import DroplineError
+from dropline.task.states import WaitReason
+from dropline.util import limits, names
+from dropline.util.errors import BadText, DroplineError
 from dropline.util.text import one_line
 
 _SHOWN = 15  # of each group
+
+
+class Missing(DroplineError):
+    """The address names nothing."""
+
+
+def address(place: Place, task_id: str, *, in_place: bool) -> str:
+    """By id, unless the line has yet to see the file where it is: it may be new, or a copy with another's id."""
+    return f"/task/{task_id}" if task_id and in_place else f"/task/{place.folder}/{quote(place.name)}"
+
+
+def address_of(task: Task) -> str:
+    return address(task.place, task.document.id, in_place=task.record.place == task.place)
+
+
+def task_at(home: Home, reference: str, *, follows: bool = False) -> Task:
+    """`reference` is an id, or a folder and a name. With `follows`, that name is also looked for in other folders."""
+    for _ in range(3):  # it may move between the search and the reading
+        for place in _places(home, reference, follows):
+            try:
+                return tasks.read(home, place)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except BadText as error:
+                raise Missing(error.at(str(place))) from None
+    record = records.load(home, reference) if ID.fullmatch(reference) else None
+    why = record.reason if record and not record.place else "It may have been renamed, moved or deleted"
+    raise Missing(f'there is no task "{one_line(reference, 100)}". {why}.')
+
+
+def _places(home: Home, reference: str, follows: bool) -> list[Place]:
+    if ID.fullmatch(reference):
+        record = records.load(home, reference)
+        found = search.whereabouts(home, record) if record else None
+        return [found] if found else []
+    folder, _, name = reference.partition("/")
+    if folder not in tuple(Folder) or not _is_name(name, is_nested=folder == ARCHIVE):
+        return []
+    place = Place(Folder(folder), name)
+    if not is_inside(home.folders[place.folder], Path(home.path(place)).parent):
+        return []
+    if not follows:
+        return [place]
+    newest = next(search.archived(home), place).name.rpartition("/")[0]
+    filed = Place(ARCHIVE, f"{newest}/{place.file_name}".lstrip("/"))
+    return [place, *(Place(queue, place.file_name) for queue in QUEUES), filed]
+
+
+def _is_name(name: str, *, is_nested: bool) -> bool:
+    parts = names.unpacked(name).split("/")
+    is_plain = all(part and part[0] != "." and "\0" not in part and len(os.fsencode(part)) < 256 for part in parts)
+    return is_plain and len(parts) <= (8 if is_nested else 1)
+
+
+def is_inside(folder: Path, path: Path) -> bool:
+    """Links are followed first."""
+    return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def content_of(folder: Path, path: Path, most: int, start: int = 0) -> bytes | None:
+    """None unless it is a plain file that lies under `folder`."""
+    try:
+        if not is_inside(folder, path) or not path.is_file():
+            return None
+        with path.open("rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            return os.pread(file.fileno(), min(most, size), start)
+    except (OSError, ValueError):
+        return None
+
+
+@dataclass(frozen=True)
+class Offer:
+    action: str
+    label: str
+    key: str
+    explains: str
+    field: str = ""  # the label of the text that goes with it
+    authorises: bool = False  # so the words are shown beside it
+
+
+_NOTES = Offer("reply", "Send notes", "n", "The agent starts another round with them.", "Notes for the agent")
+_ANSWER = Offer("reply", "Answer", "n", "The agent goes on with your answer.", "Your answer")
+_REJECT = Offer("reject", "Reject", "x", "It goes to the archive, and nothing is pushed.", "Reason (optional)")
+_CLOSE = Offer("reject", "Close", "x", "It goes to the archive. Its branch stays.", "Reason (optional)")
+_STOP = Offer("stop", "Stop", "s", "Its agent is ended, its work is kept, and it is held.")
+_RETRY = Offer("retry", "Retry", "r", "It goes back to the inbox for another try.")
+_REOPEN = Offer("retry", "Reopen", "r", "It goes back to the inbox, and is worked on.")
+_AUTHORISES = "You authorise it: an agent works from this request, whoever wrote it."
+_RELEASE = Offer("retry", "Release", "r", _AUTHORISES, authorises=True)
+_RELEASE_WITH_NOTES = Offer("reply", "Release with notes", "n", _AUTHORISES, _NOTES.field, authorises=True)
+_REVIEW = Offer("review", "Back to review", "v", "Its checked commit is put up for approval again.")
+
+
+def offers(folder: Folder, record: Record) -> tuple[Offer, ...]:
+    """The likeliest comes first."""
+    if folder is DONE and record.revision:
+        return _approve(record), _NOTES, _REJECT
+    if folder is HELD and record.wait_reason is WaitReason.QUESTION:
+        return _ANSWER, _REJECT
+    is_authorised = record.grant or (not record.origin and folder is not HELD)
+    notes = _NOTES if is_authorised else _RELEASE_WITH_NOTES
+    if folder in (HELD, ERROR):
+        again = _RETRY if is_authorised else _RELEASE
+        return (again, _REVIEW, notes, _REJECT) if record.revision else (again, notes, _REJECT)
+    if folder is ARCHIVE:
+        return _REOPEN if is_authorised else _RELEASE, notes
+    return (notes, _CLOSE) if folder is PUSHED else (_STOP, notes, _REJECT)
+
+
+def _approve(record: Record) -> Offer:
+    if isinstance(record.work, Text):
+        return Offer("approve", "Approve", "a", f"Exactly this text will be sent to {record.delivery.destination}.")
+    order = ", after the tasks that it builds on" if record.after else ""
+    return Offer(
+        "approve", "Approve", "a", f"It will be pushed to {record.delivery.destination.replace('`', '')}{order}."
+    )
+
+
+def decision(form: Mapping[str, str]) -> Decide:
+    """Besides the `action` and its `text`, a form names the `folder` and the `commit` that the page showed."""
+    action, text = form.get("action", ""), trimmed(form.get("text", ""))
+    if len(text.encode()) > limits.REQUEST_BYTES:
+        raise BadText(f"the text is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
+    if action == "approve":
+        return steering.approval_of(form.get("commit", ""))
+    if action == "stop":
+        return steering.stopping
+    if action == "reply" and not text:
+        raise BadText("write something first.")
+    moves: dict[str, Decide] = {
+        "reply": lambda task, person: steering.replying(task, person, text),
+        "reject": lambda task, person: steering.rejection(task, person, text),
+        "retry": steering.resending,
+        "review": _back_to_review,
+    }
+    if action not in moves:
+        raise BadText("there is no such action.")
+
+    def decide(task: Task, person: str) -> Change | None:
+        if task.place.folder != form.get("folder"):
+            raise MovedOn(f"{task.place} has moved on since the page showed it. Nothing was changed.")
+        return moves[action](task, person)
+
+    return decide
+
+
+def _back_to_review(task: Task, person: str) -> Change:
+    if not task.record.revision:
+        raise DroplineError(f"{task.place} has no checked commit to review.")
+    return manual_moves.moved(task, DONE, person)
 
 
 @dataclass(frozen=True)
@@ -77,7 +236,7 @@ class Item:
 
     @property
     def offers(self) -> tuple[Offer, ...]:
-        return actions.offers(self.folder, self.record)
+        return offers(self.folder, self.record)
 
     @property
     def review(self) -> Review | None:

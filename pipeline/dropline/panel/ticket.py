@@ -1,7 +1,6 @@
 """What a ticket's page shows. The review comes from the record, by which an approval goes, not from the file."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -9,20 +8,67 @@ from functools import cached_property
 import msgspec
 
 from dropline.home import Home
-from dropline.panel.addresses import content_of, task_at
-from dropline.panel.board import log_end
-from dropline.panel.conversation import Said, conversation
-from dropline.panel.items import Item
-from dropline.store.logbook import Logbook
+from dropline.panel.items import Item, content_of, task_at
+from dropline.store.history import Threads
+from dropline.store.logbook import Logbook, log_path
+from dropline.store.outbox import Outbox
+from dropline.task.record import Input, Record, thread_id
 from dropline.task.review import Diff, Section
 from dropline.util import limits
 from dropline.util.errors import DroplineError
+from dropline.util.text import readable
 from dropline.work.review import whole_patch
 
+_AROUND = 20  # of each thread's messages that never reached the ticket
+_REPEATED = "[the agent's words, as above]"
 _LOG_BYTES = 32 * limits.KIB
 _PICTURE_BYTES = 32 * limits.MIB
 _PNG = b"\x89PNG\r\n\x1a\n"
 _EVENT = re.compile(r"- (\S+) (.*?): (?:(\d-\w+|archive) -> (\d-\w+|archive): )?(.*)")
+
+
+@dataclass(frozen=True)
+class Said:
+    at: float
+    kind: str  # an input's, or "sent" for what Dropline said in a channel
+    author: str
+    text: str
+    where: str = ""
+    remark: str = ""
+    message: str = ""  # the id of its own file
+
+
+def conversation(home: Home, record: Record) -> list[Said]:
+    """All that was said about a ticket, in every thread that it follows, oldest first."""
+    origins = filter(
+        None, [record.origin, record.conversation.reply_to, record.code.pull, *record.conversation.steerers]
+    )
+    places = {thread_id(each.source, each.thread or each.event): f"{each.source} {each.thread}" for each in origins}
+    said = [
+        Said(each.at, each.kind, each.author, each.text, places.get(each.thread, each.thread), message=each.message)
+        for each in _not_in_the_report(record)
+    ]
+    by_the_agent = {each.text for each in record.inputs if each.kind == "agent"}
+    known = {record.id, *(each.message for each in record.inputs)}
+    for thread in dict.fromkeys(filter(None, [record.thread, *record.conversation.threads])):
+        others = [entry for entry in Threads(home).messages(thread) if entry.id not in known]
+        for entry in others[-_AROUND:]:
+            remark = "not a member" if entry.by_stranger else ""
+            said.append(
+                Said(entry.at, "context", entry.sender, entry.text, places.get(thread, thread), remark, entry.id)
+            )
+    for receipt in Outbox(home).receipts(record.id):
+        message = receipt.message
+        words = _REPEATED if message.words in by_the_agent else message.words
+        text = "\n".join(filter(None, [message.opening, words, message.closing])) or f"({message.kind})"
+        remark = "" if receipt.state == "sent" else " ".join(filter(None, [f"{receipt.state}.", receipt.fault]))
+        said.append(Said(message.at, "sent", "Dropline", text, f"{message.to.source} {message.to.thread}", remark))
+    return sorted(said, key=lambda each: each.at)
+
+
+def _not_in_the_report(record: Record) -> tuple[Input, ...]:
+    is_shown = record.report and record.inputs and record.inputs[-1].in_report
+    return record.inputs[:-1] if is_shown else record.inputs
 
 
 @dataclass(frozen=True)
@@ -57,10 +103,13 @@ class Ticket(Item):
     def plan(self) -> str:
         """The built-in agent's plan can be read while its round runs."""
         path = self.home.logs / self.id / f"conversation-{self.record.rounds.number}.json"
-        with suppress(msgspec.MsgspecError, UnicodeDecodeError):
-            saved = content_of(self.home.logs, path, limits.TASK_BYTES)
-            if saved and (plan := msgspec.json.decode(saved, type=_Planned).plan):
-                return plan
+        saved = content_of(self.home.logs, path, limits.TASK_BYTES)
+        try:
+            plan = msgspec.json.decode(saved or b"{}", type=_Planned).plan
+        except (msgspec.MsgspecError, UnicodeDecodeError):
+            plan = ""
+        if plan:
+            return plan
         return self.review.plan if self.review else ""
 
     @cached_property
@@ -103,8 +152,11 @@ class Ticket(Item):
     def timeline(self) -> list[Step]:
         steps = []
         for event in filter(None, map(_EVENT.fullmatch, self.task.document.log)):
-            with suppress(ValueError):
-                steps.append(Step(datetime.fromisoformat(event[1]).timestamp(), event[2], event[4] or "", event[5]))
+            try:
+                at = datetime.fromisoformat(event[1]).timestamp()
+            except ValueError:
+                continue  # a person wrote this line
+            steps.append(Step(at, event[2], event[4] or "", event[5]))
         return steps
 
     def picture(self, number: int, side: str, most: int = _PICTURE_BYTES) -> bytes | None:
@@ -123,3 +175,16 @@ class Ticket(Item):
             return Item(task_at(self.home, task_id))
         except DroplineError:
             return None
+
+
+def log_end(home: Home, task_id: str, least: int) -> tuple[str, bool]:
+    """The end of a ticket's log, and whether there is more. It starts at a round number, so it mostly only grows."""
+    path = log_path(home, task_id)
+    try:
+        start = max(path.stat().st_size // least - 1, 0) * least
+    except OSError:
+        start = 0
+    data = content_of(home.logs, path, 3 * least, start) or b""
+    if start:
+        data = data.partition(b"\n")[2] or data
+    return readable(data), start > 0

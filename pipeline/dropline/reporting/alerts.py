@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+from dropline import schedules
 from dropline.channels import intake
 from dropline.config import Config
 from dropline.home import Home
 from dropline.llm.budget import spending_summary
 from dropline.patrol import incidents
+from dropline.reporting import notify_state
+from dropline.scenarios import batches
 from dropline.scheduler import liveness
 from dropline.store.outbox import Outbox
 from dropline.util import clock
@@ -84,15 +87,11 @@ def _of_channels(home: Home, config: Config) -> Iterator[Alert]:
 
 def _of_schedules(home: Home, config: Config) -> Iterator[Alert]:
     if config.schedules:
-        from dropline import schedules  # here and below, so that a part which is not in use costs nothing
-
         yield from (Alert(Topic.SCHEDULES, problem, problem) for problem in schedules.problems(home, config))
 
 
 def _of_scenarios(home: Home, config: Config) -> Iterator[Alert]:
     if (home.state / "scenarios").is_dir():
-        from dropline.scenarios import batches
-
         for batch in batches.load_all(home).values():
             if batch.is_stopped and batch.waiting != batches.BY_HAND:
                 fault = f"A batch of scenarios stopped after {batch.done} of {len(batch.entries)}: {batch.waiting}."
@@ -102,6 +101,4 @@ def _of_scenarios(home: Home, config: Config) -> Iterator[Alert]:
 
 def _of_notifications(home: Home, config: Config) -> Iterator[Alert]:
     if config.notify:
-        from dropline.reporting import memo
-
-        yield from (Alert(Topic.NOTIFICATIONS, each.fault) for each in memo.load(home).values() if each.fault)
+        yield from (Alert(Topic.NOTIFICATIONS, each.fault) for each in notify_state.load(home).values() if each.fault)

@@ -1,29 +1,139 @@
-"""The account of a period, and of what needs a person now. Pure, and no model has a word in it."""
+"""The account of a period, and of what needs a person now.
 
+`gather` reads a home and changes no task. `build` is pure, and no model has a word in it.
+"""
+
+import re
+import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder
-from dropline.llm.accounts import Total
-from dropline.patrol.incidents import Incident
-from dropline.reporting.causes import cause_of
-from dropline.reporting.home_snapshot import UNDER_WAY, HomeSnapshot
+from dropline.config import Config
+from dropline.home import (
+    APPROVED,
+    ARCHIVE,
+    DONE,
+    ERROR,
+    GATED,
+    HELD,
+    INBOX,
+    PUSHED,
+    ROUTED,
+    WORKING,
+    Folder,
+    Home,
+    NewerFormat,
+)
+from dropline.llm import accounts
+from dropline.llm.accounts import Entry, Total
+from dropline.patrol.incidents import Incident, incidents
+from dropline.reporting.alerts import Alert, Topic, alerts_in
+from dropline.scheduler.liveness import scheduler_status
+from dropline.store import journal, records
 from dropline.store.dependencies import is_abandoned, parents_of
-from dropline.store.index import Row
+from dropline.store.index import Row, survey
+from dropline.store.journal import Event
 from dropline.task.record import Record, Text
 from dropline.util import clock, names
 from dropline.util.text import one_line
 
+UNDER_WAY = (INBOX, GATED, ROUTED, WORKING, APPROVED)
+_LEAD = re.compile(r"^(gave up after \d+ attempts?: |(\d-\w+/)?[^/:`]*\.(?i:md|markdown|txt)(, line \d+)?: )+")
+_KINDS = {
+    r"^the agent gave up\b": "the agent gave up",
+    r" is outside the scope \(": "the change went outside its scope",
+    r" is protected$": "the change touched a protected path",
+    r" holds a secret\b": "the change holds a secret, or something shaped like a token",
+    r" still has conflict markers$": "the change still has conflict markers",
+    r"^the task's verify `": "the task's own verify failed",
+}
+# Commits, times, durations and quoted words. Plain numbers stay, since HTTP 401 and HTTP 500 are different causes.
+_OWN = re.compile(
+    r"\b(?=[a-f]*\d)[0-9a-f]{7,64}\b|\b\d{4}-\d\d-\d\dT[\d:]+Z|\b\d+(\.\d+)?(ms|s|m|h|d)\b|\b\d{5,}\b|\"[^\"]*\""
+)
+# A server's error body, which may have been cut off, and the fields in which servers explain it, the best first.
+_BODY = re.compile(r"(?<=answered \d{3} \()\[?\s*\{.*?(?:[}\]]|\.\.\.)(?=\)\.|$)")
+_FIELDS = [rf'"{name}":\s*"((?:[^"\\]|\\.)+)' for name in ("message", "detail", "error", "code", "type")]
 DEFAULT_PERIOD = 86400
 
 _REFUSED = ("refused", "noise", "ignored", "unproven")
 _MESSAGES = ("delivered", "command")  # follow-ups and commands, which are no work of their own
 _UNASKED = ("draft", "triage", "stopped")  # nobody is waiting for these to go on
 _COSTLIEST = 3
+
+
+@dataclass(frozen=True)
+class HomeSnapshot:
+    since: float
+    now: float
+    counts: Mapping[Folder, int]
+    rows: Sequence[Row]  # every task in the queues
+    records: Mapping[str, Record]  # of those, of their parents, and of each task that the events name
+    events: Sequence[Event] = ()
+    calls: Sequence[Entry] = ()
+    incidents: Sequence[Incident] = ()
+    alerts: Sequence[Alert] = ()
+
+
+def gather(home: Home, config: Config, since: float | None = None, now: float | None = None) -> HomeSnapshot:
+    """With no `since`, only how things stand, and no history."""
+    now = time.time() if now is None else now
+    found = survey(home)
+    rows = [row for rows in found.rows.values() for row in rows]
+    events, calls = [], []
+    if since is not None:
+        start = clock.stamp(since)
+        events = [event for event in journal.read(home, since) if event.at >= start]
+        calls = [entry for entry in accounts.entries(home, since) if entry.at >= start]
+    known = _records(home, {*(row.entry.id for row in rows), *(event.id for event in events)})
+    alerts = alerts_in(home, config)
+    under_way = sum(row.place.folder in UNDER_WAY and row.entry.waiting != "after" for row in rows)
+    if under_way and not scheduler_status(home).moves_tasks:
+        text = f"The scheduler is not running, with {under_way} under way. Start it with `dropline run`."
+        alerts.insert(0, Alert(Topic.SCHEDULER, text))
+    for place, why in found.strays:
+        # Only what the line has set aside is worth a notification. Any other stray may be a file that is half written.
+        alerts.append(Alert(Topic.FILES, f"{place} is not a task: {why}", place if place.startswith(ERROR) else ""))
+    return HomeSnapshot(
+        now if since is None else since, now, found.counts, rows, known, events, calls, incidents(home), alerts
+    )
+
+
+def _records(home: Home, ids: set[str]) -> dict[str, Record]:
+    known: dict[str, Record] = {}
+    while ids:
+        task_id = ids.pop()
+        if not task_id or task_id in known:
+            continue
+        try:
+            record = records.load(home, task_id)
+        except NewerFormat:  # its file is among the strays
+            continue
+        if record:
+            known[task_id] = record
+            ids.update([record.replaced_by] if record.ended else record.after)
+    return known
+
+
+def cause_of(reason: str, task_id: str = "") -> str:
+    """What failures have in common, once the words that are one ticket's own are taken out."""
+    reason = _BODY.sub(_gist, _LEAD.sub("", reason))
+    for pattern, kind in _KINDS.items():
+        if re.search(pattern, reason):
+            return kind
+    return _OWN.sub("...", reason.replace(task_id, "...") if task_id else reason) or "no reason is on record"
+
+
+def _gist(body: re.Match[str]) -> str:
+    """The server's own words. Those with a digit are counts, waits and request ids, which differ from call to call."""
+    matches = (re.search(field, body[0]) for field in _FIELDS)
+    said = next((found[1] for found in matches if found), "...")
+    return re.sub(r"\b[\w.-]*\d[\w-]*", "...", said.replace('\\"', '"').replace("\\n", " "))
 
 
 class Item(Struct, frozen=True):
@@ -91,20 +201,20 @@ class Digest(Struct, frozen=True):
         return _by_use([*self.held, *self.review, *(item for group in self.failed for item in group.tasks)])
 
 
-def build(facts: HomeSnapshot) -> Digest:
-    dependants = _dependants(facts.records)
+def build(snapshot: HomeSnapshot) -> Digest:
+    dependants = _dependants(snapshot.records)
     queued: dict[Folder, list[Item]] = defaultdict(list)
-    for row in facts.rows:
-        queued[row.place.folder].append(_queued(row, facts.records.get(row.entry.id), dependants[row.entry.id]))
-    done, refused = _history(facts, {item.id: item for items in queued.values() for item in items})
-    blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, facts.records)]
+    for row in snapshot.rows:
+        queued[row.place.folder].append(_queued(row, snapshot.records.get(row.entry.id), dependants[row.entry.id]))
+    done, refused = _history(snapshot, {item.id: item for items in queued.values() for item in items})
+    blocked = [item for item in queued[HELD] if _waits_behind_a_need(item, snapshot.records)]
     moving = [item for folder in UNDER_WAY for item in queued[folder]]
-    orphans = {row.entry.id for row in facts.rows if row.entry.in_place and row.entry.lacks_a_parent}
+    orphans = {row.entry.id for row in snapshot.rows if row.entry.in_place and row.entry.lacks_a_parent}
     return Digest(
-        since=clock.stamp(facts.since),
-        until=clock.stamp(facts.now),
-        counts=dict(facts.counts),
-        alerts=[alert.text for alert in facts.alerts],
+        since=clock.stamp(snapshot.since),
+        until=clock.stamp(snapshot.now),
+        counts=dict(snapshot.counts),
+        alerts=[alert.text for alert in snapshot.alerts],
         held=_by_use([*set(queued[HELD]).difference(blocked), *(item for item in moving if item.id in orphans)]),
         review=_by_use(queued[DONE]),
         blocked=blocked,
@@ -112,9 +222,11 @@ def build(facts: HomeSnapshot) -> Digest:
         under_way=grouped((item for item in moving if item.id not in orphans), _wait_of),
         done=done,
         refused=refused,
-        incidents=sorted(_incidents(facts), key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)),
-        remarks=_remarks(facts),
-        cost=_cost(facts),
+        incidents=sorted(
+            _incidents(snapshot), key=lambda each: (bool(each.cleared), not each.needs_person, each.opened)
+        ),
+        remarks=_remarks(snapshot),
+        cost=_cost(snapshot),
     )
 
 
@@ -161,16 +273,16 @@ def _waits_behind_a_need(item: Item, records: Mapping[str, Record]) -> bool:
     return bool(parents) and not any(map(is_abandoned, parents))
 
 
-def _incidents(facts: HomeSnapshot) -> list[Incident]:
+def _incidents(snapshot: HomeSnapshot) -> list[Incident]:
     """The period's, without the open ones for which an alert or a held ticket stands."""
-    alerted = {alert.case for alert in facts.alerts}
+    alerted = {alert.case for alert in snapshot.alerts}
 
     def is_listed(each: Incident) -> bool:
         if each.cleared:
-            return each.cleared >= facts.since
+            return each.cleared >= snapshot.since
         return not each.has_own_notification and (each.kind, each.about) not in alerted
 
-    return list(filter(is_listed, facts.incidents))
+    return list(filter(is_listed, snapshot.incidents))
 
 
 def _dependants(records: Mapping[str, Record]) -> Counter[str]:
@@ -221,13 +333,13 @@ def _wait_of(item: Item) -> str:
     return f"{item.state}: {cause_of(item.reason, item.id)}" if item.state and item.reason else item.state or "queued"
 
 
-def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Group], list[Group]]:
+def _history(snapshot: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Group], list[Group]]:
     """What was done and what was refused. A ticket counts once, as far as it got."""
     reached: dict[str, str] = {}
     files: dict[str, str] = {}
-    for event in facts.events:
+    for event in snapshot.events:
         files[event.id] = event.file or files.get(event.id, "")
-        record = facts.records.get(event.id)
+        record = snapshot.records.get(event.id)
         if not record:
             continue
         if event.target == ARCHIVE != event.source or (not event.target and not record.place):
@@ -239,7 +351,7 @@ def _history(facts: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[Grou
                 reached[event.id] = "drafted"
             else:
                 reached[event.id] = "checked" if record.code.verified else "unverified"
-    items = {key: queued.get(key) or _ended(facts.records[key], files[key]) for key in reached}
+    items = {key: queued.get(key) or _ended(snapshot.records[key], files[key]) for key in reached}
     done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
     refused = (item for key, item in items.items() if reached[key] in _REFUSED)
     return (
@@ -265,24 +377,26 @@ def _ended(record: Record, file: str) -> Item:
     )
 
 
-def _remarks(facts: HomeSnapshot) -> list[Remark]:
+def _remarks(snapshot: HomeSnapshot) -> list[Remark]:
     """What the journal says that is no task's move. The patrol's own is among the incidents."""
     alike: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for event in facts.events:
+    for event in snapshot.events:
         if not event.id and not event.file and event.by != "patrol" and not event.sent_to:
             alike[event.by, "".join(letter for letter in event.note[:60] if not letter.isdigit())].append(event.note)
     found = (Remark(by, notes[-1], len(notes)) for (by, _), notes in alike.items())
     return sorted(found, key=lambda remark: -remark.times)
 
 
-def _cost(facts: HomeSnapshot) -> Cost:
+def _cost(snapshot: HomeSnapshot) -> Cost:
     totals: dict[str, Total] = defaultdict(Total)
-    for entry in facts.calls:
+    for entry in snapshot.calls:
         totals[entry.ticket] = totals[entry.ticket].plus([entry.usage])
-    files = {event.id: event.file for event in facts.events if event.file} | {r.entry.id: r.name for r in facts.rows}
+    files = {event.id: event.file for event in snapshot.events if event.file} | {
+        r.entry.id: r.name for r in snapshot.rows
+    }
     ranked = sorted(filter(None, totals), key=lambda key: (-totals[key].cost, -totals[key].unpriced))
     return Cost(
-        sum(not entry.is_share for entry in facts.calls),
-        Total().plus(entry.usage for entry in facts.calls),
+        sum(not entry.is_share for entry in snapshot.calls),
+        Total().plus(entry.usage for entry in snapshot.calls),
         [Spent(key, files.get(key, ""), totals[key]) for key in ranked[:_COSTLIEST]],
     )

@@ -10,16 +10,21 @@ from urllib.parse import unquote
 
 from dropline.config.features import NotifySettings
 from dropline.leaks import BLOCKED, Leaks
-from dropline.reporting.telling import Message
 from dropline.util.errors import BadText, ConfigError, Transient
 from dropline.util.text import decode, one_line
 
 if TYPE_CHECKING:
     from apprise import NotifyBase
 
-_PATIENCE = 30
+_TIMEOUT = 30
 _SHORT_MESSAGES = 1000  # a service with less room gets the start, and not dozens of parts
 _PING = re.compile(r"(?<!\w)@(?=\w)|<(?=[!@#])")
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
 
 
 @dataclass(frozen=True)
@@ -48,14 +53,16 @@ class Service:
         require_apprise()
         import apprise
 
-        if (service := apprise.Apprise.instantiate(url, apprise.AppriseAsset(async_mode=False))) is None:
+        service = apprise.Apprise.instantiate(url, apprise.AppriseAsset(async_mode=False))
+        if service is None:
             fix = "Check it against Apprise's list of services, some of which need a further package."
             raise ConfigError(f"notify: Apprise cannot use the URL in {self.name}. {fix}")
         return service
 
     def send(self, message: Message, leaks: Leaks) -> None:
         """Raises `ConfigError` or `Transient`, in words that hold no part of the URL."""
-        service = self._plugin(url := self.url())
+        url = self.url()
+        service = self._plugin(url)
         import apprise
 
         if "overflow=" not in url:  # by default a long message is sent whole, to be refused for ever
@@ -66,7 +73,7 @@ class Service:
             _PING.sub("\\g<0>\u200b", Leaks([url]).blocked(leaks.blocked(text)))
             for text in (message.title, message.body)
         )
-        result = apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT, timeout=_PATIENCE)
+        result = apprise.Apprise(service).notify(body, title, body_format=apprise.NotifyFormat.TEXT, timeout=_TIMEOUT)
         if not result:
             said = next((entry.message for entry in result.logs()), "it gave no reason")
             raise Transient(f"notify: a message was not taken ({_without(url, said)}) by the service in {self.name}.")

@@ -1,10 +1,12 @@
-"""From the words in `after` to tasks. A name is bound once, so a later file of that name is not mistaken for it."""
+"""Tickets that come after others: finding the parents that `after` names, and what those hold up.
+
+A name is bound once, so a later file of that name is not mistaken for it.
+"""
 
 import os
 import time
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from dropline.home import (
@@ -79,13 +81,16 @@ def is_stale(record: Record, load: Load) -> bool:
 
 
 def obstacle_to_work(record: Record, load: Load) -> Obstacle | None:
-    if cycle := _cycle(record, load):
+    cycle = _cycle(record, load)
+    if cycle:
         return Obstacle(WaitReason.CYCLE, _spelled_out(cycle))
     parents = parents_of(record, load)
     for parent in parents:
-        if fate := _bad_fate(parent):
+        fate = _bad_fate(parent)
+        if fate:
             return Obstacle(WaitReason.PARENT, f"its parent {name_of(parent)} {fate}", chain_break=_chain_break(parent))
-    if late := [parent for parent in parents if not _is_checked(parent) or is_stale(parent, load)]:
+    late = [parent for parent in parents if not _is_checked(parent) or is_stale(parent, load)]
+    if late:
         return Obstacle(WaitReason.AFTER, f"waits for {', '.join(map(_with_need, late))}")
     return None
 
@@ -174,7 +179,8 @@ def _bad_fate(parent: Record) -> str:
 
 def _spelled_out(cycle: Sequence[Record]) -> str:
     """In the same words for each of its members, so that it is seen to be one matter."""
-    if len(members := [name_of(each) for each in cycle]) == 1:
+    members = [name_of(each) for each in cycle]
+    if len(members) == 1:
         return f"{members[0]} comes after itself"
     first = members.index(min(members))
     return f"these wait for each other: {' -> '.join(members[first:] + members[: first + 1])}"
@@ -218,7 +224,8 @@ def find(home: Home, word: str, child: Record, *, settled_at: float, in_archive:
 
 def names_of(home: Home, ids: Iterable[str]) -> list[str]:
     """For a reader: each task's file name, with its id."""
-    return [name_of(record) if (record := records.load(home, each)) else each for each in ids]
+    loaded = ((task_id, records.load(home, task_id)) for task_id in ids)
+    return [name_of(record) if record else task_id for task_id, record in loaded]
 
 
 def key_of(name: str) -> str:
@@ -235,8 +242,12 @@ def _stem(word: str) -> str:
 
 def _called(home: Home, wanted: str, places: Iterable[Place]) -> Iterator[tuple[Place, Record]]:
     for place in places:
-        if (stem := key_of(place.file_name)).startswith(wanted):
-            with suppress(OSError, DroplineError):
-                record = tasks.read(home, place).record
-                if wanted in (stem, stem.removesuffix(f"-{record.id}")) and not record.copy_of:
-                    yield place, record
+        stem = key_of(place.file_name)
+        if not stem.startswith(wanted):
+            continue
+        try:
+            record = tasks.read(home, place).record
+        except (OSError, DroplineError):
+            continue
+        if wanted in (stem, stem.removesuffix(f"-{record.id}")) and not record.copy_of:
+            yield place, record

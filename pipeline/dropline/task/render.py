@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 
 from dropline.task import document as documents
 from dropline.task import review
@@ -37,8 +38,6 @@ def find(review: str, written: str) -> Edits:
     blocks = _diff_blocks(old)
     if all(_is_intact(block, old, new) for block in blocks):
         return Edits("", written)
-    from difflib import SequenceMatcher  # here, since every process loads this module and few ever meet an edit
-
     notes: list[str] = []
     restored: list[str] = []
     for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
@@ -166,7 +165,8 @@ def _is_foreign(document: Document, record: Record) -> bool:
 def words_in(document: Document, record: Record) -> str:
     """The request as it was made, without the fence that the line put around a channel's message."""
     words = documents.trimmed(unix(document.request))
-    if record.origin and document.id and (fence := re.fullmatch(r"(`{3,})text\n(.*)\n\1", words, re.DOTALL)):
+    fence = re.fullmatch(r"(`{3,})text\n(.*)\n\1", words, re.DOTALL)
+    if fence and record.origin and document.id:
         words = documents.trimmed(fence[2])
     if any(entry.is_stray for entry in document.header.entries):
         words = documents.trimmed(f"{unix(document.header.prose(keys_of(record))).rstrip()}\n\n{words}")

@@ -1,4 +1,4 @@
-"""The live table of `dropline run`, below the news. It starts no thread, because the scheduler forks."""
+"""The live table of `dropline run`, below the events. It starts no thread, because the scheduler forks."""
 
 import time
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from dropline.store.journal import Event
 from dropline.util.text import one_line, visible
 
 _LEAST_PAUSE = 0.3
-_MOST_NEWS = 200  # lines at one drawing; the journal has them all
+_MOST_EVENTS = 200  # lines at one drawing; the journal has them all
 _COLOURS = {WORKING: "cyan", DONE: "green", HELD: "yellow", ERROR: "red"}
 _ORDER = (WORKING, DONE, HELD, ERROR, APPROVED, ROUTED, GATED, INBOX, PUSHED)
 
@@ -27,15 +27,16 @@ class Board:
         self.home = home
         self._console = Console(highlight=False)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False)
-        self._news: list[Event] = []
+        self._events: list[Event] = []
         self._next_drawing = 0.0
 
     def show(self, events: Sequence[Event]) -> float | None:
-        """Draw only on news. Times are shown as times of day, so that an idle table never goes stale."""
-        self._news += events
-        if self._live.is_started and not self._news:
+        """Draw only after an event. Times are shown as times of day, so that an idle table never goes stale."""
+        self._events += events
+        if self._live.is_started and not self._events:
             return None
-        if (wait := self._next_drawing - time.monotonic()) > 0:
+        wait = self._next_drawing - time.monotonic()
+        if wait > 0:
             return time.time() + wait
         started = time.monotonic()
         with suppress(OSError):  # a folder that cannot be read is no reason to stop the line
@@ -51,19 +52,19 @@ class Board:
                 self._live.stop()
 
     def _draw(self, hint: str = "Add a task with `dropline add`, or drop a file in 1-inbox. Ctrl-C stops.") -> None:
-        news, self._news = self._news, []
+        events, self._events = self._events, []
         room = max(self._console.height // 2, 3)
         self._live.update(_table(survey(self.home, room), room, hint))
         if not self._live.is_started:
             self._live.start()
             self._console.show_cursor()  # or a kill would leave it hidden
-        if news:
-            left_out = [f"({len(news) - _MOST_NEWS} more in `dropline logs`)"] if len(news) > _MOST_NEWS else []
-            self._console.print(Text("\n".join([*left_out, *map(_told, news[-_MOST_NEWS:])])), soft_wrap=True)
+        if events:
+            left_out = [f"({len(events) - _MOST_EVENTS} more in `dropline logs`)"] if len(events) > _MOST_EVENTS else []
+            self._console.print(Text("\n".join([*left_out, *map(_describe, events[-_MOST_EVENTS:])])), soft_wrap=True)
         self._live.refresh()
 
 
-def _told(event: Event) -> str:
+def _describe(event: Event) -> str:
     at = datetime.fromisoformat(event.at).astimezone().strftime("%H:%M:%S")
     return visible(" ".join(filter(None, [at, event.file or event.id, event.summary()])))
 

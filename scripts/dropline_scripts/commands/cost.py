@@ -41,7 +41,7 @@ class Sum:
         self.is_priced |= usage.cost is not None
         self.total = self.total.plus([usage])
 
-    def facts(self) -> dict[str, object]:
+    def as_json(self) -> dict[str, object]:
         """`cost` is null where any part of it is unknown, so that no program takes that part for free."""
         tokens = {"calls": self.calls, "input": self.input, "cached": self.cached, "output": self.output}
         known = self.total.cost if self.is_priced else None
@@ -62,8 +62,8 @@ def cost(home: Home, by: str | None, days: int, as_json: bool) -> None:
     whole, tables = _summed(home, since, lambda ticket: about(ticket)[0])
     first_day = clock.stamp(since)[:10]
     if as_json:
-        rows = {f"by_{group}": [{group: key, **row.facts()} for key, row in tables[group]] for group in groups}
-        click.echo(msgspec.json.encode({"since": first_day, "total": whole.facts(), **rows}))
+        rows = {f"by_{group}": [{group: key, **row.as_json()} for key, row in tables[group]] for group in groups}
+        click.echo(msgspec.json.encode({"since": first_day, "total": whole.as_json(), **rows}))
         return
     if not whole.calls:
         say(f"No metered model calls since {first_day}.")
@@ -72,7 +72,8 @@ def cost(home: Home, by: str | None, days: int, as_json: bool) -> None:
     for group in groups:
         shown = tables[group][: None if by else _SHOWN]
         _print(group, [(f"{key} {about(key)[1]}" if group == "ticket" else key, row) for key, row in shown])
-        if more := len(tables[group]) - len(shown):
+        more = len(tables[group]) - len(shown)
+        if more:
             say(f"and {more} more: `dropline cost --by {group}`")
 
 
@@ -93,7 +94,8 @@ def _summed(home: Home, since: float, repo_of: Callable[[str], str]) -> tuple[Su
 
 def _about(home: Home, ticket: str) -> tuple[str, str]:
     """Its repository and its file's name. A message that never became a ticket has no repository."""
-    if not (record := next(records.among(home, [ticket]), None)):
+    record = next(records.among(home, [ticket]), None)
+    if not record:
         return _NO_REPO, ""
     return record.grant.repo if record.grant else _NO_REPO, names.unpacked(
         record.place.file_name

@@ -7,11 +7,10 @@ import click
 import msgspec
 
 from dropline.home import Home
-from dropline.reporting import digest_text, home_snapshot, memo
-from dropline.reporting.digest import DEFAULT_PERIOD, build
+from dropline.reporting import notify_state, render
+from dropline.reporting.digest import DEFAULT_PERIOD, build, gather
 from dropline.reporting.notifier import digest_message, flush, send_now
-from dropline.reporting.services import Service, services_in
-from dropline.reporting.telling import Message
+from dropline.reporting.services import Message, Service, services_in
 from dropline.store.store import Store
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.util.timetable import zone
@@ -38,11 +37,11 @@ def digest(home: Home, since: str | None, whole: bool, as_json: bool, send: bool
     if send:
         _send_to_all(store, digest_message(store, start))
         return
-    account = build(home_snapshot.gather(home, store.config, start))
+    account = build(gather(home, store.config, start))
     if as_json:
         click.echo(msgspec.json.encode(account))
         return
-    for text in digest_text.text_of(account, local, whole=whole):
+    for text in render.digest_lines(account, local, whole=whole):
         say(text, _COLOURS.get(text.partition(":")[0]))
 
 
@@ -57,9 +56,11 @@ def notify(home: Home, test: bool) -> None:
         return
     _services(store)
     Notify.preflight(store)
-    flush(store, now := time.time())
-    owed = (each for each in memo.load(home).values() if each.gathering or each.failed == now)
-    if faults := [each.fault for each in owed if each.failures]:
+    now = time.time()
+    flush(store, now)
+    due = (each for each in notify_state.load(home).values() if each.gathering or each.failed == now)
+    faults = [each.fault for each in due if each.failures]
+    if faults:
         raise DroplineError("\n".join(faults))
 
 

@@ -16,7 +16,7 @@ def panel(home: Home, port: int | None, opens_browser: bool) -> None:
 
 
 def show_panel(home: Home, port: int | None, *, opens_browser: bool) -> None:
-    from dropline.panel.server import serve  # here, since `--help` imports every command
+    from dropline.panel.app import serve  # 160 ms, and `--help` imports every command
 
     def announce(address: str) -> None:
         say(f"The panel for {home.root} is at\n\n  {address}\n")

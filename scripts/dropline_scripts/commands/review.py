@@ -8,7 +8,7 @@ from functools import partial
 import click
 
 from dropline.home import DONE, Home
-from dropline.reporting import digest, home_snapshot, review_page
+from dropline.reporting import digest, render
 from dropline.store import dependencies, records, search, steering
 from dropline.store.steering import Decide, MovedOn
 from dropline.store.store import Store
@@ -67,15 +67,14 @@ class _Walk:
 
     def waiting(self) -> list[str]:
         """In the digest's order, so that a parent comes before what builds on it."""
-        ids = self.only or [
-            item.id for item in digest.build(home_snapshot.gather(self.store.home, self.store.config)).review
-        ]
+        ids = self.only or [item.id for item in digest.build(digest.gather(self.store.home, self.store.config)).review]
         return [task_id for task_id in dict.fromkeys(ids) if task_id and task_id not in self._seen]
 
     def run(self, screen: Screen) -> None:
         for task_id, count in self._turns():
             while (task := self._find(task_id)) and task.place.folder is DONE:
-                if (key := self._ask(screen, task, count)) == "q":
+                key = self._ask(screen, task, count)
+                if key == "q":
                     return
                 if key:
                     break
@@ -109,7 +108,7 @@ class _Walk:
             f"{what}, goes to {destination}",
             *self._about_its_parents(task),
         ]
-        sections = review_page.sections_of(task, partial(load_patch, self.store.home))
+        sections = render.sections_of(task, partial(load_patch, self.store.home))
         screen.show(head, sections, _KEYS, self._last)
         self._last = ""
         while (key := screen.choice("anrsq")) not in "sq":

@@ -7,9 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from dropline.reporting import review_page
-from dropline.reporting.columns import cut
-from dropline.reporting.review_page import Row, Style
+from dropline.reporting import render
+from dropline.reporting.render import Row, Style, cut
 from dropline.task.review import Section
 from dropline.util.errors import ConfigError
 
@@ -92,7 +91,7 @@ class Screen:
         """What was typed, or None if the person went back. A pasted line break is part of the text."""
         typed = ""
         while True:
-            self._draw(prompt, f"> {_tail(review_page.spelled(typed), self._width - 4)}", is_typing=True)
+            self._draw(prompt, f"> {_tail(render.spelled(typed), self._width - 4)}", is_typing=True)
             key: Key | None = self._key()
             while key is not None:
                 following = self._poll(_BURST_MS if key in _ENTER else 0)
@@ -133,20 +132,21 @@ class Screen:
         return max(self.window.getmaxyx()[0] - len(self._head) - 2, 1)
 
     def _fit(self) -> None:
-        if (width := self.window.getmaxyx()[1] - 1) != self._width:
-            self._width, self._rows = width, review_page.rows_of(self._sections, width)
+        width = self.window.getmaxyx()[1] - 1
+        if width != self._width:
+            self._width, self._rows = width, render.rows_of(self._sections, width)
         self._top = max(min(self._top, len(self._rows) - self._room), 0)
 
     def _draw(self, above: str, below: str, *, is_typing: bool = False) -> None:
         self._fit()
         self.window.erase()
         for at, text in enumerate(self._head):
-            self._put(at, review_page.spelled(text), curses.A_REVERSE)
+            self._put(at, render.spelled(text), curses.A_REVERSE)
         shown = self._rows[self._top : self._top + self._room]
         for at, row in enumerate(shown, len(self._head)):
             self._put(at, row.text, self._styles.get(row.style, 0))
         foot = len(self._head) + self._room
-        self._put(foot, review_page.spelled(above), self._styles.get("warning", curses.A_BOLD))
+        self._put(foot, render.spelled(above), self._styles.get("warning", curses.A_BOLD))
         if is_typing:
             self._put(foot + 1, below, 0)
         else:

@@ -13,7 +13,8 @@ def moment_of(words: str, now: float, local: tzinfo) -> float:
     """A time of day means the latest such time, and a time without a zone is local."""
     moment = None
     with suppress(ValueError, OverflowError, OSError):
-        if match := re.fullmatch(r"(\d\d?):(\d\d)", words.strip()):
+        match = re.fullmatch(r"(\d\d?):(\d\d)", words.strip())
+        if match:
             today = datetime.fromtimestamp(now, local).replace(hour=int(match[1]), minute=int(match[2]), second=0)
             moment = int((today - timedelta(days=today.timestamp() > now)).timestamp())
         elif re.match(r"\s*\d{4}-", words):

@@ -11,7 +11,7 @@ from dropline.util.timetable import Mark
 _SPARE_BYTES = 16_384
 
 
-class Memo(msgspec.Struct, frozen=True, omit_defaults=True):
+class NotifyState(msgspec.Struct, frozen=True, omit_defaults=True):
     told: dict[str, float] = {}  # each need's key, with 0 while it lasts and then the time when it was first missed
     gathering: float = 0  # since when something has been waiting to be told
     sent: float = 0
@@ -27,17 +27,17 @@ def path_of(home: Home) -> Path:
     return home.state / "notify" / "told.json"
 
 
-def load(home: Home) -> dict[str, Memo]:
-    return fs.load_json(path_of(home), dict[str, Memo]) or {}
+def load(home: Home) -> dict[str, NotifyState]:
+    return fs.load_json(path_of(home), dict[str, NotifyState]) or {}
 
 
-def save(home: Home, memos: dict[str, Memo]) -> None:
-    """The file keeps spare room, so that the news of a full disk can still be recorded, and so be sent."""
+def save(home: Home, memos: dict[str, NotifyState]) -> None:
+    """The file keeps spare room, so that a message about a full disk can still be recorded, and so be sent."""
     path, data = path_of(home), msgspec.json.encode(memos)
     try:
         fs.replace(path, data + b" " * _SPARE_BYTES)
     except OSError as error:
-        if not fs.is_disk_fault(error) or not path.exists() or len(data) > (size := path.stat().st_size):
+        if not fs.is_disk_fault(error) or not path.exists() or len(data) > path.stat().st_size:
             raise
-        fs.write(path, data.ljust(size))
+        fs.write(path, data.ljust(path.stat().st_size))
         fs.sync([path])

@@ -36,10 +36,12 @@ class Words:
 
     def excerpt(self, task: Task) -> str:
         """A line that shows why the task was found, unless its title does."""
-        if not (unseen := [word for word in self._words if word not in task.title.casefold()]):
+        unseen = [word for word in self._words if word not in task.title.casefold()]
+        if not unseen:
             return ""
         for line in f"{task.words}\n{task.data.decode(errors='replace')}".split("\n"):
-            if (at := line.casefold().find(unseen[0])) >= 0:
+            at = line.casefold().find(unseen[0])
+            if at >= 0:
                 return one_line(("..." if at > 60 else "") + line[max(at - 60, 0) :], 200)
         return ""
 
