@@ -89,7 +89,7 @@ def test_bars_are_stacked_under_a_round_top():
 
 
 def test_a_round_that_changes_nothing_is_counted_as_such(home):
-    home.finish("fix.md", "$ echo two > b.txt\n")
+    home.finish("fix.md", "$ echo new > new.txt\n")
     home.dropline("reply", "fix.md", "Look again.")
     home.run()
     (path,) = home.root.glob("state/journal/*.jsonl")
