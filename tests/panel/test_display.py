@@ -113,7 +113,6 @@ def test_the_caution_comes_first_and_what_was_left_out_is_named(home, page):
     expect(page.locator("#review")).to_contain_text("Ignored by git")
     expect(page.locator("#review")).to_contain_text("build/app.js")
     expect(page.locator("#approval")).to_contain_text("1 file left out")
-    page.screenshot(path="/tmp/rv_a.png")
 
 
 def test_a_long_change_that_failed_is_shown_whole(home, page):
@@ -121,6 +120,5 @@ def test_a_long_change_that_failed_is_shown_whole(home, page):
     failed = home.finish("fix.md", "$ seq 500 > long.txt; echo BAD > z.txt\n")
     page.goto(f"/task/{failed['id']}")
     expect(page.locator("#uncommitted summary")).to_have_text(["long.txt +500 \u22120", "z.txt +1 \u22120"])
-    page.screenshot(path="/tmp/rv_b.png")
     page.locator("#uncommitted").get_by_role("link", name="As text").click()
     expect(page.locator("body")).to_contain_text("+BAD")
