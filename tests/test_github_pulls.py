@@ -266,7 +266,9 @@ def test_asking_the_forge_again_updates_the_one_pull_request(home, forge, monkey
     monkeypatch.setenv("GITHUB_TOKEN", forge.github.token)
     store = Store(Home(home.root), "push")
     record = records.load(store.home, forge.ticket(issue)["id"])
-    pull = PullRequest(record=record, branch=record.branch, base="main", title="Pad", request="Reworded.", draft=True)
-    assert open_pull_request(store, record.grant.repo, pull) == record.pull
+    pull = PullRequest(
+        record=record, branch=record.code.branch, base="main", title="Pad", request="Reworded.", draft=True
+    )
+    assert open_pull_request(store, record.grant.repo, pull) == record.code.pull
     assert list(forge.github.pulls) == [number]
     assert "Reworded." in forge.github.pulls[number]["body"]
