@@ -14,7 +14,7 @@ from dropline.task.states import EndReason, WaitReason
 from dropline.task.stored import StoredRecord, from_stored, to_stored
 
 SAMPLES = sorted(stored.FORMATS.glob("1/files/home/state/records/*/*.json"))
-VALUES = {"problem", "spending", "ended_by", "missing_parents", "chain_break"}
+VALUES = {"details", "drafted", "problem", "spending", "ended_by", "missing_parents", "chain_break"}
 REQUEST = Record("abcd2345", 1, 0)
 TICKET = replace(REQUEST, ticket=Ticket(Grant("sam", "operator", "", "app", ("**",), None)))
 
@@ -45,13 +45,11 @@ def test_every_record_of_the_first_release_is_written_back_as_it_was():
 
 def test_every_stored_field_has_a_place_in_the_parts():
     defaults = {field.name: field.default for field in msgspec.structs.fields(StoredRecord)}
-    derived = {"trouble", "cost", "tokens", "text", "outcome", "ended_by"}
+    derived = {"trouble", "cost", "tokens", "text", "outcome", "ended_by", "evidence"}
     words = {name: name for name, default in defaults.items() if default == "" and name not in derived}
     numbers = {name: number for number, name in enumerate(defaults, 1) if type(defaults[name]) is int}
     flags = {name: True for name, default in defaults.items() if default is False}
-    lists = {
-        name: [name] for name in ("after", "after_as", "threads", "commands", "credits", "checks", "files", "changes")
-    }
+    lists = {name: [name] for name in ("after", "after_as", "threads", "commands", "credits", "files", "changes")}
     fields = words | numbers | flags | lists | {"admitted": "talk", "built_on": {"a": "b"}, "overlaps": {"c": "d"}}
     assert fields.items() <= written(read(**fields)).items()
 

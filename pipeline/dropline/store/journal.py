@@ -25,6 +25,8 @@ class Event(msgspec.Struct, frozen=True, omit_defaults=True, rename={"source": "
     target: str = ""
     waiting: str = ""  # these two as in the record after the change, so that no program need read the note
     outcome: str = ""
+    unchanged: bool = False  # a round ended on the commit or text that the ticket had before
+    sent_to: str = ""  # the notification service that took a message
 
     def summary(self) -> str:
         move = f"{self.source} -> {self.target}: " if self.source != self.target else ""
@@ -48,9 +50,9 @@ def append(home: Home, events: Sequence[Event]) -> Path:
     return path
 
 
-def remark(home: Home, by: str, note: str, file: str = "") -> Event:
+def remark(home: Home, by: str, note: str, file: str = "", sent_to: str = "") -> Event:
     """Record something that is no task's move. A full disk must not stop the report of a full disk."""
-    event = Event(clock.stamp(), by, one_line(note, 1000), file=file)
+    event = Event(clock.stamp(), by, one_line(note, 1000), file=file, sent_to=sent_to)
     try:
         fs.sync([append(home, [event])])
     except OSError:
@@ -72,7 +74,16 @@ def events_at(path: Path) -> Iterator[Event]:
 def _decoded(lines: Iterable[bytes]) -> Iterator[Event]:
     for line in lines:
         with suppress(msgspec.MsgspecError, UnicodeDecodeError):  # a line that a crash cut short
-            yield _DECODER.decode(line)
+            yield _upgraded(_DECODER.decode(line))
+
+
+def _upgraded(event: Event) -> Event:
+    """A line of format 1 says these only in its note."""
+    if event.by == "work" and event.note.startswith("no new commit"):
+        return msgspec.structs.replace(event, unchanged=True)
+    if event.by == "notify" and not event.sent_to and event.note.startswith("sent to "):
+        return msgspec.structs.replace(event, sent_to=event.note.removeprefix("sent to ").partition(": ")[0])
+    return event
 
 
 def read(home: Home, since: float = 0) -> Iterator[Event]:

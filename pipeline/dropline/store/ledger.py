@@ -22,7 +22,7 @@ from itertools import islice
 
 import msgspec
 
-from dropline.home import ARCHIVE, ERROR, Folder, Home, Place
+from dropline.home import ARCHIVE, DONE, ERROR, PUSHED, WORKING, Folder, Home, Place
 from dropline.store import journal, records, reply_policy, swap
 from dropline.store import tasks as tasks
 from dropline.store.journal import Event
@@ -182,8 +182,20 @@ class Ledger:
         at, name = clock.stamp(now), one_line(names.unpacked(source.file_name))
         by, note = change.by or self.script, one_line(change.note, 600) or "seen"
         stored = to_stored(record)
+        is_back_from_work = source.folder is WORKING and change.to in (DONE, PUSHED) and not change.by
+        unchanged = is_back_from_work and record.revision == task.record.revision
         event = Event(
-            at, by, note, record.id, record.version, name, came_from, change.to, stored.waiting, stored.outcome
+            at,
+            by,
+            note,
+            record.id,
+            record.version,
+            name,
+            came_from,
+            change.to,
+            stored.waiting,
+            stored.outcome,
+            unchanged,
         )
         target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
         data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()

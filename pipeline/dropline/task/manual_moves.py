@@ -69,7 +69,10 @@ def _arrival(task: Task, to: Folder, person: str) -> Change:
         still = f"; its pull request is still open: {record.code.pull.url}" if record.code.pull else ""
         return hold(task, WaitReason.STOPPED, f"stopped by {person}{still}", "Move this file to 1-inbox to go on.")
     if to is ERROR:
-        return fail(task, f"marked as failed by {person}", "Move this file to 1-inbox to try again.")
+        change = fail(task, f"marked as failed by {person}", "Move this file to 1-inbox to try again.")
+        return replace(
+            change, record=replace(change.record, status=End(EndReason.FAILED, change.record.reason, person))
+        )
     if to is ARCHIVE:
         why = _why_archived(record)
         status = _ended_by(person, why, task.notes)

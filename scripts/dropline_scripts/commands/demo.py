@@ -121,7 +121,7 @@ def _hold_the_question(stage: Stage) -> None:
 def _review_the_good_change(stage: Stage) -> None:
     done = stage.expect("pad-minutes.md", DONE, "Verify passed")
     tell(f"{done.place} passed the tests on a clean checkout. From its review:")
-    tell("\n".join(f"  {row}" for row in done.record.work.review.split("\n") if row.startswith(("- ", "+ "))))
+    tell("\n".join(f"  {row}" for row in done.record.review_text.split("\n") if row.startswith(("- ", "+ "))))
     claim(not stage.git(stage.remote, "branch", "--list", "dropline/*"), "a branch was pushed before any approval.")
     tell("Nothing has been pushed yet.")
 
@@ -149,9 +149,8 @@ def _listen_to_a_chat(stage: Stage) -> None:
     records = [read_named(stage.home, f"chat-{number}.md").record for number in range(len(sample.CONVERSATION))]
     for (sender, _, words), record in zip(sample.CONVERSATION, records, strict=True):
         fate = {"refused": f"refused, {record.reason.partition(':')[0]}", "delivered": "kept as context"}
-        tell(
-            f"{sender + ':':8} {one_line(words):45} {fate.get(str(record.end_reason), f'a ticket, now in {record.folder}')}"
-        )
+        became = fate.get(str(record.end_reason), f"a ticket, now in {record.folder}")
+        tell(f"{sender + ':':8} {one_line(words):45} {became}")
     outcomes = [record.end_reason for record in records]
     claim(outcomes == ["refused", "refused", "", "refused", "delivered"], f"the messages ended as {outcomes}.")
     replies = sorted((stage.home.root / "replies").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
