@@ -17,7 +17,7 @@ from dropline.llm import accounts
 from dropline.llm.replies import error_for
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
-from dropline.reporting import digest, notifier, render
+from dropline.reporting import digest, notify, render
 from dropline.reporting.digest import cause_of
 from dropline.store.logbook import Usage
 from dropline.util.errors import ConfigError
@@ -173,7 +173,7 @@ def test_a_stuck_ticket_and_a_provider_without_credit_are_each_one_need_wherever
         assert (text.count("it went silent"), text.count("tickets wait for a model")) == (1, 0)
     for state in (incident, replace(incident, cleared=time.time())):  # nor is it news once it has been answered
         incidents.save(line.home, state)
-        assert [need.kind for need in notifier.needs_in(digest.gather(line.home, line.config))] == [
+        assert [need.kind for need in notify.needs_in(digest.gather(line.home, line.config))] == [
             "alert",
             "held",
         ]

@@ -14,7 +14,7 @@ from dropline import config
 from dropline.config.features import NotifySettings
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
-from dropline.reporting.notifier import after_quiet, flush
+from dropline.reporting.notify import after_quiet, flush
 from dropline.util import fs
 from dropline.util.errors import BadText
 from homes import until

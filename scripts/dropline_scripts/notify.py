@@ -46,7 +46,7 @@ class Notify(Script):
         self._rested = 0  # `--until-idle` ends with a rescan, and what is due must go before it does
 
     def tick(self) -> float | None:
-        from dropline.reporting.notifier import flush  # 30 ms, which a home with no `notify` need not pay
+        from dropline.reporting.notify import flush  # 30 ms, which a home with no `notify` need not pay
 
         rest = self._rested - time.monotonic()
         if rest > 0:

@@ -17,7 +17,7 @@ from dropline.patrol import incidents, system
 from dropline.patrol.incidents import Incident, IncidentLog
 from dropline.patrol.runs import RunPatrol
 from dropline.patrol.system import ProcessPatrol
-from dropline.reporting import notifier
+from dropline.reporting import notify
 from dropline.scheduler.liveness import ProcessId
 from dropline.store.journal import Event
 from dropline.store.store import Store
@@ -96,7 +96,7 @@ class Patrol:
             self._forget_old_incidents()
             incidents.note_run(store.home)
         with self._step("telling the operator"):
-            notifier.flush(store)
+            notify.flush(store)
         return list(log.open.values())
 
     def _check_config(self) -> None:

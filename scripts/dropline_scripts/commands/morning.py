@@ -9,7 +9,7 @@ import msgspec
 from dropline.home import Home
 from dropline.reporting import notify_state, render
 from dropline.reporting.digest import DEFAULT_PERIOD, build, gather
-from dropline.reporting.notifier import digest_message, flush, send_now
+from dropline.reporting.notify import digest_message, flush, send_now
 from dropline.reporting.services import Message, Service, services_in
 from dropline.store.store import Store
 from dropline.util.errors import ConfigError, DroplineError
