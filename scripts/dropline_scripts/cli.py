@@ -27,6 +27,7 @@ OTHERS = {
 _SHARED_MODULES = {
     "backup": ("restore",),
     "fleet": ("worker",),
+    "init": ("schema",),
     "morning": ("digest", "notify"),
     "pause": ("resume",),
     "scripts": ("gate", "route", "work", "push", "send", "notice", "archive"),

@@ -10,7 +10,6 @@ import shlex
 import shutil
 import tomllib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,7 +65,11 @@ def guess(files: Files, tools: Toolchains) -> Guess:
 def _uv(files: Files) -> Guess:
     extra = _for_tests(_project(files), "project", "optional-dependencies")
     group = _for_tests(_project(files), "dependency-groups")
-    sync = "uv sync --frozen" + (f" --extra {extra}" if extra else "") + (f" --group {group}" if group else "")
+    sync = "uv sync --frozen"
+    if extra:
+        sync += f" --extra {extra}"
+    if group:
+        sync += f" --group {group}"
     runner = "pytest -q" if 'name = "pytest"' in files["uv.lock"] else "python -m unittest"
     return Guess("Python with uv", (sync,), f"uv run --no-sync {runner}")
 
@@ -77,7 +80,8 @@ def _pip(files: Files) -> Guess:
     if "setup.py" in files or "build-system" in project or "project" in project:
         extra = _for_tests(project, "project", "optional-dependencies")
         wanted.append(f"-e '.[{extra}]'" if extra else "-e .")
-    if group := _for_tests(project, "dependency-groups"):  # listed, since only a recent pip has --group
+    group = _for_tests(project, "dependency-groups")
+    if group:  # listed, since only a recent pip has --group
         wanted += [shlex.quote(item) for item in project["dependency-groups"][group] if _is_one_line(item)]
     setup = ("python3 -m venv ~/venv", f"~/venv/bin/pip install -q {' '.join([*wanted, 'pytest'])}")
     return Guess("Python with pip", setup, "~/venv/bin/python -m pytest -q")
@@ -88,9 +92,10 @@ def _is_one_line(item: object) -> bool:
 
 
 def _project(files: Files) -> dict[str, Any]:
-    with suppress(tomllib.TOMLDecodeError, RecursionError):
+    try:
         return tomllib.loads(files.get("pyproject.toml", ""))
-    return {}
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return {}
 
 
 def _for_tests(table: object, *path: str) -> str:
@@ -105,21 +110,31 @@ def _node(files: Files, tools: Toolchains) -> Guess:
     # Corepack keeps the package manager under HOME, where it lasts from `setup` to `verify`.
     if "pnpm-lock.yaml" in files:
         manager, install = "corepack pnpm", "install --frozen-lockfile"
+    elif "yarn.lock" in files and ".yarnrc.yml" in files:
+        manager, install = "corepack yarn", "install --immutable"
     elif "yarn.lock" in files:
-        manager, install = "corepack yarn", f"install --{'immutable' if '.yarnrc.yml' in files else 'frozen-lockfile'}"
+        manager, install = "corepack yarn", "install --frozen-lockfile"
+    elif "package-lock.json" in files:
+        manager, install = "npm", "ci"
     else:
-        manager, install = "npm", "ci" if "package-lock.json" in files else "install --no-package-lock"
-    has_tests = False
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        has_tests = "no test specified" not in json.loads(files["package.json"])["scripts"]["test"]
-    return Guess("Node", (f"{manager} {install}",), f"{manager} test" if has_tests else "", tools.node)
+        manager, install = "npm", "install --no-package-lock"
+    verify = f"{manager} test" if _has_test_script(files["package.json"]) else ""
+    return Guess("Node", (f"{manager} {install}",), verify, tools.node)
+
+
+def _has_test_script(package_json: str) -> bool:
+    try:
+        return "no test specified" not in json.loads(package_json)["scripts"]["test"]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return False
 
 
 def _rust(tools: Toolchains) -> Guess:
-    # rustup looks for its toolchains under HOME.
-    link = (f"ln -sfn {shlex.quote(tools.rustup)} ~/.rustup",) if tools.rustup else ()
-    read = (*tools.cargo, *filter(None, [tools.rustup]))
-    return Guess("Rust", (*link, "cargo fetch"), "cargo test --offline --target-dir ~/target", read)
+    setup, read = ["cargo fetch"], list(tools.cargo)
+    if tools.rustup:  # it looks for its toolchains under HOME
+        setup.insert(0, f"ln -sfn {shlex.quote(tools.rustup)} ~/.rustup")
+        read.append(tools.rustup)
+    return Guess("Rust", tuple(setup), "cargo test --offline --target-dir ~/target", tuple(read))
 
 
 def installed() -> Toolchains:
@@ -141,7 +156,8 @@ def certificate_variables(environment: Mapping[str, str]) -> list[str]:
 
 
 def _outside_the_system(program: str) -> Path | None:
-    if not (found := shutil.which(program)) or "shims" in Path(found).parts:
+    found = shutil.which(program)
+    if not found or "shims" in Path(found).parts:
         return None
     path = Path(found).resolve()
     return None if any(map(path.is_relative_to, SYSTEM)) else path
@@ -151,4 +167,6 @@ def _with_link(program: str, *folders: Path) -> tuple[str, ...]:
     """Also the folder of a link on PATH. Shown alone, the link would be a copy that cannot find its installation."""
     on_path = Path(shutil.which(program) or "").absolute().parent
     is_needed = on_path.name == "bin" and not any(map(on_path.is_relative_to, (*folders, *map(Path, SYSTEM))))
-    return tuple(str(folder) for folder in (*folders, *[on_path] * is_needed) if folder.exists())
+    if is_needed:
+        folders = (*folders, on_path)
+    return tuple(str(folder) for folder in folders if folder.exists())

@@ -1,4 +1,4 @@
-"""`dropline init`: make a home, with a short configuration that fits the repository."""
+"""`dropline init` makes a home with a configuration that fits the repository. `dropline schema` prints its schema."""
 
 import os
 import re
@@ -10,7 +10,8 @@ import click
 from msgspec import structs
 
 from dropline import config, git
-from dropline.config import Repo, is_local, plugins, schema
+from dropline.config import Repo, is_local, plugins
+from dropline.config import schema as config_schema
 from dropline.config.core import DEFAULT_MODEL, AgentSettings
 from dropline.git.mirror import Mirror
 from dropline.home import Home
@@ -58,10 +59,11 @@ def init(folder: str | None, url: str, named: str | None, **worker: str | bool |
     home = Home(Path(os.path.expanduser(given or ".")))
     if os.path.lexists(home.config):
         raise DroplineError(f"{home.config} exists, and is left alone. Edit it, or name another folder.")
-    url = _located(typed(url))
+    url = _resolve_url(typed(url))
     if not given and is_local(url) and home.root.is_relative_to(os.path.realpath(url)):
         raise ConfigError("this folder is in the repository. Name another for the home: dropline init ~/line --repo .")
-    name, chosen = name_for(url), worker_lines(worker)
+    name = name_for(url)
+    chosen = worker_lines(worker)
     try:
         config.parse(render(name, url, "", Guess(), [], chosen), home.root)
     except BadText as error:
@@ -70,7 +72,7 @@ def init(folder: str | None, url: str, named: str | None, **worker: str | bool |
     home.create()
     base, guess = _inspect(Mirror(home, name, Repo(url)))
     variables = guesses.certificate_variables(os.environ) if guess.setup else []
-    (home.root / schema.FILE_NAME).write_bytes(schema.as_json())
+    (home.root / config_schema.FILE_NAME).write_bytes(config_schema.as_json())
     with home.config.open("x", encoding="utf-8") as file:
         file.write(render(name, url, base, guess, variables, chosen))
     say(f"Made a home in {home.root}.")
@@ -81,9 +83,19 @@ def init(folder: str | None, url: str, named: str | None, **worker: str | bool |
         say(f"  cd {shlex.quote(str(home.root))}")
     if not chosen:
         say("  edit dropline.yaml, and choose a model or an agent")
-    if (variable := worker["api_key_env"]) and str(variable) not in os.environ:
+    variable = worker["api_key_env"]
+    if variable and str(variable) not in os.environ:
         say(f"  export {variable}=...")
     say("  dropline doctor")
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of dropline.yaml.
+
+    `init` saves it in the home, where editors find it. After an upgrade: dropline schema > dropline.schema.json
+    """
+    click.echo(config_schema.as_json(), nl=False)
 
 
 def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
@@ -92,10 +104,11 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     model: dict[str, Value] = {key: given[key] for key in ("base_url", "model", "api_key_env") if key in given}
     if model and not {"base_url", "model"} <= model.keys():
         raise click.UsageError("a model needs both --model NAME and --base-url URL.")
-    kind, has_login = given.get("agent", "command" if "run" in given else "").lower(), options.get("login")
+    kind = given.get("agent", "command" if "run" in given else "").lower()
+    has_login = options.get("login")
     if has_login and (model or not kind):
         raise click.UsageError("--login goes with --agent, and in place of a model.")
-    lines = [f"models: {{{DEFAULT_MODEL}: {_flow(model)}}}"] if model else []
+    lines = [f"models: {{{DEFAULT_MODEL}: {_flow_mapping(model)}}}"] if model else []
     if not kind:
         return lines
     try:
@@ -116,7 +129,7 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
         agent["login"] = True
     if model and not needs_model:  # such a kind has no model unless it names one
         agent["model"] = DEFAULT_MODEL
-    return [*lines, f"agents: {{default: {_flow(agent)}}}"]
+    return [*lines, f"agents: {{default: {_flow_mapping(agent)}}}"]
 
 
 def _as_run(command: str) -> str | list[str]:
@@ -128,7 +141,7 @@ def _as_run(command: str) -> str | list[str]:
     return [os.path.abspath(program) if "/" in program and os.path.isfile(program) else program, *arguments]
 
 
-def _flow(keys: Mapping[str, Value]) -> str:
+def _flow_mapping(keys: Mapping[str, Value]) -> str:
     def written(value: Value) -> str:
         has_comma = isinstance(value, str) and "," in value  # which would end it, unless it is quoted as in a list
         return scalar([str(value)])[1:-1] if has_comma else scalar(value)
@@ -136,7 +149,7 @@ def _flow(keys: Mapping[str, Value]) -> str:
     return "{" + ", ".join(f"{key}: {written(value)}" for key, value in keys.items()) + "}"
 
 
-def _located(url: str) -> str:
+def _resolve_url(url: str) -> str:
     if not url.strip():
         raise ConfigError("--repo is empty. Give a git URL or the path of a repository.")
     if is_local(url) or os.path.isdir(url):
@@ -147,7 +160,7 @@ def _located(url: str) -> str:
 
 
 def _inspect(mirror: Mirror) -> tuple[str, Guess]:
-    """A remote that cannot be read now costs only the guesses."""
+    """The base branch and the guessed commands. If the remote cannot be read, `init` goes on without them."""
     try:
         tip = mirror.fetch_base()
         listing = os.fsdecode(git.local(mirror.path, "ls-tree", "-z", "--name-only", tip).stdout)
@@ -179,5 +192,5 @@ def render(name: str, url: str, base: str, guess: Guess, variables: Sequence[str
         repo.append(f"env: [{', '.join(variables)}]")
     repo.append(f"verify: {scalar(guess.verify)}" if guess.verify else "# verify: make test")
     repo.append('protected: [".github/**"]')
-    lines = [f"# yaml-language-server: $schema={schema.FILE_NAME}", "repos:", f"  {scalar(name)}:"]
+    lines = [f"# yaml-language-server: $schema={config_schema.FILE_NAME}", "repos:", f"  {scalar(name)}:"]
     return "\n".join([*lines, *(f"    {line}" for line in repo), *(worker or [_CHOICES]), ""])
