@@ -60,7 +60,7 @@ class Bench:
 
     def stop(self, fleet):
         rig.kill(fleet.home)
-        until(lambda: time.sleep(0.1) or not fleet.switchboards(), "the workflows to be cancelled", 120)
+        until(lambda: time.sleep(0.1) or not fleet.hubs(), "the workflows to be cancelled", 120)
         fleet.close()
 
     def cpu(self, fleet):
@@ -96,7 +96,7 @@ class Bench:
 
 
 def at_home(fleet):
-    return [fleet.home.started[0].pid, *fleet.switchboards()]
+    return [fleet.home.started[0].pid, *fleet.hubs()]
 
 
 def starts(fleet, count):
@@ -125,7 +125,7 @@ def report(runs, links, load):
     (link_cores, link_megabytes, base), a_round = links, runs[-1].cpu[0]
     rows += ["", "| The home's cost | Figure |", "|---|---|"]
     rows.append(f"| An open link | {link_cores:.2%} of a core, and {link_megabytes:.1f} MB (PSS) |")
-    rows.append(f"| The scheduler and the switchboard | {base:.0f} MB (PSS) |")
+    rows.append(f"| The scheduler and the hub | {base:.0f} MB (PSS) |")
     for seconds in (WAIT, 60, 600):
         fed = 1 / (a_round / seconds + link_cores)
         rows.append(f"| Rounds of {seconds} s that fill one core (computed) | {fed:.0f} at once |")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from dropline import config
-from dropline.fleet import calls, passes
+from dropline.fleet import calls, tls
 from dropline.util.errors import BadText, ConfigError
 
 KEY, OTHER_KEY = "a" * 64, "b" * 64
@@ -58,7 +58,7 @@ def test_a_worker_polls_the_queue_of_each_machine_whose_labels_it_has():
 
 def shake_hands(client, server):
     up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
-    ends = [client.wrap_bio(down, up, server_hostname=passes.HOME_NAME), server.wrap_bio(up, down, server_side=True)]
+    ends = [client.wrap_bio(down, up, server_hostname=tls.HOME_NAME), server.wrap_bio(up, down, server_side=True)]
     for end in ends * 2:
         with suppress(ssl.SSLWantReadError):
             end.do_handshake()
@@ -66,21 +66,21 @@ def shake_hands(client, server):
 
 
 def test_a_home_and_a_worker_accept_only_each_other_and_a_pass_cannot_pose_as_the_home(tmp_path):
-    (own := tmp_path / "own").write_text(passes.issue(KEY), encoding="utf-16", newline="\r\n")
-    (plain := tmp_path / "plain").write_text(passes.issue(KEY))
-    (foreign := tmp_path / "foreign").write_text(passes.issue(OTHER_KEY))
-    worker, home = passes.of_worker(own), passes.of_home(KEY)
-    assert worker.fleet == home.fleet != passes.of_home(OTHER_KEY).fleet
+    (own := tmp_path / "own").write_text(tls.issue(KEY), encoding="utf-16", newline="\r\n")
+    (plain := tmp_path / "plain").write_text(tls.issue(KEY))
+    (foreign := tmp_path / "foreign").write_text(tls.issue(OTHER_KEY))
+    worker, home = tls.of_worker(own), tls.of_home(KEY)
+    assert worker.fleet == home.fleet != tls.of_home(OTHER_KEY).fleet
     assert shake_hands(worker.context, home.context) == ["TLSv1.3"] * 2
 
     poser = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     poser.load_cert_chain(plain)
-    without_pass, stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), passes.of_worker(foreign).context
+    without_pass, stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), tls.of_worker(foreign).context
     for trusting in (without_pass, stranger):
         trusting.load_verify_locations(plain)
     for client, server in (
         (worker.context, poser),
-        (worker.context, passes.of_home(OTHER_KEY).context),
+        (worker.context, tls.of_home(OTHER_KEY).context),
         (without_pass, home.context),
         (stranger, home.context),
     ):
@@ -88,7 +88,7 @@ def test_a_home_and_a_worker_accept_only_each_other_and_a_pass_cannot_pose_as_th
             shake_hands(client, server)
     plain.write_text(plain.read_text()[:-100])
     with pytest.raises(ConfigError, match="not a whole pass"):
-        passes.of_worker(plain)
+        tls.of_worker(plain)
 
 
 def test_a_missing_key_pass_or_extra_is_named_with_its_fix_and_local_work_goes_on(home, tmp_path):

@@ -6,19 +6,20 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 import far
 from dropline import config
 from dropline.config.core import MachineSettings
-from dropline.machines import client, ssh
-from dropline.machines.entry import with_entry
+from dropline.machines import client, protocol, transports
 from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store.index import ListingEntry
 from dropline.util.errors import BadText, ConfigError, Transient
 from dropline.work.queue import Backlog
 from dropline.work.workers import Worker
+from dropline_scripts.commands.machine import with_entry
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running, site_on
 
@@ -45,7 +46,7 @@ def machine(home):
 def test_a_bad_machine_in_the_configuration_is_named_with_its_fix(tmp_path, text, said):
     with pytest.raises(BadText) as refusal:
         config.parse(REPO + text, tmp_path)
-    assert (said in str(refusal.value), refusal.value.store) == (True, 3)
+    assert (said in str(refusal.value), refusal.value.line) == (True, 3)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +81,7 @@ def test_a_new_machine_is_written_in_and_the_rest_of_the_file_stays(tmp_path, be
     ],
 )
 def test_what_ssh_says_becomes_a_cause_and_a_fix(code, errors, said):
-    assert said in ssh.explain("box", MachineSettings("me@box"), code, errors)
+    assert said in transports._explain_ssh("box", MachineSettings("me@box"), code, errors)
 
 
 def test_each_machine_has_its_own_slots_and_a_reload_moves_waiting_tickets(tmp_path):
@@ -131,8 +132,8 @@ def test_a_missing_sandbox_and_another_version_are_named_with_their_fix(home, ma
 # The real far side, except that it answers each command with the code that it is given.
 FAULTY = """
 import os, sys
-from dropline.machines import far, far_run, messages as m
-far_run.Commands.run = lambda self, channel, *_: exec(sys.argv[1]) or m.Exit(0, None, False)
+from dropline.machines import far, protocol as m
+far.Commands.run = lambda self, channel, *_: exec(sys.argv[1]) or m.Exit(0, None, False)
 far.main()
 """
 
@@ -141,7 +142,7 @@ far.main()
     ("fault", "said"),
     [
         ("while m.send_data(channel, bytes(99999)): pass", "more than a command may print"),
-        ("m.send(channel, m.Knock(1))", "out of turn"),
+        ("m.send(channel, m.Incoming(1))", "out of turn"),
         ("channel.send(b'\\xc1')", "makes no sense"),
         ("channel._link.post(99, 0)", "not Dropline's protocol"),
         ("channel._link.post(2, 1, bytes(5_000_000))", "not Dropline's protocol"),
@@ -199,7 +200,7 @@ def test_a_silent_home_and_a_newer_link_each_end_the_far_processes(home, machine
     task_id, first = home.task("fix.md")["id"], set(processes_with(marker))
     codebase = site_on(machine)
     with closing(client.Remote(codebase.home, codebase.config, "box", task_id)) as newer:
-        assert newer.session.facts
+        assert newer.session.info
         assert first.isdisjoint(processes_with(marker))
     until(lambda: "connection was lost" in home.task("fix.md").text and is_running(marker), "the second attempt")
     with open(f"/proc/{(machine.folder / 'pid').read_text().strip()}/stat") as status:
@@ -232,3 +233,13 @@ def test_local_work_loads_none_of_the_far_code_and_the_far_side_needs_only_msgsp
     assert {name for name in at_home if name.startswith("dropline.machines.")} == set()
     there = {name.partition(".")[0] for name in loaded("dropline.machines.far")}
     assert there - sys.stdlib_module_names - {"typing_extensions"} == {"dropline", "msgspec"}
+
+
+def test_the_version_covers_the_code_that_the_far_side_runs():
+    package = Path(protocol.__file__).parent.parent
+    matches = {pattern: set(package.glob(pattern)) for pattern in protocol._SHARED_CODE}
+    assert [pattern for pattern, paths in matches.items() if not paths] == []
+    code = "import sys, dropline.machines.far; [print(getattr(m, '__file__', '')) for m in list(sys.modules.values())]"
+    loaded = set(map(Path, subprocess.check_output([sys.executable, "-I", "-c", code], text=True).splitlines()))
+    running = {path for path in loaded if path.parent in (package / "machines", package / "sandbox", package / "git")}
+    assert running - set().union(*matches.values()) == {package / "machines/__init__.py"}

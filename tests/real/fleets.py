@@ -132,8 +132,8 @@ class Fleet(Far):
     def said(self, name="user"):
         return (self.folder / f"{name}.log").read_text()
 
-    def switchboards(self):
-        return processes_with(f"dropline.fleet.switchboard {self.home.root}/")
+    def hubs(self):
+        return processes_with(f"dropline.fleet.hub {self.home.root}/")
 
     def sleep(self):
         self.workers["user"].terminate()
@@ -149,7 +149,7 @@ class Fleet(Far):
         for worker in self.workers.values():
             worker.kill()
             worker.wait()
-        for pid in self.switchboards():  # one that this process asked for would wait a minute for its next call
+        for pid in self.hubs():  # one that this process asked for would wait a minute for its next call
             with suppress(ProcessLookupError):
                 os.kill(pid, 9)
         if self.relay:

@@ -22,7 +22,7 @@ import dropline
 import guests
 import machine_suite
 from dropline.config.features import Address
-from dropline.fleet import passes
+from dropline.fleet.tls import HOME_NAME, of_worker
 from homes import long_sleep, processes_with, until
 from machine_suite import is_running
 from real.fleets import Fleet, Relay, Temporal, free_port, temporal_program
@@ -84,7 +84,7 @@ def with_gzip_unpacked(data):
 def knock(fleet, context, booking, attempt):
     with (
         socket.create_connection(("127.0.0.1", fleet.port), 30) as plain,
-        context.wrap_socket(plain, server_hostname=passes.HOME_NAME) as line,
+        context.wrap_socket(plain, server_hostname=HOME_NAME) as line,
     ):
         line.sendall(json.dumps({"booking": booking, "attempt": attempt, "worker": "late"}).encode() + b"\n")
         return line.recv(1)
@@ -101,7 +101,7 @@ def test_temporal_gives_a_killed_workers_round_to_another_and_a_late_attempt_is_
     until(lambda: len(attempts_in(home.log("fix.md"))) == 2, lambda: home.log("fix.md"), 90)
     (first, booking, _), (second, same, attempt) = attempts_in(home.log("fix.md"))
     assert (first, second, same, int(attempt) > 1, is_running(marker)) == ("user", "other", booking, True, False)
-    context = passes.of_worker(machine.pass_).context
+    context = of_worker(machine.pass_).context
     assert [knock(machine, context, *late) for late in ((booking, 1), (booking, int(attempt)), ("x", 9))] == [b"-"] * 3
     (gate / "open").touch()
     assert (pushed_once(home, "fix.md"), len(attempts_in(home.log("fix.md")))) == ("other", 2)
@@ -145,13 +145,13 @@ def test_a_stop_cancels_the_workflow_and_so_does_a_lost_home_or_its_successor(ho
     until(lambda: is_running(marker), "the second agent", 60)
     line.kill()
     stands("lost.md", "canceled")
-    until(lambda: not machine.switchboards() and not is_running(marker), "all of the home to have gone")
+    until(lambda: not machine.hubs() and not is_running(marker), "all of the home to have gone")
 
     home.move("lost.md", "8-error")
     marker, line = hang_once(home, "host.md")
-    os.kill(switchboard := machine.switchboards()[0], signal.SIGSTOP)  # as if its host had lost power
+    os.kill(hub := machine.hubs()[0], signal.SIGSTOP)  # as if its host had lost power
     line.kill()
-    os.kill(switchboard, signal.SIGKILL)
+    os.kill(hub, signal.SIGKILL)
     until(lambda: not is_running(marker))
     stands("host.md", "running")
     home.dropline("machine", "check")
@@ -165,7 +165,7 @@ def test_a_moved_home_goes_on_with_the_same_workers_at_another_address(home, mac
     line = home.start()
     until(lambda: is_running(marker), "the agent", 90)
     line.kill()
-    until(lambda: not machine.switchboards() and not is_running(marker))
+    until(lambda: not machine.hubs() and not is_running(marker))
     old, home.root = home.root, shutil.copytree(home.root, home.folder / f"{'deep ' * 30}/home", symlinks=True)
     shutil.rmtree(old)
     machine.port = free_port()

@@ -1,4 +1,4 @@
-"""What a round, the switchboard, Temporal and a worker say to each other before the link's own protocol begins."""
+"""What a round, the hub, Temporal and a worker say to each other before the link's own protocol begins."""
 
 import hashlib
 from collections.abc import Iterable
@@ -9,18 +9,19 @@ from pathlib import Path
 from msgspec import Struct
 
 from dropline.config.features import Address
-from dropline.fleet.access import Login
-from dropline.machines import messages
+from dropline.fleet.credentials import Login
+from dropline.machines import protocol
 
+_WORKER_CODE = ("calls.py", "temporal.py", "tls.py", "worker.py")  # what a worker runs around the far side
 ACTIVITY = "serve"
-# The home's answer to a `Knock`. After GO it sends chunks, each behind its length, and an empty one when it is done.
+# The home's answer to a `WorkerHello`. After GO it sends chunks, each behind its length, and last an empty one.
 GO, DISMISSED, REFUSED = b"+", b".", b"-"
 LENGTH_BYTES = 4
-FINISHED = b"."  # from a round to the switchboard. One that hangs up without it was stopped.
+FINISHED = b"."  # from a round to the hub. One that hangs up without it was stopped.
 
 
 class Setup(Struct, frozen=True):
-    """A switchboard serves one of these for its life."""
+    """A hub serves one of these for its life."""
 
     home: str  # its id
     login: Login
@@ -31,11 +32,11 @@ class Setup(Struct, frozen=True):
 
 
 class Order(Struct, frozen=True):
-    """From a round to the switchboard, in one line."""
+    """From a round to the hub, in one line."""
 
     setup: Setup
     labels: tuple[str, ...]
-    claim: str
+    workspace_name: str
     sandbox: str
     silence: float
     parent: int  # the process that may order again
@@ -43,11 +44,11 @@ class Order(Struct, frozen=True):
     @property
     def is_errand(self) -> bool:
         """A probe, or the check of a merge. Neither may wait behind rounds, and as at home neither takes a slot."""
-        return not self.claim or "." in self.claim
+        return not self.workspace_name or "." in self.workspace_name
 
 
-class News(Struct, frozen=True):
-    """From the switchboard, in one line. With neither field, the round still waits for its turn."""
+class Progress(Struct, frozen=True):
+    """From the hub, in one line. With neither field, the round still waits for its turn."""
 
     worker: str = ""
     problem: str = ""
@@ -66,7 +67,7 @@ class Call:
     silence: float
 
 
-class Knock(Struct, frozen=True):
+class WorkerHello(Struct, frozen=True):
     """A worker's first line."""
 
     booking: str
@@ -75,9 +76,9 @@ class Knock(Struct, frozen=True):
 
 
 def version() -> str:
-    """The far side's, and that of what a worker puts around it."""
-    code = b"".join(Path(__file__).with_name(name).read_bytes() for name in ("calls.py", "worker.py"))
-    return hashlib.sha256(messages.version().encode() + code).hexdigest()[:12]
+    """A digest of the code that a worker and its far sides run."""
+    code = b"".join(Path(__file__).with_name(name).read_bytes() for name in _WORKER_CODE)
+    return hashlib.sha256(protocol.version().encode() + code).hexdigest()[:12]
 
 
 def queue_of(fleet: str, labels: Iterable[str], *, is_errand: bool) -> str:

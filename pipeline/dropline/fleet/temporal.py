@@ -14,8 +14,8 @@ from temporalio.common import RetryPolicy
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 
-from dropline.fleet.access import Login
 from dropline.fleet.calls import ACTIVITY, Call
+from dropline.fleet.credentials import Login
 from dropline.util.errors import ConfigError, DroplineError, Transient
 from dropline.util.text import one_line
 
@@ -80,11 +80,11 @@ async def connect(login: Login, identity: str) -> Client:
             )
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=login.namespace))
     except (RuntimeError, ValueError, RPCError, TimeoutError) as error:
-        raise explained(login, error) from None
+        raise explain(login, error) from None
     return client
 
 
-def explained(login: Login, error: BaseException) -> DroplineError:
+def explain(login: Login, error: BaseException) -> DroplineError:
     """In words that stay the same while the fault does, as they are written into every waiting file."""
     where, said = f"Temporal at {login.address}", str(error)
     status = error.status if isinstance(error, RPCError) else None
@@ -95,7 +95,8 @@ def explained(login: Login, error: BaseException) -> DroplineError:
     if status is RPCStatusCode.NOT_FOUND and "amespace" in said:
         fix = "Correct the name, or make it with `temporal operator namespace create`."
         return ConfigError(f'{where} has no namespace "{login.namespace}". {fix}')
-    if login.uses_tls and (fault := _TLS_FAULT.search(said)):
+    fault = _TLS_FAULT.search(said)
+    if login.uses_tls and fault:
         fix = "Check that it speaks TLS, and the authority, the server's name and the client's certificate."
         return ConfigError(f"TLS with {where} failed ({fault[0].replace('(', ': ')}). {fix}")
     if status in (RPCStatusCode.RESOURCE_EXHAUSTED, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.FAILED_PRECONDITION):

@@ -16,13 +16,13 @@ import click
 
 from dropline import config as configs
 from dropline.config.features import Address, TemporalSettings, label_problem, require_fleet_extra
-from dropline.fleet import access
+from dropline.fleet import credentials
 from dropline.home import Home
-from dropline.machines.entry import save_config, with_entry
 from dropline.sandbox.selection import open_sandbox
 from dropline.util.errors import BadText, ConfigError, DroplineError
 from dropline.util.text import decode, ends_of, one_line
 from dropline_scripts.commands.context import say, with_home
+from dropline_scripts.commands.machine import save_config, with_entry
 
 _TRIAL = "trial"
 _STOPPING_SECONDS = 10
@@ -57,13 +57,14 @@ def worker(pass_: str, labels: Sequence[str], capacity: int, name: str | None, d
 
 
 def _work(pass_: Path, temporal: TemporalSettings, labels: Sequence[str], capacity: int, name: str, drain: int) -> None:
-    if problem := label_problem(labels):
+    problem = label_problem(labels)
+    if problem:
         raise ConfigError(f"--label: {problem}")
     require_fleet_extra()
-    from dropline.fleet import passes
+    from dropline.fleet import tls  # here, as it needs the fleet extra
     from dropline.fleet.worker import FleetWorker
 
-    identity, login = passes.of_worker(pass_), access.login_of(temporal)
+    identity, login = tls.of_worker(pass_), credentials.login_of(temporal)
     try:
         open_sandbox("auto")
     except ConfigError as error:
@@ -93,11 +94,11 @@ def issue(home: Home, file: Path) -> None:
 
 
 def _write_pass(home: Home, file: Path) -> None:
-    from dropline.fleet import passes
+    from dropline.fleet import tls  # here, as it needs the fleet extra
 
     settings = configs.load(home.config).fleet
     home.create()
-    access.write_private(file, passes.issue(access.key_of(home, settings, may_make=True)))
+    credentials.write_private(file, tls.issue(credentials.key_of(home, settings, may_make=True)))
 
 
 @fleet.command()
@@ -113,7 +114,8 @@ def trial(home: Home, capacity: int) -> None:
     temporal, address = config.fleet.temporal, Address.of(config.fleet.temporal.address)
     if temporal.uses_tls or not address.is_loopback:
         raise ConfigError(f"fleet.temporal names a real server ({address}). Run `dropline worker` against that.")
-    if not (program := shutil.which("temporal")):
+    program = shutil.which("temporal")
+    if not program:
         fix = "Install Temporal's CLI (`brew install temporal`, or conda's `temporalio-cli`)."
         raise ConfigError(f"temporal is not on PATH. {fix}")
     if _is_open(address):
@@ -122,7 +124,8 @@ def trial(home: Home, capacity: int) -> None:
     name, labels = next(iter(machines.items()), None) or _add_machine(home, capacity)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with tempfile.TemporaryDirectory() as folder, _server(program, address, temporal.namespace):
-        _write_pass(home, pass_ := Path(folder, "pass"))
+        pass_ = Path(folder, "pass")
+        _write_pass(home, pass_)
         say(f'Temporal runs at {address}. Beside `dropline run`, try `dropline add --machine {name} "..."`.')
         _work(pass_, temporal, labels, capacity, _TRIAL, 0)
 
@@ -162,6 +165,8 @@ def _server(program: str, address: Address, namespace: str) -> Iterator[None]:
 
 
 def _is_open(address: Address) -> bool:
-    with suppress(OSError), socket.create_connection((address.host, address.port or 0), 5):
-        return True
-    return False
+    try:
+        socket.create_connection((address.host, address.port or 0), 5).close()
+    except OSError:
+        return False
+    return True

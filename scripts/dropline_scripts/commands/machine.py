@@ -1,7 +1,10 @@
-"""`dropline machine add` and `dropline machine check`."""
+"""`dropline machine add` and `dropline machine check`, and writing a new machine into dropline.yaml."""
 
+import json
 import os
+import re
 import sys
+from collections.abc import Mapping
 
 import click
 
@@ -9,10 +12,14 @@ from dropline import config as configs
 from dropline.config import Config
 from dropline.config.core import MACHINE_NAME, machine_problem
 from dropline.home import Home
-from dropline.machines.entry import save_config, with_entry
+from dropline.machines import client, transports
+from dropline.util import fs
 from dropline.util.errors import BadText, ConfigError, DroplineError
-from dropline.util.text import decode
+from dropline.util.text import decode, lines_of
 from dropline_scripts.commands.context import say, typed, with_home
+
+_SECTION = re.compile(r"[\"']?machines[\"']?\s*:\s*(?P<value>[^#]*?)\s*(?P<comment>#[^\r\n]*)?\s*", re.IGNORECASE)
+_INDENTED = re.compile(r"([ \t]+)[^\s#]")
 
 
 @click.group()
@@ -34,26 +41,33 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
 
     SSH is a Host from your SSH config, USER@HOST or ssh://USER@HOST:PORT. Without it, a listed one is prepared anew.
     """
-    from dropline.machines import client, install
-
-    if path := texts["ssh_config"]:
+    path = texts["ssh_config"]
+    if path:
         texts["ssh_config"] = os.path.abspath(path)
-    keys: dict[str, str | int] = {key: typed(texts[key] or "") for key in sorted(texts, key="ssh".__ne__) if texts[key]}
-    keys |= {"workers": workers} if workers else {}
+    keys: dict[str, str | int] = {}
+    for key in ("ssh", *texts):  # so that `ssh` is written first
+        text = texts[key]
+        if text:
+            keys[key] = typed(text)
+    if workers:
+        keys["workers"] = workers
     config = configs.load(home.config)
-    if is_new := name not in config.machines:
+    is_new = name not in config.machines
+    if is_new:
         config = _with_machine(home, name, keys)[0]
-    elif changed := [key for key, value in keys.items() if getattr(config.machines[name], key) != value]:
+    changed = [key for key, value in keys.items() if getattr(config.machines[name], key) != value]
+    if changed and not is_new:
         raise ConfigError(
             f'"{name}" is already in dropline.yaml, with another `{changed[0]}`. Edit it there, or choose another name.'
         )
     home.create()
-    if (settings := config.machines[name]).ssh:
+    settings = config.machines[name]
+    if settings.ssh:
         if sys.stdin.isatty():
-            install.meet(name, settings)
+            transports.confirm_host_key(name, settings)
         if not settings.python:
             say(f"Preparing {settings.folder} on {name}...")
-            install.install(name, settings)
+            transports.install(name, settings)
     described = client.probe(home, config, name)
     if is_new:  # read again, as preparing may have taken minutes
         save_config(home, _with_machine(home, name, keys)[1])
@@ -65,8 +79,6 @@ def add(home: Home, name: str, workers: int | None, **texts: str | None) -> None
 @with_home
 def check(home: Home, names: tuple[str, ...]) -> None:
     """Say whether each machine is ready, and what to do if not."""
-    from dropline.machines import client
-
     config, failures = configs.load(home.config), 0
     for name in names:
         if name not in config.machines:
@@ -95,3 +107,30 @@ def _with_machine(home: Home, name: str, keys: dict[str, str | int]) -> tuple[Co
         return configs.parse(text, home.root), text
     except BadText as error:
         raise ConfigError(f"nothing was added: {error}") from None
+
+
+def with_entry(text: str, name: str, keys: Mapping[str, object]) -> str:
+    """The text of dropline.yaml with one more machine. The rest of it stays as it is."""
+    pairs = ", ".join(f"{key}: {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items())
+    entry = f"{name}: {{{pairs}}}"
+    ending = "\r\n" if "\r\n" in text else "\n"
+    lines = lines_of(text if text.endswith(("\n", "\r")) else text + ending)
+    found = next(((at, match) for at, line in enumerate(lines) if (match := _SECTION.fullmatch(line))), None)
+    if not found:
+        at = max((n + 1 for n, line in enumerate(lines) if line.strip() not in ("", "---", "...", "```")), default=0)
+        lines.insert(at, f"machines:{ending}")
+    elif found[1]["value"] in ("", "{}", "~", "null"):
+        at = found[0]
+        if found[1]["value"]:
+            lines[at] = f"machines: {found[1]['comment'] or ''}".rstrip() + ending
+    else:
+        raise ConfigError(f"dropline.yaml, line {found[0] + 1}: add `{entry}` there, then run this command again.")
+    indents = (match[1] for line in (*lines[at:], *lines) if (match := _INDENTED.match(line)))
+    lines.insert(at + 1, f"{next(indents, '  ')}{entry}{ending}")
+    return "".join(lines)
+
+
+def save_config(home: Home, text: str) -> None:
+    """Through a link, if dropline.yaml is one, and with the mode and owner that it had."""
+    target = home.config.resolve()
+    fs.replace(target, text.encode(), like=target.stat())

@@ -1,4 +1,4 @@
-"""A machine that is whichever of the fleet's workers has the right labels. The home's switchboard finds one."""
+"""A machine that is whichever of the fleet's workers has the right labels. The home's hub finds one."""
 
 import fcntl
 import os
@@ -14,38 +14,36 @@ import msgspec
 
 from dropline.config import Config
 from dropline.config.features import Address, require_fleet_extra
-from dropline.fleet import access
-from dropline.fleet.calls import FINISHED, News, Order, Setup, version
+from dropline.fleet import credentials
+from dropline.fleet.calls import FINISHED, Order, Progress, Setup, version
 from dropline.home import Home
-from dropline.machines.client import ACTIVITY
-from dropline.machines.session import id_of
-from dropline.machines.stream import Stream
+from dropline.machines.client import ACTIVITY, home_id
+from dropline.machines.transports import Stream, Transport
 from dropline.sandbox.workspace import MachineUnavailable
 from dropline.store.logbook import Logbook
 from dropline.util import fs
 from dropline.util.errors import DroplineError, Transient
 
-UPGRADE = "Install this version on every worker, and restart them."
 _SOCKET = "fleet.sock"
-_TRIES = 5  # a switchboard may be just leaving
+_TRIES = 5  # a hub may be just leaving
 _STARTING_SECONDS = 90
 
 
 class _Call:
-    """If this process is killed, the switchboard finds the call closed and cancels its workflow."""
+    """If this process is killed, the hub finds the call closed and cancels its workflow."""
 
     def __init__(self, control: socket.socket) -> None:
         self._control = control
         self._link, self._other_end = socket.socketpair()
         self.reading = self.writing = self._link.fileno()
 
-    def news_of(self, order: Order) -> Iterator[News]:
+    def submit(self, order: Order) -> Iterator[Progress]:
         self._control.settimeout(_STARTING_SECONDS + order.silence)
         with suppress(ConnectionError), self._control.makefile("rb") as lines:
             with self._other_end:
                 socket.send_fds(self._control, [b"."], [self._other_end.fileno()])
             self._control.sendall(msgspec.json.encode(order) + b"\n")
-            yield from (msgspec.json.decode(line, type=News) for line in lines)
+            yield from (msgspec.json.decode(line, type=Progress) for line in lines)
 
     def close(self) -> str:
         with suppress(OSError):
@@ -55,43 +53,50 @@ class _Call:
         return "its worker left before it was ready. See that worker's output."
 
 
-def dial(home: Home, config: Config, name: str, claim: str) -> Stream:
+def dial(home: Home, config: Config, name: str, workspace_name: str) -> Stream:
     machine = config.machines[name]
     try:
-        order = Order(_setup(home, config), machine.fleet, claim, machine.sandbox, float(machine.silence), os.getppid())
+        order = Order(
+            _setup(home, config), machine.fleet, workspace_name, machine.sandbox, float(machine.silence), os.getppid()
+        )
         for tries in range(_TRIES):
             time.sleep(tries / 5)
-            if call := _place(home, order):
+            call = _request_worker(home, order)
+            if call:
                 return call
-        raise Transient(f"the switchboard ended. See {home.state / 'machines' / 'fleet.log'}.")
+        raise Transient(f"the hub ended. See {home.state / 'machines' / 'fleet.log'}.")
     except DroplineError as error:
         raise MachineUnavailable(f"machine {name}: {error}") from None
     except OSError as error:
-        raise MachineUnavailable(
-            f"machine {name}: the switchboard cannot be reached ({error.strerror or error})."
-        ) from None
+        raise MachineUnavailable(f"machine {name}: the hub cannot be reached ({error.strerror or error}).") from None
+
+
+TRANSPORT = Transport(dial, "Install this version on every worker, and restart them.")
 
 
 def _setup(home: Home, config: Config) -> Setup:
     require_fleet_extra()
     fleet, listen = config.fleet, Address.of(config.fleet.listen)
     advertise = Address.of(fleet.advertise) if fleet.advertise else listen
-    login, key = access.login_of(fleet.temporal), access.key_of(home, fleet)
-    return Setup(id_of(home), login, listen, advertise, key, version())
+    login, key = credentials.login_of(fleet.temporal), credentials.key_of(home, fleet)
+    return Setup(home_id(home), login, listen, advertise, key, version())
 
 
-def _place(home: Home, order: Order) -> _Call | None:
-    """Waits for as long as every fit worker is busy. None if the switchboard hung up."""
-    call, book = _Call(_switchboard(home)), None if order.is_errand else Logbook(home, order.claim)
+def _request_worker(home: Home, order: Order) -> _Call | None:
+    """Waits for as long as every fit worker is busy. None if the hub hung up."""
+    call = _Call(_connect_to_hub(home))
+    book = None if order.is_errand else Logbook(home, order.workspace_name)
     try:
-        for count, news in enumerate(call.news_of(order)):
-            if news.problem:
-                raise Transient(news.problem)
-            if book and (news.worker or not count):
-                book.log(f"== on the worker {news.worker}\n" if news.worker else "== waiting for a free worker\n")
-            if news.worker:
+        for count, progress in enumerate(call.submit(order)):
+            if progress.problem:
+                raise Transient(progress.problem)
+            if progress.worker:
+                if book:
+                    book.log(f"== on the worker {progress.worker}\n")
                 return call
             if book:
+                if count == 0:
+                    book.log("== waiting for a free worker\n")
                 fs.write(book.folder / ACTIVITY, b".")  # or the patrol would take the wait for a hang
     except BaseException:
         call.close()
@@ -100,7 +105,7 @@ def _place(home: Home, order: Order) -> _Call | None:
     return None
 
 
-def _switchboard(home: Home) -> socket.socket:
+def _connect_to_hub(home: Home) -> socket.socket:
     with (home.locks / "fleet").open("ab") as lock, _short_path(home) as path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with suppress(FileNotFoundError, ConnectionRefusedError):
@@ -112,7 +117,7 @@ def _switchboard(home: Home) -> socket.socket:
             listener.listen(socket.SOMAXCONN)
             control = _connected(path)
             # The shell leaves at once, so that no process here has a child to wait for.
-            argv = [sys.executable, "-P", "-m", "dropline.fleet.switchboard", str(home.locks / _SOCKET)]
+            argv = [sys.executable, "-P", "-m", "dropline.fleet.hub", str(home.locks / _SOCKET)]
             detached = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 3<&- &', "sh", *argv]
             subprocess.run(detached, stdin=listener.fileno(), stdout=log, stderr=log, cwd="/", start_new_session=True)
             return control

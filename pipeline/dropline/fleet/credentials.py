@@ -32,8 +32,10 @@ class Login(Struct, frozen=True):
 
 def login_of(settings: TemporalSettings) -> Login:
     api_key = read(settings.api_key_file) if settings.api_key_file else ""
-    if settings.api_key_env and not (api_key := os.environ.get(settings.api_key_env, "").strip()):
-        raise ConfigError(f"the variable {settings.api_key_env} is not set. Put Temporal's API key in it.")
+    if settings.api_key_env:
+        api_key = os.environ.get(settings.api_key_env, "").strip()
+        if not api_key:
+            raise ConfigError(f"the variable {settings.api_key_env} is not set. Put Temporal's API key in it.")
     if not re.fullmatch(r"[!-~]*", api_key):
         raise ConfigError(f"{settings.api_key_file or settings.api_key_env} must hold Temporal's API key, and no more.")
     pems = (_pem(path) if path else "" for path in (settings.tls_ca, settings.tls_cert, settings.tls_key_file))
@@ -57,7 +59,8 @@ def read(path: str | os.PathLike[str]) -> str:
 
 
 def _pem(path: str | os.PathLike[str]) -> str:
-    if "-----BEGIN " not in (text := read(path)):
+    text = read(path)
+    if "-----BEGIN " not in text:
         raise ConfigError(f"{path} holds no certificate or key. It is needed in the PEM format.")
     return text + "\n"
 
@@ -68,11 +71,13 @@ def key_of(home: Home, settings: FleetSettings, *, may_make: bool = False) -> st
     if not path.exists():
         if not may_make:
             raise ConfigError(f"the fleet has no key ({path}). Put it back, or run `dropline fleet pass FILE`.")
-        write_private(draft := path.with_name(f".{os.urandom(6).hex()}"), os.urandom(32).hex() + "\n")
+        draft = path.with_name(f".{os.urandom(6).hex()}")
+        write_private(draft, os.urandom(32).hex() + "\n")
         with suppress(FileExistsError):
             fs.rename_new(draft, path)
         draft.unlink(missing_ok=True)
-    if len(key := read(path)) < _LEAST_KEY_CHARACTERS:
+    key = read(path)
+    if len(key) < _LEAST_KEY_CHARACTERS:
         raise ConfigError(f"the key in {path} is too short. Delete it, and run `dropline fleet pass FILE`.")
     return key
 

@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from dropline.fleet import access
+from dropline.fleet import credentials
 from dropline.util.errors import ConfigError
 
 HOME_NAME = "home.dropline.invalid"
@@ -41,7 +41,7 @@ def of_home(key: str) -> Identity:
 
 def of_worker(path: Path) -> Identity:
     try:
-        return _identity(access.read(path), ssl.PROTOCOL_TLS_CLIENT)
+        return _identity(credentials.read(path), ssl.PROTOCOL_TLS_CLIENT)
     except (ValueError, ssl.SSLError):
         raise ConfigError(f"{path} is not a whole pass. Make one at home, with `dropline fleet pass FILE`.") from None
 
