@@ -20,8 +20,9 @@ from dropline.channels.calendar.ical import Clash
 from dropline.home import Home
 from dropline.llm.client import TriageModel
 from dropline.patrol import advice
-from dropline.scenarios import filing, trial
-from dropline.scenarios.report import Issue
+from dropline.scenarios import findings
+from dropline.scenarios.run import _ScenarioPrompts
+from dropline.scenarios.runs import Issue
 from dropline.scheduler import runner
 from dropline.store import records
 from dropline.store.history import Entry, Reader, Recall
@@ -115,12 +116,12 @@ def recall_in_a_long_thread(home):
 
 def described_issue():
     issue = Issue(**dict.fromkeys(Issue.__struct_fields__, HUGE) | {"severity": "critical"})
-    return filing.Filing._describe(SimpleNamespace(line=SimpleNamespace(prompts=Prompts())), issue)
+    return findings.Filing._describe(SimpleNamespace(store=SimpleNamespace(prompts=Prompts())), issue)
 
 
 def of_triage(home):
     thread = context.thread_lines([Entry(f"m{n}", n, HUGE, HUGE) for n in range(500)], "m250", Prompts())
-    finding = "\n\n".join([described_issue()] * (1 + filing._ADDITIONS))
+    finding = "\n\n".join([described_issue()] * (1 + findings._ADDITIONS))
     with ModelServer(lambda _: say_json({"relevance": HUGE})) as server:
         model = TriageModel(line_of(home, server, triage={"rules": {f"r{n}": "A rule. " * 20 for n in range(10)}}))
         for text, lines in ((context.message_text(HUGE), thread), (finding, ())):
@@ -166,12 +167,12 @@ def of_guest(home):
 
 def of_scenario(home):
     task = Assignment("t1", "", REQUEST, "the scenario", 1, (), SAID, (), (), ())
-    newcomer = trial._Newcomer(Prompts(), against="source", setup="make", result="/out/report.json")
+    newcomer = _ScenarioPrompts(Prompts(), against="source", setup="make", result="/out/report.json")
     return [beside_the_persons_words(describe_assignment(newcomer, task))]
 
 
 def of_findings(home):
-    known = {f"finding{number}": described_issue() for number in range(filing._CANDIDATES)}
+    known = {f"finding{number}": described_issue() for number in range(findings._CANDIDATES)}
     return [
         Prompts().render("findings/match_system")
         + Prompts().render("findings/match", issue=described_issue(), known=known)

@@ -9,7 +9,7 @@ import guests
 from dropline.home import Home
 from dropline.scenarios import files
 from dropline.scenarios.batches import Batch, Entry
-from dropline.scenarios.loop import Loop
+from dropline.scenarios.run import Loop
 from dropline.store.store import Store
 from dropline.util import fs
 from homes import long_sleep, processes_with, until
@@ -150,7 +150,7 @@ def test_a_run_is_recorded_and_filed_before_its_workspace_is_removed(home, monke
     loop = Loop(Store(Home(home.root), "scenario"))
     [found] = files.load(loop.home, loop.store.config, [])
     monkeypatch.setattr(fs, "remove_tree", remove_tree)
-    with pytest.raises(KeyboardInterrupt), loop.alone(patience=0):
+    with pytest.raises(KeyboardInterrupt), loop.lock(timeout=0):
         loop.work(Batch("key", [Entry(found, "default", "source")]))
     assert (len(records(home)), states(home)) == (1, [("held", 0)])
 

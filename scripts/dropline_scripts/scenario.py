@@ -36,7 +36,7 @@ class Scenarios(Script):
         self._is_due = False
         self._next_look = 0.0
         self._child = self._answer = 0  # a turn's process, and the pipe on which it says how that went
-        self._trouble = ""
+        self._problem = ""
 
     @classmethod
     def is_needed(cls, config: Config) -> bool:
@@ -58,8 +58,9 @@ class Scenarios(Script):
 
     def tick(self) -> float | None:
         if self._child and process.wait([self._answer], time.time()):
-            self._hear()
-        if self._child or not (settings := self.store.config.scenarios):
+            self._read_result()
+        settings = self.store.config.scenarios
+        if self._child or not settings:
             return None
         if not self._is_due and time.time() < self._next_look:
             return self._next_look
@@ -72,28 +73,30 @@ class Scenarios(Script):
         return None
 
     def _turn(self, answer: int) -> None:
-        from dropline.scenarios.loop import Loop
+        # Here, so that the scheduler does not load the agents and filelock.
+        from filelock import Timeout
+
+        from dropline.scenarios.run import Loop
 
         signal.signal(signal.SIGTERM, _interrupt)
         loop, times = Loop(self.store), []
-        from filelock import Timeout  # here, so that the scheduler goes without it
 
         with suppress(KeyboardInterrupt, Timeout):  # the latter: a command is running scenarios
             try:
-                with loop.alone(patience=0):
+                with loop.lock(timeout=0):
                     times = loop.turn()
             except (DroplineError, OSError) as error:
-                loop.trouble = str(error)
-        os.write(answer, msgspec.json.encode([min(times, default=None), one_line(loop.trouble, 500)]))
+                loop.problem = str(error)
+        os.write(answer, msgspec.json.encode([min(times, default=None), one_line(loop.problem, 500)]))
 
-    def _hear(self) -> None:
+    def _read_result(self) -> None:
         said = os.read(self._answer, 1 << 16)
         self._end()
-        at, trouble = msgspec.json.decode(said) if said else (time.time() + self.store.config.backoff, "a run died")
+        at, problem = msgspec.json.decode(said) if said else (time.time() + self.store.config.backoff, "a run died")
         self._next_look = min(self._next_look, at or self._next_look)
-        if trouble not in ("", self._trouble):
-            self.store.ledger.echo(journal.remark(self.store.home, self.name, trouble))
-        self._trouble = trouble
+        if problem not in ("", self._problem):
+            self.store.ledger.echo(journal.remark(self.store.home, self.name, problem))
+        self._problem = problem
 
     def close(self) -> None:
         if self._child:

@@ -14,7 +14,7 @@ import pytest
 
 from dropline import config
 from dropline.home import Home
-from dropline.scenarios.overview import overview as overview_of
+from dropline.scenarios.summary import overview as overview_of
 from dropline_scripts import cli
 from homes import git
 

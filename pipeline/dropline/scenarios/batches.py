@@ -52,11 +52,12 @@ def left_by(home: Home, asked: Batch) -> Batch | None:
 
 
 def resumed(batch: Batch, asked: Batch) -> Batch:
-    """What is left runs as it is asked for now, and so do the failures that came last, whose cause may be mended."""
+    """What is left runs as it is asked for now, and so do the failures that came last, whose cause may be fixed."""
     new = {entry.scenario.name: entry for entry in asked.entries}
     entries = []
     for number, entry in enumerate(batch.entries):
-        if fresh := new.pop(entry.scenario.name, None):
+        fresh = new.pop(entry.scenario.name, None)
+        if fresh:
             failed_last = batch.is_stopped and batch.done - batch.failures <= number < batch.done
             is_changed = (entry.scenario, entry.agent, entry.against) != (fresh.scenario, fresh.agent, fresh.against)
             entries.append(fresh if failed_last or (is_changed and not entry.result) else entry)

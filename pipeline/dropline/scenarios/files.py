@@ -38,24 +38,28 @@ class Scenario(Struct, frozen=True):
 def parse(text: str, name: str, config: Config) -> Scenario:
     """Raises `BadText` with the fix."""
     header, body = headers.split(text)
-    if not header.entries and (unclosed := headers.unclosed(text)):
+    unclosed = None if header.entries else headers.unclosed(text)
+    if unclosed:
         raise BadText("the header never ends. Add a line `---` after its last key.", unclosed.entries[0].line)
-    _refuse_slips(header)
+    _reject_misspelt_keys(header)
     lines = [line for line in outside_code(body) if re.search(r"\w", line)]
-    if not (steps := sum(bool(_STEP.match(line)) for line in lines)):
+    steps = sum(bool(_STEP.match(line)) for line in lines)
+    if not steps:
         raise BadText("this scenario has no steps. Number what the newcomer should do, as in `1. Install it.`")
     key = "repo" if header.has("repo") else "repository"
     repo = header.word(key) or config.default_repo
     if repo not in config.repos:
         raise BadText(f'no repo "{one_line(repo, 60)}". {suggest(repo, config.repos)}', header.line(key))
-    title = header.text("title") or ("" if _STEP.match(lines[0]) else lines[0].strip().strip("#"))
+    title = header.text("title")
+    if not title and not _STEP.match(lines[0]):
+        title = lines[0].strip().strip("#")
     tags = tuple(one_line(tag, 60).lower() for tag in header.items("tags") or ())
     difficulty = one_line(header.word("difficulty"), 60).lower()
     title = one_line(title or name.rpartition("/")[2], 120)
     return Scenario(name, title, repo, visible(unix(body)).strip("\n"), steps, tags, difficulty)
 
 
-def _refuse_slips(header: Header) -> None:
+def _reject_misspelt_keys(header: Header) -> None:
     """Other keys are the writer's own. A misspelt `repo` would try the wrong product."""
     header.check_colons()
     for entry in header.entries:
@@ -70,11 +74,14 @@ def load(home: Home, config: Config, given: Sequence[str]) -> list[Scenario]:
     problems = []
     for word in given or [str(folder)]:
         places = [Path(word), folder / word, folder / f"{word}.md"]
-        if not (place := next(filter(os.path.exists, places), None)):
+        place = next(filter(os.path.exists, places), None)
+        if not place:
             problems.append(f"{word}: no such file or folder. Name a scenario, or put some in {folder}.")
-        elif not (paths := list(_files_in(place))):
+            continue
+        paths = list(_files_in(place))
+        if not paths:
             problems.append(f"{word}: this folder holds no scenario. Add a .md file with numbered steps.")
-        for path in paths if place else ():
+        for path in paths:
             name = _name_of(path, (folder, home.root))
             try:
                 scenario = parse(_read(path), name, config)

@@ -1,28 +1,131 @@
-"""The record of one run, which is its `.issues.json`, and the `.issues.md` that is made from it."""
+"""The record of one run: the agent's report, the `.issues.json` that keeps it, and the `.issues.md` made from that.
+
+A report that does not fit is malformed, and never means "no issues".
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from dropline.config.core import Against
 from dropline.home import Home
 from dropline.scenarios.files import Scenario
-from dropline.scenarios.report import Issue
 from dropline.task.record import Status
 from dropline.util import clock, fs, names
-from dropline.util.text import counted, fenced, one_line
+from dropline.util.errors import BadText
+from dropline.util.text import counted, decode, fenced, one_line, unix, visible
 
+Severity = Literal["critical", "high", "medium", "low"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+_LEVELS: dict[str, Severity] = {
+    **{level: level for level in SEVERITIES},
+    "blocker": "critical",
+    "major": "high",
+    "moderate": "medium",
+    "minor": "low",
+    "trivial": "low",
+    "info": "low",
+}
+_MOST_ISSUES = 100
+_Lines = str | list[str]
 RECORD, PAGE, RAW = ".issues.json", ".issues.md", ".raw.txt"
 KEPT_RAW = "What the agent wrote is kept in"
 Result = Literal["clean", "issues", "incomplete", "failed"]
 _BOXES = ("I can reproduce it", "It is worth fixing", "It is not a fault, or is known already")
 
 
-class Facts(Struct, frozen=True):
+class Malformed(Exception):
+    """The message is for the agent's repair, and then for the record."""
+
+
+class Issue(Struct, frozen=True, omit_defaults=True):
+    title: str
+    severity: Severity
+    category: str
+    reproduction: str
+    expected: str
+    actual: str
+    cause: str = ""
+    evidence: str = ""
+
+
+class Report(Struct, frozen=True):
+    status: Status
+    summary: str
+    issues: tuple[Issue, ...]
+    trace: str = ""
+    assessment: str = ""
+
+
+class _WrittenIssue(Struct):
+    title: str
+    severity: str
+    category: str
+    reproduction: _Lines
+    expected: _Lines
+    actual: _Lines
+    cause: Any = None
+    evidence: Any = None
+
+
+class _Written(Struct):
+    issues: Annotated[list[_WrittenIssue], Meta(max_length=_MOST_ISSUES)]
+    status: Status = "done"
+    summary: str | None = None
+    trace: Any = None
+    assessment: Any = None
+
+
+def read_report(data: bytes, blocked: Callable[[str], str] = str) -> Report:
+    """`blocked` takes secrets out of each text, once JSON's escapes no longer hide them."""
+
+    def text(value: object) -> str:
+        return visible(unix(blocked(_as_text(value)))).strip("\n").rstrip()
+
+    try:
+        source = decode(data).strip()
+        fence = re.fullmatch(r"```(?:json)?(.*)```", source, re.DOTALL)
+        if fence:
+            source = fence[1]
+        written = msgspec.json.decode(source, type=_Written)
+        issues = tuple(_issue(each, number, text) for number, each in enumerate(written.issues))
+        return Report(written.status, text(written.summary), issues, text(written.trace), text(written.assessment))
+    except (BadText, ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise Malformed(one_line(blocked(str(error)))) from None
+
+
+def check_repair(second: Report, first: bytes) -> Report:
+    """The cheapest way to a valid report is an empty list, which would confirm every fix."""
+    if not second.issues and re.search(rb"""title["']?\s*:""", first.replace(b"\0", b"")):
+        raise Malformed("the first version had issues, and the second has none")
+    return second
+
+
+def _issue(written: _WrittenIssue, number: int, text: Callable[[object], str]) -> Issue:
+    severity = _LEVELS.get(written.severity.strip().lower())
+    if not severity:
+        raise ValueError(f"Expected one of {', '.join(SEVERITIES)} - at `$.issues[{number}].severity`")
+    title = one_line(text(written.title), 200)
+    if not title:
+        raise ValueError(f"Expected some words - at `$.issues[{number}].title`")
+    parts = (written.reproduction, written.expected, written.actual, written.cause, written.evidence)
+    return Issue(title, severity, one_line(text(written.category), 60), *map(text, parts))
+
+
+def _as_text(value: object) -> str:
+    """Models write a trace as a list, and an assessment as an object."""
+    if isinstance(value, list):
+        return "\n".join(map(_as_text, value))
+    if isinstance(value, dict):
+        return "\n".join(f"{key}: {_as_text(inner)}" for key, inner in value.items())
+    return "" if value is None else str(value)
+
+
+class RunInfo(Struct, frozen=True):
     """What code knows of a run. None of it is the agent's word."""
 
     id: str
@@ -42,7 +145,7 @@ class Run(Struct, frozen=True, omit_defaults=True, kw_only=True):
     issues: tuple[Issue, ...] | None = None  # left out where there is no report, so that it cannot pass for none
     trace: str = ""
     assessment: str = ""
-    run: Facts
+    run: RunInfo
 
     @property
     def result(self) -> Result:
@@ -89,31 +192,31 @@ def load_all(home: Home) -> list[Run]:
     return sorted(fs.load_json_folder(folder_of(home) / "runs", Run), key=lambda run: run.run.started)
 
 
-def page(run: Run, fates: Sequence[str]) -> str:
-    """`fates` says what became of each issue."""
-    facts, scenario = run.run, run.run.scenario
-    product = f"the source at {facts.commit[:12]}" if facts.commit else f"the {facts.against}"
+def page(run: Run, outcomes: Sequence[str]) -> str:
+    """`outcomes` says what became of each issue."""
+    info, scenario = run.run, run.run.scenario
+    product = f"the source at {info.commit[:12]}" if info.commit else f"the {info.against}"
     parts = [
         f"# {_plain(scenario.title)}\n",
         "## Result\n",
-        f"**{str(run).capitalize()}.** Run {facts.id} of {_plain(scenario.name)}, at {clock.stamp(facts.started)}, "
-        f"against {product} of {_plain(scenario.repo)}, with the agent {_plain(facts.agent)}. "
-        f"It took {clock.span(facts.seconds)}. Cost: {facts.cost}.\n",
+        f"**{str(run).capitalize()}.** Run {info.id} of {_plain(scenario.name)}, at {clock.stamp(info.started)}, "
+        f"against {product} of {_plain(scenario.repo)}, with the agent {_plain(info.agent)}. "
+        f"It took {clock.span(info.seconds)}. Cost: {info.cost}.\n",
         _quoted(run.summary),
         "## Trace\n",
         _quoted(run.trace),
         "## Issues\n",
     ]
-    for number, (issue, fate) in enumerate(zip(run.issues or (), fates, strict=True), 1):
-        parts += _describe(number, issue, fate)
+    for number, (issue, outcome) in enumerate(zip(run.issues or (), outcomes, strict=True), 1):
+        parts += _describe(number, issue, outcome)
     if not run.issues:
         parts.append("None.\n" if run.is_whole else "Unknown, because the run failed.\n")
     return "\n".join([*parts, "## Overall assessment\n", _quoted(run.assessment)])
 
 
-def _describe(number: int, issue: Issue, fate: str) -> Iterator[str]:
+def _describe(number: int, issue: Issue, outcome: str) -> Iterator[str]:
     yield f"### {number}. {_plain(issue.title)}\n"
-    yield f"Severity: {issue.severity}. Category: {_plain(issue.category) or 'none'}. Finding: {fate}.\n"
+    yield f"Severity: {issue.severity}. Category: {_plain(issue.category) or 'none'}. Finding: {outcome}.\n"
     texts = {"Reproduction": issue.reproduction, "Expected": issue.expected, "Actual": issue.actual}
     for heading, text in (texts | {"Likely cause": issue.cause, "Evidence": issue.evidence}).items():
         yield f"#### {heading}\n\n{_quoted(text)}"

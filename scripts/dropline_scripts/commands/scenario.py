@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
 import click
 import msgspec
@@ -18,15 +18,13 @@ from dropline.config.core import Against, scenario_agent, scenario_settings
 from dropline.home import Home
 from dropline.scenarios import batches, files
 from dropline.scenarios.batches import Batch, Entry
-from dropline.scenarios.overview import overview
+from dropline.scenarios.run import Loop
+from dropline.scenarios.summary import overview
 from dropline.store.store import Store
 from dropline.util.errors import ConfigError, DroplineError, suggest
 from dropline_scripts.commands.context import HOME_HELP, say, with_home
 
-if TYPE_CHECKING:
-    from dropline.scenarios.loop import Loop
-
-_GLANCE_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 @click.group(invoke_without_command=True)
@@ -42,14 +40,14 @@ def scenario(context: click.Context, home: str | None) -> None:
         return
     loop = _loop(Home.find(context.meta["home"]))
     try:
-        with loop.alone(patience=0.5):
+        with loop.lock(timeout=0.5):
             loop.turn()
-        if not loop.has_worked and not loop.trouble and sys.stdout.isatty():  # cron mails whatever is printed
+        if not loop.has_worked and not loop.problem and sys.stdout.isatty():  # cron mails whatever is printed
             say("Nothing is due. `dropline scenario report` shows what each finding and batch waits for.")
     except Timeout:
         click.echo("Another `scenario` is running in this home, and will do what is waiting.", err=True)
-    if loop.trouble:
-        raise DroplineError(loop.trouble)
+    if loop.problem:
+        raise DroplineError(loop.problem)
 
 
 @scenario.command()
@@ -92,18 +90,22 @@ def run(
         levels = ", ".join(sorted({each.difficulty for each in found} - {""})) or "none"
         raise ConfigError(f"no scenario fits. Their headers have the tags: {their_tags}; the difficulties: {levels}.")
     options = [("--agent", agent), ("--against", against), ("--difficulty", difficulty)]
+    options += [("--tag", tag) for tag in tags]
     words = [os.path.abspath(path) if os.path.exists(path) else path for path in paths]
-    words += [word for pair in (*options, *(("--tag", tag) for tag in tags)) if pair[1] for word in map(str, pair)]
+    for option, value in options:
+        if value:
+            words += [option, value]
     command = shlex.join(["dropline", "scenario", "run", *words]).encode(errors="replace").decode()
     loop.preflight(entries)
-    with _in_turn(loop):
+    with _waiting_for_lock(loop):
         batch = Batch(batches.key_of(entries), entries, command=command)
-        if (unfinished := batches.left_by(home, batch)) and fresh:
+        unfinished = batches.left_by(home, batch)
+        if unfinished and fresh:
             batches.remove(home, unfinished)
         elif unfinished:
             batch = batches.resumed(unfinished, batch)
             say(f"Resuming: {batch.done} of {len(entries)} are done. --fresh starts again.")
-        _see_through(loop, batch, wait=wait)
+        _finish_batch(loop, batch, wait=wait)
     counts = Counter(entry.result for entry in batch.entries)
     labels = {"clean": "clean", "issues": "with issues", "incomplete": "incomplete", "failed": "failed"}
     say(f"Done: {', '.join(f'{count} {labels[result]}' for result, count in counts.items())}.")
@@ -113,11 +115,11 @@ def run(
         raise DroplineError("a failed run says nothing about the product. Its report, named above, has the cause.")
 
 
-def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
+def _finish_batch(loop: Loop, batch: Batch, *, wait: bool) -> None:
     try:
         while (held := loop.work(batch)) and wait and held.until:
             while time.time() < held.until and not loop.store.live.refresh():
-                time.sleep(min(_GLANCE_SECONDS, max(held.until - time.time(), 0)))
+                time.sleep(min(_POLL_SECONDS, max(held.until - time.time(), 0)))
     except KeyboardInterrupt:
         batch.is_stopped, batch.waiting = True, batches.BY_HAND
         batches.save(loop.home, batch)
@@ -125,7 +127,7 @@ def _see_through(loop: "Loop", batch: Batch, *, wait: bool) -> None:
     if held and held.until:
         raise DroplineError("the batch is paused. The same command goes on with it, and so does `dropline scenario`.")
     if held:
-        raise DroplineError("the breaker has tripped. Mend the cause that is shown above, and give the same command.")
+        raise DroplineError("the breaker has tripped. Fix the cause that is shown above, and give the same command.")
 
 
 @scenario.command()
@@ -141,18 +143,16 @@ def report(home: Home, last: int, as_json: bool) -> None:
         say("\n".join(found.lines(last)))
 
 
-def _loop(home: Home) -> "Loop":
-    from dropline.scenarios.loop import Loop  # here, because `--help` imports every command
-
+def _loop(home: Home) -> Loop:
     return Loop(Store(home, "scenario"), say)
 
 
 @contextmanager
-def _in_turn(loop: "Loop") -> Iterator[None]:
+def _waiting_for_lock(loop: Loop) -> Iterator[None]:
     with ExitStack() as stack:
         try:
-            stack.enter_context(loop.alone(patience=1))
+            stack.enter_context(loop.lock(timeout=1))
         except Timeout:
             say("Waiting for the scenarios that are running in this home.")
-            stack.enter_context(loop.alone(patience=-1))
+            stack.enter_context(loop.lock(timeout=-1))
         yield

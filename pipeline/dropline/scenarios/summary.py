@@ -9,8 +9,7 @@ from dropline.config import Config
 from dropline.home import Home
 from dropline.scenarios import batches, findings, runs
 from dropline.scenarios.findings import Finding
-from dropline.scenarios.report import SEVERITIES, Severity
-from dropline.scenarios.runs import Run
+from dropline.scenarios.runs import SEVERITIES, Run, Severity
 from dropline.store import records
 from dropline.task.record import Record
 from dropline.util import clock
@@ -58,7 +57,7 @@ class BatchRow(Struct, frozen=True):
 
 class Overview(Struct, frozen=True):
     runs: list[RunRow]  # oldest first
-    findings: list[FindingRow]  # the gravest first
+    findings: list[FindingRow]  # the most severe first
     batches: list[BatchRow]
 
     def lines(self, last: int) -> Iterator[str]:
@@ -68,19 +67,19 @@ class Overview(Struct, frozen=True):
             own = [run for run in self.runs if run.scenario == name]
             yield name + (f" (the last {last} of {len(own)} runs)" if len(own) > last else "")
             for run in own[-last:]:
-                found = ", ".join(f"{count} {severity}" for severity, count in (run.issues or {}).items())
-                result = run.result if not found else found if run.result == "issues" else f"{run.result}: {found}"
-                result += " (rerun)" * run.is_rerun + f": {run.why}" * bool(run.why)
-                yield f"  {run.at}  {run.id}  {run.commit[:12] or run.against:12}  {result}"
+                yield f"  {run.at}  {run.id}  {run.commit[:12] or run.against:12}  {_describe_result(run)}"
         still_open = [each for each in self.findings if each.state not in _ENDED]
         if self.runs or self.findings:
             counts = Counter(each.state for each in self.findings)
             yield f"\nFindings: {len(still_open)} open, {counts['fixed']} fixed, {counts['rejected']} rejected"
         for severity in SEVERITIES:
-            if own_level := [each for each in still_open if each.severity == severity]:
+            own_level = [each for each in still_open if each.severity == severity]
+            if own_level:
                 yield f"{severity} ({len(own_level)})"
             for each in own_level:
-                history = f"seen {each.seen}x in {each.scenario}" + f", reopened {each.reopened}x" * bool(each.reopened)
+                history = f"seen {each.seen}x in {each.scenario}"
+                if each.reopened:
+                    history += f", reopened {each.reopened}x"
                 yield f"  {each.ticket}  {each.title}\n            {each.detail}; {history}"
         for batch in self.batches:
             why = f": {batch.waiting}" if batch.waiting else ""
@@ -88,33 +87,44 @@ class Overview(Struct, frozen=True):
             yield f"  To go on: {batch.command}\n  To drop it, delete {batch.file}"
 
 
+def _describe_result(run: RunRow) -> str:
+    found = ", ".join(f"{count} {severity}" for severity, count in (run.issues or {}).items())
+    text: str = run.result
+    if found:
+        text = found if run.result == "issues" else f"{run.result}: {found}"
+    if run.is_rerun:
+        text += " (rerun)"
+    if run.why:
+        text += f": {run.why}"
+    return text
+
+
 def overview(home: Home, config: Config) -> Overview:
     rows = [_of_finding(each, records.load(home, each.ticket), config) for each in findings.load_all(home)]
-    unfinished = [
-        BatchRow(
-            batch.done, left, batch.waiting, batch.command or "dropline scenario", str(batches.path_of(home, batch))
-        )
-        for batch in batches.load_all(home).values()
-        if (left := [entry.scenario.name for entry in batch.entries if not entry.result])
-    ]
+    unfinished = []
+    for batch in batches.load_all(home).values():
+        left = [entry.scenario.name for entry in batch.entries if not entry.result]
+        if left:
+            command = batch.command or "dropline scenario"
+            unfinished.append(BatchRow(batch.done, left, batch.waiting, command, str(batches.path_of(home, batch))))
     rows.sort(key=lambda row: SEVERITIES.index(row.severity))
     return Overview([_of_run(home, run) for run in runs.load_all(home)], rows, unfinished)
 
 
 def _of_run(home: Home, run: Run) -> RunRow:
-    facts, counts = run.run, Counter(issue.severity for issue in run.issues or ())
+    info, counts = run.run, Counter(issue.severity for issue in run.issues or ())
     return RunRow(
-        id=facts.id,
-        scenario=facts.scenario.name,
-        at=clock.stamp(facts.started),
+        id=info.id,
+        scenario=info.scenario.name,
+        at=clock.stamp(info.started),
         result=run.result,
         issues=None if run.result == "failed" else {level: counts[level] for level in SEVERITIES if counts[level]},
-        against=facts.against,
-        commit=facts.commit,
-        agent=facts.agent,
-        is_rerun=facts.is_rerun,
-        cost=facts.cost,
-        report=str(runs.path_of(home, facts.scenario, facts.id, runs.RECORD)),
+        against=info.against,
+        commit=info.commit,
+        agent=info.agent,
+        is_rerun=info.is_rerun,
+        cost=info.cost,
+        report=str(runs.path_of(home, info.scenario, info.id, runs.RECORD)),
         why="" if run.is_whole else run.why,
     )
 
