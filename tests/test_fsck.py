@@ -6,11 +6,12 @@ import pytest
 
 from dropline.home import APPROVED, DONE, WORKING, Home, Place
 from dropline.store.store import Store
+from planting import moved
 
 TASK = "$ echo x >> a.txt\n"
 
 
-def test_each_inconsistency_is_explained_and_repair_mends_it_without_deleting_a_task(home):
+def test_each_inconsistency_is_explained_and_repair_fixes_it_without_deleting_a_task(home):
     names = ["moved", "copied", "deleted", "damaged", "orphan", "forged", "edited", "late", "ended", "doubled"]
     for name in names:
         home.drop(f"{name}.md", TASK)
@@ -23,7 +24,7 @@ def test_each_inconsistency_is_explained_and_repair_mends_it_without_deleting_a_
     ledger, state = Store(Home(home.root), "test").ledger, home.root / "state"
     ids = {name: home.task(f"{name}.md")["id"] for name in names}
     for name, folder in {"orphan": WORKING, "forged": APPROVED, "late": DONE}.items():
-        change = ledger.read(Place(DONE, f"{name}.md")).move(folder, "planted")
+        change = moved(ledger.read(Place(DONE, f"{name}.md")), folder, "planted")
         change.by = "test"
         ledger.apply(change)
     next(state.glob("swap/*-late.swap")).write_text("Late words.\n")

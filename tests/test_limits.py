@@ -66,8 +66,9 @@ from contextlib import suppress
 from pathlib import Path
 sys.path.append("support")
 import test_limits, texts
-from dropline import config, text
-from dropline.errors import BadText
+from dropline import config
+from dropline.util import text
+from dropline.util.errors import BadText
 
 for frame in test_limits.FRAMES[sys.argv[1]]:
     for unit in test_limits.UNITS:

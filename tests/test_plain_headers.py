@@ -16,7 +16,7 @@ LINES = st.tuples(st.sampled_from(["title", "verify", "scope", "_x"]), st.sample
 def test_a_header_is_written_back_as_it_was_read(lines, ending):
     written = "".join(f"{key}: {form.format(value)}{ending}" for key, form, value in lines)
     found, rest = header.split(f"---{ending}{written}---{ending}  Do.{ending}")
-    assert [(entry.key, entry.store) for entry in found.entries] == [(key, at) for at, (key, *_) in enumerate(lines, 2)]
+    assert [(entry.key, entry.line) for entry in found.entries] == [(key, at) for at, (key, *_) in enumerate(lines, 2)]
     assert (found.render({}), rest) == (f"---\n{written}---\n", f"  Do.{ending}")
 
 

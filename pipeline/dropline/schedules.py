@@ -42,7 +42,8 @@ def template(home: Home, config: Config, name: str, keys: dict[str, str] | None 
         data = fs.read_plain(path.resolve(), limits.REQUEST_BYTES + 1)[0]
         if len(data) > limits.REQUEST_BYTES:
             raise BadText(f"the file is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-        document = documents.parse(text := decode(data))
+        text = decode(data)
+        document = documents.parse(text)
         if document.id or origin_of(document):
             key = "id" if document.id else "source"
             raise BadText(f"a template has no `{key}`. Keep only the request and your own keys.")
@@ -70,7 +71,8 @@ def problems(home: Home, config: Config) -> list[str]:
 def checkup(home: Home, config: Config, name: str) -> str:
     template(home, config, name)
     timetable = Timetable(config.schedules[name].cron, config.schedules[name].timezone)
-    return f"next due {timetable.shown(due)}" if (due := timetable.next(time.time())) else "never due again"
+    due = timetable.next(time.time())
+    return f"next due {timetable.shown(due)}" if due else "never due again"
 
 
 class Dropper:
@@ -95,7 +97,7 @@ class Dropper:
         try:
             decided = self._decide(state, turn, now)
         except ConfigError as error:
-            # The due time is not used up, so the run follows as soon as the template is mended.
+            # The due time is not used up, so the run follows as soon as the template is fixed.
             problem = f"{error} Its run waits until then."
             decided = state if problem == state.problem else replace(state, problem=problem, untold=problem)
         if decided != state:
@@ -107,8 +109,10 @@ class Dropper:
         state = replace(state, mark=turn.mark, problem="")
         if turn.due is not None:
             due, local = self.timetable.shown(turn.due), self.timetable.local(turn.due)
-            file = f"{self._stem}-{local:%Y-%m-%d-%H%M}{'-again' * local.fold}.md"
-            if ahead := self._unfinished(state, file, now):
+            again = "-again" if local.fold else ""
+            file = f"{self._stem}-{local:%Y-%m-%d-%H%M}{again}.md"
+            ahead = self._unfinished(state, file, now)
+            if ahead:
                 notes.append(f"skipped the run due {due}, as {ahead} is unfinished")
             else:
                 keys = {"schedule": self.name, "due": clock.stamp(turn.due)}
@@ -130,7 +134,8 @@ class Dropper:
         since = min(state.mark.looked, now)
         if not recovering or all(event.note != note for event in journal.read(self.home, since)):
             self.store.ledger.echo(journal.remark(self.home, BY, note))
-        self._save(state := replace(state, is_drafted=False, untold=""))
+        state = replace(state, is_drafted=False, untold="")
+        self._save(state)
         return state
 
     def _unfinished(self, state: State, coming: str, now: float) -> Place | None:

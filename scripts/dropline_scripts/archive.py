@@ -4,15 +4,25 @@ Moves: 7-pushed to the archive once merged or old; a file that a person dropped 
 After a crash: whatever is left is filed or freed the next time.
 """
 
+import os
 import time
+from contextlib import suppress
+from pathlib import Path
 
+from dropline import git
 from dropline.git.mirror import Mirror
-from dropline.home import ARCHIVE, PUSHED
+from dropline.home import ARCHIVE, ERROR, HELD, PUSHED, NewerFormat, Place
 from dropline.scheduler.runner import Decision, Script
+from dropline.store import records
+from dropline.store.store import Store
 from dropline.task import transitions
 from dropline.task.change import Task
-from dropline.upkeep import housekeeping
-from dropline.util import clock
+from dropline.task.record import Record
+from dropline.util import clock, fs
+from dropline.work.prepare import SAVED
+
+_REPACK_SECONDS = 7 * 86400
+_MOST_PACK_FILES = 200
 
 
 class Archive(Script):
@@ -26,21 +36,87 @@ class Archive(Script):
         is_left_to_fetch = record.code.pull and record.code.pull.source in config.channels
         if task.place.folder is ARCHIVE or is_left_to_fetch:
             return None
-        if record.grant and (repo := config.repos.get(record.grant.repo)) and repo.deliver != "base":
+        repo = config.repos.get(record.grant.repo) if record.grant else None
+        if record.grant and repo and repo.deliver != "base":
             # From what is already fetched: this script never waits for a remote.
             mirror = Mirror(self.store.home, record.grant.repo, repo)
-            if (
-                (base := mirror.known_base())
-                and base != record.code.base
-                and mirror.contains(base, record.delivery.pushed)
-            ):
+            base = mirror.known_base()
+            if base and base != record.code.base and mirror.contains(base, record.delivery.pushed):
                 return transitions.archive_merged(task)
         if time.time() - record.moved >= config.keep.pushed:
-            reason = (
-                f"{f'on {record.code.branch}' if record.code.branch else 'sent'} for {clock.span(config.keep.pushed)}"
-            )
-            return transitions.archive_pushed(task, reason)
+            where = f"on {record.code.branch}" if record.code.branch else "sent"
+            return transitions.archive_pushed(task, f"{where} for {clock.span(config.keep.pushed)}")
         return None
 
     def rescanned(self) -> None:
-        housekeeping.free_space(self.store)
+        free_space(self.store)
+
+
+def free_space(store: Store) -> None:
+    home, keep = store.home, store.config.keep
+    for path in _entries(home.workspaces):
+        record = _owner(store, path)
+        if (record and record.ended) or (_is_spare(path, record) and _age(path, record) >= keep.workspaces):
+            _discard(store, path, record)
+    fs.remove_tree(home.state / "trash")
+    kept = dict.fromkeys(("logs", "attachments"), keep.transcripts)
+    kept |= dict.fromkeys(("commits", "diffs", "pictures"), keep.caches)
+    for name, most in kept.items():
+        for path in _entries(home.state / name):
+            if _age(path) < most:
+                continue
+            record = _owner(store, path)
+            if (not record or record.ended) and _age(path, record) >= most:
+                fs.remove_tree(path)
+    mirrors = [Mirror(home, name, repo).path for name, repo in store.config.repos.items()]
+    for path in _entries(home.mirrors):
+        if path in mirrors:
+            _repack(path)
+        elif _age(path) >= keep.caches:
+            fs.remove_tree(path)
+
+
+def _is_spare(workspace: Path, record: Record | None) -> bool:
+    """Whether it holds no work that is nowhere else, and no ticket is about to go on in it."""
+    if record is None:
+        return True
+    return record.folder is ERROR and not record.rounds.worker and (workspace / SAVED).exists()
+
+
+def _discard(store: Store, path: Path, record: Record | None) -> None:
+    """Moved away under the lock, so that a ticket which is starting again never loses half a workspace."""
+    trash = store.home.state / "trash"
+    trash.mkdir(exist_ok=True)
+    with store.ledger.lock(), suppress(FileNotFoundError):
+        if _owner(store, path) == record:
+            path.rename(trash / os.urandom(6).hex())
+
+
+def _repack(mirror: Path) -> None:
+    """Each fetch adds a pack. The grace period protects the commits that running rounds are built on."""
+    mark = mirror / "repacked"
+    is_due = _age(mark if mark.exists() else mirror / "HEAD") >= _REPACK_SECONDS
+    if is_due or len(_entries(mirror / "objects" / "pack")) > _MOST_PACK_FILES:
+        mark.touch()
+        git.local(mirror, "gc", "--quiet", "--prune=30.days.ago", check=False)
+
+
+def _owner(store: Store, path: Path) -> Record | None:
+    try:
+        return records.load(store.home, path.name[:8])
+    except NewerFormat:  # as for a task that waits, nothing of it is freed
+        return Record(path.name[:8], 0, 0, place=Place(HELD, ""))
+
+
+def _age(path: Path, record: Record | None = None) -> float:
+    try:
+        return time.time() - max(path.lstat().st_mtime, record.moved if record else 0)
+    except FileNotFoundError:
+        return 0
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from dropline.home import ARCHIVE, DONE, ERROR, INBOX, QUEUES, NewerFormat, Place
 from dropline.scheduler.runner import Script
-from dropline.store import journal, records, search, swap
+from dropline.store import journal, ledger, records, search
 from dropline.store.index import FolderListing
 from dropline.store.store import Store
 from dropline.store.tasks import rests_at
@@ -62,11 +62,12 @@ class Notice(Script):
         return suspects
 
     def _is_new(self, place: Place) -> bool:
-        with suppress(OSError):
+        try:
             data = fs.read_plain(self.store.home.path(place), limits.TASK_BYTES)[0]
             # A stamped file has this key, in whichever encoding.
             return b"format" not in data.replace(b"\0", b"").lower() and not names.is_sync_conflict(place.name)
-        return False
+        except OSError:
+            return False
 
     def _has_reason(self, place: Place) -> bool:
         return os.path.exists(self.store.home.reason_path(place))
@@ -116,19 +117,22 @@ class Notice(Script):
         # On a timer, since a tick follows every batch and a flood leaves thousands of files to list.
         if not time.time() < self._sweep_at <= time.time() + _SWEEP_SECONDS:
             self._sweep(only_due=True)
-            is_keeping = any(swap.kept(self.store.home, only_due=False))
+            is_keeping = any(ledger.kept_versions(self.store.home, only_due=False))
             self._sweep_at = time.time() + _SWEEP_SECONDS if is_keeping else 0
         return min(filter(None, [*self.missing.values(), self._sweep_at]), default=None)
 
     def _look_for(self, task_id: str) -> bool:
         """Record what became of the file. False if it is too early to say."""
         home = self.store.home
-        if not (record := records.load(home, task_id)) or not record.place:
+        record = records.load(home, task_id)
+        if not record or not record.place:
             return True
-        if place := search.whereabouts(home, record):
-            with suppress(DroplineError):
+        place = search.whereabouts(home, record)
+        if place:
+            try:
                 return self.store.open(place) is not None
-            return True
+            except DroplineError:
+                return True
         gone = manual_moves.gone(record)
         with suppress(FileNotFoundError):
             if rests_at(os.lstat(home.path(record.place)), None, self.store.config.settle):
@@ -142,11 +146,12 @@ class Notice(Script):
         home = self.store.home
         # Only the listing needs the lock. Deleting is slow, and would keep every other script waiting.
         with self.store.ledger.lock():
-            kept = list(swap.kept(home, only_due=only_due))
+            kept = list(ledger.kept_versions(home, only_due=only_due))
         for name in kept:
-            if (stem := swap.written_to(home, name)) is not None:
+            stem = ledger.check_kept_version(home, name)
+            if stem is not None:
                 with suppress(DroplineError, FileNotFoundError):
-                    self.store.open(swap.hold(home, name, stem))
+                    self.store.open(ledger.hold_conflict_copy(home, name, stem))
 
     def close(self) -> None:
         for index in self.indexes.values():

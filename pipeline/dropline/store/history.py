@@ -1,4 +1,7 @@
-"""Show a message, a thread or a ticket with its neighbours' ids. The router, the agent and `show` all read this."""
+"""Past messages, threads and tickets: their indexes, and showing one to whoever may see it.
+
+The router, the agent and `dropline show` all read this.
+"""
 
 import math
 import re
@@ -13,8 +16,7 @@ import msgspec
 from dropline.config import Config
 from dropline.config.core import NO_REPO
 from dropline.home import Home
-from dropline.store import journal, privacy, records
-from dropline.store import tasks as tasks
+from dropline.store import journal, privacy, records, tasks
 from dropline.store.index import SecondaryIndex
 from dropline.task.change import Task
 from dropline.task.document import ID
@@ -53,10 +55,13 @@ def entry_for(record: Record, words: str, *, is_ticket: bool = False) -> Entry:
 
 
 def task_of(home: Home, record: Record) -> Task | None:
-    with suppress(OSError, DroplineError):
-        if record.place and (task := tasks.read(home, record.place)).id == record.id:
-            return task
-    return None
+    if not record.place:
+        return None
+    try:
+        task = tasks.read(home, record.place)
+    except (OSError, DroplineError):
+        return None
+    return task if task.id == record.id else None
 
 
 def is_remembered(record: Record) -> bool:
@@ -65,17 +70,17 @@ def is_remembered(record: Record) -> bool:
 
 
 class Threads:
-    """An entry is written before the step that it describes, so it is a lead: the record decides."""
+    """An entry is written before the step that it describes, so it is only a hint: the record decides."""
 
     def __init__(self, home: Home) -> None:
         self.home = home
-        self._leads = SecondaryIndex(home, "threads", self._on_record)
+        self._index = SecondaryIndex(home, "threads", self._derive)
 
     def add(self, thread: str, entry: Entry) -> None:
-        self._leads.add(thread, msgspec.json.encode(entry), durable=entry.is_ticket)
+        self._index.add(thread, msgspec.json.encode(entry), durable=entry.is_ticket)
 
     def exists(self, thread: str) -> bool:
-        return self._leads.has(thread)
+        return self._index.has(thread)
 
     def messages(self, thread: str) -> list[Entry]:
         """Oldest first. A message that was judged twice, after a crash, counts once."""
@@ -85,20 +90,21 @@ class Threads:
 
     def tickets(self, thread: str) -> list[Record]:
         """Those that subscribe to the thread, ended ones included, oldest first."""
-        leads = dict.fromkeys(entry.id for entry in self._entries(thread, b'"is_ticket":true') if entry.is_ticket)
-        found = records.among(self.home, leads)
+        ids = dict.fromkeys(entry.id for entry in self._entries(thread, b'"is_ticket":true') if entry.is_ticket)
+        found = records.among(self.home, ids)
         return [record for record in found if record and thread in record.conversation.threads]
 
     def _entries(self, thread: str, holding: bytes = b"") -> Iterator[Entry]:
-        for line in self._leads.lines(thread):
+        for line in self._index.lines(thread):
             if holding in line:
                 with suppress(msgspec.MsgspecError, UnicodeDecodeError):
                     yield _DECODER.decode(line)
 
-    def _on_record(self) -> Iterator[tuple[str, bytes]]:
+    def _derive(self) -> Iterator[tuple[str, bytes]]:
         for record in chain(records.every(self.home, ended=False), records.every(self.home, ended=True)):
             if (record.origin or record.conversation.threads) and is_remembered(record):
-                words = task.words if (task := task_of(self.home, record)) else ""
+                task = task_of(self.home, record)
+                words = task.words if task else ""
                 for thread in record.conversation.threads:
                     yield thread, msgspec.json.encode(entry_for(record, words, is_ticket=True))
                 if record.origin:
@@ -246,7 +252,9 @@ class Recall:
 
     def summary(self, record: Record, most: int = 120) -> str:
         task = task_of(self.home, record)
-        words = f"{task.title}: {task.words}" if task and task.title not in task.words else task.words if task else ""
+        words = task.words if task else ""
+        if task and task.title not in words:
+            words = f"{task.title}: {words}"
         return self._note(
             "summary",
             id=record.id,

@@ -105,14 +105,16 @@ class Tail:
 
     def news(self) -> list[Event]:
         events = self._rest()
-        if (today := path_of(self.home, clock.stamp(time.time() - 2))) > self.path:
+        today = path_of(self.home, clock.stamp(time.time() - 2))
+        if today > self.path:
             self.path, self.offset = today, 0
             events += self._rest()
         return events
 
     def _rest(self) -> list[Event]:
         try:
-            if (size := os.stat(self.path).st_size) == self.offset:
+            size = os.stat(self.path).st_size
+            if size == self.offset:
                 return []
             with self.path.open("rb") as file:
                 self.offset = file.seek(self.offset if size > self.offset else 0)

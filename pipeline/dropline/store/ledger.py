@@ -10,10 +10,15 @@ Under one lock, for a batch of changes:
 
 Whoever takes the lock and finds an intent completes steps 4 and 5 for the files that were exchanged. So a file
 that is not where its record says was moved by a person, and never by a script that crashed.
+
+A displaced version stays in state/swap/ for a while, in case someone still writes to it. Its name there holds the
+digests of both versions, so the content alone tells which of the two a file is, or that a person has written to it.
 """
 
 import fcntl
+import hashlib
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,9 +27,8 @@ from itertools import islice
 
 import msgspec
 
-from dropline.home import ARCHIVE, DONE, ERROR, PUSHED, WORKING, Folder, Home, Place
-from dropline.store import journal, records, reply_policy, swap
-from dropline.store import tasks as tasks
+from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING, Folder, Home, Place
+from dropline.store import journal, records, reply_policy, tasks
 from dropline.store.journal import Event
 from dropline.task import transitions
 from dropline.task.change import Change, Task
@@ -35,6 +39,10 @@ from dropline.task.states import is_legal
 from dropline.task.stored import StoredRecord, from_stored, to_stored
 from dropline.util import clock, fs, limits, names
 from dropline.util.text import one_line
+
+KEEP_SECONDS = 5
+_BACKDATED = 0.02  # seconds; more than one tick of the clock that dates files
+_SWAP_NAME = re.compile(r"(\d+)-[0-9a-f]{6}-([0-9a-f]{16})-([0-9a-f]{16})-(.*)\.swap", re.DOTALL)
 
 
 class Step(msgspec.Struct):
@@ -105,7 +113,7 @@ class Ledger:
                     staged += self._stage(change, step, data, now)
             if steps:
                 fs.sync(staged)
-                self._intend(list(steps.values()))
+                self._write_intent(list(steps.values()))
                 steps = {number: step for number, step in steps.items() if self._move(step, changes[number])}
                 self._finish(list(steps.values()), recovering=False)
         return [from_stored(steps[number].record) if number in steps else None for number in range(len(changes))]
@@ -127,7 +135,7 @@ class Ledger:
                 outcome=stored.outcome,
             )
             steps = [Step(None, None, "", stored, event if note else None)]
-            self._intend(steps)
+            self._write_intent(steps)
             self._finish(steps, recovering=False)
         return record
 
@@ -171,7 +179,7 @@ class Ledger:
         task, source = change.task, change.task.place
         record = replace(change.record, version=change.record.version + 1)
         also = tuple(to_stored(replace(other, version=other.version + 1)) for other in change.also)
-        files = {name: swap.name_for("", data, data, now) for name, data in change.files.items()}
+        files = {name: _swap_name("", data, data, now) for name, data in change.files.items()}
         # A new file must get its id even so, or it would be new again, and the change be made twice.
         if not change.note and task.record.version and change.to is source.folder:
             return Step(None, None, "", to_stored(record), None, also, files), b""
@@ -199,16 +207,16 @@ class Ledger:
         )
         target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
         data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()
-        swapped = swap.name_for(source.file_name, task.data, data, now)
+        swapped = _swap_name(source.file_name, task.data, data, now)
         return Step(source, target, swapped, stored, event, also, files), data
 
     def _stage(self, change: Change, step: Step, data: bytes, now: float) -> list[str]:
         """Returns the paths to sync."""
-        paths = [swap.stage(self.home, staged, change.files[name], now) for name, staged in step.files.items()]
+        paths = [_write_swap_file(self.home, staged, change.files[name], now) for name, staged in step.files.items()]
         if paths:
             paths.append(str(self.home.swap))
         if step.swapped:
-            paths.append(swap.stage(self.home, step.swapped, data, now, like=change.task.status))
+            paths.append(_write_swap_file(self.home, step.swapped, data, now, like=change.task.status))
         return paths
 
     def _has_version(self, record: Record) -> bool:
@@ -230,7 +238,7 @@ class Ledger:
             return False
         return data == task.data and not being_written
 
-    def _intend(self, steps: list[Step]) -> None:
+    def _write_intent(self, steps: list[Step]) -> None:
         self._unfinished = True
         fs.write(self.home.intent, msgspec.json.encode(steps))
         fs.sync([self.home.intent])
@@ -267,7 +275,7 @@ class Ledger:
             return
         except (msgspec.MsgspecError, UnicodeDecodeError):
             steps = []  # cut short while it was written, so nothing had been exchanged
-        steps = [step for step in steps if not step.swapped or swap.was_exchanged(self.home, step.swapped)]
+        steps = [step for step in steps if not step.swapped or _was_exchanged(self.home, step.swapped)]
         for step in steps:
             saved = records.load(self.home, step.record.id)
             if saved and saved.version >= step.record.version:
@@ -294,7 +302,8 @@ class Ledger:
                 path = records.save(self.home, from_stored(record))
                 touched |= {path, _folder_of(path)}
             for name, staged in step.files.items():
-                touched.add(_folder_of(path := f"{self.home.state}/{name}"))
+                path = f"{self.home.state}/{name}"
+                touched.add(_folder_of(path))
                 with suppress(FileNotFoundError):
                     fs.put(f"{self.home.swap}/{staged}", path)
         events = [step.event for step in steps if step.event]
@@ -352,3 +361,84 @@ def _places(target: Place, tag: str) -> Iterator[Place]:
     date = target.name.removesuffix(target.file_name)
     for name in islice(names.with_suffixes(target.file_name, tag), 1, None):
         yield Place(target.folder, date + name)
+
+
+def kept_versions(home: Home, *, only_due: bool) -> Iterator[str]:
+    """The names in state/swap/. With `only_due`, those that have been kept long enough."""
+    try:
+        listed = os.listdir(home.swap)
+    except FileNotFoundError:
+        return
+    for name in listed:
+        parts = _SWAP_NAME.fullmatch(name)
+        if parts and (not only_due or abs(time.time() - int(parts[1])) > KEEP_SECONDS):
+            yield name
+
+
+def check_kept_version(home: Home, name: str) -> str | None:
+    """Delete a kept file whose time is up. If a person wrote to it, return the task's name, without its suffix.
+
+    The name must have been listed under the ledger's lock, so that it is no new version still on its way in.
+    """
+    parts = _SWAP_NAME.fullmatch(name)
+    if not parts:
+        return None
+    with suppress(FileNotFoundError):
+        data, being_written = _read_swapped(home, name)
+        if being_written:
+            return None
+        if _digest(data) not in (parts[2], parts[3]) and data:
+            return parts[4]
+        if abs(time.time() - int(parts[1])) > KEEP_SECONDS:
+            os.unlink(home.swap / name)
+    return None
+
+
+def hold_conflict_copy(home: Home, name: str, stem: str) -> Place:
+    """The new name marks it as a conflict copy, so it is held even if this process dies right after the rename."""
+    home.folders[HELD].mkdir(parents=True, exist_ok=True)
+    for new_name in names.with_suffixes(names.packed(f"{stem}.edit-conflict.md"), "copy"):
+        place = Place(HELD, new_name)
+        with suppress(FileExistsError):
+            fs.rename_new(home.swap / name, home.path(place))
+            fs.sync([home.folders[HELD]])
+            return place
+    raise AssertionError("the names never run out")
+
+
+def _swap_name(file_name: str, old: bytes, new: bytes, now: float) -> str:
+    stem = names.shortened(os.path.splitext(file_name)[0].replace("\0", "%"), 150)
+    return f"{now:.0f}-{os.urandom(3).hex()}-{_digest(old)}-{_digest(new)}-{stem}.swap"
+
+
+def _write_swap_file(home: Home, name: str, data: bytes, now: float, like: os.stat_result | None = None) -> str:
+    """Named only once it is whole: half a version would look like a person's edit. Returns the path."""
+    draft, path = f"{home.swap}/draft", f"{home.swap}/{name}"
+    fs.write_draft(draft, data, like)
+    # A file that was last renamed after it was last written is known to be complete, and need not settle.
+    os.utime(draft, (now, now - _BACKDATED))
+    os.rename(draft, path)
+    return path
+
+
+def _was_exchanged(home: Home, name: str) -> bool:
+    parts = _SWAP_NAME.fullmatch(name)
+    try:
+        return parts is not None and _digest(_read_swapped(home, name)[0]) != parts[3]
+    except FileNotFoundError:
+        return False
+
+
+def _read_swapped(home: Home, name: str) -> tuple[bytes, bool]:
+    """Its content, and whether it is open for writing."""
+    try:
+        data, _, being_written = fs.read_plain(home.swap / name, limits.TASK_BYTES * 2)
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) or fs.is_disk_fault(error):
+            raise
+        return b"a link, a folder or a locked file, which a person put in the task's place", False
+    return data, being_written
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -34,10 +34,12 @@ def log_path(home: Home, task_id: str) -> Path:
 
 
 def end_of_log(home: Home, task_id: str, most: int) -> str:
-    with suppress(OSError), log_path(home, task_id).open("rb") as file:
-        file.seek(max(os.fstat(file.fileno()).st_size - most, 0))
-        return file.read(most).decode(errors="replace")
-    return ""
+    try:
+        with log_path(home, task_id).open("rb") as file:
+            file.seek(max(os.fstat(file.fileno()).st_size - most, 0))
+            return file.read(most).decode(errors="replace")
+    except OSError:
+        return ""
 
 
 class Logbook:
@@ -45,17 +47,17 @@ class Logbook:
         self.folder = home.logs / task_id
         self._log = log_path(home, task_id)
         self._usage = home.usage / f"{task_id}.jsonl"
-        self._room = limits.OUTPUT_BYTES
+        self._bytes_left = limits.OUTPUT_BYTES
 
     def log(self, text: str) -> None:
-        if self._room <= 0:
+        if self._bytes_left <= 0:
             return
         data = visible(text).encode()
-        self._room -= len(data)
+        self._bytes_left -= len(data)
         with suppress(OSError):  # a lost log line is no reason to lose the work
             self.folder.mkdir(parents=True, exist_ok=True)
             with self._log.open("ab", buffering=0) as file:
-                file.write(data if self._room > 0 else b"\n== the log is full; the rest is left out\n")
+                file.write(data if self._bytes_left > 0 else b"\n== the log is full; the rest is left out\n")
 
     def meter(self, usage: Usage) -> None:
         """Written at once, so that a stopped or killed agent's spending still counts."""

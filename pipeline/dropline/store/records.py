@@ -29,7 +29,8 @@ def exists(home: Home, task_id: str) -> bool:
 def load(home: Home, task_id: str) -> Record | None:
     """None if the record is missing or damaged. Nothing in the task's file is then trusted."""
     for ended in (False, True, False):  # it may be reopened between the first two looks
-        if record := load_one(home, task_id, ended=ended):
+        record = load_one(home, task_id, ended=ended)
+        if record:
             return record
     return None
 
@@ -71,7 +72,8 @@ def among(home: Home, task_ids: Iterable[str]) -> Iterator[Record]:
     """For a look at many tasks, which one of a newer format must not stop."""
     for task_id in task_ids:
         with suppress(NewerFormat):
-            if record := load(home, task_id):
+            record = load(home, task_id)
+            if record:
                 yield record
 
 

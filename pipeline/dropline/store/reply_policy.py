@@ -1,4 +1,4 @@
-"""When a ticket speaks. Every change passes through here, so no script can forget a result or tell it twice."""
+"""When a ticket replies. Every change passes through here, so no script can forget a result or send it twice."""
 
 from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, WORKING
 from dropline.store.outbox import say
@@ -36,7 +36,7 @@ def _with_merge_notice(change: Change) -> Change:
         return change
     if conversation.reply_to and conversation.reply_to.source == origin.source:
         return change
-    return say(change, "result", origin, words=_last_words(record), closing=f"Merged: {pull.url} {sign(record)}")
+    return say(change, "result", origin, words=_last_summary(record), closing=f"Merged: {pull.url} {sign(record)}")
 
 
 def _with_forge_actions(change: Change) -> Change:
@@ -65,17 +65,17 @@ def _with_reply(change: Change, to: Origin) -> Change:
     if source is WORKING and change.to is DONE and is_new:
         state = "passed its checks" if code.verified else "is unverified"
         closing = f"Commit {code.commit[:12]} {state} and waits for review: /approve or /reject."
-        return _result(change, to, _last_words(record), closing) if must_announce else change
+        return _result(change, to, _last_summary(record), closing) if must_announce else change
     if source is APPROVED and change.to is PUSHED and (must_announce or conversation.reply_due):
         where = f"in {code.pull.url}" if code.pull else f"on {code.branch}"
-        words = _last_words(record) if must_announce else ""
+        words = _last_summary(record) if must_announce else ""
         return _result(change, to, words, f"Pushed {record.delivery.pushed[:12]}, {where}")
     if not conversation.reply_due:
         return change
     if source is WORKING and change.to in (DONE, PUSHED, ARCHIVE):
-        return say(as_answered(change), "answer", to, words=_last_words(record), closing=sign(record))
+        return say(as_answered(change), "answer", to, words=_last_summary(record), closing=sign(record))
     if change.to is HELD and record.wait_reason is WaitReason.QUESTION:
-        return say(change, "question", to, words=_last_words(record), closing=sign(record))
+        return say(change, "question", to, words=_last_summary(record), closing=sign(record))
     if change.to in (HELD, ERROR):
         opening = "This failed:" if change.to is ERROR else "This cannot go on without a person:"
         return say(change, "failure", to, opening=opening, words=record.reason, closing=sign(record))
@@ -87,7 +87,7 @@ def _result(change: Change, to: Origin, words: str, closing: str) -> Change:
     return say(as_announced(change), "result", to, words=words, closing=closing, commit=change.record.revision)
 
 
-def _last_words(record: Record) -> str:
+def _last_summary(record: Record) -> str:
     return next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
 
 

@@ -32,7 +32,7 @@ def whereabouts(home: Home, record: Record) -> Place | None:
     if holds(home, record.place, record.id):
         return record.place
     name = record.place.file_name if record.place else None
-    for folder in (*QUEUES, ARCHIVE) if name else ():
+    for folder in (*QUEUES, ARCHIVE):
         if name and holds(home, Place(folder, name), record.id):
             return Place(folder, name)
     for folder in (*QUEUES, ARCHIVE):
@@ -66,11 +66,14 @@ def named(home: Home, word: str) -> Place:
 
 
 def _some_of(places: list[Place]) -> str:
-    return ", ".join(map(str, places[:8])) + (f" and {len(places) - 8} more" if places[8:] else "")
+    shown = ", ".join(map(str, places[:8]))
+    return f"{shown} and {len(places) - 8} more" if len(places) > 8 else shown
 
 
 def _by_path(home: Home, word: str) -> Iterator[Place]:
-    for start in (os.getcwd(), home.root, home.queues) if "/" in word else ():
+    if "/" not in word:
+        return
+    for start in (os.getcwd(), home.root, home.queues):
         folder, name = os.path.split(os.path.join(start, names.unpacked(word)))
         path = os.path.join(os.path.realpath(folder), name)
         for queue, root in home.folders.items():
@@ -79,8 +82,12 @@ def _by_path(home: Home, word: str) -> Iterator[Place]:
 
 
 def _by_id(home: Home, word: str) -> Iterator[Place]:
-    if word.isalnum() and len(word) < 20 and (record := records.load(home, word.lower())):
-        yield from filter(None, [whereabouts(home, record)])
+    if not word.isalnum() or len(word) >= 20:
+        return
+    record = records.load(home, word.lower())
+    place = whereabouts(home, record) if record else None
+    if place:
+        yield place
 
 
 def _is_called(place: Place, word: str) -> bool:
@@ -92,7 +99,9 @@ def _by_open_name(home: Home, word: str) -> Iterator[Place]:
 
 
 def _by_open_prefix(home: Home, word: str) -> Iterator[Place]:
-    for folder in QUEUES if word.isalnum() else ():
+    if not word.isalnum():
+        return
+    for folder in QUEUES:
         entries = FolderListing(home, folder).refresh()
         yield from (Place(folder, name) for name, entry in entries.items() if entry.id.startswith(word.lower()))
 

@@ -80,8 +80,9 @@ def change_named(store: Store, word: str, decide: Decide) -> str:
     person = operator(os.getuid())
     decided: list[tuple[Task, Change | None]] = []
 
-    def note_down(task: Task) -> Change | None:
-        decided.append((task, change := decide(task, person)))
+    def decide_and_remember(task: Task) -> Change | None:
+        change = decide(task, person)
+        decided.append((task, change))
         return change
 
     for _ in range(5):  # the line may move or stamp it between the search and the change
@@ -94,9 +95,10 @@ def change_named(store: Store, word: str, decide: Decide) -> str:
         if not task:
             continue
         if task.record.version:
-            word, saved = task.id, store.update(task.id, note_down)
+            word, saved = task.id, store.update(task.id, decide_and_remember)
         else:  # a new file has no record by which `update` could find it
-            saved = store.ledger.apply(change) if (change := note_down(task)) else None
+            change = decide_and_remember(task)
+            saved = store.ledger.apply(change) if change else None
         if decided:
             task, change = decided[-1]
             if not change:

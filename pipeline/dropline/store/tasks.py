@@ -1,4 +1,4 @@
-"""Make a task's file from a request, and put it in a folder, whole and in one step."""
+"""Task files on disk: read one with its record, or make one from a request and put it in a folder in one step."""
 
 import errno
 import functools
@@ -38,7 +38,7 @@ def read(home: Home, place: Place) -> Task:
             raise BadText("Dropline may not read this file. Change its owner or its mode.") from None
         raise
     try:
-        document, record = _understand(home, place, data, status)
+        document, record = _parse(home, place, data, status)
     except (BadText, OSError):
         raise
     except Exception as error:
@@ -46,7 +46,7 @@ def read(home: Home, place: Place) -> Task:
     return Task(place, data, status, being_written, document, record)
 
 
-def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -> tuple[Document, Record]:
+def _parse(home: Home, place: Place, data: bytes, status: os.stat_result) -> tuple[Document, Record]:
     if not names.is_task(place.name):
         raise BadText(f"this is not a task. A task's name ends in one of {', '.join(names.TASK_SUFFIXES)}.")
     may_be_stamped = len(data) <= limits.TASK_BYTES and b"<!-- dropline " in data
@@ -54,8 +54,10 @@ def _understand(home: Home, place: Place, data: bytes, status: os.stat_result) -
     if not document or (len(data) > limits.REQUEST_BYTES and not document.id):
         raise BadText(f"the file is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
     # With neither an id nor a mark, `format` is the person's own key.
-    if (document.id or may_be_stamped) and (written_as := number_in(document.header.first("format"))) > FORMAT:
-        raise NewerFormat("this file", written_as, document.id)
+    if document.id or may_be_stamped:
+        written_as = number_in(document.header.first("format"))
+        if written_as > FORMAT:
+            raise NewerFormat("this file", written_as, document.id)
     record = records.load(home, document.id) if document.id else None
     return document, record or blank_record(document, status, document.id or _first_id(home, place, data, status))
 
@@ -102,7 +104,8 @@ def holds(home: Home, place: Place | None, task_id: str) -> bool:
 def task_file(request: str, keys: Mapping[str, Value], config: Config) -> tuple[str, bytes]:
     """The file's name and content. Raises `BadText` for a task that the gate would fail."""
     content = with_keys(request, keys)
-    if len(data := content.encode()) > limits.REQUEST_BYTES:
+    data = content.encode()
+    if len(data) > limits.REQUEST_BYTES:
         raise BadText(f"the request is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
     document = documents.parse(content)
     record = Record(new_id(), FORMAT, 0, origin=origin_of(document))
@@ -112,7 +115,8 @@ def task_file(request: str, keys: Mapping[str, Value], config: Config) -> tuple[
 
 def with_keys(request: str, keys: Mapping[str, Value]) -> str:
     """The request with these keys in its header, where they replace any that it had."""
-    if not (given := {key: value for key, value in keys.items() if value}):
+    given = {key: value for key, value in keys.items() if value}
+    if not given:
         return request
     header, body = headers.split(request)
     if not header.entries and headers.unclosed(request):
@@ -135,7 +139,8 @@ def drop(home: Home, folder: Folder, name: str, data: bytes) -> Place:
         for free in names.with_suffixes(name, "new"):
             if not any(os.path.lexists(home.path(Place(queue, free))) for queue in QUEUES):
                 with suppress(FileExistsError):
-                    fs.rename_new(draft, home.path(place := Place(folder, free)))
+                    place = Place(folder, free)
+                    fs.rename_new(draft, home.path(place))
                     fs.sync([home.folders[folder]])
                     return place
         raise AssertionError("the names never run out")

@@ -36,7 +36,8 @@ class Document:
 
 def parse(text: str) -> Document:
     header, body = headers.split(text)
-    if task_id := _id_in(header):
+    task_id = _id_in(header)
+    if task_id:
         return _stamped(task_id, header, body, text)
     if not header.entries and "<!-- dropline " in text:
         # A note above the header must not turn the file into a new task that has no scope and no source.
@@ -45,7 +46,8 @@ def parse(text: str) -> Document:
         above = "".join(lines[:rule])
         lower, rest = headers.split("".join(lines[rule:]), first_line=rule + 1)
         is_quoted = (above.count("```") + above.count("~~~")) % 2
-        if not is_quoted and (task_id := _id_in(lower)) and f"<!-- dropline {task_id}: " in rest:
+        task_id = _id_in(lower)
+        if not is_quoted and task_id and f"<!-- dropline {task_id}: " in rest:
             return _stamped(task_id, lower, rest, text, above)
     return Document(header, body)
 
@@ -84,7 +86,8 @@ def _sections(task_id: str, body: str) -> tuple[dict[str, list[str]], dict[str, 
     section, headings = "request", dict(HEADINGS)
     has_log_mark = f"<!-- dropline {task_id}: log" in body
     for line in lines_of(body):
-        if line.startswith("<!--") and (mark := _MARK.match(line)) and mark[1] == task_id:
+        mark = _MARK.match(line)
+        if mark and mark[1] == task_id:
             section, tags[mark[2]] = mark[2], mark[3]
             if line[mark.end() :].strip():
                 sections["notes"].append(line[mark.end() :].lstrip())

@@ -1,4 +1,4 @@
-"""What a message's own words do: mention someone, give a command, or merely be polite."""
+"""What a task asks for: the options in its header, its origin, and the mentions and commands in a message's words."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _PRIORITIES = {"urgent": 2, "high": 1, "normal": 0, "medium": 0, "low": -1}
 _SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}
 _CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
-# Unknown keys are the person's own, and these are more likely meant as written than as a slip.
+# Unknown keys are the person's own, and these are more likely meant as written than as a typo.
 _OWN_WORDS = ("alter", "course", "later", "score", "sources", "water")
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
 _ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
@@ -98,7 +98,9 @@ def options_of(document: Document, record: Record, config: Config) -> TaskOption
     auto_approve = not record.origin and _wants_auto_approval(header, document.request)
     auto_approve |= record.is_finding and config.scenarios is not None and config.scenarios.auto_approve
     after = tuple(dict.fromkeys(word for word in header.items("after") or () if word.lower() not in ("", "none")))
-    if (named := header.word("machine")) and (problem := machine_problem(one_line(named, 80), config)):
+    named = header.word("machine")
+    problem = machine_problem(one_line(named, 80), config) if named else ""
+    if problem:
         raise BadText(problem, header.line("machine"))
     machine, start_from = config.machine_for(repo, named), header.text("start_from")
     if start_from and (after or repo == NO_REPO):
@@ -144,10 +146,11 @@ def origin_of(document: Document) -> Origin | None:
 
 def title_of(document: Document, record: Record) -> str:
     """The header's title, or else the request's first line."""
-    if not record.origin and (title := document.header.first("title")):
-        return one_line(title, 120)
     if record.origin:
         return one_line(record.origin.subject or headline(words_in(document, record)), 120)
+    title = document.header.first("title")
+    if title:
+        return one_line(title, 120)
     lines = (line for line in words_in(document, record)[:4000].split("\n") if _is_request(line))
     return one_line(re.sub(r"^\s*#+\s", "", next((line for line in lines if re.search(r"\w", line)), "")), 120)
 
@@ -163,7 +166,8 @@ def priority_of(header: Header) -> int:
 
 
 def _usual_repo(record: Record, config: Config) -> str:
-    if grant := record.grant or record.inherits:
+    grant = record.grant or record.inherits
+    if grant:
         return grant.repo
     if record.origin and record.origin.signal == "invitation":
         return NO_REPO
@@ -183,16 +187,19 @@ def _choice(header: Header, key: str, choices: list[str]) -> str:
 
 
 def _scope(header: Header) -> tuple[str, ...] | None:
-    if (scope := header.items("scope")) is None:
+    scope = header.items("scope")
+    if scope is None:
         return None
-    if problem := bad_pattern(scope) if scope else "an empty list allows no change. List some paths, or remove it":
+    problem = bad_pattern(scope) if scope else "an empty list allows no change. List some paths, or remove it"
+    if problem:
         raise header.problem("scope", problem)
     return tuple(scope)
 
 
 def _wants_auto_approval(header: Header, words: str) -> bool:
     """Not while a restriction may be misspelt: the remark on that would be read only after the push."""
-    if word := header.word("auto_approve"):
+    word = header.word("auto_approve")
+    if word:
         try:
             is_wanted = lenient_yaml.as_truth(word)
         except ValueError as error:
@@ -205,8 +212,8 @@ def _wants_auto_approval(header: Header, words: str) -> bool:
 def _refuse_misspelt_keys(header: Header) -> None:
     """Without the key that was meant, the work would be done in the wrong place or order, or with wider rights."""
     for key, meant in header.near_misses().items():
-        is_slip = header.has(key) and key not in _OWN_WORDS and abs(len(key) - len(meant)) <= 1
-        if is_slip and meant not in ("title", "priority", "auto_approve"):
+        is_typo = header.has(key) and key not in _OWN_WORDS and abs(len(key) - len(meant)) <= 1
+        if is_typo and meant not in ("title", "priority", "auto_approve"):
             fix = f'Did you mean "{meant}"? If the key is your own, give it a name less like that.'
             raise BadText(f'no key "{one_line(key, 60)}". {fix}', header.line(key))
 
@@ -214,11 +221,13 @@ def _refuse_misspelt_keys(header: Header) -> None:
 def _refuse_broken_header(document: Document) -> None:
     """For a file in which no header was found. Running it as prose would drop the restrictions in it."""
     above = document.header.entries[-1].line + 1 if document.header.entries else 0
-    if header := headers.unclosed(document.request):
+    header = headers.unclosed(document.request)
+    if header:
         first = header.entries[0]
         fix = "Add a line `---` after its last key."
         raise BadText(f'the header with "{first.key}" never ends. {fix}', above + _blank_lines(document.request) + 1)
-    if found := _misplaced_restriction(lines_of(document.request[:8000])):
+    found = _misplaced_restriction(lines_of(document.request[:8000]))
+    if found:
         fix = "Put `key: value` lines between two lines `---`, above all your text, or reword this line."
         raise BadText(f'"{found[1]}" is not in a header, so it would not hold. {fix}', above + found[0])
 
@@ -237,7 +246,8 @@ def _misplaced_restriction(lines: list[str]) -> tuple[int, str] | None:
     is_closed = any(map(str.strip, lines[end : end + 1]))
     for at in range(start, end):
         # With a capital, as in "Verify: it prints 09:05", it is prose unless a rule follows.
-        if (found := _RESTRICTION.match(lines[at])) and (found[1].islower() or (is_closed and found[0][-1] in ":=")):
+        found = _RESTRICTION.match(lines[at])
+        if found and (found[1].islower() or (is_closed and found[0][-1] in ":=")):
             return at + 1, found[1]
     return None
 

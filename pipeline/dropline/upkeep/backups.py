@@ -45,14 +45,14 @@ class Snapshot:
 
     def take(self) -> None:
         """A person's `mv` takes no lock, so it is whole only once a pass has found nothing new."""
-        self._follow("")
+        self._sync("")
         with Ledger(self.home, "backup").lock():
             for _ in range(_PASSES):
-                if not self._follow(""):
+                if not self._sync(""):
                     return
         raise Transient(f"{self.home.root} changes too fast to be copied. Run `dropline pause`, and try again.")
 
-    def _follow(self, folder: str) -> bool:
+    def _sync(self, folder: str) -> bool:
         """Bring one folder's copy up to date, with all under it. Returns whether anything had changed."""
         before = self._listed.get(folder, {})
         (self.target / folder).mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ class Snapshot:
                 self._forget(f"{folder}{name}")
             if now.get(name):
                 self._copy(f"{folder}{name}")
-        inside = [self._follow(f"{folder}{name}/") for name, signature in now.items() if not signature]
+        inside = [self._sync(f"{folder}{name}/") for name, signature in now.items() if not signature]
         return bool(changed) or any(inside)
 
     def _list(self, folder: str) -> dict[str, tuple[int, ...]]:
@@ -78,10 +78,10 @@ class Snapshot:
             for entry in os.scandir(self.home.root / folder):
                 if self.is_wanted(f"{folder}{entry.name}"):
                     with suppress(FileNotFoundError):
-                        found |= self._signed(folder, entry)
+                        found |= self._signature(folder, entry)
         return found
 
-    def _signed(self, folder: str, entry: os.DirEntry[str]) -> dict[str, tuple[int, ...]]:
+    def _signature(self, folder: str, entry: os.DirEntry[str]) -> dict[str, tuple[int, ...]]:
         if entry.is_dir(follow_symlinks=False):
             return {entry.name: ()}
         if not entry.is_file(follow_symlinks=False):
@@ -101,15 +101,15 @@ class Snapshot:
 
     def _copy(self, path: str) -> None:
         source, target = self.home.root / path, self.target / path
-        with suppress(OSError):
-            if path.startswith(_LINKED):
-                return os.link(source, target)
+        if path.startswith(_LINKED):
+            with suppress(OSError):  # copied below, where the file system has no links
+                os.link(source, target)
+                return
         try:
             shutil.copy2(source, target, follow_symlinks=False)
         except FileNotFoundError:  # it may come back unchanged, and must then count as new
             folder, _, name = path.rpartition("/")
             self._listed[f"{folder}/".lstrip("/")][name] = (0,)
-        return None
 
 
 def write(home: Home, config: Config, target: Path) -> list[str]:
@@ -182,7 +182,8 @@ def _unpack_one(tar: tarfile.TarFile, member: tarfile.TarInfo, stage: Path) -> N
         raise tarfile.TarError(f'"{one_line(member.name)}" is no plain file of a home')
     path = stage / member.name
     (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-    if content := tar.extractfile(member):
+    content = tar.extractfile(member)
+    if content:
         with path.open("xb") as file:
             shutil.copyfileobj(content, file)
         path.chmod(member.mode & 0o777 | 0o400)
@@ -196,6 +197,7 @@ def _prepare(home: Home, source: Path) -> None:
     outbox = Outbox(home)
     for message in outbox.waiting()[0]:
         with suppress(FileNotFoundError):
-            if not (receipt := outbox.receipt(message)) or receipt.state == "waiting":
+            receipt = outbox.receipt(message)
+            if not receipt or receipt.state == "waiting":
                 outbox.note(Receipt("attempted", message, message.at))
     journal.remark(home, "restore", f"restored from {source.name}")

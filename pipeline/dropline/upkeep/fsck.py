@@ -1,6 +1,6 @@
-"""Everything on disk that is not one of the legal states of docs/state.md, and how to mend it where that is safe.
+"""Everything on disk that is not one of the legal states of docs/state.md, and how to fix it where that is safe.
 
-Each file is judged under the ledger's lock and mended through the ledger, so the line may be running.
+Each file is judged under the ledger's lock and fixed through the ledger, so the line may be running.
 """
 
 import os
@@ -27,7 +27,7 @@ from dropline.home import (
     Place,
 )
 from dropline.scheduler import liveness
-from dropline.store import index, records, search, swap
+from dropline.store import index, ledger, records, search
 from dropline.store.index import FolderListing
 from dropline.store.store import Store
 from dropline.store.tasks import holds, rests_at
@@ -42,8 +42,8 @@ from dropline.util.errors import BadText
 class Finding:
     where: str
     what: str
-    remedy: str  # what `mend` does or, with none, what a person can do
-    mend: Callable[[], object] | None = None
+    remedy: str  # what `fix` does or, with none, what a person can do
+    fix: Callable[[], object] | None = None
 
 
 def examine(store: Store) -> Iterator[Finding]:
@@ -74,30 +74,32 @@ def _of_record_files(store: Store) -> Iterator[Finding]:
         for task_id in records.ids(home, ended=ended):
             path = records.path_of(home, task_id, ended=ended)
             try:
-                problem = _spoils(store, task_id, ended)
+                problem = _record_problem(store, task_id, ended)
             except NewerFormat as error:
                 yield Finding(_shown(home, path), str(error), "")
                 continue
             if problem:
-                mend = partial(_shelve, store, task_id, ended)
-                yield Finding(_shown(home, path), problem, "rename it to *.damaged", mend)
+                fix = partial(_mark_damaged, store, task_id, ended)
+                yield Finding(_shown(home, path), problem, "rename it to *.damaged", fix)
 
 
-def _spoils(store: Store, task_id: str, ended: bool) -> str:
+def _record_problem(store: Store, task_id: str, ended: bool) -> str:
     """Why this record file must not count, if it must not."""
     with store.ledger.lock():
         if not os.path.exists(records.path_of(store.home, task_id, ended=ended)):
             return ""
-        if not (record := records.load_one(store.home, task_id, ended=ended)):
+        record = records.load_one(store.home, task_id, ended=ended)
+        if not record:
             return "the record is damaged"
         other = records.load_one(store.home, task_id, ended=not ended)
     return "the task has a newer record too" if other and (other.version, ended) > (record.version, False) else ""
 
 
-def _shelve(store: Store, task_id: str, ended: bool) -> None:
+def _mark_damaged(store: Store, task_id: str, ended: bool) -> None:
     with store.ledger.lock():
-        if _spoils(store, task_id, ended):
-            os.rename(path := records.path_of(store.home, task_id, ended=ended), f"{path}.damaged")
+        if _record_problem(store, task_id, ended):
+            path = records.path_of(store.home, task_id, ended=ended)
+            os.rename(path, f"{path}.damaged")
 
 
 def _of_file(store: Store, place: Place, seen: set[str]) -> Iterator[Finding]:
@@ -113,7 +115,9 @@ def _of_file(store: Store, place: Place, seen: set[str]) -> Iterator[Finding]:
         else:
             seen.add(task.document.id)
             finding = _of_task(store, task) if is_at_rest and not task.being_written else None
-    if finding := finding or (_of_commit(store, task) if task else None):  # git is not run under the lock
+    if task and not finding:  # git is not run under the lock
+        finding = _of_commit(store, task)
+    if finding:
         yield finding
 
 
@@ -123,9 +127,9 @@ def _of_unreadable(store: Store, place: Place, error: BadText) -> Finding | None
     if store.ledger.is_set_aside(place):
         return None
     if place.folder in (HELD, ARCHIVE):
-        return Finding(str(place), str(error), "Mend it, or take it out of the home.")
-    mend = partial(store.ledger.set_aside, place, error.at(place.shown_name))
-    return Finding(str(place), str(error), "put it in 8-error with that reason", mend)
+        return Finding(str(place), str(error), "Fix it, or take it out of the home.")
+    fix = partial(store.ledger.set_aside, place, error.at(place.shown_name))
+    return Finding(str(place), str(error), "put it in 8-error with that reason", fix)
 
 
 def _of_task(store: Store, task: Task) -> Finding | None:
@@ -138,11 +142,12 @@ def _of_task(store: Store, task: Task) -> Finding | None:
 
     is_lost = bool(task.document.id) and not record.version
     if is_lost and place.folder in (HELD, ERROR, ARCHIVE):
-        # The file is left alone: it is now the only account of how the task ended. It gains no standing.
-        told = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
-        mend = partial(store.ledger.amend, transitions.rebuilt(record, place, **told), "its lost record was made anew")
-        return Finding(str(place), "its record is missing", "make a record with no grant and no commit", mend)
-    if correction := store.correction(task):
+        # The file is left alone: it is now the only account of how the task ended. It gains no grant.
+        keys = {key: header.first(key) for key in ("waiting", "outcome", "reason")}
+        fix = partial(store.ledger.amend, transitions.rebuilt(record, place, **keys), "its lost record was made anew")
+        return Finding(str(place), "its record is missing", "make a record with no grant and no commit", fix)
+    correction = store.correction(task)
+    if correction:
         what = "its record is missing" if is_lost else f"not yet recorded: {correction.note}"
         return Finding(str(place), what, f"record that, and leave it in {correction.to}", partial(store.open, place))
     if not record.version:
@@ -164,7 +169,8 @@ def _of_commit(store: Store, task: Task) -> Finding | None:
     record = task.record
     if task.place.folder not in (DONE, APPROVED) or not record.revision or not record.grant:
         return None
-    if not (repo := store.config.repos.get(record.grant.repo)):
+    repo = store.config.repos.get(record.grant.repo)
+    if not repo:
         return Finding(str(task.place), f'its repo "{record.grant.repo}" is not in dropline.yaml', "Add it again.")
     commits = TicketCommits(store.home, record.id, Mirror(store.home, record.grant.repo, repo))
     if commits.can_show(record.code.base, record.revision):
@@ -176,9 +182,10 @@ def _of_commit(store: Store, task: Task) -> Finding | None:
 
 
 def _of_unseen(store: Store, task_id: str) -> Iterator[Finding]:
-    if record := _without_file(store, task_id):
-        mend = partial(_record_loss, store, record)
-        yield Finding(str(record.place), f"the file of task {task_id} is gone", "record it as deleted", mend)
+    record = _without_file(store, task_id)
+    if record:
+        fix = partial(_record_loss, store, record)
+        yield Finding(str(record.place), f"the file of task {task_id} is gone", "record it as deleted", fix)
 
 
 def _without_file(store: Store, task_id: str) -> Record | None:
@@ -200,9 +207,9 @@ def _record_loss(store: Store, record: Record) -> None:
 
 def _of_leftovers(store: Store) -> Iterator[Finding]:
     home = store.home
-    for name in list(swap.kept(home, only_due=False)):
+    for name in list(ledger.kept_versions(home, only_due=False)):
         with store.ledger.lock():
-            stem = swap.written_to(home, name)
+            stem = ledger.check_kept_version(home, name)
         if stem is not None:
             what = "someone wrote to this version of a task after it was replaced"
             yield Finding(_shown(home, home.swap / name), what, "hold it in 0-held", partial(_hold, store, name, stem))
@@ -210,13 +217,13 @@ def _of_leftovers(store: Store) -> Iterator[Finding]:
         needed = {home.reason_path(place) for place in home.list(ERROR)}
         stale = [path for path in home.folders[ERROR].glob(f"*{names.REASON_SUFFIX}") if str(path) not in needed]
     for path in stale:
-        mend = partial(path.unlink, missing_ok=True)
-        yield Finding(_shown(home, path), "the file that this explains has left", "delete the explanation", mend)
+        fix = partial(path.unlink, missing_ok=True)
+        yield Finding(_shown(home, path), "the file that this explains has left", "delete the explanation", fix)
 
 
 def _hold(store: Store, name: str, stem: str) -> None:
     with store.ledger.lock(), suppress(FileNotFoundError):
-        store.open(swap.hold(store.home, name, stem))
+        store.open(ledger.hold_conflict_copy(store.home, name, stem))
 
 
 def _shown(home: Home, path: str | Path) -> str:

@@ -14,11 +14,11 @@ class CalendarChannel(CalendarSettings, frozen=True):
         return self.mail_settings(config).open(home, config, self.mail)
 
     def fetcher(self, store: Store, name: str) -> Fetcher:
-        from dropline.channels.calendar.fetch import CalendarFetcher
+        from dropline.channels.calendar.fetch import CalendarFetcher  # here, as icalendar is an extra
 
         return CalendarFetcher(store, name, self)
 
     def check_login(self, home: Home, config: Config, name: str) -> str:
-        from dropline.channels.calendar import feeds
+        from dropline.channels.calendar import feeds  # here, as icalendar is an extra
 
         return feeds.check(home, name, self)

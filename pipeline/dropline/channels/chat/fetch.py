@@ -24,7 +24,7 @@ from dropline.task import request
 from dropline.task.document import digest
 from dropline.task.record import Origin, thread_id
 from dropline.task.request import quoted
-from dropline.util import fs
+from dropline.util import clock, fs
 from dropline.util.errors import BadText, DroplineError, TryAt
 from dropline.util.text import ends_of
 
@@ -164,7 +164,7 @@ class ChatFetcher(Fetcher):
                 return
             if not self._live.service.is_listening or self._missed.wait(min(left, 1)):
                 self._disconnects = 0 if time.monotonic() > started + _STEADY else self._disconnects + 1
-                time.sleep(min(0.25 * 2 ** min(self._disconnects, 10), _LONGEST_PAUSE, left))
+                time.sleep(min(clock.backoff(self._disconnects + 1, 0.25, _LONGEST_PAUSE), left))
                 return
 
     def _on_message(self, message: ChatMessage) -> None:

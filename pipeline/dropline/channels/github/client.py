@@ -261,7 +261,7 @@ class Api:
 
     def call(self, verb: str, url: str, body: Mapping[str, Any] | None = None, *, etag: str = "") -> Response:
         """Raises `TryAt` if nothing was done, and a plain `Transient` if a write may or may not have happened."""
-        from github import GithubException
+        from github import GithubException  # here, so that reading the configuration does not load it
         from requests import RequestException
 
         with suppress(OSError, ValueError):
@@ -285,7 +285,7 @@ class Api:
 
     def download(self, path: str) -> bytes:
         """The end of a file that GitHub keeps elsewhere. The token does not follow the redirect."""
-        import requests
+        import requests  # here, so that reading the configuration does not load it
 
         answer = self.call("GET", path)
         if "location" not in answer.headers:
@@ -302,7 +302,7 @@ class Api:
         return tail
 
     def _connect(self) -> "Requester":
-        from github import Auth, Github
+        from github import Auth, Github  # here, so that reading the configuration does not load it
 
         def requester(auth: Auth.Auth) -> "Requester":
             pause = self.settings.write_pause or None

@@ -54,8 +54,10 @@ class MailThreads:
             path.unlink(missing_ok=True)
 
     def references_for_reply(self, parent: str) -> tuple[str, ...]:
+        if not parent:
+            return ()
         note = self.note_on(parent)
-        chain = (*(note.references if note else ()), parent) if parent else ()
+        chain = (*note.references, parent) if note else (parent,)
         return (*chain[:1], *chain[1:][1 - _MOST_REFERENCES :])
 
     def _path(self, message_id: str) -> Path:
