@@ -63,11 +63,13 @@ class Router(Script):
             self.pending.values(), key=lambda task: (task.record.admission.kind != "explicit", task.record.created)
         )
         batch = [self.pending.pop(task.id) for task in queue[: self.store.config.router.batch]]
-        if batch := [task for task in batch if task.record.not_before > time.time()]:
+        batch = [task for task in batch if task.record.not_before > time.time()]
+        if batch:
             try:
                 cases = self._fitting([self._case(task) for task in batch])
                 self.pending |= {task.id: task for task in batch[len(cases) :]}
-                batch, (routes, why) = batch[: len(cases)], self._decide(cases)
+                routes, why = self._decide(cases)
+                batch = batch[: len(cases)]
             except PromptError as error:
                 routes, why = {}, first_line(str(error))
             for task in batch:
@@ -84,7 +86,7 @@ class Router(Script):
 
     def _fitting(self, cases: list[Case]) -> list[Case]:
         """As many of the first as one call has room for, even if it must be repeated."""
-        while cases[1:] and self.model.excess(_PROMPT, {"cases": cases, "flaw": True}, routing.schema(cases)) > 0:
+        while len(cases) > 1 and self.model.excess(_PROMPT, {"cases": cases, "flaw": True}, routing.schema(cases)) > 0:
             cases = cases[:-1]
         return cases
 
@@ -94,7 +96,8 @@ class Router(Script):
         deadline, flaw = time.monotonic() + self.store.config.router.timeout, False
         try:
             for _ in range(2):
-                if not (left := [case for case in cases if case.id not in routes]):
+                left = [case for case in cases if case.id not in routes]
+                if not left:
                     break
                 with suppress(Unusable):
                     prompt = {"cases": left, "flaw": flaw}
@@ -109,7 +112,8 @@ class Router(Script):
         record, home, config = task.record, self.store.home, self.store.config
         assert record.origin
         recall, tickets = Recall(home, config, Reader()), {}
-        if channel := config.channels.get(record.origin.source):
+        channel = config.channels.get(record.origin.source)
+        if channel:
             found = recall.search(task.words, only_tickets=True, most=50)
             newest = list(islice(recall.visible(Catalog(home).newest_tickets()), 50))
             # Whoever asked in one channel may go on in another, in words that share nothing with the first.

@@ -25,14 +25,13 @@ OTHERS = {
 }
 # Under `commands`, a command is in the module of its own name, or else in one of these.
 _SHARED_MODULES = {
-    "backup": ("restore",),
     "fleet": ("worker",),
     "init": ("schema",),
     "morning": ("digest", "notify"),
-    "pause": ("resume",),
-    "scripts": ("gate", "route", "work", "push", "send", "notice", "archive"),
+    "scripts": ("gate", "route", "work", "push", "send", "notice", "archive", "schedule"),
     "show": ("logs",),
-    "steer": ("approve", "reply", "reject", "retry", "stop"),
+    "steer": ("approve", "reply", "reject", "retry", "stop", "pause", "resume"),
+    "upkeep": ("backup", "restore", "fsck"),
 }
 _NAMES = (*FIRST, *(name for names in OTHERS.values() for name in names))
 

@@ -30,9 +30,9 @@ class _Poller:
 
         def main() -> None:
             try:
-                own_line = Store(store.home, "fetch", store.live)
-                fetcher = base.open_fetcher(own_line, name)
-                intake.fetch_forever(own_line, name, fetcher, lambda: os.write(writer, b"."))
+                own_store = Store(store.home, "fetch", store.live)
+                fetcher = base.open_fetcher(own_store, name)
+                intake.fetch_forever(own_store, name, fetcher, lambda: os.write(writer, b"."))
             except DroplineError as error:
                 intake.record_fetch(store.home, name, str(error))
             except Exception as error:

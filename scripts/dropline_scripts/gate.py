@@ -47,7 +47,8 @@ class Gate(Script):
         self._in_batch.clear()
 
     def consider(self, task: Task) -> Decision:
-        if not (origin := task.record.origin) or task.record.sent_by:
+        origin = task.record.origin
+        if not origin or task.record.sent_by:
             return self._from_operator(task)
         if not self.store.config.channels:
             return message_transitions.hold_without_channel(task, origin.source)
@@ -55,13 +56,15 @@ class Gate(Script):
 
     def _from_channel(self, task: Task, origin: Origin) -> Change:
         channel, words = self.store.config.channels.get(origin.source), task.words
-        if refusal := admission.screen(origin, channel, words):
+        refusal = admission.screen(origin, channel, words)
+        if refusal:
             return message_transitions.refuse(task, str(refusal))
         assert channel
         record, is_repeat = self._identified(task.record, origin)
         if is_repeat:
             return message_transitions.refuse(task, f"duplicate: its event came before, as {record.id}")
-        if person := person_of(self.store.config, origin.source, origin.sender):
+        person = person_of(self.store.config, origin.source, origin.sender)
+        if person:
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
         ruling = admission.admit(origin, channel, words, self._thread_of(record))
         if isinstance(ruling, Admitted):
@@ -85,8 +88,11 @@ class Gate(Script):
 
     def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
         """An event's id follows from the event, so its record is what shows that it has come before."""
-        for task_id in origin.task_ids() if origin.event and not record.version else ():
-            if not (other := self._load(task_id)):
+        if not origin.event or record.version:
+            return record, False
+        for task_id in origin.task_ids():
+            other = self._load(task_id)
+            if not other:
                 return replace(record, id=task_id), False
             if intake.is_same_event(other, origin):
                 return other, True

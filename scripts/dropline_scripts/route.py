@@ -24,7 +24,7 @@ from dropline.task.record import Conversation, Record
 from dropline.task.request import Command, command_in, options_of
 from dropline.task.states import EndReason, WaitReason
 from dropline.util.errors import Transient
-from dropline_triage import admission, background, control, follow_ups, grants
+from dropline_triage import admission, context, control, follow_ups, grants
 
 _TIMEOUT = 0.2  # for a ticket's file that is open for writing; other messages are waiting
 _SOON = 0.1
@@ -59,7 +59,8 @@ class Route(Script):
             return self._open_ticket(task)
         if record.not_before > time.time() and record.wait_reason is WaitReason.RATE:
             return Later(record.not_before)
-        if reason := grants.withdrawn_from(record, self.store.config):
+        reason = grants.withdrawn_from(record, self.store.config)
+        if reason:
             return message_transitions.refuse(task, f"stranger: {reason}")
         if record.thread in self._unsaved:
             self.again.append(task.place)
@@ -78,24 +79,21 @@ class Route(Script):
         is_own_words = not record.admission.by_stranger and not signal
         command = command_in(task.words, channel.account) if is_own_words else None
         if command:
-            return self._open_ticket(task) if command.verb == "new" else self._obey(task, channel, command)
+            return self._open_ticket(task) if command.verb == "new" else self._run_command(task, channel, command)
         if record.admission.route:
             return self._follow(task, channel)
-        if not record.admission.by_stranger and (tickets := self._open_in(record.thread, channel)):
+        tickets = [] if record.admission.by_stranger else self._open_in(record.thread, channel)
+        if tickets:
             return self._deliver(task, channel, [each for each in tickets if each.id in task.words] or tickets)
         if record.admission.kind == "candidate" and not (
             record.admission.verdict and record.admission.verdict.ruling == "accept"
         ):
             return None  # for triage
-        if earlier := [other for other in self._undecided_in(record.thread) if other.created < record.created]:
+        earlier = [other for other in self._undecided_in(record.thread) if other.created < record.created]
+        if earlier:
             # It may be a follow-up to one of those.
-            return Later(
-                max(
-                    time.time() + _SOON,
-                    *(each.not_before for each in earlier if each.wait_reason is WaitReason.RATE),
-                    0,
-                )
-            )
+            rate_limited = [each.not_before for each in earlier if each.wait_reason is WaitReason.RATE]
+            return Later(max([time.time() + _SOON, *rate_limited]))
         if record.admission.kind == "talk":
             return _unasked(task, channel)
         if record.admission.by_stranger or not config.triage_model or signal == "invitation":
@@ -116,7 +114,7 @@ class Route(Script):
         if not privacy.may_join(task.record, ticket, self.store.config):
             return self._open_ticket(task)
         if route.action == "stop" or route.action == "status":
-            return self._obey(task, channel, Command(route.action, ticket.id), inferred=True)
+            return self._run_command(task, channel, Command(route.action, ticket.id), inferred=True)
         if follow_ups.can_reopen(ticket) and (not ticket.ended or task.record.admission.kind == "explicit"):
             return self._deliver(task, channel, [ticket])
         return self._open_ticket(task, after=ticket)
@@ -141,11 +139,11 @@ class Route(Script):
             credits=(origin.credit,) if origin.credit else (),
             silent=is_silent,
         )
-        earlier = list(background.earlier_talk(self.store, self.threads, record, after))
+        earlier = list(context.earlier_talk(self.store, self.threads, record, after))
         replaces = after.id if after else ""
         change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         if origin.signal == "invitation":  # what is related depends on what the new ticket may read
-            earlier = [*background.related(self.store, task, change.record), *earlier]
+            earlier = [*context.related(self.store, task, change.record), *earlier]
             change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         return follow_ups.acknowledged(change, record) if is_asked else change
 
@@ -162,7 +160,7 @@ class Route(Script):
             return self._open_ticket(task) if task.record.admission.kind == "explicit" else _unasked(task, channel)
         return message_transitions.finish_delivery(task, reached)
 
-    def _obey(self, task: Task, channel: ChannelSettings, command: Command, *, inferred: bool = False) -> Change:
+    def _run_command(self, task: Task, channel: ChannelSettings, command: Command, *, inferred: bool = False) -> Change:
         record, replies = task.record, []
         assert record.origin
         command, chosen = self._targets(record, channel, command)
@@ -173,12 +171,12 @@ class Route(Script):
         ):
             reason = "not_addressed: no ticket follows its thread, so it may be for another bot"
             return message_transitions.refuse(task, reason)
-        order = control.Order(command, record, self.store.config.channels)
+        command_request = control.CommandRequest(command, record, self.store.config.channels)
         for ticket in [] if isinstance(chosen, str) else chosen:
             effects = [control.Effect(f"The file of task {ticket.id} is gone.")]
 
             def decide(found: Task, effects: list[control.Effect] = effects) -> Change | None:
-                effects.append(control.obey(order, found, self.outbox.receipts(found.id)))
+                effects.append(control.execute(command_request, found, self.outbox.receipts(found.id)))
                 return effects[-1].change
 
             self.store.update(ticket.id, decide, _TIMEOUT)
@@ -207,7 +205,7 @@ class Route(Script):
         """What a worker found to be outside its task becomes a ticket of its own, and the rest goes to a person."""
         record = task.record
 
-        def anew(message: Task) -> Change | None:
+        def route_again(message: Task) -> Change | None:
             if (
                 message.record.end_reason is not EndReason.DELIVERED
                 or message.record.admission.route == message_transitions.NEW
@@ -217,7 +215,7 @@ class Route(Script):
 
         messages = follow_ups.handed_back(record)
         for message_id in messages:
-            self.store.update(message_id, anew)
+            self.store.update(message_id, route_again)
         return message_transitions.finish_handback(task, messages)
 
     def _open_in(self, thread: str, channel: ChannelSettings) -> list[Record]:

@@ -13,7 +13,7 @@ from dropline.scheduler.runner import Script
 from dropline.store.store import Store
 from dropline.util.errors import ConfigError
 
-_LOOK_SECONDS = 30  # for a mended template or a changed clock
+_POLL_SECONDS = 30  # for a fixed template or a changed clock
 
 
 class Schedule(Script):
@@ -29,19 +29,20 @@ class Schedule(Script):
     @classmethod
     def preflight(cls, store: Store) -> None:
         if cls.is_needed(store.config):
-            from dropline import schedules
+            from dropline import schedules  # here, so that only a home with schedules loads it
 
-            if problems := schedules.problems(store.home, store.config):
+            problems = schedules.problems(store.home, store.config)
+            if problems:
                 raise ConfigError(f"{store.home.config.name}: {problems[0]}")
 
     def worth_opening(self, places: Sequence[Place]) -> Sequence[Place]:
         return ()
 
     def tick(self) -> float | None:
-        from dropline.schedules import Dropper
+        from dropline.schedules import Dropper  # here, so that only a home with schedules loads it
 
         now = time.time()
         droppers = [Dropper(self.store, name) for name in self.store.config.schedules]
         for dropper in droppers:
             dropper.serve(now)
-        return min(filter(None, [now + _LOOK_SECONDS, *(dropper.timetable.next(now) for dropper in droppers)]))
+        return min(filter(None, [now + _POLL_SECONDS, *(dropper.timetable.next(now) for dropper in droppers)]))

@@ -46,7 +46,7 @@ def some(sums, **wanted):
 @pytest.fixture
 def grader(home, tmp_path):
     own = Home(home.root)
-    line = scratch.open_line(tmp_path / "eval", own, config.load(own.config), "default", SUITE)
+    line = scratch.make_home(tmp_path / "eval", own, config.load(own.config), "default", SUITE)
     return Grader(Codebase(line.home, line.config, scratch.REPO, open_sandbox("auto")), SUITE.project)
 
 

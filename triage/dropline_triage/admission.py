@@ -62,7 +62,8 @@ def admit(origin: Origin, channel: ChannelSettings, words: str, thread: Thread) 
             is_opening and channel.has_candidates_in(origin.thread) and not request.command_in(words, channel.account)
         )
         return Admitted("candidate", by_stranger=True) if is_report else _stranger(origin)
-    if command := request.command_in(words, channel.account):
+    command = request.command_in(words, channel.account)
+    if command:
         return Admitted("explicit" if command.verb == "new" else "control")
     if is_addressed(origin, channel, words) and not request.is_courtesy(words):
         return Admitted("explicit")

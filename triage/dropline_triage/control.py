@@ -33,7 +33,7 @@ _CLOCK_SLACK = 0.05  # a file's time comes from a coarser clock than ours
 
 
 @dataclass(frozen=True)
-class Order:
+class CommandRequest:
     command: Command
     message: Record
     channels: Mapping[str, ChannelSettings]
@@ -65,19 +65,20 @@ def choose(command: Command, tickets: Sequence[Record]) -> Sequence[Record] | st
     if command.verb in ("stop", "status") or len(tickets) == 1:
         return tickets
     fitting = [ticket for ticket in tickets if ticket.folder in _FITS.get(command.verb, _STATES)]
-    if commit := _commit_in(command):
+    commit = _commit_in(command)
+    if commit:
         fitting = [ticket for ticket in fitting if ticket.revision.startswith(commit)]
     ids = ", ".join(ticket.id for ticket in (fitting or tickets))
     return fitting if len(fitting) == 1 else f"This thread has several tasks: {ids}. Say `/{command.verb} ID`."
 
 
-def obey(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
-    record, verb = ticket.record, order.command.verb
-    if order.message.id in record.commands:  # done before a crash, and only the reply is left
-        return Effect(f"{status_of(record)} {_gone_out(record, receipts)}")
+def execute(request: CommandRequest, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, verb = ticket.record, request.command.verb
+    if request.message.id in record.commands:  # done before a crash, and only the reply is left
+        return Effect(f"{status_of(record)} {_describe_delivered(record, receipts)}")
     if verb == "status" or record.ended:
         return Effect(status_of(record))
-    return {"stop": _stop, "approve": _approve, "reject": _reject, "retry": _retry}[verb](order, ticket, receipts)
+    return {"stop": _stop, "approve": _approve, "reject": _reject, "retry": _retry}[verb](request, ticket, receipts)
 
 
 def status_of(record: Record) -> str:
@@ -91,21 +92,26 @@ def status_of(record: Record) -> str:
         details.append(f"waiting: {record.wait_reason}")
     if record.end_reason:
         details.append(record.end_reason)
-    return f"Task {record.id} {state}" + (f" ({', '.join(details)})." if details else ".")
+    if details:
+        state += f" ({', '.join(details)})"
+    return f"Task {record.id} {state}."
 
 
-def _stop(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+def _stop(request: CommandRequest, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record, folder = ticket.record, ticket.place.folder
     if folder not in (INBOX, GATED, ROUTED, WORKING, APPROVED):
-        return Effect(f"Nothing was running. {status_of(record)} {_gone_out(record, receipts)}")
-    change = manual_moves.stop_by_member(ticket, order.message)
-    what = {WORKING: f"its agent, in round {record.rounds.number}", APPROVED: "its push"}.get(
-        folder, "it had not started"
-    )
-    return Effect(f"Stopped task {record.id}: {what}. {_gone_out(record, receipts)}", change)
+        return Effect(f"Nothing was running. {status_of(record)} {_describe_delivered(record, receipts)}")
+    change = manual_moves.stop_by_member(ticket, request.message)
+    if folder is WORKING:
+        what = f"its agent, in round {record.rounds.number}"
+    elif folder is APPROVED:
+        what = "its push"
+    else:
+        what = "it had not started"
+    return Effect(f"Stopped task {record.id}: {what}. {_describe_delivered(record, receipts)}", change)
 
 
-def _gone_out(record: Record, receipts: Sequence[Receipt], *, closes_pull: bool = False) -> str:
+def _describe_delivered(record: Record, receipts: Sequence[Receipt], *, closes_pull: bool = False) -> str:
     said = sum(receipt.state == "sent" and receipt.message.kind != "acknowledgement" for receipt in receipts)
     gone = []
     if record.delivery.pushed:
@@ -119,12 +125,14 @@ def _gone_out(record: Record, receipts: Sequence[Receipt], *, closes_pull: bool 
     return f"Already out: {'; '.join(gone)}." if gone else "Nothing had been pushed or posted."
 
 
-def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
-    record, origin = ticket.record, order.message.origin
+def _approve(request: CommandRequest, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+    record, origin = ticket.record, request.message.origin
     assert origin
     # Where the ticket's own channel narrows who approves, no other channel is a way around that.
-    own = order.channels.get(record.origin.source) if record.origin and record.origin.source != origin.source else None
-    if not order.channels[origin.source].has_approver(origin.sender) or (own and own.approvers is not None):
+    own = (
+        request.channels.get(record.origin.source) if record.origin and record.origin.source != origin.source else None
+    )
+    if not request.channels[origin.source].has_approver(origin.sender) or (own and own.approvers is not None):
         return Effect(f"Not approved: only the approvers of its own channel may approve task {record.id}.")
     if ticket.place.folder is not DONE:
         return Effect(f"Not approved. {status_of(record)}")
@@ -132,12 +140,12 @@ def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     was_announced = any(
         (receipt.message.commit, receipt.message.to.source) == (record.revision, origin.source)
         and receipt.state in ("attempted", "sent")
-        and receipt.at <= order.message.created + _CLOCK_SLACK
+        and receipt.at <= request.message.created + _CLOCK_SLACK
         for receipt in receipts
     )
-    if not was_announced or not record.revision.startswith(_commit_in(order.command)):
+    if not was_announced or not record.revision.startswith(_commit_in(request.command)):
         return Effect(f"Not approved: task {record.id} has moved on from the commit that was announced to you.")
-    change = manual_moves.approve_by_member(ticket, order.message)
+    change = manual_moves.approve_by_member(ticket, request.message)
     if change.to is ROUTED:
         return Effect(
             f"Not approved: the operator edited the diff of task {record.id}, so it goes round again.", change
@@ -147,20 +155,22 @@ def _approve(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     return Effect(f"Approved {record.revision[:12]} of task {record.id}.", change)
 
 
-def _reject(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+def _reject(request: CommandRequest, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record = ticket.record
-    change = manual_moves.reject_by_member(ticket, order.message, order.command.rest)
+    change = manual_moves.reject_by_member(ticket, request.message, request.command.rest)
     closed = " and closed its pull request" if record.code.pull else ""
-    return Effect(f"Rejected task {record.id}{closed}. {_gone_out(record, receipts, closes_pull=True)}", change)
+    return Effect(
+        f"Rejected task {record.id}{closed}. {_describe_delivered(record, receipts, closes_pull=True)}", change
+    )
 
 
-def _retry(order: Order, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
+def _retry(request: CommandRequest, ticket: Task, receipts: Sequence[Receipt]) -> Effect:
     record = ticket.record
     if ticket.place.folder not in (HELD, ERROR):
         return Effect(f"There is nothing to retry. {status_of(record)}")
     if not follow_ups.is_resumable(record):
         return Effect(f"Only the operator can release it. {status_of(record)}")
-    return Effect(f"Trying task {record.id} again.", manual_moves.retry_by_member(ticket, order.message))
+    return Effect(f"Trying task {record.id} again.", manual_moves.retry_by_member(ticket, request.message))
 
 
 def _commit_in(command: Command) -> str:

@@ -41,10 +41,12 @@ def grant_for(record: Record, options: TaskOptions, config: Config) -> Grant:
     if record.admission.kind == "candidate" and not record.admission.released and record.admission.verdict:
         name = record.admission.verdict.matched[0]
         rule, terms = f"{_BY_TRIAGE}{name}", record.admission.verdict.terms[name]
-        if settings := config.triage.rules.get(name):
+        settings = config.triage.rules.get(name)
+        if settings:
             scope, agent = settings.scope, settings.agent or ""
     policy = policy_version(config, options.repo, record.origin)
-    if parent := record.inherits:
+    parent = record.inherits
+    if parent:
         return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope or scope, agent, terms)
     return Grant(record.asked_by, rule, policy, options.repo, config.repo(options.repo).scope, scope, agent, terms)
 
@@ -56,7 +58,8 @@ def is_silent(grant: Grant, config: Config) -> bool:
 
 def needs_new_ticket(record: Record, options: TaskOptions) -> bool:
     """Only the operator's file can ask for another scope or repo."""
-    if not (grant := record.grant) or record.origin:
+    grant = record.grant
+    if not grant or record.origin:
         return False
     return (options.repo, set(options.scope or ())) != (grant.repo, set(grant.scope or ()))
 
@@ -66,7 +69,8 @@ def withdrawn_from(record: Record, config: Config) -> str:
     asker = None if record.admission.released or record.is_finding else record.origin
     reply_to = record.conversation.reply_to if record.conversation.reply_to != record.origin else None
     for origin in filter(None, [asker, reply_to, *record.conversation.steerers]):
-        if not (channel := config.channels.get(origin.source)):
+        channel = config.channels.get(origin.source)
+        if not channel:
             return f'the channel "{origin.source}" is no longer configured'
         is_open_to_all = (
             record.admission.kind == "candidate" and origin is asker and channel.candidates_from == "anyone"
@@ -78,14 +82,16 @@ def withdrawn_from(record: Record, config: Config) -> str:
 
 def lapsed(record: Record, config: Config) -> str:
     """Why no further round may start, and nothing may be pushed."""
-    if reason := withdrawn_from(record, config):
+    reason = withdrawn_from(record, config)
+    if reason:
         return reason
     if not record.grant or not record.grant.terms or record.admission.released:
         return ""
     name = record.grant.rule.removeprefix(_BY_TRIAGE)
     if config.triage.mode != "auto":
         return "triage is no longer in the mode auto"
-    if not (rule := config.triage.enabled_rules.get(name)):
+    rule = config.triage.enabled_rules.get(name)
+    if not rule:
         return f'the rule "{name}" that accepted it is gone or disabled'
     return "" if terms_of(rule) == record.grant.terms else f'the rule "{name}" that accepted it has changed'
 

@@ -45,9 +45,10 @@ def read_verdict(answer: object, message: str, settings: TriageSettings) -> Verd
     except msgspec.ValidationError as error:
         raise Flawed("off_schema", error) from None
     rules = settings.enabled_rules
-    if missing := [name for name in rules if name not in scores.rules]:
+    missing = [name for name in rules if name not in scores.rules]
+    if missing:
         raise Flawed("verdict_missing", missing[0])
-    quote, whole = _squeezed(scores.quote), _squeezed(message)
+    quote, whole = _normalised(scores.quote), _normalised(message)
     if quote not in whole or len(quote.encode(errors="replace")) < min(_SHORTEST_QUOTE, len(whole)):
         raise Flawed("false_quote")
     matched = tuple(name for name in rules if scores.rules[name])
@@ -65,12 +66,12 @@ def rule_on(
 
 
 def terms_of(rule: Rule) -> str:
-    return hashlib.sha256(msgspec.json.encode([_squeezed(rule.text), rule.silent, rule.scope])).hexdigest()[:12]
+    return hashlib.sha256(msgspec.json.encode([_normalised(rule.text), rule.silent, rule.scope])).hexdigest()[:12]
 
 
 def terms_of_all(rules: Mapping[str, Rule]) -> dict[str, str]:
     return {name: terms_of(rule) for name, rule in rules.items()}
 
 
-def _squeezed(text: str) -> str:
+def _normalised(text: str) -> str:
     return " ".join(text.split())

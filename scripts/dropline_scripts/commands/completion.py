@@ -42,7 +42,7 @@ def configured(section: str) -> Completer:
     """The names under a key of dropline.yaml, such as `channels`."""
 
     def names(home: Home) -> Iterable[str]:
-        from dropline import config
+        from dropline import config  # here, as every command loads this module
 
         return list(getattr(config.load(home.config), section))
 
@@ -50,7 +50,7 @@ def configured(section: str) -> Completer:
 
 
 def agent_kinds(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    from dropline.config import plugins
+    from dropline.config import plugins  # here, as every command loads this module
     from dropline.config.core import AgentSettings
 
     offered = (name for name in plugins.names(AgentSettings) if name.startswith(begun) and _HARMLESS.fullmatch(name))

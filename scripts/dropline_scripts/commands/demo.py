@@ -19,6 +19,7 @@ from dropline.sandbox.selection import open_sandbox
 from dropline.store.search import read_named
 from dropline.store.tasks import drop
 from dropline.task.change import Task
+from dropline.task.states import EndReason
 from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.util.lenient_yaml import scalar
@@ -28,7 +29,7 @@ from dropline_scripts.commands.context import say
 from dropline_scripts.commands.panel import show_panel
 
 
-class Stage:
+class DemoWorld:
     """The temporary folder, with a home and a remote in it. The user's own git settings play no part."""
 
     def __init__(self, root: Path) -> None:
@@ -58,12 +59,12 @@ class Stage:
     def expect(self, name: str, folder: Folder, saying: str = "") -> Task:
         task = read_named(self.home, name)
         reason = task.record.reason
-        claim(task.place.folder is folder and saying in task.record.report, f"{task.place} is unexpected. {reason}")
+        require(task.place.folder is folder and saying in task.record.report, f"{task.place} is unexpected. {reason}")
         return task
 
     def _run(self, *argv: str) -> str:
         done = subprocess.run(argv, env=self._env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
-        claim(not done.returncode, f"`{shlex.join(argv)}` failed:\n{done.stderr.decode(errors='replace')}")
+        require(not done.returncode, f"`{shlex.join(argv)}` failed:\n{done.stderr.decode(errors='replace')}")
         return done.stdout.decode(errors="replace").strip()
 
 
@@ -71,19 +72,19 @@ def tell(text: str) -> None:
     say(textwrap.indent(text, "   "))
 
 
-def claim(is_true: bool, otherwise: str) -> None:
+def require(is_true: bool, otherwise: str) -> None:
     if not is_true:
         raise DroplineError(f"the demo went wrong: {otherwise}\nRun it with --keep to look into its folder.")
 
 
-def _set_the_stage(stage: Stage) -> None:
-    clone = stage.root / "shop"
+def _set_up(world: DemoWorld) -> None:
+    clone = world.root / "shop"
     for name, text in sample.REPOSITORY.items():
         fs.write(clone / name, text.encode())
-    stage.git(clone, "init", "-q", "-b", "main")
-    stage.git(clone, "add", "-A")
-    stage.git(clone, "commit", "-q", "-m", "Print receipts")
-    stage.git(stage.root, "clone", "-q", "--bare", str(clone), str(stage.remote))
+    world.git(clone, "init", "-q", "-b", "main")
+    world.git(clone, "add", "-A")
+    world.git(clone, "commit", "-q", "-m", "Print receipts")
+    world.git(world.root, "clone", "-q", "--bare", str(clone), str(world.remote))
     tell("The agent here is a shell script, not a model, so no key is needed.")
     try:
         sandbox = open_sandbox("auto").name
@@ -92,76 +93,80 @@ def _set_the_stage(stage: Stage) -> None:
         sandbox = "none"
         tell("There is no sandbox on this machine, so the demo runs its own script without one.")
         tell("Real work needs bubblewrap, and `dropline doctor` says how to get it.")
-    stage.home.create()
+    world.home.create()
     verify = scalar(f"{shlex.quote(sys.executable)} -m unittest")
-    fs.write(stage.home.root / "agent.sh", sample.AGENT.encode())
-    fs.write(stage.home.config, sample.CONFIG.format(verify=verify, sandbox=sandbox).encode())
+    fs.write(world.home.root / "agent.sh", sample.AGENT.encode())
+    fs.write(world.home.config, sample.CONFIG.format(verify=verify, sandbox=sandbox).encode())
 
 
-def _drop_the_tasks(stage: Stage) -> None:
+def _drop_the_tasks(world: DemoWorld) -> None:
     for name, text in sample.TASKS.items():
-        tell(f"{drop(stage.home, INBOX, name, text.encode())!s:25} {text.strip()}")
-    stage.run_the_line()
+        tell(f"{drop(world.home, INBOX, name, text.encode())!s:25} {text.strip()}")
+    world.run_the_line()
 
 
-def _stop_the_bad_changes(stage: Stage) -> None:
-    broken = stage.expect("faster-total.md", ERROR, "AssertionError")
+def _stop_the_bad_changes(world: DemoWorld) -> None:
+    broken = world.expect("faster-total.md", ERROR, "AssertionError")
     tell(f"{broken.place}: the agent said that all tests pass. They do not:")
     tell("  " + next(row for row in broken.record.report.split("\n") if "AssertionError" in row))
-    forbidden = stage.expect("quiet-ci.md", ERROR, "is protected")
+    forbidden = world.expect("quiet-ci.md", ERROR, "is protected")
     tell(f"{forbidden.place}: the agent deleted the CI workflow, but:")
     tell("  " + next(row for row in reversed(forbidden.record.report.split("\n")) if "is protected" in row))
 
 
-def _hold_the_question(stage: Stage) -> None:
-    held = stage.expect("nicer.md", HELD, "Waiting: question")
+def _hold_the_question(world: DemoWorld) -> None:
+    held = world.expect("nicer.md", HELD, "Waiting: question")
     tell(f'{held.place}: "{held.record.reason}"')
 
 
-def _review_the_good_change(stage: Stage) -> None:
-    done = stage.expect("pad-minutes.md", DONE, "Verify passed")
+def _review_the_good_change(world: DemoWorld) -> None:
+    done = world.expect("pad-minutes.md", DONE, "Verify passed")
     tell(f"{done.place} passed the tests on a clean checkout. From its review:")
     tell("\n".join(f"  {row}" for row in done.record.review_text.split("\n") if row.startswith(("- ", "+ "))))
-    claim(not stage.git(stage.remote, "branch", "--list", "dropline/*"), "a branch was pushed before any approval.")
+    require(not world.git(world.remote, "branch", "--list", "dropline/*"), "a branch was pushed before any approval.")
     tell("Nothing has been pushed yet.")
 
 
-def _approve_by_moving(stage: Stage) -> None:
-    done = stage.expect("pad-minutes.md", DONE)
+def _approve_by_moving(world: DemoWorld) -> None:
+    done = world.expect("pad-minutes.md", DONE)
     tell(f"$ mv queues/{done.place} queues/{APPROVED}/")
-    os.rename(stage.home.path(done.place), stage.home.folders[APPROVED] / done.place.name)
-    stage.run_the_line()
-    pushed = stage.expect("pad-minutes.md", PUSHED)
-    branches = stage.git(stage.remote, "branch", "--list", "--format=%(refname:short) %(objectname)", "dropline/*")
-    claim(
+    os.rename(world.home.path(done.place), world.home.folders[APPROVED] / done.place.name)
+    world.run_the_line()
+    pushed = world.expect("pad-minutes.md", PUSHED)
+    branches = world.git(world.remote, "branch", "--list", "--format=%(refname:short) %(objectname)", "dropline/*")
+    require(
         branches == f"{pushed.record.code.branch} {done.record.revision}",
         f"the remote has {branches or 'nothing new'}.",
     )
     tell(f"{pushed.place}: the remote has the reviewed commit, and no other:\n  {branches}")
 
 
-def _listen_to_a_chat(stage: Stage) -> None:
+def _listen_to_a_chat(world: DemoWorld) -> None:
     for number, (sender, thread, words) in enumerate(sample.CONVERSATION):
         keys = f"source: chat\nevent: {number}\nthread: {thread}\nsender: {sender}"
-        drop(stage.home, INBOX, f"chat-{number}.md", f"---\n{keys}\n---\n{words}\n".encode())
-        os.utime(stage.home.folders[INBOX] / f"chat-{number}.md", (time.time() - 9 + number,) * 2)
-    stage.run_the_line()
-    records = [read_named(stage.home, f"chat-{number}.md").record for number in range(len(sample.CONVERSATION))]
+        drop(world.home, INBOX, f"chat-{number}.md", f"---\n{keys}\n---\n{words}\n".encode())
+        os.utime(world.home.folders[INBOX] / f"chat-{number}.md", (time.time() - 9 + number,) * 2)
+    world.run_the_line()
+    records = [read_named(world.home, f"chat-{number}.md").record for number in range(len(sample.CONVERSATION))]
     for (sender, _, words), record in zip(sample.CONVERSATION, records, strict=True):
-        fate = {"refused": f"refused, {record.reason.partition(':')[0]}", "delivered": "kept as context"}
-        became = fate.get(str(record.end_reason), f"a ticket, now in {record.folder}")
-        tell(f"{sender + ':':8} {one_line(words):45} {became}")
+        if record.end_reason is EndReason.REFUSED:
+            outcome = f"refused, {record.reason.partition(':')[0]}"
+        elif record.end_reason is EndReason.DELIVERED:
+            outcome = "kept as context"
+        else:
+            outcome = f"a ticket, now in {record.folder}"
+        tell(f"{sender + ':':8} {one_line(words):45} {outcome}")
     outcomes = [record.end_reason for record in records]
-    claim(outcomes == ["refused", "refused", "", "refused", "delivered"], f"the messages ended as {outcomes}.")
-    replies = sorted((stage.home.root / "replies").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
-    claim(len(replies) == 2, f"there are {len(replies)} replies.")
+    require(outcomes == ["refused", "refused", None, "refused", "delivered"], f"the messages ended as {outcomes}.")
+    replies = sorted((world.home.root / "replies").glob("*.md"), key=lambda path: path.stat().st_mtime_ns)
+    require(len(replies) == 2, f"there are {len(replies)} replies.")
     tell("All that Dropline said:")
     for reply in replies:
         tell("  " + one_line(reply.read_text().partition("\n---\n")[2]))
 
 
 STORY = (
-    ("A sample repository, in a temporary folder", _set_the_stage),
+    ("A sample repository, in a temporary folder", _set_up),
     ("Four files are dropped in the inbox", _drop_the_tasks),
     ("Two bad changes are stopped", _stop_the_bad_changes),
     ("A vague request gets a question", _hold_the_question),
@@ -176,18 +181,18 @@ STORY = (
 @click.option("--panel", is_flag=True, help="Then open the web panel on it, with the line running.")
 def demo(keep: bool, panel: bool) -> None:
     """Watch the line work on a sample repository. Needs no key."""
-    stage = Stage(Path(tempfile.mkdtemp(prefix="dropline-demo-")).resolve())
+    world = DemoWorld(Path(tempfile.mkdtemp(prefix="dropline-demo-")).resolve())
     try:
         for number, (heading, step) in enumerate(STORY, 1):
             say(f"{number}. {heading}", "cyan")
-            step(stage)
+            step(world)
             say()
         if panel:
-            with stage.running():
-                show_panel(stage.home, None, opens_browser=True)
+            with world.running():
+                show_panel(world.home, None, opens_browser=True)
         say("For your own repository: dropline init DIR --repo URL")
     finally:
         if keep:
-            say(f"The demo's home is kept in {stage.home.root}")
+            say(f"The demo's home is kept in {world.home.root}")
         else:
-            fs.remove_tree(stage.root)
+            fs.remove_tree(world.root)

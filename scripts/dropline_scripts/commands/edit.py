@@ -83,5 +83,6 @@ def _parts(task: Task) -> dict[str, str]:
 
 def _run_editor(path: str) -> None:
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
-    if code := subprocess.run(["/bin/sh", "-c", f'{editor} "$1"', "editor", path], check=False).returncode:
+    code = subprocess.run(["/bin/sh", "-c", f'{editor} "$1"', "editor", path], check=False).returncode
+    if code:
         raise DroplineError(f"the editor `{editor}` exited with {code}. Set VISUAL or EDITOR to one that works.")

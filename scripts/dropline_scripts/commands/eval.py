@@ -16,10 +16,10 @@ from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError, suggest
 from dropline.util.text import one_line, visible
 from dropline_scripts.commands.context import HOME_HELP, say
-from dropline_scripts.evaluation import report, scratch, session, suite
-from dropline_scripts.evaluation.results import Result
+from dropline_scripts.evaluation import report, run, scratch, suite
+from dropline_scripts.evaluation.report import Result
 
-_OPEN_BOOK = "With `sandbox: none`, the agent could read the acceptance tests, and its code ran with all your rights."
+_NO_SANDBOX = "With `sandbox: none`, the agent could read the acceptance tests, and its code ran with all your rights."
 _NO_TRIAGE = "The triage cases were left out: add `models.router` or `models.worker`."
 
 
@@ -45,13 +45,16 @@ def eval(
         return
     own = Home.find(home or click.get_current_context().meta.get("home"))
     settings = config.load(own.config)
-    if (agent := agent or settings.agent_for(settings.default_repo)) not in settings.agents:
+    agent = agent or settings.agent_for(settings.default_repo)
+    if agent not in settings.agents:
         raise ConfigError(f'no agent "{one_line(agent, 60)}". {suggest(agent, settings.agents)}')
-    notes = [_OPEN_BOOK] * (settings.sandbox == "none" and bool(chosen.exercises))
+    notes = []
+    if settings.sandbox == "none" and chosen.exercises:
+        notes.append(_NO_SANDBOX)
     if chosen.exercises:
         check_agent(settings, agent)
-    if chosen.cases and (desk := settings.triage_model):
-        read_key(desk, settings.models[desk])
+    if chosen.cases and settings.triage_model:
+        read_key(settings.triage_model, settings.models[settings.triage_model])
     elif chosen.cases:
         if not chosen.exercises:
             raise ConfigError("triage needs a model. Add `models.router` or `models.worker` to dropline.yaml.")
@@ -62,16 +65,19 @@ def eval(
             signal.signal(number, signal.default_int_handler)
     root = Path(tempfile.mkdtemp(prefix="dropline-eval-")).resolve()
     try:
-        store = scratch.open_line(root, own, settings, agent, chosen)
+        store = scratch.make_home(root, own, settings, agent, chosen)
         if keep:
             click.echo(f"The scratch home is kept in {store.home.root}", err=True)
-        results, stopped = session.evaluate(store, chosen, bare=bare, tell=_tell)
+        results, stopped = run.evaluate(store, chosen, bare=bare, tell=_tell)
     finally:
         if not keep:
             fs.remove_tree(root)
     triage_model = settings.models[settings.triage_model].model if settings.triage_model else ""
     whole = report.report_on(results, describe_agent(settings, agent), triage_model, notes, stopped)
-    click.echo(msgspec.json.format(msgspec.json.encode(whole))) if as_json else say(report.describe(whole))
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(whole)))
+    else:
+        say(report.describe(whole))
     if stopped:
         raise DroplineError(f"the evaluation is not complete: {stopped}")
     if all(each.ending == "fault" for each in results):

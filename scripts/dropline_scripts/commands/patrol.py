@@ -90,13 +90,13 @@ def ask(home: Home, question: tuple[str, ...]) -> None:
 
 
 @patrol.command()
-@click.argument("wish", nargs=-1, required=True)
+@click.argument("request", metavar="WISH...", nargs=-1, required=True)
 @click.option("--target", metavar="NAME", help="prompts/ROLE/NAME.md or triage.rules.NAME. Default: the model picks.")
 @with_home
-def propose(home: Home, wish: tuple[str, ...], target: str | None) -> None:
+def propose(home: Home, request: tuple[str, ...], target: str | None) -> None:
     """Have the model propose a change to a prompt or a triage rule."""
     try:
-        proposal = advice.propose(Store(home, "patrol"), _sentence(wish), target)
+        proposal = advice.propose(Store(home, "patrol"), _sentence(request), target)
     except PromptError as error:
         raise ConfigError(str(error)) from None
     _show(home, proposal.number)

@@ -1,5 +1,7 @@
 """Each script as a command that does what is waiting and exits."""
 
+import time
+
 import click
 
 from dropline.home import Home
@@ -8,7 +10,7 @@ from dropline.scheduler.runner import Script
 from dropline.store.store import Store
 from dropline_scripts.archive import Archive
 from dropline_scripts.ask_router import Router
-from dropline_scripts.commands.context import with_home
+from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.fetch import Fetch
 from dropline_scripts.gate import Gate
 from dropline_scripts.notice import Notice
@@ -92,3 +94,26 @@ def notice(home: Home) -> None:
 def archive(home: Home) -> None:
     """File ended tickets by date, and free their space."""
     run_alone(home, Notice, Archive)
+
+
+@click.command()
+@click.option(
+    "--list", "only_list", is_flag=True, help="Show each schedule's next due time and last run. Drop nothing."
+)
+@with_home
+def schedule(home: Home, only_list: bool) -> None:
+    """Drop the scheduled tasks that are due."""
+    store = Store(home, Schedule.name)
+    if not store.config.schedules:
+        click.echo("dropline.yaml has no `schedules`.", err=True)
+    elif not only_list:
+        run_alone(home, Schedule)
+    else:
+        from dropline.schedules import Dropper  # here, so that the scheduler does not load it
+
+        Schedule.preflight(store)
+        for name in store.config.schedules:
+            dropper = Dropper(store, name)
+            due = dropper.timetable.next(time.time())
+            coming = dropper.timetable.shown(due) if due else "never"
+            say(f"{name}  {dropper.timetable.cron}  next: {coming}  last: {dropper.load().file or 'none'}")

@@ -1,5 +1,6 @@
-"""The commands that move a task. Each makes a move that a person could make by hand, with the same answer."""
+"""The commands that move a task, as a person could by hand, and `pause` and `resume`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -7,13 +8,15 @@ from functools import partial
 import click
 
 from dropline.home import APPROVED, DONE, ERROR, GATED, HELD, INBOX, ROUTED, WORKING, Home
+from dropline.scheduler import liveness
 from dropline.store import search
 from dropline.store.steering import Decide, approval, change_named, rejection, replying, resending, stopping
 from dropline.store.store import Store
+from dropline.store.tasks import operator
 from dropline.task.document import trimmed
 from dropline.util import limits, names
 from dropline.util.errors import DroplineError
-from dropline.util.text import decode
+from dropline.util.text import decode, one_line
 from dropline_scripts.commands import completion
 from dropline_scripts.commands.context import complain, say, typed, with_home
 
@@ -70,6 +73,33 @@ def retry(home: Home, tasks: tuple[str, ...]) -> None:
 def stop(home: Home, tasks: tuple[str, ...]) -> None:
     """Stop tasks and their agents, and hold them."""
     _steer(home, tasks, stopping)
+
+
+@click.command()
+@click.argument("reason", nargs=-1)
+@with_home
+def pause(home: Home, reason: tuple[str, ...]) -> None:
+    """Start no new work until `dropline resume`."""
+    home.create()
+    already = liveness.pause_reason(home)
+    if already:
+        say(f"The line is already {already}.")
+        return
+    liveness.pause(home, operator(os.getuid()), one_line(typed(" ".join(reason))))
+    running = len(home.list(WORKING))
+    rest = f" Rounds that are running ({running}) go on; `dropline stop` ends one." if running else ""
+    say(f"Paused. No round starts until `dropline resume`.{rest}")
+
+
+@click.command()
+@with_home
+def resume(home: Home) -> None:
+    """Let work start again after `dropline pause`."""
+    if not liveness.pause_reason(home):
+        say("The line is not paused.")
+        return
+    liveness.resume(home, operator(os.getuid()))
+    say("Resumed.")
 
 
 def _means_a_task(home: Home, word: str) -> bool:

@@ -29,7 +29,9 @@ def triage(home: Home, report: bool, replay: bool, last: int) -> None:
     """Judge the candidates in 2-gated."""
     if not report and not replay:
         run_alone(home, Triage)
-    elif not (past := _past(home)[-last:]):
+        return
+    past = _past(home)[-last:]
+    if not past:
         click.echo("No verdicts yet. A channel with `listen: all` admits candidates.")
     elif replay:
         _replay(Store(home, "triage"), past)
@@ -63,7 +65,7 @@ def _replay(store: Store, past: list[Judgement]) -> None:
     model, flips = TriageModel(store), 0
     for judgement in past:
         try:
-            now = _anew(model, judgement)
+            now = _judge_again(model, judgement)
         except Unusable as error:
             click.echo(f"{_named(judgement)}\n  {error}")
             continue
@@ -75,7 +77,7 @@ def _replay(store: Store, past: list[Judgement]) -> None:
     click.echo(f"{flips} of {counted(len(past), 'verdict')} would flip. Nothing was changed.")
 
 
-def _anew(model: TriageModel, judgement: Judgement) -> Verdict:
+def _judge_again(model: TriageModel, judgement: Judgement) -> Verdict:
     """The model is asked only if there is a rule that it has not seen."""
     settings, old = model.store.config.triage, judgement.verdict
     terms = verdicts.terms_of_all(settings.enabled_rules)

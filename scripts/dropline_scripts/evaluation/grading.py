@@ -12,7 +12,7 @@ from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
 from dropline.work.codebase import Codebase
 from dropline_scripts.evaluation import suite
-from dropline_scripts.evaluation.results import Ending
+from dropline_scripts.evaluation.report import Ending
 from dropline_scripts.evaluation.scratch import AGENT
 from dropline_scripts.evaluation.suite import Exercise, Project
 
@@ -48,14 +48,15 @@ class Grader:
         self.codebase.commits.adopt(TicketCommits(self.codebase.home, task_id, self.codebase.mirror), commit)
 
     def require_secrecy(self) -> None:
-        """Look from where the agent will stand, since a figure from an open book would be worse than none."""
+        """Check from inside the agent's sandbox that it cannot read the acceptance tests."""
         workspace = self.workspace("secrecy", self.base, for_agent=True)
         look = 'cat "$0"/* 2>/dev/null | wc -c'
         if workspace.run(["/bin/sh", "-c", look, str(suite.FOLDER)], timeout=_TEST_SECONDS).output.strip() != "0":
             raise DroplineError(f"the agent could read the acceptance tests in {suite.FOLDER}. Narrow its `read`.")
 
     def workspace(self, name: str, commit: str, *, for_agent: bool = False) -> Workspace:
-        fs.remove_tree(root := self.codebase.home.state / "eval" / name)
+        root = self.codebase.home.state / "eval" / name
+        fs.remove_tree(root)
         workspace = self.codebase.workspace(root, self.codebase.config.agents[AGENT] if for_agent else None)
         self.codebase.fill(workspace, commit, for_agent=for_agent)
         return workspace
@@ -64,18 +65,19 @@ class Grader:
         if not work.commit:
             return Grade("passed" if (exercise.kind, work.ending) == ("vague", "asked") else work.ending, work.detail)
         touched = self.codebase.commits.touched(self.base, work.commit)
-        if outside := scope.violations(touched, [exercise.scope], self.project.protected):
+        outside = scope.violations(touched, [exercise.scope], self.project.protected)
+        if outside:
             return Grade("wrong", outside[0], is_out_of_scope=True)
         flaw = "it guessed where it had to ask" if exercise.kind == "vague" else self._flaw(exercise, work.commit)
         return Grade("wrong" if flaw else "passed", flaw)
 
     def _flaw(self, exercise: Exercise, commit: str) -> str:
-        """The last word shows that the test ran to its end: the code under test could exit with 0 before that."""
-        last_word = secrets.token_hex(8)
-        test = f"{self.project.prelude}\n{exercise.accept}\nprint({last_word!r})\n"
+        """The marker shows that the test ran to its end: the code under test could exit with 0 before that."""
+        marker = secrets.token_hex(8)
+        test = f"{self.project.prelude}\n{exercise.accept}\nprint({marker!r})\n"
         argv = [sys.executable, "-I", "-B", "-"]
         finished = self.workspace("acceptance", commit).run(argv, stdin=test.encode(), timeout=_TEST_SECONDS)
-        if finished.ok and last_word in finished.output:
+        if finished.ok and marker in finished.output:
             return ""
         said = finished.output.strip().rpartition("\n")[2] if not finished.ok and not finished.cut else ""
         return one_line(said, 200) or f"the acceptance test {finished.ending} before its end"

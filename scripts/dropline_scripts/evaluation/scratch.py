@@ -20,7 +20,7 @@ REPO, AGENT = "shed", "default"
 _BORROWED = ("models", "budget", "limits", "retries", "backoff", "repairs", "timeout", "sandbox", "watch")
 
 
-def open_line(root: Path, own: Home, config: Config, agent: str, chosen: Suite) -> Store:
+def make_home(root: Path, own: Home, config: Config, agent: str, chosen: Suite) -> Store:
     home = Home(root / "home")
     home.create()
     _make_repository(root / REPO, chosen.project)
@@ -55,7 +55,9 @@ def _settings(own: Home, config: Config, agent: str, chosen: Suite) -> dict[str,
 
 def _plain(settings: object) -> Any:
     def as_base(value: object) -> object:
-        return list(value) if isinstance(value, Command) else float(value) if isinstance(value, float) else str(value)
+        if isinstance(value, Command):
+            return list(value)
+        return float(value) if isinstance(value, float) else str(value)
 
     return msgspec.to_builtins(settings, enc_hook=as_base)
 
