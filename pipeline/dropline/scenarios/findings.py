@@ -29,6 +29,7 @@ from dropline.task import message_transitions, transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.record import SCENARIO, Grant, Input, Record, new_id
 from dropline.task.states import EndReason, WaitReason
+from dropline.task.stored import to_stored
 from dropline.util import fs
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import ends_of, one_line
@@ -257,8 +258,10 @@ class Filing:
     def _draft(self, finding: Finding) -> None:
         config, scenario, title = self.store.config, self.info.scenario, one_line(finding.issue.title, 120)
         earlier = records.load(self.store.home, finding.tickets[-2]) if finding.tickets[1:] else None
+        # The prompt, which a user may override, names the record's fields as they are stored.
+        stored = to_stored(earlier) if earlier else None
         words = self.store.prompts.render(
-            "findings/draft", issue=self._describe(finding.issue), run=self.info, earlier=earlier
+            "findings/draft", issue=self._describe(finding.issue), run=self.info, earlier=stored
         )
         asked_by, scope = one_line(f"the scenario {scenario.name}", 120), config.repos[self.repo].scope
         grant = Grant(asked_by, SCENARIO, "", self.repo, scope, None)
