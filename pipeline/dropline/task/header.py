@@ -3,7 +3,6 @@
 The person's lines are kept as written. Only the keys that Dropline reads are ever parsed.
 """
 
-import difflib
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -182,6 +181,8 @@ class Header(Struct, frozen=True):
 
 
 def _resembled(key: str) -> str:
+    import difflib  # here, so that the scheduler does not load it
+
     if key.replace("_", "").replace("-", "") in ("dependson", "depends", "dependencies", "blockedby"):
         return "after"  # other tools' names for it
     return "".join(difflib.get_close_matches(key, (*OPERATOR_KEYS, "source"), n=1, cutoff=0.8))
