@@ -10,8 +10,9 @@ import pytest
 import stressing
 from crashes import at_call, crash
 from dropline.home import GATED, HELD, INBOX, Home, Place
-from dropline.store import records, swap
+from dropline.store import records
 from dropline.store.index import FolderListing
+from dropline.store.ledger import check_kept_version, kept_versions
 from dropline.store.store import Store
 from dropline.task import transitions
 from dropline.upkeep import fsck
@@ -114,7 +115,7 @@ def test_a_person_wins_at_every_instant_of_a_change(home, act):
         elif act == "move":
             assert (task.place.folder, task.record.wait_reason, len(home.paths())) == (HELD, "stopped", 2)
         else:
-            kept = [name for name in swap.kept(line.home, only_due=False) if swap.written_to(line.home, name)]
+            kept = [name for name in kept_versions(line.home, only_due=False) if check_kept_version(line.home, name)]
             texts = [task.data, *((line.home.swap / name).read_bytes() for name in kept)]
             assert sum(b"My words." in text for text in texts) == 1
 

@@ -31,8 +31,7 @@ DEFAULT_MODEL = "worker"
 People = dict[str, dict[str, tuple[str, ...]]]  # each person's accounts, by channel
 
 LOCAL_MACHINE = "local"  # names the home's own machine, so that a task can overrule its repository
-# Each kind is chosen by the key of its name, and served by a module that is a `kinds.Kind`.
-MACHINE_KINDS = {"ssh": "dropline.machines.ssh", "run": "dropline.machines.run", "fleet": "dropline.fleet.machine"}
+MACHINE_KINDS = ("ssh", "run", "fleet")  # each is chosen by the key of its name, and served by a `Transport`
 MACHINE_NAME = re.compile(r"\w[\w.-]{0,63}", re.ASCII)
 _SSH_DESTINATION = re.compile(r"ssh://[^\s/]+/?|(?!-)[^\s/:]+|([^\s/:@-][^\s/:@]*@)?[0-9a-fA-F]*(:[0-9a-fA-F]*){2,}")
 
