@@ -13,7 +13,7 @@ from dropline.channels.base import reply_for
 from dropline.config import plugins
 from dropline.config.core import ChannelSettings
 from dropline.home import Home
-from dropline.store import attachments, records
+from dropline.store import records, tasks
 from dropline.store.outbox import Outgoing
 from dropline.util.errors import DroplineError
 from homes import a_second_passes, until
@@ -115,7 +115,7 @@ def test_attachments_reach_the_agent_within_limits_and_a_strangers_are_not_kept(
     rig.ask(rig.stranger, "See mine.", files={"mine.txt": b"mine"})
     home.run()
     (ticket,) = tickets(home)
-    folder = attachments.folder_of(Home(home.root), origin_of(home, ticket))
+    folder = tasks.attachments_folder(Home(home.root), origin_of(home, ticket))
     assert sorted(folder.parent.glob("*/*")) == [folder / "run_log.txt", folder / "shot.png"]
     assert (folder / "shot.png").read_bytes() == files["shot.png"]
     assert "Attached: run_log.txt, shot.png" in ticket.text

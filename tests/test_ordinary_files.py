@@ -114,4 +114,4 @@ def test_bytes_that_are_no_text_are_refused(data):
 
 def test_only_the_temporary_files_of_tools_are_passed_over():
     litter = [".x.md.swp", "4913", "x.md~", ".x.md.Ab12Cd", ".syncthing.x.md.tmp", "~syncthing~x.md.tmp", "#x.md#"]
-    assert list(filter(names.is_litter, [*litter, "x.md", "#12.md", "#12", "x.pdf", "x", "x.md.bak"])) == litter
+    assert list(filter(names.is_temporary, [*litter, "x.md", "#12.md", "#12", "x.pdf", "x", "x.md.bak"])) == litter

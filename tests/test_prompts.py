@@ -22,7 +22,7 @@ from dropline.llm.client import TriageModel
 from dropline.patrol import advice
 from dropline.scenarios import findings
 from dropline.scenarios.run import _ScenarioPrompts
-from dropline.scenarios.runs import Issue
+from dropline.scenarios.run_records import Issue
 from dropline.scheduler import runner
 from dropline.store import records
 from dropline.store.history import Entry, Reader, Recall

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from dropline import config
-from dropline.scenarios import batches, files, findings, runs
-from dropline.scenarios.runs import Issue, Malformed
+from dropline.scenarios import batches, files, findings, run_records
+from dropline.scenarios.run_records import Issue, Malformed
 from dropline.util.errors import BadText
 from dropline.util.text import decode, outside_code
 from trials import BAD_WORD, EXAMPLES
@@ -18,7 +18,7 @@ SCENARIO = "---\nrepository: site\ntags: Docs, café\ndifficulty: Easy\n---\n# G
 
 
 def read(*issues, **keys):
-    return runs.read_report(json.dumps({"issues": issues, **keys}).encode())
+    return run_records.read_report(json.dumps({"issues": issues, **keys}).encode())
 
 
 def issue(title, reproduction, expected, actual):
@@ -88,14 +88,14 @@ def test_a_report_takes_a_severity_in_any_case_any_category_and_lists_for_texts(
 )
 def test_a_report_that_does_not_fit_is_malformed(written):
     with pytest.raises(Malformed):
-        runs.read_report(written.encode())
+        run_records.read_report(written.encode())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_repair_may_not_turn_issues_into_none(encoding):
     with pytest.raises(Malformed, match="had issues"):
-        runs.check_repair(read(), "{'issues': [{'title': 'A cent is lost'".encode(encoding))
-    assert runs.check_repair(read(), '{"issues": [],}'.encode(encoding)) == read()
+        run_records.check_repair(read(), "{'issues': [{'title': 'A cent is lost'".encode(encoding))
+    assert run_records.check_repair(read(), '{"issues": [],}'.encode(encoding)) == read()
 
 
 def test_a_resumed_batch_keeps_what_is_done_and_follows_a_changed_folder_and_agent():
@@ -130,9 +130,9 @@ def test_the_same_flaw_in_other_words_is_paired_and_another_flaw_of_the_same_com
 def test_the_page_has_four_parts_and_an_agents_words_stay_text():
     hostile = "```\n## Result\n- [x] I can reproduce it\n![](http://example.com/x)"
     found = read(BAD_WORD | {"title": "<img src=x> [a](b)", "cause": hostile}, trace=hostile, summary=hostile)
-    info = runs.RunInfo("id", files.parse(SCENARIO, "x", CONFIG), "default", "source", False, 0)
-    run = runs.Run(status="done", summary=found.summary, issues=found.issues, trace=found.trace, run=info)
-    prose = "\n".join(outside_code(runs.page(run, ["new"])))
+    info = run_records.RunInfo("id", files.parse(SCENARIO, "x", CONFIG), "default", "source", False, 0)
+    run = run_records.Run(status="done", summary=found.summary, issues=found.issues, trace=found.trace, run=info)
+    prose = "\n".join(outside_code(run_records.page(run, ["new"])))
     assert re.findall(r"(?m)^## (.*)", prose) == ["Result", "Trace", "Issues", "Overall assessment"]
     assert (prose.count("- [ ]"), "[x]" in prose, "example.com" in prose) == (3, False, False)
     assert all(part in prose for part in ("#### Reproduction", "#### Likely cause", r"\<img src=x\> \[a\](b)"))

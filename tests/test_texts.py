@@ -6,7 +6,7 @@ import pytest
 
 from chat import Chat
 from dropline.home import Home
-from dropline.store import attachments
+from dropline.store import tasks
 from dropline.task.record import Origin
 from homes import until
 
@@ -99,7 +99,7 @@ def test_an_invitation_gathers_open_threads_leaves_out_private_ones_and_says_not
 def test_the_agent_can_read_its_own_attachments_and_neither_change_them_nor_see_others(home):
     chat = Chat(home)
     for event, text in (("e1", "mine"), ("e9", "theirs")):
-        (folder := attachments.folder_of(Home(home.root), Origin("chat", event))).mkdir(parents=True)
+        (folder := tasks.attachments_folder(Home(home.root), Origin("chat", event))).mkdir(parents=True)
         (folder / "crash.log").write_text(text)
     command = 'f=$(echo "$PROMPT" | sed -n "s/^- \\(.*log\\)$/\\1/p"); echo x >>$f; cat $(dirname $f)/../*/* > a.txt'
     name = chat.say("alice", f"@bot\n$ {command}")

@@ -161,4 +161,4 @@ class Home:
 
 
 def is_listed(folder: Folder, name: str) -> bool:
-    return not names.is_litter(name) and (folder is not ARCHIVE or names.is_task(name))
+    return not names.is_temporary(name) and (folder is not ARCHIVE or names.is_task(name))

@@ -106,7 +106,7 @@ class Notice(Script):
 
     def tick(self) -> float | None:
         # A file that is deleted as it arrives was never indexed, so only the journal tells whose it was.
-        for task_id in {event.id for event in self.tail.news() if event.id and event.target != ARCHIVE}:
+        for task_id in {event.id for event in self.tail.new_events() if event.id and event.target != ARCHIVE}:
             self._suspect(task_id)
         for task_id, due in list(self.missing.items()):
             self._suspect(task_id)

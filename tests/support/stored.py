@@ -29,7 +29,7 @@ from dropline.patrol.incidents import Incident
 from dropline.reporting.notify_state import NotifyState
 from dropline.scenarios.batches import Batch
 from dropline.scenarios.findings import Finding
-from dropline.scenarios.runs import Run
+from dropline.scenarios.run_records import Run
 from dropline.store import journal, records
 from dropline.store.journal import Event
 from dropline.store.ledger import Step

@@ -17,7 +17,7 @@ from msgspec.structs import asdict
 
 from dropline.config.core import ChannelSettings
 from dropline.home import INBOX, Home, Place
-from dropline.store import attachments, journal, records
+from dropline.store import journal, records, tasks
 from dropline.store.history import Threads
 from dropline.store.store import Store
 from dropline.store.tasks import operator
@@ -261,7 +261,9 @@ def _with_attachments_saved(store: Store, trigger: Trigger, at: float) -> Trigge
         and not Threads(store.home).exists(thread_id(origin.source, origin.thread))
     )
     if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
-        saved, left_out = save_attachments(attachments.folder_of(store.home, origin), trigger.attachments, settings, at)
+        saved, left_out = save_attachments(
+            tasks.attachments_folder(store.home, origin), trigger.attachments, settings, at
+        )
         listing = store.prompts.render("channel/notes", note="attached", saved=saved, left_out=left_out)
     else:
         listing = store.prompts.render("channel/notes", note="not_heard", count=len(trigger.attachments))

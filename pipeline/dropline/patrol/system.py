@@ -328,7 +328,7 @@ def check_queues(store: Store, log: IncidentLog) -> None:
     if scheduler.was_stopped:  # what waits because a person stopped the line is no fault
         return
     _check_providers(store, log, [*listings[GATED].values(), *listings[ROUTED].values()])
-    events = journal.Tail(home, _JOURNAL_BYTES).news()
+    events = journal.Tail(home, _JOURNAL_BYTES).new_events()
     last_to_leave = {event.source: event for event in events if event.source != event.target}
     for folder, listing in listings.items():
         due = due_in(folder, listings, time.time(), is_paused=bool(liveness.pause_reason(home)))

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from dropline.config.core import Against
 from dropline.home import Home
-from dropline.scenarios import runs
+from dropline.scenarios import run_records
 from dropline.scenarios.files import Scenario
 from dropline.task.record import new_id
 from dropline.util import fs
@@ -23,7 +23,7 @@ class Entry(Struct):
     against: Against
     id: str = field(default_factory=new_id)
     attempts: int = 0
-    result: runs.Result | Literal[""] = ""  # once it is filed
+    result: run_records.Result | Literal[""] = ""  # once it is filed
 
 
 class Batch(Struct):
@@ -81,4 +81,4 @@ def load_all(home: Home) -> dict[str, Batch]:
 
 
 def _folder(home: Home) -> Path:
-    return runs.folder_of(home) / "batches"
+    return run_records.folder_of(home) / "batches"

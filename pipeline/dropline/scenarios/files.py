@@ -100,7 +100,7 @@ def _files_in(place: Path) -> Iterator[Path]:
         yield place
         return
     for path in sorted(place.rglob("*")):
-        is_hidden = any(map(names.is_litter, path.relative_to(place).parts))
+        is_hidden = any(map(names.is_temporary, path.relative_to(place).parts))
         is_scenario = path.suffix.lower() in (".md", ".markdown") and path.stem.lower() != "readme"
         if is_scenario and not is_hidden and not path.name.endswith(".issues.md") and path.is_file():
             yield path

@@ -19,10 +19,10 @@ from dropline.git.mirror import Mirror
 from dropline.home import ERROR, HELD, PUSHED, Home
 from dropline.llm.client import TriageModel
 from dropline.llm.replies import closed_object
-from dropline.scenarios import runs
+from dropline.scenarios import run_records
 from dropline.scenarios.batches import Entry
 from dropline.scenarios.files import Scenario
-from dropline.scenarios.runs import Issue, Run
+from dropline.scenarios.run_records import Issue, Run
 from dropline.store import records
 from dropline.store.store import Store
 from dropline.task import message_transitions, transitions
@@ -90,12 +90,12 @@ class Finding(Struct, frozen=True, omit_defaults=True):
 
 
 def save(home: Home, finding: Finding) -> None:
-    fs.save_json(runs.folder_of(home) / "findings" / f"{finding.id}.json", finding)
+    fs.save_json(run_records.folder_of(home) / "findings" / f"{finding.id}.json", finding)
 
 
 def load_all(home: Home) -> list[Finding]:
     """Oldest first."""
-    found = fs.load_json_folder(runs.folder_of(home) / "findings", Finding)
+    found = fs.load_json_folder(run_records.folder_of(home) / "findings", Finding)
     return sorted(found, key=lambda finding: (finding.sightings[0].at, finding.sightings[0].number))
 
 

@@ -21,10 +21,10 @@ from dropline.llm.breaker import Pause, Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard
 from dropline.sandbox.selection import open_sandbox
 from dropline.sandbox.workspace import OWN_PARTS, Workspace
-from dropline.scenarios import batches, findings, runs
+from dropline.scenarios import batches, findings, run_records
 from dropline.scenarios.batches import RERUNS, Batch, Entry
 from dropline.scenarios.findings import Filing
-from dropline.scenarios.runs import Malformed, Report, Run, RunInfo
+from dropline.scenarios.run_records import Malformed, Report, Run, RunInfo
 from dropline.scheduler import liveness
 from dropline.store import journal
 from dropline.store.logbook import Logbook, log_path
@@ -59,7 +59,7 @@ class _ScenarioPrompts(Prompts):
 
 def workspace_of(home: Home) -> Path:
     """A run clears it first, and leaves it behind."""
-    return runs.folder_of(home) / "workspace"
+    return run_records.folder_of(home) / "workspace"
 
 
 class Trial:
@@ -121,7 +121,7 @@ class Trial:
         task = dataclasses.replace(job.assignment, news=(Input("system", "system", note, time.time()),))
         claim = self._ask(dataclasses.replace(job, assignment=task, deadline=time.monotonic() + self.config.timeout))
         try:
-            return runs.check_repair(self._read(), self._unusable[0] if self._unusable else b"")
+            return run_records.check_repair(self._read(), self._unusable[0] if self._unusable else b"")
         except Malformed as error:
             said = ends_of(claim.summary, limits.SHOWN_OUTPUT_CHARACTERS)
             last_words = f"\nThe agent's last words: {said}" if said else ""
@@ -156,7 +156,7 @@ class Trial:
         try:
             if len(data) > limits.RESULT_BYTES:
                 raise Malformed(f"it is larger than {limits.RESULT_BYTES // limits.MIB} MiB")
-            return runs.read_report(data, self.codebase.leaks.blocked)
+            return run_records.read_report(data, self.codebase.leaks.blocked)
         except Malformed:
             self._unusable.append(data)
             raise
@@ -172,11 +172,12 @@ class Trial:
         """The last version byte for byte, secrets apart, and beside it the one before the repair."""
         versions = [data for data in dict.fromkeys([*self._unusable, self._written()]) if data is not None]
         paths = [
-            runs.path_of(self.store.home, self.info.scenario, self.info.id, end + runs.RAW) for end in ("", ".first")
+            run_records.path_of(self.store.home, self.info.scenario, self.info.id, end + run_records.RAW)
+            for end in ("", ".first")
         ]
         for path, data in zip(paths, reversed(versions), strict=False):
             fs.replace(path, self.codebase.leaks.blocked(data.decode("latin-1")).encode("latin-1", errors="replace"))
-        return f"\n{runs.KEPT_RAW} {paths[0].name}." if versions else ""
+        return f"\n{run_records.KEPT_RAW} {paths[0].name}." if versions else ""
 
     def _closing_info(self) -> RunInfo:
         seconds = round(time.time() - self.info.started, 1)
@@ -243,7 +244,7 @@ class Loop:
                 return self._hold(batch, Held(f"{batch.failures} runs in a row failed", None))
             self.store.live.refresh()
             place = f"[{batch.done + 1}/{len(batch.entries)}] {entry.scenario.name}"
-            ending = runs.load(self.home, entry.scenario, entry.id) or self._run(batch, entry, place)
+            ending = run_records.load(self.home, entry.scenario, entry.id) or self._run(batch, entry, place)
             if isinstance(ending, Held):
                 return self._hold(batch, ending)
             self._file(ending, place)
@@ -278,7 +279,7 @@ class Loop:
                 if choice and choice not in tried:  # its fallback may be able to run
                     return self._run(batch, entry, place, (*tried, choice))
                 return Held(paused.pause.reason, paused.pause.until)
-        runs.save(self.home, run)
+        run_records.save(self.home, run)
         return run
 
     def _blocker(self, entry: Entry) -> str:
@@ -329,6 +330,6 @@ class Loop:
                 outcomes = Filing(self.store, run, lambda text: self.show(f"  {text}")).file()
         except PromptError as error:
             raise ConfigError(str(error)) from None
-        page = runs.path_of(self.home, info.scenario, info.id, runs.PAGE)
-        fs.replace(page, runs.page(run, outcomes).encode())
+        page = run_records.path_of(self.home, info.scenario, info.id, run_records.PAGE)
+        fs.replace(page, run_records.page(run, outcomes).encode())
         self.show(f"  {page}")

@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from dropline.config import Config
 from dropline.home import Home
-from dropline.scenarios import batches, findings, runs
+from dropline.scenarios import batches, findings, run_records
 from dropline.scenarios.findings import Finding
-from dropline.scenarios.runs import SEVERITIES, Run, Severity
+from dropline.scenarios.run_records import SEVERITIES, Run, Severity
 from dropline.store import records
 from dropline.task.record import Record
 from dropline.util import clock
@@ -21,7 +21,7 @@ class RunRow(Struct, frozen=True):
     id: str
     scenario: str
     at: str
-    result: runs.Result
+    result: run_records.Result
     issues: dict[Severity, int] | None  # None where there is no report
     against: str
     commit: str
@@ -108,7 +108,7 @@ def overview(home: Home, config: Config) -> Overview:
             command = batch.command or "dropline scenario"
             unfinished.append(BatchRow(batch.done, left, batch.waiting, command, str(batches.path_of(home, batch))))
     rows.sort(key=lambda row: SEVERITIES.index(row.severity))
-    return Overview([_of_run(home, run) for run in runs.load_all(home)], rows, unfinished)
+    return Overview([_of_run(home, run) for run in run_records.load_all(home)], rows, unfinished)
 
 
 def _of_run(home: Home, run: Run) -> RunRow:
@@ -124,7 +124,7 @@ def _of_run(home: Home, run: Run) -> RunRow:
         agent=info.agent,
         is_rerun=info.is_rerun,
         cost=info.cost,
-        report=str(runs.path_of(home, info.scenario, info.id, runs.RECORD)),
+        report=str(run_records.path_of(home, info.scenario, info.id, run_records.RECORD)),
         why="" if run.is_whole else run.why,
     )
 

@@ -62,7 +62,7 @@ class Scheduler:
                 if self._stop.received:
                     self._lock.note_clean_stop()  # first, in case the rest is cut short
                 self._end_all()
-                self.display(tail.news())
+                self.display(tail.new_events())
 
     def _loop(self, tail: journal.Tail, until_idle: bool) -> None:
         readable: set[int] = set()
@@ -80,7 +80,7 @@ class Scheduler:
                     self._remark(remark)
             if until_idle and self._is_finished():
                 return
-            times = [self._next_check, self.display(tail.news()), *(script.next_time for script in self.scripts)]
+            times = [self._next_check, self.display(tail.new_events()), *(script.next_time for script in self.scripts)]
             connections = [script.wire for script in self.scripts if script.wire]
             readable = process.wait(
                 [self._stop.descriptor, self._watcher.fileno(), *(each.fileno() for each in connections)],

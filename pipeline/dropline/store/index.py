@@ -280,7 +280,7 @@ def survey(home: Home, most: int | None = None) -> Survey:
     for folder in QUEUES:
         _survey_folder(home, folder, most, found)
     for name in sorted(_names_in(home.queues)):
-        if names.is_task(name) and not names.is_litter(name):
+        if names.is_task(name) and not names.is_temporary(name):
             found.strays.append((f"queues/{one_line(name)}", "this lies in no queue. Move it to 1-inbox."))
     return found
 
@@ -289,7 +289,7 @@ def _survey_folder(home: Home, folder: Folder, most: int | None, found: Survey) 
     task_names, other_names = [], []
     for name in sorted(_names_in(home.folders[folder])):
         if not names.is_task(name):
-            if not names.is_litter(name):
+            if not names.is_temporary(name):
                 other_names.append(names.packed(name))
         elif name.startswith(_EDITOR_PREFIXES):
             continue

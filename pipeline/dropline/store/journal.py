@@ -103,7 +103,7 @@ class Tail:
         self.path = path_of(home, clock.stamp())
         self.offset = max(self.path.stat().st_size - back, 0) if self.path.exists() else 0
 
-    def news(self) -> list[Event]:
+    def new_events(self) -> list[Event]:
         events = self._rest()
         today = path_of(self.home, clock.stamp(time.time() - 2))
         if today > self.path:

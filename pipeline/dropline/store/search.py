@@ -24,7 +24,7 @@ def archived(home: Home) -> Iterator[Place]:
     for folder, subfolders, files in os.walk(root):
         subfolders.sort(reverse=True)
         prefix = f"{folder[len(root) + 1 :]}/".lstrip("/")
-        yield from (Place(ARCHIVE, names.packed(prefix + name)) for name in files if not names.is_litter(name))
+        yield from (Place(ARCHIVE, names.packed(prefix + name)) for name in files if not names.is_temporary(name))
 
 
 def whereabouts(home: Home, record: Record) -> Place | None:

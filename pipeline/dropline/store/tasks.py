@@ -8,6 +8,7 @@ import pwd
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from dropline.config import Config
 from dropline.home import QUEUES, Folder, Home, NewerFormat, Place, number_in
@@ -18,13 +19,25 @@ from dropline.task import request
 from dropline.task.change import Task
 from dropline.task.document import Document
 from dropline.task.header import Value
-from dropline.task.record import FORMAT, OPERATOR, Record, new_id
+from dropline.task.record import FORMAT, OPERATOR, Origin, Record, new_id
 from dropline.task.request import options_of, origin_of, title_of
 from dropline.util import fs, limits, names
 from dropline.util.errors import BadText
 from dropline.util.text import decode, one_line
 
 _NAME_BYTES = 48
+
+
+def attachments_folder(home: Home, origin: Origin) -> Path:
+    """Named as the event's task is, barring a clash of ids."""
+    return home.state / "attachments" / next(origin.task_ids())
+
+
+def attachment_folders(home: Home, ticket: Record) -> list[Path]:
+    """Those of its own message, and of each that was delivered to it."""
+    messages = (records.load(home, said.message) for said in ticket.inputs if said.message)
+    folders = (attachments_folder(home, each.origin) for each in (ticket, *messages) if each and each.origin)
+    return [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
 
 def read(home: Home, place: Place) -> Task:

@@ -19,7 +19,7 @@ _SYNC_CONFLICT = re.compile(
 _MOST_BYTES = 255
 
 
-def is_litter(name: str) -> bool:
+def is_temporary(name: str) -> bool:
     return bool(_LITTER.search(name)) and (name.startswith((".", "~$")) or not is_task(name))
 
 

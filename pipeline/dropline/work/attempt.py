@@ -30,7 +30,7 @@ from dropline.sandbox import snapshots
 from dropline.sandbox.base import Sandbox
 from dropline.sandbox.snapshots import Snapshot
 from dropline.sandbox.workspace import MachineUnavailable
-from dropline.store import attachments, dependencies, privacy, records
+from dropline.store import dependencies, privacy, records, tasks
 from dropline.store.history import Reader, Recall
 from dropline.store.logbook import Logbook
 from dropline.store.store import Store
@@ -260,7 +260,7 @@ class Attempt:
         if self.state.begin_run():
             new_inputs.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
-        folders = attachments.folders_for(self.store.home, record)
+        folders = tasks.attachment_folders(self.store.home, record)
         workspace, attached = self.workspace.with_files([path for each in folders for path in sorted(each.iterdir())])
         assignment = Assignment(
             task_id=record.id,

@@ -533,7 +533,7 @@ class _Parents:
         """Act on the journal's new events. Returns the names of the files in 3-routed that should ask again."""
         if not self._parents:
             return []
-        events = self._tail.news()
+        events = self._tail.new_events()
         moved = {event.id for event in events}
         stems = {dependencies.key_of(event.file) for event in events}
         for task_id, missing in self._missing.items():

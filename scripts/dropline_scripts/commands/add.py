@@ -96,7 +96,7 @@ def _from_files(paths: tuple[str, ...], keys: dict[str, Value], settings: Config
             raise ConfigError(f"nothing was added: {error.at(typed(path))}") from None
         # Files of one backlog name each other under `after`.
         own_name = os.path.basename(path)
-        yield own_name if names.is_task(own_name) and not names.is_litter(own_name) else name, data
+        yield own_name if names.is_task(own_name) and not names.is_temporary(own_name) else name, data
 
 
 def _request(words: tuple[str, ...], file: BinaryIO | None, *, has_title: bool) -> str:

@@ -12,7 +12,7 @@ import msgspec
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.accounts import Entry, Total
-from dropline.scenarios import runs
+from dropline.scenarios import run_records
 from dropline.store import records
 from dropline.util import clock, names
 from dropline.util.text import one_line
@@ -57,7 +57,7 @@ class Sum:
 def cost(home: Home, by: str | None, days: int, as_json: bool) -> None:
     """Show what model calls have cost."""
     since, groups = time.time() - (days - 1) * 86400, (by,) if by else _GROUPS
-    tried = {run.run.id: (run.run.scenario.repo, run.run.scenario.name) for run in runs.load_all(home)}
+    tried = {run.run.id: (run.run.scenario.repo, run.run.scenario.name) for run in run_records.load_all(home)}
     about = functools.cache(lambda ticket: tried.get(ticket) or _about(home, ticket))
     whole, tables = _summed(home, since, lambda ticket: about(ticket)[0])
     first_day = clock.stamp(since)[:10]

@@ -75,7 +75,7 @@ def logs(home: Home, task: str | None, follow: bool) -> None:
     elif follow:
         tail = journal.Tail(home)
         tail.offset = 0  # from the start of today
-        _follow(lambda: print_events(tail.news()))
+        _follow(lambda: print_events(tail.new_events()))
     else:
         print_events(journal.read(home))
 
