@@ -1,46 +1,39 @@
 """`dropline doctor`: try everything that a task will need, and give the fix for whatever fails."""
 
-import asyncio
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
-import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import get_args
 
 import click
 from msgspec import structs
 
 from dropline import config as configs
 from dropline import git, schedules
-from dropline.agents.base import check_agent, describe_agent
-from dropline.agents.external import ExternalAgent
 from dropline.channels.base import check_login
 from dropline.config import Config
-from dropline.config.models import Budget, Period
+from dropline.config.models import Budget
 from dropline.git.mirror import Mirror
 from dropline.home import Home
 from dropline.reporting.services import services_in
 from dropline.sandbox.selection import open_sandbox
-from dropline.sandbox.workspace import OWN_PARTS
 from dropline.task.review import Check
 from dropline.util import clock, fs
 from dropline.util.errors import ConfigError, DroplineError
-from dropline.util.text import ends_of, one_line, readable
+from dropline.util.text import ends_of, one_line
 from dropline.work.checks import run_commands
 from dropline.work.codebase import Codebase
-from dropline_prompts import Prompts
+from dropline_scripts.commands import doctor_models
 from dropline_scripts.commands.context import say, with_home
+from dropline_scripts.commands.doctor_models import Caveat
 
 _GIT_FOR_MERGES = (2, 38)
-_PROBE_SECONDS = 60
 _SHOWN_CHARACTERS = 1500
 # What `setup` makes is never taken for the agent's change, so only what `verify` adds to it matters.
 _NEW_FILES = "git ls-files --others --exclude-standard --directory --no-empty-directory --full-name :/ 2>/dev/null"
@@ -52,10 +45,6 @@ _REMOTE_FIX = (
 )
 
 
-class _Caveat(Exception):
-    """The line will run, with a limit that the operator should know."""
-
-
 class _Report:
     def __init__(self) -> None:
         self.failures = 0
@@ -63,7 +52,7 @@ class _Report:
     def check(self, subject: str, attempt: Callable[[], str]) -> bool:
         try:
             verdict, colour, text = "ok", "green", attempt()
-        except _Caveat as caveat:
+        except Caveat as caveat:
             verdict, colour, text = "note", "yellow", str(caveat)
         except (DroplineError, OSError) as error:
             verdict, colour, text = "FAIL", "red", str(error)
@@ -88,15 +77,17 @@ def doctor(home: Home) -> None:
     if not config:
         sys.exit(ConfigError.exit_code)
     for name in config.agents:
-        report.check(f"agent {name}", partial(_agent, home, config, name, has_sandbox=has_sandbox))
+        report.check(
+            f"agent {name}", partial(doctor_models.check_agent_runs, home, config, name, has_sandbox=has_sandbox)
+        )
     for name in config.models:
-        report.check(f"model {name}", partial(_model, home, config, name))
+        report.check(f"model {name}", partial(doctor_models.check_model, home, config, name))
     for name in config.schedules:
         report.check(f"schedule {name}", partial(schedules.checkup, home, config, name))
     for service in services_in(config.notify) if config.notify else ():
         report.check(f"notify {service.name}", service.checkup)
     if config.budget != Budget():
-        report.check("budget", partial(_budget, config))
+        report.check("budget", partial(doctor_models.check_budget, config))
     for name in config.channels:
         report.check(f"channel {name}", partial(check_login, home, config, name))
     for name in config.machines:
@@ -124,7 +115,7 @@ def _git(config: Config | None) -> str:
     problem = f"{said} cannot do Dropline's merges. Install git 2.38 or newer."
     if config and any(repo.deliver == "base" for repo in config.repos.values()):
         raise DroplineError(problem)
-    raise _Caveat(problem)
+    raise Caveat(problem)
 
 
 def _folders(home: Home) -> str:
@@ -141,66 +132,8 @@ def _folders(home: Home) -> str:
 
 def _sandbox(choice: str) -> str:
     if choice == "none":
-        raise _Caveat("none. Agents and checks run with all your rights.")
+        raise Caveat("none. Agents and checks run with all your rights.")
     return open_sandbox(choice).name
-
-
-def _agent(home: Home, config: Config, name: str, *, has_sandbox: bool) -> str:
-    check_agent(config, name)
-    settings = config.agents[name]
-    described = describe_agent(config, name).removeprefix(f"{name} (").removesuffix(")")
-    if has_sandbox and isinstance(settings, ExternalAgent) and settings.PROGRAM:
-        described += f", version {_version(home, config, name)}"
-    if login := settings.read_login(name):
-        hosts = ", ".join(settings.login_hosts) or "only what `network` allows, so list its servers there"
-        raise _Caveat(
-            f"{described}\nThe login in {login.sources()} is put into the sandbox. The agent and "
-            "every command that it runs can read it, act as your account, and send it to any host that they reach.\n"
-            f"It reaches {hosts}. Its calls are not seen, so budgets count its own figures, between turns."
-        )
-    return described
-
-
-def _version(home: Home, config: Config, name: str) -> str:
-    """Asked in the sandbox, where the program may miss something that it finds on the host."""
-    settings = config.agents[name]
-    codebase = Codebase(home, config, config.default_repo, open_sandbox(config.sandbox))
-    if not shutil.which(program := settings.command_line[0]):
-        return "unknown, since the program is in the workspace"
-    with tempfile.TemporaryDirectory(dir=home.state) as root:
-        for part in OWN_PARTS:
-            Path(root, part).mkdir()
-        workspace = codebase.workspace(Path(root), settings)
-        asked = workspace.run([program, "--version"], timeout=_PROBE_SECONDS, apart=True)
-    if not asked.ok:
-        raise DroplineError(
-            f"in the sandbox, `{program} --version` {asked.ending}\n"
-            f"{ends_of(asked.output, _SHOWN_CHARACTERS)}\nAdd the folders that it needs to `read`."
-        )
-    return one_line(readable(asked.stdout), 60)
-
-
-def _model(home: Home, config: Config, name: str) -> str:
-    from dropline.llm.client import Model
-    from dropline.llm.relay import Upstream
-
-    model = Model(name, config.models[name], Prompts(home.prompts), lambda _: None)
-    started = time.monotonic()
-    # A server need speak only the APIs of the agents that use it.
-    agents = [agent for agent in config.agents.values() if agent.model == name]
-    wires = {agent.API_PATH if isinstance(agent, ExternalAgent) else None for agent in agents}
-    for wire in filter(None, wires):
-        asyncio.run(Upstream(name, model.settings).probe(wire, model.prompts.render("common/probe"), _PROBE_SECONDS))
-    if not wires or None in wires or (name == config.triage_model and config.channels):
-        model.probe(started + _PROBE_SECONDS)
-    return f"{model.settings.model} answered in {clock.span(time.monotonic() - started)}"
-
-
-def _budget(config: Config) -> str:
-    if unpriced := [name for name, model in config.models.items() if not model.price]:
-        caps = (f"{tokens:,.0f} a {period}" for period in get_args(Period) if (tokens := config.budget.caps(period)[1]))
-        raise _Caveat(f"{', '.join(unpriced)} has no `price`, so its calls are capped by tokens: {', '.join(caps)}.")
-    return "every model has a price. `dropline status` shows what is spent"
 
 
 def _remote(mirror: Mirror) -> str:
@@ -240,7 +173,7 @@ def _contents(mirror: Mirror) -> str:
     has_submodules = any(entry.startswith(b"160000 ") for entry in entries)
     has_lfs = git.local(mirror.path, "grep", "-qE", "^[^#]*filter=lfs", tip, "--", "*.gitattributes", check=False).ok
     if found := " and ".join(["submodules"] * has_submodules + ["LFS files"] * has_lfs):
-        raise _Caveat(f"its {found} are left unfetched, and no task can change them. Use a `verify` that needs none.")
+        raise Caveat(f"its {found} are left unfetched, and no task can change them. Use a `verify` that needs none.")
     return "no submodules, no LFS"
 
 
@@ -256,7 +189,7 @@ def _machine(home: Home, config: Config, name: str) -> str:
 def _verify(home: Home, config: Config, name: str) -> str:
     repo = config.repos[name]
     if not repo.verify:
-        raise _Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
+        raise Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
     if sys.stderr.isatty():
         click.echo("      running setup and verify on the base...", err=True)
     noting = structs.replace(repo, setup=f"{repo.setup or ''}\n{_NOTE_NEW_FILES}")
@@ -271,7 +204,7 @@ def _verify(home: Home, config: Config, name: str) -> str:
         raise DroplineError(f"{ends_of(str(shown), _SHOWN_CHARACTERS)}\n{fix}")
     passed = f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
     if last.output.strip():
-        raise _Caveat(
+        raise Caveat(
             f"{passed}\nIt leaves files that git does not ignore: {one_line(', '.join(last.output.splitlines()), 200)}"
             "\nAn agent that runs it would commit them. Add them to .gitignore, or have `setup` make them."
         )
