@@ -30,6 +30,7 @@ class Price(Struct, frozen=True):
     input: Money
     output: Money
     cached: Money | None = None
+    cache_write: Money | None = None
 
 
 class ModelSettings(Struct, frozen=True):
@@ -38,11 +39,13 @@ class ModelSettings(Struct, frozen=True):
     api_key_env: str | None = None
     api_key_file: str | None = None
     price: Price | None = None
-    context: Annotated[int, Meta(ge=2000)] = 64_000
+    context: Annotated[int, Meta(ge=2000)] | None = None
     max_output: Annotated[int, Meta(ge=16)] = 8000
     tools: Literal["auto", "native", "schema"] = "auto"
     timeout: Duration = Duration(300)
     fallback: str | None = None  # another entry, which takes over while this one is paused
+    api: Literal["auto", "chat", "responses", "anthropic"] = "auto"
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
     @property
     def host(self) -> str:
@@ -89,7 +92,7 @@ class Budget(Struct, frozen=True):
 
 @dataclass(frozen=True, repr=False)
 class Login:
-    """An agent's subscription login: the one secret that the operator may choose to put into the sandbox."""
+    """An agent's subscription login, as it is on the host."""
 
     files: Mapping[str, bytes]  # by their path from the user's home folder
     env: Mapping[str, str]

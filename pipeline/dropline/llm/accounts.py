@@ -14,8 +14,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from dropline.config.models import Budget, Period, Price
+from dropline.config.models import Budget, ModelSettings, Period
 from dropline.home import Home
+from dropline.llm import catalog
 from dropline.store.logbook import Usage, describe_amount
 from dropline.util import clock, fs
 
@@ -40,14 +41,17 @@ class Total(Struct, frozen=True):
         return f"{known} ({self.unpriced:,} tokens have no price)"
 
 
-def exceeded_cap(budget: Budget, period: Period, spent: Total, price: Price | None) -> str:
-    """Which cap forbids a call at this price, if one does. It names no running sum, so files can keep the words."""
+def exceeded_cap(budget: Budget, period: Period, spent: Total, model: ModelSettings | None) -> str:
+    """Which cap forbids a call to this model, if one does. It names no running sum, so files can keep the words."""
     money, tokens = budget.caps(period)
+    price = model.price if model else None
     if price and not (price.input or price.output or price.cached):
         return ""
     if money is not None and spent.cost >= money:
         return f"budget.{period} ({money:g}) is spent"
     if price is None and tokens is not None and spent.unpriced >= tokens:
+        if model and catalog.is_listed(model.base_url, model.model):
+            return ""
         return f"budget.{period}_tokens ({tokens:,.0f}) is spent, which caps models with no `price`"
     return ""
 

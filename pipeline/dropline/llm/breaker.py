@@ -4,8 +4,9 @@ A model is paused by a spent budget, or by its circuit breaker, which every proc
 """
 
 import hashlib
+import re
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,27 +14,34 @@ import msgspec
 from msgspec.structs import replace
 
 from dropline.config import Config
-from dropline.config.models import Budget, ModelSettings, Price
+from dropline.config.models import Budget, ModelSettings
 from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.llm import accounts
 from dropline.llm.api import read_key
-from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, Unusable
+from dropline.llm.replies import Blocked, LoggedOut, Outage, OutOfCredit, RefusesAll, Unavailable, Unreachable, Unusable
 from dropline.task import transitions
 from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.task.states import WaitReason
-from dropline.util import fs
+from dropline.util import clock, fs
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import one_line
 
 _FAILURES_IN_A_ROW = 3
 _SHORTEST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_FOR = 0.1, 300, 3600
 
+# A server that asks for a longer wait than this is not tried again within an attempt.
+LONGEST_PAUSE_IN_A_RUN = 20
+
 _DAY = 86400
+_LATEST_RESET = 32 * _DAY
+_WITH_DIGITS = re.compile(r"[\w-]*\d[\w-]*")
 _ADVICE = {
     "budget": "It goes on by itself then, or as soon as you raise the budget in dropline.yaml.",
     "credit": "It goes on by itself once the account has credit again.",
+    "login": "It goes on by itself once you have logged in again.",
+    "refused": "It goes on by itself once the model answers again. `dropline doctor` tries it at once.",
     "machine": "It starts by itself once the machine is ready, and uses no retry meanwhile.",
     "outage": "It goes on by itself once the server answers again.",
     "unreachable": (
@@ -45,34 +53,68 @@ _ADVICE = {
 
 class Breaker(msgspec.Struct, frozen=True):
     failures: int = 0
-    waiting: str = ""  # "credit", "outage" or "unreachable", once it has tripped
+    waiting: str = ""  # a `WaitReason`, once it has tripped
     why: str = ""
     wait: float = 0
     probe_at: float = 0
     never_answered: bool = False  # so a silence is more likely a wrong address than an outage
+    waits: int = 0  # how often it has tripped in a row
+    # The last failure that came before a ticket's first step, and that ticket. A success clears them.
+    early_failure: str = ""
+    early_ticket: str = ""
 
 
 def next_state(breaker: Breaker, fault: DroplineError | None, now: float, backoff: float) -> Breaker:
     """The state after a call. Any answer about the request itself shows that the provider is there."""
-    if not isinstance(fault, OutOfCredit | Transient) or isinstance(fault, Unusable):
+    if fault is None or isinstance(fault, Unusable):
         return Breaker()
+    if not isinstance(fault, Blocked | Transient):
+        if breaker.waiting == WaitReason.REFUSED:
+            return breaker  # whether it is the same refusal shows when the attempt has ended
+        return Breaker(early_failure=breaker.early_failure, early_ticket=breaker.early_ticket)
+    never_answered = breaker.never_answered and isinstance(fault, Unreachable)
+    waiting = _wait_reason(fault, never_answered=never_answered)
     if breaker.waiting and now < breaker.probe_at:
         return breaker  # the call began before it tripped
-    never_answered = breaker.never_answered and isinstance(fault, Unreachable)
     breaker = replace(breaker, failures=breaker.failures + 1, never_answered=never_answered)
-    if isinstance(fault, OutOfCredit):
-        waiting = "credit"
-    elif never_answered:
-        waiting = "unreachable"
-    else:
-        waiting = "outage"
-    if waiting != "credit" and not breaker.waiting and breaker.failures < _FAILURES_IN_A_ROW:
-        return breaker
-    wait = max(min(2 * breaker.wait, _LONGEST_WAIT), backoff, _SHORTEST_WAIT)
     asked_for = min(fault.retry_after or 0, _LONGEST_ASKED_FOR) if isinstance(fault, Unavailable) else 0
+    is_certain = isinstance(fault, Blocked | Outage) or asked_for > LONGEST_PAUSE_IN_A_RUN
+    if not is_certain and not breaker.waiting and breaker.failures < _FAILURES_IN_A_ROW:
+        return breaker
+    if isinstance(fault, Blocked):
+        asked_for = min(fault.resets_at - now, _LATEST_RESET)
+    wait = clock.backoff(breaker.waits + 1, max(backoff, _SHORTEST_WAIT), max(backoff, _LONGEST_WAIT))
     # The first words stay, or each probe's request id would rewrite every waiting file.
-    why = breaker.why if waiting == breaker.waiting else one_line(str(fault), 400)
-    return Breaker(breaker.failures, waiting, why, wait, now + max(wait, asked_for), never_answered)
+    why = breaker.why if waiting == breaker.waiting else one_line(str(fault), 500)
+    probe_at = now + max(wait, asked_for)
+    return replace(breaker, waiting=waiting, why=why, wait=wait, probe_at=probe_at, waits=breaker.waits + 1)
+
+
+def _wait_reason(fault: DroplineError, *, never_answered: bool) -> str:
+    if isinstance(fault, OutOfCredit):
+        return "credit"
+    if isinstance(fault, LoggedOut):
+        return "login"
+    if isinstance(fault, RefusesAll):
+        return "refused"
+    return "unreachable" if never_answered else "outage"
+
+
+def wording_of(fault: DroplineError) -> str:
+    """The same for two failures that differ only in ids, times and amounts."""
+    return hashlib.sha256(_WITH_DIGITS.sub("", str(fault)).encode(errors="replace")).hexdigest()[:16]
+
+
+def after_early_failure(breaker: Breaker, ticket: str, fault: DroplineError, now: float, backoff: float) -> Breaker:
+    """The state after a ticket has failed before its first step. It trips if another one has failed alike."""
+    wording = wording_of(fault)
+    if wording != breaker.early_failure:
+        if breaker.waiting == WaitReason.REFUSED and now >= breaker.probe_at:
+            breaker = Breaker()
+        return replace(breaker, early_failure=wording, early_ticket=ticket)
+    if ticket == breaker.early_ticket and breaker.waiting != WaitReason.REFUSED:
+        return breaker
+    return next_state(breaker, RefusesAll(f"different tickets fail alike: {fault}"), now, backoff)
 
 
 def load_breaker(home: Home, model: ModelSettings) -> Breaker:
@@ -80,9 +122,18 @@ def load_breaker(home: Home, model: ModelSettings) -> Breaker:
 
 
 def record_result(home: Home, config: Config, model: ModelSettings, fault: DroplineError | None) -> None:
+    _update(home, config, model, lambda state: next_state(state, fault, time.time(), float(config.backoff)))
+
+
+def record_early_failure(home: Home, config: Config, model: ModelSettings, ticket: str, fault: DroplineError) -> None:
+    backoff = float(config.backoff)
+    _update(home, config, model, lambda state: after_early_failure(state, ticket, fault, time.time(), backoff))
+
+
+def _update(home: Home, config: Config, model: ModelSettings, change: Callable[[Breaker], Breaker]) -> None:
     with accounts.lock(home):
         before = load_breaker(home, model)
-        after = next_state(before, fault, time.time(), float(config.backoff))
+        after = change(before)
         if after != before:
             after = replace(after, why=after.why and Leaks.of(config).blocked(after.why))
             fs.save_json(_path(home, model), after, durable=False)
@@ -149,13 +200,13 @@ class Paused(DroplineError):
         self.pause = pause
 
 
-def budget_pause(home: Home, budget: Budget, price: Price | None) -> Pause | None:
+def budget_pause(home: Home, budget: Budget, model: ModelSettings | None) -> Pause | None:
     now = time.time()
     day, month = accounts.totals(home, now)
     midnight = (now // _DAY + 1) * _DAY
-    if cap := accounts.exceeded_cap(budget, "month", month, price):
+    if cap := accounts.exceeded_cap(budget, "month", month, model):
         return Pause(WaitReason.BUDGET, f"{cap}; paused until the month ends (UTC)", midnight)
-    if cap := accounts.exceeded_cap(budget, "day", day, price):
+    if cap := accounts.exceeded_cap(budget, "day", day, model):
         return Pause(WaitReason.BUDGET, f"{cap}; paused until the day ends (UTC)", midnight)
     return None
 
@@ -168,7 +219,7 @@ def breaker_pause(home: Home, model: ModelSettings, *, may_probe: bool) -> Pause
 
 
 def model_pause(home: Home, budget: Budget, model: ModelSettings, *, may_probe: bool) -> Pause | None:
-    return budget_pause(home, budget, model.price) or breaker_pause(home, model, may_probe=may_probe)
+    return budget_pause(home, budget, model) or breaker_pause(home, model, may_probe=may_probe)
 
 
 def choose_model(home: Home, config: Config, name: str, in_use: Container[str] = ()) -> str | Pause:

@@ -12,12 +12,22 @@ from dropline.config.models import Budget, ModelSettings
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.accounts import Total, exceeded_cap
-from dropline.llm.breaker import Paused, breaker_pause, budget_pause, model_pause, models_in, record_result
-from dropline.llm.replies import OutOfCredit
+from dropline.llm.breaker import (
+    Paused,
+    breaker_pause,
+    budget_pause,
+    model_pause,
+    models_in,
+    record_early_failure,
+    record_result,
+)
+from dropline.llm.replies import Blocked, Outage, TooLong
 from dropline.store.logbook import Logbook, Usage
 from dropline.store.store import Store
 from dropline.util import clock
 from dropline.util.errors import DroplineError
+
+_COUNTS = ("input", "cached", "cache_write", "output")
 
 
 class OverBudget(DroplineError):
@@ -42,6 +52,7 @@ class BudgetGuard:
         self._capped = tickets if capped else ()
         self._refusal: DroplineError | None = None
         self._last_failed = False
+        self._has_answered = False
 
     def permit(self) -> None:
         try:
@@ -54,11 +65,12 @@ class BudgetGuard:
     def meter(self, usage: Usage) -> None:
         shares = len(self.tickets)
         for number, ticket in enumerate(self.tickets):
-            tokens = {key: (getattr(usage, key) + number) // shares for key in ("input", "cached", "output")}
+            tokens = {key: (getattr(usage, key) + number) // shares for key in _COUNTS}
             share = replace(usage, cost=usage.cost and usage.cost / shares, **tokens)
             accounts.record(self.store.home, ticket, share, is_share=number > 0)
             Logbook(self.store.home, ticket).meter(share)
         if not usage.is_cut:
+            self._has_answered = True
             self._record_result(None)
 
     def report(self, fault: DroplineError) -> None:
@@ -70,10 +82,16 @@ class BudgetGuard:
         try:
             yield
         except DroplineError as error:
-            if isinstance(error, OutOfCredit) and not self._last_failed:
+            if isinstance(error, Blocked | Outage):
                 self.report(error)
             self.raise_if_cut_off()
             raise
+
+    def note_failure(self, error: DroplineError) -> None:
+        """For a run that its model or its login has failed. Pauses the model if other tickets have failed alike."""
+        if self.model and not self._has_answered and not isinstance(error, Blocked | TooLong):
+            self._last_failed = True
+            record_early_failure(self.store.home, self.store.config, self.model, self.tickets[0], error)
 
     def raise_if_cut_off(self) -> None:
         if self._refusal:
@@ -103,7 +121,7 @@ class BudgetGuard:
         except (FileNotFoundError, ValueError):
             counted_from = 0
         spent = Total().plus(calls[counted_from:] if counted_from <= len(calls) else calls)
-        cap = exceeded_cap(budget, "task", spent, self.model.price if self.model else None)
+        cap = exceeded_cap(budget, "task", spent, self.model)
         if cap:
             raise OverBudget(f"{cap}; this ticket's cost so far: {Total().plus(calls)}", ticket, len(calls))
 

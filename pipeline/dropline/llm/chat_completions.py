@@ -1,41 +1,21 @@
 """The chat completions API, through the openai SDK. Importing this takes most of a second."""
 
-import asyncio
-import functools
 import json
-import ssl
-import time
-from dataclasses import dataclass
 from typing import Any
 
-import anyio
 import httpx2
 import msgspec
 import openai
 from msgspec import Struct
 
-from dropline.config.models import is_loopback
-from dropline.llm.api import NO_KEY, Endpoint, Request
-from dropline.llm.replies import Call, Reply, Unreachable, WrongCap, count_at, error_for, load_json, read_usage
+from dropline.config.models import ModelSettings
+from dropline.llm import transport
+from dropline.llm.api import CACHE_MARK, NO_KEY, Endpoint, Message, Request, places_to_cache
+from dropline.llm.replies import SIGNED, Call, Reply, WrongCap, count_at, load_json, read_usage
 from dropline.store.logbook import Usage
-from dropline.util import limits
-from dropline.util.clock import span
-from dropline.util.errors import DroplineError, Transient
-from dropline.util.text import one_line
 
-_ANSWER_BYTES = 16 * limits.MIB
-_CONNECT_SECONDS = 10
-_SENT_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length", "user-agent")
-_SDK_HEADER = "x-stainless-raw-response"  # the SDK reads this back from the request that it sent
 # A thinking model needs these back, under the name that its server gave them.
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details")
-
-
-@dataclass(frozen=True)
-class _Answer:
-    status: int
-    body: str
-    retry_after: str = ""
 
 
 class ChatCompletions:
@@ -46,57 +26,50 @@ class ChatCompletions:
 
     def call(self, request: Request, deadline: float) -> tuple[Reply, Usage]:
         endpoint = self._endpoint
-        body = _request_body(request, endpoint.settings.model)
+        body = _request_body(request, endpoint.settings)
+        headers = {"authorization": f"Bearer {endpoint.key}"}
+
+        def send(cap_name: str) -> str:
+            capped = {**body, cap_name: request.max_output}
+            return transport.post(endpoint, self._start, headers, capped, request.seconds, deadline)
+
         try:
-            answer = self._send({**body, self._cap_name: request.max_output}, deadline)
+            answer = send(self._cap_name)
         except WrongCap:
-            answer = self._send({**body, "max_completion_tokens": request.max_output}, deadline)
+            answer = send("max_completion_tokens")
             self._cap_name = "max_completion_tokens"
         try:
-            completion = load_json(endpoint.redact_reply(answer.body))
-            if isinstance(completion, dict) and completion.get("error") and not completion.get("choices"):
-                raise self._error(_Answer(_status_in(completion["error"]), answer.body))
+            completion = load_json(answer)
+            error = _error_in(completion)
+            if error:
+                raise transport.error_in_success(endpoint, error)
             reply = _read_reply(completion)
         except ValueError:
-            raise Unreachable(
-                f"models.{endpoint.name}: {endpoint.settings.host} sent no chat completion "
-                f"({one_line(endpoint.redact_error(answer.body), 200) or 'an empty answer'}). "
-                "If this lasts, check `base_url`, which for most servers ends in /v1."
-            ) from None
-        return reply, read_usage(completion, endpoint.settings, body)
+            raise transport.unreadable(endpoint, "chat completion", answer) from None
+        return reply, read_usage(completion.get("usage"), endpoint.settings, body, completion["choices"])
 
-    @staticmethod
-    def warm_up() -> None:
-        _tls(False)
-        anyio.run(anyio.sleep, 0)
-        http = openai.DefaultAsyncHttpxClient(trust_env=False, verify=_tls(False))
-        _ = openai.AsyncOpenAI(api_key=NO_KEY, http_client=http).chat.completions.with_streaming_response
+    def warm_up(self) -> None:
+        self._start(transport.idle_client(), {})
 
-    def _send(self, body: dict[str, Any], deadline: float) -> _Answer:
-        endpoint = self._endpoint
-        seconds = min(endpoint.settings.timeout, deadline - time.monotonic())
-        try:
-            answer = _post(endpoint.settings.base_url, endpoint.key, body, seconds)
-        except TimeoutError:
-            raise Transient(f"models.{endpoint.name}: the call timed out after {span(seconds)}.") from None
-        except ConnectionError as error:
-            cause = one_line(endpoint.redact_error(str(error)))
-            raise Unreachable(
-                f"models.{endpoint.name}: no answer from {endpoint.settings.host} ({cause}). "
-                "Check `base_url`, and that the server is running."
-            ) from None
-        if answer.status >= 300:
-            raise self._error(answer)
-        return answer
-
-    def _error(self, answer: _Answer) -> DroplineError:
-        endpoint = self._endpoint
-        body = endpoint.redact_error(answer.body)
-        return error_for(endpoint.name, endpoint.settings, answer.status, body, answer.retry_after)
+    def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
+        sdk = openai.AsyncOpenAI(
+            base_url=self._endpoint.settings.base_url,
+            api_key=NO_KEY,
+            max_retries=0,
+            timeout=http.timeout,
+            http_client=http,
+        )
+        # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
+        return sdk.chat.completions.with_streaming_response.create(model="", messages=(), extra_body=body)
 
 
-def _request_body(request: Request, model: str) -> dict[str, Any]:
-    body: dict[str, Any] = {"model": model, "messages": request.messages}
+def _request_body(request: Request, settings: ModelSettings) -> dict[str, Any]:
+    # Claude caches only what is marked, also behind a gateway. Other servers may refuse the mark.
+    marked = places_to_cache(request) if "claude" in settings.model.lower() else set()
+    messages = [_message(message, is_marked=index in marked) for index, message in enumerate(request.messages)]
+    body: dict[str, Any] = {"model": settings.model, "messages": messages}
+    if settings.effort:
+        body["reasoning_effort"] = settings.effort
     if request.tools:
         body["tools"] = request.tools
     if request.reply_format == "json_schema":
@@ -106,10 +79,25 @@ def _request_body(request: Request, model: str) -> dict[str, Any]:
     return body
 
 
-def _status_in(error: object) -> int:
-    """A gateway that has already sent 200 puts the real status in the body."""
-    code = error.get("code") if isinstance(error, dict) else None
-    return code if isinstance(code, int) and 400 <= code < 600 else 502
+def _message(message: Message, *, is_marked: bool) -> Message:
+    sent = {key: value for key, value in message.items() if key not in ("pictures", SIGNED)}
+    parts: list[Message] = [{"type": "image_url", "image_url": {"url": url}} for url in message.get("pictures", ())]
+    if parts or is_marked:
+        text = {"type": "text", "text": message["content"], **(CACHE_MARK if is_marked else {})}
+        sent["content"] = [*parts, text]
+    return sent
+
+
+def _error_in(completion: object) -> object:
+    """A gateway that has already sent 200 reports a failure in the body."""
+    match completion:
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case {"error": error} if error:
+            return error
+        case {"choices": [{"finish_reason": "error" | "insufficient_system_resource" as reason}, *_]}:
+            return f"the reply ended with the reason {reason}"
+    return None
 
 
 class _Function(Struct):
@@ -153,56 +141,3 @@ def _read_call(call: _ToolCall) -> Call:
     arguments = call.function.arguments or "{}"
     written = arguments if isinstance(arguments, str) else json.dumps(arguments)
     return Call(call.id or "", call.function.name or "", written, call.extra_content)
-
-
-@functools.cache
-def _tls(trust_env: bool) -> ssl.SSLContext:
-    """Reading the certificates takes ten times as long as the rest of a call."""
-    return httpx2.create_ssl_context(trust_env=trust_env)
-
-
-def _post(base_url: str, key: str, request: dict[str, Any], seconds: float) -> _Answer:
-    """Raises TimeoutError, or ConnectionError when no whole answer came."""
-    # The SDK's time-out starts again with every byte, so the call is made where it can be cancelled.
-    # `asyncio.run` would not do: it waits for a name lookup that hangs.
-    loop = asyncio.new_event_loop()
-    try:
-        return loop.run_until_complete(asyncio.wait_for(_exchange(base_url, key, request), seconds))
-    finally:
-        loop.run_until_complete(loop.shutdown_asyncgens())
-        loop.close()
-
-
-async def _exchange(base_url: str, key: str, request: dict[str, Any]) -> _Answer:
-    async def sign(outgoing: Any) -> None:
-        # The SDK makes headers of OPENAI_* variables, which are not meant for this server.
-        for header in [header for header in outgoing.headers if header not in (*_SENT_HEADERS, _SDK_HEADER)]:
-            del outgoing.headers[header]
-        outgoing.headers["authorization"] = f"Bearer {key}"
-
-    # A byte of a file name that was not UTF-8 must not make the request unsendable.
-    request = json.loads(json.dumps(request, ensure_ascii=False).encode(errors="replace"))
-    try:
-        local = is_loopback(base_url)
-        http = openai.DefaultAsyncHttpxClient(
-            follow_redirects=False, trust_env=not local, verify=_tls(not local), event_hooks={"request": [sign]}
-        )
-        timeout = openai.Timeout(None, connect=_CONNECT_SECONDS)
-        async with (
-            openai.AsyncOpenAI(
-                base_url=base_url, api_key=NO_KEY, max_retries=0, timeout=timeout, http_client=http
-            ) as sdk,
-            # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
-            sdk.chat.completions.with_streaming_response.create(model="", messages=(), extra_body=request) as response,
-        ):
-            body = bytearray()
-            async for chunk in response.iter_bytes():
-                body += chunk
-                if len(body) > _ANSWER_BYTES:
-                    raise ConnectionError(f"the answer is over {_ANSWER_BYTES} bytes")
-            return _Answer(response.status_code, body.decode(errors="replace"))
-    except openai.APIStatusError as error:
-        return _Answer(error.status_code, error.response.text, error.response.headers.get("retry-after", ""))
-    except Exception as error:  # while a body is read, the SDK lets its HTTP library's own errors through
-        cause = error.__cause__ or error
-        raise ConnectionError(str(cause) or type(cause).__name__) from None

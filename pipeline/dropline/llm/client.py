@@ -1,19 +1,28 @@
 """Calling a model: `Model` for the built-in agent, and `TriageModel` for triage, the router and the patrol."""
 
+import dataclasses
+import importlib
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dropline.config.models import ModelSettings
-from dropline.llm.api import Endpoint, Message, ModelApi, ReplyFormat, Request
+from dropline.llm import catalog
+from dropline.llm.api import ApiName, Endpoint, Message, ModelApi, ReplyFormat, Request, api_for
 from dropline.llm.breaker import Pause, Paused, choose_model
 from dropline.llm.budget import BudgetGuard
 from dropline.llm.replies import (
     CutShort,
+    NoSuchApi,
     Refused,
     Reply,
+    TooLong,
     Unusable,
+    WantsResponses,
+    WrongEffort,
+    closed_object,
+    estimate_tokens,
     find_json,
 )
 from dropline.store.logbook import Usage
@@ -24,18 +33,26 @@ from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
 
 _REPLY_FORMATS: tuple[ReplyFormat, ...] = ("json_schema", "json_object", "text")  # the strictest first
-_PROBE_TOKENS = 16
+_API_CLASSES: dict[ApiName, tuple[str, str]] = {
+    "chat": ("chat_completions", "ChatCompletions"),
+    "responses": ("responses", "Responses"),
+    "anthropic": ("anthropic_messages", "AnthropicMessages"),
+}
+_ROOM_FACTOR = 4
+_MOST_ROOM = 64_000  # tokens
 
 
-def _api_class() -> type[ModelApi]:
-    """The one place that picks an API. Its SDK takes most of a second to import, so only a caller loads it."""
-    from dropline.llm.chat_completions import ChatCompletions
+def _open_api(name: ApiName, endpoint: Endpoint) -> ModelApi:
+    """An SDK takes most of a second to import, so only the one that is called is loaded."""
+    module, class_name = _API_CLASSES[name]
+    api: ModelApi = getattr(importlib.import_module(f"dropline.llm.{module}"), class_name)(endpoint)
+    return api
 
-    return ChatCompletions
 
-
-def warm_up() -> None:
-    _api_class().warm_up()
+def warm_up(settings: ModelSettings) -> None:
+    """Load what a process's first call would, so that a worker forked afterwards need not."""
+    keyless = ModelSettings("http://127.0.0.1/v1", settings.model)
+    _open_api(api_for(settings), Endpoint("", keyless)).warm_up()
 
 
 class Model:
@@ -59,10 +76,15 @@ class Model:
         self.meter = meter
         self.permit = permit
         self.report = report
-        # Some servers refuse a cap that leaves the prompt no room.
-        self.max_output = min(settings.max_output, settings.context // 2)
         self._endpoint = Endpoint(name, settings)
-        self._api = _api_class()(self._endpoint)
+        self.context = catalog.context_of(settings)
+        # Some servers refuse a cap that leaves the prompt no room.
+        self.max_output = min(settings.max_output, self.context // 2)
+        self.api_name = api_for(settings)
+        self._api = _open_api(self.api_name, self._endpoint)
+        self._may_change_api = settings.api == "auto"
+        self._room = self.max_output  # it grows for a model that thinks for longer
+        self._most_room = _MOST_ROOM
         self._formats = _REPLY_FORMATS
 
     def ask_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> object:
@@ -75,20 +97,37 @@ class Model:
             messages = [*messages, {"role": "user", "content": instruction}]
         return self.json_in(self.chat_in_json(messages, schema, deadline))
 
-    def probe(self, deadline: float) -> None:
-        """Raises unless the server takes the key and knows the model. What the model says does not matter."""
-        greeting = [{"role": "user", "content": self.prompts.render("common/probe")}]
-        self._call(Request(greeting, _PROBE_TOKENS), deadline)
+    def probe(self, deadline: float) -> bool:
+        """Whether the model makes a tool call when asked to. Raises if the server refuses the call or its result."""
+        function = {"name": "ping", "description": "Answers pong.", "parameters": closed_object({})}
+        tools = [{"type": "function", "function": function}]
+        asking: Message = {"role": "user", "content": self.prompts.render("common/probe_tool")}
+        reply = self.chat([asking], tools, deadline)
+        if not reply.calls:
+            return False
+        ids = [call.id or f"call{number:05}" for number, call in enumerate(reply.calls)]
+        calls = [
+            {"id": each, "type": "function", "function": {"name": call.name, "arguments": "{}"}}
+            | ({"extra_content": call.extra} if call.extra else {})
+            for each, call in zip(ids, reply.calls, strict=True)
+        ]
+        answer = {"role": "assistant", "content": reply.text, "tool_calls": calls, **reply.reasoning}
+        results = [{"role": "tool", "tool_call_id": each, "content": "pong"} for each in ids]
+        self.chat([asking, answer, *results], tools, deadline)
+        return True
 
     def chat(self, messages: Sequence[Message], tools: Sequence[Message], deadline: float) -> Reply:
-        return self._call(Request(messages, self.max_output, tools), deadline)
+        return self._call_with_room(Request(messages, self.max_output, self.settings.timeout, tools), deadline)
 
     def chat_in_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> Reply:
         """Constrain the reply as far as the server can. The messages must describe the form and say "JSON"."""
         formats = self._formats
         while True:
             try:
-                reply = self._call(Request(messages, self.max_output, reply_format=formats[0], schema=schema), deadline)
+                request = Request(messages, self.max_output, self.settings.timeout, (), formats[0], schema)
+                reply = self._call_with_room(request, deadline)
+            except WrongEffort:
+                raise
             except Refused:
                 formats = formats[1:]
                 if not formats:
@@ -101,8 +140,7 @@ class Model:
     def require_whole(self, reply: Reply) -> None:
         if reply.cut:
             raise CutShort(
-                f"models.{self.name}: the reply was cut at {self.max_output} tokens, reasoning included. "
-                "Raise `max_output`."
+                f"models.{self.name}: the reply was cut at {self._room} tokens, reasoning included. Raise `max_output`."
             )
         if not reply.text.strip() and not reply.calls:
             raise Unusable(f"models.{self.name}: the reply is empty.")
@@ -117,16 +155,56 @@ class Model:
     def redact(self, text: str) -> str:
         return self._endpoint.redact_reply(text)
 
+    def _call_with_room(self, request: Request, deadline: float) -> Reply:
+        """A reply that is cut while the model thinks is asked for again, with more room and as much more time."""
+        free = max(self.context - estimate_tokens([request.messages, request.tools]), self.max_output)
+
+        def call(room: int) -> Reply:
+            seconds = request.seconds * room / request.max_output
+            return self._call(dataclasses.replace(request, max_output=room, seconds=seconds), deadline)
+
+        room = min(self._room, free)
+        reply = call(room)
+        while reply.cut and _was_thinking(reply):
+            larger = min(room * _ROOM_FACTOR, self._most_room, free)
+            if larger <= room:
+                break
+            try:
+                reply = call(larger)
+            except (Refused, TooLong):  # the server gives no more
+                self._most_room = room
+                break
+            room = self._room = larger
+        return reply
+
     def _call(self, request: Request, deadline: float) -> Reply:
         self.permit()
         try:
-            reply, usage = self._api.call(request, deadline)
+            reply, usage = self._call_any_api(request, deadline)
         except DroplineError as fault:
             if time.monotonic() < deadline:  # the caller's own time running out says nothing about the server
                 self.report(fault)
             raise
         self.meter(usage)
         return reply
+
+    def _call_any_api(self, request: Request, deadline: float) -> tuple[Reply, Usage]:
+        """With `api: auto`, a server that says that the guess was wrong is believed, once."""
+        try:
+            return self._api.call(request, deadline)
+        except (NoSuchApi, WantsResponses) as fault:
+            other: ApiName = "chat" if isinstance(fault, NoSuchApi) else "responses"
+            if not self._may_change_api or other == self.api_name:
+                raise
+        self._may_change_api = False
+        self.api_name, self._api = other, _open_api(other, self._endpoint)
+        return self._api.call(request, deadline)
+
+
+def _was_thinking(reply: Reply) -> bool:
+    """Some servers hide the thoughts, and some put them into the text."""
+    is_empty = not reply.text.strip() and not reply.calls
+    return bool(reply.reasoning) or is_empty or reply.text.lstrip().startswith("<think>")
 
 
 class TriageModel:

@@ -3,19 +3,32 @@
 import asyncio
 import hmac
 import json
-import re
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
-from typing import Any, Literal
+from typing import Any
 
 import h11
 import httpx2
 from msgspec.structs import replace
 
 from dropline.config.models import ModelSettings, is_loopback
-from dropline.llm.api import NO_KEY, read_key
-from dropline.llm.replies import OutOfCredit, Unavailable, Unreachable, error_for, load_json, read_usage
+from dropline.llm.allowlist import validated_request
+from dropline.llm.api import ANTHROPIC_VERSION, NO_KEY, ApiName, read_key
+from dropline.llm.replies import (
+    Blocked,
+    Denied,
+    LoggedOut,
+    OutOfCredit,
+    Unavailable,
+    Unreachable,
+    WrongCap,
+    error_for,
+    load_json,
+    read_usage,
+    reset_time,
+    status_in,
+)
 from dropline.sandbox.proxy import ClientConnection
 from dropline.sandbox.proxy_socket import ADDRESS
 from dropline.store.logbook import Usage
@@ -23,14 +36,22 @@ from dropline.util import limits
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
 
-ApiPath = Literal["chat/completions", "responses", "messages"]
-API_PATHS: tuple[ApiPath, ...] = ("chat/completions", "responses", "messages")
-
-# The provider would run these itself: a way to the internet, or to a bill that tokens do not show.
-_HOSTED_TOOL = re.compile(r"web_|mcp|code_(interpreter|execution)|file_search|image_generation|advisor")
-_HOSTED_OPTIONS = ("mcp_servers", "web_search_options", "plugins", "models", "background")
+_PATHS: dict[ApiName, str] = {"chat": "chat/completions", "responses": "responses", "anthropic": "messages"}
+_PROBE_TOKENS = 1024  # a reasoning model may refuse a call that leaves it no room to think
 
 _PASSED_ON = ("accept", "user-agent", "anthropic-version", "anthropic-beta", "openai-beta")
+# A maker tells its own program by these, and routes its calls to the cache.
+_PASSED_ON_WITH_LOGIN = (
+    "x-app",
+    "x-stainless-",
+    "x-claude-",
+    "x-codex-",
+    "x-openai-",
+    "originator",
+    "session",
+    "thread",
+)
+_PASSED_BACK = ("content-type", "retry-after", "x-should-retry", "anthropic-ratelimit-", "x-codex-")
 _CONNECT_SECONDS = 10
 _ERROR_BYTES = 65536
 # A shorter key is a local server's stand-in, often a plain word that replies may rightly hold.
@@ -40,35 +61,15 @@ _ANSWER_BYTES = 64 * limits.MIB
 _MOST_CALLS = 16  # at once. Each is held in the worker's memory, which the sandbox's limits do not cover.
 
 
-def api_of(method: str, target: str) -> ApiPath | None:
+def api_of(method: str, target: str) -> ApiName | None:
     path = target.partition("?")[0]
-    return next((api for api in API_PATHS if method == "POST" and path == f"/v1/{api}"), None)
+    return next((api for api, end in _PATHS.items() if method == "POST" and path == f"/v1/{end}"), None)
 
 
-def url_of(api: ApiPath, base_url: str) -> str:
+def url_of(api: ApiName, base_url: str) -> str:
     """Anthropic's API, and those that copy it, are published without the /v1."""
     base = base_url.rstrip("/")
-    return f"{base.removesuffix('/v1')}/v1/messages" if api == "messages" else f"{base}/{api}"
-
-
-def validated_request(api: ApiPath, body: bytes, model: str) -> dict[str, Any]:
-    """The request to send on. Raises ValueError with the reason if it may not pass."""
-    try:
-        request = json.loads(body)
-    except (ValueError, RecursionError):
-        request = None
-    if not isinstance(request, dict):
-        raise ValueError("the request is not a JSON object")
-    if request.get("model") != model:
-        raise ValueError(f'only the model "{model}" may be called')
-    tools = request["tools"] if isinstance(request.get("tools"), list) else []
-    kinds = [str(tool.get("type")) for tool in tools if isinstance(tool, dict)]
-    hosted = [*filter(_HOSTED_TOOL.match, kinds), *filter(request.get, _HOSTED_OPTIONS)]
-    if hosted:
-        raise ValueError(f'"{hosted[0][:60]}" would run at the provider, and only plain model calls pass')
-    if api == "chat/completions" and request.get("stream"):
-        request["stream_options"] = {"include_usage": True}
-    return request
+    return f"{base.removesuffix('/v1')}/v1/messages" if api == "anthropic" else f"{base}/{_PATHS[api]}"
 
 
 class AnswerTracker:
@@ -76,7 +77,7 @@ class AnswerTracker:
 
     def __init__(self) -> None:
         self.is_whole = False
-        self.error = ""  # one that came in place of an answer, after status 200
+        self.error: object = None  # one that came in place of an answer, after status 200
         self._counts: dict[str, Any] = {}
         self._pieces: list[object] = []
 
@@ -93,10 +94,12 @@ class AnswerTracker:
             if isinstance(part, dict) and isinstance(part.get("usage"), dict):
                 self._counts |= {name: count for name, count in part["usage"].items() if count}
             if isinstance(part, dict) and part.get("error"):
-                self.error = json.dumps(part["error"])
+                self.error = part["error"]
         match event:
             case {"type": "error"}:
-                self.error = json.dumps(event)
+                self.error = event
+            case {"choices": [{"error": error}, *_]} if error:
+                self.error = error
             case {"type": "response.completed" | "response.incomplete" | "message_stop"}:
                 self.is_whole = True
             case {"choices": [{"delta": delta} as choice, *_]}:
@@ -110,14 +113,31 @@ class AnswerTracker:
     def usage(self, settings: ModelSettings, sent: object) -> Usage:
         """What the server did not get to count is estimated, so that a cut call never looks free."""
         counts = dict(self._counts)
-        if "prompt_tokens" not in counts:
-            # Anthropic counts the cache's tokens beside the input, and OpenAI within it.
-            beside = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-            counts["prompt_tokens"] = sum(count for count in map(counts.get, beside) if isinstance(count, int))
-            counts["prompt_cache_hit_tokens"] = counts.get("cache_read_input_tokens")
-            counts["prompt_tokens_details"] = counts.get("input_tokens_details")
-            counts["completion_tokens"] = counts.get("output_tokens") if self.is_whole else 0
-        return read_usage({"usage": counts, "choices": self._pieces}, settings, sent)
+        if not self.is_whole:
+            counts.pop("output_tokens", None)  # Anthropic's first event has a count that is not final
+        return read_usage(counts, settings, sent, self._pieces)
+
+
+def _missing_start(data: bytes, started: set[str]) -> bytes:
+    """The events that must go before this one. Some gateways end a Responses message that they never began.
+
+    OpenCode fails on that. `started` holds the ids of the messages that have begun.
+    """
+    if b'"response.output_item.' not in data:
+        return b""
+    try:
+        event = load_json(data.decode(errors="replace"))
+    except ValueError:
+        return b""
+    match event:
+        case {"type": "response.output_item.added", "item": {"id": str(name)}}:
+            started.add(name)
+        case {"item": {"type": "message", "id": str(name), "content": [{"text": str(text)}]}} if name not in started:
+            added = event | {"type": "response.output_item.added", "item": event["item"] | {"content": []}}
+            delta = {"type": "response.output_text.delta", "item_id": name, "delta": text}
+            events = "".join(f"event: {each['type']}\ndata: {json.dumps(each)}\n\n" for each in (added, delta))
+            return f"{events}event: {event.get('type')}\n".encode()
+    return b""
 
 
 class Upstream:
@@ -126,9 +146,24 @@ class Upstream:
     def __init__(self, name: str, settings: ModelSettings) -> None:
         self.name = name
         self.settings = settings
+        self.only_model: str | None = settings.model
         self._key = read_key(name, settings)
+        self._secrets = {self._key} - {NO_KEY}
         self._is_local = is_loopback(settings.base_url)
         self._tls = httpx2.create_ssl_context()
+
+    async def headers_for(self, api: ApiName, theirs: Mapping[str, str]) -> dict[str, str]:
+        """Those of the agent's headers that may pass, and the key."""
+        sent = {name: value for name, value in theirs.items() if name in _PASSED_ON and value.isascii()}
+        if api == "anthropic":
+            return {"anthropic-version": ANTHROPIC_VERSION, **sent, "x-api-key": self._key}
+        return sent | {"authorization": f"Bearer {self._key}"}
+
+    def usage_of(self, tracker: AnswerTracker, request: dict[str, Any]) -> Usage:
+        return tracker.usage(self.settings, request)
+
+    def fault_for(self, status: int, text: str, headers: Mapping[str, str]) -> DroplineError:
+        return error_for(self.name, self.settings, status, text, headers)
 
     def client(self) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(self.settings.timeout, connect=_CONNECT_SECONDS)
@@ -137,14 +172,9 @@ class Upstream:
         )
 
     def post(
-        self, client: httpx2.AsyncClient, api: ApiPath, request: dict[str, Any], headers: Mapping[str, str]
+        self, client: httpx2.AsyncClient, api: ApiName, request: dict[str, Any], headers: Mapping[str, str]
     ) -> AbstractAsyncContextManager[httpx2.Response]:
-        sent = {name: value for name, value in headers.items() if name in _PASSED_ON and value.isascii()}
-        if api == "messages":
-            sent = {"anthropic-version": "2023-06-01", **sent, "x-api-key": self._key}
-        else:
-            sent["authorization"] = f"Bearer {self._key}"
-        sent["content-type"] = "application/json"
+        sent = {**headers, "content-type": "application/json"}
         # Written anew, so that the server cannot read a doubled "model" differently from the check.
         return client.stream("POST", url_of(api, self.settings.base_url), content=json.dumps(request), headers=sent)
 
@@ -156,8 +186,7 @@ class Upstream:
             if len(body) > _ERROR_BYTES:
                 break
         text = self.without_key(body)[:_ERROR_BYTES].decode(errors="replace")
-        wait = response.headers.get("retry-after", "")
-        return text, error_for(self.name, self.settings, response.status_code, text, wait)
+        return text, self.fault_for(response.status_code, text, response.headers)
 
     def unreachable(self, error: Exception) -> Unavailable:
         cause = one_line(self.without_key(str(error).encode(errors="replace")).decode()) or type(error).__name__
@@ -168,30 +197,71 @@ class Upstream:
         )
 
     def without_key(self, data: bytes) -> bytes:
-        if self._key != NO_KEY and len(self._key) >= _SECRET_LENGTH:
-            escaped = json.dumps(self._key)[1:-1]
-            for form in (self._key, escaped, escaped.replace("/", "\\/")):
+        for secret in (each for each in self._secrets if len(each) >= _SECRET_LENGTH):
+            escaped = json.dumps(secret)[1:-1]
+            for form in (secret, escaped, escaped.replace("/", "\\/")):
                 data = data.replace(form.encode(), b"[key]")
         return data
 
-    async def probe(self, api: ApiPath, greeting: str, seconds: float) -> None:
-        """Raises unless the server speaks this API, takes the key and knows the model."""
+    async def probe(self, api: ApiName, greeting: str, seconds: float) -> None:
+        """The plainest request. Raises unless the server speaks this API, takes the key and knows the model."""
         messages = [{"role": "user", "content": greeting}]
-        request = (
-            {"input": messages, "max_output_tokens": 16}
-            if api == "responses"
-            else {"messages": messages, "max_tokens": 16}
-        )
+        if api == "responses":
+            return await self._try(api, {"input": messages, "max_output_tokens": _PROBE_TOKENS}, seconds)
+        try:
+            return await self._try(api, {"messages": messages, "max_tokens": _PROBE_TOKENS}, seconds)
+        except WrongCap:
+            return await self._try(api, {"messages": messages, "max_completion_tokens": _PROBE_TOKENS}, seconds)
+
+    async def _try(self, api: ApiName, request: dict[str, Any], seconds: float) -> None:
+        request = {"model": self.settings.model.removesuffix("[1m]"), **request}
         try:
             async with (
                 asyncio.timeout(seconds),
                 self.client() as client,
-                self.post(client, api, {"model": self.settings.model, **request}, {}) as response,
+                self.post(client, api, request, await self.headers_for(api, {})) as response,
             ):
                 if not response.is_success:
                     raise (await self.refusal_in(response))[1]
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise self.unreachable(error) from None
+
+
+class LoginUpstream(Upstream):
+    """The maker's server, with the access token of a subscription. The agent's program chooses the models."""
+
+    def __init__(
+        self, name: str, base_url: str, sign_in: Callable[[], tuple[str, dict[str, str]]], how_to_log_in: str
+    ) -> None:
+        """`sign_in` gives a token that is valid now, and the headers that go with it. It may take a while."""
+        super().__init__(name, ModelSettings(base_url, name))
+        self.only_model = None
+        self._sign_in = sign_in
+        self._how_to_log_in = how_to_log_in
+
+    async def headers_for(self, api: ApiName, theirs: Mapping[str, str]) -> dict[str, str]:
+        token, more = await asyncio.to_thread(self._sign_in)
+        self._secrets.add(token)
+        passed = (*_PASSED_ON, *_PASSED_ON_WITH_LOGIN)
+        sent = {name: value for name, value in theirs.items() if name.startswith(passed) and value.isascii()}
+        return sent | more | {"authorization": f"Bearer {token}"}
+
+    def usage_of(self, tracker: AnswerTracker, request: dict[str, Any]) -> Usage:
+        return tracker.usage(ModelSettings("", self.name), request)  # a subscription has no price
+
+    def fault_for(self, status: int, text: str, headers: Mapping[str, str]) -> DroplineError:
+        fault = super().fault_for(status, text, headers)
+        said = f"{self.settings.host} answered {status} ({one_line(text, 200)})"
+        if isinstance(fault, OutOfCredit):
+            return OutOfCredit(f"the subscription's quota is spent: {said}.", reset_time(text, headers))
+        if status == 401:
+            return LoggedOut(f"the {self.name} login has expired. {self._how_to_log_in}. {said}.")
+        if isinstance(fault, Unavailable):
+            return Unavailable(f"{said}.", fault.retry_after)
+        return type(fault)(f"the {self.name} login was refused: {said}.")
+
+    def unreachable(self, error: Exception) -> Unavailable:
+        return Unavailable(f"no whole answer came from {self.settings.host} ({type(error).__name__}).")
 
 
 class Relay:
@@ -232,23 +302,31 @@ class Relay:
         if not api:
             return await client.refuse(404, "only chat completions, Responses and Anthropic messages pass.")
         try:
-            call = validated_request(api, body, self.upstream.settings.model)
+            call = validated_request(body, self.upstream.only_model)
         except ValueError as error:
             return await client.refuse(400, f"{error}.")
+        if api == "chat" and call.get("stream"):
+            call["stream_options"] = {"include_usage": True}
         if not self.stop_reason:
             self._call_or_stop(self._permit)
+        if not self.stop_reason:
+            try:
+                headers = await self.upstream.headers_for(api, headers)
+            except DroplineError as fault:
+                self._record_result(fault, is_answered=False)
+                self._stop(fault)
         if self.stop_reason:
             return await client.refuse(400, "no more model calls may be made.")
         return await self._call(client, api, call, headers)
 
     async def _call(
-        self, client: ClientConnection, api: ApiPath, call: dict[str, Any], headers: dict[str, str]
+        self, client: ClientConnection, api: ApiName, call: dict[str, Any], headers: dict[str, str]
     ) -> None:
         tracker, is_billed, fault = AnswerTracker(), True, None
         try:
             async with self.upstream.client() as http, self.upstream.post(http, api, call, headers) as response:
                 if response.is_success:
-                    await self._pass_back(client, response, tracker)
+                    await self._pass_back(client, response, tracker, bool(call.get("stream")))
                 else:
                     is_billed = False
                     text, fault = await self.upstream.refusal_in(response)
@@ -257,7 +335,7 @@ class Relay:
                     await client.begin(status, self._headers_of(response))
                     await client.write(text.encode())
             if tracker.error:
-                fault = error_for(self.upstream.name, self.upstream.settings, 502, tracker.error)
+                fault = self.upstream.fault_for(status_in(tracker.error), json.dumps(tracker.error), {})
             elif is_billed and not tracker.is_whole:
                 raise httpx2.ReadError("it ended early")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
@@ -269,24 +347,32 @@ class Relay:
         finally:
             # Also when the agent has hung up or been ended. Nothing is awaited here, so nothing can cancel it.
             if is_billed:
-                usage = replace(tracker.usage(self.upstream.settings, call), is_cut=bool(fault) or not tracker.is_whole)
+                usage = replace(self.upstream.usage_of(tracker, call), is_cut=bool(fault) or not tracker.is_whole)
                 self._call_or_stop(lambda: self._meter(usage))
             self._record_result(fault, is_answered=tracker.is_whole)
         await client.end()
 
-    async def _pass_back(self, client: ClientConnection, response: httpx2.Response, tracker: AnswerTracker) -> None:
+    async def _pass_back(
+        self, client: ClientConnection, response: httpx2.Response, tracker: AnswerTracker, asked_to_stream: bool
+    ) -> None:
         """In whole lines, so that a key cannot slip through in two halves."""
         await client.begin(response.status_code, self._headers_of(response))
-        is_stream = "event-stream" in response.headers.get("content-type", "")
+        content_type = response.headers.get("content-type")
+        is_stream = "event-stream" in content_type if content_type else asked_to_stream
         held, size = bytearray(), 0
+        started: set[str] = set()
 
         async def release(end: int) -> None:
             data = self.upstream.without_key(bytes(held[:end]))
             del held[:end]
             if is_stream:
-                for line in data.splitlines():
+                lines = []
+                for line in data.splitlines(keepends=True):
                     if line.startswith(b"data:"):
                         tracker.add(line[5:], streamed=True)
+                        lines.append(_missing_start(line[5:], started))
+                    lines.append(line)
+                data = b"".join(lines)
             else:
                 tracker.add(data, streamed=False)
             await client.write(data)
@@ -301,7 +387,7 @@ class Relay:
         await release(len(held))
 
     def _headers_of(self, response: httpx2.Response) -> list[tuple[str, str]]:
-        kept = ((name, response.headers.get(name, "").encode()) for name in ("content-type", "retry-after"))
+        kept = ((name, value.encode()) for name, value in response.headers.items() if name.startswith(_PASSED_BACK))
         return [(name, self.upstream.without_key(value).decode()) for name, value in kept if value and value.isascii()]
 
     def _record_result(self, fault: DroplineError | None, *, is_answered: bool) -> None:
@@ -310,7 +396,7 @@ class Relay:
         if fault:
             self._call_or_stop(lambda: self._report(fault))
             # An agent would try a bad key, a wrong model or an empty balance again for minutes.
-            if type(fault) in (DroplineError, OutOfCredit):
+            if isinstance(fault, Denied | Blocked):
                 self._stop(fault)
 
     def _call_or_stop(self, callback: Callable[[], None]) -> None:

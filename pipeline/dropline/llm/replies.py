@@ -2,18 +2,45 @@
 
 import json
 import re
+import time
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dropline.config.models import ModelSettings
+from dropline.llm import catalog
 from dropline.store.logbook import Usage
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import one_line
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*?)\n```", re.DOTALL | re.MULTILINE | re.IGNORECASE)
 
-_SPENT = re.compile(r"insufficient[_ ](quota|balance|credits)|credit balance|arrearage|billing_hard_limit", re.I)
+# Under this key a reply keeps reasoning that only the model which signed it can take back, exactly as it came.
+SIGNED = "signed"
+
+_SPENT = re.compile(
+    r"insufficient[_ ](quota|balance|credits|funds)|credit balance|arrearage|billing_(hard_limit|error)"
+    r"|(usage|spend|spending|key|credit|budget)[_ ](limit|cap)|out of (\w+ )?(credits|usage)|budget[_ ]exceeded"
+    r"|hit your .{0,20}limit",
+    re.I,
+)
+_RESET_FIELD = re.compile(r'"(?:resets_?at|x-ratelimit-reset)": ?"?(\d{10})', re.I)
+_RESET_WORDS = re.compile(r"(?:regain access|resets?) (?:on|at) (\d{4}-\d\d-\d\d)(?: at |[T ])(\d\d:\d\d)")
+_PICTURE = re.compile(r"data:image/\w+;base64,[A-Za-z0-9+/=]+")
+_PICTURE_TOKENS = 1600
+# The types that Anthropic and OpenAI give an error in a stream, where no status can be sent any more.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "context_length_exceeded": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
 _BAD_KEY = re.compile(r"invalid[_ ]api[_ ]key|api key not valid", re.I)
 _TOO_LONG = re.compile(
     r"context[_ ](length|size|window)|(prompt|input) is too long|range of input length|input token count", re.I
@@ -38,18 +65,28 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     read: int = 0  # the prompt's tokens, as the server counted them
 
 
-def read_usage(answer: dict[str, Any], settings: ModelSettings, sent: object) -> Usage:
-    """Where the server gives no counts they are estimated, so that a call never looks free."""
-    usage = answer.get("usage")
-    read = count_at(usage, "prompt_tokens") or estimate_tokens(sent)
-    written = count_at(usage, "completion_tokens") or estimate_tokens(answer["choices"])
-    hits = count_at(usage, "prompt_cache_hit_tokens") or count_at(usage, "prompt_tokens_details", "cached_tokens")
-    cached, cost = min(hits, read), None
-    price = settings.price
-    if price:
-        cached_price = price.input if price.cached is None else price.cached
-        cost = ((read - cached) * price.input + cached * cached_price + written * price.output) / 1_000_000
-    return Usage(settings.model, read, cached, written, cost)
+def signed_by(message: Mapping[str, Any], signer: str) -> bool:
+    return SIGNED in message and message[SIGNED]["by"] == signer
+
+
+def read_usage(counts: object, settings: ModelSettings, sent: object, received: object) -> Usage:
+    """From the counts of any of the APIs. Missing ones are estimated, so that a call never looks free."""
+    # Anthropic counts the cache's tokens beside the input, and the others within it.
+    cached, cache_write = count_at(counts, "cache_read_input_tokens"), count_at(counts, "cache_creation_input_tokens")
+    counted = count_at(counts, "prompt_tokens") or count_at(counts, "input_tokens") + cached + cache_write
+    cached = cached or count_at(counts, "prompt_cache_hit_tokens")
+    for details in ("prompt_tokens_details", "input_tokens_details"):
+        cached = cached or count_at(counts, details, "cached_tokens")
+        cache_write = cache_write or count_at(counts, details, "cache_write_tokens")
+    written = count_at(counts, "completion_tokens") or count_at(counts, "output_tokens")
+    if counted:
+        written = max(written, count_at(counts, "total_tokens") - counted)  # Gemini's thinking shows only there
+    read = counted or estimate_tokens(sent)
+    cached = min(cached, read)
+    cache_write = min(cache_write, read - cached)
+    usage = Usage(settings.model, read, cached, written or estimate_tokens(received), cache_write=cache_write)
+    for_an_hour = min(count_at(counts, "cache_creation", "ephemeral_1h_input_tokens"), cache_write)
+    return replace(usage, cost=catalog.cost_of(settings, usage, for_an_hour))
 
 
 def count_at(value: Any, *keys: str) -> int:
@@ -60,7 +97,8 @@ def count_at(value: Any, *keys: str) -> int:
 
 def estimate_tokens(value: object) -> int:
     """Three bytes a token is about right for code and for Chinese, and on the safe side for English."""
-    return len(json.dumps(value, ensure_ascii=False).encode(errors="replace")) // 3
+    text, pictures = _PICTURE.subn("", json.dumps(value, ensure_ascii=False))
+    return len(text.encode(errors="replace")) // 3 + pictures * _PICTURE_TOKENS
 
 
 def load_json(text: str) -> Any:
@@ -110,8 +148,40 @@ class Unreachable(Unavailable):
     """Nothing that speaks the model's API answered at its address."""
 
 
-class OutOfCredit(DroplineError):
-    """The account's quota or balance is spent."""
+class Outage(Unavailable):
+    """An agent's program has tried by itself and given up, so nothing is gained by waiting for more failures."""
+
+
+class Blocked(DroplineError):
+    """No ticket can use the model until a person acts, or until `resets_at` if that is known."""
+
+    def __init__(self, message: str, resets_at: float = 0) -> None:
+        super().__init__(message)
+        self.resets_at = resets_at
+
+
+class OutOfCredit(Blocked):
+    """The account's quota, cap or balance is spent."""
+
+
+class LoggedOut(Blocked):
+    """The subscription's login has expired, and could not be renewed."""
+
+
+class RefusesAll(Blocked):
+    """Different requests fail in the same words, so the fault is not theirs."""
+
+
+class Denied(DroplineError):
+    """The server does not take the key or the model's name. No other request would pass."""
+
+
+class Forbidden(Denied):
+    """Status 403, which may be a key without the right, or a limit in words that are not known here."""
+
+
+class NoSuchApi(Denied):
+    """The server does not speak this API."""
 
 
 class TooLong(DroplineError):
@@ -126,29 +196,88 @@ class WrongCap(Refused):
     """The server wants the cap on output under its newer name."""
 
 
-def error_for(name: str, settings: ModelSettings, status: int, body: str, retry_after: str = "") -> DroplineError:
+class WantsResponses(Refused):
+    """The model takes this request only through the Responses API."""
+
+
+class WrongEffort(Refused):
+    """The model does not take this `effort`, so a plainer form of reply would not help."""
+
+
+def status_in(error: object) -> int:
+    """The status that an error would have had, if it had not come after a 200."""
+    if not isinstance(error, dict):
+        return 502
+    if isinstance(error.get("error"), dict):
+        return status_in(error["error"])
+    code = error.get("code")
+    if isinstance(code, int) and 400 <= code < 600:
+        return code
+    return _STATUS_OF_TYPE.get(str(code)) or _STATUS_OF_TYPE.get(str(error.get("type")), 502)
+
+
+def is_about_a_limit(text: str) -> bool:
+    return bool(_SPENT.search(text))
+
+
+def reset_time(body: str, headers: Mapping[str, str]) -> float:
+    """When a spent limit ends, or 0 if the answer does not say."""
+    header = headers.get("anthropic-ratelimit-unified-reset", "")
+    if re.fullmatch(r"[0-9]{10}", header):
+        return float(header)
+    field = _RESET_FIELD.search(body)
+    if field:
+        return float(field[1])
+    words = _RESET_WORDS.search(body)
+    if words:
+        try:
+            return datetime.fromisoformat(f"{words[1]}T{words[2]}").replace(tzinfo=UTC).timestamp()
+        except ValueError:
+            return 0
+    wait = _retry_after(headers)
+    return time.time() + wait if wait else 0
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
+    return float(value) if re.fullmatch(r"\d{1,9}(\.\d+)?", value) else None
+
+
+def error_for(
+    name: str, settings: ModelSettings, status: int, body: str, headers: Mapping[str, str] | None = None
+) -> DroplineError:
     """Servers agree on little but the status, so the body's wording decides where that is ambiguous."""
-    body = body[:4000]
+    body, headers = body[:4000], headers or {}
     answered = f"models.{name}: the server answered {status} ({one_line(body) or 'no message'})."
-    if status == 402 or _SPENT.search(body):
-        return OutOfCredit(f"{answered} The account's quota or balance is spent. Add credit.")
+    is_plan_spent = status == 429 and headers.get("anthropic-ratelimit-unified-status") == "rejected"
+    if status == 402 or is_plan_spent or is_about_a_limit(body):
+        advice = "The account's quota or balance is spent. Add credit, or raise its limit."
+        return OutOfCredit(f"{answered} {advice}", reset_time(body, headers))
     if status in (401, 403) or _BAD_KEY.search(body):
+        kind = Forbidden if status == 403 else Denied
         source = settings.api_key_env or settings.api_key_file
         if source:
-            return DroplineError(f"{answered} Check that the key in {source} is valid and may use {settings.model}.")
-        return DroplineError(f"{answered} No key is configured. Name one with `api_key_env` or `api_key_file`.")
+            return kind(f"{answered} Check that the key in {source} is valid and may use {settings.model}.")
+        return kind(f"{answered} No key is configured. Name one with `api_key_env` or `api_key_file`.")
     if status != 429 and (status == 413 or _TOO_LONG.search(body)):
         return TooLong(f"{answered} Set `context` to what the server allows, or use a model with a larger one.")
+    if status < 500 and re.search(r"\b(use|in) (the )?/?v1/responses", body):
+        return WantsResponses(f"{answered} Set `api: responses`.")
     refusal = f"{answered} Check that `model`, `max_output` and `tools` suit this server."
     if _UNSUPPORTED.search(body):
         return Refused(refusal)
     if status in (408, 409, 425, 429) or status >= 500:
-        return Unavailable(answered, float(retry_after) if re.fullmatch(r"\d{1,9}(\.\d+)?", retry_after) else None)
+        resets_at = reset_time(body, {}) if status == 429 else 0
+        return Unavailable(answered, max(resets_at - time.time(), 0) if resets_at else _retry_after(headers))
     if status < 400 or status in (404, 405) or _NO_MODEL.search(body):
-        return DroplineError(
-            f'{answered} Check `model` ("{settings.model}") and `base_url`, which for most servers ends in /v1. '
+        about_the_model = _NO_MODEL.search(body) or f"model: {settings.model}" in body
+        kind_of_fault = Denied if about_the_model else NoSuchApi
+        return kind_of_fault(
+            f'{answered} Check `model` ("{settings.model}"), `api` and `base_url`, which for most servers ends in /v1. '
             "Codex needs a server that speaks the Responses API, and Claude Code one that speaks Anthropic's."
         )
     if "max_completion_tokens" in body:
         return WrongCap(refusal)
+    if settings.effort and re.search(r"effort|adaptive thinking|thinking\.type|support (thinking|reasoning)", body):
+        return WrongEffort(f'{answered} Change `effort` ("{settings.effort}") to one that it takes, or remove it.')
     return Refused(refusal)
