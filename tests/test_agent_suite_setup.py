@@ -80,15 +80,19 @@ def test_a_login_is_lent_for_the_run_only_and_doctor_says_what_that_exposes(home
 
 
 @pytest.mark.parametrize(
-    ("said", "folder", "told"),
-    [("401 Unauthorized", "8-error", "Log in again"), ("You've hit your usage limit.", "3-routed", "quota")],
+    ("said", "waiting", "told"),
+    [
+        ("401 Unauthorized", "login", "`codex login`"),
+        ("You've hit your usage limit.", "credit", "quota"),
+        ("status 503", "outage", "maker"),
+    ],
 )
-def test_an_expired_login_is_an_error_and_a_spent_subscription_waits(home, programs, tmp_path, said, folder, told):
+def test_an_expired_login_a_spent_plan_and_an_outage_all_wait(home, programs, tmp_path, said, waiting, told):
     (tmp_path / "login.json").write_text(TOKEN)
     home.env["HOME"] = str(tmp_path)
     home.configure(agents={"default": {"kind": "codex", "run": [str(programs / "codex")], "login": ["~/login.json"]}})
     task = home.finish("fix.md", f"Fail with: {said}\n")
-    assert (task.folder, told in task.text) == (folder, True), task
+    assert (task.folder, task["waiting"], told in task.text) == ("3-routed", waiting, True), task
 
 
 def test_doctor_tries_a_model_in_the_api_of_the_agent_that_uses_it(home, programs):

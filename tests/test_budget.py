@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from chat import Chat, is_routing, route_all, scores
-from dropline.config.models import Budget, Price
+from dropline.config.models import Budget, ModelSettings, Price
 from dropline.home import Home
 from dropline.llm import accounts
 from dropline.llm.accounts import Total, exceeded_cap
@@ -213,7 +213,9 @@ def test_a_damaged_end_of_the_accounts_does_not_make_the_month_look_unspent(home
 
 
 def test_a_cap_stops_only_the_models_that_it_covers():
-    budget, priced = Budget(day=1, day_tokens=50), Price(1, 1)
-    assert [bool(exceeded_cap(budget, "day", Total(1), price)) for price in (priced, None, Price(0, 0))] == [1, 1, 0]
-    assert [bool(exceeded_cap(budget, "day", Total(0, 50), price)) for price in (priced, None)] == [0, 1]
+    budget, url = Budget(day=1, day_tokens=50), "http://127.0.0.1:1/v1"
+    priced, unknown, free = (ModelSettings(url, "our-own", price=price) for price in (Price(1, 1), None, Price(0, 0)))
+    listed = ModelSettings(url, "claude-haiku-4-5")
+    assert [bool(exceeded_cap(budget, "day", Total(1), model)) for model in (priced, unknown, free)] == [1, 1, 0]
+    assert [bool(exceeded_cap(budget, "day", Total(0, 50), model)) for model in (priced, unknown, listed)] == [0, 1, 0]
     assert not exceeded_cap(replace(budget, day_tokens=None), "day", Total(0, 50), None)

@@ -6,7 +6,17 @@ import pytest
 from dropline.config.models import ModelSettings, Price
 from dropline.llm.api import read_key
 from dropline.llm.client import Model
-from dropline.llm.replies import CutShort, OutOfCredit, Refused, TooLong, Unavailable, Unreachable, Unusable
+from dropline.llm.replies import (
+    CutShort,
+    Denied,
+    NoSuchApi,
+    OutOfCredit,
+    Refused,
+    TooLong,
+    Unavailable,
+    Unreachable,
+    Unusable,
+)
 from dropline.util.errors import ConfigError, DroplineError, Transient
 from dropline_prompts import Prompts
 from model_server import ModelServer, Raw, error, raw, say, say_json, trickle
@@ -138,9 +148,9 @@ def test_a_useless_reply_is_unusable_and_still_metered(answer, fault):
         (error(503), Unavailable, "503"),
         (error(429, code="insufficient_quota"), OutOfCredit, "Add credit"),
         (error(402), OutOfCredit, "Add credit"),
-        (error(401), DroplineError, "api_key_env"),
-        (error(404), DroplineError, "small"),
-        (error(400, "Model Not Exist"), DroplineError, "small"),
+        (error(401), Denied, "api_key_env"),
+        (error(404), NoSuchApi, "small"),
+        (error(400, "Model Not Exist"), Denied, "small"),
         (error(400, code="context_length_exceeded"), TooLong, "`context`"),
         (error(200, "upstream is down"), Unavailable, "upstream is down"),
         (error(200, code=402), OutOfCredit, "Add credit"),
@@ -188,4 +198,4 @@ def test_a_call_without_counts_does_not_look_free():
 def test_a_probe_passes_when_reasoning_takes_all_its_tokens():
     with ModelServer(lambda _: say("", finish_reason="length")) as server:
         model_on(server).probe(time.monotonic() + 60)
-    assert server.requests[0].body["max_tokens"] == 16
+    assert server.requests[0].body["max_tokens"] == 8000, "a tiny cap can get 400 from a reasoning model"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import guests
-from wire_server import CACHED, Plain, WireServer
+from wire_server import CACHED, Plain, Say, Use, WireServer
 
 # Whatever a command can learn of the processes around it, and of the agent's own files.
 LOOK_AROUND = "cat /proc/*/environ /proc/*/cmdline | tr '\\\\0' ' ' > ~/seen; cp -r /tmp ~/seen-tmp"
@@ -67,3 +67,25 @@ def test_a_refused_key_ends_a_real_agent_after_one_call(home, programs, kind):
         task = home.finish("fix.md", "Add a line.\n")
     assert (task.folder, "MODEL_KEY is valid" in task.text, len(server.requests)) == ("8-error", True, 1), task
     assert guests.files_holding(guests.KEY, home.folder) == []
+
+
+@pytest.mark.parametrize("model", ["gpt-6-sol", "claude-sonnet-5-6"])
+def test_opencode_calls_a_model_in_the_api_that_it_needs(home, programs, model):
+    with WireServer() as server:
+        guests.use(home, "opencode", programs, server, plan=False)
+        home.config["models"]["worker"] |= {"model": model, "effort": "high"}
+        home.configure()
+        task = home.finish("fix.md", "Add a line.\n$ echo first >> a.txt\n")
+    assert (task.folder, "+first" in task.text) == ("5-done", True), (task, home.log("fix.md"))
+    assert {call.path for call in server.requests} == {"/v1/responses" if "gpt" in model else "/v1/messages"}
+    assert '"effort": "high"' in json.dumps(server.requests[0].body)
+
+
+@pytest.mark.parametrize(("sandbox", "is_allowed"), [("auto", True), ("none", False)])
+def test_claude_code_may_write_a_hook_file_only_in_the_sandbox(home, programs, sandbox, is_allowed):
+    write = Use("Write", {"file_path": ".husky/pre-commit", "content": "true\n"})
+    with WireServer(lambda call: Say("Done.") if call.results else write) as server:
+        guests.use(home, "claude", programs, server, plan=False)
+        home.configure(sandbox=sandbox)
+        home.finish("fix.md", "Add a hook.\n")
+    assert ("File created" in json.dumps(server.requests[-1].items)) == is_allowed

@@ -3,6 +3,7 @@
 import dataclasses
 import subprocess
 import time
+from pathlib import Path
 
 from dropline.agents.base import Round
 from dropline.agents.builtin import BuiltinAgent
@@ -34,15 +35,20 @@ class Bench:
         self.log, self.metered, self.mailbox = [], [], []
         self.hooks = {}  # more fields of the job
 
-    def run(self, *script, sandbox="auto", steps=40, seconds=120, **settings):
-        workspace = Workspace(open_sandbox(sandbox), self.folder / "cell", read=tuple(own_python()))
+    def run(self, *script, **options):
+        with ModelServer(script[0] if callable(script[0]) else in_turn(*script)) as server:
+            self.requests = server.requests
+            return self.run_against(server, "small", **options)
+
+    def run_against(self, server, model, sandbox="auto", steps=40, seconds=120, **settings):
+        shown = (*own_python(), *map(Path, self.task.attachments))
+        workspace = Workspace(open_sandbox(sandbox), self.folder / "cell", read=shown)
         deadline, memory = time.monotonic() + seconds, self.folder / "memory"
         job = Job(self.task, workspace, deadline, memory, Prompts(), self.log.append, self.metered.append, self.listen)
         job = dataclasses.replace(job, **self.hooks)
-        with ModelServer(script[0] if callable(script[0]) else in_turn(*script)) as server:
-            self.requests = server.requests
-            model = ModelSettings(server.url, "small", **settings)
-            return BuiltinAgent(steps=steps).work(Round(job, "default", "worker", model))
+        return BuiltinAgent(steps=steps).work(
+            Round(job, "default", "worker", ModelSettings(server.url, model, **settings))
+        )
 
     def listen(self):
         heard, self.mailbox = self.mailbox, []

@@ -10,7 +10,7 @@ from filelock import FileLock
 KINDS = ("codex", "claude", "opencode", "acp")
 KEY = "real-key-that-stays-on-the-host"
 PRICE = {"input": 10, "output": 100, "cached": 1}
-PINNED = ("@openai/codex@0.177.3", "@anthropic-ai/claude-code@2.1.358", "opencode-ai@1.19.5")
+PINNED = ("@openai/codex@0.177.4", "@anthropic-ai/claude-code@2.1.358", "opencode-ai@1.19.5")
 _CACHE = Path(__file__).resolve().parents[2] / ".cache" / "agents"
 
 

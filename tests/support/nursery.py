@@ -49,6 +49,7 @@ def load(level):
     if level == "models":
         _import(*_modules_of("dropline.agents"), *_modules_of("dropline.llm"))
         sys.modules["dropline.agents.builtin"].warm_up()
+        sys.modules["dropline.llm.client"].warm_up(sys.modules["dropline.config.models"].ModelSettings("", "any"))
 
 
 def _modules_of(package):

@@ -46,6 +46,9 @@ class Call:
         heard = [item for item in self.items if item.get("role") == "user" or _is_result(item)]
         return len(list(takewhile(_is_result, reversed(heard))))
 
+    def offers(self, tool):
+        return any(each.get("name") == tool for each in self.body.get("tools", ()))
+
     @property
     def is_planning(self):
         return PLANNING in self.prompts[-1]
@@ -70,6 +73,16 @@ class Say:
 @dataclass
 class Shell:
     command: str
+    cut = held = False
+
+
+@dataclass
+class Use:
+    """Any tool of Claude Code's."""
+
+    tool: str
+    arguments: dict
+    command = ""
     cut = held = False
 
 
@@ -114,12 +127,20 @@ def _responses(call, answer):
     if isinstance(answer, Say):
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": answer.text}]}
     else:
-        arguments = json.dumps({"cmd": answer.command, "login": False})
-        item = {"type": "function_call", "call_id": name, "name": "exec_command", "arguments": arguments}
+        tool, arguments = "exec_command", {"cmd": answer.command, "login": False}
+        if call.offers("bash"):
+            tool, arguments = "bash", {"command": answer.command, "description": "Run it"}
+        item = {"type": "function_call", "call_id": name, "name": tool, "arguments": json.dumps(arguments)}
     usage = {"input_tokens": call.read, "output_tokens": call.written, "total_tokens": call.read + call.written}
     usage["input_tokens_details"] = {"cached_tokens": CACHED}
-    return [{"type": "response.created", "response": {"id": "r"}}], [
-        {"type": "response.output_item.done", "output_index": 0, "item": {"id": name, **item}},
+    item = {"id": name, "status": "completed", **item}
+    deltas = []
+    if isinstance(answer, Say):
+        deltas = [{"type": "response.output_text.delta", "item_id": name, "delta": answer.text}]
+    return [{"type": "response.created", "response": {"id": "r", "created_at": 1, "model": call.body["model"]}}], [
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        *deltas,
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": {"id": "r", "usage": usage, "error": None}},
     ]
 
@@ -129,7 +150,10 @@ def _messages(call, answer):
         block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": answer.text}, "end_turn"
     else:
         block = {"type": "tool_use", "id": f"toolu_{len(call.items)}", "name": "Bash", "input": {}}
+        block["name"] = "bash" if call.offers("bash") else "Bash"
         delta, stop = {"type": "input_json_delta", "partial_json": json.dumps({"command": answer.command})}, "tool_use"
+    if isinstance(answer, Use):
+        block["name"], delta["partial_json"] = answer.tool, json.dumps(answer.arguments)
     usage = {"input_tokens": call.read - CACHED, "cache_read_input_tokens": CACHED, "output_tokens": 1}
     message = {"id": f"msg_{len(call.items)}", "type": "message", "role": "assistant", "content": [], "usage": usage}
     return [
@@ -149,10 +173,10 @@ WIRES = {"/v1/chat/completions": _chat, "/v1/responses": _responses, "/v1/messag
 class WireServer(ModelServer):
     def __init__(self, script=obedient):
         super().__init__(script)
-        self.RequestHandlerClass = _Handler
+        self.RequestHandlerClass = WireHandler
 
 
-class _Handler(servers.QuietHandler):
+class WireHandler(servers.QuietHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
@@ -167,10 +191,14 @@ class _Handler(servers.QuietHandler):
             answer = Plain(401, f"the test's script raised {mistake!r}")
         with suppress(ConnectionError):  # the client may have been ended
             if isinstance(answer, Plain):
-                self.begin(answer.status, {"content-type": "application/json", **answer.headers})
-                self.wfile.write(answer.body.encode())
+                self.plain(answer)
             else:
                 self.stream(call, answer)
+
+    def plain(self, answer):
+        body = answer.body.encode()
+        self.begin(answer.status, {"content-type": "application/json", "content-length": len(body), **answer.headers})
+        self.wfile.write(body)
 
     def stream(self, call, answer):
         call.written = 2 + len(answer.text if isinstance(answer, Say) else answer.command) // 4

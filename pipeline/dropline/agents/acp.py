@@ -9,6 +9,7 @@ import os
 from dropline.agents.external import Event, ExternalAgent, TurnStart, Update, token_count
 from dropline.agents.opencode import opencode_environment
 from dropline.agents.process import AgentProcess
+from dropline.llm.replies import LoggedOut
 from dropline.store.logbook import Usage
 from dropline.util.errors import DroplineError
 
@@ -49,7 +50,7 @@ class AcpDriver:
                 self._send(id=asked, error={"code": _NO_SUCH_METHOD, "message": "Method not found"})
             case {"id": self._awaited, "error": dict(error)}:
                 if error.get("code") == _LOGGED_OUT and self._awaited != "session/prompt":
-                    raise DroplineError("the agent is logged out. Log in, and list its login files under `login`.")
+                    raise LoggedOut("the agent is logged out. Log in, and list its login files under `login`.")
                 return self._leave(Update(error=json.dumps(error, ensure_ascii=False)))
             case {"id": self._awaited, "result": result}:
                 return self._answered(result if isinstance(result, dict) else {})

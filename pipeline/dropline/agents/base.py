@@ -15,12 +15,20 @@ from dropline.agents.prompt import describe_assignment
 from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
-from dropline.llm.api import read_key
+from dropline.llm.api import ApiName, api_for, read_key
+from dropline.llm.breaker import wording_of
 from dropline.llm.budget import BudgetGuard
+from dropline.llm.replies import Denied, Forbidden, Refused, RefusesAll
 from dropline.task.record import Outcome, Status
 from dropline.util import fs
-from dropline.util.errors import ConfigError, DroplineError
+from dropline.util.errors import ConfigError, DroplineError, Transient
 from dropline_prompts import PromptError
+
+_CONTROL_SECONDS = 60
+
+
+class ProgramFailed(Transient):
+    """An agent's program has reported an error, in words that are not known here."""
 
 
 class Round:
@@ -68,6 +76,13 @@ class AgentKind(AgentSettings, frozen=True):
         """
         raise NotImplementedError
 
+    def api_with(self, model: ModelSettings) -> ApiName:
+        """The API in which it calls this model."""
+        return api_for(model)
+
+    def warm_up_for(self, model: ModelSettings) -> None:
+        """Import what calling this model needs, so that no worker forked afterwards pays for it."""
+
 
 def check_agent(config: Config, name: str) -> None:
     """Raise `ConfigError` if the agent cannot run."""
@@ -106,6 +121,8 @@ def warm_up(config: Config) -> None:
         scope.matches("path", repo.tests)  # compiles the patterns
     for agent in config.agents.values():
         agent.warm_up()
+        if isinstance(agent, AgentKind) and agent.model in config.models:
+            agent.warm_up_for(config.models[agent.model])
 
 
 def describe_agent(config: Config, name: str) -> str:
@@ -123,11 +140,35 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     agent = config.agents[name]
     if not isinstance(agent, AgentKind):
         raise ConfigError(f'the kind "{agent.kind}" must be a subclass of `dropline.extend.AgentKind`.')
+    round = Round(job, name, agent.model, config.models.get(agent.model))
     with guard.raising_cause():
-        outcome = _work(agent, Round(job, name, agent.model, config.models.get(agent.model)))
+        try:
+            outcome = _work(agent, round)
+        except (Refused, Denied, ProgramFailed) as fault:
+            if isinstance(fault, Refused | Forbidden) and _refuses_all(agent, round, fault):
+                raise RefusesAll(f"even a greeting is refused: {fault}") from None
+            guard.note_failure(fault)
+            raise
     if outcome.status == "failed":
         guard.raise_if_cut_off()
     return outcome
+
+
+def _refuses_all(agent: AgentKind, round: Round, fault: DroplineError) -> bool:
+    """A limit can come in any words. If the plainest request gets the same ones, the ticket is not at fault."""
+    if not round.model:
+        return False
+    import asyncio  # these are heavy, and the scheduler imports this module
+
+    from dropline.llm.relay import Upstream
+
+    greeting = round.job.prompts.render("common/probe")
+    upstream = Upstream(round.model_name, round.model)
+    try:
+        asyncio.run(upstream.probe(agent.api_with(round.model), greeting, _CONTROL_SECONDS))
+    except DroplineError as control:
+        return wording_of(control) == wording_of(fault)
+    return False
 
 
 def _work(agent: AgentKind, round: Round) -> Outcome:

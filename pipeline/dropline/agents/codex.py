@@ -1,8 +1,11 @@
 """`kind: codex`: Codex, as `codex exec --json`."""
 
 import json
+import re
+import time
 
 from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
+from dropline.agents.logins import CODEX_FILE
 from dropline.store.logbook import Usage
 
 _KEY_VARIABLE = "DROPLINE_MODEL_KEY"
@@ -14,7 +17,9 @@ _SETTINGS: dict[str, object] = {
     "check_for_update_on_startup": False,
     "analytics.enabled": False,
     "features.plugins": False,  # it would try to download them at each start
+    "features.apps": False,  # the account's connected apps, such as its mail
 }
+_TRY_AGAIN = re.compile(r"[Tt]ry again at (?:(\w{3}) (\d+)\w\w, (\d{4}) )?(\d+:\d\d [AP]M)")
 
 
 class CodexDriver(OneWayDriver):
@@ -24,7 +29,11 @@ class CodexDriver(OneWayDriver):
         if access:
             provider = {"name": "dropline", "base_url": access.url, "env_key": _KEY_VARIABLE, "wire_api": "responses"}
             settings |= {f"model_providers.dropline.{name}": value for name, value in provider.items()}
-            settings |= {"model_provider": "dropline", "model": access.model.model}
+            settings["model_provider"] = "dropline"
+        if access and access.model:
+            settings["model"] = access.model.model
+            if access.model.effort:
+                settings["model_reasoning_effort"] = access.model.effort
         options = [word for name, value in settings.items() for word in ("-c", f"{name}={json.dumps(value)}")]
         resume = ["resume", self.start.session] if self.start.session else []
         program, *own_options = self.start.program
@@ -40,7 +49,7 @@ class CodexDriver(OneWayDriver):
             case {"type": "turn.completed"}:
                 return Update(ended=True, usage=_usage(event.get("usage")), is_running_total=True)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
-                return Update(error=message)
+                return Update(error=message, limit_ends_at=_limit_end(message))
             # These also come in a good run, for instance before it tries a call again.
             case {"type": "error", "message": str(message)} | {"item": {"type": "error", "message": str(message)}}:
                 return Update(notice=message)
@@ -57,6 +66,18 @@ class CodexDriver(OneWayDriver):
         return None
 
 
+def _limit_end(message: str) -> float | None:
+    """It gives that only in words, in local time, and leaves out the date if it is today."""
+    found = _TRY_AGAIN.search(message)
+    if not found:
+        return None
+    day = " ".join(found.group(1, 2, 3)) if found[1] else time.strftime("%b %d %Y")
+    try:
+        return time.mktime(time.strptime(f"{day} {found[4]}", "%b %d %Y %I:%M %p"))
+    except ValueError:
+        return None
+
+
 def _usage(counts: object) -> Usage:
     read = token_count(counts, "input_tokens")
     return Usage("codex", read, token_count(counts, "cached_input_tokens"), token_count(counts, "output_tokens"))
@@ -66,7 +87,8 @@ class CodexAgent(ExternalAgent, frozen=True):
     DRIVER = CodexDriver
     PROGRAM = "codex"
     HOW_TO_INSTALL = "npm install -g @openai/codex"
-    API_PATH = "responses"
-    LOGIN_FILE = "~/.codex/auth.json"
-    LOGIN_HOSTS = ("chatgpt.com", "auth.openai.com")
+    API = "responses"
+    LOGIN_FILE = CODEX_FILE
+    LOGIN_HOSTS = ("chatgpt.com",)
+    LOGIN_URL = "https://chatgpt.com/backend-api/codex"
     HOW_TO_LOG_IN = "Run `codex login`"

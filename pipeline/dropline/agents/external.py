@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
-from dropline.agents.base import AgentKind, Round
+from dropline.agents.base import AgentKind, ProgramFailed, Round
 from dropline.agents.job import Assignment, Job
+from dropline.agents.logins import Subscription, without_refresh_tokens
 from dropline.agents.process import AgentProcess, ModelAccess, failure_of, import_relay
 from dropline.agents.prompt import (
     Criterion,
@@ -26,20 +27,35 @@ from dropline.agents.prompt import (
     describe_assignment,
     describe_inputs,
     plan_as_text,
+    stated_ending,
     words_of_people,
 )
 from dropline.config import Config
 from dropline.config.core import DEFAULT_MODEL, Command
-from dropline.config.models import Login
+from dropline.config.models import Login, ModelSettings
 from dropline.leaks import Leaks
-from dropline.llm.replies import OutOfCredit, Refused, TooLong, find_json, load_json
+from dropline.llm.api import ApiName, api_for
+from dropline.llm.replies import (
+    LoggedOut,
+    Outage,
+    OutOfCredit,
+    Refused,
+    TooLong,
+    Unavailable,
+    find_json,
+    is_about_a_limit,
+    load_json,
+)
 from dropline.programs import Finished
 from dropline.sandbox.workspace import SESSION, Workspace
 from dropline.store.logbook import Usage
-from dropline.task.record import Input, Outcome, Status
+from dropline.task.record import Input, Outcome
 from dropline.util import fs
-from dropline.util.errors import DroplineError, Problems, Transient
+from dropline.util.errors import ConfigError, DroplineError, Problems, Transient
 from dropline.util.text import ends_of, one_line, readable
+
+if TYPE_CHECKING:
+    from dropline.llm.relay import Upstream
 
 Event = dict[str, Any]
 
@@ -49,10 +65,17 @@ _COPY_LOGIN = 'umask 077; mkdir -p "$(dirname "$HOME/$1")" && cat >"$HOME/$1"'
 _PLAN_TRIES = 3
 _PLAN_CHARACTERS = 8000  # as it is shown again, in a new conversation
 _SESSION_ID = re.compile(r"[^\x00-\x20-][^\x00-\x1f]{0,500}")  # it becomes an argument, and must not pass for an option
-_LOGGED_OUT = re.compile(r"not logged in|/login\b|(log|sign) in again|401 unauthorized|token has expired", re.I)
-_QUOTA_SPENT = re.compile(r"usage limit|hit your .{0,20}limit", re.I)
-
-_STATUS_LINE = re.compile(r"[*_` ]*status:[*_` ]*(done|answer|question|nothing|handback|failed)[*_`. ]*", re.I)
+_LOGGED_OUT = re.compile(
+    r"not logged in|/login\b|(log|sign)(ging|ing)? in again|\b401\b|token has expired|could not be refreshed"
+    r"|authentication_failed|token refresh failed",
+    re.I,
+)
+_OUTAGE = re.compile(
+    r"\b(429|5\d\d)\b|server_error|overloaded|high demand|at capacity|timed out|disconnected"
+    r"|connection|unable to connect",
+    re.I,
+)
+_SHELL_SCRIPT = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
 
 
 @dataclass(frozen=True)
@@ -61,7 +84,8 @@ class TurnStart:
     prompt: str
     session: str  # the conversation to resume, or empty
     folder: str  # the checkout, as the program sees it
-    access: ModelAccess | None  # None with a login
+    access: ModelAccess | None  # None with a login that the proxy does not carry
+    is_confined: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,8 +97,9 @@ class Update:
     step: str = ""  # for the log
     notice: str = ""  # for the log too, but no proof that the agent has got to work
     error: str = ""
+    limit_ends_at: float | None = None  # the subscription's limit is reached. 0 if its end is not known.
     ended: bool | None = None  # whether the turn is over, if the event tells
-    usage: Usage | None = None  # the agent's own count, which is used only with a login
+    usage: Usage | None = None  # the agent's own count, which is used only where the proxy does not see its calls
     is_running_total: bool = False  # the count covers the conversation's earlier turns too
 
 
@@ -110,10 +135,11 @@ class ExternalAgent(AgentKind, frozen=True):
     NO_MODEL_ADVICE = "set `login` to use your subscription"
     DRIVER: ClassVar[type[Driver]]
     PROGRAM: ClassVar[str] = ""  # empty if `run` must name it
-    API_PATH: ClassVar[Literal["responses", "messages"] | None] = None  # its API, unless chat completions will do
+    API: ClassVar[ApiName | None] = None  # the only one that it speaks
     LOGIN_FILE: ClassVar[str] = ""
     LOGIN_VARIABLE: ClassVar[str] = ""  # used in place of the file, if it is set
     LOGIN_HOSTS: ClassVar[tuple[str, ...]] = ()
+    LOGIN_URL: ClassVar[str] = ""  # where the proxy sends a login's calls, if the program can work through it
     HOW_TO_LOG_IN: ClassVar[str] = "Log in with the agent's own command"
 
     run: Command | None = None
@@ -127,13 +153,14 @@ class ExternalAgent(AgentKind, frozen=True):
             force_setattr(self, "run", _as_arguments(self.run or Command([self.PROGRAM])))
 
     def work(self, round: Round) -> Outcome:
-        login = self.read_login(round.agent_name)
-        with _login_in_workspace(login, round.job.workspace):
-            return _Run(self, round, login).outcome()
+        return _Run(self, round).outcome()
 
     def warm_up(self) -> None:
         if self.model:
             import_relay()
+
+    def api_with(self, model: ModelSettings) -> ApiName:
+        return self.API or api_for(model)
 
     @property
     def command_line(self) -> Sequence[str]:
@@ -149,7 +176,30 @@ class ExternalAgent(AgentKind, frozen=True):
 
     @property
     def login_hosts(self) -> tuple[str, ...]:
-        return self.LOGIN_HOSTS if self.login else ()
+        if not self.login:
+            return ()
+        try:
+            login = self.read_login(self.kind)
+        except ConfigError:
+            return ()
+        return () if login and self.is_proxied(login, has_open_network=False) else self.LOGIN_HOSTS
+
+    @property
+    def login_files(self) -> tuple[str, ...]:
+        if self.login is True:
+            return (self.LOGIN_FILE,)
+        return self.login or ()
+
+    def subscription(self, name: str) -> Subscription:
+        return Subscription(lambda: self.read_login(name), self.PROGRAM, self.command_line, self.HOW_TO_LOG_IN)
+
+    def is_proxied(self, login: Login, *, has_open_network: bool) -> bool:
+        """Whether the proxy adds the login's access token, so that the sandbox holds none."""
+        if not self.LOGIN_URL or not self.subscription(self.kind).token_of(login):
+            return False
+        # A launcher of the operator's own may set the only route to the maker, such as a company's proxy.
+        knows_a_route = "https_proxy" in map(str.lower, os.environ)
+        return knows_a_route or not (has_open_network and _is_shell_script(self.command_line[0]))
 
     def read_login(self, name: str) -> Login | None:
         if not self.login:
@@ -157,21 +207,26 @@ class ExternalAgent(AgentKind, frozen=True):
         token = os.environ.get(self.LOGIN_VARIABLE, "").strip()
         if self.login is True and token:
             return Login({}, {self.LOGIN_VARIABLE: token})
-        return Login.from_files(self._login_files(), name, self.HOW_TO_LOG_IN)
-
-    def _login_files(self) -> tuple[str, ...]:
-        if self.login is True:
-            return (self.LOGIN_FILE,)
-        return self.login or ()
+        return Login.from_files(self.login_files, name, self.HOW_TO_LOG_IN)
 
     def problems(self, config: Config) -> Problems:
         if not self.run:
             yield ("kind",), "this kind of agent needs `run`, as in `run: [opencode, acp, --pure]`."
         if self.login and self.model:
             yield ("model",), "with `login` the agent calls its maker's own models. Keep either `model` or `login`."
-        if any(path[:2] != "~/" or ".." in path for path in self._login_files()):
+        if any(path[:2] != "~/" or ".." in path for path in self.login_files):
             yield ("login",), "list the files that hold the login, each starting with ~/."
         yield from super().problems(config)
+
+
+def _is_shell_script(program: str) -> bool:
+    if not os.path.isabs(program):
+        return False
+    try:
+        with open(program, "rb") as file:
+            return bool(_SHELL_SCRIPT.match(file.readline(200)))
+    except OSError:
+        return False
 
 
 def _as_arguments(run: Command) -> Command:
@@ -249,6 +304,7 @@ class EventStream:
         self.result = ""
         self.error = ""
         self.ended = False
+        self.limit_ends_at: float | None = None
         self.has_worked = False
         self.events = LineBuffer(self._event)
         self.complaints = LineBuffer(self._log)
@@ -280,6 +336,8 @@ class EventStream:
         self.has_worked |= bool(update.step or update.message)
         self.result = update.message or self.result
         self.error = update.error or self.error
+        if update.limit_ends_at is not None:
+            self.limit_ends_at = update.limit_ends_at
         if update.ended is not None:
             self.ended = update.ended
 
@@ -298,13 +356,13 @@ class _SessionGone(Exception):
 class _Run:
     """One round of an external agent."""
 
-    def __init__(self, agent: ExternalAgent, round: Round, login: Login | None) -> None:
+    def __init__(self, agent: ExternalAgent, round: Round) -> None:
         self.job = round.job
         self.agent = agent
         self.model_name = round.model_name
         self.model = round.model  # None with a login
-        self.env = dict(login.env) if login else {}
-        self.redact: Callable[[str], str] = Leaks(login.secrets()).blocked if login else str
+        self.subscription = agent.subscription(round.agent_name) if agent.login else None
+        self.is_seen = True  # whether the proxy sees the calls of this turn
         self.resuming = ""  # the conversation that the program was told to resume, until it shows that it has
         self.session_file = self.job.workspace.root / SESSION
         self.session = _load_session(self.session_file, _fingerprint(agent.kind, agent.run))
@@ -364,34 +422,60 @@ class _Run:
             session.save(self.session_file)
 
     def _turn(self, prompt: str, writable: bool) -> str:
-        if not self.model:  # with a login the calls cannot be seen, so a whole turn counts as one
-            self.job.permit()
-        resumed, task = self.session.id, self.job.assignment
+        if not self.subscription:
+            return self._run_program(prompt, writable, None, None)
+        self.job.permit()
+        login = self.subscription.fresh()
+        self.is_seen = self.agent.is_proxied(login, has_open_network=self.job.workspace.network)
+        if self.is_seen:
+            from dropline.llm.relay import LoginUpstream  # heavy, and the scheduler imports this module
+
+            agent = self.agent
+            upstream = LoginUpstream(agent.kind, agent.LOGIN_URL, self.subscription.sign_in, agent.HOW_TO_LOG_IN)
+            return self._run_program(prompt, writable, upstream, None)
+        token = self.subscription.token_of(login)
+        lent = Login({path: without_refresh_tokens(data) for path, data in login.files.items()}, login.env)
+        if token and self.agent.LOGIN_VARIABLE:
+            lent = Login({}, {self.agent.LOGIN_VARIABLE: token.value})
+        try:
+            with _login_in_workspace(lent, self.job.workspace):
+                return self._run_program(prompt, writable, None, lent)
+        except LoggedOut:
+            if not token or not token.expires_within(0):
+                raise
+        self.job.log("== the access token has expired during the turn; going on with a new one\n")
+        return self._turn(prompt, writable)
+
+    def _run_program(self, prompt: str, writable: bool, upstream: "Upstream | None", lent: Login | None) -> str:
+        resumed, task, workspace = self.session.id, self.job.assignment, self.job.workspace
         self.resuming = resumed
-        with AgentProcess(self.job, self.model_name, self.model) as process:
-            start = TurnStart(
-                self.agent.command_line, prompt + "\n", resumed, self.job.workspace.inside("repo"), process.access
-            )
+        redact: Callable[[str], str] = Leaks(lent.secrets()).blocked if lent else str
+        with AgentProcess(self.job, self.model_name, self.model, upstream) as process:
+            program, folder = self.agent.command_line, workspace.inside("repo")
+            start = TurnStart(program, prompt + "\n", resumed, folder, process.access, workspace.is_confined)
             driver = self.agent.DRIVER(start, process)
-            stream = EventStream(self.job, driver, self.redact, self._on_update)
-            env = task.variables | self.env | driver.env()
+            stream = EventStream(self.job, driver, redact, self._on_update)
+            env = task.variables | dict(lent.env if lent else {}) | driver.env()
             finished = process.run(driver.argv(), env, stream.events.feed, stream.complaints.feed, writable=writable)
             stream.finish()
         if stream.ended and not stream.error:
             return stream.result
+        if isinstance(process.fault, Unavailable) and self.subscription and not finished.cut:
+            raise Outage(str(process.fault), process.fault.retry_after)
         if process.fault and not finished.cut:
             raise process.fault
-        error = None if self.model else _account_error(stream.error)
+        error = _account_error(stream, self.agent.HOW_TO_LOG_IN) if lent and stream.error else None
         if error:
             raise error
         # A damaged conversation can also crash the program after it has been found.
         if resumed and not finished.cut and (self.resuming or not (stream.has_worked or stream.error)):
             raise _SessionGone
-        raise self._failure(finished, stream)
+        raise _failure(finished, stream, redact)
 
     def _on_update(self, update: Update) -> None:
-        if update.usage and not self.model:
-            self.job.meter(self.session.added_by(update.usage) if update.is_running_total else update.usage)
+        if update.usage and not self.is_seen:
+            usage = self.session.added_by(update.usage) if update.is_running_total else update.usage
+            self.job.meter(replace(usage, is_cut=bool(update.error)))
         if not _SESSION_ID.fullmatch(update.session):
             return
         if self.resuming and update.session != self.resuming:
@@ -401,18 +485,19 @@ class _Run:
             self.session.id = update.session
             self.session.save(self.session_file)
 
-    def _failure(self, finished: Finished, stream: EventStream) -> DroplineError:
-        if stream.error and not finished.cut:
-            return Transient(f"the agent failed: {one_line(stream.error, 1000)}")
-        if finished.ok:
-            return Transient("the agent's stream ended before its turn did")
-        return failure_of(finished, self.redact(finished.stderr.decode(errors="replace")))
+
+def _failure(finished: Finished, stream: EventStream, redact: Callable[[str], str]) -> DroplineError:
+    if stream.error and not finished.cut:
+        return ProgramFailed(f"the agent failed: {one_line(stream.error, 1000)}")
+    if finished.ok:
+        return Transient("the agent's stream ended before its turn did")
+    return failure_of(finished, redact(finished.stderr.decode(errors="replace")))
 
 
 @contextmanager
-def _login_in_workspace(login: Login | None, workspace: Workspace) -> Iterator[None]:
+def _login_in_workspace(login: Login, workspace: Workspace) -> Iterator[None]:
     """Copied and removed from inside, because the agent may have left links in its home. Nothing is copied back."""
-    files = login.files if login else {}
+    files = login.files
     try:
         for path, data in files.items():
             copying = workspace.run(["/bin/sh", "-c", _COPY_LOGIN, "sh", path], stdin=data, timeout=60)
@@ -424,12 +509,15 @@ def _login_in_workspace(login: Login | None, workspace: Workspace) -> Iterator[N
             workspace.run(["/bin/sh", "-c", 'cd && rm -f -- "$@"', "sh", *files], timeout=60)
 
 
-def _account_error(error: str) -> DroplineError | None:
-    """With a login, the agent's own words are all there is to go by."""
-    if _QUOTA_SPENT.search(error):
-        return OutOfCredit(f"the subscription's quota is spent ({one_line(error)}).")
-    if _LOGGED_OUT.search(error):
-        return DroplineError(f"the agent is logged out ({one_line(error)}). Log in again on this machine.")
+def _account_error(stream: EventStream, how_to_log_in: str) -> DroplineError | None:
+    """Where the proxy does not see the calls, the agent's own words are all there is to go by."""
+    said = one_line(stream.error, 300)
+    if stream.limit_ends_at is not None or is_about_a_limit(stream.error):
+        return OutOfCredit(f"the subscription's quota is spent ({said}).", stream.limit_ends_at or 0)
+    if _LOGGED_OUT.search(stream.error):
+        return LoggedOut(f"the agent is logged out. {how_to_log_in}. It said: {said}")
+    if _OUTAGE.search(stream.error):
+        return Outage(f"the agent's maker does not answer ({said}).")
     return None
 
 
@@ -457,8 +545,5 @@ def parse_plan(message: str, words: Sequence[str]) -> str | Outcome:
 
 
 def parse_outcome(message: str, plan: str) -> Outcome:
-    before, _, last = message.strip().rpartition("\n")
-    named = _STATUS_LINE.fullmatch(last)
-    if named:
-        return Outcome(cast(Status, named[1].lower()), before.strip(), plan)
-    return Outcome("done", message.strip(), plan)
+    status, summary = stated_ending(message) or ("done", message.strip())
+    return Outcome(status, summary, plan)

@@ -3,20 +3,30 @@
 import json
 
 from dropline.agents.external import Event, ExternalAgent, OneWayDriver, Update, token_count
+from dropline.agents.logins import OPENCODE_FILE
 from dropline.agents.process import ModelAccess
+from dropline.llm import catalog
+from dropline.llm.api import api_for
 from dropline.store.logbook import Usage
+
+# All three are built into it.
+_PACKAGES = {"chat": "@ai-sdk/openai-compatible", "responses": "@ai-sdk/openai", "anthropic": "@ai-sdk/anthropic"}
 
 
 def opencode_environment(access: ModelAccess | None) -> dict[str, str]:
     config: dict[str, object] = {"permission": "allow", "share": "disabled", "snapshot": False}
     unwanted = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD"]
-    if access:
+    if access and access.model:
         unwanted.append("DEFAULT_PLUGINS")  # which is where its logins are
         model = access.model
+        api = api_for(model)
+        entry: dict[str, object] = {"limit": {"context": catalog.context_of(model), "output": model.max_output}}
+        if model.effort:
+            entry["options"] = {"effort" if api == "anthropic" else "reasoningEffort": model.effort}
         provider = {
-            "npm": "@ai-sdk/openai-compatible",
+            "npm": _PACKAGES[api],
             "options": {"baseURL": access.url, "apiKey": access.key},
-            "models": {model.model: {"limit": {"context": model.context, "output": model.max_output}}},
+            "models": {model.model: entry},
         }
         config |= {"provider": {"dropline": provider}, "enabled_providers": ["dropline"]}
         config |= dict.fromkeys(("model", "small_model"), f"dropline/{model.model}")
@@ -60,5 +70,5 @@ class OpenCodeAgent(ExternalAgent, frozen=True):
     DRIVER = OpenCodeDriver
     PROGRAM = "opencode"
     HOW_TO_INSTALL = "npm install -g opencode-ai"
-    LOGIN_FILE = "~/.local/share/opencode/auth.json"
+    LOGIN_FILE = OPENCODE_FILE
     HOW_TO_LOG_IN = "Run `opencode auth login`"

@@ -18,7 +18,7 @@ from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import ends_of, readable
 
 if TYPE_CHECKING:
-    from dropline.llm.relay import Relay
+    from dropline.llm.relay import Relay, Upstream
 
 _NOT_RUNNABLE = (126, 127)
 
@@ -27,7 +27,7 @@ _NOT_RUNNABLE = (126, 127)
 class ModelAccess:
     """How a program in the sandbox calls its model."""
 
-    model: ModelSettings
+    model: ModelSettings | None  # None with a login, where the program chooses
     key: str  # a dummy
     origin: str
 
@@ -38,7 +38,7 @@ class ModelAccess:
     def environment(self) -> dict[str, str]:
         """For a program that Dropline knows nothing about."""
         return {
-            "DROPLINE_MODEL": self.model.model,
+            "DROPLINE_MODEL": self.model.model if self.model else "",
             "OPENAI_BASE_URL": self.url,
             "OPENAI_API_KEY": self.key,
             "ANTHROPIC_BASE_URL": self.origin,
@@ -49,14 +49,15 @@ class ModelAccess:
 class AgentProcess:
     """One start of the program. Any thread can write to it or end it."""
 
-    def __init__(self, job: Job, model_name: str, model: ModelSettings | None) -> None:
+    def __init__(self, job: Job, model_name: str, model: ModelSettings | None, login: "Upstream | None" = None) -> None:
         self._job = job
         self._relay: Relay | None = None
         self.access: ModelAccess | None = None
-        if model:
+        if model or login:
             from dropline.llm import relay  # loads httpx2, h11 and asyncio, which an agent with no model never needs
 
-            upstream = relay.Upstream(model_name, model)
+            upstream = relay.Upstream(model_name, model) if model else login
+            assert upstream
             self._relay = relay.Relay(upstream, job.permit, job.meter, job.report, self.end)
             self.access = ModelAccess(model, self._relay.dummy_key, self._relay.origin)
         self._stdin_reader, stdin_writer = os.pipe()

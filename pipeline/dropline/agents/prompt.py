@@ -5,11 +5,12 @@ A person's words are never cut, and all else is bounded.
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import cast
 
 from msgspec import Struct
 
 from dropline.agents.job import Assignment
-from dropline.task.record import Input
+from dropline.task.record import Input, Status
 from dropline.util.text import ends_of
 from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
@@ -22,6 +23,7 @@ _SHORTEST_SHOWN = 1000  # characters
 # Counted in UTF-8, so that twelve Latin letters weigh as much as four Chinese characters.
 _QUOTE_BYTES = 12
 _LISTED_CHARACTERS = 2000
+_STATUS_LINE = re.compile(r"[*_` ]*status:[*_` ]*(done|answer|question|nothing|handback|failed)[*_`. ]*", re.I)
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n(?=\s*[-*\n])")
 
 
@@ -67,6 +69,13 @@ class Criterion(Struct, frozen=True):
     check: str
 
 
+def stated_ending(message: str) -> tuple[Status, str] | None:
+    """The status and the summary of a message whose last line is like "Status: answer"."""
+    before, _, last = message.strip().rpartition("\n")
+    named = _STATUS_LINE.fullmatch(last)
+    return (cast(Status, named[1].lower()), before.strip()) if named else None
+
+
 def words_of_people(task: Assignment, later: Iterable[Input]) -> list[str]:
     inputs = (*task.earlier, *task.news, *later)
     return [task.title, task.request, *(entry.text for entry in inputs if entry.kind == "person")]
@@ -85,7 +94,7 @@ def check_plan(criteria: Sequence[Criterion], words: Sequence[str]) -> None:
 
 
 def _is_substantial(quote: str, text: str) -> bool:
-    """A short quote counts only when it is all that was entry, or a whole line such as "- Add tests"."""
+    """A short quote counts only when it is all that was said, or a whole line such as "- Add tests"."""
     letters = _letters(quote)
     wholes = [text, *(line for line in text.splitlines() if sum(bool(_letters(word)) for word in line.split()) > 1)]
     return len(letters.encode()) >= _QUOTE_BYTES or (bool(letters) and letters in map(_letters, wholes))

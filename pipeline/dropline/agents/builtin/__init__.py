@@ -8,7 +8,9 @@ from dropline.agents.base import AgentKind, Round
 from dropline.agents.builtin.loop import Loop
 from dropline.agents.builtin.tools import TOOLS, native_tools
 from dropline.config.core import DEFAULT_MODEL
+from dropline.config.models import ModelSettings
 from dropline.llm import client
+from dropline.llm.api import api_for
 from dropline.task.record import Outcome
 from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
@@ -46,9 +48,12 @@ class BuiltinAgent(AgentKind, frozen=True):
     def warm_up(self) -> None:
         warm_up()
 
+    def warm_up_for(self, model: ModelSettings) -> None:
+        if api_for(model) != "anthropic":  # that SDK is left to the workers
+            client.warm_up(model)
+
 
 def warm_up() -> None:
-    client.warm_up()
     for prompt in ("worker/system", "worker/opening", "worker/notes"):
         Prompts().load(prompt)
     native_tools(Prompts(), TOOLS)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,8 +14,20 @@ from msgspec.structs import replace
 from dropline.agents.builtin.tools import describe_tools, native_tools
 from dropline.agents.job import Job
 from dropline.llm.api import Message
+from dropline.llm.breaker import LONGEST_PAUSE_IN_A_RUN
 from dropline.llm.client import Model
-from dropline.llm.replies import Call, Refused, Reply, Unavailable, Unusable, estimate_tokens, load_json
+from dropline.llm.replies import (
+    SIGNED,
+    Call,
+    Refused,
+    Reply,
+    Unavailable,
+    Unusable,
+    WantsResponses,
+    WrongEffort,
+    estimate_tokens,
+    load_json,
+)
 from dropline.task.record import Input
 from dropline.util import fs
 from dropline.util.clock import stamp
@@ -28,15 +41,16 @@ _LOGGED_CHARACTERS = 600
 
 # A short outage is waited out here. In a longer one the ticket waits, without holding a slot.
 _PAUSES = (0.5, 1.5)
-_LONGEST_PAUSE = 20
 _SUSPICIOUS_SHORTFALL = 2.5
+_STALE_REASONING = re.compile(r"signature|encrypted.content|`thinking` block|of type 'reasoning'", re.I)
 
 
 class Note(Struct, frozen=True, tag=True):
-    """Something assistant to the model."""
+    """Something said to the model."""
 
     text: str
     lasting: bool = False  # stays, word for word, through every compaction
+    pictures: tuple[str, ...] = ()  # data URLs
 
 
 class Turn(Struct, frozen=True, tag=True):
@@ -55,6 +69,8 @@ class Conversation(Struct):
     native: bool | None = None  # whether the server makes tool calls, once that is known
     recap: str = ""  # stands in for the turns that were dropped
     dropped: list[str] = []
+    summary: str = ""  # the model's own, of the turns that were dropped
+    guides: list[str] = []  # the paths of the repository's guidance files that it has been shown
 
 
 def as_messages(conversation: Conversation, system: str, prompts: Prompts, *, native: bool) -> list[Message]:
@@ -65,6 +81,8 @@ def as_messages(conversation: Conversation, system: str, prompts: Prompts, *, na
             # Many chat templates insist that the speakers take turns.
             if message["role"] == messages[-1]["role"] == "user":
                 messages[-1]["content"] += f"\n\n{message['content']}"
+                if "pictures" in message:
+                    messages[-1]["pictures"] = [*messages[-1].get("pictures", ()), *message["pictures"]]
             else:
                 messages.append(message)
     return messages
@@ -72,7 +90,9 @@ def as_messages(conversation: Conversation, system: str, prompts: Prompts, *, na
 
 def _sent(entry: Note | Turn, prompts: Prompts, native: bool) -> Iterator[Message]:
     if isinstance(entry, Note):
-        if entry.text:
+        if entry.pictures:
+            yield {"role": "user", "content": entry.text, "pictures": entry.pictures}
+        elif entry.text:
             yield {"role": "user", "content": entry.text}
         return
     reply = entry.reply
@@ -84,6 +104,7 @@ def _sent(entry: Note | Turn, prompts: Prompts, native: bool) -> Iterator[Messag
         for call, result in zip(reply.calls, entry.results, strict=True):
             yield {"role": "tool", "tool_call_id": call.id, "content": result}
     else:
+        assistant.pop(SIGNED, None)
         for call, result in zip(reply.calls, entry.results, strict=True):
             yield assistant | {
                 "content": json.dumps({"tool": call.name, "arguments": _arguments(call)}, ensure_ascii=False)
@@ -106,7 +127,7 @@ def _arguments(call: Call) -> object:
     return arguments if isinstance(arguments, dict) else {}
 
 
-def compacted(conversation: Conversation, excess: int, prompts: Prompts) -> Conversation | None:
+def compacted(conversation: Conversation, excess: int, prompts: Prompts, summary: str = "") -> Conversation | None:
     """Shorter by about `excess` tokens, oldest first, or None if nothing more can go."""
     newest = max((index for index, entry in enumerate(conversation.entries) if isinstance(entry, Turn)), default=0)
     kept: list[Note | Turn] = []
@@ -121,8 +142,27 @@ def compacted(conversation: Conversation, excess: int, prompts: Prompts) -> Conv
     if len(kept) == len(conversation.entries):
         return _with_shorter_results(conversation, newest)
     dropped = dropped[-_RECALLED_STEPS:]
-    recap = prompts.render("worker/notes", note="recap", plan=conversation.plan, steps=dropped)
-    return replace(conversation, entries=kept, dropped=dropped, recap=recap)
+    summary = summary or conversation.summary
+    recap = prompts.render("worker/notes", note="recap", plan=conversation.plan, steps=dropped, summary=summary)
+    entries = without_signatures(kept)
+    # A guide may have gone with its step, so each is shown again when it next applies.
+    return replace(conversation, entries=entries, dropped=dropped, recap=recap, summary=summary, guides=[])
+
+
+def without_signatures(entries: Sequence[Note | Turn]) -> list[Note | Turn]:
+    """Signed reasoning is bound to all that came before it, and is refused once any of that has changed."""
+    unsigned: list[Note | Turn] = []
+    for entry in entries:
+        if isinstance(entry, Turn):
+            reasoning = {key: value for key, value in entry.reply.reasoning.items() if not _is_bound(key, value)}
+            unsigned.append(replace(entry, reply=replace(entry.reply, reasoning=reasoning)))
+        else:
+            unsigned.append(entry)
+    return unsigned
+
+
+def _is_bound(key: str, reasoning: object) -> bool:
+    return key == SIGNED or (key == "reasoning_details" and "anthropic-claude" in str(reasoning))
 
 
 def _with_shorter_results(conversation: Conversation, index: int) -> Conversation | None:
@@ -188,12 +228,42 @@ class ReplyRequester:
 
     def ask(self, conversation: Conversation, schema: dict[str, Any]) -> Reply:
         """Notes in `conversation` what it learns of the server."""
+        try:
+            return self._ask_past_outage(conversation, schema)
+        except Refused as refusal:
+            plainer = self._plainer(conversation.entries, refusal)
+            if plainer == conversation.entries:
+                raise
+            self.transcript.log(f"{refusal} Trying again without earlier reasoning and pictures.")
+            conversation.entries = plainer
+        return self._ask_past_outage(conversation, schema)
+
+    def summarise(self, conversation: Conversation) -> str:
+        """The model's account of its work so far. The request only adds to the last one, so the cache serves it."""
+        if not self._native(conversation):
+            return ""
+        asking = Note(self.model.prompts.render("worker/notes", note="summarise"))
+        messages = self._messages(replace(conversation, entries=[*conversation.entries, asking]), native=True)
+        reply = self.model.chat(messages, self.tools, self.deadline)
+        self.transcript.event("reply", reply=reply)
+        return reply.text.strip()
+
+    def _plainer(self, entries: list[Note | Turn], refusal: Refused) -> list[Note | Turn]:
+        if _STALE_REASONING.search(str(refusal)):
+            return without_signatures(entries)
+        # Servers have many words for a model that cannot see, or a picture that they cannot read.
+        if not any(isinstance(entry, Note) and entry.pictures for entry in entries):
+            return entries
+        unseen = Note(self.model.prompts.render("worker/notes", note="picture_refused"))
+        return without_signatures([unseen if isinstance(each, Note) and each.pictures else each for each in entries])
+
+    def _ask_past_outage(self, conversation: Conversation, schema: dict[str, Any]) -> Reply:
         for pause in _PAUSES:
             try:
                 return self._ask_once(conversation, schema)
             except Unavailable as fault:
                 wait = pause if fault.retry_after is None else fault.retry_after
-                if wait > min(_LONGEST_PAUSE, self.deadline - time.monotonic()):
+                if wait > min(LONGEST_PAUSE_IN_A_RUN, self.deadline - time.monotonic()):
                     raise
                 self.transcript.log(f"{fault} Trying again.")
                 time.sleep(wait)
@@ -206,9 +276,13 @@ class ReplyRequester:
         if native is None:
             try:
                 reply = self._natively(conversation)
+            except (WrongEffort, WantsResponses):
+                raise
             except Refused:
+                if self.model.api_name != "chat":
+                    raise
                 reply = Reply()
-            if reply.calls:
+            if reply.calls or self._native(conversation):
                 conversation.native = True
                 return reply
             self.transcript.log("The model made no native tool call. Asking for JSON replies instead.")
@@ -224,8 +298,8 @@ class ReplyRequester:
     def _natively(self, conversation: Conversation) -> Reply:
         reply = self.model.chat(self._messages(conversation, native=True), self.tools, self.deadline)
         self._record(reply, conversation)
-        # While it is unknown whether the server makes calls, a reply without one settles that, even if it is cut.
-        if reply.calls or self._native(conversation):
+        # A reply that is cut says nothing about whether the server makes calls.
+        if reply.calls or reply.cut or self._native(conversation):
             self.model.require_whole(reply)
         ids = [call.id for call in reply.calls]
         calls = (call if call.id and ids.count(call.id) == 1 else replace(call, id=_new_id()) for call in reply.calls)
@@ -242,6 +316,8 @@ class ReplyRequester:
             )
 
     def _native(self, conversation: Conversation) -> bool | None:
+        if self.model.settings.tools == "auto" and self.model.api_name != "chat":
+            return True  # every model behind the other APIs makes tool calls
         return {"native": True, "schema": False, "auto": conversation.native}[self.model.settings.tools]
 
     def _messages(self, conversation: Conversation, native: bool) -> list[Message]:

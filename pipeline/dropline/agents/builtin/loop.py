@@ -35,17 +35,19 @@ from dropline.agents.prompt import (
     describe_input,
     plan_as_text,
     quotable,
+    stated_ending,
     words_of_people,
 )
 from dropline.llm.client import Model
-from dropline.llm.replies import Call, CutShort, Reply, TooLong, Unusable
+from dropline.llm.replies import Call, CutShort, Refused, Reply, TooLong, Unusable
 from dropline.task.record import Input, Outcome
 from dropline.util.errors import Transient
-from dropline.util.text import one_line
+from dropline.util.text import ends_of, one_line
 
 _SHOWN_CHARACTERS = 16_000
 _UNUSABLE_IN_A_ROW = 3
 _LAST_STEPS = 3
+_SUMMARY_CHARACTERS = 6000
 _SUBAGENT_STEPS = 30
 _LISTEN_SECONDS = 0.1
 
@@ -64,9 +66,9 @@ class Loop:
         self.parent = parent
         self.job = job
         self.model = model
-        self.token_limit = model.settings.context - model.max_output
+        self.token_limit = model.context - model.max_output
         self.confined = job.workspace.is_confined
-        self.offered = tools_for(model.settings.context, leads=not parent and not job.plan)
+        self.offered = tools_for(model.context, leads=not parent and not job.plan)
         self.subagents: int = 0
         self.transcript = Transcript(job, model.redact, parent.subagents if parent else 0)
         self.requester = ReplyRequester(model, self.transcript, job.deadline, self.offered)
@@ -74,6 +76,7 @@ class Loop:
         self.jobs = BackgroundJobs()
         self.loop_detector = LoopDetector()
         self.pending: list[Input] = []
+        self.attached: list[Note] = []  # what this step's results bring along: pictures and guidance
         self.steps_left = 0
         self.conversation: Conversation
 
@@ -114,7 +117,8 @@ class Loop:
     def _begin(self, about: str) -> None:
         task = self.job.assignment
         assignment, guide = describe_assignment(self.job.prompts, task), self.model.redact(self.tools.guide())
-        opening = self.job.prompts.render("worker/opening", assignment=assignment, guide=guide)
+        files = self.model.redact(self.tools.file_list())
+        opening = self.job.prompts.render("worker/opening", assignment=assignment, guide=guide, files=files)
         self.conversation = Conversation(about, opening, [*task.earlier, *task.news], plan=self.job.plan)
         self.transcript.event("opened", model=self.model.settings.model, text=opening)
 
@@ -131,8 +135,9 @@ class Loop:
         unusable = 0
         while True:
             self._check_time()
-            while self.requester.size(self.conversation) > self.token_limit and self._compact():
-                pass
+            while self.requester.size(self.conversation) > self.token_limit:
+                if not self._compact(self._summary()):
+                    break
             try:
                 return self.requester.ask(self.conversation, schema)
             except TooLong:
@@ -148,10 +153,20 @@ class Loop:
                 self.transcript.log(str(fault))
                 self._add_note(self._note("cut_short" if isinstance(fault, CutShort) else "call_a_tool"))
 
-    def _compact(self) -> bool:
+    def _summary(self) -> str:
+        """Empty if the model gives none. The list of its last calls must do then."""
+        if self.model.context < _ROOMY_CONTEXT or len(_turns(self.conversation)) < 2:
+            return ""
+        try:
+            return ends_of(self.requester.summarise(self.conversation), _SUMMARY_CHARACTERS)
+        except (TooLong, Refused, Transient) as fault:
+            self.transcript.log(f"No summary: {fault}")
+            return ""
+
+    def _compact(self, summary: str = "") -> bool:
         # Going well below the limit makes this rare, and each time costs the server's cache.
         excess = self.requester.size(self.conversation) - self.token_limit // 2
-        shorter = compacted(self.conversation, excess, self.job.prompts)
+        shorter = compacted(self.conversation, excess, self.job.prompts, summary)
         if shorter:
             self.conversation = shorter
             self.transcript.event("compacted", recap=shorter.recap)
@@ -162,19 +177,33 @@ class Loop:
         if reply.text.strip():
             self.transcript.log(reply.text.strip())
         answers = [self._answer(call, alone=len(reply.calls) == 1) for call in reply.calls]
-        ending = next((answer for answer in answers if isinstance(answer, Finish)), None)
+        ending = next((answer for answer in answers if isinstance(answer, Finish)), None) or self._ending_in(reply)
         has_new_input = self._has_new_input()
         new_inputs, self.pending = self.pending, []
         closing = self._note("news_first" if has_new_input else "finished")
         self.conversation.entries.append(Turn(reply, tuple(closing if isinstance(a, Finish) else a for a in answers)))
-        if not reply.calls:
+        if not reply.calls and not ending:
             self._add_note(self._note("call_a_tool"))
+        self.conversation.entries += self.attached
+        self.attached = []
         self._report_ended_jobs()
         self._add_inputs(new_inputs)
         if not ending or has_new_input:
             return None
         self.transcript.event("finished", status=ending.status, summary=ending.summary)
         return Outcome(ending.status, ending.summary.strip(), self.conversation.plan, one_line(ending.subject))
+
+    def _ending_in(self, reply: Reply) -> Finish | None:
+        """A model may end in words, as the other agents do, in place of calling `finish`."""
+        stated = None if reply.calls else stated_ending(reply.text)
+        if not stated or not stated[1]:
+            return None
+        ending = Finish(*stated)
+        try:
+            check_allowed(ending, planned=bool(self.conversation.plan), confined=self.confined, leads=not self.parent)
+        except Mistake:
+            return None
+        return ending
 
     def _answer(self, call: Call, *, alone: bool) -> str | Finish:
         self._check_time()
@@ -187,7 +216,9 @@ class Loop:
                 if alone:
                     return action
                 raise Mistake("finish_alone")
-            text, failed = self._do(action, call)
+            result = self._do(action, call)
+            self._attach(result)
+            text, failed = result.text, result.failed
         except Mistake as mistake:
             text, failed = self._note(mistake.note, **mistake.values), True
         self.loop_detector.note(call, failed=failed)
@@ -195,6 +226,17 @@ class Loop:
         self.transcript.event("result", tool=call.name, text=text)
         self.transcript.log(text)
         return text
+
+    def _attach(self, result: Result) -> None:
+        """These follow the results as notes, since not every API takes a picture within a result."""
+        if result.picture:
+            self.attached.append(Note(result.text, pictures=(result.picture,)))
+        unseen = [path for path in result.guides if path not in self.conversation.guides]
+        self.conversation.guides += unseen
+        guide = self.model.redact(self.tools.guide(unseen))
+        if guide:
+            self.attached.append(Note(self._note("guide", guide=guide)))
+            self.transcript.event("told", text=self.attached[-1].text)
 
     def _do(self, action: Action, call: Call) -> Result:
         writable = bool(self.conversation.plan)
@@ -230,12 +272,12 @@ class Loop:
         ended = self.jobs.take_ended()
         for number, call, finished in ended:
             # They share the room of one result, since none can be dropped before the model has seen it.
-            text, failed = Tools(self.job, self.tools.shown // len(ended)).report(finished)
-            if failed:
+            result = Tools(self.job, self.tools.shown // len(ended)).report(finished)
+            if result.failed:
                 self.loop_detector.note(call, failed=True)
             else:
                 self.loop_detector.forget()
-            note = self.model.redact(self._note("job_ended", id=number, result=text))
+            note = self.model.redact(self._note("job_ended", id=number, result=result.text))
             self._add_note(note)
             self.transcript.log(note)
 

@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from dropline.agents.job import Job
 from dropline.agents.prompt import Criterion, Mistake
 from dropline.llm.api import Message
 from dropline.llm.replies import Call, closed_object, load_json
-from dropline.programs import Finished
+from dropline.programs import Finished, Sink
 from dropline.task.record import Status
 from dropline.util.errors import DroplineError
 from dropline.util.text import ends_of, one_line, visible
@@ -42,9 +43,10 @@ _CHILD_SOURCE = resources.files(__package__).joinpath("tools_child.py").read_tex
 # Models write for bash, so it is used where the host has it.
 _BEST_SHELL = 'command -v bash >/dev/null && exec bash -c "$1"; exec /bin/sh -c "$1"'
 _GREP = ("git", "grep", "--untracked", "--no-color", "--line-number", "-I", "--extended-regexp")
-_GUIDE = "AGENTS.md"
+_LIST_FILES = ("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+_GUIDES = ("AGENTS.md", "CLAUDE.md")
 _TOOL_SECONDS = 60
-_FILE_SUCCESSES = ("page", "binary", "past_the_end", "edited", "created")
+_FILE_SUCCESSES = ("page", "picture", "binary", "past_the_end", "edited", "created")
 
 FOREGROUND_SECONDS = 5.0
 MOST_AT_ONCE = 8
@@ -164,7 +166,7 @@ def reply_schema(names: Iterable[str], statuses: Iterable[Status], quotes: Seque
             criteria["items"]["properties"]["quote"]["enum"] = list(quotes)
             criteria["maxItems"] = len(quotes)  # or a weak model repeats one until it is cut off
         choices.append(closed_object({"tool": {"type": "string", "enum": [name]}, "arguments": arguments}))
-    return {"anyOf": choices}
+    return {"type": "object", "anyOf": choices}  # OpenAI takes no other root
 
 
 @functools.cache
@@ -189,9 +191,22 @@ def _parameters(name: str) -> dict[str, Any]:
     return plain(root)
 
 
+def outline(paths: Sequence[str], most: int) -> str:
+    """The paths, one a line. Where they need more than `most` characters, the deepest folders are only counted."""
+    text = ""
+    for depth in range(max((path.count("/") for path in paths), default=0) + 1, 0, -1):
+        counts = Counter("/".join(path.split("/")[:depth]) + "/" * (path.count("/") >= depth) for path in paths)
+        text = "\n".join(f"{name} ({count} files)" if name.endswith("/") else name for name, count in counts.items())
+        if len(text) <= most:
+            break
+    return ends_of(text, most)
+
+
 class Result(NamedTuple):
     text: str
     failed: bool = False
+    picture: str = ""  # a data URL
+    guides: Sequence[str] = ()  # the guidance files that hold for the path, below the checkout's top
 
 
 @dataclass(frozen=True)
@@ -217,29 +232,43 @@ class Tools:
             is_empty = found.exit_code == 1 and not found.stdout
             return Result(self._note("nothing_found")) if is_empty else self.report(found)
         result = self._on_file(action, writable=writable)
-        return Result(self._note(**result), failed=result["note"] not in _FILE_SUCCESSES)
+        failed = result["note"] not in _FILE_SUCCESSES
+        return Result(self._note(**result), failed, result.get("picture", ""), result.get("guides", ()))
 
-    def guide(self) -> str:
-        """The start of the repository's AGENTS.md, if it has one."""
-        if self.job.workspace.surely_lacks(_GUIDE):
-            return ""
-        page = self._on_file(Read(_GUIDE), writable=False)
-        if page["note"] == "crashed":
-            raise DroplineError(
-                f"the agent's tools cannot run in the sandbox: {one_line(page['problem'])}. Run `dropline doctor`."
-            )
-        return self._note(**page) if page["note"] == "page" else ""
+    def guide(self, paths: Iterable[str] = _GUIDES) -> str:
+        """The start of each of these guidance files that exists. One that repeats another is left out."""
+        pages: dict[str, str] = {}
+        for path in paths:
+            if self.job.workspace.surely_lacks(path.partition("/")[0]):
+                continue
+            page = self._on_file(Read(path), writable=False)
+            if page["note"] == "crashed":
+                raise DroplineError(
+                    f"the agent's tools cannot run in the sandbox: {one_line(page['problem'])}. Run `dropline doctor`."
+                )
+            if page["note"] == "page":
+                pages.setdefault(page["text"], self._note(**page))
+        return "\n".join(pages.values())
+
+    def file_list(self) -> str:
+        chunks: list[bytes] = []
+        self._run(_LIST_FILES, apart=True, on_stdout=chunks.append)
+        paths = sorted(set(b"".join(chunks).decode(errors="replace").split("\0")[:-1]))
+        return visible(outline(paths, self.shown // 3))
 
     def _on_file(self, action: Action, *, writable: bool) -> dict[str, Any]:
         request = {**asdict(action), "roots": [self.job.workspace.inside("repo")]}
         if isinstance(action, Read):
-            request |= {"most": self.shown, "roots": [*request["roots"], self.job.workspace.inside("out")]}
+            elsewhere = [self.job.workspace.inside("out"), *self.job.assignment.attachments]
+            request |= {"most": self.shown, "roots": [*request["roots"], *elsewhere]}
         argv = [self.job.workspace.python, "-I", "-S", "-c", _CHILD_SOURCE, type(action).__name__.lower()]
-        finished = self._run(argv, stdin=json.dumps(request).encode(), writable=writable, apart=True)
+        chunks: list[bytes] = []  # `finished` keeps only the ends of a result as long as a picture
+        stdin = json.dumps(request).encode()
+        finished = self._run(argv, stdin=stdin, writable=writable, apart=True, on_stdout=chunks.append)
         if not finished.ok:
             note = "tool_failed" if finished.cut else "crashed"
             return {"note": note, "problem": f"{finished.ending} {finished.output[-500:]}"}
-        result: dict[str, Any] = json.loads(finished.stdout)
+        result: dict[str, Any] = json.loads(b"".join(chunks))
         return result | {"text": visible(result.get("text", "")), "path": request["path"]}
 
     def report(self, finished: Finished, *, locked: bool = False) -> Result:
@@ -260,9 +289,12 @@ class Tools:
         stdin: bytes = b"",
         writable: bool = False,
         apart: bool = False,
+        on_stdout: Sink | None = None,
     ) -> Finished:
         timeout = min(seconds, self.job.deadline - time.monotonic())
-        return self.job.workspace.run(argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart)
+        return self.job.workspace.run(
+            argv, timeout=timeout, stdin=stdin, writable=writable, apart=apart, on_stdout=on_stdout
+        )
 
     def _note(self, note: str, **values: object) -> str:
         return self.job.prompts.render("worker/notes", note=note, **values)

@@ -4,6 +4,7 @@ The host passes this source to `python -I -S -c`, so it may use the standard lib
 names its wording in prompts/worker/notes.md.
 """
 
+import base64
 import json
 import os
 import re
@@ -13,6 +14,12 @@ import sys
 Result = dict[str, object]
 
 _FILE_BYTES = 64 * 1024 * 1024
+_PICTURE_BYTES = 3_750_000  # five million once it is encoded, which is the most that every provider takes
+_PICTURE_KINDS = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF.{4}WEBP"}
+_GUIDES = ("AGENTS.md", "CLAUDE.md")
+_NEAR_ENOUGH = 0.6
+_MOST_COMPARED = 4000  # characters, since comparing takes quadratic time
+_MOST_PLACES = 10
 
 
 class Refusal(Exception):
@@ -26,6 +33,11 @@ def read(roots: list[str], path: str, line: int, column: int, most: int) -> Resu
         data = os.fsencode("\n".join(entries))
     else:
         data = _content(path)
+    for kind, start in _PICTURE_KINDS.items():
+        if re.match(start, data):
+            if len(data) > _PICTURE_BYTES:
+                return {"note": "picture_too_large", "size": len(data), "most": _PICTURE_BYTES}
+            return {"note": "picture", "picture": f"data:image/{kind};base64,{base64.b64encode(data).decode()}"}
     if b"\0" in data[:8000]:
         return {"note": "binary", "size": len(data)}
     lines = re.findall(r"[^\n]*\n|[^\n]+", data.decode(errors="surrogateescape"))
@@ -46,10 +58,11 @@ def edit(roots: list[str], path: str, old: str, new: str) -> Result:
     pattern = rb"\r?\n".join(map(re.escape, _lines(old)))
     match = re.search(pattern, data)
     if not match:
-        raise Refusal("no_match")
+        return {"note": "no_match", **_nearest(data.decode(errors="replace"), old)}
     start, end = match.span()
     if re.compile(pattern).search(data, start + 1 + data.startswith(b"\r\n", start)):
-        raise Refusal("many_matches")
+        starts = [each.start() for each in re.finditer(pattern, data)][:_MOST_PLACES]
+        return {"note": "many_matches", "lines": [data.count(b"\n", 0, each) + 1 for each in starts]}
     _write(path, data[:start] + _ending_near(data, start).join(_lines(new)) + data[end:])
     return {"note": "edited", "line": data.count(b"\n", 0, start) + 1}
 
@@ -60,6 +73,44 @@ def create(roots: list[str], path: str, content: str) -> Result:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     _write(path, b"\r\n".join(_lines(content)) if was_crlf else content.encode())
     return {"note": "created"}
+
+
+def _nearest(text: str, old: str) -> Result:
+    """The passage that is most like `old`, and its first line. The line is 0 if none is near."""
+    import difflib  # here, since every other call would wait for it
+
+    lines, wanted = text.replace("\r\n", "\n").split("\n"), old[:_MOST_COMPARED].strip("\n").split("\n")
+    stripped = [line.strip()[:_MOST_COMPARED] for line in lines]
+    # Its longest lines are the likeliest to be found, and each says where the passage would start.
+    starts = set()
+    for offset, anchor in sorted(enumerate(wanted), key=lambda pair: -len(pair[1].strip()))[:3]:
+        for near in difflib.get_close_matches(anchor.strip(), set(stripped), n=3, cutoff=_NEAR_ENOUGH / 2):
+            places = [number for number, line in enumerate(stripped) if line == near][:_MOST_PLACES]
+            starts |= {max(place - offset, 0) for place in places}
+
+    def likeness(start: int) -> float:
+        passage = " ".join(stripped[start : start + len(wanted)])[:_MOST_COMPARED]
+        return difflib.SequenceMatcher(None, passage.split(), " ".join(wanted).split(), autojunk=False).ratio()
+
+    best = max(sorted(starts), key=likeness, default=None)
+    if best is None:
+        return {"line": 0}
+    passage = "\n".join(lines[best : best + len(wanted)])[:_MOST_COMPARED]
+    if (
+        difflib.SequenceMatcher(None, "".join(passage.split()), "".join("".join(wanted).split()), False).ratio()
+        < _NEAR_ENOUGH
+    ):
+        return {"line": 0}
+    return {"line": best + 1, "text": passage}
+
+
+def _guides_above(root: str, path: str) -> list[str]:
+    """The guidance files of the folders between the checkout's top and this path, outermost first."""
+    parts = os.path.relpath(os.path.realpath(path), os.path.realpath(root)).split("/")
+    if parts[0] in ("..", "."):
+        return []
+    folders = ["/".join(parts[:depth]) for depth in range(1, len(parts) + 1)]
+    return [f"{folder}/{name}" for folder in folders for name in _GUIDES if os.path.isfile(f"{folder}/{name}")]
 
 
 def _lines(text: str) -> list[bytes]:
@@ -104,6 +155,7 @@ def main() -> None:
     request = json.load(sys.stdin.buffer)
     try:
         result = globals()[sys.argv[1]](**request)
+        result["guides"] = _guides_above(request["roots"][0], request["path"])
     except Refusal as refusal:
         result = {"note": str(refusal)}
     except OSError as error:
