@@ -116,5 +116,6 @@ def test_loading_every_kind_of_agent_imports_no_heavy_library():
         "plugins.every(AgentSettings); print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], text=True).split())
+    assert not {"anthropic", "genai_prices"} & loaded
     assert {"dropline.agents.builtin.loop", "dropline.agents.claude"} <= loaded
     assert loaded & {"openai", "httpx2", "h11", "anyio", "asyncio", "ssl"} == set()

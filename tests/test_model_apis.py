@@ -199,9 +199,18 @@ def test_the_agent_starts_with_the_files_and_meets_a_folder_s_guidance_once(benc
     assert (second.count("Web rule."), last.count("Web rule.")) == (1, 1)
 
 
-def test_a_long_file_list_counts_its_deepest_folders():
-    paths = ["README", *(f"src/deep/{number}.py" for number in range(50)), "src/main.py"]
-    assert outline(paths, 100) == "README\nsrc/deep/ (50 files)\nsrc/main.py"
+def test_a_long_file_list_only_counts_the_folders_that_do_not_fit():
+    paths = ["README", *(f"src/deep/{number}.py" for number in range(50)), "src/main.py", "src/ui/a.py"]
+    assert outline(paths, 100) == "README\nsrc/deep/ (50 files)\nsrc/main.py\nsrc/ui/a.py"
+
+
+def test_a_search_shows_the_lines_around_and_a_read_only_those_asked_for(bench):
+    (bench.repo / "a.txt").write_text("one\ntwo\nthree\nfour\nfive\n")
+    looks = [("search", {"pattern": "three", "around": 1}), ("read", {"path": "a.txt", "line": 2, "count": 2})]
+    _, server = work(bench, in_steps(looks, [ANSWER]), "thinker")
+    found, page = (message["content"] for message in server.requests[-1]["messages"][-2:])
+    assert "~~~~\na.txt-2-two\na.txt:3:three\na.txt-4-four\n~~~~" in found
+    assert page == "a.txt, lines 2 to 3 of 5:\n~~~~\ntwo\nthree\n~~~~"
 
 
 def test_an_edit_that_misses_shows_what_nearly_matched(bench):
@@ -294,3 +303,5 @@ def test_doctor_makes_a_tool_call_and_names_the_fix_for_a_wrong_api_or_effort(ho
         assert "It answers with `api: responses`" in doctor(1, api="anthropic")
         assert 'Change `effort` ("minimal")' in doctor(1, effort="minimal")
         assert 'Did you mean "medium"?' in doctor(2, effort="medum")
+        server.apis = ()
+        assert 'Check `model` ("gpt-6-sol")' in doctor(1)

@@ -5,6 +5,9 @@ import json
 import pytest
 
 import guests
+from dropline.agents.opencode import OpenCodeAgent
+from dropline.config.core import Command
+from makers import Maker
 from wire_server import CACHED, Plain, Say, Use, WireServer
 
 # Whatever a command can learn of the processes around it, and of the agent's own files.
@@ -89,3 +92,14 @@ def test_claude_code_may_write_a_hook_file_only_in_the_sandbox(home, programs, s
         home.configure(sandbox=sandbox)
         home.finish("fix.md", "Add a hook.\n")
     assert ("File created" in json.dumps(server.requests[-1].items)) == is_allowed
+
+
+def test_opencode_renews_its_login_on_the_host(programs, tmp_path, monkeypatch):
+    with Maker("opencode", tmp_path, lambda call: Say("OK")) as maker:
+        for name, value in maker.env.items():
+            monkeypatch.setenv(name, value)
+        maker.log_in(-60)
+        run = Command([str(programs / "opencode"), "-m", "openai/gpt-5.4"])
+        OpenCodeAgent(kind="opencode", login=True, run=run).subscription("default").fresh()
+    assert (maker.renewals, maker.refresh_token in maker.file.read_text()) == ([True], True)
+    assert not any(call.body.get("tools") for call in maker.requests)

@@ -41,7 +41,7 @@ class Bench:
             return self.run_against(server, "small", **options)
 
     def run_against(self, server, model, sandbox="auto", steps=40, seconds=120, **settings):
-        shown = (*own_python(), *map(Path, self.task.attachments))
+        shown = (*own_python(), *filter(Path.is_file, map(Path, self.task.attachments[:1])))
         workspace = Workspace(open_sandbox(sandbox), self.folder / "cell", read=shown)
         deadline, memory = time.monotonic() + seconds, self.folder / "memory"
         job = Job(self.task, workspace, deadline, memory, Prompts(), self.log.append, self.metered.append, self.listen)

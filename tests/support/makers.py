@@ -14,7 +14,11 @@ import trustme
 
 from wire_server import Plain, WireHandler, WireServer, obedient
 
-FILES = {"claude": ".claude/.credentials.json", "codex": ".codex/auth.json"}
+FILES = {
+    "claude": ".claude/.credentials.json",
+    "codex": ".codex/auth.json",
+    "opencode": ".local/share/opencode/auth.json",
+}
 _HOSTS = ("api.anthropic.com", "platform.claude.com", "chatgpt.com", "auth.openai.com")
 _MODEL_PATHS = {"/v1/messages": "/v1/messages", "/backend-api/codex/responses": "/v1/responses"}
 
@@ -62,6 +66,9 @@ class Maker(WireServer):
             del tokens["expires_in"]
             login = {"auth_mode": "chatgpt", "tokens": tokens | {"account_id": "account"}}
             login["last_refresh"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        elif self.kind == "opencode":
+            stored = {"type": "oauth", "access": tokens["access_token"], "refresh": tokens["refresh_token"]}
+            login = {"openai": stored | {"expires": int(time.time() + seconds) * 1000}}
         else:
             stored = {"accessToken": tokens["access_token"], "refreshToken": tokens["refresh_token"]}
             stored |= {"expiresAt": int(time.time() + seconds) * 1000, "scopes": ["user:inference", "user:profile"]}

@@ -15,7 +15,7 @@ from dropline.agents.prompt import describe_assignment
 from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
-from dropline.llm.api import ApiName, api_for, read_key
+from dropline.llm.api import api_for, read_key
 from dropline.llm.breaker import wording_of
 from dropline.llm.budget import BudgetGuard
 from dropline.llm.replies import Denied, Forbidden, Refused, RefusesAll
@@ -76,13 +76,6 @@ class AgentKind(AgentSettings, frozen=True):
         """
         raise NotImplementedError
 
-    def api_with(self, model: ModelSettings) -> ApiName:
-        """The API in which it calls this model."""
-        return api_for(model)
-
-    def warm_up_for(self, model: ModelSettings) -> None:
-        """Import what calling this model needs, so that no worker forked afterwards pays for it."""
-
 
 def check_agent(config: Config, name: str) -> None:
     """Raise `ConfigError` if the agent cannot run."""
@@ -121,7 +114,7 @@ def warm_up(config: Config) -> None:
         scope.matches("path", repo.tests)  # compiles the patterns
     for agent in config.agents.values():
         agent.warm_up()
-        if isinstance(agent, AgentKind) and agent.model in config.models:
+        if agent.model in config.models:
             agent.warm_up_for(config.models[agent.model])
 
 
@@ -165,7 +158,7 @@ def _refuses_all(agent: AgentKind, round: Round, fault: DroplineError) -> bool:
     greeting = round.job.prompts.render("common/probe")
     upstream = Upstream(round.model_name, round.model)
     try:
-        asyncio.run(upstream.probe(agent.api_with(round.model), greeting, _CONTROL_SECONDS))
+        asyncio.run(upstream.probe(agent.API or api_for(round.model), greeting, _CONTROL_SECONDS))
     except DroplineError as control:
         return wording_of(control) == wording_of(fault)
     return False

@@ -32,9 +32,8 @@ from dropline.agents.prompt import (
 )
 from dropline.config import Config
 from dropline.config.core import DEFAULT_MODEL, Command
-from dropline.config.models import Login, ModelSettings
+from dropline.config.models import Login
 from dropline.leaks import Leaks
-from dropline.llm.api import ApiName, api_for
 from dropline.llm.replies import (
     LoggedOut,
     Outage,
@@ -71,8 +70,8 @@ _LOGGED_OUT = re.compile(
     re.I,
 )
 _OUTAGE = re.compile(
-    r"\b(429|5\d\d)\b|server_error|overloaded|high demand|at capacity|timed out|disconnected"
-    r"|connection|unable to connect",
+    r"(status|error|code)\W{0,3}(429|5\d\d)\b|server_error|overloaded|high demand|at capacity"
+    r"|timed out|disconnected|connection (error|refused|reset|failed)|error sending request|unable to connect",
     re.I,
 )
 _SHELL_SCRIPT = re.compile(rb"#!.*\b(ba|da|z)?sh\b")
@@ -135,7 +134,6 @@ class ExternalAgent(AgentKind, frozen=True):
     NO_MODEL_ADVICE = "set `login` to use your subscription"
     DRIVER: ClassVar[type[Driver]]
     PROGRAM: ClassVar[str] = ""  # empty if `run` must name it
-    API: ClassVar[ApiName | None] = None  # the only one that it speaks
     LOGIN_FILE: ClassVar[str] = ""
     LOGIN_VARIABLE: ClassVar[str] = ""  # used in place of the file, if it is set
     LOGIN_HOSTS: ClassVar[tuple[str, ...]] = ()
@@ -158,9 +156,6 @@ class ExternalAgent(AgentKind, frozen=True):
     def warm_up(self) -> None:
         if self.model:
             import_relay()
-
-    def api_with(self, model: ModelSettings) -> ApiName:
-        return self.API or api_for(model)
 
     @property
     def command_line(self) -> Sequence[str]:
@@ -191,7 +186,9 @@ class ExternalAgent(AgentKind, frozen=True):
         return self.login or ()
 
     def subscription(self, name: str) -> Subscription:
-        return Subscription(lambda: self.read_login(name), self.PROGRAM, self.command_line, self.HOW_TO_LOG_IN)
+        return Subscription(
+            lambda: self.read_login(name), self.login_files, self.PROGRAM, self.command_line, self.HOW_TO_LOG_IN
+        )
 
     def is_proxied(self, login: Login, *, has_open_network: bool) -> bool:
         """Whether the proxy adds the login's access token, so that the sandbox holds none."""

@@ -12,7 +12,8 @@ import re
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -102,6 +103,7 @@ class Subscription:
     """One agent's login on the host."""
 
     read: Callable[[], Login | None]  # raises `ConfigError` if it is logged out
+    paths: Sequence[str]  # of its files, each starting with ~/
     program: str  # the name of the agent's own, or empty
     command: Sequence[str]  # how that is started
     how_to_log_in: str
@@ -114,12 +116,14 @@ class Subscription:
 
     def fresh(self) -> Login:
         """The login, renewed if it is about to expire. Raises `LoggedOut`."""
-        login = self._current()
-        for path in (f"~/{name}" for name in login.files):
-            token = self._token_in(login, path)
-            if token and token.expires_within(_RENEW_BEFORE):
-                login = self._renewed(path)
-        return login
+        for path in self.paths:
+            if path in _FORMATS and Path(path).expanduser().parent.is_dir():
+                # Reading takes the lock too, since a renewal may be halfway through writing the file.
+                with _lock_beside(path) as lock:
+                    login = self._renewed(path, lock)
+                if len(self.paths) == 1:
+                    return login
+        return self._current()
 
     def sign_in(self) -> tuple[str, dict[str, str]]:
         """For the proxy, before each call: a valid token, and the headers that go with it."""
@@ -144,17 +148,13 @@ class Subscription:
         except (ValueError, LookupError, TypeError, AttributeError):
             return None
 
-    def _renewed(self, path: str) -> Login:
-        # The lock is on the login's own folder, so that it also holds between homes.
-        lock = os.open(Path(path).expanduser().parent, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            token = self._token_in(self._current(), path)
-            if token and token.expires_within(_RENEW_BEFORE):  # unless another ticket has just renewed it
-                self._run_renewal(_FORMATS[path], lock)
-            login = self._current()
-        finally:
-            os.close(lock)
+    def _renewed(self, path: str, lock: int) -> Login:
+        login = self._current()
+        token = self._token_in(login, path)
+        if not token or not token.expires_within(_RENEW_BEFORE):
+            return login
+        self._run_renewal(_FORMATS[path], lock)
+        login = self._current()
         token = self._token_in(login, path)
         if token and token.expires_within(0):
             raise LoggedOut(f"the login in {path} has expired, and could not be renewed. {self.how_to_log_in}.")
@@ -192,7 +192,23 @@ class Subscription:
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
-        fcntl.flock(lock, fcntl.LOCK_UN)  # or a helper that the program has left running would keep it
+
+
+@contextmanager
+def _lock_beside(path: str) -> Iterator[int]:
+    """The lock is on the login's own folder, so that it also holds between homes."""
+    lock = os.open(Path(path).expanduser().parent, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield lock
+    except LoggedOut:
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        raise
+    else:
+        # A helper that the program has left running must not keep it. A renewal that we abandon must.
+        fcntl.flock(lock, fcntl.LOCK_UN)
+    finally:
+        os.close(lock)
 
 
 def _model_option(command: Sequence[str]) -> list[str]:

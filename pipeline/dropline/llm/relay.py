@@ -20,6 +20,7 @@ from dropline.llm.replies import (
     Denied,
     LoggedOut,
     OutOfCredit,
+    RefusesAll,
     Unavailable,
     Unreachable,
     WrongCap,
@@ -203,11 +204,15 @@ class Upstream:
                 data = data.replace(form.encode(), b"[key]")
         return data
 
-    async def probe(self, api: ApiName, greeting: str, seconds: float) -> None:
+    async def probe(self, api: ApiName, greeting: str, seconds: float, effort: str | None = None) -> None:
         """The plainest request. Raises unless the server speaks this API, takes the key and knows the model."""
         messages = [{"role": "user", "content": greeting}]
         if api == "responses":
-            return await self._try(api, {"input": messages, "max_output_tokens": _PROBE_TOKENS}, seconds)
+            reasoning = {"reasoning": {"effort": effort}} if effort else {}
+            return await self._try(api, {"input": messages, "max_output_tokens": _PROBE_TOKENS, **reasoning}, seconds)
+        if api == "anthropic" and effort not in (None, "none", "minimal"):
+            request = {"messages": messages, "max_tokens": _PROBE_TOKENS, "output_config": {"effort": effort}}
+            return await self._try(api, request, seconds)
         try:
             return await self._try(api, {"messages": messages, "max_tokens": _PROBE_TOKENS}, seconds)
         except WrongCap:
@@ -254,10 +259,12 @@ class LoginUpstream(Upstream):
         said = f"{self.settings.host} answered {status} ({one_line(text, 200)})"
         if isinstance(fault, OutOfCredit):
             return OutOfCredit(f"the subscription's quota is spent: {said}.", reset_time(text, headers))
-        if status == 401:
+        if status == 401 or (status == 403 and "revoked" in text):
             return LoggedOut(f"the {self.name} login has expired. {self._how_to_log_in}. {said}.")
         if isinstance(fault, Unavailable):
             return Unavailable(f"{said}.", fault.retry_after)
+        if status == 403:  # no ticket's words cause that
+            return RefusesAll(f"the {self.name} login was refused: {said}.")
         return type(fault)(f"the {self.name} login was refused: {said}.")
 
     def unreachable(self, error: Exception) -> Unavailable:

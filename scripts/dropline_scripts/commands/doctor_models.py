@@ -86,17 +86,18 @@ def check_model(home: Home, config: Config, name: str) -> str:
     # A server need speak only the APIs of the agents that use it.
     users = {name, *(other for other, each in config.models.items() if each.fallback == name)}
     agents = [agent for agent in config.agents.values() if agent.model in users]
-    fixed = {agent.API if isinstance(agent, ExternalAgent) else None for agent in agents}
-    apis = [api for api in fixed if api]
+    fixed = {agent.API for agent in agents}
+    apis: list[ApiName] = [api for api in fixed if api]
+    greeting = model.prompts.render("common/probe")
     makes_calls = True
     try:
         for api in apis:
-            asyncio.run(Upstream(name, settings).probe(api, model.prompts.render("common/probe"), _PROBE_SECONDS))
+            asyncio.run(Upstream(name, settings).probe(api, greeting, _PROBE_SECONDS, settings.effort))
         if not fixed or None in fixed or (name == config.triage_model and config.channels):
             makes_calls = _try_tools(model, started + 2 * _PROBE_SECONDS)
             apis.append(model.api_name)
     except NoSuchApi as error:
-        raise DroplineError(f"{error}\n{_other_api(name, settings, model.prompts.render('common/probe'))}") from None
+        raise DroplineError(f"{error}\n{_other_api(name, settings, greeting)}") from None
     record_result(home, config, settings, None)  # it works, so tickets that wait for it may go on
     answered = f"{settings.model} answered in {clock.span(time.monotonic() - started)}"
     details = f"api: {', '.join(sorted(set(apis)))}; context: {model.context:,}; price: {_price_source(settings)}"

@@ -7,8 +7,10 @@ import contextvars
 import functools
 import json
 import os
+import re
+import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass
@@ -60,11 +62,13 @@ class Read(Action, frozen=True):
     path: str
     line: Positive = 1
     column: Positive = 1
+    count: Positive = sys.maxsize  # of lines
 
 
 class Search(Action, frozen=True):
     pattern: str
     path: str = "."
+    around: Annotated[int, Meta(ge=0, le=200)] = 0  # lines
 
 
 class Shell(Action, frozen=True):
@@ -192,14 +196,28 @@ def _parameters(name: str) -> dict[str, Any]:
 
 
 def outline(paths: Sequence[str], most: int) -> str:
-    """The paths, one a line. Where they need more than `most` characters, the deepest folders are only counted."""
-    text = ""
-    for depth in range(max((path.count("/") for path in paths), default=0) + 1, 0, -1):
-        counts = Counter("/".join(path.split("/")[:depth]) + "/" * (path.count("/") >= depth) for path in paths)
-        text = "\n".join(f"{name} ({count} files)" if name.endswith("/") else name for name, count in counts.items())
-        if len(text) <= most:
-            break
-    return ends_of(text, most)
+    """The paths, one a line, in about `most` characters. Folders are opened shallowest and smallest first."""
+    sizes: Counter[str] = Counter()
+    inside: dict[str, set[str]] = defaultdict(set)
+    for path in paths:
+        parent = ""
+        for name in re.findall(r"[^/]+/?", path):
+            inside[parent].add(parent + name)
+            parent += name
+            sizes[parent] += 1
+
+    def line(entry: str) -> str:
+        return f"{entry} ({sizes[entry]} files)\n" if entry in inside else f"{entry}\n"
+
+    shown = set(inside.pop("", ()))
+    room = most - sum(len(line(entry)) for entry in shown)
+    for folder in sorted(inside, key=lambda each: (each.count("/"), len(inside[each]), each)):
+        needed = sum(len(line(entry)) for entry in inside[folder]) - len(line(folder))
+        if folder in shown and needed <= room:
+            shown.remove(folder)
+            shown |= inside[folder]
+            room -= needed
+    return ends_of("".join(map(line, sorted(shown))).rstrip("\n"), most)
 
 
 class Result(NamedTuple):
@@ -228,7 +246,7 @@ class Tools:
             recalled = self.job.recall(action.id or self.job.assignment.task_id, action.search, action.start)
             return Result(visible(ends_of(recalled, self.shown)) if recalled else self._note("nothing_found"))
         if isinstance(action, Search):
-            found = self._run([*_GREP, "-e", action.pattern, "--", action.path or "."])
+            found = self._run([*_GREP, f"--context={action.around}", "-e", action.pattern, "--", action.path or "."])
             is_empty = found.exit_code == 1 and not found.stdout
             return Result(self._note("nothing_found")) if is_empty else self.report(found)
         result = self._on_file(action, writable=writable)

@@ -26,7 +26,7 @@ class Refusal(Exception):
     """The argument is the note."""
 
 
-def read(roots: list[str], path: str, line: int, column: int, most: int) -> Result:
+def read(roots: list[str], path: str, line: int, column: int, count: int, most: int) -> Result:
     path = _within(roots, path)
     if os.path.isdir(path):
         entries = sorted(entry.name + "/" * entry.is_dir(follow_symlinks=False) for entry in os.scandir(path))
@@ -43,7 +43,7 @@ def read(roots: list[str], path: str, line: int, column: int, most: int) -> Resu
     lines = re.findall(r"[^\n]*\n|[^\n]+", data.decode(errors="surrogateescape"))
     if line > len(lines):
         return {"note": "past_the_end", "total": len(lines)}
-    rest = "".join(lines[line - 1 :])[column - 1 :]
+    rest = "".join(lines[line - 1 :][:count])[column - 1 :]
     text = rest if len(rest) <= most else rest[: rest.rfind("\n", 0, most) + 1 or most]
     breaks = text.count("\n")
     onward = {"line": line + breaks, "column": 1 if breaks else column + len(text)} if text != rest else None
