@@ -56,6 +56,7 @@ class AgentSettings(Kinded, frozen=True, kw_only=True):
 
     HOW_TO_INSTALL: ClassVar[str] = ""  # its program
     NO_MODEL_ADVICE: ClassVar[str] = "remove `model`"
+    API: ClassVar[Literal["responses", "anthropic"] | None] = None  # the only model API that it speaks
 
     kind: str = "builtin"
     model: str = ""  # empty for an agent that calls no model through Dropline
@@ -63,6 +64,9 @@ class AgentSettings(Kinded, frozen=True, kw_only=True):
 
     def warm_up(self) -> None:
         """Import what a run needs, so that no worker forked afterwards pays for it."""
+
+    def warm_up_for(self, model: ModelSettings) -> None:
+        """The same, for calling this model."""
 
     @property
     def command_line(self) -> Sequence[str]:
@@ -75,11 +79,16 @@ class AgentSettings(Kinded, frozen=True, kw_only=True):
 
     @property
     def has_login(self) -> bool:
-        """Whether the operator's own subscription goes into the sandbox, in place of a model."""
+        """Whether the operator's own subscription is used, in place of a model."""
         return False
 
     @property
     def login_hosts(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def login_files(self) -> tuple[str, ...]:
+        """No sandbox may see these, whatever `read` shows."""
         return ()
 
     def read_login(self, name: str) -> Login | None:

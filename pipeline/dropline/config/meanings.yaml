@@ -61,8 +61,10 @@ ModelSettings:
   model: The server's name for the model.
   api_key_env: The name of the variable that holds the key.
   api_key_file: The file that holds the key.
-  price: What a million tokens cost. Without it, budgets count tokens.
-  context: The tokens that the server takes, prompt and reply together.
+  api: The API to call it through. `auto` picks one by the address and the model's name.
+  effort: How hard the model reasons. Without it, the server decides.
+  price: What a million tokens cost, in place of the listed price. With neither, budgets count tokens.
+  context: The tokens that the server takes, prompt and reply together, in place of the listed size.
   max_output: The most tokens in a reply.
   tools: Whether the built-in agent uses tool calls (`native`) or JSON replies (`schema`).
   timeout: For one call.
@@ -71,6 +73,7 @@ Price:
   input: For a million tokens sent.
   output: For a million tokens received.
   cached: For a million cached tokens, if less than `input`.
+  cache_write: For a million tokens written to the cache, if not 1.25 times `input`.
 AgentSettings:
   model: The entry under `models` that it uses.
   read: More paths of the host that this agent may read.

@@ -40,6 +40,8 @@ _PROVIDER_ADVICE = {
     "outage": "",
     "credit": "Add credit, and the tickets go on by themselves.",
     "unreachable": "Correct the model's `base_url` or start its server, and the tickets go on by themselves.",
+    "login": "Log in again, and the tickets go on by themselves.",
+    "refused": "Fix what the model's server says, and the tickets go on by themselves.",
 }
 
 

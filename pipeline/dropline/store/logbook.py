@@ -18,8 +18,9 @@ class Usage(Struct, frozen=True):
     input: int = 0  # includes the cached tokens
     cached: int = 0
     output: int = 0
-    cost: float | None = None  # None where no price is configured
+    cost: float | None = None  # None where the price is unknown
     is_cut: bool = False  # it is billed, but says nothing for the provider's health
+    cache_write: int = 0  # the part of `input` that was written to the provider's cache
 
 
 _DECODER = msgspec.json.Decoder(Usage)

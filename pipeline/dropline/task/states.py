@@ -90,6 +90,8 @@ class WaitReason(_Word):
     CREDIT = "credit"
     OUTAGE = "outage"
     UNREACHABLE = "unreachable"  # its model has never answered
+    LOGIN = "login"  # its agent's login has expired
+    REFUSED = "refused"  # its model refuses whatever is asked
     MACHINE = "machine"
     CHECK = "check"  # a check could not run, and is tried again
     REMOTE = "remote"

@@ -53,7 +53,8 @@ class Codebase:
             from dropline.machines.client import Remote  # here, so that local work never loads it
 
             self._remote = Remote(home, config, machine, claim)
-        self._hidden = (str(home.root), *tree.secret_files(config), *map(str, self.repo.hide))
+        logins = [path for agent in config.agents.values() for path in agent.login_files]
+        self._hidden = (str(home.root), *tree.secret_files(config), *logins, *map(str, self.repo.hide))
         self._name = name
         self._refused: set[str] = set()
 

@@ -16,7 +16,7 @@ from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError, suggest
 from dropline.util.text import one_line, visible
 from dropline_scripts.commands.context import HOME_HELP, say
-from dropline_scripts.evaluation import report, run, scratch, suite
+from dropline_scripts.evaluation import history, report, run, scratch, suite
 from dropline_scripts.evaluation.report import Result
 
 _NO_SANDBOX = "With `sandbox: none`, the agent could read the acceptance tests, and its code ran with all your rights."
@@ -37,6 +37,7 @@ def eval(
     """Measure your model and agent on small tasks and triage cases.
 
     A NAME chooses a task, a case or a group: tasks, bug, feature, test, vague; triage, work, risky, chat, injection.
+    The group history, of bugs in real projects, is fetched and run only when it is named.
     The calls are real, and count towards your budget. Nothing is pushed.
     """
     chosen = suite.load(names)
@@ -48,30 +49,39 @@ def eval(
     agent = agent or settings.agent_for(settings.default_repo)
     if agent not in settings.agents:
         raise ConfigError(f'no agent "{one_line(agent, 60)}". {suggest(agent, settings.agents)}')
+    has_tasks = bool(chosen.exercises or chosen.real_bugs)
     notes = []
-    if settings.sandbox == "none" and chosen.exercises:
+    if settings.sandbox == "none" and has_tasks:
         notes.append(_NO_SANDBOX)
-    if chosen.exercises:
+    if has_tasks:
         check_agent(settings, agent)
     if chosen.cases and settings.triage_model:
         read_key(settings.triage_model, settings.models[settings.triage_model])
     elif chosen.cases:
-        if not chosen.exercises:
+        if not has_tasks:
             raise ConfigError("triage needs a model. Add `models.router` or `models.worker` to dropline.yaml.")
         chosen, notes = replace(chosen, cases=[]), [*notes, _NO_TRIAGE]
 
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, signal.default_int_handler)
-    root = Path(tempfile.mkdtemp(prefix="dropline-eval-")).resolve()
-    try:
-        store = scratch.make_home(root, own, settings, agent, chosen)
-        if keep:
-            click.echo(f"The scratch home is kept in {store.home.root}", err=True)
-        results, stopped = run.evaluate(store, chosen, bare=bare, tell=_tell)
-    finally:
-        if not keep:
-            fs.remove_tree(root)
+    parts = [chosen] if chosen.exercises or chosen.cases else []
+    parts += map(history.fetched, chosen.real_bugs)
+    results: list[Result] = []
+    stopped = ""
+    for part in parts:  # each has a repository of its own
+        root = Path(tempfile.mkdtemp(prefix="dropline-eval-")).resolve()
+        try:
+            store = scratch.make_home(root, own, settings, agent, part)
+            if keep:
+                click.echo(f"The scratch home is kept in {store.home.root}", err=True)
+            measured, stopped = run.evaluate(store, part, bare=bare, tell=_tell)
+        finally:
+            if not keep:
+                fs.remove_tree(root)
+        results += measured
+        if stopped:
+            break
     triage_model = settings.models[settings.triage_model].model if settings.triage_model else ""
     whole = report.report_on(results, describe_agent(settings, agent), triage_model, notes, stopped)
     if as_json:
@@ -90,6 +100,7 @@ def _tell(result: Result) -> None:
 
 def _list(chosen: suite.Suite, as_json: bool) -> None:
     rows: list[tuple[str, str, str]] = [(each.kind, each.name, each.request) for each in chosen.exercises]
+    rows += [("history", each.name, each.request) for each in chosen.real_bugs]
     rows += [(each.label, each.name, each.text) for each in chosen.cases]
     if as_json:
         click.echo(msgspec.json.encode([dict(zip(("kind", "name", "text"), row, strict=True)) for row in rows]))

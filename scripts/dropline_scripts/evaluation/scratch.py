@@ -64,7 +64,7 @@ def _plain(settings: object) -> Any:
 
 def _make_repository(folder: Path, project: Project) -> None:
     for name, text in project.files.items():
-        fs.write(folder / name, text.encode())
+        fs.write(folder / name, text.encode(errors="surrogateescape"))
     identity = ("-c", "user.name=Dropline", "-c", "user.email=dropline@localhost")
     for words in (("init", "-q", "-b", "main"), ("add", "-A"), (*identity, "commit", "-q", "-m", "Keep the books")):
         git.local(folder / ".git", *words, env={"GIT_WORK_TREE": str(folder)})

@@ -28,11 +28,22 @@ class Project(Struct, frozen=True):
 
 class Exercise(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    kind: Literal["bug", "feature", "test", "vague"]
+    kind: Literal["bug", "feature", "test", "vague", "history"]
     request: str
     scope: tuple[str, ...]
     accept: str = ""
     answer: tuple[tuple[str, str, str], ...] = ()
+
+
+class RealBug(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    url: str
+    fix: str  # the commit
+    request: str
+    scope: tuple[str, ...]
+    verify: str
+    tests: str  # the file, for unittest
+    arguments: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Suite:
     exercises: list[Exercise]
     rules: dict[str, str]
     cases: list[Case]
+    real_bugs: list[RealBug]  # only where they are named, since they need the network
 
 
 def load(only: Sequence[str] = ()) -> Suite:
@@ -61,6 +73,8 @@ def load(only: Sequence[str] = ()) -> Suite:
     cases = [Case(name, label, text) for label, texts in triage.cases.items() for name, text in texts.items()]
     names = {each.name: {each.name, each.kind, "tasks"} for each in exercises}
     names |= {each.name: {each.name, each.label, "triage"} for each in cases}
+    real_bugs = _read("history", list[RealBug])
+    names |= {each.name: {each.name, "history"} for each in real_bugs}
     known = set[str]().union(*names.values())
     for word in only:
         if word not in known:
@@ -73,6 +87,7 @@ def load(only: Sequence[str] = ()) -> Suite:
         [each for each in exercises if each.name in chosen],
         triage.rules,
         [each for each in cases if each.name in chosen],
+        [each for each in real_bugs if only and each.name in chosen],
     )
 
 
