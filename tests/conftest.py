@@ -1,7 +1,6 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -26,8 +25,9 @@ def pytest_addoption(parser):
 
 @pytest.fixture
 def home(tmp_path, request):
-    """The slow suites, which have folders of their own, always start their commands as a person does."""
-    home = Home(tmp_path, cold=request.config.option.cold or request.path.parent != Path(__file__).parent)
+    """The slow suites always start their commands as a person does."""
+    is_slow = request.path.parent.name in request.config.getini("norecursedirs")
+    home = Home(tmp_path, cold=request.config.option.cold or is_slow)
     yield home
     home.close()
 

@@ -187,7 +187,7 @@ def main():
         env = {"PATH": os.defpath, "HOME": "/srv", "LANG": "C.UTF-8", "TZ": "UTC"}
         subprocess.run(["bwrap", *apart, *shown, sys.executable, __file__, "--inside"], env=env, check=True)
     check_anonymous([str(CHECKOUT), sys.prefix, sys.base_prefix, f"{Path.home()}/"])
-    print(f"Wrote {TARGET}. Put its checksum in tests/test_formats.py: {stored.checksum(TARGET)}")
+    print(f"Wrote {TARGET}. Put its checksum in tests/upkeep/test_formats.py: {stored.checksum(TARGET)}")
 
 
 if __name__ == "__main__":

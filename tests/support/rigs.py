@@ -1,4 +1,4 @@
-"""What tests/test_channel_suite.py needs of a kind of channel.
+"""What tests/channels/test_channel_suite.py needs of a kind of channel.
 
 Each kind has a file tests/rig_KIND.py with a context manager `rig_on(home)`. It starts the kind's servers, puts one
 channel in the home's configuration, and yields a `Rig`. The suite makes the first fetch.

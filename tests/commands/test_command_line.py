@@ -17,7 +17,7 @@ from dropline_scripts import cli
 from dropline_scripts.commands.init import worker_lines
 from homes import DROPLINE, until
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SETUP = (ROOT / "SETUP.md").read_text()
 COMMANDS = cli.dropline.list_commands(click.Context(cli.dropline))
 

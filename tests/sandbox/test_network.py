@@ -119,5 +119,5 @@ def test_a_command_agent_with_no_model_and_no_hosts_loads_nothing_of_the_proxy(h
     home.drop("fix.md", "$ echo x >> a.txt\n")
     imported = "".join(home.dropline(script).stderr for script in ("gate", "route", "work"))
     assert (home.task("fix.md").folder, "dropline.agents.command" in imported) == ("5-done", True)
-    unwanted = ("dropline.proxy", "llm.relay", "agents.external", "httpx2", "h11", "openai", "anyio")
+    unwanted = ("sandbox.proxy", "llm.relay", "agents.external", "httpx2", "h11", "openai", "anyio")
     assert [name for name in unwanted if name in imported] == []

@@ -16,7 +16,7 @@ from dropline.config import parser, schema
 from dropline.util.errors import BadText
 from test_extending import add_as_packages, install
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 SCHEMA = json.loads(schema.as_json())
 FULL = """\
 repos:

@@ -250,5 +250,5 @@ def test_a_full_disk_makes_tasks_wait_and_loses_none(tmp_path):
     (disk := tmp_path / "disk").mkdir()
     in_a_namespace = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=16m small "$0" && exec "$@"', disk]
     command = [*in_a_namespace, sys.executable, "-c", ON_A_SMALL_DISK, disk, tmp_path / "run.log"]
-    done = subprocess.run(command, cwd=Path(__file__).with_name("support"), capture_output=True, text=True)
+    done = subprocess.run(command, cwd=Path(__file__).parents[1] / "support", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

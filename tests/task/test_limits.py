@@ -64,7 +64,7 @@ READ_ALL = """
 import sys
 from contextlib import suppress
 from pathlib import Path
-sys.path.append("support")
+sys.path.append("../support")
 import test_limits, texts
 from dropline import config
 from dropline.util import text

@@ -143,7 +143,7 @@ def test_two_lines_are_a_whole_configuration_and_drop_and_move_a_whole_interface
 
 
 def test_the_manuals_crontab_drives_the_line_with_nothing_but_what_cron_gives(home):
-    table = re.search(r"(?s)```crontab\n(.*?)```", (Path(__file__).parents[1] / "docs/operating.md").read_text())[1]
+    table = re.search(r"(?s)```crontab\n(.*?)```", (Path(__file__).parents[2] / "docs/operating.md").read_text())[1]
     table = table.replace("/path/to/venv/bin", os.path.dirname(sys.executable)).replace("/path/to/home", str(home.root))
     bare = {"PATH": "/usr/bin:/bin", "HOME": str(home.folder)} | dict(re.findall(r"(?m)^(\w+)=(.*)", table))
     home.drop("a.md", "#auto-approve\n$ echo three >> a.txt\n")
