@@ -50,7 +50,7 @@ def bad_pattern(patterns: Sequence[str]) -> str:
 
 def matches(path: str, patterns: Sequence[str], *, any_case: bool = False) -> bool:
     """Globs start at the root. A folder covers all that is in it, and a leading `!` takes paths out again."""
-    from wcmatch import glob
+    from wcmatch import glob  # here, as most scripts that read a grant match no path
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX | (glob.IGNORECASE if any_case else 0)
 

@@ -6,13 +6,15 @@ If one of these fails, mend the code. CONTRIBUTING.md says how a format may chan
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
 import stored
 from chat import route_all
 from dropline import api, config
-from dropline.home import FORMAT
+from dropline.git import checkout
+from dropline.home import FORMAT, Home
 from dropline_triage.verdicts import terms_of_all
 from github_server import GitHub
 from homes import git, until
@@ -151,6 +153,23 @@ def test_the_checked_commits_of_format_1_are_pushed_unchanged_once_its_mirror_is
     shutil.rmtree(mirror)
     home.dropline("push")
     assert {name: home.remote.tip(home.task(name)["branch"]) for name in commits} == commits
+
+
+def test_the_change_that_a_failed_round_of_format_1_left_in_its_workspace_is_continued(home):
+    shutil.rmtree(home.root)
+    shutil.rmtree(home.remote.path)
+    stored.unpack(stored.FORMATS / "1", home.folder)
+    (mirror,) = home.root.glob("state/*/*.git")
+    workspace = Home(home.root).workspaces / home.task("failed.md")["id"]
+    objects = SimpleNamespace(path=mirror, objects=mirror / "objects")
+    checkout.fill(workspace, objects, home.remote.tip(), for_agent=True)
+    (workspace / "start.json").unlink(missing_ok=True)
+    (workspace / "repo/paid.py").write_text("paid for\n")
+    home.env["GITHUB_TOKEN"] = "unused"
+    home.dropline("reply", "failed", '$ result done "It can."')
+    for script in ("gate", "route", "work"):
+        home.dropline(script)
+    assert (home.task("failed.md").folder, home.changed("failed.md")) == ("5-done", ["paid.py"])
 
 
 def test_a_home_is_not_upgraded_under_a_running_release(home):

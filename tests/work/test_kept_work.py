@@ -245,3 +245,19 @@ def test_work_that_was_stopped_halfway_is_continued_on_the_newest_base(home):
     home.dropline("retry", "fix.md")
     report = home.wait_for("fix.md", "5-done").document.report
     assert ("+first" in report, "+newer" in report, home.changed("fix.md")) == (True, True, ["half", "rest"])
+
+
+def test_work_in_other_worktrees_is_named_and_kept(home):
+    steps = [
+        "git worktree add -q inner; echo i > inner/inner.py",
+        "git worktree add -q --detach ~/far",
+        "(cd ~/far; echo c > made.py; git add .; git commit -qm C; echo f > far.py)",
+        "git worktree add -q --detach ~/lost; rm -r ~/lost",
+        EDIT,
+    ]
+    task = home.finish("fix.md", f"$ [ $DROPLINE_ROUND != 1 ] || {{ {'; '.join(steps)}; }}\n")
+    assert home.changed("fix.md") == ["a.txt"]
+    for part in ("inner:\ninner.py", "far:\nfar.py\nmade.py", "/lost"):
+        assert part in left_out(task)
+    again(home, "fix.md", "$ git checkout left-out/inner -- inner.py; git checkout left-out/far -- far.py")
+    assert home.changed("fix.md") == ["a.txt", "far.py", "inner.py"]

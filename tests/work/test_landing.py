@@ -280,3 +280,31 @@ def test_a_silent_remote_is_given_up_on_and_delays_no_other_repository(home):
     assert "got no answer in time" in home.wait_for("silent.md", "6-approved", waiting="remote")["reason"]
     home.drop("next.md", EDIT)
     assert "it was silent a moment ago; using the base as last fetched" in home.wait_for("next.md", "5-done").text
+
+
+@pytest.mark.parametrize("is_reviewed_first", [False, True])
+@pytest.mark.parametrize("removal", ["reverted", "by the reviewer"])
+def test_a_child_does_not_bring_back_what_is_gone_from_its_squashed_parent(home, removal, is_reviewed_first):
+    child = f"---\nafter: [parent.md]\n---\n{EDIT}"
+    home.finish("parent.md", "$ echo f > feature.py; echo d > debug.py\n")
+    if is_reviewed_first:
+        home.finish("child.md", child)
+    branch = home.approve("parent.md")["branch"]
+    if removal == "reverted":
+        home.remote.revert(home.remote.commit({"feature.py": "f\n", "debug.py": "d\n"}))
+    else:
+        home.remote.commit({"debug.py": None}, branch)
+        home.remote.commit({"feature.py": "f\n"})
+    before = files_on(home, "main")
+    task = home.approve("child.md") if is_reviewed_first else home.finish("child.md", child)
+    assert (task.folder, home.changed("child.md"), runs(home, "child.md")) == ("5-done", ["a.txt"], 1)
+    landed(home, "child.md")
+    assert files_on(home, "main") == before
+
+
+def test_a_change_made_on_an_older_commit_is_not_approved_automatically(home):
+    home.configure({"deliver": "base"})
+    tip = home.remote.commit({"later.py": "x\n"})
+    task = home.finish("old.md", f"{AUTO}$ git checkout -q HEAD~; echo x >> a.txt\n")
+    assert (task.folder, "undoes later work" in task.document.report, home.remote.tip()) == ("5-done", True, tip)
+    assert home.finish("amend.md", f"{AUTO}$ echo x >> a.txt; git commit -qa --amend -m Again\n").folder == "7-pushed"

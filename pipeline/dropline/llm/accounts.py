@@ -74,7 +74,7 @@ def folder_of(home: Home) -> Path:
 
 @contextmanager
 def lock(home: Home) -> Iterator[None]:
-    """Each holder opens the folder anew, so this keeps threads apart as well as processes."""
+    """On a folder, which filelock cannot open. Each holder opens it anew, so this keeps threads apart too."""
     if not folder_of(home).is_dir():
         home.create()
         folder_of(home).mkdir(exist_ok=True)

@@ -4,6 +4,7 @@ It may import only the standard library. GIT_DIR is a git directory that the age
 read as data, so nothing that the agent configured is run or heeded.
 """
 
+import glob
 import json
 import os
 import re
@@ -15,7 +16,7 @@ from typing import Any
 
 _CACHE = re.compile(
     rb"(?:^|/)(__pycache__|node_modules|\.(?:venv|tox|nox|eggs|cache|gradle|hypothesis|next|turbo|nyc_output)"
-    rb"|\.[\w-]+[_-]cache|[^/]+\.egg-info|htmlcov)/"
+    rb"|\.[\w-]+[_-]cache|[^/]+\.egg-info|htmlcov|_build)/"
     rb"|(?:\.py[co]|\.o|\.class|\.tsbuildinfo|(?:^|/)\.(?:coverage(?:\.[^/]*)?|eslintcache|DS_Store))$"
 )
 _CACHE_MARKS = (b"CACHEDIR.TAG", b"pyvenv.cfg")
@@ -122,7 +123,8 @@ class Untracked:
 
     def __init__(self, staged: set[bytes]) -> None:
         self.staged = staged
-        self.paths = split(git("ls-files", "-z", "--others"))
+        inner = {os.path.relpath(folder) + b"/" for folder in worktrees().values()}
+        self.paths = [path for path in split(git("ls-files", "-z", "--others")) if path not in inner]
         self.unignored = set(split(git("ls-files", "-z", "--others", "--exclude-standard")) if self.paths else ())
         rows = (row.split(b" ", 1) for row in split(read(own_file("setup-files"))))
         self.from_setup = {path: signed for signed, path in rows}
@@ -204,29 +206,65 @@ def renamed_to(start: str, ignored: list[bytes]) -> list[bytes]:
     return sorted(set(renames).intersection(ignored))
 
 
+def loose_refs(top: bytes) -> dict[bytes, bytes]:
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names]
+    return {path.removeprefix(top): read(path).strip() for path in paths}
+
+
+def worktrees() -> dict[bytes, bytes]:
+    """The folder of each linked worktree, by its own git directory."""
+    return {
+        own: os.path.join(own, os.path.dirname(read(own + b"/gitdir").strip()))
+        for own in sorted(glob.glob(b".git/worktrees/*"))[:_MOST_BRANCHES]
+    }
+
+
+def as_commit(folder: bytes, head: str) -> bytes:
+    """A worktree's uncommitted work, on top of its HEAD. Empty if it has none."""
+    git("read-tree", head, index="side", check=False)
+    git(b"--work-tree=" + folder, "add", "--all", index="side", check=False)
+    if not git("diff-index", "--cached", "--name-only", head, index="side", check=False):
+        return b""
+    identity = ("-c", "user.name=Agent", "-c", "user.email=agent@localhost")
+    return git(*identity, "commit-tree", "-p", head, "-m", "Uncommitted", word(git("write-tree", index="side"))).strip()
+
+
 def other_commits() -> tuple[str, list[tuple[str, str, str]]]:
-    """The agent's HEAD, and the kind, name and commit of each of its branches, stashes and detached heads."""
+    """The agent's HEAD, and the kind, name and commit of each other place where it has put work."""
     refs = {name: tip for tip, name in re.findall(rb"(?m)^([0-9a-f]+) refs/heads/(.+)$", read(".git/packed-refs"))}
-    for folder, _, names in os.walk(b".git/refs/heads"):
-        for path in (os.path.join(folder, name) for name in names):
-            refs[path.removeprefix(b".git/refs/heads/")] = read(path).strip()
-    head = read(".git/HEAD").strip()
-    head = refs.get(head.removeprefix(b"ref: refs/heads/"), head)
+    refs |= loose_refs(b".git/refs/heads/")
+    is_id = re.compile(rb"[0-9a-f]{40,64}").fullmatch
+
+    def head_of(git_dir: bytes) -> bytes:
+        head = read(git_dir + b"/HEAD").strip()
+        return refs.get(head.removeprefix(b"ref: refs/heads/"), head)
+
+    head = head_of(b".git")
     found = [("branch", name, tip) for name, tip in sorted(refs.items())]
     stashes = re.findall(rb"(?m)^[0-9a-f]+ ([0-9a-f]+) ", read(".git/logs/refs/stash"))
     found += [("stash", b"stash@{%d}" % number, tip) for number, tip in enumerate(reversed(stashes))]
     detached = re.findall(rb"(?m)^([0-9a-f]+) .*\tcheckout: moving from \1 to", read(".git/logs/HEAD"))
+    for own, folder in worktrees().items():
+        detached.append(tip := head_of(own))
+        if is_id(tip) and os.path.isfile(folder + b"/.git"):
+            found.append(("worktree", os.path.basename(own), as_commit(folder, tip.decode())))
     found += [("branch", b"detached at " + tip[:12], tip) for tip in detached if tip not in refs.values()]
-    is_id = re.compile(rb"[0-9a-f]{40,64}").fullmatch
+    listed = {tip for _, _, tip in found}
+    found += [("branch", name, tip) for name, tip in loose_refs(b".git/refs/tags/").items() if tip not in listed]
     others = [(kind, shown(name), tip.decode()) for kind, name, tip in found if tip != head and is_id(tip)]
     return head.decode() if is_id(head) else "", others
 
 
-def left_in_commits(tree: str) -> list[Json]:
+def goes_back(head: str, tree: str) -> bool:
+    """Whether the agent checked out an older commit, so that the tree undoes what came after that."""
+    given = word(read(own_file("HEAD")))
+    if head in ("", given) or (fork := word(git("merge-base", given, head, check=False))) in ("", given):
+        return False
+    return bool(entries(fork, given).keys() - entries(fork, tree).keys())
+
+
+def left_in_commits(tree: str, head: str, others: list[tuple[str, str, str]]) -> list[Json]:
     """What the agent's other commits change, as far as the tree lacks it."""
-    head, others = other_commits()
-    if not others:
-        return []
     known = re.findall(rb"(?m)^[0-9a-f]{40,64}", read(own_file("known")))
     not_own = b"".join(b"^" + tip + b"\n" for tip in [*known, head.encode()] if tip)
     left = []
@@ -293,7 +331,10 @@ def take(start: str, most_files: int) -> None:
         undo_conversions(start)
     tree = index_tree(start)
 
-    left = left_in_commits(tree)
+    head, others = other_commits()
+    left = left_in_commits(tree, head, others)
+    if gone := [folder for folder in worktrees().values() if not os.path.isfile(folder + b"/.git")]:
+        left.append({"kind": "gone", "paths": list(map(shown, gone)), "count": len(gone)})
     for kind in ("ignored", "setup"):
         if paths := fates[kind]:
             side = tree_with_files(start, paths)
@@ -301,7 +342,7 @@ def take(start: str, most_files: int) -> None:
     if caches := fates["cache"]:
         names = sorted({shown(untracked.cache_of(path)) for path in caches})
         left.append({"kind": "cache", "paths": names[:_MOST_ROWS], "count": len(caches)})
-    print(json.dumps({"tree": tree, "left": left}), flush=True)
+    print(json.dumps({"tree": tree, "left": left, "goes_back": goes_back(head, tree)}), flush=True)
     wanted = [tree, *(each["tree"] for each in left if each.get("tree")), f"^{start}^{{tree}}"]
     pack = [os.environ["DROPLINE_GIT"], "pack-objects", "-q", "--revs", "--window=0", "--stdout"]
     sys.exit(subprocess.run(pack, input="\n".join(wanted).encode() + b"\n", check=False).returncode)

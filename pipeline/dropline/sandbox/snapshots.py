@@ -37,12 +37,13 @@ done
 _MOST_REPORT_BYTES = 4 * limits.MIB
 _MOST_PACK_BYTES = limits.CHANGE_BYTES + 64 * limits.MIB  # the change, and what is kept of the rest
 _LEFT_OUT = "left-out/"
+_GOES_BACK = "the agent ended on an older commit than it was given, so this change undoes later work"
 
 _TreeId = Annotated[str, Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64}|)\Z")]
 
 
 class _Left(Struct):
-    kind: Literal["ignored", "setup", "cache", "branch", "stash"]
+    kind: Literal["ignored", "setup", "cache", "branch", "stash", "worktree", "gone"]
     paths: Annotated[list[str], Meta(max_length=100)]
     count: int
     name: str = ""
@@ -52,6 +53,7 @@ class _Left(Struct):
 class _Report(Struct):
     tree: _TreeId = ""
     left: Annotated[list[_Left], Meta(max_length=100)] = []
+    goes_back: bool = False
     new_files: int = 0  # set in place of the rest if there are too many
 
 
@@ -72,6 +74,7 @@ class Snapshot:
     tree: str
     pack_bytes: int
     left_out: Mapping[LeftOut, str]  # each with the tree that would have it too, if its content is kept
+    caution: str = ""  # why a person must read the change
     touched: list[Touched] = field(default_factory=list)  # against where the round started
 
 
@@ -111,7 +114,7 @@ def take(workspace: Workspace, commits: TicketCommits, start: str) -> Snapshot:
         if report.tree and not is_empty:
             taken = commits.receive(pack)
     if report.tree and taken.ok:
-        return Snapshot(report.tree, size, _described(report.left))
+        return Snapshot(report.tree, size, _described(report.left), _GOES_BACK if report.goes_back else "")
     said = git.complaint(taken)
     is_our_fault = taken.exit_code < 0 or taken.was_killed or "No space left" in said
     if is_our_fault or not commits.has(start) or commits.mirror.heal():

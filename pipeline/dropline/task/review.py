@@ -24,6 +24,8 @@ _WHY_LEFT_OUT = {
     "setup": "Made by `setup` or lying in a folder of its tools, and not both changed and added with `git add`",
     "branch": "Committed on another branch",
     "stash": "Stashed",
+    "worktree": "In another worktree",
+    "gone": "A worktree whose folder is gone, with whatever was not committed there",
     "conflict": "In a conflict that has no markers, where the other side's version stands",
 }
 
@@ -124,10 +126,10 @@ class Diff(Struct, frozen=True, omit_defaults=True):
 class LeftOut(Struct, frozen=True, omit_defaults=True):
     """Something that the agent made, and that is not in the commit."""
 
-    kind: Literal["ignored", "setup", "cache", "branch", "stash", "conflict"]
+    kind: Literal["ignored", "setup", "cache", "branch", "stash", "worktree", "gone", "conflict"]
     paths: tuple[str, ...]  # the first of them, if there are very many
     count: int
-    name: str = ""  # of the branch or the stash
+    name: str = ""  # of the branch, the stash or the worktree
     kept_as: str = ""  # the branch that holds it among the ticket's commits
 
 
@@ -240,7 +242,7 @@ def uncommitted_sections(work: Uncommitted) -> list[Section]:
 def left_out_blocks(left_out: Sequence[LeftOut]) -> list[Block]:
     blocks = []
     for what in left_out:
-        files = counted(what.count, "file")
+        files = counted(what.count, "folder" if what.kind == "gone" else "file")
         if what.kind == "cache":
             blocks.append(Block("text", f"Caches, {files}: {one_line(', '.join(what.paths), 200)}"))
             continue

@@ -94,7 +94,7 @@ def _carry_over_ticket(home: Home, config: Config, record: Record, old_mirrors: 
     assert record.grant
     repo = config.repos.get(record.grant.repo, Repo(""))
     commits = TicketCommits(home, record.id, Mirror(home, record.grant.repo, repo))
-    start = fs.load_json(home.workspaces / record.id / START, Start, ignoring=OSError)
+    start = _start_of(home.workspaces / record.id, record, repo)
     commit = record.code.commit
     if not commit and not start:
         return True
@@ -104,6 +104,20 @@ def _carry_over_ticket(home: Home, config: Config, record: Record, old_mirrors: 
                 _carry_over_workspace(home.workspaces / record.id, commits, record, start)
             return True
     return record.ended or isinstance(record.work, Text)
+
+
+def _start_of(root: Path, record: Record, repo: Repo) -> Start | None:
+    if start := fs.load_json(root / START, Start, ignoring=OSError):
+        return msgspec.structs.replace(start, round=record.rounds.number)
+    # A round that failed removed that file, and left its change in the workspace. It goes to the next round as a draft.
+    is_set_up = not repo.setup or (root / checkout.SNAP / "after-setup").exists()
+    if record.ended or not record.problem or not is_set_up:
+        return None
+    try:
+        head = (root / checkout.SNAP / "HEAD").read_text().strip()
+    except (OSError, ValueError):
+        return None
+    return Start(record.code.base or head, (head,), head) if git.OBJECT_ID.fullmatch(head) else None
 
 
 def _copy(old: _OldMirror, commits: TicketCommits, record: Record, commit: str, start: Start | None) -> bool:
@@ -142,5 +156,5 @@ def _carry_over_workspace(root: Path, commits: TicketCommits, record: Record, st
         if alternates.parent.is_dir() and alternates.resolve() == alternates:  # the agent may have left a link there
             fs.replace(alternates, checkout.ALTERNATES)
     kind = "merged" if len(start.parents) > 1 else ""
-    start = msgspec.structs.replace(start, after=record.revision, round=record.rounds.number, kind=kind)
+    start = msgspec.structs.replace(start, after=record.revision, kind=kind)
     fs.replace(root / START, msgspec.json.encode(start))

@@ -24,7 +24,11 @@ def decode(data: bytes) -> str:
     """Raises `BadText` for a binary file."""
     import chardet  # here, since the far side of a machine uses this module and has only msgspec
 
-    detected = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    guesses = chardet.detect_all(
+        data, ignore_threshold=True, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
+    )
+    # A line or two says little, and Windows-1252 is by far the commonest.
+    detected = max(guesses, key=lambda guess: guess["confidence"] * (2 if guess["encoding"] == "cp1252" else 1))
     try:
         # chardet names no encoding for ASCII that is dense with control characters, such as a coloured log.
         text = data.decode(detected["encoding"] or "utf-8")

@@ -106,8 +106,8 @@ class StartPlanner:
             return self._after_landing()
         if pushed and not is_merged and not (own_tip and commits.contains(own_tip, pushed)):
             return self._after_removal()
-        if why := landing.removed_history(record.code.commit):
-            return self._rebuilt(record.code.base, why)
+        if objection := landing.removed_history(record.code.commit):
+            return self._rebuilt(record.code.base, objection.why)
         if record.code.merge and not commits.contains(record.code.commit, other := self._to_merge()):
             merge = self._settled(commits.merge(record.code.commit, other), record.code.commit, other)
             return self._with_conflicts(Start(other, (record.code.commit, other), merge.tree, kind="merged"), merge)
@@ -144,7 +144,8 @@ class StartPlanner:
         if since == commit:
             return replace(_plain(onto), kind="undone", caution=why)
         merge = self._settled(self.commits.replay(since, commit, onto), commit, onto)
-        start = Start(onto, (onto,), merge.tree, kind="rebuilt", caution=f"it was rebuilt, because {why}")
+        caution = f"it was rebuilt, because {why}. Look in the diff for anything that was removed on purpose"
+        start = Start(onto, (onto,), merge.tree, kind="rebuilt", caution=caution)
         return self._with_conflicts(start, merge)
 
     def _to_merge(self) -> str:

@@ -38,7 +38,7 @@ class Collector:
         if snapshot.pack_bytes > _SMALL_PACK and commits.size_of(touched) > limits.CHANGE_BYTES:
             raise snapshots.too_large()
         left_out = {self._named(what): tree for what, tree in snapshot.left_out.items()}
-        return Snapshot(snapshot.tree, snapshot.pack_bytes, left_out, touched)
+        return Snapshot(snapshot.tree, snapshot.pack_bytes, left_out, snapshot.caution, touched)
 
     def _named(self, what: LeftOut) -> LeftOut:
         """What an earlier round left out comes back as a branch, but keeps its first reason."""
@@ -61,7 +61,7 @@ class Collector:
             left_out=tuple(candidate.snapshot.left_out),
             submodules=tuple(map(one_line, submodules)),
             lfs_files=tuple(map(one_line, lfs_files)),
-            caution=self.start.caution,
+            caution=self.start.caution or candidate.snapshot.caution,
         )
         files = tuple(one_line(change.path) for change in candidate.changes[: overlaps.MOST_FILES])
         return Work(self.start.base, candidate.commit, result, details, files)
@@ -79,7 +79,7 @@ class Collector:
         draft = None
         if snapshot.touched:
             draft = Patch(start.tree, commits.commit(snapshot.tree, start.parents[:1], "Unfinished\n"))
-        return Unfinished(draft, tuple(asides), caution=start.caution)
+        return Unfinished(draft, tuple(asides), caution=start.caution or snapshot.caution)
 
     def diff(self, commit: str, *, may_leak: bool = False) -> Diff:
         """Against the base. A long one goes to a file."""
@@ -91,5 +91,6 @@ class Collector:
         if diff.is_cut:
             path = self.codebase.home.diff_path(self.task_id, commit)
             fs.replace(path, output)
+            path.chmod(0o400)  # an edit to it would change nothing
             diff = replace(diff, file=str(path.relative_to(self.codebase.home.root)), is_cut=bool(finished.cut))
         return diff

@@ -33,7 +33,7 @@ from dropline.work.landing import TRAILER, Landing, Objection
 _RACES = 5  # how often the branch may move between our look and our push
 _MACHINE_SECONDS = 15
 _OUTAGE_BACKOFF = 3  # as after this many failures
-_ALLOW_IT = "Allow it and move this file to 6-approved, or reject it."
+_ALLOW_IT = "Allow it and move this file to 6-approved, have it changed with notes in 1-inbox, or reject it."
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
 
@@ -153,8 +153,8 @@ class Delivery:
             )
         if objection := landing.unknown_work():
             return self._new_review(objection)
-        if why := landing.removed_history(record.delivery.approved):  # before any merge, which would need that history
-            return self._new_review(Objection("rewritten", why))
+        if objection := landing.removed_history(record.delivery.approved):  # first, as a merge needs that history
+            return self._new_review(objection)
         if fault := self._not_allowed(record.code.base, record.delivery.approved, landing):
             return Refused(WaitReason.GRANT, f"this change is no longer allowed: {fault}", _ALLOW_IT)
         return None
@@ -175,12 +175,12 @@ class Delivery:
         record = self.record
         summary = next((said.text for said in reversed(record.inputs) if said.kind == "agent"), "")
         subject = git.word(self.commits.git("cat-file", "commit", record.code.commit)).split("\n\n")[1]
-        result = Outcome("done", summary, subject=subject if objection.kind == "rewritten" else "")
+        result = Outcome("done", summary, subject="" if objection.kind == "differs" else subject)
         recheck = None
         if all(said.kind == "agent" for said in record.unread_inputs):
             recheck = Recheck(result, digest(self._request), len(record.inputs))
         self.commits.save(replace(self.commits.unfinished(), recheck=recheck, caution=objection.why))
-        if objection.kind == "differs":
+        if objection.kind != "rewritten":
             return Returned(objection.why, objection.tip, needs_agent=False)
         advice = (
             "Pushing it would bring back what was removed. Its change is kept, and is shown below. "

@@ -19,6 +19,7 @@ from dropline.util.text import one_line
 
 TRAILER = "Dropline-Task"
 _CLOCK_SKEW_SECONDS = 2 * 86400
+_MOST_SQUASHES_TRIED = 50
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Objection:
     kind: Literal[
         "landed",  # the remote has work of this task that the record does not know of
         "rewritten",  # the push would bring back commits that were removed
+        "squashed",  # it would bring back a parent's commits, which the base has in another form
         "differs",  # the push would not make the change that the review shows
     ]
     why: str
@@ -46,8 +48,8 @@ class Landing:
 
     def objection(self, head: str) -> Objection | None:
         """`head` is the reviewed commit, or its merge with the branch."""
-        if why := self.removed_history(head):
-            return Objection("rewritten", why)
+        if objection := self.removed_history(head):
+            return objection
         record, commits = self.record, self.commits
         if self.tip and head != record.code.commit and (objection := self._compare(self.tip, head, self.branch)):
             return objection
@@ -76,19 +78,25 @@ class Landing:
         )
         return Objection("differs", why, self.refs.tip(branch) or "")
 
-    def removed_history(self, head: str) -> str:
+    def removed_history(self, head: str) -> Objection | None:
         """Why `head` must not be pushed, if it holds commits other than the remote's, the ticket's and its parents'."""
         if why := self.removed_from_base(head):
-            return why
+            return Objection("rewritten", why)
         pushed, tips = self.record.delivery.pushed, self._tips()
         added = self.commits.commits_between(tips, head)
         allowed = self.commits.noted("made")
         if added and pushed and self.commits.has(pushed):
             # One of its own that was pushed before is missing because a person removed it.
             allowed &= set(self.commits.commits_between([*tips, pushed], head))
-        if strays := [commit for commit in added if commit not in allowed]:
-            return f"it is built on commit {strays[0][:12]}, which has been removed from the remote or from its parents"
-        return ""
+        if not (strays := [commit for commit in added if commit not in allowed]):
+            return None
+        parents = self.record.code.built_on.items()
+        squashed = [commit for parent_id, commit in parents if self._was_squashed(parent_id, commit)]
+        if squashed and allowed.issuperset(self.commits.commits_between([*tips, *squashed], head)):
+            why = f"{self.refs.base} has its parent's work in other commits, and differs from it now"
+            return Objection("squashed", why, self.refs.base_tip)
+        why = f"it is built on commit {strays[0][:12]}, which has been removed from the remote or from its parents"
+        return Objection("rewritten", why)
 
     def removed_from_base(self, head: str) -> str:
         base = self.refs.base
@@ -121,24 +129,44 @@ class Landing:
         if not parent or parent.delivery.pushed != commit:
             return commit
         tip = self.refs.tip(parent.code.branch)
-        if parent.has_landed or not tip:
+        if parent.has_landed or not tip or self._was_squashed(parent_id, commit):
             return self.refs.base_tip
         return commit if self.commits.contains(tip, commit) else tip
 
+    def _was_squashed(self, parent_id: str, commit: str) -> bool:
+        """Whether the base took a parent's work in other commits, as it was pushed or as a reviewer left it."""
+        parent = self._load(parent_id)
+        if not parent or parent.delivery.pushed != commit or self.commits.contains(self.refs.base_tip, commit):
+            return False
+        return any(map(self._has_been_in_base, {commit, self.refs.tip(parent.code.branch) or commit}))
+
     def is_in_base(self, commit: str) -> bool:
         """Whether the base has this work, in these commits or in others."""
-        base = self.refs.base_tip
-        if self.commits.contains(base, commit):
+        return self.commits.contains(self.refs.base_tip, commit) or self._adds_nothing(commit, self.refs.base_tip)
+
+    def _has_been_in_base(self, commit: str) -> bool:
+        """Even if it was reverted or changed since."""
+        if self.is_in_base(commit):
             return True
+        base, commits = self.refs.base_tip, self.commits
+        fork = git.word(commits.git("merge-base", base, commit, check=False))
+        if not fork or not (touched := commits.touched(fork, commit)):
+            return False
+        # A squash changes all of its files, so any one of them finds it.
+        options = ("--first-parent", f"--max-count={_MOST_SQUASHES_TRIED}", f"{fork}..{base}")
+        candidates = git.word(commits.git("rev-list", *options, "--", f":(literal){touched[-1].path}")).split()
+        return any(self._adds_nothing(commit, candidate) for candidate in candidates)
+
+    def _adds_nothing(self, commit: str, other: str) -> bool:
         try:
-            merge = self.commits.merge(base, commit)
+            merge = self.commits.merge(other, commit)
         except git.GitError:  # its history is gone
             return False
-        return not merge.conflicts and not self.commits.touched(base, merge.tree)
+        return not merge.conflicts and not self.commits.touched(other, merge.tree)
 
     def was_merged(self, commit: str) -> bool:
         """Whether this pushed commit has been in the base, even if it was squashed, and changed since."""
-        return self.is_in_base(commit) or bool(self._with_trailer([self.refs.base_tip]))
+        return self._has_been_in_base(commit) or bool(self._with_trailer([self.refs.base_tip]))
 
     def unknown_work(self) -> Objection | None:
         """A restored backup does not know what was pushed after it was taken. Each such commit is reported once."""
