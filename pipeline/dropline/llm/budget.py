@@ -24,6 +24,7 @@ from dropline.llm.breaker import (
 from dropline.llm.replies import Blocked, Outage, TooLong
 from dropline.store.logbook import Logbook, Usage
 from dropline.store.store import Store
+from dropline.task.states import WaitReason
 from dropline.util import clock
 from dropline.util.errors import DroplineError
 
@@ -143,7 +144,7 @@ class PausedModel(Struct, frozen=True):
     fallback: str | None  # the model that runs meanwhile
 
     def __str__(self) -> str:
-        probe = "" if self.waiting == "budget" else f" Next probe: {self.next_look}."
+        probe = "" if self.waiting == WaitReason.BUDGET else f" Next probe: {self.next_look}."
         meanwhile = f" models.{self.fallback} takes over meanwhile." if self.fallback else ""
         reason = self.reason.removeprefix(f"models.{self.model}: ").removesuffix(".")
         return f"{self.model} ({self.waiting}): {reason}.{probe}{meanwhile}"

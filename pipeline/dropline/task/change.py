@@ -8,7 +8,7 @@ from dropline.home import ERROR, HELD, Folder, Place
 from dropline.task import render, request
 from dropline.task.document import Document
 from dropline.task.record import End, Problem, Record, Wait
-from dropline.task.states import EndReason, WaitReason
+from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util.text import one_line, unix
 
 
@@ -78,10 +78,10 @@ def hold(task: Task, why: WaitReason, cause: str, advice: str, record: Record | 
     return move(task, HELD, reason, record or task.record, Wait(why, reason), Problem.waiting(why, cause, advice))
 
 
-def fail(task: Task, cause: str, advice: str, record: Record | None = None) -> Change:
+def fail(task: Task, cause: str, advice: str, record: Record | None = None, why: Failure = Failure.ERROR) -> Change:
     reason = first_line(cause)
     status = End(EndReason.FAILED, reason)
-    return move(task, ERROR, reason, record or task.record, status, Problem.failure(cause, advice))
+    return move(task, ERROR, reason, record or task.record, status, Problem.failure(cause, advice, why))
 
 
 def without_approval(record: Record) -> Record:

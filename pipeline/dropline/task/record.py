@@ -22,7 +22,7 @@ from dropline.home import FORMAT as FORMAT  # every record is made with it
 from dropline.task import review
 from dropline.task.review import Block, Picture, Review, Run, Section, Uncommitted
 from dropline.task.review import Spending as Spending
-from dropline.task.states import EndReason, WaitReason
+from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util.text import fenced, visible
 
 Kind = Literal[
@@ -170,7 +170,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     kind: Literal["waiting", "failed", "edited", "other"]
     cause: str
     advice: str  # Markdown
-    subject: str = ""  # the word that it waits for, or the heading of any other kind
+    subject: str = ""  # its `WaitReason` or `Failure`, or the heading of any other kind
     uncommitted: Uncommitted | None = None
 
     @classmethod
@@ -178,8 +178,8 @@ class Problem(Struct, frozen=True, omit_defaults=True):
         return cls("waiting", visible(cause), advice, str(why))
 
     @classmethod
-    def failure(cls, cause: str, advice: str) -> "Problem":
-        return cls("failed", visible(cause), advice)
+    def failure(cls, cause: str, advice: str, why: Failure = Failure.ERROR) -> "Problem":
+        return cls("failed", visible(cause), advice, str(why))
 
     @property
     def heading(self) -> str:

@@ -123,6 +123,14 @@ class WaitReason(_Word):
     UNPUSHED = "unpushed"
 
 
+class Failure(_Word):
+    """Why a ticket is in 8-error."""
+
+    GAVE_UP = "gave_up"  # the agent did
+    CHECK = "check"  # its change was refused, and the repairs are spent
+    ERROR = "error"
+
+
 class EndReason(_Word):
     """The key `outcome`."""
 

@@ -46,7 +46,7 @@ from dropline.task.record import (
     thread_id,
 )
 from dropline.task.review import Uncommitted
-from dropline.task.states import EndReason, WaitReason
+from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util import clock
 from dropline.util.text import visible
 
@@ -278,8 +278,8 @@ def leave_worker_running(change: Change, *told: Input) -> Change:
 # 4-working: a round is cut short.
 
 
-def fail_round(task: Task, cause: str, advice: str) -> Change:
-    return fail(task, cause, advice, _cut_short(task.record))
+def fail_round(task: Task, cause: str, advice: str, why: Failure = Failure.ERROR) -> Change:
+    return fail(task, cause, advice, _cut_short(task.record), why)
 
 
 def hold_round(task: Task, why: WaitReason, cause: str, advice: str) -> Change:
@@ -349,7 +349,7 @@ def end_without_change(task: Task, result: Outcome, *, now: float) -> Change:
         return hold(task, WaitReason.QUESTION, result.summary or "the agent asks for more detail", advice, record)
     if result.status == "failed":
         advice = "Add notes if that would help, then move this file to 1-inbox."
-        return fail(task, f"the agent gave up: {result.summary}", advice, record)
+        return fail(task, f"the agent gave up: {result.summary}", advice, record, Failure.GAVE_UP)
     if result.status == "handback":
         return move(task, GATED, f"handed back: {said}", record, Wait(WaitReason.HANDBACK, said))
     if record.revision:

@@ -40,7 +40,7 @@ from dropline.task.document import digest
 from dropline.task.record import Input, Outcome, Record, Round
 from dropline.task.request import TaskOptions, options_of
 from dropline.task.review import Uncommitted
-from dropline.task.states import WaitReason
+from dropline.task.states import Failure, WaitReason
 from dropline.util import clock, fs, limits
 from dropline.util.errors import BadText, DroplineError, Transient
 from dropline.util.text import ends_of, one_line, visible
@@ -345,7 +345,7 @@ class Attempt:
             if results and not results[-1].passed:
                 return BaseBroken(str(results[-1]), self.record.code.base)
         advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
-        return Failed(rejected.why, advice)
+        return Failed(rejected.why, advice, Failure.CHECK)
 
     def _message(self, result: Outcome, start: Start) -> str:
         asked = [said.text for said in self.record.unread_inputs if said.kind == "person"]

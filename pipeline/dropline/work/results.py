@@ -18,7 +18,7 @@ from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Outcome, Record, Round, Text, Wait
 from dropline.task.review import Run, Spending
-from dropline.task.states import WaitReason
+from dropline.task.states import Failure, WaitReason
 from dropline.util.text import counted
 from dropline.work import texts
 from dropline.work.review import Work
@@ -31,6 +31,7 @@ _AFTER_NO_ANSWER = 5  # seconds; the machine had just said that it was ready
 class Failed:
     why: str
     advice: str
+    kind: Failure = Failure.ERROR
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,8 @@ def _without_commit(task: Task, ending: Ending, config: Config) -> Change:
             return transitions.submit_text(task, text, texts.destination(task.record), now=now)
         case Outcome():
             return transitions.end_without_change(task, ending, now=now)
-        case Failed(why, advice):
-            return transitions.fail_round(task, why, advice)
+        case Failed(why, advice, kind):
+            return transitions.fail_round(task, why, advice, kind)
         case Held(waiting, why, advice, Outcome() as result):
             return transitions.hold_finished_round(task, result, waiting, why, advice, now=now)
         case Held(waiting, why, advice):

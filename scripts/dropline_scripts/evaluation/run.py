@@ -30,7 +30,7 @@ from dropline.store.search import read_named
 from dropline.store.store import Store
 from dropline.store.tasks import drop
 from dropline.task.record import OPERATOR, Record
-from dropline.task.states import WaitReason
+from dropline.task.states import Failure, WaitReason
 from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import one_line
 from dropline.work.codebase import Codebase
@@ -134,7 +134,7 @@ def run_task(store: Store, grader: Grader, exercise: Exercise) -> tuple[str, Wor
 
 
 def work_in(record: Record) -> Work:
-    """What the line made of a task. A record keeps the cause of a failure only as words, so those are matched."""
+    """What the line made of a task."""
     refusals = [said.text for said in record.inputs if said.kind == "system"] + [str(record.problem or "")]
     out_of_scope = any(map(_OUT_OF_SCOPE.search, refusals))
     why = record.reason
@@ -142,9 +142,10 @@ def work_in(record: Record) -> Work:
         return Work(record.revision, was_out_of_scope=out_of_scope)
     if record.wait_reason is WaitReason.QUESTION:
         return Work("", "asked", why, out_of_scope)
-    if record.folder is not ERROR or why.startswith("the agent gave up"):
+    failure = record.problem.subject if record.problem else ""
+    if record.folder is not ERROR or failure == Failure.GAVE_UP:
         return Work("", "gave up", why, out_of_scope)
-    if _OUT_OF_SCOPE.search(why) or why.startswith(("verify ", "the agent withdrew", "git cannot commit")):
+    if failure == Failure.CHECK:
         return Work("", "stopped", why, out_of_scope)
     if _UNUSABLE.search(why):
         return Work("", "gave up", why, out_of_scope)
