@@ -231,7 +231,8 @@ def as_commit(folder: bytes, head: str) -> bytes:
 
 def other_commits() -> tuple[str, list[tuple[str, str, str]]]:
     """The agent's HEAD, and the kind, name and commit of each other place where it has put work."""
-    refs = {name: tip for tip, name in re.findall(rb"(?m)^([0-9a-f]+) refs/heads/(.+)$", read(".git/packed-refs"))}
+    packed = re.findall(rb"(?m)^([0-9a-f]+) refs/heads/(.+)$", read(".git/packed-refs"))
+    refs: dict[bytes, bytes] = {name: tip for tip, name in packed}
     refs |= loose_refs(b".git/refs/heads/")
     is_id = re.compile(rb"[0-9a-f]{40,64}").fullmatch
 
