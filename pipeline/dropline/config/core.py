@@ -13,12 +13,13 @@ from dropline.config.features import (
     FleetSettings,
     NotifySettings,
     Preview,
+    PullRequestSettings,
     RouterSettings,
     ScheduleSettings,
     TriageSettings,
     label_problem,
 )
-from dropline.config.limits import Limits
+from dropline.config.limits import Limits, Service
 from dropline.config.models import Budget, Login, ModelSettings
 from dropline.config.plugins import Kinded
 from dropline.config.values import HomePath, absolute_path
@@ -313,10 +314,16 @@ class Repo(Struct, frozen=True):
     base: str | None = None  # None: the remote's default branch
     setup: str | None = None
     verify: str | None = None
+    verify_files: str | None = None  # with {files}
+    formatter: str | None = None
+    critic: str | None = None  # an agent
+    cache: bool = True
+    services: dict[str, Service] = {}
     scope: tuple[str, ...] = ("**",)
     protected: tuple[str, ...] = ()
     deliver: Literal["branch", "base", "pr"] = "branch"
     review: Literal["folder", "pr"] = "folder"
+    pr: PullRequestSettings = PullRequestSettings()
     tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
     read: tuple[HomePath, ...] = ()
@@ -330,6 +337,15 @@ class Repo(Struct, frozen=True):
     def problems(self, config: "Config") -> Problems:
         if self.machine and (problem := machine_problem(self.machine, config)):
             yield ("machine",), problem
+        if self.verify_files and "{files}" not in self.verify_files:
+            yield ("verify_files",), "write {files} where the test files go, as in `pytest -q {files}`."
+        if self.verify_files and not self.verify:
+            yield ("verify_files",), "this needs `verify` too."
+        if self.critic and self.critic not in config.agents:
+            yield ("critic",), f'no agent "{self.critic}". {suggest(self.critic, config.agents)}'
+        for name, service in self.services.items():
+            if not service.run.strip():
+                yield ("services", name, "run"), "write the command that starts it."
 
     def destination(self, task_id: str) -> str:
         """Where an approval sends a ticket's commit, in words."""
@@ -343,6 +359,8 @@ class Keep(Struct, frozen=True):
     workspaces: Duration = Duration(14 * _DAY)
     transcripts: Duration = Duration(30 * _DAY)
     caches: Duration = Duration(30 * _DAY)
+    layers: Duration = Duration(7 * _DAY)
+    layers_mb: Annotated[int, Meta(ge=0)] = 20_000
 
 
 class Config(Struct, frozen=True):

@@ -58,6 +58,11 @@ class RouterSettings(Struct, frozen=True):
     timeout: Duration = Duration(20)
 
 
+class PullRequestSettings(Struct, frozen=True):
+    labels: tuple[str, ...] = ()
+    reviewers: tuple[str, ...] = ()
+
+
 class Preview(Struct, frozen=True):
     """`preview` under a repository: how to show its interface, for pictures before and after a change."""
 

@@ -1,6 +1,6 @@
-"""`limits` in dropline.yaml: what one command in the sandbox may use.
+"""`limits` and `services` in dropline.yaml: what one command in the sandbox may use, and what runs beside it.
 
-It has a file of its own because it is also part of the protocol between machines.
+They have a file of their own because they are also part of the protocol between machines.
 """
 
 from typing import Annotated
@@ -14,3 +14,8 @@ class Limits(Struct, frozen=True):
     memory_mb: Annotated[int, Meta(ge=16)] = 8192
     processes: Annotated[int, Meta(ge=16)] = 4096  # threads count, as they do for the kernel
     output_mb: Annotated[int, Meta(ge=1)] = OUTPUT_BYTES // MIB
+
+
+class Service(Struct, frozen=True):
+    run: str
+    ready: str = ""  # succeeds once it is up

@@ -34,6 +34,12 @@ Repo:
   base: The branch that work starts from, if not the remote's default.
   setup: A shell command that runs in the sandbox before the agent, and again before `verify`.
   verify: A shell command that must pass on a clean checkout. Without one, work is marked unverified.
+  verify_files: A shell command that runs only the test files put in place of {files}. It makes the extra checks cheap.
+  formatter: A shell command that runs in the sandbox after the agent, and before the commit.
+  critic: An agent that reads the checked change before a person does.
+  cache: Whether what `setup` installs is kept for later tickets. With false, each installs from nothing.
+  services: Programs that the tests need, such as a database, by name.
+  pr: What each pull request is given.
   scope: Globs of the paths that may change.
   protected: Globs of the paths that may not change, whatever the scope.
   deliver: Where an approved commit goes. To the branch dropline/<id>, onto the base, or into a pull request.
@@ -47,6 +53,12 @@ Repo:
   env: The names of variables to pass into the sandbox, where the agent can read them.
   machine: The machine for tasks that name none.
   preview: How to take pictures of the interface before and after a change.
+Service:
+  run: A shell command that starts it in the sandbox.
+  ready: A shell command that succeeds once it is up.
+PullRequestSettings:
+  labels: The names of labels.
+  reviewers: The accounts that are asked for a review.
 Preview:
   command: A shell command that serves the checkout on localhost, at $PORT.
   paths: The pages to photograph.
@@ -90,6 +102,8 @@ Keep:
   workspaces: How long a failed ticket keeps its workspace.
   transcripts: How long an ended ticket keeps its logs, transcripts and attachments.
   caches: How long an ended ticket keeps its long diff, pictures and commits.
+  layers: How long a cached install is used before `setup` runs again.
+  layers_mb: How much disk the cached installs may take together.
 PatrolSettings:
   every: How often the timer from `dropline service` runs it.
   restarts: The most restarts of the scheduler, and of each script, in an hour.
