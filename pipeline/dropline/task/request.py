@@ -78,7 +78,7 @@ def options_of(document: Document, record: Record, config: Config) -> TaskOption
     """Raises `BadText` with the line and the fix."""
     words = words_in(document, record)
     if not record.origin and document.header.is_the_lines_alone:
-        _refuse_broken_header(document)
+        refuse_broken_header(document)
     # In a channel's file the operator's keys mean nothing, whoever released it.
     header = Header() if record.origin else document.header
     header.check_colons()
@@ -218,7 +218,7 @@ def _refuse_misspelt_keys(header: Header) -> None:
             raise BadText(f'no key "{one_line(key, 60)}". {fix}', header.line(key))
 
 
-def _refuse_broken_header(document: Document) -> None:
+def refuse_broken_header(document: Document) -> None:
     """For a file in which no header was found. Running it as prose would drop the restrictions in it."""
     above = document.header.entries[-1].line + 1 if document.header.entries else 0
     header = headers.unclosed(document.request)

@@ -234,5 +234,8 @@ class Delivery:
         if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):
             said = f"{readable(pushed.stdout)}{git.complaint(pushed)}"[-4000:]
             cause = next((row.rpartition("\t")[2] for row in said.split("\n") if row.startswith("!")), "access denied")
+            reasons = [row.removeprefix("remote:") for row in said.split("\n") if row.startswith("remote:")]
+            if reason := one_line(" ".join(reasons)):  # a hook's own words, which lists show with the first line
+                cause = f"{reason} {cause}"
             return DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
         return git.failure(f"pushing to {self.repo.url}", pushed, Unreachable)
