@@ -152,6 +152,9 @@ class Item(Struct, frozen=True):
     is_text: bool = False  # it delivers a drafted text, which no check can judge
     caution: str = ""  # why its review must be read with care
     left_out: int = 0  # the files, other than caches, that are not in its commit
+    checks: str = ""  # the verdict on its commit
+    critic_objects: bool = False
+    flaky: bool = False  # a test failed once, and is not known to do so on the base
 
 
 class Group(Struct, frozen=True):
@@ -316,11 +319,19 @@ def _queued(row: Row, record: Record | None, dependants: int) -> Item:
         return item
     review = record.code.details
     if review:
-        item = replace(item, proven=review.evidence is not None, caution=review.caution, left_out=review.files_left_out)
+        item = replace(
+            item,
+            proven=review.evidence is not None,
+            caution=review.caution,
+            left_out=review.files_left_out,
+            critic_objects=review.critic_objects,
+            flaky=review.is_flaky,
+        )
     return replace(
         item,
         commit=record.revision,
         verified=record.code.verified,
+        checks=record.code.verdict if record.code.commit else "",
         is_text=isinstance(record.work, Text),
     )
 
@@ -350,7 +361,7 @@ def _history(snapshot: HomeSnapshot, queued: Mapping[str, Item]) -> tuple[list[G
             if isinstance(record.work, Text):
                 reached[event.id] = "drafted"
             else:
-                reached[event.id] = "checked" if record.code.verified else "unverified"
+                reached[event.id] = "unverified" if record.code.verdict == "unverified" else "checked"
     items = {key: queued.get(key) or _ended(snapshot.records[key], files[key]) for key in reached}
     done = (item for key, item in items.items() if reached[key] not in (*_REFUSED, *_MESSAGES))
     refused = (item for key, item in items.items() if reached[key] in _REFUSED)
@@ -374,6 +385,7 @@ def _ended(record: Record, file: str) -> Item:
         since,
         commit=record.revision,
         verified=record.code.verified,
+        checks=record.code.verdict if record.code.commit else "",
     )
 
 

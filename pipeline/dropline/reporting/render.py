@@ -5,6 +5,7 @@ In a review, foreign text stands behind a bar, so that it cannot pose as Droplin
 """
 
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, tzinfo
@@ -16,7 +17,7 @@ from dropline.home import DONE, ERROR
 from dropline.patrol.incidents import Incident
 from dropline.reporting.digest import Digest, Group, Item, cause_of, grouped
 from dropline.task.change import Task
-from dropline.task.review import Block, Diff, Section
+from dropline.task.review import LEADING, Block, Diff, Section
 from dropline.util import clock
 from dropline.util.text import counted, one_line, visible
 
@@ -27,6 +28,7 @@ Style = Literal["plain", "heading", "added", "removed", "hunk", "file", "warning
 
 _DIFF: tuple[tuple[str, Style], ...] = (("diff --git ", "file"), ("@@", "hunk"), ("+", "added"), ("-", "removed"))
 _BAR = "| "
+_WARNINGS = ("caution", "tests_changed", "objection")
 
 
 def cut(text: str, width: int) -> str:
@@ -103,13 +105,21 @@ def _marks(item: Item) -> list[str]:
     marks = []
     if item.caution:
         marks.append("read with care")
-    if item.proven:
+    if not item.verified:
+        marks.append(_verdict_of(item))
+    elif item.proven:
         marks.append("tests prove it")
-    elif not item.verified:
-        marks.append("unverified")
+    if item.critic_objects:
+        marks.append("critic objects")
+    if item.flaky:
+        marks.append("flaky test")
     if item.left_out:
         marks.append(f"{counted(item.left_out, 'file')} left out")
     return marks
+
+
+def _verdict_of(item: Item) -> str:
+    return (item.checks or "unverified").replace("_", " ")
 
 
 def incident_text(incident: Incident) -> str:
@@ -144,8 +154,9 @@ def _digest_sections(digest: Digest, whole: bool) -> list[_DigestSection]:
         held.append(f"{blocking} failed with tickets after them")
     if digest.blocked:
         held.append(f"{len(digest.blocked)} more held until a parent is fixed")
-    unverified = sum(not item.verified and not item.is_text for item in digest.review)
-    of_them_unverified = f", {unverified} unverified" if unverified else ""
+    verdicts = Counter(_verdict_of(item) for item in digest.review if not item.verified and not item.is_text)
+    verdicts["with an objection"] = sum(item.critic_objects for item in digest.review)
+    of_them = "".join(f", {number} {words}" for words, number in sorted(verdicts.items()) if number)
     new_failures = sum(item.since >= digest.since for group in digest.failed for item in group.tasks)
     handled = [each for each in digest.incidents if each not in _for_a_person(digest)]
     blocked = [_DigestRow(_ticket(item, about(item), whole), 1) for item in digest.blocked] if whole else []
@@ -155,7 +166,7 @@ def _digest_sections(digest: Digest, whole: bool) -> list[_DigestSection]:
         ),
         _DigestSection(f"Needs you: {', '.join(held)}", [*_held_rows(stuck, whole), *blocked], 5),
         _DigestSection(
-            f"To review: {len(digest.review)}{of_them_unverified} (`dropline review`)",
+            f"To review: {len(digest.review)}{of_them} (`dropline review`)",
             [_DigestRow(_ticket(item, about(item), whole, most=1)) for item in digest.review],
         ),
         _DigestSection(f"Done: {_tally(digest.done) or 'nothing'}", _done_rows(digest.done, whole)),
@@ -310,7 +321,7 @@ def sections_of(task: Task, load_patch: Callable[[Diff], tuple[str, str]]) -> li
     if record.problem:
         sections += record.problem.sections
     sections += [*record.review_sections, *record.overlap_sections]
-    sections.sort(key=lambda section: section.name != "caution")
+    sections.sort(key=lambda section: section.name not in LEADING)
     return [_with_whole_diffs(section, load_patch) for section in sections]
 
 
@@ -331,7 +342,7 @@ def rows_of(sections: Sequence[Section], width: int) -> list[Row]:
     """Nothing is cut off: the end of a long line is where a change could hide."""
     rows: list[Row] = []
     for section in sections:
-        style: Style = "warning" if section.name == "caution" else "heading"
+        style: Style = "warning" if section.name in _WARNINGS else "heading"
         rows += [*_sentence_rows(section.heading, style, width), Row("")]
         for block in section.blocks:
             if isinstance(block, Diff):

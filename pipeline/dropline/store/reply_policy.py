@@ -7,6 +7,13 @@ from dropline.task.message_transitions import as_announced, as_answered, as_assi
 from dropline.task.record import Origin, Record, Text
 from dropline.task.states import EndReason, WaitReason
 
+_STATES = {
+    "passed": "passed its checks",
+    "tests_changed": "changes tests that the base has",
+    "base_failing": "fails only tests that the base fails too",
+    "unverified": "is unverified",
+}
+
 
 def with_messages(change: Change) -> Change:
     record = change.record
@@ -63,7 +70,9 @@ def _with_reply(change: Change, to: Origin) -> Change:
     is_new = code.commit != conversation.announced
     must_announce = is_new and (conversation.reply_due or not conversation.announced or code.returns > 0)
     if source is WORKING and change.to is DONE and is_new:
-        state = "passed its checks" if code.verified else "is unverified"
+        state = _STATES[code.verdict]
+        if code.details and code.details.critic_objects:
+            state += ", has an objection from its critic,"
         closing = f"Commit {code.commit[:12]} {state} and waits for review: /approve or /reject."
         return _result(change, to, _last_summary(record), closing) if must_announce else change
     if source is APPROVED and change.to is PUSHED and (must_announce or conversation.reply_due):

@@ -20,7 +20,7 @@ from dropline.config.features import Level
 from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
 from dropline.home import FORMAT as FORMAT  # every record is made with it
 from dropline.task import review
-from dropline.task.review import Block, Picture, Review, Run, Section, Uncommitted
+from dropline.task.review import Block, ChecksVerdict, Picture, Review, Run, Section, Uncommitted
 from dropline.task.review import Spending as Spending
 from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util.text import fenced, visible
@@ -268,7 +268,7 @@ class Code:
     commit: str = ""  # the newest commit that passed the checks
     details: Review | None = None  # the review of that commit
     old_wording: str = ""  # see `Record.review_text`
-    verified: bool = False
+    verified: bool = False  # its verdict is `passed`
     summaries: tuple[str, ...] = ()  # of each of its commits, if it goes out as a pull request
     files: tuple[str, ...] = ()  # the paths that its commit changes, or the first of very many
     overlaps: Mapping[str, str] = field(default_factory=dict)  # a line for each open ticket that changed those too
@@ -276,6 +276,12 @@ class Code:
     returns: int = 0  # how often the merge queue has sent it back since a person last acted
     branch: str = ""
     pull: Origin | None = None  # its pull request, as a thread to speak in
+
+    @property
+    def verdict(self) -> ChecksVerdict:
+        if self.details and self.details.tests:
+            return self.details.verdict
+        return "passed" if self.verified else "unverified"
 
 
 @dataclass(frozen=True, slots=True)

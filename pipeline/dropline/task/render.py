@@ -92,7 +92,6 @@ def _quoted(lines: list[str]) -> str:
 def keys_of(record: Record) -> dict[str, Value]:
     """Every key that the line owns. One with no value is left out of the file."""
     approval, pull, spending = record.delivery.approval, record.code.pull, record.spending
-    checks = "passed" if record.code.verified else "unverified"
     return {
         "format": record.format,
         "id": record.id,
@@ -106,7 +105,7 @@ def keys_of(record: Record) -> dict[str, Value]:
         "tokens": spending.describe_tokens() if spending else "",
         "cost": spending.describe_cost() if spending else "",
         "commit": record.revision,
-        "checks": checks if record.revision else "",
+        "checks": record.code.verdict if record.revision else "",
         "approved_by": approval.by if approval else "",
         "branch": record.code.branch,
         "pr": pull.url if pull else "",

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dropline.home import ARCHIVE, Place
 from dropline.util import clock, limits
@@ -16,7 +17,24 @@ from dropline.util.text import counted, fenced, one_line, visible
 
 QUEUE_DEPTH = 2  # a record holds its report as it reads in queues/FOLDER/
 
+# How a commit's checks ended: the key `checks`.
+ChecksVerdict = Literal["passed", "tests_changed", "base_failing", "unverified"]
+VERDICT_WORDS: dict[ChecksVerdict, str] = {
+    "passed": "checks passed",
+    "tests_changed": "tests changed",
+    "base_failing": "base failing",
+    "unverified": "unverified",
+}
+LEADING = ("caution", "verdict", "tests_changed", "objection", "base_failing", "flaky")  # sections that come first
+
 _MOST_TESTS_NAMED = 10
+_OPENING_CHARACTERS = 240
+_FATES = {
+    "fails": "fails in the base's form",
+    "gone": "is gone, or no longer runs",
+    "skipped": "is now skipped",
+    "edited": "was edited, and cannot be run in the base's form",
+}
 _FENCE_OR_LINK = re.compile(r"^(`{3,})\w*\r?\n.*?^\1\r?$|\]\((?:\.\./)+state/", re.MULTILINE | re.DOTALL)
 _TOTALS = re.compile(r"^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$", re.MULTILINE)
 _WHY_LEFT_OUT = {
@@ -104,6 +122,7 @@ class Evidence(Struct, frozen=True):
     tests: tuple[str, ...]
     failure: Check  # of the base with only those tests added
     lines: int | None  # added and removed; None if a binary file changed
+    failing: tuple[str, ...] = ()  # the first of the tests that fail there, if the runner names them
 
 
 class Diff(Struct, frozen=True, omit_defaults=True):
@@ -121,6 +140,67 @@ class Diff(Struct, frozen=True, omit_defaults=True):
         totals = _TOTALS.findall(stat) or [("", "", "")]
         files, added, removed = (int(number or 0) for number in totals[-1])
         return cls(stat, patch, files=files, added=added, removed=removed)
+
+
+class NamedTest(Struct, frozen=True, omit_defaults=True):
+    """A test that a review must name. Without results for each test, it stands for a file or a whole command."""
+
+    name: str
+    fate: Literal["fails", "gone", "skipped", "edited"]
+    message: str = ""
+
+    def __str__(self) -> str:
+        return "\n".join([self.name, *(f"    {line}" for line in self.message.splitlines())])
+
+
+class Flaky(Struct, frozen=True, omit_defaults=True):
+    """A test that failed, and passed when it was run again."""
+
+    name: str
+    tickets: int = 1  # in how many it has done so
+    on_base: bool = False  # it has done so with no change too
+
+
+class Comparison(Struct, frozen=True, omit_defaults=True):
+    """The commit's tests against the base's. A list holds only the first of very many, and its count has them all."""
+
+    runners: tuple[str, ...] = ()  # whose reports were read; with none, only exit codes are known
+    base_count: int = 0  # the tests that the base runs
+    changed: tuple[NamedTest, ...] = ()
+    changed_count: int = 0
+    diff: Diff | None = None  # of the tests and their settings, if `changed`
+    base_failing: tuple[NamedTest, ...] = ()
+    base_failing_count: int = 0
+    flaky: tuple[Flaky, ...] = ()
+    new_tests: Literal["none", "fail", "pass", "unknown"] = "none"  # what they do without the rest of the change
+    log: str = ""  # has the whole output; named from the home
+
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """What a critic holds against a change. Code has found its quote at its path."""
+
+    path: str
+    line: int
+    quote: str
+    problem: str
+    blocking: bool = False
+
+    def __str__(self) -> str:
+        quote = "".join(f"    > {line}\n" for line in self.quote.splitlines())
+        return f"{self.path}:{self.line}{' (blocking)' if self.blocking else ''}\n{quote}{self.problem}"
+
+
+class Critique(Struct, frozen=True, omit_defaults=True):
+    ran: str  # the agent and its model
+    summary: str = ""
+    findings: tuple[Finding, ...] = ()
+    dropped: int = 0  # findings whose path or quote is not in the commit
+    failure: str = ""  # why it gave no answer
+    spending: Spending = Spending()  # of all its readings of this ticket, which the ticket's total includes
+
+    @property
+    def objects(self) -> bool:
+        return bool(self.failure) or any(finding.blocking for finding in self.findings)
 
 
 class LeftOut(Struct, frozen=True, omit_defaults=True):
@@ -150,7 +230,7 @@ class Picture(Struct, frozen=True, omit_defaults=True):
 
 
 class Review(Struct, frozen=True, omit_defaults=True):
-    """What is known about a commit that has passed every check."""
+    """What is known about a commit whose checks let it through."""
 
     summary: str
     diff: Diff
@@ -163,6 +243,40 @@ class Review(Struct, frozen=True, omit_defaults=True):
     caution: str = ""  # why a person must read it, even if the task asks for automatic approval
     parents: tuple[str, ...] = ()  # the name of each ticket that it builds on
     run: Run = Run()
+    asked: str = ""  # the start of the request
+    tests: Comparison | None = None  # None in a review that an older release made
+    critique: Critique | None = None
+    unread_parents: tuple[str, ...] = ()  # the ancestors that need a person's approval, and had none when it was made
+
+    @property
+    def verdict(self) -> ChecksVerdict:
+        if not self.checks:
+            return "unverified"
+        if self.tests and self.tests.changed:
+            return "tests_changed"
+        return "base_failing" if self.tests and self.tests.base_failing else "passed"
+
+    @property
+    def critic_objects(self) -> bool:
+        return self.critique is not None and self.critique.objects
+
+    @property
+    def is_flaky(self) -> bool:
+        """A test failed once, and is not known to do so on the base."""
+        return self.tests is not None and not all(test.on_base for test in self.tests.flaky)
+
+    @property
+    def objection(self) -> str:
+        """Why the checks or the critic leave the approval to a person. Empty if they do not."""
+        if self.verdict == "tests_changed":
+            return "it changes the base's tests"
+        if self.verdict == "base_failing":
+            return "tests fail, as they do on the base"
+        if self.critic_objects:
+            return "the critic objects"
+        if self.unread_parents:
+            return f"it builds on {', '.join(self.unread_parents)}, which a person has yet to approve"
+        return "a test failed once" if self.is_flaky else ""
 
     @property
     def files_left_out(self) -> int:
@@ -204,6 +318,7 @@ def review_sections(
     sections = [Section("opening", f"Review of round {review.run.round}", opening, level=2)]
     if review.caution:
         sections.append(Section("caution", "Read this first", [Block("words", review.caution)]))
+    sections += verdict_sections(review)
     sections.append(Section("summary", "The agent's summary", [Block("words", review.summary or "(none)")]))
     if review.plan:
         sections.append(Section("plan", "Its plan", [Block("words", review.plan)]))
@@ -212,9 +327,114 @@ def review_sections(
     sections.append(Section("checks", "Checks", _check_blocks(review)))
     if review.evidence:
         sections.append(Section("evidence", "Evidence", evidence_blocks(review.evidence)))
+    if review.critique and not review.critique.objects:
+        sections.append(Section("critic", "The critic", _critique_blocks(review.critique)))
     if pictures:
         sections.append(Section("pictures", "Before and after", _picture_blocks(pictures)))
-    return [*sections, Section("diff", "Diff", [review.diff]), _cost_section(review.run)]
+    return [*sections, Section("diff", "Diff", [review.diff]), _cost_section(review.run, review.critique)]
+
+
+def verdict_sections(review: Review, *, asked: str | None = None, links: bool = True) -> list[Section]:
+    """What every kind of review opens with: the verdict, then whatever stands against the commit.
+
+    For readers outside the home, `asked` replaces the request, which may be private, and `links` is off.
+    """
+    tests = review.tests
+    if tests is None:
+        return []
+    told = {"Asked:": review.asked if asked is None else asked, "Done: ": review.summary}
+    lines = [f"{label} {one_line(text, _OPENING_CHARACTERS)}" for label, text in told.items() if text.strip()]
+    blocks = [Block("text", "\n".join(lines))] if lines else []
+    blocks.append(Block("prose", "\n".join(f"- {label}: {text}" for label, text in verdict_lines(review).items())))
+    sections = [Section("verdict", f"Verdict: {headline(review)}", blocks)]
+    output = [Block("prose", f"The whole output: {link(tests.log, tests.log)}")] if links and tests.log else []
+    if tests.changed:
+        fated = [replace(test, name=f"{test.name} {_FATES[test.fate]}") for test in tests.changed]
+        concerned: list[Block | Diff] = [_tests_block(fated, tests.changed_count), *filter(None, [tests.diff])]
+        sections.append(Section("tests_changed", "The tests concerned", [*concerned, *output]))
+    if review.critique and review.critique.objects:
+        sections.append(Section("objection", "The critic objects", _critique_blocks(review.critique)))
+    if tests.base_failing:
+        failing = _tests_block(tests.base_failing, tests.base_failing_count)
+        sections.append(Section("base_failing", "Tests that fail on the base too", [failing, *output]))
+    if tests.flaky:
+        sections.append(Section("flaky", "Flaky tests", [Block("text", "\n".join(map(_flaky_line, tests.flaky)))]))
+    return sections
+
+
+def headline(review: Review) -> str:
+    """The verdict in a few words."""
+    words = [VERDICT_WORDS[review.verdict]]
+    if review.critic_objects:
+        words.append("the critic objects")
+    if review.is_flaky:
+        words.append("a flaky test")
+    return ", ".join(words)
+
+
+def verdict_lines(review: Review) -> dict[str, str]:
+    """A sentence or two under each label. They hold no foreign text."""
+    tests = review.tests or Comparison()
+    new_tests = {
+        "none": "none.",
+        "fail": "they fail without the change.",
+        "pass": "they pass without the change too, so they do not show that it works.",
+        "unknown": "whether they fail without the change is not known.",
+    }
+    left_out = review.files_left_out
+    return {
+        "Checks": _checks_line(review.verdict, tests),
+        "New tests": new_tests[tests.new_tests],
+        "Critic": _critic_line(review.critique),
+        "Left out": f"{counted(left_out, 'file')} that the agent made, listed below." if left_out else "nothing.",
+    }
+
+
+def _checks_line(verdict: ChecksVerdict, tests: Comparison) -> str:
+    if verdict == "unverified":
+        return "there are none."
+    if not tests.runners:
+        ending = "green, but not with" if verdict == "tests_changed" else "green, also with"
+        return f"{ending} the base's own test files. Only exit codes are known, and no single test's result."
+    parts = []
+    if tests.changed:
+        parts.append(f"the change breaks, removes or skips {counted(tests.changed_count, 'test')} of the base.")
+    if tests.base_failing:
+        failing = counted(tests.base_failing_count, "failing test")
+        parts.append(f"red, with {failing} that the base fails too. Whatever follows them in `verify` has not run.")
+    ending = " ".join([*parts[:1], *(f"It is {part}" for part in parts[1:])])
+    compared = f"Compared test by test with the base's {tests.base_count} ({', '.join(tests.runners)})."
+    return f"{ending or 'green, also with the tests and test settings of the base.'} {compared}"
+
+
+def _critic_line(critique: Critique | None) -> str:
+    if not critique:
+        return "none is set."
+    if critique.failure:
+        return "it gave no answer, which counts as an objection."
+    blocking = sum(finding.blocking for finding in critique.findings)
+    if not critique.findings:
+        return "no findings."
+    return f"{counted(len(critique.findings), 'finding')}, {blocking or 'none'} blocking."
+
+
+def _tests_block(tests: Sequence[NamedTest], count: int) -> Block:
+    more = [f"... and {count - len(tests)} more"] if count > len(tests) else []
+    return Block("text", "\n".join([*map(str, tests), *more]))
+
+
+def _flaky_line(test: Flaky) -> str:
+    known = "It is flaky on the base too" if test.on_base else "It is not known to be flaky on the base"
+    return f"{test.name} failed, and passed on a rerun, in {counted(test.tickets, 'ticket')} so far. {known}."
+
+
+def _critique_blocks(critique: Critique) -> list[Block]:
+    texts = [critique.failure, *map(str, critique.findings), critique.summary]
+    blocks = [Block("words", text) for text in texts if text]
+    if critique.dropped:
+        dropped = counted(critique.dropped, "finding")
+        blocks.append(Block("prose", f"Dropped, as the commit has no such path or quote: {dropped}."))
+    return blocks or [Block("prose", "It found nothing.")]
 
 
 def text_sections(text: str, run: Run, destination: str) -> list[Section]:
@@ -255,9 +475,12 @@ def left_out_blocks(left_out: Sequence[LeftOut]) -> list[Block]:
 
 def evidence_blocks(evidence: Evidence) -> list[Block]:
     meaning = "The check passes on the base, fails there once only these changed tests are put in, and passes on the"
+    prose = f"{meaning} commit."
+    if evidence.failing:
+        prose = "These tests fail on the base once only the changed tests are put in, and pass on the commit."
     return [
-        Block("prose", f"{meaning} commit."),
-        Block("text", "\n".join(evidence.tests[:_MOST_TESTS_NAMED])),
+        Block("prose", prose),
+        Block("text", "\n".join((evidence.failing or evidence.tests)[:_MOST_TESTS_NAMED])),
         Block("console", str(evidence.failure)),
     ]
 
@@ -265,7 +488,8 @@ def evidence_blocks(evidence: Evidence) -> list[Block]:
 def _check_blocks(review: Review) -> list[Block]:
     blocks = [Block("prose", "Every changed path is inside the scope, and none is protected.")]
     for check in review.checks:
-        blocks.append(Block("prose", f"{check.label.capitalize()} passed in {clock.span(check.seconds)}:"))
+        ending = "passed" if check.passed else "failed, as on the base,"
+        blocks.append(Block("prose", f"{check.label.capitalize()} {ending} in {clock.span(check.seconds)}:"))
         blocks.append(Block("console", visible(f"$ {check.command}\n") + check.output))
     if not review.checks:
         blocks.append(Block("warning", "Unverified: neither the repository nor the task has a `verify` command."))
@@ -287,10 +511,12 @@ def _picture_blocks(pictures: Sequence[Picture]) -> list[Block]:
     return blocks
 
 
-def _cost_section(run: Run) -> Section:
+def _cost_section(run: Run, critique: Critique | None = None) -> Section:
     text = f"Ran {run.ran}. Cost: {run.spending.describe_cost()}."
     if run.spending.calls:
         text += f" Tokens: {run.spending.describe_tokens()}."
+    if critique:
+        text += f"\nOf that, the critic, {critique.ran}: {critique.spending.describe_cost()}."
     return Section("cost", "Cost", [Block("prose", text)])
 
 

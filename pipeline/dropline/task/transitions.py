@@ -311,17 +311,14 @@ def _cut_short(record: Record) -> Record:
 def submit_commit(
     task: Task, code: Code, destination: str, summary: str, *, now: float, auto_approve: bool, as_draft: bool
 ) -> Change:
-    """`code` has the new commit, which has passed every check.
-
-    One that is unverified, or has a caution, needs a person.
-    """
+    """`code` has the new commit. A draft is read before it is merged, so it may go out with an objection."""
     record = _round_over(task.record, summary, now, in_report=True)
-    note = f"{'checked' if code.verified else 'unverified'} commit {code.commit}; cost: {_cost(record)}"
-    approval = None
-    obstacle = "nothing checked it"
-    if code.verified:
-        obstacle = code.details.caution if code.details else ""
-    if as_draft and not obstacle:
+    note = f"{'unverified' if code.verdict == 'unverified' else 'checked'} commit {code.commit}; cost: {_cost(record)}"
+    caution, objection = (code.details.caution, code.details.objection) if code.details else ("", "")
+    if code.verdict == "unverified":
+        caution = "nothing checked it"
+    approval, obstacle = None, caution or objection
+    if as_draft and not caution:
         approval = Approval(code.commit, BY_MERGING)
         note += "; it goes out as a draft"
     elif auto_approve and not obstacle:

@@ -92,7 +92,7 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
         base=work.base,
         commit=work.commit,
         details=details,
-        verified=bool(details.checks),
+        verified=details.verdict == "passed",
         files=work.files,
         pictures=work.pictures,
     )

@@ -14,6 +14,7 @@ from dropline.store.steering import Decide, MovedOn
 from dropline.store.store import Store
 from dropline.task.change import Change, Task
 from dropline.task.record import Text
+from dropline.task.review import VERDICT_WORDS
 from dropline.util.errors import ConfigError, DroplineError
 from dropline.work.review import load_patch
 from dropline_scripts.commands import completion
@@ -96,7 +97,9 @@ class _Walk:
     def _ask(self, screen: Screen, task: Task, count: str) -> str:
         """The key that settled it. Nothing if it was refused, and the ticket must be read anew."""
         record = task.record
-        checks = "checks passed" if record.code.verified else "UNVERIFIED"
+        checks = VERDICT_WORDS[record.code.verdict]
+        if not record.code.verified:
+            checks = checks.upper()
         destination = record.delivery.destination.replace("`", "")
         what = (
             f"text {record.revision[:12]}"
