@@ -68,11 +68,13 @@ def parents_of(record: Record, load: Load) -> list[Record]:
 
 
 def commits_for(record: Record, load: Load) -> dict[str, str]:
-    """What it must build on. A parent in another repository, or with no commit, only comes first."""
+    """What it must build on. A parent in another repository, on another base or with no commit only comes first."""
+    grant = record.grant
     return {
         parent.id: parent.code.commit
         for parent in parents_of(record, load)
-        if parent.code.commit and parent.grant and record.grant and parent.grant.repo == record.grant.repo
+        if parent.code.commit and parent.grant and grant
+        if (parent.grant.repo, parent.grant.base) == (grant.repo, grant.base)
     }
 
 

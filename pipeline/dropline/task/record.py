@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
-from dropline.config.core import NO_REPO
+from dropline.config.core import NO_REPO, Repo
 from dropline.config.features import Level
 from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
 from dropline.home import FORMAT as FORMAT  # every record is made with it
@@ -120,6 +120,10 @@ class Grant(Struct, frozen=True):
     scope: tuple[str, ...] | None  # the task's own, which narrows the repository's
     agent: str = ""  # chosen by the triage rule
     terms: str = ""  # a digest of the triage rule as it stood
+    base: str = ""  # the task's own, in place of the repository's
+
+    def applied_to(self, repo: Repo) -> Repo:
+        return structs.replace(repo, base=self.base or repo.base)
 
     def scopes(self, repository_now: tuple[str, ...]) -> list[tuple[str, ...]]:
         """A path must be in them all. A wider configuration does not widen a grant, and a narrower one narrows it."""
@@ -127,7 +131,8 @@ class Grant(Struct, frozen=True):
 
     def __str__(self) -> str:
         paths = ", ".join(self.scope or self.repo_scope)
-        right = "have a text drafted" if self.repo == NO_REPO else f"change {self.repo} ({paths})"
+        where = f"{self.base} of {self.repo}" if self.base else self.repo
+        right = "have a text drafted" if self.repo == NO_REPO else f"change {where} ({paths})"
         return f"{self.asked_by} may {right} by rule {self.rule}, policy {self.policy}"
 
 

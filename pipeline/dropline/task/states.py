@@ -25,12 +25,12 @@ from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PU
 # The moves that each script may make. Any script may also rewrite a file where it is, or move it to 0-held or 8-error.
 # A person may make any move: manual_moves.py says what follows.
 MOVES: dict[str, dict[Folder, tuple[Folder, ...]]] = {
-    "fetch": {**dict.fromkeys(QUEUES, (ARCHIVE,)), ARCHIVE: (DONE, PUSHED)},
+    "fetch": {**dict.fromkeys(QUEUES, (ARCHIVE,)), PUSHED: (ROUTED, ARCHIVE), ARCHIVE: (DONE, PUSHED)},
     "gate": {INBOX: (GATED, APPROVED, ARCHIVE)},
     "triage": {GATED: (ARCHIVE,), HELD: (GATED,)},
     "route": {
         GATED: (ROUTED, DONE, PUSHED, ARCHIVE),
-        HELD: (ROUTED,),
+        HELD: (ROUTED, ARCHIVE),
         DONE: (ROUTED,),
         APPROVED: (ROUTED, DONE),
         PUSHED: (ROUTED,),

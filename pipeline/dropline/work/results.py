@@ -85,7 +85,7 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
     record = task.record
     assert record.grant
     repo = config.repos[record.grant.repo]
-    destination = repo.destination(record.id)
+    destination = record.grant.applied_to(repo).destination(record.id)
     details = structs.replace(work.details, parents=tuple(parents), run=_run_of(record))
     code = replace(
         record.code,
