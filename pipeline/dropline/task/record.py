@@ -53,6 +53,7 @@ class Input(Struct, frozen=True, omit_defaults=True):
     message: str = ""  # the id of the channel message that it came in
     thread: str = ""
     in_report: bool = False  # the file's report shows it, until something else is said
+    round: int = 0  # for an agent's reply, the round that it ended
 
     @classmethod
     def from_system(cls, text: str) -> "Input":

@@ -278,8 +278,12 @@ def leave_worker_running(change: Change, *told: Input) -> Change:
 # 4-working: a round is cut short.
 
 
-def fail_round(task: Task, cause: str, advice: str, why: Failure = Failure.ERROR) -> Change:
-    return fail(task, cause, advice, _cut_short(task.record), why)
+def fail_round(task: Task, cause: str, advice: str, why: Failure = Failure.ERROR, *, now: float = 0) -> Change:
+    """What the agent said of a change that was refused is kept, for whoever reads that change."""
+    record, rounds = task.record, task.record.rounds
+    if why is Failure.CHECK and rounds.open and rounds.open.claim and rounds.open.claim.summary:
+        record = record.with_inputs(Input("agent", rounds.ran, rounds.open.claim.summary, now, round=rounds.number))
+    return fail(task, cause, advice, _cut_short(record), why)
 
 
 def hold_round(task: Task, why: WaitReason, cause: str, advice: str) -> Change:
@@ -364,7 +368,7 @@ def hold_finished_round(task: Task, result: Outcome, why: WaitReason, cause: str
 def _round_over(record: Record, summary: str, now: float, *, in_report: bool) -> Record:
     rounds = record.rounds
     inputs_read = rounds.open.heard if rounds.open else len(record.inputs)
-    said = Input("agent", rounds.ran, summary or "(no summary)", now, in_report=in_report)
+    said = Input("agent", rounds.ran, summary or "(no summary)", now, in_report=in_report, round=rounds.number)
     return record.with_parts(replace(rounds, open=None, inputs_read=inputs_read, worker="")).with_inputs(said)
 
 

@@ -123,7 +123,7 @@ def _without_commit(task: Task, ending: Ending, config: Config) -> Change:
         case Outcome():
             return transitions.end_without_change(task, ending, now=now)
         case Failed(why, advice, kind):
-            return transitions.fail_round(task, why, advice, kind)
+            return transitions.fail_round(task, why, advice, kind, now=now)
         case Held(waiting, why, advice, Outcome() as result):
             return transitions.hold_finished_round(task, result, waiting, why, advice, now=now)
         case Held(waiting, why, advice):
