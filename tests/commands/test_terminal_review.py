@@ -131,7 +131,8 @@ def test_the_caution_comes_first_and_what_was_left_out_is_named(home, terminal):
     terminal.review()
     seen = terminal.shows("a approve")
     assert seen.index("The base was rewritten.") < seen.index("Request") < seen.index("Ignored by git")
-    assert "| build/app.js" in seen
+    terminal.press("Space")
+    assert "Ignored by git" in terminal.shows("| build/app.js")
     assert "[read with care] [unverified] [1 file left out] Do it" in home.dropline("digest").stdout
 
 

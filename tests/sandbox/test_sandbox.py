@@ -59,6 +59,8 @@ def unprivileged():
         needed = "chardet click filelock jinja2 markupsafe msgspec yaml watchdog wcmatch bracex rich frontmatter"
         for package in [*needed.split(), "dropline", "dropline_scripts", "dropline_triage", "dropline_prompts"]:
             shutil.copytree(Path(importlib.util.find_spec(package).origin).parent, library / package)
+        for compiled in Path(sysconfig.get_path("platlib")).glob("*__mypyc.*"):  # a part of chardet
+            shutil.copy(compiled, library)
         for shared in Path(sys.base_prefix, "lib").glob("libpython3*.so*"):
             shutil.copy(shared, folder / "lib")
         (folder / "bin").mkdir()

@@ -87,7 +87,7 @@ def test_a_change_with_its_side_files_and_other_records_happens_exactly_once(hom
         step(fresh(home), *ids)
         send()
         assert sent == [b"whole"]
-        assert records.load(line.home, ids[1]).returns == 1
+        assert records.load(line.home, ids[1]).code.returns == 1
         assert home.task("t.md").folder == ("2-gated" if note else "1-inbox")
         assert [event["note"] for event in home.journal()] == ["seen", "seen", *[note] * bool(note)]
         assert list(fsck.examine(fresh(home))) == []
@@ -128,7 +128,7 @@ def test_a_reader_with_no_lock_never_sees_half_a_record_or_keeps_a_stale_card(ho
     for run, line, task_id, _ in at_each_call(home, read):
         index = FolderListing(line.home, INBOX)
         run(lambda line=line, task_id=task_id: line.ledger.apply(amended(line.find(task_id), "waits", waiting="quota")))
-        assert index.look("t.md").wait_reason == "quota"
+        assert index.look("t.md").waiting == "quota"
 
 
 def test_a_change_with_no_note_gives_a_new_file_its_id(home):

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from dropline.task.record import Problem
 from dropline.task.review import Check, Diff, Evidence, Review, Run, Spending, Uncommitted
-from dropline.task.states import WaitReason
+from dropline.task.states import Failure, WaitReason
 
 _PROBLEM = re.compile(r"## ([^\n]+)\n\n(`{3,})text\n(.*?)\n\2\n\n(.*)\n", re.DOTALL)
 _COST = re.compile(r"(?:unknown|(?:over )?(\d+\.\d+))(?: \(no price for (.+)\))?", re.DOTALL)
@@ -150,7 +150,7 @@ def problem_in(prose: str) -> Problem | None:
             cause += "\n"  # its fence took one
         candidates = (
             Problem("waiting", cause, advice, heading.removeprefix("Waiting: ").replace(" ", "_"), uncommitted),
-            Problem("failed", cause, advice, "", uncommitted),
+            Problem("failed", cause, advice, Failure.ERROR, uncommitted),
             Problem("edited", cause, advice, "", uncommitted),
             Problem("other", cause, advice, heading, uncommitted),
         )

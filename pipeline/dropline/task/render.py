@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from dropline.task import document as documents
 from dropline.task import review
@@ -38,6 +37,8 @@ def find(review: str, written: str) -> Edits:
     blocks = _diff_blocks(old)
     if all(_is_intact(block, old, new) for block in blocks):
         return Edits("", written)
+    from difflib import SequenceMatcher  # here, since every process of the line would carry it
+
     notes: list[str] = []
     restored: list[str] = []
     for action, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
