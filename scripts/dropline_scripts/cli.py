@@ -16,7 +16,7 @@ FIRST = ("demo", "init", "doctor", "run", "status", "review")
 OTHERS = {
     "Tasks": ("add", "show", "logs", "approve", "reply", "reject", "retry", "stop", "edit"),
     "Overview": ("panel", "digest", "cost"),
-    "Setting up": ("service", "completion", "schema", "eval", "machine", "fleet", "worker"),
+    "Setting up": ("repo", "service", "completion", "schema", "eval", "machine", "fleet", "worker"),
     "Upkeep": ("pause", "resume", "patrol", "fsck", "backup", "restore"),
     "Run by `run`": (
         *("fetch", "gate", "triage", "route", "work", "push", "send"),

@@ -17,14 +17,13 @@ from dropline.git.mirror import Mirror
 from dropline.home import Home
 from dropline.task.change import first_line
 from dropline.task.header import Value
-from dropline.util import limits
 from dropline.util.errors import BadText, ConfigError, DroplineError
 from dropline.util.lenient_yaml import scalar
-from dropline_scripts.commands import completion
-from dropline_scripts.commands import guess as guesses
+from dropline_scripts.commands import completion, repo
 from dropline_scripts.commands.context import complain, say, typed
 from dropline_scripts.commands.guess import Guess
 
+_BUDGET = "budget: {task: 5, day: 25, month: 200}  # US dollars, or millions of tokens where the price is unknown"
 _CHOICES = """\
 # Who does the work? Uncomment one line: a model's server, your own subscription, or any program.
 # models: {worker: {base_url: "https://api.example.com/v1", model: NAME, api_key_env: MODEL_API_KEY}}
@@ -35,6 +34,7 @@ _CHOICES = """\
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(file_okay=False))
 @click.option("--repo", "url", metavar="URL", required=True, help="The repository: a git URL or a local path.")
+@repo.base_option
 @click.option("--model", metavar="NAME", help="The model, as its server names it.")
 @click.option("--base-url", metavar="URL", help="That server's address, which usually ends in /v1.")
 @click.option("--api-key-env", metavar="VARIABLE", help="The name of the variable that holds its key.")
@@ -47,7 +47,7 @@ _CHOICES = """\
 @click.option("--login", is_flag=True, help="Lend that agent your own subscription, in place of a model.")
 @click.option("--run", metavar="COMMAND", help="A command that is the agent.")
 @click.option("--home", "named", metavar="DIR", help="The same as DIR. Default: DROPLINE_HOME, or this folder.")
-def init(folder: str | None, url: str, named: str | None, **worker: str | bool | None) -> None:
+def init(folder: str | None, url: str, base: str | None, named: str | None, **worker: str | bool | None) -> None:
     """Make a home: the folders, and a dropline.yaml for your repository.
 
     \b
@@ -59,25 +59,24 @@ def init(folder: str | None, url: str, named: str | None, **worker: str | bool |
     home = Home(Path(os.path.expanduser(given or ".")))
     if os.path.lexists(home.config):
         raise DroplineError(f"{home.config} exists, and is left alone. Edit it, or name another folder.")
-    url = _resolve_url(typed(url))
+    url, base = repo.resolve_url(typed(url)), typed(base or "")
     if not given and is_local(url) and home.root.is_relative_to(os.path.realpath(url)):
         raise ConfigError("this folder is in the repository. Name another for the home: dropline init ~/line --repo .")
-    name = name_for(url)
+    name = repo.name_for(url)
     chosen = worker_lines(worker)
     try:
-        config.parse(render(name, url, "", Guess(), [], chosen), home.root)
+        config.parse(render(name, url, base, Guess(), chosen), home.root)
     except BadText as error:
         raise ConfigError(f"nothing was made: {error}") from None
     git.program()
     home.create()
-    base, guess = _inspect(Mirror(home, name, Repo(url)))
-    variables = guesses.certificate_variables(os.environ) if guess.setup else []
+    base, guess = _inspect(Mirror(home, name, Repo(url, base or None)))
     (home.root / config_schema.FILE_NAME).write_bytes(config_schema.as_json())
     with home.config.open("x", encoding="utf-8") as file:
-        file.write(render(name, url, base, guess, variables, chosen))
+        file.write(render(name, url, base, guess, chosen))
     say(f"Made a home in {home.root}.")
-    say(f"The repository looks like {guess.kind}." if guess.kind else "Its kind of project was not recognised.")
-    say(f"Its check is `{guess.verify}`." if guess.verify else "Set `verify`, or its work will be marked unverified.")
+    repo.explain(guess)
+    say("Its `budget` allows 5 dollars a task, 25 a day and 200 a month.")
     say("\nNext:")
     if home.root != Path.cwd():
         say(f"  cd {shlex.quote(str(home.root))}")
@@ -149,48 +148,16 @@ def _flow_mapping(keys: Mapping[str, Value]) -> str:
     return "{" + ", ".join(f"{key}: {written(value)}" for key, value in keys.items()) + "}"
 
 
-def _resolve_url(url: str) -> str:
-    if not url.strip():
-        raise ConfigError("--repo is empty. Give a git URL or the path of a repository.")
-    if is_local(url) or os.path.isdir(url):
-        url = os.path.abspath(os.path.expanduser(url))
-        if not os.path.exists(url):
-            raise ConfigError(f"--repo: there is no {url}. Give a git URL or the path of a repository.")
-    return url
-
-
 def _inspect(mirror: Mirror) -> tuple[str, Guess]:
-    """The base branch and the guessed commands. If the remote cannot be read, `init` goes on without them."""
+    """If the remote cannot be read, `init` goes on without a guess."""
     try:
-        tip = mirror.fetch_base()
-        listing = os.fsdecode(git.local(mirror.path, "ls-tree", "-z", "--name-only", tip).stdout)
-        files = dict.fromkeys(listing.split("\0"), "")
-        for name in files.keys() & guesses.WORTH_READING:
-            blob = git.local(mirror.path, "cat-file", "blob", f"{tip}:{name}", most=16 * limits.MIB, check=False)
-            files[name] = git.word(blob)
-        return mirror.base_branch(), guesses.guess(files, guesses.installed())
+        return repo.inspect(mirror)
     except DroplineError as error:
         complain(f"nothing could be guessed, because {first_line(str(error))}")
-        return "", Guess()
+        return mirror.repo.base or "", Guess()
 
 
-def name_for(url: str) -> str:
-    last = re.split("[/:]", url.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
-    return re.sub(r"[^\w.-]+", "-", last)[:60].strip("-.") or "app"
-
-
-def render(name: str, url: str, base: str, guess: Guess, variables: Sequence[str], worker: Sequence[str]) -> str:
-    repo = [f"url: {scalar(url)}"]
-    if base:
-        repo.append(f"base: {scalar(base)}")
-    if guess.setup:
-        repo.append(f"setup: {scalar(' && '.join(guess.setup))}")
-        repo.append("setup_network: true  # also for install scripts that an agent has edited")
-    if guess.read:
-        repo.append(f"read: {scalar(list(guess.read))}")
-    if variables:
-        repo.append(f"env: [{', '.join(variables)}]")
-    repo.append(f"verify: {scalar(guess.verify)}" if guess.verify else "# verify: make test")
-    repo.append('protected: [".github/**"]')
-    lines = [f"# yaml-language-server: $schema={config_schema.FILE_NAME}", "repos:", f"  {scalar(name)}:"]
-    return "\n".join([*lines, *(f"    {line}" for line in repo), *(worker or [_CHOICES]), ""])
+def render(name: str, url: str, base: str, guess: Guess, worker: Sequence[str]) -> str:
+    lines = [f"# yaml-language-server: $schema={config_schema.FILE_NAME}", "repos:"]
+    lines += [f"  {line}" for line in repo.entry(name, url, base, guess)]
+    return "\n".join([*lines, _BUDGET, *(worker or [_CHOICES]), ""])
