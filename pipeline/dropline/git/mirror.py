@@ -4,11 +4,13 @@ import hashlib
 import os
 import re
 import time
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
 from filelock import FileLock
+from msgspec.structs import replace
 
 from dropline import git
 from dropline.config import Repo
@@ -16,7 +18,7 @@ from dropline.git import checkout, repository
 from dropline.git.repository import Repository
 from dropline.home import Home
 from dropline.util import fs
-from dropline.util.errors import DroplineError
+from dropline.util.errors import DroplineError, suggest
 from dropline.util.text import one_line
 
 # With `unpackLimit`, even a small fetch reports its progress. The reflog keeps a force-pushed commit from being
@@ -54,7 +56,7 @@ class Refs(msgspec.Struct, frozen=True):
     """The remote, as it was when it was last asked."""
 
     url: str  # a digest, since a URL may hold a password
-    base: str  # the configured branch, or else the remote's default
+    base: str  # a task's own branch, the configured one, or else the remote's default
     ids: dict[str, str]  # of each branch and tag, by its full name
 
     def tip(self, branch: str) -> str | None:
@@ -63,6 +65,10 @@ class Refs(msgspec.Struct, frozen=True):
     @property
     def base_tip(self) -> str:
         return self.ids[_HEADS + self.base]
+
+    @property
+    def branches(self) -> list[str]:
+        return [name.removeprefix(_HEADS) for name in self.ids if name.startswith(_HEADS)]
 
     @property
     def tips(self) -> list[str]:
@@ -81,9 +87,20 @@ class Mirror(Repository):
         self.silence = min(max(silence, 5), git.SILENCE_SECONDS)
         self._lock = home.locks / f"mirror-{key}.lock"
         self._was_silent = home.locks / f"mirror-{key}.silent"
+        self._task_base = ""
+
+    def use_base(self, branch: str) -> None:
+        """Answer with a task's own base, if it has one. What is stored, and so what other tasks see, stays the same."""
+        self._task_base = branch
 
     def known(self) -> Refs | None:
         """From the last fetch, unless the repository's `url` or `base` has changed since."""
+        refs = self._stored()
+        if refs and self._task_base:
+            return replace(refs, base=self._task_base) if refs.tip(self._task_base) else None
+        return refs
+
+    def _stored(self) -> Refs | None:
         refs = fs.load_json(self.path / "refs.json", Refs, ignoring=OSError)
         if refs and refs.url == _digest(self.repo.url) and self.repo.base in (None, refs.base):
             return refs
@@ -94,23 +111,30 @@ class Mirror(Repository):
         return refs.base_tip if refs else None
 
     def base_branch(self) -> str:
-        return self.repo.base or (self.known() or self.fetch()).base
+        return self._task_base or self.repo.base or (self.known() or self.fetch()).base
 
     def fetch_base(self) -> str:
         return self.fetch().base_tip
 
     def fetch(self, *, in_a_hurry: bool = False) -> Refs:
         """The remote as it is now, with its objects here. A caller in a hurry gives up early on a silent one."""
+        refs = self._fetch(in_a_hurry)
+        if self._task_base and not refs.tip(self._task_base):
+            hint = suggest(self._task_base, refs.branches)
+            raise NoBase(f'{self.repo.url} has no branch "{self._task_base}", which is this task\'s `base`. {hint}')
+        return replace(refs, base=self._task_base or refs.base)
+
+    def _fetch(self, in_a_hurry: bool) -> Refs:
         silence = self.silence
-        if in_a_hurry and _age(self._was_silent) < _SKIP_SECONDS:
+        if in_a_hurry and not self._may_probe():
             raise Unreachable(f"reaching {self.repo.url} failed: it was silent a moment ago")
         if in_a_hurry and self.known():
             silence = min(silence, _HURRIED_SECONDS)
         refs = self._list(silence)
-        if refs == self.known():
+        if refs == self._stored():
             return refs
         with FileLock(self._lock).acquire(poll_interval=0.01):
-            if refs == self.known():
+            if refs == self._stored():
                 return refs
             try:
                 return self._download(refs, silence)
@@ -118,6 +142,17 @@ class Mirror(Repository):
                 if _age(self._was_silent) < silence or not self._discard_if_damaged():
                     raise
                 return self._download(refs, silence)
+
+    def _may_probe(self) -> bool:
+        """After a silence, one caller a minute finds out whether it lasts, and the others do not wait with it."""
+        if not self._was_silent.exists():
+            return True
+        with FileLock(self._was_silent.with_suffix(".probe")).acquire(poll_interval=0.01):
+            if _age(self._was_silent) < _SKIP_SECONDS:
+                return False
+            with suppress(FileNotFoundError):
+                os.utime(self._was_silent)
+            return True
 
     def _list(self, silence: float) -> Refs:
         # Only the whole list names the default branch. On a forge it has every pull request too.
@@ -138,10 +173,11 @@ class Mirror(Repository):
         finished = git.remote(git_dir, *arguments, silence=silence)
         if finished.cut == "silence":
             fs.replace(self._was_silent, b"", durable=False)
+        else:
+            self._was_silent.unlink(missing_ok=True)
         if not finished.ok:
             kind = NotFound if _NOT_FOUND.search(git.complaint(finished)) else Unreachable
             raise git.failure(f"{doing} {self.repo.url}", finished, kind)
-        self._was_silent.unlink(missing_ok=True)
         return git.word(finished)
 
     def create(self, *, is_sha256: bool) -> None:
@@ -171,12 +207,11 @@ class Mirror(Repository):
         if refs.tip(base):
             return refs
         missing = f'branch "{base}"' if base else "default branch"
-        branches = [name.removeprefix(_HEADS) for name in refs.ids if name.startswith(_HEADS)]
-        if not branches:
+        if not refs.branches:
             raise NoBase(f"{self.repo.url} is empty, and has no {missing}. Push a first commit.")
         raise NoBase(
             f"{self.repo.url} has no {missing}. "
-            f"Push one, or set `base` in dropline.yaml to one that it has: {one_line(', '.join(branches))}"
+            f"Push one, or set `base` in dropline.yaml to one that it has: {one_line(', '.join(refs.branches))}"
         )
 
     def heal(self) -> bool:

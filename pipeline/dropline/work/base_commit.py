@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dropline import git, scope
+from dropline.git import squash
 from dropline.git.commits import Aside, Patch, Unfinished
 from dropline.git.repository import Merge
 from dropline.sandbox import snapshots
@@ -109,7 +110,8 @@ class StartPlanner:
         if objection := landing.removed_history(record.code.commit):
             return self._rebuilt(record.code.base, objection.why)
         if record.code.merge and not commits.contains(record.code.commit, other := self._to_merge()):
-            merge = self._settled(commits.merge(record.code.commit, other), record.code.commit, other)
+            merge = squash.merge_after(commits, record.code.commit, other, landing.merged_parents())
+            merge = self._settled(merge, record.code.commit, other)
             return self._with_conflicts(Start(other, (record.code.commit, other), merge.tree, kind="merged"), merge)
         if own_tip and own_tip != record.code.commit and commits.contains(own_tip, record.code.commit):
             return _plain(own_tip)  # people have pushed more on top of it
@@ -155,6 +157,10 @@ class StartPlanner:
         if record.code.merge != record.code.base and not self.commits.contains(self.base, record.code.merge):
             if record.code.merge in record.code.built_on.values():
                 moved = record.code.base
+            elif stacked_on := [
+                tip for tip in self.landing.parent_tips() if self.commits.contains(tip, record.code.merge)
+            ]:
+                moved = stacked_on[0]
             elif own_tip:
                 moved = own_tip
         return self._joined([moved, *self._parents()])

@@ -11,6 +11,7 @@ from typing import Literal
 
 from dropline import git
 from dropline.config.checks import AUTHOR
+from dropline.git import squash
 from dropline.git.commits import TicketCommits
 from dropline.git.mirror import Refs
 from dropline.store.dependencies import Load
@@ -19,7 +20,6 @@ from dropline.util.text import one_line
 
 TRAILER = "Dropline-Task"
 _CLOCK_SKEW_SECONDS = 2 * 86400
-_MOST_SQUASHES_TRIED = 50
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,31 @@ class Landing:
 
     def _tips(self) -> list[str]:
         """What may lie under the ticket's own commits."""
-        tips = [self.refs.base_tip, *filter(None, [self.own_tip])]
+        tips = [self.refs.base_tip, *filter(None, [self.own_tip]), *self.parent_tips()]
         for parent_id, commit in self.record.code.built_on.items():
             stand_in = self.stand_in_for(parent_id, commit)
             tips.append(stand_in)
             if stand_in != commit and self.is_in_base(commit):  # squashed or rebased, so it brings nothing back
                 tips.append(commit)
         return tips
+
+    def parent_tips(self) -> list[str]:
+        """Of the branches of its parents' open pull requests, on which its own may be stacked."""
+        tips = []
+        for parent_id, commit in self.record.code.built_on.items():
+            parent = self._load(parent_id)
+            if parent and parent.code.pull and not parent.ended and not self._was_squashed(parent_id, commit):
+                tips.append(self.refs.tip(parent.code.branch))
+        return list(filter(None, tips))
+
+    def merged_parents(self) -> list[str]:
+        """The commit of each parent that the base has taken, in whatever form."""
+        merged = []
+        for parent_id, commit in self.record.code.built_on.items():
+            parent = self._load(parent_id)
+            if (parent and parent.has_landed) or self._was_squashed(parent_id, commit):
+                merged.append(commit)
+        return merged
 
     def stand_in_for(self, parent_id: str, commit: str) -> str:
         """A parent's commit, or what has taken its place on the remote."""
@@ -142,27 +160,10 @@ class Landing:
 
     def is_in_base(self, commit: str) -> bool:
         """Whether the base has this work, in these commits or in others."""
-        return self.commits.contains(self.refs.base_tip, commit) or self._adds_nothing(commit, self.refs.base_tip)
+        return squash.has_work(self.commits, self.refs.base_tip, commit)
 
     def _has_been_in_base(self, commit: str) -> bool:
-        """Even if it was reverted or changed since."""
-        if self.is_in_base(commit):
-            return True
-        base, commits = self.refs.base_tip, self.commits
-        fork = git.word(commits.git("merge-base", base, commit, check=False))
-        if not fork or not (touched := commits.touched(fork, commit)):
-            return False
-        # A squash changes all of its files, so any one of them finds it.
-        options = ("--first-parent", f"--max-count={_MOST_SQUASHES_TRIED}", f"{fork}..{base}")
-        candidates = git.word(commits.git("rev-list", *options, "--", f":(literal){touched[-1].path}")).split()
-        return any(self._adds_nothing(commit, candidate) for candidate in candidates)
-
-    def _adds_nothing(self, commit: str, other: str) -> bool:
-        try:
-            merge = self.commits.merge(other, commit)
-        except git.GitError:  # its history is gone
-            return False
-        return not merge.conflicts and not self.commits.touched(other, merge.tree)
+        return squash.has_had_work(self.commits, self.refs.base_tip, commit)
 
     def was_merged(self, commit: str) -> bool:
         """Whether this pushed commit has been in the base, even if it was squashed, and changed since."""
