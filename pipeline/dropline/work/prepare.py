@@ -114,6 +114,7 @@ class Preparer:
         self._save = save
         self._log = log
         self._load = partial(records.load, store.home)
+        codebase.mirror.use_base(record.grant.base if record.grant else "")
 
     def prepare(self, start_from: str) -> Start:
         record, state = self.record, self.state
