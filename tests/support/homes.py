@@ -22,6 +22,7 @@ from dropline.task import document
 DROPLINE = [sys.executable, "-P", "-m", "dropline_scripts"]
 GIT_ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
     **{f"GIT_{role}_NAME": "Tester" for role in ("AUTHOR", "COMMITTER")},
     **{f"GIT_{role}_EMAIL": "tester@example.com" for role in ("AUTHOR", "COMMITTER")},
 }
