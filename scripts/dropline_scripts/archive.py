@@ -1,26 +1,33 @@
 """File what has ended by date, and free the space that it no longer needs. No task file is ever deleted.
 
 Moves: 7-pushed to the archive once merged or old; a file that a person dropped in archive/ to its day's folder.
+While a pushed branch waits to be merged, its remote is asked once a minute.
 After a crash: whatever is left is filed or freed the next time.
 """
 
 import os
 import time
+from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from dropline import git
-from dropline.git.mirror import Mirror
+from dropline.git.commits import TicketCommits
+from dropline.git.mirror import Mirror, Refs
 from dropline.home import ARCHIVE, ERROR, HELD, PUSHED, NewerFormat, Place
 from dropline.scheduler.runner import Decision, Script
 from dropline.store import records
 from dropline.store.store import Store
 from dropline.task import transitions
-from dropline.task.change import Task
+from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.util import clock, fs
+from dropline.util.errors import DroplineError
+from dropline.work.landing import Landing
 from dropline.work.prepare import SAVED
 
+POLL_SECONDS = 60
 _REPACK_SECONDS = 7 * 86400
 _MOST_PACK_FILES = 200
 
@@ -31,6 +38,13 @@ class Archive(Script):
     batch = 64
     debounced = True
 
+    def __init__(self, store: Store) -> None:
+        super().__init__(store)
+        self._unmerged: dict[str, set[Place]] = defaultdict(set)  # by repository
+        self._asked_at: dict[str, float] = {}
+        self._fetched: dict[str, Refs] = {}
+        self._judged: dict[tuple[str, str], tuple[str, str | None]] = {}  # the tips at which a commit was unmerged
+
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.store.config
         is_left_to_fetch = record.code.pull and record.code.pull.source in config.channels
@@ -38,15 +52,56 @@ class Archive(Script):
             return None
         repo = config.repos.get(record.grant.repo) if record.grant else None
         if record.grant and repo and repo.deliver != "base":
-            # From what is already fetched: this script never waits for a remote.
-            mirror = Mirror(self.store.home, record.grant.repo, repo)
-            base = mirror.known_base()
-            if base and base != record.code.base and mirror.contains(base, record.delivery.pushed):
-                return transitions.archive_merged(task)
+            ending = self._ending(task, Mirror(self.store.home, record.grant.repo, repo))
+            if ending:
+                return ending
+            self._unmerged[record.grant.repo].add(task.place)
         if time.time() - record.moved >= config.keep.pushed:
             where = f"on {record.code.branch}" if record.code.branch else "sent"
             return transitions.archive_pushed(task, f"{where} for {clock.span(config.keep.pushed)}")
         return None
+
+    def _ending(self, task: Task, mirror: Mirror) -> Change | None:
+        """By what is already fetched. None while its branch still waits."""
+        record, refs = task.record, mirror.known()
+        if not refs or refs.base_tip == record.code.base or not record.delivery.pushed:
+            return None
+        pushed, tips = record.delivery.pushed, (refs.base_tip, refs.tip(record.code.branch))
+        if self._judged.get((record.id, pushed)) == tips:
+            return None
+        try:
+            # While its branch is there, the same change in the base may be someone else's, or an earlier round.
+            is_merged = mirror.contains(refs.base_tip, pushed) or (not tips[1] and self._was_squashed(record, mirror, refs))
+        except git.GitError:
+            return None  # the next round or push repairs the mirror
+        if is_merged:
+            return transitions.archive_merged(task)
+        self._judged[record.id, pushed] = tips
+        return None
+
+    def _was_squashed(self, record: Record, mirror: Mirror, refs: Refs) -> bool:
+        commits = TicketCommits(self.store.home, record.id, mirror)
+        commits.create(like=refs.base_tip)
+        landing = Landing(commits, record, refs, partial(records.load, self.store.home), self.store.config.author)
+        return landing.was_merged(record.delivery.pushed)
+
+    def tick(self) -> float | None:
+        for name, places in list(self._unmerged.items()):
+            places.intersection_update(self.store.home.list(PUSHED))
+            if not places or name not in self.store.config.repos:
+                del self._unmerged[name]
+            elif abs(time.time() - self._asked_at.get(name, 0)) >= POLL_SECONDS and self._has_news(name):
+                self.again += places
+        return min((self._asked_at[name] + POLL_SECONDS for name in self._unmerged), default=None)
+
+    def _has_news(self, name: str) -> bool:
+        self._asked_at[name] = time.time()
+        try:
+            refs = Mirror(self.store.home, name, self.store.config.repos[name]).fetch(in_a_hurry=True)
+        except DroplineError:
+            return False  # it is asked again, and a ticket that needs the remote reports the fault
+        before, self._fetched[name] = self._fetched.get(name), refs
+        return refs != before
 
     def rescanned(self) -> None:
         free_space(self.store)

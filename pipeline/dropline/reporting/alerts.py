@@ -55,10 +55,8 @@ def alerts_in(home: Home, config: Config) -> list[Alert]:
 
 def _of_processes(home: Home, config: Config) -> Iterator[Alert]:
     # One that is suspended or stuck still holds its lock.
-    scheduler = liveness.scheduler_status(home)
-    hung_for = scheduler.hung_for(config.stall)
-    if scheduler.is_running and hung_for:
-        fault = f"The scheduler ({scheduler.holder}) has hung for {clock.span(hung_for)}."
+    fault = liveness.scheduler_status(home).fault(config.stall)
+    if fault:
         yield Alert(Topic.SCHEDULER, f"{fault} `dropline patrol` wakes or restarts it.")
     # Nothing else watches the patrol.
     ran = incidents.last_run(home)

@@ -59,6 +59,15 @@ class ProcessId(msgspec.Struct, frozen=True):
     def is_alive(self) -> bool:
         return bool(self.birth) and self == ProcessId.of(self.pid)
 
+    @property
+    def is_suspended(self) -> bool:
+        import psutil  # here, since every process would carry it for nothing
+
+        try:
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_STOPPED)
+        except psutil.Error:
+            return False
+
 
 def _birth(pid: int) -> str:
     """When the process started, or nothing if it has ended. On Linux, setting the clock does not change it."""
@@ -128,6 +137,16 @@ class SchedulerStatus:
             return 0
         silence = time.monotonic() - heartbeat.at
         return silence if silence >= stall + slack else 0
+
+    def fault(self, stall: float) -> str:
+        """A sentence, if it holds its lock and does nothing. A person is told sooner than the patrol steps in."""
+        heartbeat = self.live_heartbeat
+        if not heartbeat or not self.is_running:
+            return ""
+        hung_for = self.hung_for(stall / 2)
+        if hung_for:
+            return f"The scheduler ({self.holder}) has hung for {clock.span(hung_for)}."
+        return f"The scheduler ({self.holder}) is suspended." if heartbeat.process.is_suspended else ""
 
     def __str__(self) -> str:
         if self.is_running:
@@ -210,6 +229,7 @@ class SchedulerLock:
         self._lease.acquire()
         holder = f"process {os.getpid()} on {socket.gethostname()}, since {clock.stamp()}\n"
         _try_write(home.locks / _HOLDER, holder.encode())
+        (home.locks / _CRON_MARK).unlink(missing_ok=True)  # or it would hide this scheduler's death
 
     def is_intact(self) -> bool:
         """False once the lock's file is deleted, when a second scheduler could lock a new one.
@@ -334,7 +354,9 @@ def _lease_holder(home: Home) -> str:
 
 
 def note_cron_run(home: Home) -> None:
-    _try_write(home.locks / _CRON_MARK, f"{clock.stamp()}\n".encode())
+    """Beside a scheduler, `work` was run by hand, and says nothing of what follows once that one is gone."""
+    if not lock_holder(home):
+        _try_write(home.locks / _CRON_MARK, f"{clock.stamp()}\n".encode())
 
 
 def _cron_note(home: Home) -> str:

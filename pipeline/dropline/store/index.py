@@ -12,13 +12,15 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 
+from dropline.config.core import NO_REPO, Config
 from dropline.home import DONE, ERROR, HELD, QUEUES, Folder, Home, Place
 from dropline.store import records
 from dropline.store import tasks as tasks
+from dropline.task.change import Task
 from dropline.task.header import Header
 from dropline.task.request import priority_of
 from dropline.task.review import Spending
-from dropline.util import fs, names
+from dropline.util import fs, lenient_yaml, names
 from dropline.util.errors import DroplineError
 from dropline.util.text import one_line
 
@@ -115,6 +117,29 @@ def pulls_of(home: Home) -> SecondaryIndex:
     return SecondaryIndex(home, "pulls", derive)
 
 
+class RepoChoice(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a task says of its repository. The rest is the configuration's, which may change under a cached entry."""
+
+    named: str = ""
+    source: str = ""
+
+    @classmethod
+    def of(cls, task: Task) -> "RepoChoice":
+        record = task.record
+        grant = record.grant or record.inherits
+        if grant:
+            return cls(grant.repo)
+        if record.origin:
+            return cls(NO_REPO if record.origin.signal == "invitation" else "", record.origin.source)
+        return cls(lenient_yaml.unquoted(lenient_yaml.without_comment(task.document.header.first("repo"))))
+
+    def resolved(self, config: Config) -> str:
+        if self.named or not config.repos:
+            return self.named
+        channel = config.channels.get(self.source)
+        return channel.repo if channel else config.default_repo
+
+
 class ListingEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What is needed to list a file, and to put it in order."""
 
@@ -127,7 +152,8 @@ class ListingEntry(msgspec.Struct, frozen=True, array_like=True, gc=False):
     moved: float = 0
     not_before: float = 0
     round: int = 0
-    repo: str = ""
+    repo: str = ""  # of its grant
+    asked_for: RepoChoice = RepoChoice()
     waiting: str = ""
     reason: str = ""
     spending: Spending | None = None
@@ -236,6 +262,7 @@ def _read_entry(home: Home, place: Place, signature: tuple[int, int, int], modif
         not_before=record.not_before,
         round=record.rounds.number,
         repo=record.grant.repo if record.grant else "",
+        asked_for=RepoChoice.of(task),
         waiting=str(record.wait_reason or ""),
         reason=record.reason,
         spending=record.spending,
@@ -260,7 +287,7 @@ class Row(msgspec.Struct, frozen=True, gc=False):
         if entry.id and not entry.in_place:  # its reason is from before a person moved it
             return one_line(entry.title)
         label = entry.waiting
-        if not label and not entry.id and self.place.folder is HELD:
+        if not label and not entry.reason and self.place.folder is HELD:
             label = "draft"
         if entry.reason.startswith(f"{label} "):  # not "stopped: stopped by"
             label = ""

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, PUSHED, ROUTED, WORKING
 from dropline.store import search
@@ -10,6 +11,7 @@ from dropline.store.tasks import operator
 from dropline.task import manual_moves
 from dropline.task.change import Change, Task
 from dropline.task.document import trimmed
+from dropline.task.record import Record
 from dropline.util.errors import BadText, DroplineError
 
 # Given the task and the person. Returns None where the task already is as asked, and raises where it cannot be.
@@ -52,6 +54,23 @@ def approval_of(commit: str) -> Decide:
     return decide
 
 
+def as_seen(decide: Decide, *, folder: str, revision: str | None = None, round_number: int | None = None) -> Decide:
+    """Decides only about the task as the person saw it. None is what they were not shown."""
+
+    def unless_moved_on(task: Task, person: str) -> Change | None:
+        record = task.record
+        if revision not in (None, record.revision) or round_number not in (None, record.rounds.number):
+            raise MovedOn(
+                f'"{task.title}" has moved on to round {record.rounds.number}, which you have not seen. '
+                "Nothing was changed. Read the new one first."
+            )
+        if task.place.folder != folder:
+            raise MovedOn(f'"{task.title}" has moved on to {task.place.folder}. Nothing was changed.')
+        return decide(task, person)
+
+    return unless_moved_on
+
+
 def rejection(task: Task, person: str, reason: str = "") -> Change | None:
     if task.place.folder is ARCHIVE:
         return None
@@ -75,8 +94,25 @@ def stopping(task: Task, person: str) -> Change | None:
     return None if task.place.folder is HELD else manual_moves.moved(task, HELD, person)
 
 
+@dataclass(frozen=True)
+class Applied:
+    task: Task  # as it was before
+    change: Change | None = None  # None where there was nothing to change
+    saved: Record | None = None
+
+    def __str__(self) -> str:
+        if self.change and self.saved:
+            return f"{self.saved.place}: {self.change.note}"
+        return f"{self.task.place}: nothing to change"
+
+
 def change_named(store: Store, word: str, decide: Decide) -> str:
-    """Apply the decision to the task as it is at that moment, and say what came of it."""
+    """As `apply_named`, with the result in a line."""
+    return str(apply_named(store, word, decide))
+
+
+def apply_named(store: Store, word: str, decide: Decide) -> Applied:
+    """Apply the decision to the task as it is at that moment."""
     person = operator(os.getuid())
     decided: list[tuple[Task, Change | None]] = []
 
@@ -101,8 +137,6 @@ def change_named(store: Store, word: str, decide: Decide) -> str:
             saved = store.ledger.apply(change) if change else None
         if decided:
             task, change = decided[-1]
-            if not change:
-                return f"{task.place}: nothing to change"
-            if saved:
-                return f"{saved.place}: {change.note}"
+            if saved or not change:
+                return Applied(task, change, saved)
     raise DroplineError(f"{place} keeps changing, or is open for writing. Close it, and try again.")

@@ -20,7 +20,7 @@ from dropline.task.change import Task
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.record import FORMAT, OPERATOR, Origin, Record, new_id
-from dropline.task.request import options_of, origin_of, title_of
+from dropline.task.request import options_of, origin_of, refuse_broken_header, title_of
 from dropline.util import fs, limits, names
 from dropline.util.errors import BadText
 from dropline.util.text import decode, one_line
@@ -131,10 +131,16 @@ def with_keys(request: str, keys: Mapping[str, Value]) -> str:
     given = {key: value for key, value in keys.items() if value}
     if not given:
         return request
+    check_as_written(request)
     header, body = headers.split(request)
-    if not header.entries and headers.unclosed(request):
-        raise BadText("the header never ends. Add a line `---` after its last key.")
     return header.render(given) + body
+
+
+def check_as_written(request: str) -> None:
+    """Call it before a header is put on top: below one, a broken header or a lone `scope:` would pass for prose."""
+    header, body = headers.split(request)
+    if not header.entries:
+        refuse_broken_header(Document(header, body))
 
 
 def name_for(title: str) -> str:

@@ -76,7 +76,8 @@ def _arrival(task: Task, to: Folder, person: str) -> Change:
     if to is ARCHIVE:
         why = _why_archived(record)
         status = _ended_by(person, why, task.notes)
-        return move(task, ARCHIVE, f"{why}: {status.reason}" if task.notes else str(why), record, status)
+        note = f"{why}: {status.reason}" if task.notes else str(why)
+        return move(task, ARCHIVE, note + _left_on_remote(record), record, status)
     if not record.revision:
         lost = " (its record under state/ is missing or damaged)" if task.document.id and not record.version else ""
         advice = "Move this file to 1-inbox to have it worked on and checked."
@@ -93,6 +94,14 @@ def _arrival(task: Task, to: Folder, person: str) -> Change:
 
 def _why_archived(record: Record) -> EndReason:
     return EndReason.CLOSED if record.delivery.pushed else EndReason.REJECTED
+
+
+def _left_on_remote(record: Record) -> str:
+    """The file names its newest commit and its branch, which may never have had that commit."""
+    pushed = record.delivery.pushed
+    if not record.code.branch or pushed in ("", record.revision):
+        return ""
+    return f"; {pushed[:12]} stays on {record.code.branch}, and {record.revision[:12]} was not pushed"
 
 
 def _ended_by(person: str, why: EndReason, words: str) -> End:
@@ -144,13 +153,20 @@ def reject(task: Task, person: str, reason: str) -> Change:
     if not reason:
         return change
     status = End(_why_archived(task.record), first_line(reason))
-    change = replace(change, note=f"{status.why}: {status.reason}", record=replace(change.record, status=status))
+    note = f"{status.why}: {status.reason}{_left_on_remote(task.record)}"
+    change = replace(change, note=note, record=replace(change.record, status=status))
     return _with_notes(change, reason)
 
 
 def edit(task: Task, person: str, notes: str | None) -> Change:
     """`task` has the edited document."""
     return replace(stay(task, "edited", task.record), by=person, notes=notes)
+
+
+def edit_and_send_in(task: Task, person: str) -> Change:
+    """`task` has the edited document, of which nothing has been approved."""
+    change = moved(task, INBOX, person)
+    return replace(change, note="edited, and sent in", record=without_approval(change.record))
 
 
 def _with_notes(change: Change, text: str) -> Change:

@@ -93,7 +93,8 @@ def _print_text(home: Home, found: Survey, money: SpendingSummary, problem: str,
     for line in money.lines():
         say(line)
     say(_about_the_patrol(last_run(home)))
-    say(str(liveness.scheduler_status(home)))
+    hangs = [each.text for each in alerts if each.topic is Topic.SCHEDULER]
+    say(hangs[0] if hangs else str(liveness.scheduler_status(home)))
 
 
 def _lacks_a_parent(row: Row) -> bool:
