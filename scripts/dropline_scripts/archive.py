@@ -52,7 +52,9 @@ class Archive(Script):
             return None
         repo = config.repos.get(record.grant.repo) if record.grant else None
         if record.grant and repo and repo.deliver != "base":
-            ending = self._ending(task, Mirror(self.store.home, record.grant.repo, repo))
+            mirror = Mirror(self.store.home, record.grant.repo, repo)
+            mirror.use_base(record.grant.base)
+            ending = self._ending(task, mirror)
             if ending:
                 return ending
             self._unmerged[record.grant.repo].add(task.place)
@@ -71,7 +73,9 @@ class Archive(Script):
             return None
         try:
             # While its branch is there, the same change in the base may be someone else's, or an earlier round.
-            is_merged = mirror.contains(refs.base_tip, pushed) or (not tips[1] and self._was_squashed(record, mirror, refs))
+            is_merged = mirror.contains(refs.base_tip, pushed) or (
+                not tips[1] and self._was_squashed(record, mirror, refs)
+            )
         except git.GitError:
             return None  # the next round or push repairs the mirror
         if is_merged:

@@ -84,7 +84,7 @@ class Push(Script):
                 return self._watching(task, step)
         if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.store.home, task))
-        destination = self.store.config.repos[record.grant.repo].destination(record.id)
+        destination = record.grant.applied_to(self.store.config.repos[record.grant.repo]).destination(record.id)
         if destination != record.delivery.destination:
             return transitions.hold_for_new_destination(task, destination)
         return self._start(task, record.grant.repo)
@@ -163,12 +163,13 @@ class Push(Script):
 
     def _open_pull(self, task: Task, name: str, branch: str) -> Origin:
         config, record = self.store.config, task.record
+        assert record.grant
         repo, leaks = config.repos[name], Leaks.of(config)
         is_private = bool(privacy.audience_of(record.origin, config))
         pull = PullRequest(
             record=record,
             branch=branch,
-            base=Mirror(self.store.home, name, repo).base_branch(),
+            base=record.grant.base or Mirror(self.store.home, name, repo).base_branch(),
             title=first_line(record.code.summaries[0])
             if is_private and record.code.summaries
             else leaks.blocked(task.title),
