@@ -20,6 +20,9 @@ missing=""
 has git || missing="$missing git"
 has make || missing="$missing make"
 has bwrap || [ "$(uname)" != Linux ] || missing="$missing bubblewrap"
+has strace || [ "$(uname)" != Linux ] || missing="$missing strace"   # tells what a cached install depends on
+has nsenter || [ "$(uname)" != Linux ] || missing="$missing util-linux"
+has git-lfs || missing="$missing git-lfs"
 has vim || missing="$missing vim"   # the tests save files with it
 has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   # the tests check units with it
 has ps || missing="$missing procps"
@@ -28,6 +31,10 @@ has tmux || missing="$missing tmux"   # the tests drive `review` in it
 [ "${1:-}" != --real ] || has sshd || [ -x /usr/sbin/sshd ] || missing="$missing openssh-server"
 [ "${1:-}" != --real ] || has dovecot || [ -x /usr/sbin/dovecot ] ||
     if has apt-get; then missing="$missing dovecot-imapd"; else missing="$missing dovecot"; fi
+[ "${1:-}" != --real ] || has redis-server ||
+    if has apt-get; then missing="$missing redis-server"; else missing="$missing redis"; fi
+[ "${1:-}" != --real ] || has initdb || ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 ||
+    if has apt-get; then missing="$missing postgresql"; else missing="$missing postgresql-server"; fi
 [ "${1:-}" != --panel ] || has chromium || has chromium-browser || missing="$missing chromium"
 find_python || missing="$missing python3"
 

@@ -9,7 +9,7 @@ from dropline.util.text import one_line
 
 ABSENT = "000000"
 SUBMODULE = "160000"
-_LINK = "120000"
+LINK = "120000"
 _MOST_PATTERNS = 1000
 
 
@@ -94,7 +94,7 @@ def _is_protected(change: Touched, protected: Sequence[str]) -> bool:
     """In any case, because .GitHub is .github on the checkouts of macOS and Windows."""
     if matches(change.path, protected, any_case=True):
         return True
-    if _LINK not in (change.old_mode, change.new_mode):
+    if LINK not in (change.old_mode, change.new_mode):
         return False
     # A link in the place of a folder decides all that is below it.
     is_above = any(_stem(pattern).lower().startswith(f"{change.path.lower()}/") for pattern in protected)

@@ -11,7 +11,7 @@ import pytest
 from dropline import programs
 from dropline.config.limits import Limits
 from dropline.sandbox import bubblewrap, seatbelt, selection, toolchain
-from dropline.sandbox.base import Layer, SandboxPolicy
+from dropline.sandbox.base import Mount, SandboxPolicy
 from dropline.sandbox.bubblewrap import Etc
 from dropline.sandbox.selection import choose, open_sandbox
 from dropline.sandbox.workspace import OWN_PARTS, Workspace
@@ -173,7 +173,7 @@ def test_on_macos_the_profile_denies_all_but_the_walls_with_inner_paths_last(net
     home = Path("/Users/me/line")
     parts = {"repo": home / "work/repo", "out": home / 'work/o"u\\t'}
     policy = SandboxPolicy(
-        tuple(Layer(name, path, name == "out") for name, path in parts.items()),
+        tuple(Mount(name, path, name == "out") for name, path in parts.items()),
         (home / "agent.sh", home, home.parent),
         (home,),
         network,

@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from msgspec import Struct
+
 from dropline import git, programs
 from dropline.util import fs, limits
 from dropline.util.errors import DroplineError
@@ -76,6 +78,18 @@ def _git(checkout: str, *arguments: str, stdin: bytes = b"", env: dict[str, str]
     return finished.stdout
 
 
+class Submodule(Struct, frozen=True):
+    path: bytes
+    commit: str
+
+
+class Externals(Struct, frozen=True):
+    """What a tree only points at, as far as its objects are in `OWN`."""
+
+    submodules: tuple[Submodule, ...] = ()  # outermost first
+    lfs_files: tuple[tuple[bytes, str], ...] = ()  # each path with the blob of its content
+
+
 class ObjectStore(Protocol):
     """A mirror, or another machine's cache of one."""
 
@@ -115,6 +129,44 @@ def fill(root: Path, mirror: ObjectStore, head: str, *, tree: str = "", for_agen
         os.utime(f"{root}/{SNAP}/index", ns=(written.st_atime_ns, written.st_mtime_ns))
         if b".gitattributes" in index or _SUBMODULE_IN_INDEX in index:
             (root / _UNUSUAL).touch()
+
+
+def add_externals(root: Path, externals: Externals) -> None:
+    """To a checkout that has just been filled. They count as `setup`'s work, and so as no part of a change."""
+    repo = root / "repo"
+    for submodule in externals.submodules:
+        folder = repo / os.fsdecode(submodule.path)
+        files = {
+            "HEAD": f"{submodule.commit}\n".encode(),
+            "shallow": f"{submodule.commit}\n".encode(),
+            "config": _settings(submodule.commit),
+            "objects/info/alternates": os.fsencode(os.path.relpath(root / OWN, folder / ".git" / "objects")) + b"\n",
+        }
+        _lay_out(folder / ".git", ["objects/info"], files)
+        git.local(folder / ".git", "read-tree", "--reset", "-u", "HEAD", env={"GIT_WORK_TREE": str(folder)})
+    if not externals.lfs_files:
+        return
+    is_for_agent = (root / SNAP).exists()
+    index = root / SNAP / "index" if is_for_agent else root / "lfs-index"
+    env = {"GIT_WORK_TREE": str(repo), "GIT_INDEX_FILE": str(index)}
+    paths = b"".join(path + b"\0" for path, _ in externals.lfs_files)
+    rows = b"".join(
+        b"%s %s\t%s\0" % (b"100755" if os.access(repo / os.fsdecode(path), os.X_OK) else b"100644", blob.encode(), path)
+        for path, blob in externals.lfs_files
+    )
+    git.local(repo / ".git", "update-index", "--add", "-z", "--index-info", stdin=rows, env=env)
+    git.local(repo / ".git", "checkout-index", "-f", "-u", "-z", "--stdin", stdin=paths, env=env)
+    # The checkout's own git has no filter, and would show each as changed.
+    git.local(
+        repo / ".git", "update-index", "--skip-worktree", "-z", "--stdin", stdin=paths, env={"GIT_WORK_TREE": str(repo)}
+    )
+    if is_for_agent:
+        borrowed = {"GIT_OBJECT_DIRECTORY": str(root / SNAP / "objects"), "GIT_INDEX_FILE": str(index)}
+        fs.write(
+            root / SNAP / "after-setup", git.local(repo / ".git", "write-tree", "--missing-ok", env=borrowed).stdout
+        )
+    else:
+        index.unlink()
 
 
 def link_objects(root: Path, mirror: ObjectStore) -> None:

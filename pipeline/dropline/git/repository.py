@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -68,10 +69,19 @@ class Repository:
         revisions = [head, *(f"^{tip}" for tip in tips)]
         return git.word(self.git("rev-list", "--stdin", stdin=git.lines(revisions))).split()
 
-    def touched(self, old: str, new: str) -> list[Touched]:
+    def touched(self, old: str, new: str, *, with_folders: bool = False) -> list[Touched]:
         if old == new:
             return []
-        raw = self.git("diff-tree", "-r", "--raw", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+        raw = self.git(
+            "diff-tree",
+            "-t" if with_folders else "-r",
+            "--raw",
+            "-z",
+            "--no-renames",
+            "--ignore-submodules=none",
+            old,
+            new,
+        )
         fields = os.fsdecode(raw.stdout).split("\0")
         touched = []
         for entry, path in zip(fields[0:-1:2], fields[1::2], strict=True):
@@ -91,13 +101,21 @@ class Repository:
         if blobs:
             self.git("cat-file", "--batch=%(objectname)", stdin=git.lines(blobs), on_stdout=sink, most=1 << 60)
 
+    def pointers(self, tree: str) -> tuple[dict[str, str], dict[str, str]]:
+        """The submodules and the Git LFS files of a tree, whose content lives elsewhere. Each path has its id."""
+        rows = [
+            row.partition("\t") for row in os.fsdecode(self.git("ls-tree", "-r", "-z", tree).stdout).split("\0")[:-1]
+        ]
+        ids = {path: entry.split()[2] for entry, _, path in rows}
+        submodules = {path: ids[path] for entry, _, path in rows if entry.startswith(SUBMODULE)}
+        if not any(path.endswith(".gitattributes") for path in ids):
+            return submodules, {}
+        filters = self.filters_of([tree], [path for entry, _, path in rows if entry.startswith("100")])
+        return submodules, {path: ids[path] for path, name in filters.items() if name == "lfs"}
+
     def unfetched(self, tree: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The submodules and the Git LFS files of a tree, whose content lives elsewhere."""
-        rows = os.fsdecode(self.git("ls-tree", "-r", "-z", tree).stdout).split("\0")[:-1]
-        modes = {row.partition("\t")[2]: row[:6] for row in rows}
-        submodules = tuple(path for path, mode in modes.items() if mode == SUBMODULE)
-        filters = self.filters_of([tree], list(modes))
-        return submodules, tuple(path for path, name in filters.items() if name == "lfs")
+        submodules, lfs_files = self.pointers(tree)
+        return tuple(submodules), tuple(lfs_files)
 
     def filters_of(self, trees: Sequence[str], paths: Sequence[str]) -> dict[str, str]:
         """The paths that the attributes of any of these trees send through a filter, each with the filter's name."""
@@ -210,7 +228,7 @@ class Repository:
     @contextmanager
     def _index_of(self, tree: str) -> Iterator[dict[str, str]]:
         """The environment for an index that holds this tree, and is thrown away."""
-        index = self.path / f"index-{os.getpid()}"
+        index = self.path / f"index-{threading.get_native_id()}"
         env = {"GIT_INDEX_FILE": str(index)}
         try:
             self.git("read-tree", tree, env=env)
@@ -221,7 +239,7 @@ class Repository:
 
 def create(path: Path, *, is_sha256: bool, settings: str = "") -> None:
     """An empty bare repository, which appears whole or not at all."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{threading.get_native_id()}")
     for folder in ("objects/info", "objects/pack", "refs/heads"):
         (draft / folder).mkdir(parents=True, exist_ok=True)
     (draft / "HEAD").write_text("ref: refs/heads/main\n")

@@ -1,5 +1,6 @@
 """Another machine, as the home uses it: the connection, its workspaces, and the objects that they need."""
 
+import json
 import os
 import socket
 import tempfile
@@ -23,6 +24,7 @@ from dropline.machines.protocol import CHUNK, Channel, Link, LinkBroken, await_i
 from dropline.machines.transports import read_greeting, transport_of
 from dropline.programs import Ends, Finished, Sink
 from dropline.sandbox import bubblewrap
+from dropline.sandbox.layers import Made, Retention
 from dropline.sandbox.proxy import ModelCalls, Proxy
 from dropline.sandbox.proxy_socket import MOST_CONNECTIONS
 from dropline.sandbox.selection import Unconfined
@@ -239,9 +241,31 @@ class RemoteWorkspace(Workspace):
         except Transient:
             check_out(verify=True)
 
+    def add_externals(self, externals: checkout.Externals) -> None:
+        self.machine.session.call(protocol.AddExternals(self._name, externals), protocol.Done)
+
     def is_whole(self) -> bool:
         stamp = checkout.stamp_elsewhere(self.root)
         return bool(stamp) and self.machine.session.call(protocol.IsWhole(self._name, stamp), protocol.Done).yes
+
+    @property
+    def host(self) -> str:
+        info = self.machine.session.info
+        return f"{self.machine.name} {info.host} {info.state} {self.machine.config.machines[self.machine.name].read}"
+
+    @property
+    def has_own_paths(self) -> bool:
+        return self.machine.session.info.sandbox == "bubblewrap"
+
+    def seal(self, layer: str, made: Made, retention: Retention) -> int:
+        request = protocol.Seal(self._name, layer, json.dumps(msgspec.to_builtins(made)).encode(), retention)
+        return self.machine.session.call(request, protocol.Size).size
+
+    def attach(self, layer: str, *, only_downloads: bool = False) -> bool:
+        return self.machine.session.call(protocol.Attach(self._name, layer, only_downloads), protocol.Done).yes
+
+    def is_installed(self) -> bool:
+        return self.machine.session.call(protocol.IsInstalled(self._name), protocol.Done).yes
 
     def clear(self, *, keep_home: bool = False) -> None:
         super().clear(keep_home=keep_home)
@@ -313,22 +337,23 @@ class RemoteWorkspace(Workspace):
     ) -> Finished:
         session = self.machine.session
         started = time.monotonic()
-        hosts = self.hosts_for(extra_part)
+        to_proxy = self._proxy_settings(extra_part)
         request = protocol.Run(
             root=self._name,
             needs=self.needs,
             limits=self.limits,
             network=self.network,
             argv=[os.fsencode(self.uploaded.get(word, word)) for word in argv],
-            env={name: os.fsencode(value) for name, value in {**self.env, **(env or {})}.items()},
+            env={name: os.fsencode(value) for name, value in {**self.env, **(env or {}), **to_proxy}.items()},
             timeout=float(timeout),
             writable=writable,
             extra_part=extra_part,
             apart=apart,
             most=most,
             has_input=stdin != b"",
-            has_hosts=bool(hosts),
-            has_proxy=bool(hosts or model_calls),
+            has_proxy=bool(to_proxy or model_calls),
+            loopback=self.loopback,
+            is_unprivileged=self.is_unprivileged,
         )
         streams = [(Ends(limits.OUTPUT_KEPT_BYTES), sink) for sink in (on_stdout, on_stderr)]
         # The far side stops reading a little after the limit, as this one would.
@@ -337,7 +362,7 @@ class RemoteWorkspace(Workspace):
         with ExitStack() as stack:
             connections = None
             if request.has_proxy:
-                proxy = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
+                proxy = stack.enter_context(closing(self._proxy(model_calls)))
                 connections = _Connections(session, proxy)
             channel = stack.enter_context(session.ask(request))
             stack.enter_context(_forwarding_input(channel, stdin))

@@ -6,6 +6,7 @@ When the stream ends or falls silent, it ends every process that it started, and
 
 import fcntl
 import itertools
+import json
 import os
 import platform
 import signal
@@ -20,13 +21,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import convert, structs
 
 from dropline import git, programs
 from dropline.git import checkout
 from dropline.machines import protocol
 from dropline.machines.protocol import Channel, Link, LinkBroken, await_input
 from dropline.sandbox.base import Sandbox
+from dropline.sandbox.layers import Made
+from dropline.sandbox.namespaces import Namespaces
 from dropline.sandbox.proxy_socket import MOST_CONNECTIONS, ProxySocket
 from dropline.sandbox.selection import open_sandbox
 from dropline.sandbox.workspace import Workspace
@@ -155,14 +158,22 @@ def _locked(path: Path) -> Iterator[None]:
 class Commands:
     """Runs commands. Their input, their output and their connections to the proxy go over the link."""
 
-    def __init__(self, hidden: Sequence[str]) -> None:
+    def __init__(self, hidden: Sequence[str], shared: Namespaces) -> None:
+        self._shared = shared
         self._hidden = hidden
         self._pending: dict[int, tuple[socket.socket, threading.Semaphore]] = {}
         self._numbers = itertools.count()
 
     def run(self, channel: Channel, request: protocol.Run, sandbox: Sandbox, root: Path) -> protocol.Exit:
         needs = structs.replace(request.needs, hide=(*request.needs.hide, *self._hidden))
-        workspace = replace(Workspace.here(sandbox, root, needs), network=request.network, limits=request.limits)
+        workspace = replace(
+            Workspace.here(sandbox, root, needs),
+            network=request.network,
+            limits=request.limits,
+            loopback=request.loopback,
+            is_unprivileged=request.is_unprivileged,
+            shared=self._shared,
+        )
         argv = list(map(os.fsdecode, request.argv))
         env = {name: os.fsdecode(value) for name, value in request.env.items()}
         with ExitStack() as stack:
@@ -176,12 +187,11 @@ class Commands:
                 stack.callback(os.close, stdin)
                 threading.Thread(target=_feed, args=(channel, feeding), daemon=True).start()
             if request.has_proxy:
-                proxy_socket = ProxySocket(has_hosts=request.has_hosts)
+                proxy_socket = ProxySocket()
                 threading.Thread(
                     target=self._accept_connections, args=(channel, proxy_socket, os.dup(stop)), daemon=True
                 ).start()
                 argv = proxy_socket.wrap(argv)
-                env |= proxy_socket.environment()
                 workspace = replace(workspace, hold=(proxy_socket.descriptor,))
             finished = workspace.run(
                 argv,
@@ -263,7 +273,8 @@ class FarSide:
     sandbox: Sandbox
 
     def __init__(self, reading: int, writing: int, hidden: list[str]) -> None:
-        self._commands = Commands(hidden)
+        self._shared = Namespaces()
+        self._commands = Commands(hidden, self._shared)
         self._lease: Lease | None = None
         self._threads: list[threading.Thread] = []
         os.write(writing, b"\n" + protocol.GREETING + protocol.version().encode() + b"\n")
@@ -310,10 +321,18 @@ class FarSide:
                 (self.state / root / _STAMP).unlink(missing_ok=True)
                 self._workspace(root).fill(Cache(self.state, cache), head, tree=tree, for_agent=for_agent)
                 fs.write(self.state / root / _STAMP, f"{stamp} {cache} {base}".encode())
+            case protocol.AddExternals(root, externals):
+                self._workspace(root).add_externals(externals)
             case protocol.IsWhole(root, stamp):
                 return protocol.Done(self._is_whole(self.state / root, stamp))
             case protocol.Clear(root, keep_home):
                 self._workspace(root).clear(keep_home=keep_home)
+            case protocol.Seal(root, layer, made, retention):
+                return protocol.Size(self._workspace(root).seal(layer, convert(json.loads(made), Made), retention))
+            case protocol.Attach(root, layer, only_downloads):
+                return protocol.Done(self._workspace(root).attach(layer, only_downloads=only_downloads))
+            case protocol.IsInstalled(root):
+                return protocol.Done(self._workspace(root).is_installed())
             case protocol.Put(root, path, mode):
                 place = self.state / root / os.fsdecode(path)
                 place.parent.mkdir(parents=True, exist_ok=True)
@@ -336,7 +355,7 @@ class FarSide:
         return protocol.Done()
 
     def _workspace(self, root: str) -> Workspace:
-        return Workspace(self.sandbox, self.state / root)
+        return Workspace(self.sandbox, self.state / root, state=self.state, shared=self._shared)
 
     def _set_up(self, hello: protocol.Hello) -> protocol.MachineInfo:
         self.link.silence = hello.silence
@@ -351,7 +370,8 @@ class FarSide:
         if hello.workspace_name:
             self._lease = Lease(self.state, hello.workspace_name)
         system = f"{platform.system()} {platform.machine()}"
-        return protocol.MachineInfo(str(self.state), sys.executable, git.program(), self.sandbox.name, system)
+        host = f"{platform.node()} {self._workspace('').host}"
+        return protocol.MachineInfo(str(self.state), sys.executable, git.program(), self.sandbox.name, system, host)
 
     def _is_whole(self, root: Path, stamp: str) -> bool:
         try:

@@ -25,7 +25,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from dropline.config.limits import Limits
+from dropline.git.checkout import Externals
 from dropline.programs import Cut
+from dropline.sandbox.layers import Retention
 from dropline.sandbox.workspace import Needs
 from dropline.util.limits import KIB, MIB
 
@@ -306,6 +308,11 @@ class Fill(Message, frozen=True):
     base: str  # the checkout is whole for as long as the cache has this commit
 
 
+class AddExternals(Message, frozen=True):
+    root: str
+    externals: Externals
+
+
 class IsWhole(Message, frozen=True):
     root: str
     stamp: str
@@ -314,6 +321,29 @@ class IsWhole(Message, frozen=True):
 class Clear(Message, frozen=True):
     root: str
     keep_home: bool
+
+
+class Seal(Message, frozen=True):
+    """Answered by `Size`."""
+
+    root: str
+    layer: str
+    made: bytes  # a `Made` as JSON, since a file's name need not be UTF-8
+    retention: Retention
+
+
+class Attach(Message, frozen=True):
+    root: str
+    layer: str
+    only_downloads: bool
+
+
+class IsInstalled(Message, frozen=True):
+    root: str
+
+
+class Size(Message, frozen=True):
+    size: Annotated[int, Meta(ge=0)]
 
 
 class Put(Message, frozen=True):
@@ -354,8 +384,9 @@ class Run(Message, frozen=True):
     apart: bool
     most: int
     has_input: bool
-    has_hosts: bool
     has_proxy: bool
+    loopback: str
+    is_unprivileged: bool
 
 
 class Connect(Message, frozen=True):
@@ -375,6 +406,7 @@ class MachineInfo(Message, frozen=True):
     git: FarPath
     sandbox: str
     system: str
+    host: str  # its name and its tools; the workers of a fleet each have their own layers
 
 
 class Busy(Message, frozen=True):
@@ -406,9 +438,25 @@ class Fault(Message, frozen=True):
     is_transient: bool
 
 
-Request = Hello | Objects | Fill | IsWhole | Clear | Put | Take | History | Copy | Run | Connect
+Request = (
+    Hello
+    | Objects
+    | Fill
+    | AddExternals
+    | IsWhole
+    | Clear
+    | Seal
+    | Attach
+    | IsInstalled
+    | Put
+    | Take
+    | History
+    | Copy
+    | Run
+    | Connect
+)
 _DECODER: msgspec.msgpack.Decoder[Any] = msgspec.msgpack.Decoder(
-    Request | Data | MachineInfo | Busy | Ids | Incoming | Exit | Done | Fault
+    Request | Data | MachineInfo | Busy | Ids | Incoming | Exit | Size | Done | Fault
 )
 
 

@@ -9,7 +9,7 @@ from dropline.config.limits import Limits
 
 
 @dataclass(frozen=True)
-class Layer:
+class Mount:
     """A folder of the workspace, as the sandbox shows it."""
 
     name: str  # such as "repo" or "home"
@@ -21,11 +21,14 @@ class Layer:
 class SandboxPolicy:
     """Everything that a command may reach."""
 
-    layers: tuple[Layer, ...]  # mounted in this order
+    mounts: tuple[Mount, ...]  # in this order
     read: tuple[Path, ...]  # more of the host, read-only and at its own path
     hidden: tuple[Path, ...]  # stays out of sight even where `read` covers it
     network: bool
     limits: Limits = field(default_factory=Limits)
+    entry: tuple[str, ...] = ()  # the words that enter the namespaces which the workspace's commands share
+    has_shared_loopback: bool = False  # among those
+    is_unprivileged: bool = False  # never root, which servers such as PostgreSQL refuse to be
 
 
 class Sandbox(Protocol):

@@ -22,6 +22,7 @@ _SHOWN = (
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
 # The kernel's own caps lie above the settings, so that our own count sees a command go over and can say why it ended.
 _BACKSTOP = 2
+_NOBODY = "65534"
 _KEEP = "Put the same setting in a file under /etc/sysctl.d/ to keep it after a restart."
 _SWITCHES = {
     "user.max_user_namespaces": ("0", f"Run `sudo sysctl user.max_user_namespaces=10000`. {_KEEP}"),
@@ -118,19 +119,31 @@ class Bubblewrap:
     def wrapper(self, policy: SandboxPolicy) -> list[str]:
         # The environment is not cleared here: bubblewrap itself is started with the command's own, so that
         # its first process holds no secret and no value shows in `ps`.
-        words = [self.program, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--new-session"]
+        words = [
+            *policy.entry,
+            self.program,
+            "--unshare-all",
+            "--die-with-parent",
+            "--cap-drop",
+            "ALL",
+            "--new-session",
+        ]
         words += _system_mounts()
         words += of_this_host().mounts(together=not any(is_under(path, ["/etc"]) for path in policy.read))
         size = ["--size", str(_BACKSTOP * policy.limits.memory_mb * MIB)] if self.can_size else []
         words += ["--proc", "/proc", "--dev", "/dev", *size, "--tmpfs", "/tmp"]
         if os.geteuid() == 0:  # root needs no capability to change the kernel's settings
             words += ["--ro-bind", "/proc/sys", "/proc/sys"]
+            if policy.is_unprivileged:
+                words += ["--unshare-user", "--uid", _NOBODY, "--gid", _NOBODY]
+        if policy.has_shared_loopback:
+            words.append("--share-net")
         if policy.network:
             words += ["--share-net", "--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         words += _host_mounts(policy.read, policy.hidden)
-        for layer in policy.layers:
-            option = "--bind" if layer.is_writable else "--ro-bind"
-            words += [option, str(layer.source), self.inside(layer.name, layer.source)]
+        for mount in policy.mounts:
+            option = "--bind" if mount.is_writable else "--ro-bind"
+            words += [option, str(mount.source), self.inside(mount.name, mount.source)]
         words += ["--remount-ro", "/", "--chdir", "/dropline/repo", "--"]
         return Wrapper(words, policy.limits, preamble=_preamble(policy.limits), in_memory=("/tmp", "/dev"))
 

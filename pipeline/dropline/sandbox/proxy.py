@@ -4,18 +4,23 @@ It starts before the command does, and is gone when the command has ended.
 """
 
 import asyncio
+import base64
 import ipaddress
 import json
 import re
 import socket
+import ssl
 import threading
+import urllib.request
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
+from urllib.parse import SplitResult, unquote, urlsplit
 
 import h11
 
 from dropline.config.values import host_entry_for, matching_host_entry, parse_authority
-from dropline.sandbox.proxy_socket import MOST_CONNECTIONS, ProxySocket
+from dropline.sandbox.proxy_socket import ANY_HOST, MOST_CONNECTIONS, ProxySocket, is_loopback
 from dropline.util import limits
 
 _BODY_BYTES = 32 * limits.MIB
@@ -23,6 +28,7 @@ _BODY_BYTES = 32 * limits.MIB
 _CONNECT_SECONDS = 30
 _PLAIN = re.compile(r"http://([^/?#]*)(.*)", re.IGNORECASE)
 _NOT_PASSED_ON = (b"host", b"connection", b"proxy-connection", b"proxy-authorization")
+_FRAMING = (b"content-length", b"transfer-encoding", b"expect")
 
 
 class ClientConnection:
@@ -83,28 +89,50 @@ class ClientConnection:
         await self.writer.drain()
 
 
-async def _tunnel(
-    client: ClientConnection, request: h11.Request, listed: Sequence[str], refused: Callable[[str], None]
-) -> None:
+@dataclass(frozen=True)
+class Hosts:
+    """Where a command may go, and whom to tell where it went."""
+
+    listed: Sequence[str] = ()
+    on_refusal: Callable[[str], None] = lambda host: None
+    on_connection: Callable[[str], None] = lambda host: None
+
+
+async def _tunnel(client: ClientConnection, request: h11.Request, hosts: Hosts) -> None:
     target = request.target.decode("latin-1")
     plain = None if request.method == b"CONNECT" else _PLAIN.fullmatch(target)
     place = parse_authority(plain[1], 80) if plain else parse_authority(target, 443)
     if not place:
         return await client.refuse(400, "the proxy takes CONNECT and http:// addresses.")
     wanted = host_entry_for(*place)
+    upstream = _upstream_for(*place, "http" if plain else "https")
     try:
-        entry = matching_host_entry(listed, *place)
+        entry = wanted if ANY_HOST in hosts.listed else matching_host_entry(hosts.listed, *place)
         if not entry:
             raise _NotListed
-        reader, writer = await asyncio.wait_for(_connect(*place, by_wildcard=entry[0] == "*"), _CONNECT_SECONDS)
+        if upstream:
+            connecting = _connect(upstream.hostname or "", upstream.port or 80, by_wildcard=False)
+        else:
+            connecting = _connect(*place, by_wildcard=entry[0] == "*")
+        reader, writer = await asyncio.wait_for(connecting, _CONNECT_SECONDS)
     except _NotListed:
-        refused(wanted)
+        hosts.on_refusal(wanted)
         return await client.refuse(403, f"{wanted} is not among the hosts that dropline.yaml lists.")
     except OSError as error:
         return await client.refuse(502, f"{wanted} cannot be reached ({error or 'timed out'}).")
+    hosts.on_connection(wanted)
     with closing(writer):
+        if upstream and upstream.scheme == "https":
+            await writer.start_tls(ssl.create_default_context(), server_hostname=upstream.hostname)
+        if upstream and plain:
+            # The body is read here, since that proxy would take what follows it as a request for any host.
+            body = await client.body()
+            writer.write(_head(request, plain[1], target, _credentials(upstream), len(body)) + body)
+            return await _copy(reader, client.writer)
         if plain:
-            writer.write(_head(request, plain[1], plain[2]))
+            writer.write(_head(request, plain[1], f"/{plain[2].removeprefix('/')}"))
+        elif upstream and (refusal := await _open_tunnel(reader, writer, "{}:{}".format(*place), upstream)):
+            return await client.refuse(502, f"your own proxy answered {refusal} for {wanted}.")
         else:
             client.writer.write(b"HTTP/1.1 200 Connected\r\n\r\n")
         writer.write(client.unread())
@@ -113,6 +141,32 @@ async def _tunnel(
             await _copy(reader, client.writer)
         finally:
             sending.cancel()
+
+
+def _upstream_for(host: str, port: int, scheme: str) -> SplitResult | None:
+    """The company's proxy, if Dropline's own environment names one for this host."""
+    proxies = urllib.request.getproxies_environment()
+    address = proxies.get(scheme)
+    if not address or is_loopback(host) or urllib.request.proxy_bypass(f"{host}:{port}"):
+        return None
+    return urlsplit(address if "://" in address else f"http://{address}")
+
+
+def _credentials(upstream: SplitResult) -> list[bytes]:
+    if upstream.username is None:
+        return []
+    pair = f"{unquote(upstream.username)}:{unquote(upstream.password or '')}"
+    return [b"Proxy-Authorization: Basic " + base64.b64encode(pair.encode())]
+
+
+async def _open_tunnel(
+    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, authority: str, upstream: SplitResult
+) -> str:
+    """The status with which it refuses, if it does."""
+    first = f"CONNECT {authority} HTTP/1.1\r\nHost: {authority}".encode()
+    writer.write(b"\r\n".join([first, *_credentials(upstream), b"", b""]))
+    status = (await reader.readuntil(b"\r\n\r\n")).split()[1].decode("latin-1")
+    return "" if status.startswith("2") else status
 
 
 class _NotListed(Exception):
@@ -133,11 +187,16 @@ async def _connect(host: str, port: int, *, by_wildcard: bool) -> tuple[asyncio.
     return await asyncio.open_connection(addresses[-1], port)
 
 
-def _head(request: h11.Request, authority: str, path: str) -> bytes:
-    """The request as its server expects it."""
-    headers = [b"%s: %s" % pair for pair in request.headers.raw_items() if pair[0].lower() not in _NOT_PASSED_ON]
-    first = f"{request.method.decode()} /{path.removeprefix('/')} HTTP/1.1\r\nHost: {authority}\r\nConnection: close"
-    return b"\r\n".join([first.encode("latin-1"), *headers, b"", b""])
+def _head(
+    request: h11.Request, authority: str, target: str, more: Sequence[bytes] = (), length: int | None = None
+) -> bytes:
+    """The request as its server expects it. With a `length`, its body has been read whole."""
+    dropped = _NOT_PASSED_ON if length is None else (*_NOT_PASSED_ON, *_FRAMING)
+    headers = [b"%s: %s" % pair for pair in request.headers.raw_items() if pair[0].lower() not in dropped]
+    if length:
+        headers.append(b"Content-Length: %d" % length)
+    first = f"{request.method.decode()} {target} HTTP/1.1\r\nHost: {authority}\r\nConnection: close"
+    return b"\r\n".join([first.encode("latin-1"), *headers, *more, b"", b""])
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -152,10 +211,9 @@ ModelCalls = Callable[[ClientConnection, h11.Request], Awaitable[None]]
 
 
 class Proxy(ProxySocket):
-    def __init__(self, hosts: Sequence[str], refused: Callable[[str], None], model_calls: ModelCalls | None) -> None:
-        super().__init__(has_hosts=bool(hosts))
+    def __init__(self, hosts: Hosts, model_calls: ModelCalls | None) -> None:
+        super().__init__()
         self._hosts = hosts
-        self._refused = refused
         self._model_calls = model_calls
         self._adopted: asyncio.Queue[socket.socket] = asyncio.Queue()
         self._loop = asyncio.new_event_loop()
@@ -208,10 +266,10 @@ class Proxy(ProxySocket):
             with closing(client.writer):
                 request = await client.request()
                 if not request.target.startswith(b"/"):
-                    await _tunnel(client, request, self._hosts, self._refused)
+                    await _tunnel(client, request, self._hosts)
                 elif self._model_calls:
                     await self._model_calls(client, request)
                 else:
                     await client.refuse(404, "this command has no model.")
-        except (OSError, h11.ProtocolError, ValueError, RecursionError):
+        except (OSError, EOFError, h11.ProtocolError, ValueError, LookupError, RecursionError):
             return  # a request that makes no sense costs only its own connection

@@ -3,6 +3,7 @@
 Other machines use it too, so it imports only the standard library.
 """
 
+import re
 import socket
 import sys
 from collections.abc import Sequence
@@ -11,23 +12,29 @@ from pathlib import Path
 _PORT_MARK = "@DROPLINE_PORT@"  # the port is chosen in the sandbox, and put into the command's words and variables
 ADDRESS = f"http://127.0.0.1:{_PORT_MARK}"
 MOST_CONNECTIONS = 128
+ANY_HOST = "*"  # in a list of hosts; no configuration can say it
+_LOOPBACK = "localhost,127.0.0.1,::1"
 _CHILD_SOURCE = Path(__file__).with_name("proxy_child.py").read_text()
 
 
+def is_loopback(host: str) -> bool:
+    """With or without a port."""
+    return bool(re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", host))
+
+
+def environment(*, with_loopback: bool) -> dict[str, str]:
+    """The variables that send a command's connections to the proxy. The loopback is then the host's."""
+    values = {"http_proxy": ADDRESS, "https_proxy": ADDRESS, "no_proxy": "" if with_loopback else _LOOPBACK}
+    return values | {name.upper(): value for name, value in values.items()} | {"NODE_USE_ENV_PROXY": "1"}
+
+
 class ProxySocket:
-    def __init__(self, *, has_hosts: bool) -> None:
-        self._has_hosts = has_hosts
+    def __init__(self) -> None:
         self.ours, self._theirs = socket.socketpair()
         self.descriptor = self._theirs.fileno()  # the command must inherit it
 
     def wrap(self, argv: Sequence[str]) -> list[str]:
         return [sys.executable, "-I", "-S", "-c", _CHILD_SOURCE, str(self.descriptor), _PORT_MARK, *argv]
-
-    def environment(self) -> dict[str, str]:
-        if not self._has_hosts:
-            return {}
-        values = {"http_proxy": ADDRESS, "https_proxy": ADDRESS, "no_proxy": "localhost,127.0.0.1,::1"}
-        return values | {name.upper(): value for name, value in values.items()} | {"NODE_USE_ENV_PROXY": "1"}
 
     def listener(self) -> socket.socket:
         """Once `ours` can be read."""

@@ -47,7 +47,7 @@ class Seatbelt:
         return is_under(path, (*_SYSTEM.split(), *read))
 
     def wrapper(self, policy: SandboxPolicy) -> list[str]:
-        start = next(self.inside(layer.name, layer.source) for layer in policy.layers if layer.name == "repo")
+        start = next(self.inside(mount.name, mount.source) for mount in policy.mounts if mount.name == "repo")
         return Wrapper([PROGRAM, "-p", profile(policy), "/bin/sh", "-c", _ENTER, "sh", start], policy.limits)
 
 
@@ -61,10 +61,10 @@ def _rules(policy: SandboxPolicy) -> Iterator[str]:
     verdicts |= dict.fromkeys(map(os.path.realpath, policy.hidden), f"deny {_READ}")
     for path in sorted(verdicts):
         yield _rule(verdicts[path], path)
-    for layer in policy.layers:
-        rights = f"{_READ} file-write*" if layer.is_writable else _READ
-        yield _rule(f"allow {rights}", os.path.realpath(layer.source))
-        yield _rule("allow network-outbound", os.path.realpath(layer.source))  # Unix sockets
+    for mount in policy.mounts:
+        rights = f"{_READ} file-write*" if mount.is_writable else _READ
+        yield _rule(f"allow {rights}", os.path.realpath(mount.source))
+        yield _rule("allow network-outbound", os.path.realpath(mount.source))  # Unix sockets
 
 
 def _rule(verdict: str, path: str) -> str:

@@ -15,7 +15,7 @@ from pathlib import Path
 from dropline import programs
 from dropline.programs import Wrapper
 from dropline.sandbox import bubblewrap, toolchain
-from dropline.sandbox.base import Layer, Sandbox, SandboxPolicy
+from dropline.sandbox.base import Mount, Sandbox, SandboxPolicy
 from dropline.sandbox.bubblewrap import Bubblewrap
 from dropline.sandbox.seatbelt import Seatbelt
 from dropline.util.errors import ConfigError
@@ -49,7 +49,7 @@ def breaches(sandbox: Sandbox) -> list[str]:
             place.mkdir(parents=True)
             (place / "secret").write_text(f"{secret}\n")
         policy = SandboxPolicy(
-            (Layer("repo", repo),), (*toolchain.own_python(), shown), (shown / "hidden",), network=False
+            (Mount("repo", repo),), (*toolchain.own_python(), shown), (shown / "hidden",), network=False
         )
         arguments = (folder, sandbox.inside("repo", repo), sys.executable, _CALL, listener.getsockname()[1])
         probe = programs.run(

@@ -103,6 +103,27 @@ def note_setup() -> None:
         file.write(joined([signature(path) + b" " + path for path in made]))
     with open(own_file("after-setup"), "wb") as file:
         file.write(git("write-tree", index="index"))
+    links = [
+        row.split(b"\t", 1)[1] for row in split(git("ls-files", "-sz", index="index")) if row.startswith(b"160000")
+    ]
+    with open(own_file("setup-submodules"), "wb") as file:
+        file.write(joined([row for path in links for row in changes_in_submodule(path)]))
+
+
+def changes_in_submodule(path: bytes) -> list[bytes]:
+    if not os.path.exists(path + b"/.git"):
+        return [path + b"/" + name for name in (os.listdir(path) if os.path.isdir(path) else ())]
+    env = {name: value for name, value in os.environ.items() if not re.match("GIT_(DIR|WORK_TREE|ALT)", name)}
+    argv = [os.environ["DROPLINE_GIT"], "status", "--porcelain", "-z", "--no-renames"]
+    status = subprocess.run(argv, cwd=path, env=env, stdout=subprocess.PIPE, check=False)
+    rows = [b"unreadable"] if status.returncode else split(status.stdout)
+    return [path + b"/" + row for row in rows if not (row.startswith(b"?? ") and _CACHE.search(row[3:]))]
+
+
+def edited_submodules(paths: list[str]) -> None:
+    by_setup = set(split(read(own_file("setup-submodules"))))
+    edited = [path for path in map(os.fsencode, paths) if not by_setup.issuperset(changes_in_submodule(path))]
+    sys.stdout.buffer.write(joined(edited))
 
 
 def restore(branches: dict[str, str], files: list[str]) -> None:
@@ -351,5 +372,5 @@ def take(start: str, most_files: int) -> None:
 
 if __name__ == "__main__":
     action, *arguments = json.loads(sys.argv[1])
-    actions: Json = {"note_setup": note_setup, "restore": restore, "take": take}
+    actions: Json = {"note_setup": note_setup, "restore": restore, "take": take, "edited_submodules": edited_submodules}
     actions[action](*arguments)

@@ -23,17 +23,6 @@ from dropline.task.review import LeftOut
 from dropline.util import limits
 from dropline.util.text import one_line
 
-_EDITED_SUBMODULES = r"""
-unset GIT_DIR GIT_WORK_TREE GIT_ALTERNATE_OBJECT_DIRECTORIES
-for path; do
-    if [ -e "$path/.git" ]; then
-        found=$("$DROPLINE_GIT" -C "$path" status --porcelain --untracked-files=no) || found=unreadable
-    else
-        found=$(ls -A -- "$path") || found=
-    fi
-    [ -z "$found" ] || printf '%s\0' "$path"
-done
-"""
 _MOST_REPORT_BYTES = 4 * limits.MIB
 _MOST_PACK_BYTES = limits.CHANGE_BYTES + 64 * limits.MIB  # the change, and what is kept of the rest
 _LEFT_OUT = "left-out/"
@@ -96,7 +85,7 @@ def edited_submodules(workspace: Workspace, paths: Sequence[str]) -> list[str]:
     """A snapshot would drop such edits without a word."""
     if not paths:
         return []
-    return os.fsdecode(_run(workspace, ["/bin/sh", "-ec", _EDITED_SUBMODULES, "sh", *paths]).stdout).split("\0")[:-1]
+    return os.fsdecode(_run_child(workspace, ["edited_submodules", paths]).stdout).split("\0")[:-1]
 
 
 def take(workspace: Workspace, commits: TicketCommits, start: str) -> Snapshot:
@@ -170,10 +159,6 @@ def _run_child(
     workspace: Workspace, order: list[object], *, writable: bool = False, sink: Sink | None = None
 ) -> Finished:
     argv = [workspace.python, "-I", "-S", "-c", _child_source(), json.dumps(order)]
-    return _run(workspace, argv, writable=writable, sink=sink)
-
-
-def _run(workspace: Workspace, argv: list[str], *, writable: bool = False, sink: Sink | None = None) -> Finished:
     env = {
         **git.ISOLATED,
         "DROPLINE_GIT": workspace.git,

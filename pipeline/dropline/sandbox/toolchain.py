@@ -9,20 +9,60 @@ from contextlib import suppress
 from pathlib import Path
 
 from dropline.sandbox.base import Sandbox, is_under
+from dropline.sandbox.bubblewrap import SYSTEM
 from dropline.util import fs
 
 _STANDARD = ("/usr/local/bin", "/usr/bin", "/bin")
 _NEEDED = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
 _HARMLESS = (".gitignore", "CACHEDIR.TAG", "share/man", "share/doc")
+# Any script of a project may call these, so they are shown even where no command names them.
+TOOLS = (
+    *("python", "python3", "pip", "uv", "uvx", "poetry", "pdm", "pipenv", "hatch", "tox", "nox"),
+    *("node", "npm", "npx", "corepack", "pnpm", "yarn", "bun", "deno"),
+    *("go", "gofmt", "cargo", "rustc", "rustdoc", "rustfmt", "cargo-fmt", "cargo-clippy", "clippy-driver"),
+    *("ruby", "bundle", "java", "javac", "mvn", "gradle", "make", "cmake", "just"),
+)
+# With HOME elsewhere, each manager must be told where it lives. These folders hold no credentials.
+_MANAGERS = {
+    "PYENV_ROOT": "~/.pyenv",
+    "RBENV_ROOT": "~/.rbenv",
+    "NODENV_ROOT": "~/.nodenv",
+    "GOENV_ROOT": "~/.goenv",
+    "ASDF_DATA_DIR": "~/.asdf",
+    "MISE_DATA_DIR": "~/.local/share/mise",
+    "VOLTA_HOME": "~/.volta",
+}
+_CHOICES = ("PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "GOENV_VERSION", "RUSTUP_TOOLCHAIN")
+_OF_A_RUNTIME = ("bin", "lib", "lib64", "libexec", "include", "conf", "jmods", "release", "share/cmake*", "go")
+_RUNTIMES = re.compile(r"python[\d.]*|node|ruby|java|mvn|gradle|cmake|go")
 
 
 def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
     """Each command is a program and its arguments."""
     return [
         *own_python(),
-        *needed_by(argv[0] for argv in commands),
+        *_version_managers(),
+        *needed_by([*(argv[0] for argv in commands), *TOOLS]),
         *(Path(word) for argv in commands for word in argv[1:] if _is_script(word, argv)),
     ]
+
+
+def _manager_roots() -> dict[str, str]:
+    """Of those that the PATH leads into, by the variable that names each."""
+    folders = os.environ.get("PATH", "").split(os.pathsep)
+    roots = {name: os.environ.get(name) or os.path.expanduser(default) for name, default in _MANAGERS.items()}
+    roots = {name: root for name, root in roots.items() if any(is_under(folder, [root]) for folder in folders)}
+    rustup = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
+    return roots | ({"RUSTUP_HOME": rustup} if os.path.isdir(rustup) else {})
+
+
+def _version_managers() -> list[Path]:
+    return list(map(Path, _manager_roots().values()))
+
+
+def variables() -> dict[str, str]:
+    """What makes a version manager choose as it does in the person's own shell."""
+    return _manager_roots() | {name: os.environ[name] for name in _CHOICES if name in os.environ}
 
 
 def own_python() -> list[Path]:
@@ -58,14 +98,27 @@ def needed_by(programs: Iterable[str]) -> list[Path]:
         if not (found := shutil.which(program)):
             continue
         real = os.path.realpath(found)
-        if os.path.basename(os.path.dirname(found)) != "shims":
-            for path in dict.fromkeys((str(Path(found).absolute()), real)):
-                paths += [Path(path), *_virtual_environment(os.path.dirname(os.path.dirname(path)))]
+        if is_under(found, SYSTEM) and is_under(real, SYSTEM):
+            continue
+        for path in dict.fromkeys((str(Path(found).absolute()), real)):
+            paths += [Path(path), *_virtual_environment(os.path.dirname(os.path.dirname(path)))]
+        paths += _runtime(Path(real))
         # It needs node, and the packages that were installed with it, which may lie beside its own.
         before, modules, _ = real.partition("/node_modules/")
         if modules:
             paths += [Path(before + modules), *needed_by(["node"] if program != "node" else [])]
     return paths
+
+
+def _runtime(program: Path) -> list[Path]:
+    """What a language's own program needs beside it, where nvm, conda, SDKMAN or an archive has put it."""
+    prefix = program.parent.parent
+    is_shared = prefix in (Path.home(), Path.home() / ".local", Path("/")) or is_under(program, SYSTEM)
+    if is_shared or program.parent.name != "bin" or not _RUNTIMES.fullmatch(program.name):
+        return []
+    if (prefix / "pkg" / "tool").is_dir():  # Go needs all of its root
+        return [prefix]
+    return [path for pattern in _OF_A_RUNTIME for path in prefix.glob(pattern)]
 
 
 def _virtual_environment(prefix: str) -> list[Path]:
@@ -83,8 +136,6 @@ def search_path(sandbox: Sandbox, read: tuple[Path, ...]) -> str:
     for folder in map(Path, filter(os.path.isabs, os.environ.get("PATH", "").split(os.pathsep))):
         if sandbox.shows(folder, read) or any(path.parent == folder for path in read):
             folders.append(str(folder))
-        elif folder.name == "shims" and Path(sys.base_prefix).is_relative_to(folder.parent):
-            folders.append(f"{sys.base_prefix}/bin")  # what a version manager's shims would have chosen
     return os.pathsep.join(dict.fromkeys([*folders, *_STANDARD, f"{sys.prefix}/bin"]))
 
 

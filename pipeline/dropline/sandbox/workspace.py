@@ -17,14 +17,18 @@ from dropline import git, programs
 from dropline.config.limits import Limits
 from dropline.git import checkout
 from dropline.programs import Finished, Sink
-from dropline.sandbox import toolchain
-from dropline.sandbox.base import Layer, Sandbox, SandboxPolicy
+from dropline.sandbox import layers, proxy_socket, toolchain
+from dropline.sandbox.base import Mount, Sandbox, SandboxPolicy
+from dropline.sandbox.bubblewrap import Bubblewrap
+from dropline.sandbox.layers import Made, Retention
+from dropline.sandbox.namespaces import Namespaces
+from dropline.sandbox.proxy_socket import ANY_HOST
 from dropline.util import fs
 from dropline.util.errors import DroplineError
 from dropline.util.limits import OUTPUT_BYTES
 
 if TYPE_CHECKING:
-    from dropline.sandbox.proxy import ModelCalls
+    from dropline.sandbox.proxy import ModelCalls, Proxy
 
 OWN_PARTS = ("repo", "home", "out")
 SESSION = "session.json"  # beside the parts, where no command can write: it says that `home` holds a conversation
@@ -64,6 +68,12 @@ class Workspace:
     limits: Limits = field(default_factory=Limits)
     hosts: tuple[str, ...] = ()  # what commands may reach through the proxy when `network` is off
     on_refusal: Callable[[str], None] = lambda host: None
+    on_connection: Callable[[str], None] = lambda host: None
+    is_setup: bool = False  # it has the proxy even with no hosts, so that a refusal is named
+    loopback: str = ""  # commands with the same name here share one
+    is_unprivileged: bool = False
+    state: Path | None = None  # of this machine, where its layers are
+    shared: Namespaces = field(default_factory=Namespaces)
 
     @classmethod
     def here(cls, sandbox: Sandbox, root: Path, needs: Needs, hold: tuple[int, ...] = ()) -> Self:
@@ -83,7 +93,57 @@ class Workspace:
 
     def fill(self, mirror: checkout.ObjectStore, head: str, *, tree: str = "", for_agent: bool = False) -> None:
         """A new checkout at `head`, or of `tree` on top of it. What the mirror lacks must be in `checkout.OWN`."""
+        self._unmount()
         checkout.fill(self.root, mirror, head, tree=tree, for_agent=for_agent)
+
+    def add_externals(self, externals: checkout.Externals) -> None:
+        checkout.add_externals(self.root, externals)
+
+    def _unmount(self) -> None:
+        self.shared.release(self.root).close()
+        for path in (self.root / layers.LINK, *self.root.glob("*.overlay")):
+            fs.remove_tree(path)
+
+    @property
+    def host(self) -> str:
+        """Tells apart the machines, and the sets of tools, that an install may depend on."""
+        path = toolchain.search_path(self.sandbox, tuple(toolchain.shown_for([])))
+        return f"{self.sandbox.name} {path}"
+
+    @property
+    def has_own_paths(self) -> bool:
+        """Whether its commands find it at the same paths as every other workspace's do, on a loopback of their own."""
+        return bool(self._bwrap)
+
+    @property
+    def _bwrap(self) -> str:
+        return self.sandbox.program if isinstance(self.sandbox, Bubblewrap) else ""
+
+    def seal(self, layer: str, made: Made, retention: Retention) -> int:
+        """Turn what `setup` has made here into a layer, and return its size."""
+        return layers.seal(self.root, self._layer(layer), made, retention)
+
+    def attach(self, layer: str, *, only_downloads: bool = False) -> bool:
+        """Give the fresh checkout a view of a layer. False if there is no sound one of that name."""
+        return layers.attach(self.root, self._layer(layer), self._bwrap, self.shared, only_downloads=only_downloads)
+
+    def _layer(self, name: str) -> Path:
+        assert self.state
+        return self.state / layers.FOLDER / name
+
+    def is_installed(self) -> bool:
+        """False if the layer under it has gone since it was attached."""
+        return not (self.root / layers.LINK).exists() or self._mount()
+
+    def _mount(self) -> bool:
+        return bool(self._bwrap) and layers.mount(self.root, self._bwrap, self.shared)
+
+    def with_loopback(self) -> Self:
+        """Its commands reach each other on a new loopback. The rest of the network is then behind the proxy."""
+        if not self.has_own_paths:
+            return replace(self, network=True)
+        hosts = (ANY_HOST,) if self.network else self.hosts
+        return replace(self, loopback=os.urandom(4).hex(), network=False, hosts=hosts)
 
     def is_whole(self) -> bool:
         """Whether the checkout that was last filled for an agent is still there, and can be continued."""
@@ -94,12 +154,14 @@ class Workspace:
 
     def clear(self, *, keep_home: bool = False) -> None:
         """Remove it, or all of it but the commands' HOME."""
-        if not keep_home:
-            fs.remove_tree(self.root)
-        elif self.root.exists():
-            for path in (*self.root.iterdir(), self.root / "home" / ".cache"):
-                if path.name not in (SESSION, "home"):
-                    fs.remove_tree(path)
+        # Unmounting flushes the disk, which is quicker once the files are gone.
+        with closing(self.shared.release(self.root)):
+            if not keep_home:
+                fs.remove_tree(self.root)
+            elif self.root.exists():
+                for path in (*self.root.iterdir(), self.root / "home" / ".cache"):
+                    if path.name not in (SESSION, "home"):
+                        fs.remove_tree(path)
 
     def with_files(self, files: Sequence[Path]) -> tuple[Self, list[str]]:
         """The same workspace with these files of the home readable, and the paths at which commands find them."""
@@ -142,8 +204,22 @@ class Workspace:
         """Whether the checkout is on this machine, with nothing of that name at its top. No link is followed."""
         return os.path.isdir(repo := f"{self.root}/repo") and not os.path.lexists(f"{repo}/{name}")
 
-    def hosts_for(self, extra_part: str | None) -> tuple[str, ...]:
-        return () if self.network or extra_part else self.hosts  # only Dropline's own commands have an extra part
+    def _proxy_settings(self, extra_part: str | None) -> dict[str, str]:
+        """The variables that lead a command to the proxy. Empty if it is not to use one."""
+        if extra_part:  # only Dropline's own commands have one
+            return {}
+        if self.network and ANY_HOST not in self.hosts:
+            return {}
+        if not self.hosts and not self.is_setup:
+            return {}
+        # A private index may well be on the host's loopback.
+        is_local = any(host == ANY_HOST or proxy_socket.is_loopback(host) for host in self.hosts)
+        return proxy_socket.environment(with_loopback=self.is_setup and is_local)
+
+    def _proxy(self, model_calls: "ModelCalls | None") -> "Proxy":
+        from dropline.sandbox.proxy import Hosts, Proxy  # here, so that other commands pay nothing for it
+
+        return Proxy(Hosts(self.hosts, self.on_refusal, self.on_connection), model_calls)
 
     def inside(self, part: str) -> str:
         """The path of a part as commands see it."""
@@ -166,14 +242,14 @@ class Workspace:
     ) -> Finished:
         """Run a command in the checkout. Unless `writable`, the checkout is read-only; `home` and `out` never are."""
         wrapper, plain = self.confined(writable=writable, extra_part=extra_part)
-        env, hold = {**plain, **self.env, **(env or {})}, self.hold
-        hosts = self.hosts_for(extra_part)
+        to_proxy, hold = self._proxy_settings(extra_part), self.hold
+        env = {**plain, **self.env, **(env or {}), **to_proxy}
+        if not self.network and "https_proxy" not in env:
+            env.setdefault("UV_OFFLINE", "1")  # in a new checkout `uv run` builds again, and must do so from its cache
         with ExitStack() as stack:
-            if hosts or model_calls:
-                from dropline.sandbox.proxy import Proxy  # here, so that other commands pay nothing for it
-
-                proxy = stack.enter_context(closing(Proxy(hosts, self.on_refusal, model_calls)))
-                argv, env, hold = proxy.wrap(argv), env | proxy.environment(), (*hold, proxy.descriptor)
+            if to_proxy or model_calls:
+                proxy = stack.enter_context(closing(self._proxy(model_calls)))
+                argv, hold = proxy.wrap(argv), (*hold, proxy.descriptor)
             return programs.run(
                 argv,
                 wrapper=wrapper,
@@ -191,14 +267,25 @@ class Workspace:
 
     def confined(self, *, writable: bool = True, extra_part: str | None = None) -> tuple[list[str], dict[str, str]]:
         """The words to put before a command, and the environment that every command has."""
-        layers = [Layer(part, self.root / part, writable or part != "repo") for part in OWN_PARTS]
+        mounts = [Mount(part, self.root / part, writable or part != "repo") for part in OWN_PARTS]
         if extra_part:
-            layers.append(Layer(extra_part, self.root / extra_part, is_writable=True))
+            mounts.append(Mount(extra_part, self.root / extra_part, is_writable=True))
         for borrowed in ("objects", checkout.OWN):
             if os.path.isdir(self.root / borrowed):
-                layers.append(Layer(borrowed, (self.root / borrowed).resolve()))
-        policy = SandboxPolicy(tuple(layers), self.read, self.hidden, self.network, self.limits)
-        wrapper = self.sandbox.wrapper(policy)
+                mounts.append(Mount(borrowed, (self.root / borrowed).resolve()))
+        self._mount()
+        policy = SandboxPolicy(
+            tuple(mounts),
+            self.read,
+            self.hidden,
+            self.network,
+            self.limits,
+            tuple(self.shared.entry(self._bwrap, self.root, self.loopback)),
+            has_shared_loopback=bool(self.loopback),
+            is_unprivileged=self.is_unprivileged,
+        )
         path = toolchain.search_path(self.sandbox, self.read)
-        env = {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb", "NO_COLOR": "1"}
-        return wrapper, env
+        if ":" not in self.inside("out"):
+            path += f":{self.inside('out')}/bin"  # has `dropline-setup`
+        env = {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb"}
+        return self.sandbox.wrapper(policy), toolchain.variables() | env

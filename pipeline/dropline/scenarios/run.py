@@ -14,7 +14,6 @@ from msgspec.structs import asdict, replace
 from dropline.agents.base import check_agent, describe_agent, run_agent
 from dropline.agents.job import Assignment, Job
 from dropline.config.core import scenario_settings
-from dropline.git import checkout
 from dropline.home import Home
 from dropline.llm import breaker
 from dropline.llm.breaker import Pause, Paused, models_in, with_model
@@ -83,7 +82,8 @@ class Trial:
         """Raises `Paused` if its model may not be called, and `ConfigError`. Any other fault is a failed run."""
         fs.remove_tree(self.root)
         try:
-            handed = self._try(self._prepare())
+            with self.codebase.serving(self._prepare()) as workspace:
+                handed = self._try(workspace)
             return Run(**asdict(handed), run=self._closing_info())
         except (Paused, ConfigError):
             raise
@@ -93,17 +93,19 @@ class Trial:
             why = visible(self.codebase.leaks.blocked(f"{error}{self._keep_raw()}"))
             return Run(status="failed", summary=why, run=self._closing_info())
         finally:
+            self.codebase.close()
             self.book.log("".join(f"== {remark}\n" for remark in self.codebase.remarks))
 
     def _prepare(self) -> Workspace:
         workspace = self.codebase.workspace(self.root, self.config.agents[self.info.agent])
         if self.info.against == "source":
             self.info = replace(self.info, commit=self.codebase.mirror.fetch_base())
-            checkout.fill(self.root, self.codebase.mirror, self.info.commit)
+            self.codebase.fill(workspace, self.info.commit)
+            setup = self.codebase.set_up(workspace, self.book.log)
         else:
             for part in OWN_PARTS:
                 (self.root / part).mkdir(parents=True)
-        setup = self.codebase.set_up(workspace, self.book.log)
+            setup = self.codebase.set_up_release(workspace, self.book.log)
         if setup and not setup.passed:
             hint = "" if self.codebase.repo.setup_network else " (if it downloads packages, set `setup_network: true`)"
             raise DroplineError(f"the product could not be set up{hint}: {setup}")

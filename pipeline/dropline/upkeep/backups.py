@@ -31,7 +31,7 @@ _FORMAT_KEY = "DROPLINE.format"
 _STAGE = "backing-up"
 # What is made again, or belongs to the processes of one host; and earlier backups, and a checkout's hidden folders.
 _LEFT_OUT = re.compile(
-    rf"state/(indexes|locks|mirrors|swap|workspaces|trash|intent\.json|lease\.json|service\.env|{_STAGE})|\.[^/]*|[^/]*\.(tar\.gz|tgz)(\.part)?"
+    rf"state/(indexes|layers|locks|mirrors|swap|workspaces|trash|intent\.json|lease\.json|service\.env|{_STAGE})|\.[^/]*|[^/]*\.(tar\.gz|tgz)(\.part)?"
 )
 
 

@@ -1,25 +1,39 @@
 """A configured repository as a place to work: its mirror, a ticket's commits, and the workspaces made from them."""
 
+import re
 import shlex
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import dropwhile
 from pathlib import Path
 
+from filelock import FileLock
+
+from dropline import git
 from dropline.config import Config, tree
 from dropline.config.core import AgentSettings
 from dropline.git import checkout
+from dropline.git.checkout import Externals
 from dropline.git.commits import TicketCommits
+from dropline.git.externals import Fetcher
 from dropline.git.mirror import Mirror
+from dropline.git.repository import Repository
 from dropline.home import Home
 from dropline.leaks import Leaks
+from dropline.sandbox import services
 from dropline.sandbox.base import Sandbox
+from dropline.sandbox.namespaces import Namespaces
+from dropline.sandbox.services import ServiceFailed
 from dropline.sandbox.workspace import Needs, Workspace
 from dropline.task.review import Check
 from dropline.util import fs, limits
 from dropline.util.errors import DroplineError, Transient
-from dropline.util.text import ends_of, readable
+from dropline.util.text import ends_of, one_line, readable
+from dropline.work import environment
+from dropline.work.environment import Installer
 
 Log = Callable[[str], None]
 _MOST_REFUSALS = 10
@@ -45,6 +59,7 @@ class Codebase:
         self.commits = TicketCommits(home, claim.partition(".")[0] or f"scratch-{self.mirror.path.stem}", self.mirror)
         self.leaks = Leaks.of(config)
         self.remarks: list[str] = []  # for the task's log, such as a refused host; any thread may append
+        self.unfetched: set[str] = set()  # the submodules and LFS files that its checkouts lack
         self.machine = machine
         self._sandbox = sandbox
         self._hold = hold
@@ -56,13 +71,19 @@ class Codebase:
         logins = [path for agent in config.agents.values() for path in agent.login_files]
         self._hidden = (str(home.root), *tree.secret_files(config), *logins, *map(str, self.repo.hide))
         self._name = name
-        self._refused: set[str] = set()
+        self._refused: list[str] = []
+        self._shared = Namespaces()
+        self._filled: dict[Path, str] = {}  # the commit that each workspace was last filled with
 
     def workspace(self, root: Path, agent: AgentSettings | None = None) -> Workspace:
         run = list(agent.command_line if agent else ())
         is_shell = run[:2] == ["/bin/sh", "-c"]
-        commands = (self.repo.setup, self.repo.verify, *(run[2:3] if is_shell else ()))
-        words = [_words(command) for command in commands if command] + ([] if is_shell or not run else [run])
+        repo = self.repo
+        commands = [repo.setup, repo.verify, repo.verify_files, repo.formatter, *(run[2:3] if is_shell else ())]
+        commands += [command for service in repo.services.values() for command in (service.run, service.ready)]
+        words = [argv for command in commands if command for argv in programs_in(command)]
+        if run and not is_shell:
+            words.append(run)
         read = (*self.repo.read, *(agent.read if agent else ()))
         needs = Needs(tuple(tuple(argv) for argv in words if argv), read, self._hidden, self.repo.env)
         if self._remote:
@@ -73,12 +94,15 @@ class Codebase:
             workspace,
             network=self.repo.network is True,
             limits=self.config.limits,
-            hosts=(*_listed(self.repo.network), *(agent.login_hosts if agent else ())),
+            hosts=(*environment.listed(self.repo.network), *(agent.login_hosts if agent else ())),
             on_refusal=partial(self._note_refusal, "network"),
+            state=self.home.state,
+            shared=self._shared,
         )
 
     def close(self) -> None:
         """Whatever still runs on another machine ends."""
+        self._shared.close()
         if self._remote:
             self._remote.close()
 
@@ -100,23 +124,121 @@ class Codebase:
             wanted.append(self.commits.commit(tree, [head], "Checked out\n"))
         fs.remove_tree(workspace.root / checkout.OWN)
         self.commits.export(wanted, workspace.root / checkout.OWN)
+        commit = wanted[-1] if tree not in ("", head) else head
+        externals = self._externals(commit, workspace.root / checkout.OWN)
         workspace.fill(self.mirror, head, tree=tree, for_agent=for_agent)
+        if externals != Externals():
+            workspace.add_externals(externals)
+        self._filled[workspace.root] = commit
+
+    def _externals(self, commit: str, objects: Path) -> Externals:
+        """What cannot be fetched is left out and named, since most of a project's work does not need it."""
+        fetcher = Fetcher(self.mirror, self.home.locks / f"externals-{self.mirror.path.stem}.lock")
+        externals = fetcher.find(self._objects, commit, partial(self.base_under, commit))
+        fetcher.link_into(objects)
+        for path, why in list(fetcher.missing.items())[:_MOST_REFUSALS]:
+            if path not in self.unfetched:
+                self.remarks.append(self.leaks.blocked(f"{one_line(path)} was not fetched: {why}"))
+        self.unfetched |= fetcher.missing.keys()
+        return externals
+
+    @property
+    def _objects(self) -> Repository:
+        """The ticket's commits, once it has any, and the remote's."""
+        return self.commits if self.commits.path.exists() else self.mirror
 
     def set_up(self, workspace: Workspace, log: Log) -> Check | None:
+        """Install a workspace that has just been filled: from the cache, if `setup` would give the same."""
+        if not self.repo.setup:
+            return None
+        return self._installer(workspace, self._filled[workspace.root], log).set_up()
+
+    def set_up_release(self, workspace: Workspace, log: Log) -> Check | None:
+        """In an empty workspace, where only the operator's own command runs."""
         if not self.repo.setup:
             return None
         workspace = replace(
             workspace,
             network=self.repo.setup_network is True or workspace.network,
-            hosts=(*_listed(self.repo.network), *_listed(self.repo.setup_network)),
+            hosts=(*environment.listed(self.repo.network), *environment.listed(self.repo.setup_network)),
             on_refusal=partial(self._note_refusal, "setup_network"),
         )
-        return self.run_command(workspace, "setup", self.repo.setup, log)
+        return self._run("setup", self.repo.setup, log, workspace, environment.shell(self.repo.setup))
+
+    def base_under(self, commit: str) -> str:
+        """The newest commit of the remote's base that this one contains, or else the base's tip."""
+        tip = self.mirror.known_base() or self.mirror.fetch_base()
+        if commit == tip:
+            return tip
+        return git.word(self._objects.git("merge-base", tip, commit, check=False)) or tip
+
+    def _installer(self, workspace: Workspace, commit: str, log: Log) -> Installer:
+        def check_out(root: Path, base: str) -> Workspace:
+            room = self.workspace(root)
+            room.clear()
+            self.fill(room, base)
+            return room
+
+        run = partial(self._run, "setup", self.repo.setup or "", log)
+        base = self.base_under(commit)
+        return Installer(
+            self.home,
+            self.config,
+            self._name,
+            self.machine,
+            self.mirror,
+            self._objects,
+            workspace,
+            commit,
+            base,
+            check_out,
+            run,
+            self._note_refusal,
+            log,
+            tuple(sorted(self.unfetched)),
+        )
 
     def run_command(self, workspace: Workspace, label: str, command: str, log: Log) -> Check:
+        """With the repository's services beside it."""
+        started = time.monotonic()
+        try:
+            with self.serving(workspace) as served:
+                return self._run(label, command, log, served, environment.shell(command))
+        except ServiceFailed as error:
+            ending, _, output = str(error).partition("\n")
+            log(f"\n== {label}: {error}\n")
+            return Check(label, command, False, f"could not run, as {ending}", time.monotonic() - started, output)
+
+    @contextmanager
+    def serving(self, workspace: Workspace) -> Iterator[Workspace]:
+        """Raises `ServiceFailed`."""
+        with ExitStack() as stack:
+            if self.repo.services and not workspace.has_own_paths:  # the ports are the machine's, so take turns
+                stack.enter_context(FileLock(self.home.locks / f"services-{self.machine}.lock"))
+            try:
+                served = stack.enter_context(services.serving(workspace, self.repo.services))
+            except ServiceFailed as error:
+                raise ServiceFailed(self.leaks.blocked(str(error))) from None
+            yield served
+
+    @contextmanager
+    def hosting_agent(self, workspace: Workspace, head: str, log: Log) -> Iterator[Workspace]:
+        """With the services and `dropline-setup`. `head` is the commit that the agent builds on."""
+
+        def set_up_again() -> tuple[bool, str]:
+            refused_before = len(self._refused)
+            marked = replace(workspace, env={**workspace.env, "DROPLINE_SETUP": "1"})
+            check = self._installer(marked, head, log).run_again()
+            advice = [f"Dropline refused a connection to {host}." for host in self._refused[refused_before:]]
+            return check.passed, "\n".join([check.output, *advice])
+
+        with ExitStack() as stack:
+            if self.repo.setup:
+                stack.enter_context(services.offering_setup(workspace, set_up_again))
+            yield stack.enter_context(self.serving(workspace))
+
+    def _run(self, label: str, command: str, log: Log, workspace: Workspace, argv: Sequence[str]) -> Check:
         log(f"\n== {label}: {command}\n")
-        # With -e, a command of several lines fails when any of them does.
-        argv = ["/bin/sh", "-ec", command]
         finished = workspace.run(argv, timeout=self.config.timeout, on_stdout=lambda chunk: log(readable(chunk)))
         log(f"== {label} {finished.ending}\n")
         if finished.was_killed:  # that says nothing about the change, so it must not use up a repair
@@ -128,7 +250,7 @@ class Codebase:
     def _note_refusal(self, setting: str, host: str) -> None:
         if host in self._refused or len(self._refused) > _MOST_REFUSALS:
             return
-        self._refused.add(host)
+        self._refused.append(host)
         remark = f"refused a connection to {host}; to allow it, add it to repos.{self._name}.{setting}"
         is_one_too_many = len(self._refused) > _MOST_REFUSALS
         self.remarks.append(
@@ -136,11 +258,13 @@ class Codebase:
         )
 
 
-def _listed(network: bool | tuple[str, ...]) -> tuple[str, ...]:
-    return network if isinstance(network, tuple) else ()
-
-
-def _words(command: str) -> list[str]:
-    with suppress(ValueError):
-        return shlex.split(command)
-    return []
+def programs_in(command: str) -> list[list[str]]:
+    """Each simple command of a shell script, without the variables that are set before it."""
+    found = []
+    for part in re.split(r"&&|\|\||[;|\n]", command):
+        try:
+            words = shlex.split(part)
+        except ValueError:  # a quotation that goes on in the next part
+            words = part.split()[:1]
+        found.append(list(dropwhile(lambda word: re.match(r"\w+=|exec$|env$", word), words)))
+    return [argv for argv in found if argv]

@@ -25,11 +25,12 @@ from dropline.store import dependencies, records
 from dropline.store.store import Store
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
-from dropline.task.record import Input, Record, Text
+from dropline.task.record import Input, Record, Round, Text
+from dropline.task.review import Check
 from dropline.task.states import WaitReason
 from dropline.util import fs
 from dropline.util.errors import DroplineError, Transient
-from dropline.work import base_commit
+from dropline.work import base_commit, environment
 from dropline.work.base_commit import NeedsPerson, Start, StartPlanner
 from dropline.work.codebase import Codebase, Log
 from dropline.work.collect import Collector
@@ -125,7 +126,9 @@ class Preparer:
         if not record.has_landed and not is_text:
             parents = dependencies.commits_for(record, self._load)
         kept = self._kept()
-        if kept and (is_text or (kept.round == record.rounds.number and parents == record.code.built_on)):
+        is_installed = bool(kept) and self.workspace.is_installed()
+        is_same_round = bool(kept and kept.round == record.rounds.number and parents == record.code.built_on)
+        if kept and (is_text or (is_same_round and is_installed)):
             return kept
         if kept and not self._save_work(kept):
             kept = replace(kept, round=record.rounds.number, continues=True)
@@ -133,7 +136,7 @@ class Preparer:
             return kept  # its change cannot be taken out, and only the agent can alter that
         self._bring_up_to_date(parents)
         start, asides = self._new_start(refs, start_from)
-        if kept and _is_the_same(kept, start):
+        if kept and is_installed and _is_the_same(kept, start):
             start = replace(start, draft=kept.draft, copied=kept.copied)
             state.keep(start)
             return start
@@ -268,12 +271,21 @@ class Preparer:
         if setup := codebase.set_up(self.workspace, self._log):
             # Unchecked work or conflict markers may be what breaks it, and only the agent can fix those.
             if not setup.passed and not start.needs_commit and not start.draft:
-                hint = "" if codebase.repo.setup_network else "\nIf it downloads packages, set `setup_network: true`."
-                raise Transient(f"{setup}{hint}")
+                raise self._after_failed_setup(setup)
             snapshots.discount_setup(self.workspace)
         snapshots.restore(self.workspace, restored)
         self.state.keep(start)
         self.state.note_saved()
+
+    def _after_failed_setup(self, setup: Check) -> Exception:
+        """Every ticket of the repository is given the same words, so that they are shown as one."""
+        repo, attempts = self.codebase.repo, (self.record.rounds.open or Round()).attempts
+        may_pass = repo.setup_network and environment.OUTAGE.search(setup.output)
+        if may_pass and attempts <= self.codebase.config.retries:
+            return Transient(str(setup))
+        hint = "" if repo.setup_network else " If it downloads packages, set `setup_network: true`."
+        advice = f"No agent has run.{hint} Once `dropline doctor` passes, move this file to 1-inbox."
+        return NeedsPerson(WaitReason.BASE_BROKEN, f"the base cannot be installed: {setup}", advice)
 
 
 def _is_the_same(kept: Start, start: Start) -> bool:

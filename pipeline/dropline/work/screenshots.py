@@ -10,6 +10,7 @@ from dropline.agents.command import CommandAgent
 from dropline.config.core import Command
 from dropline.config.features import Preview
 from dropline.config.values import HomePath
+from dropline.sandbox.services import ServiceFailed
 from dropline.sandbox.workspace import Workspace
 from dropline.task.review import Picture
 from dropline.util import fs, limits
@@ -58,18 +59,16 @@ def _shoot(codebase: Codebase, preview: Preview, commit: str, room: Path, log: L
             return [f"setup {setup.ending}"] * len(preview.paths)
         keys = ("command", "paths", "size", "theme", "port", "browser", "timeout")
         order = {key: getattr(preview, key) for key in keys} | {"out": workspace.inside("out")}
-        ran = workspace.run(
-            [
-                workspace.python,
-                "-I",
-                "-c",
-                files(__package__).joinpath("screenshot_child.py").read_text(),
-                json.dumps(order),
-            ],
-            timeout=preview.timeout * (2 * len(preview.paths) + 1),
-            on_stdout=lambda chunk: log(readable(chunk)),
-        )
+        source = files(__package__).joinpath("screenshot_child.py").read_text()
+        with codebase.serving(workspace) as served:
+            ran = served.run(
+                [workspace.python, "-I", "-c", source, json.dumps(order)],
+                timeout=preview.timeout * (2 * len(preview.paths) + 1),
+                on_stdout=lambda chunk: log(readable(chunk)),
+            )
         return [_left_in(workspace, number) or f"taking it {ran.ending}" for number in range(len(preview.paths))]
+    except ServiceFailed as error:
+        return [str(error)] * len(preview.paths)
     finally:
         workspace.clear()
 

@@ -7,12 +7,10 @@ import sys
 import tempfile
 import textwrap
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 import click
-from msgspec import structs
 
 from dropline import config as configs
 from dropline import git, schedules
@@ -23,22 +21,13 @@ from dropline.git.mirror import Mirror
 from dropline.home import Home
 from dropline.reporting.services import services_in
 from dropline.sandbox.selection import open_sandbox
-from dropline.task.review import Check
-from dropline.util import clock, fs
+from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError
-from dropline.util.text import ends_of, one_line
-from dropline.work.checks import run_commands
-from dropline.work.codebase import Codebase
-from dropline_scripts.commands import doctor_models
+from dropline_scripts.commands import doctor_models, doctor_sandbox
 from dropline_scripts.commands.context import say, with_home
 from dropline_scripts.commands.doctor_models import Caveat
 
 _GIT_FOR_MERGES = (2, 38)
-_SHOWN_CHARACTERS = 1500
-# What `setup` makes is never taken for the agent's change, so only what `verify` adds to it matters.
-_NEW_FILES = "git ls-files --others --exclude-standard --directory --no-empty-directory --full-name :/ 2>/dev/null"
-_NOTE_NEW_FILES = f"{_NEW_FILES} >~/.after-setup || true"
-_LIST_NEWER_FILES = f"{_NEW_FILES} | grep -vxFf ~/.after-setup 2>/dev/null || true"
 _REMOTE_FIX = (
     "Check `url` in dropline.yaml. Git must work on it without asking anything: use an SSH agent or a credential "
     "helper."
@@ -97,13 +86,20 @@ def doctor(home: Home) -> None:
         is_fetched = report.check(f"remote {name}", partial(_remote, mirror))
         if is_fetched:
             report.check(f"push {name}", partial(_push, mirror))
-            report.check(f"contents {name}", partial(_contents, mirror))
         if is_fetched and has_sandbox:
-            report.check(f"verify {name}", partial(_verify, home, config, name))
+            steps = {
+                "contents": doctor_sandbox.contents,
+                "tools": doctor_sandbox.tools,
+                "verify": doctor_sandbox.verify,
+            }
+            if repo.setup:
+                steps["cache"] = doctor_sandbox.cache
+            for subject, step in steps.items():
+                report.check(f"{subject} {name}", partial(step, home, config, name))
         else:
             say(f"{'skip':5} verify {name}: it needs the remote and the sandbox")
     if report.failures:
-        say(f"\n{report.failures} failed. Mend that, and run `dropline doctor` again.")
+        say(f"\n{report.failures} failed. Fix that, and run `dropline doctor` again.")
         sys.exit(1)
     say("\nReady. Add a task with `dropline add`, and start `dropline run`.")
 
@@ -167,16 +163,6 @@ def _guards_its_checkout(url: str, branch: str) -> bool:
     return os.fsencode(f"branch refs/heads/{branch}") in worktrees and rule in ("", "refuse", "true")
 
 
-def _contents(mirror: Mirror) -> str:
-    tip = mirror.known_base() or "HEAD"
-    entries = git.local(mirror.path, "ls-tree", "-r", "-z", tip).stdout.split(b"\0")
-    has_submodules = any(entry.startswith(b"160000 ") for entry in entries)
-    has_lfs = git.local(mirror.path, "grep", "-qE", "^[^#]*filter=lfs", tip, "--", "*.gitattributes", check=False).ok
-    if found := " and ".join(["submodules"] * has_submodules + ["LFS files"] * has_lfs):
-        raise Caveat(f"its {found} are left unfetched, and no task can change them. Use a `verify` that needs none.")
-    return "no submodules, no LFS"
-
-
 def _machine(home: Home, config: Config, name: str) -> str:
     from dropline.machines import client
 
@@ -184,38 +170,3 @@ def _machine(home: Home, config: Config, name: str) -> str:
         return client.probe(home, config, name)
     except DroplineError as error:
         raise DroplineError(str(error).removeprefix(f"machine {name}: ")) from None
-
-
-def _verify(home: Home, config: Config, name: str) -> str:
-    repo = config.repos[name]
-    if not repo.verify:
-        raise Caveat("none is set, so work is marked unverified and never auto-approved. Set `verify`.")
-    if sys.stderr.isatty():
-        click.echo("      running setup and verify on the base...", err=True)
-    noting = structs.replace(repo, setup=f"{repo.setup or ''}\n{_NOTE_NEW_FILES}")
-    config = structs.replace(config, repos=config.repos | {name: noting})
-    codebase = Codebase(home, config, name, open_sandbox(config.sandbox), machine=config.machine_for(name))
-    with closing(codebase):
-        root = home.state / f"doctor-{os.getpid()}"
-        checks = run_commands(codebase, codebase.mirror.fetch_base(), root, lambda _: None, _LIST_NEWER_FILES)
-    if not (last := checks[-1]).passed:
-        fix = _fix(last, has_network=bool(repo.setup_network or repo.network))
-        shown = structs.replace(last, command=last.command.removesuffix(_NOTE_NEW_FILES).strip())
-        raise DroplineError(f"{ends_of(str(shown), _SHOWN_CHARACTERS)}\n{fix}")
-    passed = f"passes on the base, in {clock.span(sum(check.seconds for check in checks))}"
-    if last.output.strip():
-        raise Caveat(
-            f"{passed}\nIt leaves files that git does not ignore: {one_line(', '.join(last.output.splitlines()), 200)}"
-            "\nAn agent that runs it would commit them. Add them to .gitignore, or have `setup` make them."
-        )
-    return passed
-
-
-def _fix(check: Check, *, has_network: bool) -> str:
-    if "not found" in check.output and "127" in check.ending:
-        return "Install that program, or add its folder to `read`: the sandbox sees only the system's folders."
-    if check.label != "setup":
-        return "Mend the base, or `verify` in dropline.yaml. It has no network, so download what it needs in `setup`."
-    if not has_network:
-        return "If `setup` downloads anything, add `setup_network: true`. Otherwise mend `setup` in dropline.yaml."
-    return "Mend `setup` in dropline.yaml. Proxy, CA and index settings reach it only through `env` and `read`."
