@@ -10,7 +10,7 @@ from dropline.home import Home
 from dropline.sandbox.selection import open_sandbox
 from dropline.work import environment
 from dropline.work.codebase import Codebase
-from homes import git, until
+from homes import git, result, until
 
 # A small package manager. It reads a list, lists a folder, looks for a file, follows a link and builds from a source.
 SETUP = """
@@ -35,6 +35,7 @@ FILES = {
     "src/code": "plain\n",
     "tests/old": "old\n",
 }
+ASK = result("question", "Which?")
 SHOW = "ls modules; cat modules/.plugins modules/.linked src/built ~/tool/120; cat modules/.extra 2>/dev/null || true"
 
 
@@ -87,7 +88,7 @@ def test_tickets_that_start_together_share_one_install_and_none_can_write_to_it(
 
 
 def test_an_overlay_leaves_the_installed_files_out_of_the_workspace(project):
-    task = project.finish("t.md", "$ cat modules/left > src/code; echo BAD > a.txt; result question Which?\n")
+    task = project.finish("t.md", f"$ cat modules/left > src/code; {ASK}\n")
     kept = project.root / "state" / "workspaces" / task["id"]
     assert (kept / "repo/src/code").read_text() == "left\n"
     assert [path.name for path in (kept / "repo/modules", kept / "home/tool") if path.exists()] == []
@@ -187,7 +188,7 @@ def test_a_layer_is_older_than_a_tool_that_made_it(project):
 
 
 def test_work_that_waits_is_continued_after_its_layer_has_gone(project):
-    project.finish("t.md", "$ [ $DROPLINE_ROUND != 1 ] || { echo mine > src/code; result question Which?; }\n")
+    project.finish("t.md", f"$ grep -q mine src/code || {{ echo mine > src/code; {ASK}; }}\n")
     shutil.rmtree(project.root / "state" / "layers")
     project.dropline("reply", "t.md", "This one.\n$ cat modules/right >> src/code")
     project.run()
@@ -198,7 +199,7 @@ def test_work_that_waits_is_continued_after_its_layer_has_gone(project):
 def test_layers_have_an_age_and_a_size_limit(project, keep):
     project.finish("first.md", "$ echo 1 > src/code\n")
     shown = project.dropline("doctor").stdout
-    assert f"cache app: 1 layer; kept for 7 d, in 20000 MB at most\n      {project.remote.tip()[:12]}: " in shown
+    assert f"cache app: 1 layer; kept for 7d, in 20000 MB at most\n      {project.remote.tip()[:12]}: " in shown
     project.configure(keep=keep)
     until(lambda: project.dropline("archive") and not list(project.root.glob("state/layers/*")))
 

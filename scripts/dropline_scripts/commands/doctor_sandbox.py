@@ -146,7 +146,8 @@ def cache(home: Home, config: Config, name: str) -> str:
         for each in installs
         if each.size is not None
     ]
-    most = f"{counted(len(rows), 'layer')}; kept for {clock.span(config.keep.layers)}, in {config.keep.layers_mb} MB at most"
+    keep = config.keep
+    most = f"{counted(len(rows), 'layer')}; kept for {clock.span(keep.layers)}, in {keep.layers_mb} MB at most"
     if installs and installs[0].size is None:
         raise Caveat("none. Without bubblewrap each workspace has its own path, and this install names its path.")
     if installs and not installs[0].is_traced:
