@@ -62,7 +62,8 @@ def test_doctor_fails_a_delivery_to_a_base_that_is_checked_out(home):
 
 
 def test_doctor_runs_every_check_and_gives_each_failure_its_fix(home):
-    home.remote.commit({".gitattributes": "*.bin filter=lfs\n"})
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 1\n"
+    home.remote.commit({".gitattributes": "*.bin filter=lfs\n", "lost.bin": pointer})
     home.config["repos"]["gone"] = {"url": str(home.folder / "gone.git")}
     home.env["SMALL_KEY"] = key = "a-key-that-the-server-echoes"
     with ModelServer(lambda request: error(401, f"bad key {key}")) as server:

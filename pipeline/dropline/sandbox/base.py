@@ -1,11 +1,14 @@
 """What a sandbox is asked to hold, and what every sandbox can do."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from dropline.config.limits import Limits
+
+ANY_HOST = "*"  # in a list of hosts; no configuration can say it
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,8 @@ class Sandbox(Protocol):
 
 def is_under(path: Path | str, roots: Iterable[Path | str]) -> bool:
     return f"{path}/".startswith(tuple(f"{root}/".replace("//", "/") for root in roots))
+
+
+def is_loopback(host: str) -> bool:
+    """With or without a port."""
+    return bool(re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", host))

@@ -20,7 +20,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 import h11
 
 from dropline.config.values import host_entry_for, matching_host_entry, parse_authority
-from dropline.sandbox.proxy_socket import ANY_HOST, MOST_CONNECTIONS, ProxySocket, is_loopback
+from dropline.sandbox.base import ANY_HOST, is_loopback
+from dropline.sandbox.proxy_socket import MOST_CONNECTIONS, ProxySocket
 from dropline.util import limits
 
 _BODY_BYTES = 32 * limits.MIB

@@ -3,7 +3,6 @@
 Other machines use it too, so it imports only the standard library.
 """
 
-import re
 import socket
 import sys
 from collections.abc import Sequence
@@ -12,14 +11,8 @@ from pathlib import Path
 _PORT_MARK = "@DROPLINE_PORT@"  # the port is chosen in the sandbox, and put into the command's words and variables
 ADDRESS = f"http://127.0.0.1:{_PORT_MARK}"
 MOST_CONNECTIONS = 128
-ANY_HOST = "*"  # in a list of hosts; no configuration can say it
 _LOOPBACK = "localhost,127.0.0.1,::1"
 _CHILD_SOURCE = Path(__file__).with_name("proxy_child.py").read_text()
-
-
-def is_loopback(host: str) -> bool:
-    """With or without a port."""
-    return bool(re.fullmatch(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", host))
 
 
 def environment(*, with_loopback: bool) -> dict[str, str]:

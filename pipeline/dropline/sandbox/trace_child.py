@@ -127,7 +127,7 @@ def git_command(arguments: list[bytes]) -> bytes:
 
 @functools.cache
 def real_folder(folder: bytes) -> bytes:
-    return os.path.realpath(folder)
+    return folder if folder.startswith(b"/proc/") else os.path.realpath(folder)  # those links die with their process
 
 
 def inputs_of(trace: Trace, top: bytes, before: Signatures) -> tuple[Json, set[bytes]]:

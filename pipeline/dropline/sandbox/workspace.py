@@ -17,12 +17,11 @@ from dropline import git, programs
 from dropline.config.limits import Limits
 from dropline.git import checkout
 from dropline.programs import Finished, Sink
-from dropline.sandbox import layers, proxy_socket, toolchain
-from dropline.sandbox.base import Mount, Sandbox, SandboxPolicy
+from dropline.sandbox import layers, toolchain
+from dropline.sandbox.base import ANY_HOST, Mount, Sandbox, SandboxPolicy, is_loopback
 from dropline.sandbox.bubblewrap import Bubblewrap
 from dropline.sandbox.layers import Made, Retention
 from dropline.sandbox.namespaces import Namespaces
-from dropline.sandbox.proxy_socket import ANY_HOST
 from dropline.util import fs
 from dropline.util.errors import DroplineError
 from dropline.util.limits import OUTPUT_BYTES
@@ -212,8 +211,10 @@ class Workspace:
             return {}
         if not self.hosts and not self.is_setup:
             return {}
+        from dropline.sandbox import proxy_socket  # here, so that other commands pay nothing for it
+
         # A private index may well be on the host's loopback.
-        is_local = any(host == ANY_HOST or proxy_socket.is_loopback(host) for host in self.hosts)
+        is_local = any(host == ANY_HOST or is_loopback(host) for host in self.hosts)
         return proxy_socket.environment(with_loopback=self.is_setup and is_local)
 
     def _proxy(self, model_calls: "ModelCalls | None") -> "Proxy":

@@ -25,8 +25,8 @@ from dropline.config import Config, Repo
 from dropline.git.repository import Repository
 from dropline.home import Home
 from dropline.sandbox import layers
+from dropline.sandbox.base import ANY_HOST
 from dropline.sandbox.layers import Made, Retention
-from dropline.sandbox.proxy_socket import ANY_HOST
 from dropline.sandbox.workspace import Workspace
 from dropline.scope import LINK, SUBMODULE, Touched
 from dropline.task.review import Check
