@@ -222,8 +222,13 @@ class Codebase:
             yield served
 
     @contextmanager
-    def hosting_agent(self, workspace: Workspace, head: str, log: Log) -> Iterator[Workspace]:
-        """With the services and `dropline-setup`. `head` is the commit that the agent builds on."""
+    def hosting_agent(
+        self, workspace: Workspace, head: str, log: Log, *, services_may_fail: bool = False
+    ) -> Iterator[Workspace]:
+        """With the services and `dropline-setup`. `head` is the commit that the agent builds on.
+
+        Raises `ServiceFailed`, unless `services_may_fail`: the agent's own work may be the cause, for it to fix.
+        """
 
         def set_up_again() -> tuple[bool, str]:
             refused_before = len(self._refused)
@@ -235,7 +240,14 @@ class Codebase:
         with ExitStack() as stack:
             if self.repo.setup:
                 stack.enter_context(services.offering_setup(workspace, set_up_again))
-            yield stack.enter_context(self.serving(workspace))
+            served = workspace
+            try:
+                served = stack.enter_context(self.serving(workspace))
+            except ServiceFailed as error:
+                if not services_may_fail:
+                    raise
+                log(f"\n== {error}\n")
+            yield served
 
     def _run(self, label: str, command: str, log: Log, workspace: Workspace, argv: Sequence[str]) -> Check:
         log(f"\n== {label}: {command}\n")
