@@ -24,6 +24,7 @@ MEASURES = (
     "control",
     "panel",
     "large_change",
+    "real_projects",
 )
 
 

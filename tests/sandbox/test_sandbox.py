@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from dropline.sandbox.selection import open_sandbox
-from dropline.sandbox.workspace import Workspace
+from dropline.sandbox.toolchain import own_python
+from dropline.sandbox.workspace import OWN_PARTS, Workspace
 from homes import GIT_ENV, OBEDIENT, Home, git, long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=8)
@@ -214,3 +215,38 @@ def test_the_kernels_settings_are_not_writable_even_when_root_starts_the_sandbox
         (tmp_path / part).mkdir()
     ask = ["sh", "-c", "for name; do [ -w $name ] && echo $name; done", "sh", "/proc/sys/kernel/core_pattern", "."]
     assert Workspace(open_sandbox("bubblewrap"), tmp_path).run(ask, timeout=60).output == ".\n"
+
+
+def test_tests_can_run_in_a_read_only_checkout_and_in_an_ordinary_environment(tmp_path):
+    for part in OWN_PARTS:
+        (tmp_path / part).mkdir()
+    (tmp_path / "repo" / "test_it.py").write_text("import os\ndef test_it(): assert 'NO_COLOR' not in os.environ\n")
+    workspace = Workspace(open_sandbox("auto"), tmp_path, read=tuple(own_python()))
+    argv = [sys.executable, "-m", "pytest", "-q", "-W", "error"]
+    ran = workspace.run(argv, writable=False, timeout=120, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"})
+    assert (ran.ok, os.listdir(tmp_path / "repo")) == (True, ["test_it.py"]), ran.output
+
+
+def test_the_tools_are_those_of_the_persons_shell_or_doctor_names_the_one_that_is_not(home):
+    user = home.folder / "user"
+    scripts = {
+        ".pyenv/shims/python3": 'exec "$PYENV_ROOT/versions/$(cat "$PYENV_ROOT/version")/bin/python3"',
+        ".pyenv/versions/3.99/bin/python3": "echo Python 3.99",
+        ".nvm/versions/node/v99/bin/node": 'cat "${0%/*}/../lib/version"',
+        "odd/uv": f"cat {user}/elsewhere",
+    }
+    files = {".pyenv/version": "3.99", ".nvm/versions/node/v99/lib/version": "v99", "elsewhere": "uv 99"}
+    for name, text in (files | {name: f"#!/bin/sh\n{script}" for name, script in scripts.items()}).items():
+        (user / name).parent.mkdir(parents=True, exist_ok=True)
+        (user / name).write_text(f"{text}\n")
+        (user / name).chmod(0o755)
+    folders = [user / ".pyenv/shims", user / ".nvm/versions/node/v99/bin", user / "odd", "/usr/bin", "/bin"]
+    home.env |= {"HOME": str(user), "PYENV_ROOT": str(user / ".pyenv"), "PATH": ":".join(map(str, folders))}
+    home.configure({"verify": "sh -c 'python3; node'; : uv"})
+    assert "Python 3.99\nv99\n" in home.finish("t.md", "$ echo x > a.txt\n").document.report
+    shown = home.dropline("doctor").stdout
+    assert ("uv: uv 99 here, but in the sandbox: cat" in shown, "python3:" in shown, "node:" in shown) == (
+        True,
+        False,
+        False,
+    )

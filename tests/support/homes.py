@@ -100,6 +100,14 @@ class Remote:
         git(self.clone, "commit", "-q", "--allow-empty", "-m", "A person's commit")
         return self._push(branch)
 
+    def add_submodule(self, path, address, commit):
+        for key, value in (("path", path), ("url", address)):
+            git(self.clone, "config", "-f", ".gitmodules", f"submodule.{path}.{key}", value)
+        git(self.clone, "add", ".gitmodules")
+        git(self.clone, "update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
+        git(self.clone, "commit", "-qm", "Add a submodule")
+        return self._push(self.branch)
+
     def amend(self, branch, files):
         self._check_out(branch)
         self._write(files)

@@ -22,7 +22,7 @@ from dropline.sandbox import snapshots
 from dropline.sandbox.selection import open_sandbox
 from dropline.util.errors import DroplineError
 from dropline.work.codebase import Codebase
-from homes import git, long_sleep, processes_with, until
+from homes import Remote, git, long_sleep, processes_with, until
 from model_server import ModelServer, call, in_turn
 from wire_server import WireServer
 
@@ -57,6 +57,22 @@ class _Page(servers.QuietHandler):
 
 
 class EveryMachine:
+    def test_it_installs_once_and_runs_services_submodules_and_dropline_setup(self, machine):
+        home = machine.home
+        library = Remote(home.folder / "library", {"lib": "lib\n"})
+        home.remote.add_submodule("vendor", "../library/remote.git", library.tip())
+        setup = "mkdir -p ~/many; cp b.txt ~/made; cd ~/many; seq 200 | xargs touch"
+        page = "python3 -c 'import urllib.request as u; print(u.urlopen(\"http://localhost:8765/vendor/lib\").read())'"
+        services = {"web": {"run": "python3 -m http.server -b 127.0.0.1 8765", "ready": page}}
+        verify = f"cmp b.txt ~/made; rm ~/many/200; {page}"
+        home.configure({"setup": setup, "verify": verify, "services": services, "machine": machine.name or None})
+        for name in ("one.md", "two.md"):
+            task = home.finish(name, f"$ rm ~/many/200 && {page} > a.txt\n")
+            assert (task.folder, "+b'lib" in task.text) == ("5-done", True), task
+        assert [home.log(name).count("\n== setup: ") for name in ("one.md", "two.md")] == [1, 0]
+        task = home.finish("three.md", "$ echo new > b.txt; dropline-setup; cp ~/made a.txt\n")
+        assert (task.folder, task.text.count("+new")) == ("5-done", 2), task
+
     @pytest.mark.promise(number=8)
     def test_commands_run_in_a_walled_checkout_with_their_input_limits_and_signals(self, home, machine, tmp_path):
         git(home.remote.path, "tag", "-a", "v1", "-m", "One", "main")

@@ -6,21 +6,12 @@ from dropline.git.externals import resolve
 from homes import Remote, git
 
 
-def add_submodule(remote, path, address, commit):
-    git(remote.clone, "config", "-f", ".gitmodules", f"submodule.{path}.path", path)
-    git(remote.clone, "config", "-f", ".gitmodules", f"submodule.{path}.url", address)
-    git(remote.clone, "add", ".gitmodules")
-    git(remote.clone, "update-index", "--add", "--cacheinfo", f"160000,{commit},{path}")
-    git(remote.clone, "commit", "-qm", "Add a submodule")
-    git(remote.clone, "push", "-q", remote.path, "main")
-
-
 @pytest.fixture
 def library(home):
     """At vendor/lib, with a submodule of its own, and pinned to a commit that is no longer its tip."""
     inner, outer = Remote(home.folder / "inner", {"deep": "deep\n"}), Remote(home.folder / "outer", {"lib": "lib\n"})
-    add_submodule(outer, "inner", "../../inner/remote.git", inner.tip())
-    add_submodule(home.remote, "vendor/lib", "../outer/remote.git", outer.tip())
+    outer.add_submodule("inner", "../../inner/remote.git", inner.tip())
+    home.remote.add_submodule("vendor/lib", "../outer/remote.git", outer.tip())
     git(outer.clone, "commit", "-q", "--allow-empty", "-m", "Later")
     git(outer.clone, "push", "-q", outer.path, "main")
     home.configure({"verify": "cat vendor/lib/lib vendor/lib/inner/deep; git diff --quiet"}, repairs=0)

@@ -4,6 +4,7 @@
 """
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -289,4 +290,13 @@ class Workspace:
         if ":" not in self.inside("out"):
             path += f":{self.inside('out')}/bin"  # has `dropline-setup`
         env = {"PATH": path, "HOME": self.inside("home"), "LANG": "C.UTF-8", "TERM": "dumb"}
+        if not writable:
+            env |= _caches_under(f"{self.inside('home')}/.cache")
         return self.sandbox.wrapper(policy), toolchain.variables() | env
+
+
+def _caches_under(folder: str) -> dict[str, str]:
+    """For a read-only checkout, in which these tools would fail for want of a place for their caches."""
+    names = ("RUFF_CACHE_DIR", "MYPY_CACHE_DIR", "HYPOTHESIS_STORAGE_DIRECTORY", "CARGO_TARGET_DIR", "COVERAGE_FILE")
+    caches = {name: f"{folder}/{name.lower()}" for name in names}
+    return caches | {"PYTEST_ADDOPTS": shlex.join(["-o", f"cache_dir={folder}/pytest"])}
