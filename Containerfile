@@ -2,7 +2,7 @@
 FROM python:3.11-slim-bookworm
 
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git openssh-client procps tini \
+    && apt-get install -y --no-install-recommends bubblewrap ca-certificates git git-lfs openssh-client procps strace tini \
     && rm -rf /var/lib/apt/lists/*
 
 # The extras that your channels and machines need, as in --build-arg EXTRAS=slack,fleet
