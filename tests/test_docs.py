@@ -158,5 +158,5 @@ def test_the_readmes_commands_take_a_first_change_to_the_remote(tmp_path):
 def test_each_promise_has_a_test_that_names_it():
     promised = set(re.findall(r"(?m)^\| (\d+) \|", (ROOT / "docs/promises.md").read_text()))
     tests = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
-    assert len(promised) == 13
+    assert len(promised) == 15
     assert set(re.findall(r"mark\.promise\(number=(\d+)\)", tests)) == promised
