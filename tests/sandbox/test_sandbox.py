@@ -92,6 +92,17 @@ def test_the_walls_hold_for_a_user_who_is_not_root(unprivileged, sandbox):
     assert found == ((SECRETS, True) if sandbox == "none" else (set(), False))
 
 
+def test_a_user_who_is_not_root_has_overlays_and_services(unprivileged):
+    home = Home(unprivileged[0] / "overlays")
+    setup = "mkdir -p ~/go/pkg/mod/shut; cd ~/go/pkg/mod; seq 200 | xargs touch; chmod 555 shut"
+    services = {"flag": {"run": "touch ~/up", "ready": "rm ~/up"}}
+    verify = "grep -q '^overlay /dropline/home ' /proc/mounts; rm ~/go/pkg/mod/200"
+    home.configure({"setup": setup, "verify": verify, "services": services})
+    home.drop("t.md", "$ rm ~/go/pkg/mod/200 && echo x > a.txt\n")
+    run_unprivileged(unprivileged, home)
+    assert (home.task("t.md").folder, list((home.root / "state/workspaces").iterdir())) == ("5-done", [])
+
+
 def test_the_limits_hold_for_a_user_who_is_not_root(unprivileged):
     home = Home(unprivileged[0] / "limits")
     home.configure(limits={"memory_mb": 32, "processes": 20}, retries=0)

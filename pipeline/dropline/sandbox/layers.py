@@ -160,8 +160,9 @@ def attach(root: Path, layer: Path, bwrap: str, shared: Namespaces, *, only_down
             return False
         os.utime(layer / _USED)
         parts = ("downloads",) if only_downloads else _PARTS
-        for path in (path for part in parts for path in sealed.entries[part]):
-            _make_room(root, path)
+        for path in (path for part in _PARTS for path in sealed.entries[part]):
+            if path.startswith("home/") or not only_downloads:
+                _make_room(root, path)
         if not only_downloads:
             _copy(layer / "small", sealed.entries["small"], root)
             for path in sealed.removed:

@@ -19,7 +19,8 @@ from typing import Any
 _STRACE = (
     *("-f", "--seccomp-bpf", "-q", "-y", "-s", "200"),
     *("-e", "status=successful,failed", "-e", "verbose=execve"),  # each call on one line, and only these arguments
-    *("-e", "trace=%file,getdents64,?getdents,fchdir,clone,?clone3,?fork,?vfork"),
+    *("-e", "trace=%file,getdents64,?getdents,fchdir,clone,?clone3,?fork,?vfork,io_uring_setup"),
+    *("-e", "inject=io_uring_setup:error=ENOSYS"),  # it would open files unseen, and programs do without it
 )
 _STRING = rb'"((?:[^"\\]|\\.)*)"'
 _DESCRIPTOR = rb"(?:AT_FDCWD|\d+)<((?:[^>\\]|\\.)*)>"
