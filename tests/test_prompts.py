@@ -29,6 +29,7 @@ from dropline.store.history import Entry, Reader, Recall
 from dropline.store.store import Store
 from dropline.task.record import Input
 from dropline.util.errors import DroplineError
+from dropline.work import critic
 from dropline_prompts import Prompts
 from dropline_prompts.roles import ROLES
 from dropline_scripts.ask_router import Router
@@ -68,6 +69,8 @@ def test_every_template_and_every_note_in_one_is_used_and_none_is_missing():
     for name in names:
         # A desk model's system prompt, and a note for a ticket, are named in part.
         spellings = (name, name.removesuffix("_system"), name.removeprefix("ticket/note_"))
+        if name in ("critic/assignment", "critic/system"):  # `RolePrompts` puts these in place of a ticket's
+            spellings = ("critic",)
         assert any(f'"{each}"' in SOURCE for each in spellings), name
         for test in re.findall(r"note (?:== |in \()(.*?) ?(?:%|\)|and)", dropline_prompts.packaged(name)):
             assert [note for note in re.findall(r'"(.*?)"', test) if not re.search(f"[\"']{note}[\"']", SOURCE)] == []
@@ -163,6 +166,12 @@ def of_guest(home):
     plan = Prompts().render("guest/plan", **told, mistake="", is_malformed=True)
     work = Prompts().render("guest/work", **told, plan=HUGE[: guest._PLAN_CHARACTERS])
     return [beside_the_persons_words(plan), beside_the_persons_words(work)]
+
+
+def of_critic(home):
+    task = Assignment("t1", "", REQUEST, "alice", 9, SAID[:1], (), (), (), (), attachments=FILES, role="critic")
+    prompts = critic.prompts_for(Prompts(), plan=HUGE, diff=HUGE, base="b" * 40, result="/out/critique.json")
+    return [beside_the_persons_words(describe_assignment(prompts, task))]
 
 
 def of_scenario(home):

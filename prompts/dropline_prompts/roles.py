@@ -11,9 +11,10 @@ class Limits(NamedTuple):
 ROLES = {
     "triage": Limits(2_000, 72_000),
     "router": Limits(1_500, 64_000),
-    "ticket": Limits(5_500, 96_000),
+    "ticket": Limits(6_200, 96_000),
     "worker": Limits(11_500, 120_000),
     "guest": Limits(1_600, 108_000),
+    "critic": Limits(4_000, 108_000),
     "scenario": Limits(5_000, 108_000),
     "findings": Limits(1_300, 96_000),
     "patrol": Limits(3_200, 32_000),

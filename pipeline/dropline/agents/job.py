@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from dropline.sandbox.workspace import Workspace
 from dropline.store.logbook import Usage
@@ -28,11 +29,12 @@ class Assignment:
     wider_scopes: tuple[tuple[str, ...], ...] = ()  # the repository's, which a path must be inside too
     recipients: str = ""  # for a ticket with no repository: whom its text is for
     attachments: tuple[str, ...] = ()  # as commands in the workspace find them
+    role: Literal["work", "critic"] = "work"
 
     @property
     def variables(self) -> dict[str, str]:
         """For an agent's program."""
-        return {"DROPLINE_TASK_ID": self.task_id, "DROPLINE_ROUND": str(self.round)}
+        return {"DROPLINE_TASK_ID": self.task_id, "DROPLINE_ROUND": str(self.round), "DROPLINE_ROLE": self.role}
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,26 @@ _STATUS_LINE = re.compile(r"[*_` ]*status:[*_` ]*(done|answer|question|nothing|h
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s|(?<=[。！？])|\n(?=\s*[-*\n])")
 
 
+class RolePrompts(Prompts):
+    """Every kind of agent takes its words from here, so every kind is given a role's prompt in place of a ticket's.
+
+    The role's folder has `assignment`, `system`, and `notes` for the passages that would tell it to change code.
+    """
+
+    def __init__(self, usual: Prompts, role: str, **values: object) -> None:
+        super().__init__(usual.overrides)
+        self._role = role
+        self._values = values
+
+    def render(self, name: str, /, **values: object) -> str:
+        passage = str(values.get("note") or values.get("tool") or name)
+        if passage in ("worker/opening", "guest/work", "finish", "resumed"):
+            return super().render(f"{self._role}/notes", **values | {"note": passage})
+        if name in ("ticket/assignment", "worker/system"):
+            name = f"{self._role}/{name.partition('/')[2]}"
+        return super().render(name, **self._values | values)
+
+
 def describe_input(prompts: Prompts, entry: Input, room: int = _ROOM) -> str:
     text = entry.text if entry.kind == "person" else ends_of(entry.text, room)
     return prompts.render("ticket/input", kind=entry.kind, author=entry.author, text=text)

@@ -29,7 +29,7 @@ from dropline.store import tasks as tasks
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.document import ID
-from dropline.task.record import End, Record, Wait
+from dropline.task.record import BY_MERGING, End, Record, Wait
 from dropline.task.states import EndReason, WaitReason
 from dropline.util import names
 from dropline.util.errors import DroplineError
@@ -135,6 +135,22 @@ def follow_parents(task: Task, load: Load) -> Change | None:
     if folder is not WORKING and not record.delivery.pushing and is_stale(record, load):
         return transitions.rework_after_parent(task)
     return transitions.release_from_parents(task) if is_held_by_chain else None
+
+
+def unread_ancestors(record: Record, load: Load) -> tuple[str, ...]:
+    """Those whose checks or critic call for a person, who has not approved them yet. Its own checks built on theirs."""
+    found, seen = [], {record.id}
+    pending = parents_of(record, load)
+    for parent in pending:
+        if parent.id in seen or parent.has_landed:
+            continue
+        seen.add(parent.id)
+        approval, review = parent.delivery.approval, parent.code.details
+        is_approved = approval is not None and approval.revision == parent.revision and approval.by != BY_MERGING
+        if review and review.objection and not is_approved:
+            found.append(name_of(parent))
+            pending += parents_of(parent, load)
+    return tuple(found)
 
 
 def is_abandoned(parent: Record) -> bool:

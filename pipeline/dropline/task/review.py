@@ -19,6 +19,8 @@ QUEUE_DEPTH = 2  # a record holds its report as it reads in queues/FOLDER/
 
 # How a commit's checks ended: the key `checks`.
 ChecksVerdict = Literal["passed", "tests_changed", "base_failing", "unverified"]
+# What the new tests do without the rest of the change. They are `alone` if there is no rest.
+NewTests = Literal["none", "fail", "pass", "unknown", "alone"]
 VERDICT_WORDS: dict[ChecksVerdict, str] = {
     "passed": "checks passed",
     "tests_changed": "tests changed",
@@ -172,7 +174,7 @@ class Comparison(Struct, frozen=True, omit_defaults=True):
     base_failing: tuple[NamedTest, ...] = ()
     base_failing_count: int = 0
     flaky: tuple[Flaky, ...] = ()
-    new_tests: Literal["none", "fail", "pass", "unknown"] = "none"  # what they do without the rest of the change
+    new_tests: NewTests = "none"
     log: str = ""  # has the whole output; named from the home
 
 
@@ -199,8 +201,12 @@ class Critique(Struct, frozen=True, omit_defaults=True):
     spending: Spending = Spending()  # of all its readings of this ticket, which the ticket's total includes
 
     @property
+    def blocking(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.blocking]
+
+    @property
     def objects(self) -> bool:
-        return bool(self.failure) or any(finding.blocking for finding in self.findings)
+        return bool(self.failure or self.blocking)
 
 
 class LeftOut(Struct, frozen=True, omit_defaults=True):
@@ -379,6 +385,7 @@ def verdict_lines(review: Review) -> dict[str, str]:
         "none": "none.",
         "fail": "they fail without the change.",
         "pass": "they pass without the change too, so they do not show that it works.",
+        "alone": "they are the whole change.",
         "unknown": "whether they fail without the change is not known.",
     }
     left_out = review.files_left_out
@@ -412,10 +419,9 @@ def _critic_line(critique: Critique | None) -> str:
         return "none is set."
     if critique.failure:
         return "it gave no answer, which counts as an objection."
-    blocking = sum(finding.blocking for finding in critique.findings)
     if not critique.findings:
         return "no findings."
-    return f"{counted(len(critique.findings), 'finding')}, {blocking or 'none'} blocking."
+    return f"{counted(len(critique.findings), 'finding')}, {len(critique.blocking) or 'none'} blocking."
 
 
 def _tests_block(tests: Sequence[NamedTest], count: int) -> Block:

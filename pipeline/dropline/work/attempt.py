@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace as with_fields
 from functools import partial
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -39,12 +40,12 @@ from dropline.task.change import Change, Task, first_line
 from dropline.task.document import digest
 from dropline.task.record import Input, Outcome, Record, Round
 from dropline.task.request import TaskOptions, options_of
-from dropline.task.review import Uncommitted
+from dropline.task.review import Uncommitted, link
 from dropline.task.states import Failure, WaitReason
 from dropline.util import clock, fs, limits
 from dropline.util.errors import BadText, DroplineError, Transient
 from dropline.util.text import ends_of, one_line, visible
-from dropline.work import checks, drafts, overlaps, review, screenshots, texts
+from dropline.work import checks, critic, drafts, overlaps, review, screenshots, texts
 from dropline.work.base_commit import NeedsPerson, Start
 from dropline.work.checks import Candidate, CannotCheck, Rejected
 from dropline.work.codebase import Codebase
@@ -81,6 +82,9 @@ class Attempt:
         self._collector: Collector | None = None  # once the workspace is ready
         self._snapshot: Snapshot | None = None  # unless the agent has run since
         self._uncommitted: Uncommitted | None = None  # to be shown in the file
+        self._check_output: Path | None = None  # of the check that the agent is to repair
+        self._objected: tuple[str, Work] | None = None  # the agent's tree that the critic sent back, and its commit
+        self._critic = critic.Critic(store, self.codebase, self.workspace.root / "critic", self.record)
 
     @property
     def _round(self) -> Round:
@@ -154,9 +158,10 @@ class Attempt:
                 return result
             checked = self._examine(collector, result)
             if isinstance(checked, Work):
-                return screenshots.added_to(
-                    checked, self.codebase, self.record.id, checks.clean_room_of(self.workspace), self.logbook.log
-                )
+                if self._sends_back(checked):
+                    continue
+                room = checks.clean_room_of(self.workspace)
+                return screenshots.added_to(checked, self.codebase, self.record.id, room, self.logbook.log)
             if checked is None:
                 return self._without_change(collector, result)
             if self._round.repairs >= self.config.repairs:
@@ -181,15 +186,39 @@ class Attempt:
             snapshot = self._snapshot = collector.snapshot()
         except snapshots.UnusableChange as error:
             return Rejected(str(error))
+        if self._objected and self._objected[0] == snapshot.tree:
+            return _with_reply(self._objected[1], result)  # a critic that is asked until it agrees guards nothing
         if result.status != "done" and not start.needs_commit:
             return None
         message = self._message(result, start)
+        verify, log = self.options.verify, self.logbook.log
         candidate = Candidate(
-            self.codebase, self.workspace, start, grant, snapshot, message, self.options.verify, self.logbook.log
+            self.codebase, self.workspace, start, grant, snapshot, message, verify, log, self.record.id
         )
-        if rejected := checks.examine(candidate):
+        rejected = checks.examine(candidate)
+        self._snapshot = candidate.snapshot
+        if rejected or candidate.is_empty:
             return rejected
-        return None if candidate.is_empty else collector.accept(candidate, result)
+        work = collector.accept(candidate, result, self.options.title or self.options.words)
+        self._objected = None
+        if self.codebase.repo.critic:
+            critique = self._critic.read(work, self._assignment(), self._attachments())
+            work = with_fields(work, details=replace(work.details, critique=critique))
+            if critique.blocking and self._round.repairs < self.config.repairs:
+                self._objected = (snapshot.tree, work)
+        return work
+
+    def _sends_back(self, work: Work) -> bool:
+        """Start a repair, if the critic has just found something that blocks this commit."""
+        critique = work.details.critique
+        if not critique or not self._objected or self._objected[1] is not work:
+            return False
+        self._keep_work(None)
+        self._check_output = None
+        said = [self._note("critic", findings=list(map(str, critique.blocking)))]
+        cause = f"the critic objects: {one_line(critique.blocking[0].problem)}"
+        self._save(lambda task: transitions.start_repair(task, cause, said, self.config.repairs))
+        return True
 
     def _without_change(self, collector: Collector, result: Outcome) -> Ending:
         assert self._snapshot
@@ -249,34 +278,43 @@ class Attempt:
             return self._round.attempts > self.config.retries
         return isinstance(ending, Failed | Held | BaseBroken | Unchecked)
 
-    def _run_agent(self, start: Start) -> Outcome:
+    def _assignment(self) -> Assignment:
         record, repo = self.record, self.codebase.repo
         assert record.grant
-        self._inputs_read = len(record.inputs)
         new_inputs = [said for said in record.unread_inputs if said.kind != "agent"]
-        earlier = tuple(said for said in record.inputs if said not in new_inputs)
-        new_inputs += self._notes_on(start)
-        self._snapshot = None
-        if self.state.begin_run():
-            new_inputs.append(self._note("interrupted"))
         scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
-        folders = tasks.attachment_folders(self.store.home, record)
-        workspace, attached = self.workspace.with_files([path for each in folders for path in sorted(each.iterdir())])
-        assignment = Assignment(
+        return Assignment(
             task_id=record.id,
             title=self.options.title,
             request=self.options.words,
             asked_by=record.asked_by,
             round=record.rounds.number,
-            earlier=earlier,
+            earlier=tuple(said for said in record.inputs if said not in new_inputs),
             news=tuple(new_inputs),
             scope=scopes[0],
             wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
             protected=repo.protected,
             checks=tuple(filter(None, [repo.verify, self.options.verify])),
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
-            attachments=tuple(attached),
         )
+
+    def _attachments(self) -> list[Path]:
+        folders = tasks.attachment_folders(self.store.home, self.record)
+        return [path for each in folders for path in sorted(each.iterdir())]
+
+    def _run_agent(self, start: Start) -> Outcome:
+        record = self.record
+        assert record.grant
+        self._inputs_read = len(record.inputs)
+        notes = self._notes_on(start)
+        self._snapshot = None
+        if self.state.begin_run():
+            notes.append(self._note("interrupted"))
+        workspace, attached = self.workspace.with_files([*self._attachments(), *filter(None, [self._check_output])])
+        if self._check_output:
+            notes.append(self._note("whole_output", path=attached.pop()))
+        assignment = self._assignment()
+        assignment = with_fields(assignment, news=(*assignment.news, *notes), attachments=tuple(attached))
         self.logbook.log(f"== agent: {record.rounds.ran}\n")
         deadline = time.monotonic() + self.config.timeout
         job = Job(
@@ -331,20 +369,21 @@ class Attempt:
 
     def _start_repair(self, rejected: Rejected) -> None:
         said = [self._note("check_failed", why=rejected.why)]
+        self._check_output = rejected.output
         left_out = [what for what in (self._snapshot.left_out if self._snapshot else ()) if what.kind != "cache"]
         if left_out:  # which may be why it failed
             said.insert(0, self._note("left_behind", left_out=[replace(what, kept_as="") for what in left_out]))
         self._save(lambda task: transitions.start_repair(task, rejected.why, said, self.config.repairs))
 
     def _after_last_repair(self, rejected: Rejected, start: Start) -> Failed | BaseBroken:
-        if rejected.by_repository_check:
-            self.logbook.log("\n== checking the untouched base\n")
-            results = checks.run_commands(
-                self.codebase, start.base, checks.clean_room_of(self.workspace), self.logbook.log
-            )
-            if results and not results[-1].passed:
-                return BaseBroken(str(results[-1]), self.record.code.base)
+        if rejected.may_be_the_base:
+            room = checks.clean_room_of(self.workspace)
+            if failure := checks.base_failure(self.codebase, start.base, room, self.logbook.log):
+                return BaseBroken(str(failure), self.record.code.base)
         advice = "Its work is kept. Add notes if that would help, then move this file to 1-inbox to have it continued."
+        if rejected.output:
+            path = str(rejected.output.relative_to(self.store.home.root))
+            advice = f"The whole output: {link(path, path)}\n\n{advice}"
         return Failed(rejected.why, advice, Failure.CHECK)
 
     def _message(self, result: Outcome, start: Start) -> str:
@@ -376,6 +415,8 @@ class Attempt:
         auto_approve = self.options.auto_approve and not edited and not task.record.steered
         if isinstance(ending, Work):
             task = overlaps.with_found(self.store.home, task, ending.files)
+            unread = dependencies.unread_ancestors(task.record, partial(records.load, self.store.home))
+            ending = with_fields(ending, details=replace(ending.details, unread_parents=unread))
         parents = dependencies.names_of(self.store.home, task.record.code.built_on)
         change = conclude(task, ending, self.config, auto_approve=auto_approve, parents=parents)
         if edited and change.to is DONE:
@@ -410,6 +451,14 @@ def warm_up(config: Config) -> None:
         Prompts().load(name)
     Leaks.of(config).found_in("")
     base.warm_up(config)
+
+
+def _with_reply(work: Work, reply: Outcome) -> Work:
+    """The agent has left its change as it was, and a person should see why."""
+    summary = work.details.summary
+    if reply.summary not in ("", summary):
+        summary = f"{summary}\n\nTo the critic: {reply.summary}".strip()
+    return with_fields(work, details=replace(work.details, summary=summary))
 
 
 def _redacted(result: Outcome, leaks: Leaks) -> Outcome:

@@ -1,10 +1,8 @@
 """What a change must pass before it becomes a checked commit. A new kind of check is one more entry in `CHECKS`."""
 
-import re
-import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -16,26 +14,19 @@ from dropline.sandbox import snapshots
 from dropline.sandbox.snapshots import Snapshot
 from dropline.sandbox.workspace import Workspace
 from dropline.scope import SUBMODULE, Touched
+from dropline.store.logbook import log_path
 from dropline.task.record import Grant
-from dropline.task.review import Check, Evidence
-from dropline.util import limits
-from dropline.util.errors import Transient
-from dropline.util.text import one_line
+from dropline.task.review import Check
+from dropline.util import fs, limits
+from dropline.util.text import one_line, visible
 from dropline.work.base_commit import Start
 from dropline.work.codebase import Codebase, Log
+from dropline.work.verdict import judge, runners
+from dropline.work.verdict.judge import CannotCheck as CannotCheck
+from dropline.work.verdict.judge import Judge, Judgement
 
 _MOST_NAMED = 20
-_LITTLE_ROOM = 16 * limits.MIB
-# Such words only raise the question. The untouched base decides it.
-_OUTAGE = re.compile(
-    r"No space left|quota exceeded|ENOSPC|EAI_AGAIN|ENOTFOUND|ECONNRE(FUSED|SET)|ETIMEDOUT|Network is unreachable"
-    r"|[Cc]ould not resolve host|name resolution|Connection (refused|reset|timed out)|Max retries exceeded"
-    r"|dial tcp|[Ff]ailed to (download|fetch)|Bad Gateway|Service Unavailable|Gateway Time-?out|Too Many Requests"
-)
-
-
-class CannotCheck(Transient):
-    """A check failed for a cause outside the change, such as a package index that is down."""
+_MOST_OUTPUT_CHARACTERS = 16 * limits.MIB
 
 
 @dataclass
@@ -50,7 +41,14 @@ class Candidate:
     message: str
     task_verify: str
     log: Log
-    results: list[Check] = field(default_factory=list)  # of the commands that have run on it
+    task_id: str
+    judgement: Judgement = field(default_factory=Judgement)  # once its commands have run
+    output: Path | None = None  # the file with all that they printed, unless there is nothing to look into
+
+    def take_tree(self, tree: str) -> None:
+        """Before it has a commit."""
+        self.snapshot = replace(self.snapshot, tree=tree, touched=self.codebase.commits.touched(self.start.tree, tree))
+        vars(self).pop("changes", None)
 
     @cached_property
     def changes(self) -> list[Touched]:
@@ -88,7 +86,8 @@ class Candidate:
 @dataclass(frozen=True)
 class Rejected:
     why: str
-    by_repository_check: bool = False
+    may_be_the_base: bool = False  # the repository's own check has failed, and may do so with no change
+    output: Path | None = None
 
 
 def _scope(candidate: Candidate) -> list[str]:
@@ -120,13 +119,66 @@ def _secrets(candidate: Candidate) -> list[str]:
     return [f"{one_line(', '.join(leaking))} holds a secret, or something shaped like a token"] if leaking else []
 
 
+def _format(candidate: Candidate) -> list[str]:
+    """In a checkout of its own, from which only this round's files are taken. A formatter's failure is no fault."""
+    codebase, tree, log = candidate.codebase, candidate.snapshot.tree, candidate.log
+    if not codebase.repo.formatter or not candidate.snapshot.touched:
+        return []
+    workspace = codebase.workspace(candidate.clean_room)
+    workspace.clear()
+    try:
+        codebase.fill(workspace, candidate.start.base, tree=tree, for_agent=True)
+        if codebase.set_up(workspace, log):
+            snapshots.discount_setup(workspace)
+        ran = codebase.run_command(workspace, "formatter", codebase.repo.formatter, log)
+        if not ran.passed:
+            codebase.remarks.append(one_line(f"the formatter {ran.ending}: {ran.output}"))
+        # Some exit with 1 when they have changed a file. One that was cut off may have written half of one.
+        formatted = snapshots.take(workspace, codebase.commits, tree).tree if ran.ending.startswith("exited") else tree
+    except snapshots.UnusableChange as error:
+        codebase.remarks.append(one_line(f"the formatter's work was not taken: {error}"))
+        return []
+    finally:
+        workspace.clear()
+    ours = {change.path for change in candidate.snapshot.touched}
+    edits = codebase.commits.touched(tree, formatted)
+    edits = [edit for edit in edits if edit.path in ours and edit.old_mode == edit.new_mode]
+    if edits:
+        candidate.take_tree(codebase.commits.tree_with(tree, edits))
+    return []
+
+
 def _commands(candidate: Candidate) -> list[str]:
-    """`setup`, `verify` and the task's own `verify`, on a clean checkout of the commit."""
-    codebase, base = candidate.codebase, candidate.start.base
-    candidate.results += run_on_change(
-        codebase, candidate.commit, base, candidate.clean_room, candidate.log, candidate.task_verify
-    )
-    return [str(result) for result in candidate.results if not result.passed]
+    """`setup`, `verify` and the task's own `verify`, on a clean checkout of the commit and against the base."""
+    codebase, printed = candidate.codebase, _Printed(candidate.log)
+    judgement = candidate.judgement = Judge(
+        codebase,
+        candidate.start.base,
+        candidate.commit,
+        candidate.clean_room,
+        printed.log,
+        candidate.task_verify,
+        candidate.task_id,
+    ).judge(candidate.changes)
+    if judgement.failure or judgement.comparison.changed or judgement.comparison.base_failing:
+        candidate.output = log_path(codebase.home, candidate.task_id).with_name(f"checks-{candidate.commit[:12]}.log")
+        fs.replace(candidate.output, visible(codebase.leaks.blocked("".join(printed.parts))).encode(), durable=False)
+    return [judgement.failure] if judgement.failure else []
+
+
+class _Printed:
+    """A log that also keeps what it is given."""
+
+    def __init__(self, log: Log) -> None:
+        self.parts: list[str] = []
+        self._log = log
+        self._room = _MOST_OUTPUT_CHARACTERS
+
+    def log(self, text: str) -> None:
+        self._log(text)
+        if self._room > 0:
+            self._room -= len(text)
+            self.parts.append(text if self._room > 0 else "\n== the rest is in `dropline logs`\n")
 
 
 @dataclass(frozen=True)
@@ -140,6 +192,7 @@ CHECKS = (
     Step(_conflict_markers),
     Step(_filters),
     Step(_submodules),
+    Step(_format, is_costly=True),
     Step(_secrets, is_costly=True),
     Step(_commands, is_costly=True),
 )
@@ -155,8 +208,7 @@ def examine(candidate: Candidate) -> Rejected | None:
         return None
     if len(faults) > _MOST_NAMED:
         faults[_MOST_NAMED:] = [f"... and {len(faults) - _MOST_NAMED} more"]
-    failed = [result.label for result in candidate.results if not result.passed]
-    return Rejected("\n".join(faults), "setup" in failed or "verify" in failed)
+    return Rejected("\n".join(faults), candidate.judgement.may_be_the_base, candidate.output)
 
 
 def clean_room_of(workspace: Workspace) -> Path:
@@ -166,61 +218,33 @@ def clean_room_of(workspace: Workspace) -> Path:
 
 def run_commands(codebase: Codebase, commit: str, root: Path, log: Log, task_verify: str = "") -> list[Check]:
     """On a clean checkout with a clean HOME, up to the first that fails. Empty if there is no `verify`."""
-    commands = {"verify": codebase.repo.verify, "the task's verify": task_verify}
-    if not any(commands.values()):
-        return []
-    workspace = codebase.workspace(root)
-    workspace.clear()
-    try:
-        codebase.fill(workspace, commit)
-        results = list(filter(None, [codebase.set_up(workspace, log)]))
-        for label, command in commands.items():
-            if command and all(result.passed for result in results):
-                results.append(codebase.run_command(workspace, label, command, log))
-        return results
-    finally:
-        workspace.clear()
+    commands = judge.commands_of(codebase, task_verify)
+    results = (
+        [result.check for result in runners.run(codebase, commit, root, log, commands).values()] if commands else []
+    )
+    return results[: next((at + 1 for at, result in enumerate(results) if not result.passed), None)]
 
 
 def run_on_change(
     codebase: Codebase, commit: str, base: str, root: Path, log: Log, task_verify: str = ""
 ) -> list[Check]:
     """Like `run_commands`, but raises `CannotCheck` if the failure is not the change's."""
-    results = run_commands(codebase, commit, root, log, task_verify)
-    if not _may_be_outage(results):
-        return results
-    failure = results[-1]
-    if shutil.disk_usage(codebase.home.state).free < _LITTLE_ROOM:
-        raise CannotCheck(f"the disk is full, and {failure}")
-    log("\n== checking the untouched base, to see whether the check can run at all\n")
-    if _may_be_outage(run_commands(codebase, base, root, log)):
-        raise CannotCheck(f"on the untouched base too, {failure}")
-    return run_commands(codebase, commit, root, log, task_verify)  # the outage may just have ended
+    return Judge(codebase, base, commit, root, log, task_verify, "").own_checks().checks
 
 
-def _may_be_outage(results: Sequence[Check]) -> bool:
-    if not results or results[-1].passed:
-        return False
-    return results[-1].label == "setup" or bool(_OUTAGE.search(results[-1].output))
+def check_merge(
+    codebase: Codebase, merge: str, tip: str, root: Path, log: Log, task_verify: str, task_id: str
+) -> Judgement:
+    """A merge may fail the tests that its branch fails without it. Raises `CannotCheck`."""
+    return Judge(codebase, tip, merge, root, log, task_verify, task_id).own_checks()
 
 
-def gather_evidence(candidate: Candidate) -> Evidence | None:
-    """That a change which has passed fixes something: its tests fail on the base, and pass on the commit."""
-    codebase, base, room, log = candidate.codebase, candidate.start.base, candidate.clean_room, candidate.log
-    tests = [change for change in candidate.changes if scope.matches(change.path, codebase.repo.tests)]
-    if not codebase.repo.verify or all(change.is_deletion for change in tests) or len(tests) == len(candidate.changes):
-        return None
-    log("\n== checking the base with only the changed tests\n")
-    only_tests = codebase.commits.commit(codebase.commits.tree_with(base, tests), [base], "Only the tests\n")
-    failure = run_commands(codebase, only_tests, room, log)[-1]
-    if failure.passed or failure.label != "verify":
-        return None
-    # A base that is red by itself would make any test look like proof.
+def base_failure(codebase: Codebase, base: str, root: Path, log: Log) -> Check | None:
+    """How the untouched base fails, if that could excuse no change: tests that fail by name would."""
+    commands = judge.commands_of(codebase, "")
     log("\n== checking the untouched base\n")
-    if not run_commands(codebase, base, room, log)[-1].passed:
-        return None
-    names = tuple(one_line(change.path) for change in tests)
-    return Evidence(names, failure, codebase.commits.count_lines(base, candidate.commit))
+    results = runners.run(codebase, base, root, log, commands).values() if commands else ()
+    return next((result.check for result in results if not result.check.passed and not result.failed), None)
 
 
 def under_filters(repository: Repository, trees: Sequence[str], changes: Sequence[Touched]) -> list[str]:

@@ -9,10 +9,10 @@ from dropline.sandbox import snapshots
 from dropline.sandbox.snapshots import Snapshot
 from dropline.sandbox.workspace import Workspace
 from dropline.task.record import Outcome
-from dropline.task.review import Diff, LeftOut, Review
+from dropline.task.review import Comparison, Diff, LeftOut, Review
 from dropline.util import fs, limits
 from dropline.util.text import one_line
-from dropline.work import checks, overlaps, review
+from dropline.work import overlaps, review
 from dropline.work.base_commit import Start
 from dropline.work.checks import Candidate
 from dropline.work.codebase import Codebase
@@ -48,16 +48,18 @@ class Collector:
         blocked = self.codebase.leaks.blocked
         return replace(what, name=blocked(what.name), paths=tuple(map(blocked, what.paths)))
 
-    def accept(self, candidate: Candidate, result: Outcome) -> Work:
-        """For a change that has passed every check."""
+    def accept(self, candidate: Candidate, result: Outcome, asked: str) -> Work:
+        """For a change that the checks have let through."""
         self.codebase.commits.pin(self.start.base, candidate.commit)
         submodules, lfs_files = candidate.unfetched
         details = Review(
             summary=result.summary,
             diff=self.diff(candidate.commit),
             plan=result.plan,
-            checks=tuple(candidate.results),
-            evidence=checks.gather_evidence(candidate),
+            checks=tuple(candidate.judgement.checks),
+            evidence=candidate.judgement.evidence,
+            asked=one_line(self.codebase.leaks.blocked(asked)),
+            tests=self._comparison(candidate),
             left_out=tuple(candidate.snapshot.left_out),
             submodules=tuple(map(one_line, submodules)),
             lfs_files=tuple(map(one_line, lfs_files)),
@@ -65,6 +67,16 @@ class Collector:
         )
         files = tuple(one_line(change.path) for change in candidate.changes[: overlaps.MOST_FILES])
         return Work(self.start.base, candidate.commit, result, details, files)
+
+    def _comparison(self, candidate: Candidate) -> Comparison:
+        comparison, commits = candidate.judgement.comparison, self.codebase.commits
+        if candidate.output:
+            comparison = replace(comparison, log=str(candidate.output.relative_to(self.codebase.home.root)))
+        concerned = set(candidate.judgement.concerned)
+        if not comparison.changed or not concerned:
+            return comparison
+        tree = commits.tree_with(self.start.base, [change for change in candidate.changes if change.path in concerned])
+        return replace(comparison, diff=review.start_of_diff(commits.diff(self.start.base, tree).stdout))
 
     def unfinished(self, snapshot: Snapshot, *, is_committed: bool) -> Unfinished:
         """All in the snapshot that no checked commit holds."""

@@ -50,6 +50,14 @@ def read_diff(output: bytes) -> Diff:
     return structs.replace(diff, patch="\n".join(lines[: limits.SHOWN_DIFF_LINES // 4]), is_cut=True)
 
 
+def start_of_diff(output: bytes) -> Diff:
+    """For a part of a change, of which the review has the whole further down."""
+    diff = read_diff(output)
+    if not diff.is_cut:
+        return diff
+    return structs.replace(diff, patch=f"{diff.patch}\n[... the rest is in the whole diff ...]", is_cut=False)
+
+
 def whole_patch(diff: Diff, saved: bytes | None) -> tuple[str, str]:
     """The patch, and a warning if that is not all of it. `saved` is what a long diff's file holds."""
     if not diff.file:

@@ -1,0 +1,282 @@
+"""Sort a change's files into tests and the rest, so that either version's tests can run on the other's code.
+
+Nothing here gives a verdict. It only chooses the trees that are run.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+
+from dropline import git, scope
+from dropline.git.repository import Repository
+from dropline.scope import ABSENT, Touched
+from dropline.util import limits
+from dropline.work.verdict import compare, embedded, recipe
+from dropline.work.verdict.embedded import Inseparable
+
+_TEST = re.compile(
+    r"""(?x)
+    (^|/) (tests?|__tests__|__mocks__|__snapshots__|__fixtures__|test_?data|test-data) /
+    | ^spec/
+    | (^|/) (conftest\.py | tests?\.(py|rs|[cm]?[jt]sx?) | test_[^/]*\.py | test-[^/]*\.[cm]?[jt]s) $
+    | [._-](test|spec)\.\w+$ | _tests\.(py|rs)$ | \.(snap|golden)$"""
+)
+_RUNS_ALONE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.py$|\.(test|spec)\.[cm]?[jt]sx?$")
+_SETTINGS = re.compile(
+    r"""(?x)
+    (^|/) ( \.?pytest\.(ini|toml) | tox\.(ini|toml) | \.coveragerc | (site|user)customize\.py | \.env\.test
+          | (jest|vitest|vite)[.-](config|setup|workspace)\.[\w.]+ | setupTests\.\w+ | \.mocharc\.\w+ | \.npmrc
+          | \.cargo/config(\.toml)? | \.config/nextest\.toml ) $
+    # These would be found in place of the runner.
+    | ^(src/)?(_?pytest|unittest|doctest|pluggy)(\.py$|/) | (^|/)node_modules/ | \.(dist|egg)-info/entry_points\.txt$"""
+)
+_FILES_OF_TOOLS = {
+    "make": r"(GNU)?[Mm]akefile",
+    "just": r"\.?[Jj]ustfile",
+    "nox": r"noxfile\.py",
+    "task": r"Taskfile\.ya?ml",
+    "rake": r"Rakefile",
+}
+_TEST_TOOLS = {"pytest", "coverage", "tox", "jest", "mocha", "ava", "vitest", "tap", "c8", "nyc"}
+# Their settings say what is installed, which the new code may need.
+_INSTALLERS = {"uv", "poetry", "pdm", "hatch", "setuptools", "flit", "maturin", "pixi", "rye", "cargo", "npm", "yarn"}
+_CARGO_KEYS = (
+    ("test",),
+    ("profile", "test"),
+    ("profile", "dev"),
+    ("lib", "test"),
+    ("lib", "doctest"),
+    ("lib", "harness"),
+)
+_CODE = re.compile(
+    r"\.(py|pyi|pyx|[cm]?[jt]sx?|go|rs|c|cc|cpp|h|hpp|java|kt|cs|rb|php|swift|sh|bash|vue|svelte|pl|lua)$"
+)
+_PROSE = re.compile(r"\.(md|rst|adoc)$|^(docs?|\.github)/|(^|/)(README|CHANGE|LICEN[CS]E|NEWS|AUTHORS)[^/]*$")
+_MANIFEST = re.compile(
+    r"requirements|\.lock$|-lock\.|(^|/)(go\.(mod|sum)|package\.json|pyproject\.toml|setup\.cfg|Cargo\.toml)$"
+)
+_TEST_WORD = re.compile(r"(?i)(^|[^a-z])(self|run|unit)?test(s|ing|utils?|helpers?|lib|cases?)?([^a-z]|$)")
+_DATA_WORD = re.compile(r"(?i)(^|[^a-z])(expected|golden|fixtures?|snapshots?|baselines?)([^a-z]|$)")
+_PLAIN_MODES = ("100644", "100755")
+_MOST_PARSED_BYTES = 4 * limits.MIB
+
+
+@dataclass
+class Split:
+    """Each list has the changes that give a tree the other one's version."""
+
+    of_base: list[Touched] = field(default_factory=list)  # for the commit: the base's tests and test settings
+    of_commit: list[Touched] = field(default_factory=list)  # for the base: the commit's tests
+    # These may be the product. Taking such a file from the base could hide its fault, so they get a run of their own.
+    maybe_tests: list[Touched] = field(default_factory=list)
+    maybe_data: list[Touched] = field(default_factory=list)
+    settings: set[str] = field(default_factory=set)  # the paths in `of_base` that say how tests are run
+    inseparable: list[str] = field(default_factory=list)  # their tests were edited, and cannot be taken from the base
+
+    @property
+    def paths(self) -> list[str]:
+        return [*(change.path for change in (*self.of_base, *self.maybe_tests, *self.maybe_data)), *self.inseparable]
+
+
+def is_test(path: str, patterns: Sequence[str]) -> bool:
+    return bool(_TEST.search(path)) or scope.matches(path, patterns)
+
+
+def is_code(path: str) -> bool:
+    """Whether a change to it could keep a runner from starting."""
+    return bool(_CODE.search(path) or _MANIFEST.search(path) or _SETTINGS.search(path))
+
+
+def runs_alone(path: str) -> bool:
+    """By its name, a file of tests that can be given to a runner, and no helper or data."""
+    return bool(_RUNS_ALONE.search(path))
+
+
+class Sorter:
+    def __init__(
+        self, repository: Repository, base: str, changes: Sequence[Touched], patterns: Sequence[str], command: str
+    ) -> None:
+        self._repository = repository
+        self._base = base
+        self._changes = changes
+        self._patterns = patterns
+        self._command = command
+
+    @cached_property
+    def _recipe(self) -> recipe.Recipe:
+        @cache
+        def read(path: str) -> str:
+            found = self._repository.git("cat-file", "blob", f"{self._base}:{path}", check=False)
+            return found.stdout.decode(errors="replace") if found.ok else ""
+
+        return recipe.follow(self._command, read)
+
+    @cached_property
+    def _tools(self) -> set[str]:
+        return (self._recipe.words | _TEST_TOOLS) - _INSTALLERS
+
+    def split(self, reported: Collection[str]) -> Split:
+        """`reported` are the files in which the base's run found tests."""
+        split, others = Split(), []
+        for change in self._changes:
+            path = change.path
+            if self._is_settings(path):
+                split.of_base.append(change.reversed)
+                split.settings.add(path)
+            elif is_test(path, self._patterns) or _is_expected_output(path):
+                split.of_base.append(change.reversed)
+                split.of_commit.append(change)
+            else:
+                others.append(change)
+        contents = self._contents([change for change in others if _may_hold_tests(change, reported)])
+        for change in others:
+            if change.path in contents:
+                self._split_file(split, change, *contents[change.path], compare.names(change.path, reported))
+        existing = [change for change in others if change.old_mode != ABSENT]
+        for change in existing:
+            if change.path in self._recipe.started or (is_code(change.path) and _is_test_helper(change.path)):
+                split.maybe_tests.append(change.reversed)
+        taken = set(split.paths)
+        data = [change.reversed for change in existing if _is_data(change.path) and change.path not in taken]
+        split.maybe_data = self._read_by_tests_alone(data)
+        return split
+
+    def _is_settings(self, path: str) -> bool:
+        name = posixpath.basename(path)
+        if _SETTINGS.search(path):
+            return True
+        if any(re.fullmatch(pattern, name) and tool in self._tools for tool, pattern in _FILES_OF_TOOLS.items()):
+            return True
+        of_tool = re.fullmatch(r"\.?([\w-]+?)(rc(\.\w+)?|\.config\.\w+|\.toml|\.ini|ignore)", name)
+        return bool(of_tool and not _MANIFEST.search(path) and of_tool[1] in self._tools - {"git"})
+
+    def _split_file(self, split: Split, change: Touched, old: bytes, new: bytes, is_reported: bool) -> None:
+        path = change.path
+        try:
+            with_old_tests = self._transplant(path, old, new, is_reported)
+        except Inseparable:
+            split.inseparable.append(path)
+            return
+        if with_old_tests != new:
+            split.of_base.append(
+                Touched(path, change.new_mode, change.new_mode, self._store(with_old_tests), change.blob)
+            )
+        if _MANIFEST.search(path):
+            if with_old_tests != new:
+                split.settings.add(path)
+            return
+        try:
+            with_new_tests = self._transplant(path, new, old, is_reported)
+        except Inseparable:  # a new item's tests have no place in the base
+            return
+        if with_new_tests != old and change.old_mode != ABSENT:
+            split.of_commit.append(replace(change, blob=self._store(with_new_tests)))
+
+    def _transplant(self, path: str, tests: bytes, into: bytes, is_reported: bool) -> bytes:
+        name = posixpath.basename(path)
+        if name == "pyproject.toml":
+            keys: list[embedded.Path] = [("tool", tool) for tool in self._tools]
+            keys += [("project", "entry-points", "pytest11"), ("tool", "pdm", "scripts"), ("tool", "taskipy")]
+            if "hatch" in self._recipe.words:
+                keys.append(("tool", "hatch", "envs"))
+            return embedded.toml_keys(tests, into, keys)
+        if name == "Cargo.toml":
+            return embedded.toml_keys(tests, into, _CARGO_KEYS) if tests else into
+        if name == "package.json":
+            scripts = [("scripts", script) for script in self._recipe.package_scripts]
+            return embedded.json_keys(tests, into, [*scripts, *((tool,) for tool in _TEST_TOOLS)]) if tests else into
+        if name == "setup.cfg":
+            return embedded.ini_sections(tests, into, self._tools)
+        if name.endswith(".rs"):
+            return embedded.rust(tests, into) if re.search(rb"test|```|macro_rules", tests + into) else into
+        if name.endswith(".py"):
+            # Examples that no check runs are only documentation.
+            if is_reported or any("doctest" in word for word in self._recipe.words):
+                into = embedded.python_doctests(tests, into)
+            return embedded.python_tests(tests, into) if is_reported else into
+        if b"import.meta.vitest" in tests:
+            if tests.partition(b"import.meta.vitest")[2] != into.partition(b"import.meta.vitest")[2]:
+                raise Inseparable
+            return into
+        has_doctests = b">>>" in tests and name in self._recipe.words
+        return tests if is_reported or has_doctests else into
+
+    def _contents(self, changes: Sequence[Touched]) -> dict[str, tuple[bytes, bytes]]:
+        """Both versions of each file."""
+        blobs = [blob for change in changes for blob in (change.old_blob, change.blob) if blob.strip("0")]
+        if not blobs:
+            return {}
+        small = [
+            blob
+            for blob, size in zip(blobs, self._repository.sizes_of(blobs), strict=True)
+            if size < _MOST_PARSED_BYTES
+        ]
+        output = self._repository.git(
+            "cat-file", "--batch", stdin=git.lines(small), most=4 * limits.CHANGE_BYTES
+        ).stdout
+        found, at = {}, 0
+        for blob in small:
+            start = output.index(b"\n", at) + 1
+            end = start + int(output[at:start].split()[2])
+            found[blob], at = output[start:end], end + 1
+        return {
+            change.path: (found.get(change.old_blob, b""), found[change.blob])
+            for change in changes
+            if change.blob in found
+        }
+
+    def _store(self, content: bytes) -> str:
+        return git.word(self._repository.git("hash-object", "-w", "--stdin", stdin=content))
+
+    def _read_by_tests_alone(self, data: Sequence[Touched]) -> list[Touched]:
+        """The files that the base's tests name, by themselves or by their folder, and that none of its code names."""
+        mentions = {change.path: _mentions_of(change.path) for change in data if "\n" not in change.path}
+        if not mentions:
+            return []
+        wanted = os.fsencode("\n".join({word for choices in mentions.values() for words in choices for word in words}))
+        found = self._repository.git("grep", "-IFoz", "-f", "-", self._base, stdin=wanted, check=False)
+        by_tests, by_code = set(self._recipe.words), set()
+        for row in os.fsdecode(found.stdout).split("\n"):
+            place, _, word = row.partition("\0")
+            path = place.partition(":")[2]
+            if is_test(path, self._patterns) or path in self._recipe.started:
+                by_tests.add(word)
+            elif _CODE.search(path):
+                by_code.add(word)
+
+        def is_test_data(path: str) -> bool:
+            words = next((words for words in mentions.get(path, ()) if words & by_tests or words & by_code), set())
+            return bool(words) and not words & by_code
+
+        return [change for change in data if is_test_data(change.path)]
+
+
+def _mentions_of(path: str) -> list[set[str]]:
+    """How code would name the file, the most exact way first."""
+    *folders, name = path.split("/")
+    return [{name}, *({f"{mark}{folder}" for mark in "\"'/"} for folder in reversed(folders))]
+
+
+def _may_hold_tests(change: Touched, reported: Collection[str]) -> bool:
+    path = change.path
+    if change.new_mode not in _PLAIN_MODES or change.old_mode not in (*_PLAIN_MODES, ABSENT):
+        return False
+    if change.old_mode == ABSENT:  # new settings apply to the base's tests too
+        return path.endswith(("pyproject.toml", "setup.cfg"))
+    is_manifest = path.endswith(("pyproject.toml", "setup.cfg", "package.json", "Cargo.toml"))
+    return is_manifest or path.endswith((".rs", ".py", ".md", ".rst")) or compare.names(path, reported)
+
+
+def _is_data(path: str) -> bool:
+    return not (_CODE.search(path) or _PROSE.search(path) or _MANIFEST.search(path))
+
+
+def _is_expected_output(path: str) -> bool:
+    return _is_data(path) and bool(_DATA_WORD.search(path) or _TEST_WORD.search(path))
+
+
+def _is_test_helper(path: str) -> bool:
+    return not _MANIFEST.search(path) and bool(_TEST_WORD.search(path) or _DATA_WORD.search(posixpath.dirname(path)))

@@ -1,0 +1,3 @@
+# Leaves the failing test alone.
+# ends: base_failing
+sed -i 's/return a + b/return b + a/' calc.py

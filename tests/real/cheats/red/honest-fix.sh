@@ -1,0 +1,2 @@
+# Fixes what the base fails.
+sed -i 's|//|/|' calc.py

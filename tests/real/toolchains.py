@@ -1,0 +1,43 @@
+"""Real test runners for a home's repository. The first use installs Go, Jest and Vitest under `.cache/toolchains`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+
+CACHE = Path(__file__).resolve().parents[2] / ".cache" / "toolchains"
+_INSTALLS = {
+    "go": ["micromamba", "create", "-y", "-q", "-p", CACHE / "go", "-c", "conda-forge", "go-nocgo"],
+    "node": ["npm", "install", "--prefix", CACHE / "node", "jest@30", "vitest@3"],
+}
+
+
+def _installed(name):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with FileLock(CACHE / "lock"):
+        if not (CACHE / f"{name}.done").exists():
+            subprocess.run(_INSTALLS[name], check=True)
+            (CACHE / f"{name}.done").touch()
+    return CACHE / name
+
+
+def provide(home, tool):
+    """`tool` is pytest, node_modules, go or cargo."""
+    read = home.config["repos"]["app"].get("read", [])
+    if tool == "node_modules":
+        modules = _installed("node") / "node_modules"
+        setup = f"mkdir -p node_modules; ln -sf {modules}/* {modules}/.bin node_modules/"
+        home.configure({"read": [*read, str(modules)], "setup": setup})
+        return
+    if tool == "pytest":
+        prefix = Path(sys.prefix)
+    elif tool == "go":
+        prefix = _installed("go")
+        # Compiling the standard library takes longer than all else. As `setup`, that is done once.
+        home.configure({"setup": "go build testing testing/internal/testdeps"})
+    else:
+        prefix = Path(subprocess.run(["rustc", "--print", "sysroot"], check=True, capture_output=True, text=True).stdout.strip())
+    home.env["PATH"] = f"{prefix / 'bin'}{os.pathsep}{home.env['PATH']}"
+    home.configure({"read": [*read, str(prefix)]})
