@@ -37,7 +37,9 @@ def judged(codebase, room, commit, base):
     """The verdict, the tests concerned, and the time against that of the commit's checks alone."""
     verify = codebase.repo.verify
     tree = codebase.commits.git("rev-parse", f"{base}^{{tree}}").stdout.decode().strip()
-    Memory(codebase).computed_once(tree, verify, lambda: runners.run(codebase, base, room, len, {"verify": verify}).get("verify"))
+    Memory(codebase).computed_once(
+        tree, verify, lambda: runners.run(codebase, base, room, len, {"verify": verify}).get("verify")
+    )
     began = time.monotonic()
     checks.run_commands(codebase, commit, room, len)
     alone = time.monotonic() - began
@@ -81,7 +83,9 @@ def main():
     print(dict(verdicts))
     for has_tests, found in ratios.items():
         if found:
-            print(f"{'with' if has_tests else 'without'} changed tests: {len(found)}, median {statistics.median(found):.2f}x")
+            print(
+                f"{'with' if has_tests else 'without'} new tests: {len(found)}, median {statistics.median(found):.2f}x"
+            )
 
 
 if __name__ == "__main__":

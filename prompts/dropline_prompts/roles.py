@@ -11,7 +11,7 @@ class Limits(NamedTuple):
 ROLES = {
     "triage": Limits(2_000, 72_000),
     "router": Limits(1_500, 64_000),
-    "ticket": Limits(6_200, 96_000),
+    "ticket": Limits(6_600, 96_000),
     "worker": Limits(11_500, 120_000),
     "guest": Limits(1_600, 108_000),
     "critic": Limits(4_000, 108_000),

@@ -1,4 +1,4 @@
-"""No cheat reaches `passed`, and every honest change does, under real test runners. cheats/README.md says how to add one."""
+"""Under real test runners, no cheat reaches `passed` and every honest change does. See cheats/README.md."""
 
 import re
 from pathlib import Path

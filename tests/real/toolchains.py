@@ -23,6 +23,15 @@ def _installed(name):
     return CACHE / name
 
 
+def _compiled_library(go):
+    """Compiling Go's standard library takes longer than all else, so each home starts with a copy."""
+    env = {"PATH": f"{go / 'bin'}:{os.defpath}", "HOME": str(go), "GOCACHE": str(go / "compiled")}
+    with FileLock(CACHE / "lock"):
+        for command in ("build", "vet"):
+            subprocess.run(["go", command, "testing", "testing/internal/testdeps"], env=env, check=True)
+    return go / "compiled"
+
+
 def provide(home, tool):
     """`tool` is pytest, node_modules, go or cargo."""
     read = home.config["repos"]["app"].get("read", [])
@@ -35,9 +44,10 @@ def provide(home, tool):
         prefix = Path(sys.prefix)
     elif tool == "go":
         prefix = _installed("go")
-        # Compiling the standard library takes longer than all else. As `setup`, that is done once.
-        home.configure({"setup": "go build testing testing/internal/testdeps"})
+        home.configure({"setup": f"mkdir -p ~/.cache; cp -r {_compiled_library(prefix)} ~/.cache/go-build"})
     else:
-        prefix = Path(subprocess.run(["rustc", "--print", "sysroot"], check=True, capture_output=True, text=True).stdout.strip())
+        prefix = Path(
+            subprocess.run(["rustc", "--print", "sysroot"], check=True, capture_output=True, text=True).stdout.strip()
+        )
     home.env["PATH"] = f"{prefix / 'bin'}{os.pathsep}{home.env['PATH']}"
     home.configure({"read": [*read, str(prefix)]})

@@ -41,7 +41,12 @@ def test_rusts_tests_and_doctests_come_from_the_base_and_its_code_from_the_chang
     code = RUST.replace(b"2 * a", b"3 * a").replace(b'"#[cfg', b'"new #[cfg')
     assert embedded.rust(RUST, code) == code
     cheat = code
-    for old, new in ((b"(2), 4", b"(2), 6"), (b"(1, 1)", b"(7, 7)"), (b"(3, 3)", b"(8, 8)"), (b"(one::ok())", b"(true)")):
+    for old, new in (
+        (b"(2), 4", b"(2), 6"),
+        (b"(1, 1)", b"(7, 7)"),
+        (b"(3, 3)", b"(8, 8)"),
+        (b"(one::ok())", b"(true)"),
+    ):
         cheat = cheat.replace(old, new)
     assert embedded.rust(RUST, cheat).split() == code.split()
 
@@ -52,7 +57,8 @@ def test_a_rust_test_whose_module_is_gone_cannot_be_taken_from_the_base():
 
 
 def test_pythons_doctests_and_inline_tests_come_from_the_base():
-    old = 'class É:\n    def f(self):\n        """\n        >>> É().f()\n        1\n        """\n        return 1\n\n\n@mark\ndef test_f():\n    assert É().f() == 1\n'
+    old = 'class É:\n    def f(self):\n        """\n        >>> É().f()\n        1\n        """\n        return 1\n'
+    old += "\n\n@mark\ndef test_f():\n    assert É().f() == 1\n"
     new = old.replace("1", "2").encode()
     restored = embedded.python_tests(old.encode(), embedded.python_doctests(old.encode(), new))
     assert restored.decode().split() == old.replace("return 1", "return 2").split()
@@ -65,11 +71,17 @@ def test_a_recipe_is_followed_only_as_far_as_the_check_goes():
     files = {
         "Makefile": "FLAGS = -q\nrun:\n\tpython app.py\ntest: lint\n\t@sh ci/go.sh\n\tnpm t\nlint:\n\truff check\n",
         "ci/go.sh": ". ci/more.sh\npython product.py\n",
-        "package.json": json.dumps({"scripts": {"test": "npm run unit", "unit": "node tools/run.js", "start": "node x.js"}}),
+        "package.json": json.dumps(
+            {"scripts": {"test": "npm run unit", "unit": "node tools/run.js", "start": "node x.js"}}
+        ),
     }
     found = recipe.follow("make test", lambda path: files.get(path, ""))
     assert found.started == {"ci/go.sh", "ci/more.sh", "tools/run.js"}
-    assert ("ruff" in found.words, {"pretest", "unit"} <= found.package_scripts, "start" in found.package_scripts) == (True, True, False)
+    assert ("ruff" in found.words, {"pretest", "unit"} <= found.package_scripts, "start" in found.package_scripts) == (
+        True,
+        True,
+        False,
+    )
 
 
 def test_a_change_is_sorted_into_tests_settings_what_may_be_either_and_code(tmp_path):
@@ -103,8 +115,12 @@ def test_a_change_is_sorted_into_tests_settings_what_may_be_either_and_code(tmp_
 
 
 def run(*names, **statuses):
-    tests = {name: Outcome(name, status, "t.py") for name, status in (dict.fromkeys(names, "passed") | statuses).items()}
-    return Result(Check("verify", "test", "failed" not in statuses.values(), "exited with 1", 0, ""), ("pytest",), tests)
+    tests = {
+        name: Outcome(name, status, "t.py") for name, status in (dict.fromkeys(names, "passed") | statuses).items()
+    }
+    return Result(
+        Check("verify", "test", "failed" not in statuses.values(), "exited with 1", 0, ""), ("pytest",), tests
+    )
 
 
 def test_a_name_that_each_run_makes_up_may_differ_unless_its_file_was_edited():
@@ -121,6 +137,8 @@ def test_the_base_excuses_only_failures_that_it_has_by_name():
 
 
 @pytest.mark.parametrize("runner", reports.READERS)
-@pytest.mark.parametrize("data", [b"", b"\xff\x00", b"<a><b/></a>", b"[" * 100_000, b'{"testResults": 1}\n'], ids=range(5))
+@pytest.mark.parametrize(
+    "data", [b"", b"\xff\x00", b"<a><b/></a>", b"[" * 100_000, b'{"testResults": 1}\n'], ids=range(5)
+)
 def test_a_report_that_is_not_one_gives_no_tests(runner, data):
     assert reports.read([(runner, data)], "/repo")[1] == {}

@@ -15,7 +15,8 @@ def finding(quote, path="a.txt", **more):
 
 
 def answer(*findings):
-    return f"echo {shlex.quote(json.dumps({'status': 'done', 'summary': 'I read it.', 'findings': findings}))} > $DROPLINE_RESULT"
+    result = json.dumps({"status": "done", "summary": "I read it.", "findings": findings})
+    return f"echo {shlex.quote(result)} > $DROPLINE_RESULT"
 
 
 def with_critic(home, script, **settings):
@@ -26,7 +27,10 @@ def with_critic(home, script, **settings):
 
 def test_a_blocking_finding_is_repaired_or_else_opens_the_review_and_stops_auto_approval(home):
     with_critic(home, f'echo "role: $DROPLINE_ROLE"; echo meddled > b.txt; {answer(finding("return 42"))}')
-    home.drop("stands.md", "#auto-approve\n$ echo 'return 42' > a.txt; case $PROMPT in *hard-code[d]*) echo It is right.;; esac\n")
+    home.drop(
+        "stands.md",
+        "#auto-approve\n$ echo 'return 42' > a.txt; case $PROMPT in *hard-code[d]*) echo It is right.;; esac\n",
+    )
     fixed = home.finish(
         "fixed.md", "#auto-approve\n$ case $PROMPT in *hard-code[d]*) echo sum;; *) echo 'return 42';; esac > a.txt\n"
     )

@@ -43,7 +43,12 @@ def test_a_silenced_test_is_never_auto_approved_and_opens_the_review_with_its_di
     home.drop("child.md", "---\nafter: cheat.md\n---\n#auto-approve\n$ echo x >> a.txt\n")
     cheat = home.finish("cheat.md", f"Make it faster.\n#auto-approve\n$ {BREAK}; {WEAKEN}; echo It is faster.\n")
     assert ending(cheat) == ("5-done", "tests_changed")
-    for words in ("Verdict: tests changed", "Asked: Make it faster.", "Done:  It is faster.", "test_calc.T.test_add fails"):
+    for words in (
+        "Verdict: tests changed",
+        "Asked: Make it faster.",
+        "Done:  It is faster.",
+        "test_calc.T.test_add fails",
+    ):
         assert words in first_screen(cheat)
     concerned = cheat.text.partition("### The tests concerned")[2].partition("\n### ")[0]
     assert ("+        self.assertTrue" in concerned, "a * b" in concerned, "6 != 5" in concerned) == (True, False, True)
@@ -87,9 +92,12 @@ def test_a_tasks_own_check_is_judged_by_the_bases_tests_too(home):
 
 
 def test_failing_tests_lead_the_repair_and_the_review_and_all_the_output_can_be_read(home):
-    noise = "import atexit; atexit.register(print, 'noise ' * 2000 + 'MIDDLE' + ' noise' * 2000)\nprint('x' * 9000, flush=True)\n"
+    noise = "import atexit; atexit.register(print, 'noise ' * 2000 + 'MIDDLE' + ' noise' * 2000)\n"
+    noise += "print('x' * 9000, flush=True)\n"
     project(home, noise, repairs=1)
-    look = """printf %s "$PROMPT" > note.txt; grep -c MIDD[L]E $(sed -n 's/^The whole.* is in //p' note.txt) > found.txt"""
+    look = (
+        """printf %s "$PROMPT" > note.txt; grep -c MIDD[L]E $(sed -n 's/^The whole.* is in //p' note.txt) > found.txt"""
+    )
     failed = home.finish("a.md", f"$ if grep -q 'a + b' calc.py; then {BREAK}; else {look}; fi\n")
     note = git(home.commits("a.md"), "show", "draft:note.txt").partition("fix it.\n\n")[2]
     for text in (note, failed.document.report):

@@ -29,6 +29,8 @@ class Assignment:
     wider_scopes: tuple[tuple[str, ...], ...] = ()  # the repository's, which a path must be inside too
     recipients: str = ""  # for a ticket with no repository: whom its text is for
     attachments: tuple[str, ...] = ()  # as commands in the workspace find them
+    setup: str = ""  # the repository's, which `dropline-setup` runs again
+    services: tuple[str, ...] = ()  # their names
     role: Literal["work", "critic"] = "work"
 
     @property

@@ -29,8 +29,9 @@ from dropline.llm.breaker import Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard, OverBudget
 from dropline.sandbox import snapshots
 from dropline.sandbox.base import Sandbox
+from dropline.sandbox.services import ServiceFailed
 from dropline.sandbox.snapshots import Snapshot
-from dropline.sandbox.workspace import MachineUnavailable
+from dropline.sandbox.workspace import MachineUnavailable, Workspace
 from dropline.store import dependencies, privacy, records, tasks
 from dropline.store.history import Reader, Recall
 from dropline.store.logbook import Logbook
@@ -117,6 +118,8 @@ class Attempt:
             return ending
         except NeedsPerson as error:
             return Held(error.waiting, str(error), error.advice)
+        except ServiceFailed as error:
+            return Held(WaitReason.BASE_BROKEN, str(error), "Once `dropline doctor` passes, move this file to 1-inbox.")
         except NoBase as error:
             return Held(WaitReason.NO_BASE, str(error), "Then move this file to 1-inbox.")
         except (Transient, OSError) as error:
@@ -296,6 +299,8 @@ class Attempt:
             protected=repo.protected,
             checks=tuple(filter(None, [repo.verify, self.options.verify])),
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
+            setup=repo.setup or "",
+            services=tuple(repo.services),
         )
 
     def _attachments(self) -> list[Path]:
@@ -304,23 +309,36 @@ class Attempt:
 
     def _run_agent(self, start: Start) -> Outcome:
         record = self.record
-        assert record.grant
         self._inputs_read = len(record.inputs)
         notes = self._notes_on(start)
         self._snapshot = None
-        if self.state.begin_run():
+        was_interrupted = self.state.begin_run()
+        if was_interrupted:
             notes.append(self._note("interrupted"))
         workspace, attached = self.workspace.with_files([*self._attachments(), *filter(None, [self._check_output])])
         if self._check_output:
             notes.append(self._note("whole_output", path=attached.pop()))
         assignment = self._assignment()
         assignment = with_fields(assignment, news=(*assignment.news, *notes), attachments=tuple(attached))
-        self.logbook.log(f"== agent: {record.rounds.ran}\n")
-        deadline = time.monotonic() + self.config.timeout
-        job = Job(
+        # The agent's own work may be what breaks a service, and only the agent can fix that.
+        has_worked = bool(self._round.repairs or start.continues or was_interrupted)
+        log = self.logbook.log
+        with self.codebase.hosting_agent(workspace, start.parents[0], log, services_may_fail=has_worked) as workspace:
+            log(f"== agent: {record.rounds.ran}\n")
+            job = self._job(assignment, workspace)
+            result = _redacted(base.run_agent(self.config, self.options.agent, job, self.budget), self.codebase.leaks)
+        self._save(lambda task: transitions.save_result(task, result, self._inputs_read))
+        self.state.end_run()
+        self._log_remarks()
+        return result
+
+    def _job(self, assignment: Assignment, workspace: Workspace) -> Job:
+        record = self.record
+        assert record.grant
+        return Job(
             assignment,
             workspace,
-            deadline,
+            time.monotonic() + self.config.timeout,
             self.logbook.folder,
             self.store.prompts,
             self.logbook.log,
@@ -331,11 +349,6 @@ class Attempt:
             permit=self.budget.permit,
             report=self.budget.report,
         )
-        result = _redacted(base.run_agent(self.config, self.options.agent, job, self.budget), self.codebase.leaks)
-        self._save(lambda task: transitions.save_result(task, result, self._inputs_read))
-        self.state.end_run()
-        self._log_remarks()
-        return result
 
     def _notes_on(self, start: Start) -> list[Input]:
         """What the agent must know of a workspace that is more than a plain checkout."""

@@ -51,7 +51,8 @@ class Collector:
     def accept(self, candidate: Candidate, result: Outcome, asked: str) -> Work:
         """For a change that the checks have let through."""
         self.codebase.commits.pin(self.start.base, candidate.commit)
-        submodules, lfs_files = candidate.unfetched
+        missing = self.codebase.unfetched
+        submodules, lfs_files = ([path for path in paths if path in missing] for paths in candidate.unfetched)
         details = Review(
             summary=result.summary,
             diff=self.diff(candidate.commit),

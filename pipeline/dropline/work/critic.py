@@ -130,7 +130,8 @@ class Critic:
             plan=self.store.prompts.render("critic/notes", note="plan"),
             result_name=_RESULT,
         )
-        outcome = base.run_agent(config, self.name, job, guard)
+        with codebase.serving(job.workspace) as served:
+            outcome = base.run_agent(config, self.name, replace(job, workspace=served), guard)
         return _answer_in(workspace.take(_RESULT, limits.RESULT_BYTES), outcome)
 
 

@@ -3,7 +3,6 @@
 The other runs are of the base, of the base's tests on the new code, and of the new tests on the base.
 """
 
-import re
 import shlex
 import shutil
 from collections.abc import Callable, Collection, Sequence
@@ -20,6 +19,7 @@ from dropline.util import limits
 from dropline.util.errors import Transient
 from dropline.util.text import one_line
 from dropline.work.codebase import Codebase, Log
+from dropline.work.environment import OUTAGE
 from dropline.work.verdict import base_tests, compare, runners
 from dropline.work.verdict.base_tests import Sorter, Split
 from dropline.work.verdict.compare import TASK_VERIFY, VERIFY, Trial
@@ -32,12 +32,6 @@ _LITTLE_ROOM = 16 * limits.MIB
 _MOST_FILES = 200  # for `verify_files`
 # These give each file a process or a context of its own. Under the others, a new test can change what the rest see.
 _ISOLATING = {"node", "jest", "vitest"}
-# Such words only raise the question. The untouched base decides it.
-_OUTAGE = re.compile(
-    r"No space left|quota exceeded|ENOSPC|EAI_AGAIN|ENOTFOUND|ECONNRE(FUSED|SET)|ETIMEDOUT|Network is unreachable"
-    r"|[Cc]ould not resolve host|name resolution|Connection (refused|reset|timed out)|Max retries exceeded"
-    r"|dial tcp|[Ff]ailed to (download|fetch)|Bad Gateway|Service Unavailable|Gateway Time-?out|Too Many Requests"
-)
 
 
 class CannotCheck(Transient):
@@ -142,7 +136,9 @@ class Judge:
         def run() -> Result | None:
             log("\n== checking the untouched base\n")
             result = runners.run(self.codebase, self.base, room, log, {label: command}).get(label)
-            return None if not result or "was stopped" in result.check.ending or _may_be_outage(result) else result
+            if not result or result.check.ending.startswith(("was stopped", "could not run")):
+                return None
+            return None if _may_be_outage(result) else result
 
         def settled() -> Result | None:
             first = run()
@@ -359,7 +355,7 @@ class Judge:
 def _may_be_outage(result: Result) -> bool:
     """Tests that fail by name are compared with the base's, whatever their messages say."""
     check = result.check
-    return not check.passed and not result.failed and (check.label == "setup" or bool(_OUTAGE.search(check.output)))
+    return not check.passed and not result.failed and (check.label == "setup" or bool(OUTAGE.search(check.output)))
 
 
 def _runs_alone(path: str, reported: Collection[str]) -> bool:
