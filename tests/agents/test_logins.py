@@ -110,7 +110,7 @@ def test_claude_code_skips_its_questions_only_in_a_sandbox():
 def test_a_spent_cap_is_known_whatever_its_status_and_waits_for_its_reset(status, body, resets_at):
     fault = error_for("worker", ModelSettings("http://127.0.0.1:1", "m"), status, body)
     assert (type(fault), fault.resets_at) == (OutOfCredit, resets_at)
-    now = 1927670400 - 5000
+    now = 1927670400 - 3000
     assert next_state(Breaker(), fault, now, 10).probe_at == (resets_at or now + 10)
 
 

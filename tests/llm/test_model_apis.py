@@ -1,8 +1,10 @@
 """The built-in agent and triage in each of the three APIs, against a server that refuses what their makers refuse."""
 
 import base64
+import gc
 import json
 import time
+import warnings
 
 import pytest
 
@@ -12,11 +14,11 @@ from dropline.config.models import ModelSettings, Price
 from dropline.llm import catalog
 from dropline.llm.allowlist import validated_request
 from dropline.llm.api import api_for
-from dropline.llm.client import Model
+from dropline.llm.client import Model, warm_up
 from dropline.llm.replies import CutShort, Unavailable, WrongEffort, closed_object, read_usage
 from dropline.task.record import Input
 from dropline_prompts import Prompts
-from providers import Provider, Step
+from providers import Provider, Refusal, Step
 
 MODELS = {
     "claude-sonnet-5-6": "messages",
@@ -117,6 +119,41 @@ def test_a_reply_that_is_cut_while_thinking_gets_more_room_and_keeps_its_tools(b
     outcome, server = work(bench, lambda number, body: Step([ANSWER], thinks=20_000), model)
     caps = [body.get("max_tokens") or body["max_output_tokens"] for body in server.requests]
     assert (outcome.status, caps, len(bench.metered)) == ("answer", [8000, 32_000], 2)
+
+
+@each_model
+@pytest.mark.parametrize(
+    ("most", "thinks", "caps"),
+    [
+        (16_384, 12_000, [8000, 32_000, 16_000]),
+        (12_000, 10_000, [8000, 32_000, 16_000, 11_313]),
+        (24_000, 20_000, [8000, 32_000, 16_000, 22_627]),
+        (8192, 10_000, [8000, 32_000, 16_000, 11_313]),
+    ],
+)
+def test_less_room_is_tried_when_the_server_refuses_more(model, most, thinks, caps):
+    asked = []
+
+    def script(number, body):
+        asked.append(body.get("max_tokens") or body["max_output_tokens"])
+        if asked[-1] > most:
+            raise Refusal(f"The cap on output may be at most {most}.")
+        return Step(text="OK", thinks=thinks)
+
+    with Provider(script) as server:
+        caller = client(server, model)
+        replies = [caller.chat([{"role": "user", "content": "Hello"}], (), soon()) for _ in range(2)]
+    assert [reply.cut for reply in replies] == [thinks > most] * 2
+    assert asked == [*caps, max(cap for cap in caps if cap <= most)], "the second call starts with what was learnt"
+
+
+@each_model
+def test_warming_up_begins_no_call(model):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        warm_up(ModelSettings("http://127.0.0.1:1/v1", model))
+        gc.collect()
+    assert [str(each.message) for each in caught if each.category is RuntimeWarning] == []
 
 
 def test_thinking_without_end_is_a_fault_and_never_turns_tools_off(bench):

@@ -7,6 +7,7 @@ from dropline.config.models import ModelSettings, Price
 from dropline.llm.api import read_key
 from dropline.llm.client import Model
 from dropline.llm.replies import (
+    BadKey,
     CutShort,
     Denied,
     NoSuchApi,
@@ -148,7 +149,8 @@ def test_a_useless_reply_is_unusable_and_still_metered(answer, fault):
         (error(503), Unavailable, "503"),
         (error(429, code="insufficient_quota"), OutOfCredit, "Add credit"),
         (error(402), OutOfCredit, "Add credit"),
-        (error(401), Denied, "api_key_env"),
+        (error(401), BadKey, "api_key_env"),
+        (error(403), Denied, "api_key_env"),
         (error(404), NoSuchApi, "small"),
         (error(400, "Model Not Exist"), Denied, "small"),
         (error(400, code="context_length_exceeded"), TooLong, "`context`"),

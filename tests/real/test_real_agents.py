@@ -67,8 +67,10 @@ def test_a_real_agent_whose_conversation_is_gone_starts_a_new_one(home, programs
 def test_a_refused_key_ends_a_real_agent_after_one_call(home, programs, kind):
     with WireServer(lambda call: Plain(401, f"Bad key {guests.KEY}")) as server:
         guests.use(home, kind, programs, server)
+        home.configure(backoff="1h")
         task = home.finish("fix.md", "Add a line.\n")
-    assert (task.folder, "MODEL_KEY is valid" in task.text, len(server.requests)) == ("8-error", True, 1), task
+    assert (task.folder, task["waiting"], len(server.requests)) == ("3-routed", "refused", 1), task
+    assert "MODEL_KEY is valid" in task["reason"]
     assert guests.files_holding(guests.KEY, home.folder) == []
 
 

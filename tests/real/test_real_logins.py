@@ -6,6 +6,7 @@ import time
 import pytest
 
 import guests
+from dropline.util import clock
 from makers import Maker
 from wire_server import Plain, Say, Shell
 
@@ -62,7 +63,7 @@ def test_a_dead_login_pauses_the_work_until_the_person_logs_in(home, maker, kind
     home.wait_for("fix.md", "5-done")
 
 
-def test_a_spent_plan_waits_for_its_reset(home, maker):
+def test_a_spent_plan_is_probed_hourly_until_its_reset(home, maker):
     resets_at = int(time.time()) + 4 * 3600
     body = json.dumps({"error": {"type": "rate_limit_error", "message": "No."}})
     headers = {"anthropic-ratelimit-unified-status": "rejected", "anthropic-ratelimit-unified-reset": str(resets_at)}
@@ -73,7 +74,8 @@ def test_a_spent_plan_waits_for_its_reset(home, maker):
     task = home.finish("fix.md", "Add a line.\n")
     assert (task.folder, task["waiting"], len(maker.requests)) == ("3-routed", "credit", 1), task
     [pause] = json.loads(home.dropline("status", "--json").stdout)["pauses"]
-    assert pause["next_look"][:16] == time.strftime("%Y-%m-%dT%H:%M", time.gmtime(resets_at))
+    assert clock.stamp(resets_at) in pause["reason"]
+    assert clock.stamp(resets_at - 3 * 3600) <= pause["next_look"] <= clock.stamp(time.time() + 3600)
 
 
 def test_the_maker_s_outage_spends_no_retry(home, maker):

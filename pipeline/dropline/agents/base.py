@@ -18,7 +18,7 @@ from dropline.config.models import ModelSettings
 from dropline.llm.api import api_for, read_key
 from dropline.llm.breaker import wording_of
 from dropline.llm.budget import BudgetGuard
-from dropline.llm.replies import Denied, Forbidden, Refused, RefusesAll
+from dropline.llm.replies import Blocked, NoSuchApi, RefusesAll, Rejected
 from dropline.task.record import Outcome, Status
 from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError, Transient
@@ -137,9 +137,9 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     with guard.raising_cause():
         try:
             outcome = _work(agent, round)
-        except (Refused, Denied, ProgramFailed) as fault:
-            if isinstance(fault, Refused | Forbidden) and _refuses_all(agent, round, fault):
-                raise RefusesAll(f"even a greeting is refused: {fault}") from None
+        except (Rejected, ProgramFailed) as fault:
+            if isinstance(fault, Rejected):
+                _raise_if_all_is_refused(agent, round, fault)
             guard.note_failure(fault)
             raise
     if outcome.status == "failed":
@@ -147,21 +147,30 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     return outcome
 
 
-def _refuses_all(agent: AgentKind, round: Round, fault: DroplineError) -> bool:
+def _raise_if_all_is_refused(agent: AgentKind, round: Round, fault: Rejected) -> None:
     """A limit can come in any words. If the plainest request gets the same ones, the ticket is not at fault."""
     if not round.model:
-        return False
+        return
     import asyncio  # these are heavy, and the scheduler imports this module
 
     from dropline.llm.relay import Upstream
 
     greeting = round.job.prompts.render("common/probe")
     upstream = Upstream(round.model_name, round.model)
-    try:
-        asyncio.run(upstream.probe(agent.API or api_for(round.model), greeting, _CONTROL_SECONDS))
-    except DroplineError as control:
-        return wording_of(control) == wording_of(fault)
-    return False
+    apis = [agent.API or api_for(round.model)]
+    if not agent.API and round.model.api == "auto" and "chat" not in apis:
+        apis.append("chat")  # where the agent has gone, if the server lacks the first
+    for api in apis:
+        try:
+            asyncio.run(upstream.probe(api, greeting, _CONTROL_SECONDS))
+        except Blocked:
+            raise
+        except DroplineError as control:
+            if isinstance(control, Rejected) and wording_of(control.said) == wording_of(fault.said):
+                raise RefusesAll(f"even a greeting is refused: {fault}") from None
+            if isinstance(control, NoSuchApi):
+                continue
+        return
 
 
 def _work(agent: AgentKind, round: Round) -> Outcome:

@@ -45,14 +45,17 @@ class AnthropicMessages:
             raise transport.unreadable(endpoint, "message", answer) from None
 
     def warm_up(self) -> None:
-        self._start(transport.idle_client(), {"stream": True})
+        self._resource(transport.idle_client())
 
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
+        return self._resource(http).create(model="", messages=(), max_tokens=1, extra_body=body)
+
+    def _resource(self, http: httpx2.AsyncClient) -> Any:
         origin = self._endpoint.settings.base_url.rstrip("/").removesuffix("/v1")
         sdk = anthropic.AsyncAnthropic(
             base_url=origin, api_key=NO_KEY, max_retries=0, timeout=http.timeout, http_client=http
         )
-        return sdk.messages.with_streaming_response.create(model="", messages=(), max_tokens=1, extra_body=body)
+        return sdk.messages.with_streaming_response
 
     def _body(self, request: Request) -> dict[str, Any]:
         body: dict[str, Any] = {

@@ -19,7 +19,17 @@ from dropline.home import Home
 from dropline.leaks import Leaks
 from dropline.llm import accounts
 from dropline.llm.api import read_key
-from dropline.llm.replies import Blocked, LoggedOut, Outage, OutOfCredit, RefusesAll, Unavailable, Unreachable, Unusable
+from dropline.llm.replies import (
+    BadKey,
+    Blocked,
+    LoggedOut,
+    Outage,
+    OutOfCredit,
+    RefusesAll,
+    Unavailable,
+    Unreachable,
+    Unusable,
+)
 from dropline.task import transitions
 from dropline.task.change import Change, Task
 from dropline.task.record import Record
@@ -29,17 +39,23 @@ from dropline.util.errors import DroplineError, Transient
 from dropline.util.text import one_line
 
 _FAILURES_IN_A_ROW = 3
-_SHORTEST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_FOR = 0.1, 300, 3600
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.1, 300
+_LATEST_PROBE = 3600  # whatever reset time is given, since a person may add credit before it
+_WHY_CHARACTERS = 800  # room for the server's words and the advice after them
 
 # A server that asks for a longer wait than this is not tried again within an attempt.
 LONGEST_PAUSE_IN_A_RUN = 20
 
 _DAY = 86400
-_LATEST_RESET = 32 * _DAY
+_LAST_DATE = 10**10  # a later reset time is nonsense, and may not fit a date
 _WITH_DIGITS = re.compile(r"[\w-]*\d[\w-]*")
+CREDIT_RETURNS = (
+    "when the limit resets, or within an hour of your adding credit. "
+    "For an entry under `models`, `dropline doctor` then ends the wait at once."
+)
 _ADVICE = {
     "budget": "It goes on by itself then, or as soon as you raise the budget in dropline.yaml.",
-    "credit": "It goes on by itself once the account has credit again.",
+    "credit": f"It goes on by itself {CREDIT_RETURNS}",
     "login": "It goes on by itself once you have logged in again.",
     "refused": "It goes on by itself once the model answers again. `dropline doctor` tries it at once.",
     "machine": "It starts by itself once the machine is ready, and uses no retry meanwhile.",
@@ -77,16 +93,19 @@ def next_state(breaker: Breaker, fault: DroplineError | None, now: float, backof
     if breaker.waiting and now < breaker.probe_at:
         return breaker  # the call began before it tripped
     breaker = replace(breaker, failures=breaker.failures + 1, never_answered=never_answered)
-    asked_for = min(fault.retry_after or 0, _LONGEST_ASKED_FOR) if isinstance(fault, Unavailable) else 0
+    asked_for = (fault.retry_after or 0) if isinstance(fault, Unavailable) else 0
     is_certain = isinstance(fault, Blocked | Outage) or asked_for > LONGEST_PAUSE_IN_A_RUN
     if not is_certain and not breaker.waiting and breaker.failures < _FAILURES_IN_A_ROW:
         return breaker
-    if isinstance(fault, Blocked):
-        asked_for = min(fault.resets_at - now, _LATEST_RESET)
+    why = one_line(str(fault), _WHY_CHARACTERS)
+    if isinstance(fault, Blocked) and now < fault.resets_at < _LAST_DATE:
+        asked_for = fault.resets_at - now
+        why += f" The reset time given is {clock.stamp(fault.resets_at)}."
     wait = clock.backoff(breaker.waits + 1, max(backoff, _SHORTEST_WAIT), max(backoff, _LONGEST_WAIT))
     # The first words stay, or each probe's request id would rewrite every waiting file.
-    why = breaker.why if waiting == breaker.waiting else one_line(str(fault), 500)
-    probe_at = now + max(wait, asked_for)
+    if waiting == breaker.waiting:
+        why = breaker.why
+    probe_at = now + min(max(wait, asked_for), _LATEST_PROBE)
     return replace(breaker, waiting=waiting, why=why, wait=wait, probe_at=probe_at, waits=breaker.waits + 1)
 
 
@@ -95,19 +114,19 @@ def _wait_reason(fault: DroplineError, *, never_answered: bool) -> str:
         return "credit"
     if isinstance(fault, LoggedOut):
         return "login"
-    if isinstance(fault, RefusesAll):
+    if isinstance(fault, RefusesAll | BadKey):
         return "refused"
     return "unreachable" if never_answered else "outage"
 
 
-def wording_of(fault: DroplineError) -> str:
+def wording_of(failure: str) -> str:
     """The same for two failures that differ only in ids, times and amounts."""
-    return hashlib.sha256(_WITH_DIGITS.sub("", str(fault)).encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(_WITH_DIGITS.sub("", failure).encode(errors="replace")).hexdigest()[:16]
 
 
 def after_early_failure(breaker: Breaker, ticket: str, fault: DroplineError, now: float, backoff: float) -> Breaker:
     """The state after a ticket has failed before its first step. It trips if another one has failed alike."""
-    wording = wording_of(fault)
+    wording = wording_of(str(fault))
     if wording != breaker.early_failure:
         if breaker.waiting == WaitReason.REFUSED and now >= breaker.probe_at:
             breaker = Breaker()

@@ -49,9 +49,13 @@ class ChatCompletions:
         return reply, read_usage(completion.get("usage"), endpoint.settings, body, completion["choices"])
 
     def warm_up(self) -> None:
-        self._start(transport.idle_client(), {})
+        self._resource(transport.idle_client())
 
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
+        # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
+        return self._resource(http).create(model="", messages=(), extra_body=body)
+
+    def _resource(self, http: httpx2.AsyncClient) -> Any:
         sdk = openai.AsyncOpenAI(
             base_url=self._endpoint.settings.base_url,
             api_key=NO_KEY,
@@ -59,8 +63,7 @@ class ChatCompletions:
             timeout=http.timeout,
             http_client=http,
         )
-        # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
-        return sdk.chat.completions.with_streaming_response.create(model="", messages=(), extra_body=body)
+        return sdk.chat.completions.with_streaming_response
 
 
 def _request_body(request: Request, settings: ModelSettings) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import json
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -40,6 +41,7 @@ _API_CLASSES: dict[ApiName, tuple[str, str]] = {
 }
 _ROOM_FACTOR = 4
 _MOST_ROOM = 64_000  # tokens
+_LEAST_GAIN = 1.25  # a reply that is cut again costs as much as a whole one
 
 
 def _open_api(name: ApiName, endpoint: Endpoint) -> ModelApi:
@@ -84,7 +86,7 @@ class Model:
         self._api = _open_api(self.api_name, self._endpoint)
         self._may_change_api = settings.api == "auto"
         self._room = self.max_output  # it grows for a model that thinks for longer
-        self._most_room = _MOST_ROOM
+        self._refused_room: int | None = None  # the least that the server has refused
         self._formats = _REPLY_FORMATS
 
     def ask_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> object:
@@ -142,7 +144,7 @@ class Model:
             raise CutShort(
                 f"models.{self.name}: the reply was cut at {self._room} tokens, reasoning included. Raise `max_output`."
             )
-        if not reply.text.strip() and not reply.calls:
+        if reply.is_empty:
             raise Unusable(f"models.{self.name}: the reply is empty.")
 
     def json_in(self, reply: Reply) -> object:
@@ -166,15 +168,15 @@ class Model:
         room = min(self._room, free)
         reply = call(room)
         while reply.cut and _was_thinking(reply):
-            larger = min(room * _ROOM_FACTOR, self._most_room, free)
+            larger = _more_room(room, free, self._refused_room)
             if larger <= room:
                 break
             try:
                 reply = call(larger)
-            except (Refused, TooLong):  # the server gives no more
-                self._most_room = room
-                break
-            room = self._room = larger
+            except (Refused, TooLong):
+                self._refused_room = larger
+            else:
+                room = self._room = larger
         return reply
 
     def _call(self, request: Request, deadline: float) -> Reply:
@@ -201,10 +203,18 @@ class Model:
         return self._api.call(request, deadline)
 
 
+def _more_room(room: int, free: int, refused: int | None) -> int:
+    """The next cap to try, or `room` if there is none. Servers do not say in one way how much they allow."""
+    larger = min(room * _ROOM_FACTOR, _MOST_ROOM, free)
+    if refused is None or larger < refused:
+        return larger
+    between = math.isqrt(room * refused)
+    return between if between >= room * _LEAST_GAIN else room
+
+
 def _was_thinking(reply: Reply) -> bool:
     """Some servers hide the thoughts, and some put them into the text."""
-    is_empty = not reply.text.strip() and not reply.calls
-    return bool(reply.reasoning) or is_empty or reply.text.lstrip().startswith("<think>")
+    return bool(reply.reasoning) or reply.is_empty or reply.text.lstrip().startswith("<think>")
 
 
 class TriageModel:

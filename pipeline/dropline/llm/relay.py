@@ -55,6 +55,7 @@ _PASSED_ON_WITH_LOGIN = (
 _PASSED_BACK = ("content-type", "retry-after", "x-should-retry", "anthropic-ratelimit-", "x-codex-")
 _CONNECT_SECONDS = 10
 _ERROR_BYTES = 65536
+_PROBE_BYTES = limits.MIB
 # A shorter key is a local server's stand-in, often a plain word that replies may rightly hold.
 _SECRET_LENGTH = 8
 
@@ -119,6 +120,16 @@ class AnswerTracker:
         return read_usage(counts, settings, sent, self._pieces)
 
 
+def _error_in(answer: bytes) -> object:
+    """The error in the whole body of an answer with status 200, streamed or not, or None."""
+    tracker = AnswerTracker()
+    tracker.add(answer, streamed=False)
+    for line in answer.splitlines():
+        if line.startswith(b"data:"):
+            tracker.add(line[5:], streamed=True)
+    return tracker.error
+
+
 def _missing_start(data: bytes, started: set[str]) -> bytes:
     """The events that must go before this one. Some gateways end a Responses message that they never began.
 
@@ -181,13 +192,19 @@ class Upstream:
 
     async def refusal_in(self, response: httpx2.Response) -> tuple[str, DroplineError]:
         """The body of an answer that is no success, and what it means."""
+        text = (await self._start_of(response, _ERROR_BYTES)).decode(errors="replace")
+        return text, self.fault_for(response.status_code, text, response.headers)
+
+    async def _start_of(self, response: httpx2.Response, most: int) -> bytes:
         body = b""
         async for chunk in response.aiter_bytes():
             body += chunk
-            if len(body) > _ERROR_BYTES:
+            if len(body) > most:
                 break
-        text = self.without_key(body)[:_ERROR_BYTES].decode(errors="replace")
-        return text, self.fault_for(response.status_code, text, response.headers)
+        return self.without_key(body)[:most]
+
+    def fault_after_200(self, error: object) -> DroplineError:
+        return self.fault_for(status_in(error), json.dumps(error, ensure_ascii=False), {})
 
     def unreachable(self, error: Exception) -> Unavailable:
         cause = one_line(self.without_key(str(error).encode(errors="replace")).decode()) or type(error).__name__
@@ -220,6 +237,8 @@ class Upstream:
 
     async def _try(self, api: ApiName, request: dict[str, Any], seconds: float) -> None:
         request = {"model": self.settings.model.removesuffix("[1m]"), **request}
+        if api != "chat":
+            request["stream"] = True  # as every agent calls these, and some servers take nothing else
         try:
             async with (
                 asyncio.timeout(seconds),
@@ -228,8 +247,12 @@ class Upstream:
             ):
                 if not response.is_success:
                     raise (await self.refusal_in(response))[1]
+                answer = await self._start_of(response, _PROBE_BYTES)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise self.unreachable(error) from None
+        failure = _error_in(answer)
+        if failure:
+            raise self.fault_after_200(failure)
 
 
 class LoginUpstream(Upstream):
@@ -342,7 +365,7 @@ class Relay:
                     await client.begin(status, self._headers_of(response))
                     await client.write(text.encode())
             if tracker.error:
-                fault = self.upstream.fault_for(status_in(tracker.error), json.dumps(tracker.error), {})
+                fault = self.upstream.fault_after_200(tracker.error)
             elif is_billed and not tracker.is_whole:
                 raise httpx2.ReadError("it ended early")
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:

@@ -27,6 +27,16 @@ _SPENT = re.compile(
     r"|hit your .{0,20}limit",
     re.I,
 )
+# These words come with a limit for a minute too, so the rest of the answer decides.
+_QUOTA = re.compile(r"exceeded your current quota|quota exceeded", re.I)
+_ANY_LIMIT = re.compile(r"quota|limit", re.I)
+_LASTING = re.compile(r"per[-_ ]?(day|week|month)|\b(daily|weekly|monthly)\b|\blimit: 0\b", re.I)
+_BRIEF = re.compile(r"per[-_ ]?(min|sec)", re.I)
+_BRIEF_SECONDS = 120
+_DELAY = re.compile(r"(?:retryDelay\W+|(?:retry|try again) in )((?:\d{1,9}(?:\.\d+)?(?:ms|[hms]))+)\b", re.I)
+_DELAY_PART = re.compile(r"([\d.]+)(ms|[hms])")
+_UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_MESSAGE = re.compile(r'"message":\s*("(?:[^"\\]|\\.)*")')
 _RESET_FIELD = re.compile(r'"(?:resets_?at|x-ratelimit-reset)": ?"?(\d{10})', re.I)
 _RESET_WORDS = re.compile(r"(?:regain access|resets?) (?:on|at) (\d{4}-\d\d-\d\d)(?: at |[T ])(\d\d:\d\d)")
 _PICTURE = re.compile(r"data:image/\w+;base64,[A-Za-z0-9+/=]+")
@@ -63,6 +73,10 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     reasoning: dict[str, Any] = {}
     cut: bool = False
     read: int = 0  # the prompt's tokens, as the server counted them
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.calls and not _without_thoughts(self.text).strip()
 
 
 def signed_by(message: Mapping[str, Any], signer: str) -> bool:
@@ -111,10 +125,13 @@ def load_json(text: str) -> Any:
     return value
 
 
+def _without_thoughts(text: str) -> str:
+    return text.partition("</think>")[2] if text.lstrip().startswith("<think>") else text
+
+
 def find_json(text: str) -> Any:
     """The JSON in a reply, which an unconstrained model may put after its thoughts or in a code block."""
-    if text.lstrip().startswith("<think>"):
-        text = text.partition("</think>")[2]
+    text = _without_thoughts(text)
     try:
         return load_json(text)
     except ValueError:
@@ -168,16 +185,24 @@ class LoggedOut(Blocked):
     """The subscription's login has expired, and could not be renewed."""
 
 
+class BadKey(Blocked):
+    """Status 401. The key is wrong, revoked or spent, and no ticket's words cause that."""
+
+
 class RefusesAll(Blocked):
     """Different requests fail in the same words, so the fault is not theirs."""
 
 
-class Denied(DroplineError):
-    """The server does not take the key or the model's name. No other request would pass."""
+class Rejected(DroplineError):
+    """The fault may be this request's, or any request may meet it, as with a limit in words that are not known here."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said or message  # the server's own words, which are the same in every API, streamed or not
 
 
-class Forbidden(Denied):
-    """Status 403, which may be a key without the right, or a limit in words that are not known here."""
+class Denied(Rejected):
+    """The server seems not to take the key or the model's name. A plainer form would not help."""
 
 
 class NoSuchApi(Denied):
@@ -188,7 +213,7 @@ class TooLong(DroplineError):
     """The messages do not fit the model's context."""
 
 
-class Refused(DroplineError):
+class Refused(Rejected):
     """The server does not take the request in this form. A plainer one may pass."""
 
 
@@ -217,7 +242,16 @@ def status_in(error: object) -> int:
 
 
 def is_about_a_limit(text: str) -> bool:
-    return bool(_SPENT.search(text))
+    """Whether the words alone tell of a limit that is spent, and not of one that ends with the minute."""
+    return bool(_SPENT.search(text)) or _is_quota_spent(text, {})
+
+
+def _is_quota_spent(body: str, headers: Mapping[str, str]) -> bool:
+    # Google names a delay of seconds even when the day's quota is spent.
+    if _ANY_LIMIT.search(body) and _LASTING.search(body):
+        return True
+    is_brief = bool(_BRIEF.search(body)) or 0 < (_retry_after(body, headers) or 0) <= _BRIEF_SECONDS
+    return bool(_QUOTA.search(body)) and not is_brief
 
 
 def reset_time(body: str, headers: Mapping[str, str]) -> float:
@@ -234,13 +268,28 @@ def reset_time(body: str, headers: Mapping[str, str]) -> float:
             return datetime.fromisoformat(f"{words[1]}T{words[2]}").replace(tzinfo=UTC).timestamp()
         except ValueError:
             return 0
-    wait = _retry_after(headers)
+    wait = _retry_after(body, headers) or 0
+    if "retry-after" not in headers and wait <= _BRIEF_SECONDS:
+        return 0  # that is only until the minute ends
     return time.time() + wait if wait else 0
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(body: str, headers: Mapping[str, str]) -> float | None:
     value = headers.get("retry-after", "")
-    return float(value) if re.fullmatch(r"\d{1,9}(\.\d+)?", value) else None
+    if re.fullmatch(r"\d{1,9}(\.\d+)?", value):
+        return float(value)
+    delay = _DELAY.search(body)
+    if not delay:
+        return None
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in _DELAY_PART.findall(delay[1].lower()))
+
+
+def _message_in(body: str) -> str:
+    found = _MESSAGE.search(body)
+    try:
+        return str(load_json(found[1])) if found else body
+    except ValueError:
+        return body
 
 
 def error_for(
@@ -250,34 +299,38 @@ def error_for(
     body, headers = body[:4000], headers or {}
     answered = f"models.{name}: the server answered {status} ({one_line(body) or 'no message'})."
     is_plan_spent = status == 429 and headers.get("anthropic-ratelimit-unified-status") == "rejected"
-    if status == 402 or is_plan_spent or is_about_a_limit(body):
+    is_quota_spent = status == 429 and _is_quota_spent(body, headers)
+    said = _message_in(body)
+    if status == 402 or is_plan_spent or is_quota_spent or _SPENT.search(body):
         advice = "The account's quota or balance is spent. Add credit, or raise its limit."
         return OutOfCredit(f"{answered} {advice}", reset_time(body, headers))
     if status in (401, 403) or _BAD_KEY.search(body):
-        kind = Forbidden if status == 403 else Denied
         source = settings.api_key_env or settings.api_key_file
+        advice = "No key is configured. Name one with `api_key_env` or `api_key_file`."
         if source:
-            return kind(f"{answered} Check that the key in {source} is valid and may use {settings.model}.")
-        return kind(f"{answered} No key is configured. Name one with `api_key_env` or `api_key_file`.")
+            advice = f"Check that the key in {source} is valid and may use {settings.model}."
+        return BadKey(f"{answered} {advice}") if status == 401 else Denied(f"{answered} {advice}", said)
     if status != 429 and (status == 413 or _TOO_LONG.search(body)):
         return TooLong(f"{answered} Set `context` to what the server allows, or use a model with a larger one.")
     if status < 500 and re.search(r"\b(use|in) (the )?/?v1/responses", body):
-        return WantsResponses(f"{answered} Set `api: responses`.")
+        return WantsResponses(f"{answered} Set `api: responses`.", said)
     refusal = f"{answered} Check that `model`, `max_output` and `tools` suit this server."
     if _UNSUPPORTED.search(body):
-        return Refused(refusal)
+        return Refused(refusal, said)
     if status in (408, 409, 425, 429) or status >= 500:
         resets_at = reset_time(body, {}) if status == 429 else 0
-        return Unavailable(answered, max(resets_at - time.time(), 0) if resets_at else _retry_after(headers))
+        return Unavailable(answered, max(resets_at - time.time(), 0) if resets_at else _retry_after(body, headers))
     if status < 400 or status in (404, 405) or _NO_MODEL.search(body):
         about_the_model = _NO_MODEL.search(body) or f"model: {settings.model}" in body
         kind_of_fault = Denied if about_the_model else NoSuchApi
         return kind_of_fault(
             f'{answered} Check `model` ("{settings.model}"), `api` and `base_url`, which for most servers ends in /v1. '
-            "Codex needs a server that speaks the Responses API, and Claude Code one that speaks Anthropic's."
+            "Codex needs a server that speaks the Responses API, and Claude Code one that speaks Anthropic's.",
+            said,
         )
     if "max_completion_tokens" in body:
-        return WrongCap(refusal)
+        return WrongCap(refusal, said)
     if settings.effort and re.search(r"effort|adaptive thinking|thinking\.type|support (thinking|reasoning)", body):
-        return WrongEffort(f'{answered} Change `effort` ("{settings.effort}") to one that it takes, or remove it.')
-    return Refused(refusal)
+        advice = f'Change `effort` ("{settings.effort}") to one that it takes, or remove it.'
+        return WrongEffort(f"{answered} {advice}", said)
+    return Refused(refusal, said)

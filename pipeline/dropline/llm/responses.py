@@ -41,9 +41,12 @@ class Responses:
             raise transport.unreadable(endpoint, "response", answer) from None
 
     def warm_up(self) -> None:
-        self._start(transport.idle_client(), {"stream": True})
+        self._resource(transport.idle_client())
 
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
+        return self._resource(http).create(extra_body=body)
+
+    def _resource(self, http: httpx2.AsyncClient) -> Any:
         sdk = openai.AsyncOpenAI(
             base_url=self._endpoint.settings.base_url,
             api_key=NO_KEY,
@@ -51,7 +54,7 @@ class Responses:
             timeout=http.timeout,
             http_client=http,
         )
-        return sdk.responses.with_streaming_response.create(extra_body=body)
+        return sdk.responses.with_streaming_response
 
     def _body(self, request: Request) -> dict[str, Any]:
         settings = self._endpoint.settings

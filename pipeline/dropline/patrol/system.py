@@ -16,6 +16,7 @@ import psutil
 from dropline.channels import intake
 from dropline.channels.base import fetched_channels
 from dropline.home import APPROVED, GATED, INBOX, ROUTED, WORKING, Folder, Home
+from dropline.llm.breaker import CREDIT_RETURNS
 from dropline.patrol import incidents, service_units
 from dropline.patrol.incidents import IncidentLog
 from dropline.patrol.runs import is_suspended, open_connections
@@ -38,7 +39,7 @@ _RESERVE_BYTES = 256 * KIB
 _JOURNAL_BYTES = 512 * KIB
 _PROVIDER_ADVICE = {
     "outage": "",
-    "credit": "Add credit, and the tickets go on by themselves.",
+    "credit": f"The tickets go on by themselves {CREDIT_RETURNS}",
     "unreachable": "Correct the model's `base_url` or start its server, and the tickets go on by themselves.",
     "login": "Log in again, and the tickets go on by themselves.",
     "refused": "Fix what the model's server says, and the tickets go on by themselves.",
