@@ -187,6 +187,23 @@ def test_a_server_without_tool_calls_is_asked_for_json_from_then_on(bench, answe
     assert ["response_format" in request.body for request in bench.requests] == [False, True, True, True]
 
 
+@pytest.mark.parametrize("empty", [say(None), say(" \n"), say("", reasoning_content="Hm."), say("<think>Hm.</think>")])
+def test_one_empty_first_reply_does_not_turn_tool_calls_off(bench, empty):
+    assert bench.run(one_by_one(empty, PLAN, EDIT, DONE)).status == "done"
+    assert all("tools" in request.body for request in bench.requests)
+
+
+def test_a_server_whose_replies_are_empty_only_with_tools_is_asked_for_json(bench):
+    steps = in_turn(PLAN, EDIT, DONE)
+    assert bench.run(lambda request: say("") if "tools" in request.body else steps(request)).status == "done"
+    assert ["tools" in request.body for request in bench.requests] == [True, True, False, False, False]
+
+
+def test_replies_that_are_empty_in_either_form_do_not_turn_tool_calls_off(bench):
+    assert bench.run(one_by_one(say(""), say(""), say(""), PLAN, EDIT, DONE)).status == "done"
+    assert ["tools" in request.body for request in bench.requests] == [True, True, False, True, True, True]
+
+
 def test_a_model_that_has_called_a_tool_is_reminded_when_it_only_talks(bench):
     assert bench.run(PLAN, say("Now I edit."), DONE).status == "done"
     assert all("tools" in request.body for request in bench.requests)

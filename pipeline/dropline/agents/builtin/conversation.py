@@ -276,6 +276,8 @@ class ReplyRequester:
         if native is None:
             try:
                 reply = self._natively(conversation)
+                if reply.is_empty:  # any server sends one now and then
+                    reply = self._natively(conversation)
             except (WrongEffort, WantsResponses):
                 raise
             except Refused:
@@ -287,7 +289,8 @@ class ReplyRequester:
                 return reply
             self.transcript.log("The model made no native tool call. Asking for JSON replies instead.")
         reply = self.model.chat_in_json(self._messages(conversation, native=False), schema, self.deadline)
-        conversation.native = False
+        if not reply.is_empty:
+            conversation.native = False
         self._record(reply, conversation)
         requested = self.model.json_in(reply)
         if not isinstance(requested, dict) or not isinstance(requested.get("tool"), str):
