@@ -18,6 +18,7 @@ from dropline.reporting.notify import after_quiet, flush
 from dropline.util import fs
 from dropline.util.errors import BadText
 from homes import until
+from model_server import ModelServer, error
 from mornings import leave, line_of, webhook
 
 HOUR = 3600
@@ -180,6 +181,36 @@ def test_the_running_line_tells_of_checked_work_and_so_does_one_that_ends_when_i
     home.start()
     home.drop("two.md", "---\nrepo: none-such\n---\nDo it.\n")
     until(lambda: titles(service) == ["1 to review", "1 failed"], lambda: titles(service))
+
+
+@pytest.mark.parametrize(
+    ("status", "advice"),
+    [(402, "Add credit, or raise its limit."), (401, "Name one with `api_key_env` or `api_key_file`.")],
+)
+def test_a_run_that_ends_when_idle_tells_of_a_pause_with_its_advice_however_recent_the_last_message(
+    home, service, status, advice
+):
+    ask(home, "earlier.md")
+    flush(line_of(home))
+    with ModelServer(lambda _: error(status, "No. " * 200)) as server:
+        home.configure(agents=None, models={"worker": {"base_url": server.url, "model": "m"}}, backoff="1h")
+        home.finish("one.md", "Add a line.\n")
+    assert titles(service) == ["1 question", "1 alert"]
+    assert f"{advice} Next probe: " in service.messages[1]["message"]
+
+
+def test_a_need_does_not_wait_for_the_company_of_tickets_that_are_paused(home, service):
+    leave(home, "paused.md", "3-routed", waiting="outage", reason="the server is down")
+    ask(home, "one.md")
+    flush(line_of(home), NOON)
+    assert titles(service) == ["1 question"]
+
+
+def test_a_long_incident_keeps_the_advice_at_its_end(home, service):
+    summary = f"the channel has not been fetched: {'no ' * 100}. `dropline doctor` tries its login."
+    incidents.save(line_of(home).home, Incident("channel-1", "channel", "", summary, NOON))
+    flush(line_of(home), NOON)
+    assert service.messages[0]["message"].endswith("tries its login.")
 
 
 def test_a_test_message_goes_at_any_hour_and_a_bad_url_is_named_without_being_shown(home, service):

@@ -146,7 +146,7 @@ class IncidentLog:
         summary = fault.rstrip(".")
         if remedy:
             summary += f"; {remedy}"
-        summary = one_line(f"{summary}. {ask}", 900)
+        summary = one_line(f"{one_line(summary, 900)}. {ask}", 1500)  # a long fault must not push the advice out
         ticket = about if kind in RUN_KINDS else ""
         if known and ask and not known.needs_person and not ticket:
             # The operator is told of each incident once, so giving up takes a new one. A held ticket speaks for itself.

@@ -22,6 +22,7 @@ from dropline.reporting.digest import HomeSnapshot
 from dropline.reporting.notify_state import NotifyState
 from dropline.reporting.render import cut
 from dropline.reporting.services import Message, Service, services_in
+from dropline.scheduler.liveness import scheduler_status
 from dropline.store import journal
 from dropline.store.store import Store
 from dropline.task.record import OPERATOR, End, Record
@@ -33,10 +34,12 @@ from dropline.util.timetable import Timetable, zone
 
 _MOST_LINES = 12
 _LINE = 200
+_LINE_WITH_ADVICE = 1600  # an alert or an incident ends with what to do
 _FORGET = 600  # an editor takes a file away for a moment, and its return needs no message
 _INCIDENT_AGE = 86400  # for one that has cleared
 _RETRY, _LONGEST_RETRY = 15, 900
 _WHILE_ANOTHER_SENDS = 2
+_BEFORE_RESULT = (INBOX, GATED, ROUTED, WORKING)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Need:
     key: str
     kind: str  # what the title counts it as
     text: str
+
+    @property
+    def line(self) -> str:
+        return cut(self.text, _LINE_WITH_ADVICE if self.kind in ("alert", "incident") else _LINE)
 
 
 def needs_in(snapshot: HomeSnapshot) -> list[Need]:
@@ -89,12 +96,15 @@ def retry_time(state: NotifyState) -> float:
     return state.failed + clock.backoff(state.failures, _RETRY, _LONGEST_RETRY) if state.failures else 0
 
 
-def send_time(state: NotifyState, settings: NotifySettings, snapshot: HomeSnapshot) -> float | None:
-    """A message waits for more needs only while more may come, and never follows another within `batch`."""
+def send_time(state: NotifyState, settings: NotifySettings, snapshot: HomeSnapshot, *, is_urgent: bool) -> float | None:
+    """A message waits for more needs only while more may come, and follows another within `batch` only if urgent."""
     if not state.gathering:
         return None
-    is_busy = any(snapshot.counts[folder] for folder in (INBOX, GATED, ROUTED, WORKING))
-    at = max(snapshot.now, state.gathering + settings.batch * is_busy, state.sent + settings.batch, retry_time(state))
+    at = max(snapshot.now, retry_time(state))
+    if not is_urgent:
+        at = max(at, state.sent + settings.batch)
+        if any(row.place.folder in _BEFORE_RESULT and not row.entry.waiting for row in snapshot.rows):
+            at = max(at, state.gathering + settings.batch)
     return after_quiet(settings, at)
 
 
@@ -116,7 +126,7 @@ def message_for(state: NotifyState, needs: Sequence[Need]) -> Message:
     for kind in dict.fromkeys(need.kind for need in new):
         number = sum(need.kind == kind for need in new)
         parts.append(counted(number, kind) if kind in ("alert", "incident", "question") else f"{number} {kind}")
-    lines = [cut(need.text, _LINE) for need in new[:_MOST_LINES]]
+    lines = [need.line for need in new[:_MOST_LINES]]
     if len(new) > _MOST_LINES:
         lines.append(f"and {len(new) - _MOST_LINES} more: see `dropline digest`")
     return Message(", ".join(parts) or "a message may be lost", "\n".join([*lines, *lost_message_warning(state)]))
@@ -184,9 +194,18 @@ class _Notifier:
         self._save(service, with_needs(self.states.get(service.name, NotifyState()), self.needs, self.now))
         digest_at = self._serve_digest(service)
         state = self.states[service.name]
-        if send_time(state, self.settings, self.snapshot) == self.now:
+        if self._send_time(state) == self.now:
             self._send(service, message_for(state, self._blocked_needs()), state)
-        return digest_at, send_time(self.states[service.name], self.settings, self.snapshot)
+        return digest_at, self._send_time(self.states[service.name])
+
+    def _send_time(self, state: NotifyState) -> float | None:
+        # A pause may be what ends `run --until-idle`, and then nobody is left to tell of it.
+        has_new_alert = any(need.kind == "alert" and need.key not in state.told for need in self.needs)
+        return send_time(state, self.settings, self.snapshot, is_urgent=has_new_alert and self._ends_when_idle())
+
+    def _ends_when_idle(self) -> bool:
+        heartbeat = scheduler_status(self.store.home).live_heartbeat
+        return bool(heartbeat and not heartbeat.runs_forever)
 
     def _serve_digest(self, service: Service) -> float | None:
         if not self.settings.digest:
