@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from chat import Chat
 from dropline.config.models import ModelSettings
 from dropline.llm.breaker import Breaker, next_state
 from dropline.llm.relay import Upstream
@@ -69,6 +70,20 @@ def test_a_key_or_a_model_that_ends_in_mid_run_fails_no_ticket(home, refusal):
         home.dropline("doctor")
         home.run()
     assert [task["outcome"] for task in home.tasks()] == ["answered"] * 2
+
+
+@pytest.mark.parametrize(("is_greeted", "folder"), [(False, "2-gated"), (True, "0-held")])
+def test_a_candidate_waits_if_triage_meets_a_refusal_that_a_greeting_meets_too(home, is_greeted, folder):
+    def script(request):
+        return say("OK") if is_greeted and request.last == "Say OK." else error(400, UNKNOWN_WORDS)
+
+    chat = Chat(home, listen="all")
+    with ModelServer(script) as server:
+        use(home, server)
+        home.configure(triage={"rules": {"docs": "Fix the docs."}})
+        name = chat.say("alice", "Lunch at noon?")
+        home.run()
+    assert home.task(name).folder == folder
 
 
 def test_a_key_that_is_replaced_in_mid_run_fails_no_ticket(home):

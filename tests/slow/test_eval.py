@@ -181,13 +181,21 @@ def test_a_guest_agent_has_its_plan_pass_in_the_line_and_none_when_bare(home, tm
     assert (report["line"]["spent"]["calls"], report["bare"]["spent"]["calls"]) == (3, 2)
 
 
-def test_a_bad_key_is_a_fault_and_a_model_that_only_talks_has_given_up(home):
+def test_a_bad_key_ends_the_evaluation_and_a_model_that_only_talks_has_given_up(home):
     answers = [error(401, "invalid api key")]
     with ModelServer(lambda request: answers[0]) as server:
         home.configure(models={"worker": {"base_url": server.url, "model": "m"}}, agents=None, retries=0)
-        assert "nothing could be measured: models.worker" in home.dropline("eval", "lunch", code=1).stderr
+        complaint = home.dropline("eval", "lunch", code=1).stderr
+        assert "the evaluation is not complete: models.worker: the server answered 401" in complaint
         answers[0] = say("Hello!")
+        home.dropline("doctor")  # ends the pause
         assert set(evaluate(home, "--bare", "pad-cents")[1].values()) == {"gave up"}
+
+
+def test_an_evaluation_in_which_every_request_is_refused_has_measured_nothing(home):
+    with ModelServer(lambda request: say("OK") if request.last == "Say OK." else error(400, "Not this")) as server:
+        home.configure(models={"worker": {"base_url": server.url, "model": "m"}}, agents=None, retries=0)
+        assert "nothing could be measured: models.worker" in home.dropline("eval", "lunch", code=1).stderr
 
 
 def test_an_interrupt_ends_the_agent_and_reports_what_was_measured(home):

@@ -16,9 +16,9 @@ from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
 from dropline.llm.api import api_for, read_key
-from dropline.llm.breaker import wording_of
+from dropline.llm.breaker import raise_if_all_is_refused
 from dropline.llm.budget import BudgetGuard
-from dropline.llm.replies import Blocked, NoSuchApi, RefusesAll, Rejected
+from dropline.llm.replies import NoSuchApi, Rejected
 from dropline.task.record import Outcome, Status
 from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError, Transient
@@ -139,7 +139,7 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
             outcome = _work(agent, round)
         except (Rejected, ProgramFailed) as fault:
             if isinstance(fault, Rejected):
-                _raise_if_all_is_refused(agent, round, fault)
+                _greet(agent, round, fault)
             guard.note_failure(fault)
             raise
     if outcome.status == "failed":
@@ -147,8 +147,8 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     return outcome
 
 
-def _raise_if_all_is_refused(agent: AgentKind, round: Round, fault: Rejected) -> None:
-    """A limit can come in any words. If the plainest request gets the same ones, the ticket is not at fault."""
+def _greet(agent: AgentKind, round: Round, fault: Rejected) -> None:
+    """Raises `Blocked` if the greeting shows that the fault is not the ticket's."""
     if not round.model:
         return
     import asyncio  # these are heavy, and the scheduler imports this module
@@ -163,11 +163,8 @@ def _raise_if_all_is_refused(agent: AgentKind, round: Round, fault: Rejected) ->
     for api in apis:
         try:
             asyncio.run(upstream.probe(api, greeting, _CONTROL_SECONDS))
-        except Blocked:
-            raise
         except DroplineError as control:
-            if isinstance(control, Rejected) and wording_of(control.said) == wording_of(fault.said):
-                raise RefusesAll(f"even a greeting is refused: {fault}") from None
+            raise_if_all_is_refused(fault, control)
             if isinstance(control, NoSuchApi):
                 continue
         return

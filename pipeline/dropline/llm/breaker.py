@@ -26,6 +26,7 @@ from dropline.llm.replies import (
     Outage,
     OutOfCredit,
     RefusesAll,
+    Rejected,
     Unavailable,
     Unreachable,
     Unusable,
@@ -119,14 +120,22 @@ def _wait_reason(fault: DroplineError, *, never_answered: bool) -> str:
     return "unreachable" if never_answered else "outage"
 
 
-def wording_of(failure: str) -> str:
+def _wording_of(failure: str) -> str:
     """The same for two failures that differ only in ids, times and amounts."""
     return hashlib.sha256(_WITH_DIGITS.sub("", failure).encode(errors="replace")).hexdigest()[:16]
 
 
+def raise_if_all_is_refused(fault: Rejected, greeting_fault: DroplineError) -> None:
+    """A limit can come in any words. If the plainest request gets the same ones, the first was not at fault."""
+    if isinstance(greeting_fault, Blocked):
+        raise greeting_fault from None
+    if isinstance(greeting_fault, Rejected) and _wording_of(greeting_fault.said) == _wording_of(fault.said):
+        raise RefusesAll(f"even a greeting is refused: {fault}") from None
+
+
 def after_early_failure(breaker: Breaker, ticket: str, fault: DroplineError, now: float, backoff: float) -> Breaker:
     """The state after a ticket has failed before its first step. It trips if another one has failed alike."""
-    wording = wording_of(str(fault))
+    wording = _wording_of(str(fault))
     if wording != breaker.early_failure:
         if breaker.waiting == WaitReason.REFUSED and now >= breaker.probe_at:
             breaker = Breaker()

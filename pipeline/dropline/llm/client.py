@@ -11,12 +11,13 @@ from typing import Any
 from dropline.config.models import ModelSettings
 from dropline.llm import catalog
 from dropline.llm.api import ApiName, Endpoint, Message, ModelApi, ReplyFormat, Request, api_for
-from dropline.llm.breaker import Pause, Paused, choose_model
+from dropline.llm.breaker import Pause, Paused, choose_model, raise_if_all_is_refused
 from dropline.llm.budget import BudgetGuard
 from dropline.llm.replies import (
     CutShort,
     NoSuchApi,
     Refused,
+    Rejected,
     Reply,
     TooLong,
     Unusable,
@@ -217,6 +218,14 @@ def _was_thinking(reply: Reply) -> bool:
     return bool(reply.reasoning) or reply.is_empty or reply.text.lstrip().startswith("<think>")
 
 
+def _greet(model: Model, fault: Rejected, deadline: float) -> None:
+    """Raises `Blocked` if the greeting shows that the fault is not the request's."""
+    try:
+        model.chat([{"role": "user", "content": model.prompts.render("common/probe")}], (), deadline)
+    except DroplineError as control:
+        raise_if_all_is_refused(fault, control)
+
+
 class TriageModel:
     """The model that triages and routes. Each call is charged to the messages that it was about."""
 
@@ -248,7 +257,12 @@ class TriageModel:
             guard = BudgetGuard(self.store, config.models[choice], about, capped=False)
             try:
                 with guard.raising_cause():
-                    return self._client(choice, config.models[choice], guard).ask_json(messages, schema, deadline)
+                    model = self._client(choice, config.models[choice], guard)
+                    try:
+                        return model.ask_json(messages, schema, deadline)
+                    except Rejected as fault:
+                        _greet(model, fault, deadline)
+                        raise
             except Paused:
                 if choice in tried:
                     raise
