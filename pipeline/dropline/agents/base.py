@@ -16,9 +16,9 @@ from dropline.config import Config, plugins
 from dropline.config.core import AgentSettings
 from dropline.config.models import ModelSettings
 from dropline.llm.api import api_for, read_key
-from dropline.llm.breaker import wording_of
+from dropline.llm.breaker import raise_if_all_is_refused
 from dropline.llm.budget import BudgetGuard
-from dropline.llm.replies import Denied, Forbidden, Refused, RefusesAll
+from dropline.llm.replies import NoSuchApi, Rejected
 from dropline.task.record import Outcome, Status
 from dropline.util import fs
 from dropline.util.errors import ConfigError, DroplineError, Transient
@@ -137,9 +137,9 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     with guard.raising_cause():
         try:
             outcome = _work(agent, round)
-        except (Refused, Denied, ProgramFailed) as fault:
-            if isinstance(fault, Refused | Forbidden) and _refuses_all(agent, round, fault):
-                raise RefusesAll(f"even a greeting is refused: {fault}") from None
+        except (Rejected, ProgramFailed) as fault:
+            if isinstance(fault, Rejected):
+                _greet(agent, round, fault)
             guard.note_failure(fault)
             raise
     if outcome.status == "failed":
@@ -147,21 +147,27 @@ def run_agent(config: Config, name: str, job: Job, guard: BudgetGuard) -> Outcom
     return outcome
 
 
-def _refuses_all(agent: AgentKind, round: Round, fault: DroplineError) -> bool:
-    """A limit can come in any words. If the plainest request gets the same ones, the ticket is not at fault."""
+def _greet(agent: AgentKind, round: Round, fault: Rejected) -> None:
+    """Raises `Blocked` if the greeting shows that the fault is not the ticket's."""
     if not round.model:
-        return False
+        return
     import asyncio  # these are heavy, and the scheduler imports this module
 
     from dropline.llm.relay import Upstream
 
     greeting = round.job.prompts.render("common/probe")
     upstream = Upstream(round.model_name, round.model)
-    try:
-        asyncio.run(upstream.probe(agent.API or api_for(round.model), greeting, _CONTROL_SECONDS))
-    except DroplineError as control:
-        return wording_of(control) == wording_of(fault)
-    return False
+    apis = [agent.API or api_for(round.model)]
+    if not agent.API and round.model.api == "auto" and "chat" not in apis:
+        apis.append("chat")  # where the agent has gone, if the server lacks the first
+    for api in apis:
+        try:
+            asyncio.run(upstream.probe(api, greeting, _CONTROL_SECONDS))
+        except DroplineError as control:
+            raise_if_all_is_refused(fault, control)
+            if isinstance(control, NoSuchApi):
+                continue
+        return
 
 
 def _work(agent: AgentKind, round: Round) -> Outcome:
