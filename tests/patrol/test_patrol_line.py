@@ -205,7 +205,7 @@ def test_status_does_not_call_a_hung_scheduler_running(home):
     home.start()
     faults.signal_scheduler(home, signal.SIGSTOP)
     last = until(lambda: faults.scheduler_of(home))
-    assert "The scheduler is running" in home.dropline("status").stdout
+    assert "is suspended" in home.dropline("status").stdout
     (home.root / "state/locks/scheduler.pulse").write_bytes(encoding.encode(replace(last, at=last.at - 600)))
     text = home.dropline("status").stdout
     assert ("has hung for 10m" in text, "Nothing needs you" in text) == (True, False)

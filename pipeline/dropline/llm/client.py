@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import json
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,12 +11,13 @@ from typing import Any
 from dropline.config.models import ModelSettings
 from dropline.llm import catalog
 from dropline.llm.api import ApiName, Endpoint, Message, ModelApi, ReplyFormat, Request, api_for
-from dropline.llm.breaker import Pause, Paused, choose_model
+from dropline.llm.breaker import Pause, Paused, choose_model, raise_if_all_is_refused
 from dropline.llm.budget import BudgetGuard
 from dropline.llm.replies import (
     CutShort,
     NoSuchApi,
     Refused,
+    Rejected,
     Reply,
     TooLong,
     Unusable,
@@ -40,6 +42,7 @@ _API_CLASSES: dict[ApiName, tuple[str, str]] = {
 }
 _ROOM_FACTOR = 4
 _MOST_ROOM = 64_000  # tokens
+_LEAST_GAIN = 1.25  # a reply that is cut again costs as much as a whole one
 
 
 def _open_api(name: ApiName, endpoint: Endpoint) -> ModelApi:
@@ -84,7 +87,7 @@ class Model:
         self._api = _open_api(self.api_name, self._endpoint)
         self._may_change_api = settings.api == "auto"
         self._room = self.max_output  # it grows for a model that thinks for longer
-        self._most_room = _MOST_ROOM
+        self._refused_room: int | None = None  # the least that the server has refused
         self._formats = _REPLY_FORMATS
 
     def ask_json(self, messages: Sequence[Message], schema: dict[str, Any], deadline: float) -> object:
@@ -142,7 +145,7 @@ class Model:
             raise CutShort(
                 f"models.{self.name}: the reply was cut at {self._room} tokens, reasoning included. Raise `max_output`."
             )
-        if not reply.text.strip() and not reply.calls:
+        if reply.is_empty:
             raise Unusable(f"models.{self.name}: the reply is empty.")
 
     def json_in(self, reply: Reply) -> object:
@@ -166,15 +169,15 @@ class Model:
         room = min(self._room, free)
         reply = call(room)
         while reply.cut and _was_thinking(reply):
-            larger = min(room * _ROOM_FACTOR, self._most_room, free)
+            larger = _more_room(room, free, self._refused_room)
             if larger <= room:
                 break
             try:
                 reply = call(larger)
-            except (Refused, TooLong):  # the server gives no more
-                self._most_room = room
-                break
-            room = self._room = larger
+            except (Refused, TooLong):
+                self._refused_room = larger
+            else:
+                room = self._room = larger
         return reply
 
     def _call(self, request: Request, deadline: float) -> Reply:
@@ -201,10 +204,26 @@ class Model:
         return self._api.call(request, deadline)
 
 
+def _more_room(room: int, free: int, refused: int | None) -> int:
+    """The next cap to try, or `room` if there is none. Servers do not say in one way how much they allow."""
+    larger = min(room * _ROOM_FACTOR, _MOST_ROOM, free)
+    if refused is None or larger < refused:
+        return larger
+    between = math.isqrt(room * refused)
+    return between if between >= room * _LEAST_GAIN else room
+
+
 def _was_thinking(reply: Reply) -> bool:
     """Some servers hide the thoughts, and some put them into the text."""
-    is_empty = not reply.text.strip() and not reply.calls
-    return bool(reply.reasoning) or is_empty or reply.text.lstrip().startswith("<think>")
+    return bool(reply.reasoning) or reply.is_empty or reply.text.lstrip().startswith("<think>")
+
+
+def _greet(model: Model, fault: Rejected, deadline: float) -> None:
+    """Raises `Blocked` if the greeting shows that the fault is not the request's."""
+    try:
+        model.chat([{"role": "user", "content": model.prompts.render("common/probe")}], (), deadline)
+    except DroplineError as control:
+        raise_if_all_is_refused(fault, control)
 
 
 class TriageModel:
@@ -238,7 +257,12 @@ class TriageModel:
             guard = BudgetGuard(self.store, config.models[choice], about, capped=False)
             try:
                 with guard.raising_cause():
-                    return self._client(choice, config.models[choice], guard).ask_json(messages, schema, deadline)
+                    model = self._client(choice, config.models[choice], guard)
+                    try:
+                        return model.ask_json(messages, schema, deadline)
+                    except Rejected as fault:
+                        _greet(model, fault, deadline)
+                        raise
             except Paused:
                 if choice in tried:
                     raise
