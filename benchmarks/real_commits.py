@@ -6,10 +6,10 @@ It takes the newest commits of the first-parent history that change code, and ju
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,7 +18,6 @@ import yaml
 from dropline.config import loader
 from dropline.home import Home
 from dropline.sandbox.selection import open_sandbox
-from dropline.work import checks
 from dropline.work.codebase import Codebase
 from dropline.work.verdict import runners
 from dropline.work.verdict.judge import CannotCheck, Judge
@@ -33,18 +32,26 @@ def commits_of(clone, number):
     return [row.split()[:2] for row in reversed(rows) if " " in row.strip()]
 
 
+def processor_seconds():
+    return sum(os.times()[:4])
+
+
 def judged(codebase, room, commit, base):
-    """The verdict, the tests concerned, and the time against that of the commit's checks alone."""
+    """The verdict, the tests concerned, and the processor time of all runs against that of the commit's own."""
     verify = codebase.repo.verify
     tree = codebase.commits.git("rev-parse", f"{base}^{{tree}}").stdout.decode().strip()
     Memory(codebase).computed_once(
         tree, verify, lambda: runners.run(codebase, base, room, len, {"verify": verify}).get("verify")
     )
-    began = time.monotonic()
-    checks.run_commands(codebase, commit, room, len)
-    alone = time.monotonic() - began
-    judgement = Judge(codebase, base, commit, room, len, "", commit).judge(codebase.commits.touched(base, commit))
-    ratio = (time.monotonic() - began - alone) / alone
+    marks = [processor_seconds()]
+
+    def log(text):
+        if text.startswith(("\n== checking ", "\n== running the tests again")):  # a run other than the commit's own
+            marks.append(processor_seconds())
+
+    judgement = Judge(codebase, base, commit, room, log, "", commit).judge(codebase.commits.touched(base, commit))
+    marks.append(processor_seconds())
+    ratio = (marks[-1] - marks[0]) / (marks[1] - marks[0])
     tests = judgement.comparison
     if judgement.failure:
         return "failed", [judgement.failure.partition("\n")[0]], None
@@ -63,6 +70,7 @@ def main():
     options = vars(parser.parse_args())
     clone, number = options.pop("clone"), options.pop("commits")
     repo = {"url": str(Path(clone).resolve()), **{key: value for key, value in options.items() if value}}
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # so that the runs take turns, and can be told apart
     verdicts, ratios = Counter(), {True: [], False: []}
     with tempfile.TemporaryDirectory() as folder:
         home = Home(Path(folder))
