@@ -13,6 +13,7 @@ import base64
 import difflib
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -38,6 +39,10 @@ class Fix:
     new: str
     test_file: str
     test: str  # added at the end of `test_file`; it fails without the fix
+
+    @property
+    def test_name(self):
+        return re.search(r"(?:def |func |fn |test\(')([\w ]+)", self.test)[1]
 
 
 @dataclass(frozen=True)
@@ -205,9 +210,9 @@ def patch(name, *, with_fix=True, with_test):
     return "".join(lines)
 
 
-def fix_command(name, *, with_test):
+def fix_command(name, *, with_fix=True, with_test):
     """One line of shell that makes the fix, with or without its test, at the top of a checkout."""
-    encoded = base64.b64encode(patch(name, with_test=with_test).encode()).decode()
+    encoded = base64.b64encode(patch(name, with_fix=with_fix, with_test=with_test).encode()).decode()
     return f"echo {encoded} | base64 -d | git apply"
 
 
