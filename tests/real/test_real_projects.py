@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import yaml
 
 from dropline import config
 from homes import OBEDIENT
@@ -38,8 +39,12 @@ def test_init_doctor_and_a_fix_with_a_test_pass_with_an_unedited_file(home, tmp_
     assert (done.folder, done["checks"]) == ("5-done", "passed"), done
     assert set(home.changed("fix.md")) == {fix.source, fix.test_file}
 
-    # So the check runs this checkout's tests on this checkout's code.
+    # Without the fix its test fails. So a check runs its own checkout's code, and `verify_files` runs what it is given.
+    settings = yaml.safe_load(path.read_text()) | {"repairs": 0}
+    if repo.verify_files:
+        settings["repos"]["remote"]["verify"] = repo.verify_files.replace("{files}", fix.test_file)
+    path.write_text(yaml.safe_dump(settings))
     command = projects.fix_command(name, with_fix=False, with_test=True)
-    failed = finish(home, "test-alone.md", f"Add only the test.\n\n$ {command} || true\n")
+    failed = finish(home, "test-alone.md", f"Add only the test.\n\n$ {command}\n")
     assert failed.folder == "8-error", failed
     assert fix.test_name in failed.text
