@@ -27,7 +27,7 @@ from filelock import FileLock
 from homes import Remote, git
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dropline-tests"
-UV, POETRY, GO = "uv==0.14.0", "poetry==2.5.4", "go-nocgo=1.26"
+UV, POETRY, PDM, GO = "uv==0.14.0", "poetry==2.5.4", "pdm==2.29.4", "go-nocgo=1.26"
 DEBIAN_RELEASE = "bookworm"
 
 
@@ -143,10 +143,10 @@ PROJECTS = {
         "v1.3.0",
         "7f7f37c47980e0afcc178a9ffc390bec29ed2371919b4c07658eb01791a7f921",
         Fix(
-            "Refuse a UUID between other characters than braces",
+            "Refuse a UUID that is in neither braces nor quotes",
             "uuid.go",
             "\t\ts = s[1:]\n",
-            "\t\tif s[0] != '{' || s[37] != '}' {\n"
+            '\t\tif ends := s[:1] + s[37:]; ends != "{}" && ends != `""` {\n'
             '\t\t\treturn uuid, errors.New("invalid UUID format")\n\t\t}\n\t\ts = s[1:]\n',
             "uuid_test.go",
             "\nfunc TestParseWantsBraces(t *testing.T) {\n"
@@ -185,7 +185,7 @@ def environment(name):
     """The person's own, with the tool that the project's developers have and this machine may lack."""
     folders = []
     if name in ("click", "attrs"):
-        folders.append(_python_tool(UV))
+        folders.append(python_tool(UV))
     if name == "uuid" and not shutil.which("go"):
         folders.append(_conda_tool(GO))
     if name == "strsim" and not shutil.which("cargo"):
@@ -240,7 +240,7 @@ def _run(*argv, **options):
     return done.stdout
 
 
-def _python_tool(requirement):
+def python_tool(requirement):
     """A folder with a link to the program alone, as pipx makes."""
     program = requirement.partition("==")[0]
 
@@ -288,7 +288,7 @@ def _complete(name, clone):
     if PROJECTS[name].origin == "python" and not (clone / ".gitignore").exists():
         (clone / ".gitignore").write_text("__pycache__/\n")
     if name == "tomlkit":
-        _run(_python_tool(POETRY) / "poetry", "lock", cwd=clone, env=os.environ | {"POETRY_VIRTUALENVS_CREATE": "0"})
+        _run(python_tool(POETRY) / "poetry", "lock", cwd=clone, env=os.environ | {"POETRY_VIRTUALENVS_CREATE": "0"})
         suite = clone / "tests/toml-test"
         (suite / ".git").unlink()  # it points into the release maker's checkout
         git(suite, "init", "-q", "--template=", "-b", "main")

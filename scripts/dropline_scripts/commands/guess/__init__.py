@@ -15,6 +15,7 @@ from dropline_scripts.commands.guess.project import Files, Guess, Host, toml
 
 __all__ = ["Files", "Guess", "Host", "guess"]
 
+_TARGETS = ("test", "tests", "check")
 # What a Makefile's recipe may run beside the tests, and be sure to work with no network and no other tool.
 _HARMLESS = ("make", "echo", "printf", "mkdir", "rm", "cp", "touch", "true", "test")
 _RUNNERS = ("python", "python3", "pytest", "coverage", "go", "cargo", "node", "npm")
@@ -70,11 +71,15 @@ def _language(files: Files) -> _Language:
     # Python is often tested through tox or the like, which is no reason to take it for its web pages' language.
     if tested and tested[0].markers == node.MARKERS and any(map(python.is_test_file, files)):
         return present[0]
-    return next(iter([*tested, *present]), _Language((), lambda command: False, _make))
+    return next(iter([*tested, *present]), _Language((), _calls_make, _make))
 
 
 def _calls(command: Command, program: str, subcommand: str) -> bool:
     return command.program == program and subcommand in command.words[1:3]
+
+
+def _calls_make(command: Command) -> bool:
+    return any(_calls(command, "make", target) for target in _TARGETS)
 
 
 def _works_offline(command: Command) -> bool:
@@ -85,7 +90,7 @@ def _works_offline(command: Command) -> bool:
 
 
 def _make(files: Files, job: Job, host: Host) -> tuple[Guess, str]:
-    target = next((name for name in ("test", "tests", "check") if name in Makefile(files)), "")
+    target = next((name for name in _TARGETS if name in Makefile(files)), "")
     return (Guess("make", (), f"make {target}") if target else Guess()), ""
 
 

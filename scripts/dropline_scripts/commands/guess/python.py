@@ -180,7 +180,7 @@ def _pip(files: Files, project: dict[str, Any], job: Job, host: Host) -> _Instal
         words.insert(0, f"-e '.[{','.join(extras)}]'" if extras else "-e .")
     if words:
         lines.append(f"{pip} {' '.join(words)}")
-    return _Install("pip", lines, prefix, has_pytest)
+    return _Install("Hatch" if hatch_environment else "pip", lines, prefix, has_pytest)
 
 
 def _is_pip_install(command: Command) -> bool:
