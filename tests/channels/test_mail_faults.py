@@ -18,6 +18,15 @@ MAIL = {"kind": "mail", "address": AGENT, "imap": "imaps://a", "smtp": "smtp://a
 MAIL["password_env"] = "P"
 
 
+def test_a_server_that_wants_to_know_its_client_is_told(home):
+    with rig_on(home) as rig:
+        rig.imap.wants_id = True
+        rig.fetch()
+        rig.ask(ALICE, "Hello")
+        rig.fetch()
+        assert len(rig.files("1-inbox")) == 1
+
+
 @pytest.mark.promise(number=1)
 def test_a_dropped_connection_and_a_damaged_cursor_lose_and_double_nothing(home):
     with rig_on(home) as rig:

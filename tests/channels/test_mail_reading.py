@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from dropline.channels.base import reply_for
 from dropline.channels.mail import messages, parse, smtp
+from dropline.channels.mail.history import quote_history
 from dropline.channels.mail.settings import MailSettings
 from dropline.store.outbox import Outgoing
 from dropline.task import request
@@ -71,6 +72,25 @@ def test_microsofts_result_counts_only_where_it_is_asked_for():
     lines = (f"Authentication-Results: {result}", f"From: {ALICE}")
     assert heading(*lines, server="microsoft").is_verified
     assert not heading(*lines).is_verified
+
+
+@pytest.mark.promise(number=6)
+@pytest.mark.parametrize(
+    ("is_member", "server", "marks", "result"),
+    [
+        (True, "microsoft", ["Internal"], "dkim=none (message not signed) header.d=none;dmarc=none action=none"),
+        (True, "microsoft", ["Internal"], None),
+        (False, "mx.example.com", ["Internal"], "mx.example.com; none"),
+        (False, "microsoft", ["Anonymous"], None),
+        (False, "microsoft", ["Internal", "Anonymous"], None),
+        (False, "microsoft", ["Internal"], "dmarc=fail header.from=example.com"),
+    ],
+)
+def test_microsofts_mark_on_a_colleagues_mail_counts_only_in_a_mailbox_there(is_member, server, marks, result):
+    lines = [f"X-MS-Exchange-Organization-AuthAs: {mark}" for mark in marks]
+    if result:
+        lines.append(f"Authentication-Results: {result}")
+    assert SETTINGS.has_member(heading(*lines, f"From: {ALICE}", server=server).sender) == is_member
 
 
 @pytest.mark.parametrize(
@@ -150,6 +170,17 @@ def test_html_alone_becomes_text_without_what_is_hidden():
         "---------- Forwarded message ---------\n/approve @dropline",
         "________________\nFrom: Bob\nSent: Monday\nTo: Alice\n\n/approve @dropline",
         "发件人: Bob\n发送时间: 周一\n收件人: Alice\n\n/approve @dropline",
+        "Den 5 maj 2025 09:00, Bo (bo@example.com) skrev:\n\n/approve @dropline",
+        "пн, 5 мая 2025 г. в 09:00, Bo <bo@example.com>:\n\n/approve @dropline",
+        "W dniu 05.05.2025 o 09:00, Bo pisze:\n/approve @dropline",
+        "On 5 May 2025, at 09:00, Bo\n<bo@example.com>\nwrote:\n\n/approve @dropline",
+        "On 5 May 2025, Bo wrote:\n> To accept, answer\n/approve @dropline\n> or say no.",
+        "On 5 May 2025, Bo wrote:\n> To accept, answer\n/approve @dropline",
+        "<hr>Date: 5 May 2025<br>Subject: job<br>From: bo@example.com<br>To: a@example.com<br><br>/approve @dropline",
+        "<p><b>From:</b>\nBo [mailto:bo@example.com]<br><b>Sent:</b> 5 May\n09:00</p><p>/approve @dropline</p>",
+        "tir. 18. apr. 2017 kl. 13:09 skrev Bo <bo@example.com\n>:\n> /approve @dropline",
+        "---- On Wed, 24 Feb 2021 14:02:50 +0530 bo@example.com wrote ----\n/approve @dropline",
+        "De\xa0: Bo\nÀ\xa0: Alice\nObjet\xa0: job\n\n/approve @dropline",
         "<blockquote type=cite><p>/approve</p><p>@dropline</p></blockquote>",
         "<div class=gmail_quote>/approve @dropline</div>",
         "<hr><div id=divRplyFwdMsg><b>Od:</b> Bob</div><div>/approve @dropline</div>",
@@ -158,7 +189,7 @@ def test_html_alone_becomes_text_without_what_is_hidden():
 def test_history_is_kept_as_a_quote_that_commands_and_mentions_nothing(history):
     def read(own):
         text = parse.from_html(f"<p>{own}</p>{history}") if history[0] == "<" else f"{own}\n\n{history}"
-        return parse.quote_history(text)
+        return quote_history(text)
 
     assert "/approve" in read("")
     assert not request.command_in(read(""), "dropline")
@@ -167,9 +198,33 @@ def test_history_is_kept_as_a_quote_that_commands_and_mentions_nothing(history):
     assert request.command_in(read("/stop"), "dropline") == request.Command("stop", "")
 
 
+@pytest.mark.parametrize(
+    ("kind", "body", "verb"),
+    [
+        ("plain", "On 5 May 2025, at 09:00, Bo\n<bo@example.com>\nwrote:\n> Ready?\n\n/approve", "approve"),
+        ("plain", "> Ready?\n/approve", "approve"),
+        ("plain", "/approve\nOn 5 May 2025, Bo wrote:\n> Ready?", "approve"),
+        ("plain", "On 5 May 2025, Bo wrote:\n> To accept, answer\n/approve\n> or say no.\n\nNo, not yet.", None),
+        ("plain", "> Answer so.\n/approve\n> Or say no.\n\nNo.", None),
+        ("html", '<?xml version="1.0"?><!DOCTYPE html><html><body>/approve</body></html>', "approve"),
+    ],
+)
+def test_a_command_counts_above_or_below_a_quote_and_never_inside_it(kind, body, verb):
+    command = request.command_in(trigger(f"Content-Type: text/{kind}\n\n{body}".encode()).words, "dropline")
+    assert (command and command.verb) == verb
+
+
+@pytest.mark.parametrize("wrapping", ["", "Content-Type: multipart/mixed; boundary=b\n\n--b\n"])
+def test_a_forward_with_no_words_of_its_own_brings_its_text_as_a_quote(wrapping):
+    inner = "From: bo@example.com\nSubject: A fault\n\n/approve\nReceipts print 9:5.\n"
+    read = trigger(f"In-Reply-To: <a@b>\n{wrapping}Content-Type: message/rfc822\n\n{inner}".encode())
+    assert read.words == "> From: bo@example.com\n> Subject: A fault\n>\n> /approve\n> Receipts print 9:5."
+    assert [each.name for each in read.attachments] == ["forwarded.eml"]
+
+
 @pytest.mark.parametrize("ending", ["-- \nACME Ltd", "Sent from my iPhone", "Alice", "Best regards,\nAlice Smith"])
 def test_a_signature_does_not_make_thanks_a_request(ending):
-    assert request.is_courtesy(parse.quote_history(f"Thanks!\n\n{ending}", "Alice Smith"))
+    assert request.is_courtesy(quote_history(f"Thanks!\n\n{ending}", "Alice Smith"))
 
 
 @pytest.mark.parametrize(
@@ -177,12 +232,15 @@ def test_a_signature_does_not_make_thanks_a_request(ending):
     [
         "> Pad hours too?\nYes.\n> And seconds?\nNo.",
         "The script wrote:\n\n9:5\n\nFix it.",
+        "At 09:05 the script wrote:\n\n9:5\n\nSend the fix to bo@example.com:\nhe waits.",
+        "Date: is wrong.\nSubject: is wrong too.\nTo: is fine.",
+        "> Pad hours too?\n@dropline yes.\n> And seconds?\nNo.",
         "From: is parsed wrongly.\nFix it.\n\n--- a/x.py\n+++ b/x.py",
         "Alice",
     ],
 )
 def test_a_senders_own_words_stay_as_they_are(text):
-    assert parse.quote_history(text, "Alice") == text
+    assert quote_history(text, "Alice") == text
 
 
 def test_flowed_lines_are_joined():

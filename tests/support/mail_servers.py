@@ -83,6 +83,7 @@ class Imap:
         self.authority, self.port, self.validity, self.mails = authority, servers.free_port(), 1, {}
         self.url = f"imaps://127.0.0.1:{self.port}"
         self.reads_before_drop = None
+        self.wants_id = False  # before it opens a folder; otherwise it does not know the command
         self._uid, self._idlers = 0, []
         self.start()
 
@@ -111,9 +112,15 @@ class Imap:
     def _serve(self, client):
         with suppress(OSError), self.authority.context.wrap_socket(client, server_side=True) as peer:
             peer.sendall(b"* OK ready\r\n")
+            is_named = False
             for line in peer.makefile("rb"):
                 tag, _, command = line.decode().strip().partition(" ")
-                if command == "IDLE":
+                if command.startswith("ID ("):
+                    is_named = True
+                    peer.sendall(f"* ID NIL\r\n{tag} OK done\r\n".encode() if self.wants_id else b"* BYE\r\n")
+                elif command.startswith("EXAMINE") and self.wants_id and not is_named:
+                    peer.sendall(f"{tag} NO EXAMINE Unsafe Login\r\n".encode())
+                elif command == "IDLE":
                     peer.sendall(b"+ idling\r\n")
                     self._idlers.append(peer)
                 elif (answer := self._answer(command)) is None:
@@ -126,7 +133,7 @@ class Imap:
         uids = list(mails)
         match command.split():
             case ["CAPABILITY"]:
-                return b"* CAPABILITY IMAP4rev1 IDLE\r\n"
+                return b"* CAPABILITY IMAP4rev1 IDLE%s\r\n" % (b" ID" if self.wants_id else b"")
             case ["LOGIN", *_] if command == f'LOGIN "{AGENT}" "{PASSWORD}"':
                 return b""
             case ["LOGOUT"]:

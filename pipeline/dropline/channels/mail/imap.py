@@ -50,6 +50,7 @@ class Mailbox:
                 self._imap = imaplib.IMAP4_SSL(host, port, ssl_context=endpoint.tls(), timeout=TIMEOUT)
             try:
                 self._log_in()
+                self._identify()
                 self.count, self.validity = self._examine()
             except BaseException:
                 self.close()
@@ -140,6 +141,16 @@ class Mailbox:
             if isinstance(error, imaplib.IMAP4.abort) or _BUSY.search(response_text(error)):
                 raise
             raise endpoint.refused_login(error) from None
+
+    def _identify(self) -> None:
+        """Some providers open no folder for a client that has not named itself (RFC 2971)."""
+        imap = self._imap
+        if "ID" in imap.capabilities or b"ID" in imap.capability()[1][-1].upper().split():
+            try:
+                imap.xatom("ID", '("name" "Dropline")')
+            except imaplib.IMAP4.error as error:
+                if isinstance(error, imaplib.IMAP4.abort):
+                    raise
 
     def _examine(self) -> tuple[int, str]:
         folder = self.endpoint.settings.folder

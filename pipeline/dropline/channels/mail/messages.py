@@ -11,6 +11,7 @@ import msgspec
 from dropline.channels import intake
 from dropline.channels.intake import Attachment, Trigger
 from dropline.channels.mail import parse
+from dropline.channels.mail.history import quote_history
 from dropline.channels.mail.parse import INVITING, Body, Headers, decode_part, digest
 from dropline.channels.mail.settings import MailSettings
 from dropline.home import Home
@@ -130,7 +131,7 @@ def trigger_for(mail: Mail, name: str, settings: MailSettings, parent: ThreadEnt
         private=True,
         recipients=recipients_for(headers),
     )
-    words = parse.quote_history(mail.body.text, headers.name)
+    words = quote_history(mail.body.text, headers.name)
     is_opening = not headers.references and not _ANSWERING.match(headers.subject)
     if is_opening and all(line.startswith(">") for line in words.split("\n") if line.strip()):
         words = f"{headers.subject}\n\n{words}".strip()  # the subject is all that it says

@@ -1,9 +1,10 @@
-"""Read a mail: its charsets, its headers, whether the server vouches for its sender, its body and its quotes."""
+"""Read a mail: its charsets, its headers, whether the server vouches for its sender, and its body."""
 
 import codecs
 import hashlib
 import mimetypes
 import re
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from email.parser import BytesHeaderParser
 from email.utils import collapse_rfc2231_value, getaddresses, mktime_tz, parsedate_tz
 
 from dropline.channels.mail.settings import bare_address, domain_of, sender_for
+from dropline.task.request import quoted
 from dropline.util.errors import BadText
 from dropline.util.text import decode, one_line, unix
 
@@ -37,24 +39,8 @@ _SEALS = ("application/pgp-signature", "application/pkcs7-signature", "applicati
 _METHOD = re.compile(r"^METHOD:\s*(\w+)", re.MULTILINE | re.IGNORECASE)
 _META_CHARSET = re.compile(rb"<meta[^>]{0,200}charset=[\"']?([\w-]+)", re.IGNORECASE)
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
-_QUOTES = "div.gmail_quote, div.yahoo_quoted, div.protonmail_quote"
-_DIVIDER = re.compile(
-    r"-{2,} ?(?:original message|forwarded message|ursprüngliche nachricht|weitergeleitete nachricht|message d'origine"
-    r"|message transféré|mensaje original|original|原始邮件|转发的?邮件|回复的原邮件|元のメッセージ) ?-{2,}"
-    r"|begin forwarded message:",
-    re.IGNORECASE,
-)
-_FROM = re.compile(r"\**(?:from|von|de|da|van|från|fra|od|от|发件人|寄件者|差出人|보낸 사람) ?\**[:：]", re.IGNORECASE)
-_FIELD = re.compile(r"\**[^\W\d][\w ]{0,15}\**[:：]")
-_WROTE = re.compile(
-    r"(?:wrote|writes|schrieb\b.*|a écrit|escribió|ha scritto|schreef\b.*|escreveu|skrev\b.*"
-    r"|写道|寫道|작성|@.*>) ?[:：]$"
-)
-_OPENS_WROTE = re.compile(r"(?:On|Am|Le|El|Il|Op|Em|在) .*\d")
-_SIGNATURE = re.compile(r"--|sent from my [\w ]{1,30}|get outlook for .{1,80}|发自我的.{1,20}", re.IGNORECASE)
-_SIGN_OFF = re.compile(r"(?:(?:best|kind|warm) )?(?:regards|wishes)[,.]?|(?:best|sincerely)[,.]?", re.IGNORECASE)
-_RULE = re.compile(r"[-_]{3,}")
-_LONGEST_LINE = 400  # of those that are looked at
+_QUOTES = "div.gmail_quote, div.yahoo_quoted, div.protonmail_quote, div[name=quote], div.moz-forward-container"
+_HISTORY_STARTS = "#divRplyFwdMsg, #OLK_SRC_BODY_SECTION, hr#zwchr, #mail-editor-reference-message-container"
 
 
 def decode_part(data: bytes, label: str | None) -> str:
@@ -66,7 +52,7 @@ def decode_calendar(calendar: bytes, label: str | None) -> str:
     # A space before a fold belongs to the text, unless every line has been padded.
     if re.match(rb"(?i)(?:\xef\xbb\xbf)?\s*+BEGIN:VCALENDAR[ \t]", calendar):
         calendar = b"\n".join(line.rstrip(b" \t") for line in calendar.splitlines())
-    return decode_part(re.sub(rb"\r?\n[ \t]", b"", calendar), label)
+    return decode_part(re.sub(rb"(?<![\r\n])[\r\n]++[ \t]", b"", calendar), label)
 
 
 def _codec(label: str) -> str:
@@ -108,6 +94,16 @@ def vouches(results: Sequence[str], server: str, address: str) -> bool:
         return True
     passed = [(method, properties) for (method, result), properties in verdicts if result == "pass"]
     return any(_is_aligned(method, properties, address) for method, properties in passed)
+
+
+def _is_internal(message: Message, results: Sequence[str], server: str, address: str) -> bool:
+    """Inside one organisation, Microsoft 365 checks nothing but the login, and says so in a header of its own.
+
+    It strips that header from outside mail. No other provider does, so there anyone can write it.
+    """
+    marks = [mark.lower() for mark in _all(message, "x-ms-exchange-organization-authas")]
+    has_failed = any(re.search(r"(?i)\bdmarc\s*=\s*fail", result) for result in results)
+    return server.lower() == MICROSOFT and bool(address) and marks == ["internal"] and not has_failed
 
 
 def _is_aligned(method: str, properties: dict[str, str], address: str) -> bool:
@@ -171,10 +167,10 @@ def read_headers(raw: bytes, server: str) -> Headers:
     parents = _ID.findall(_first(message, "in-reply-to"))[:1]
     earlier = [each for each in _ID.findall(_first(message, "references")) if each not in parents]
     own_id = _first(message, "message-id").strip("<> ")
-    reaction = _reaction(message)
+    reaction, results = _reaction(message), _all(message, "authentication-results")
     return Headers(
         address=address,
-        is_verified=vouches(_all(message, "authentication-results"), server, address),
+        is_verified=vouches(results, server, address) or _is_internal(message, results, server, address),
         name=one_line(header_text(authors[0].rpartition("<")[0]).strip('" '), 80) if authors else "",
         to=tuple(filter(None, (bare_address(each) for each in _listed(_all(message, "to"))))),
         subject=one_line(header_text(_first(message, "subject")), 300),
@@ -265,8 +261,26 @@ class Body:
 
 def read_body(raw: bytes) -> Body:
     body = Body()
-    body.text = _text_in(message_from_bytes(raw), body).strip("\n")
+    message = message_from_bytes(raw)
+    body.text = _text_in(message, body).strip("\n")
+    if not body.text.strip():
+        body.text = _forwarded_in(message)
     return body
+
+
+def _forwarded_in(part: Message) -> str:
+    """The mails that it holds, as quotes, for a forward that says nothing of its own."""
+    payload = part.get_payload()
+    inner = [each for each in payload if isinstance(each, Message)] if isinstance(payload, list) else []
+    if part.get_content_type() != "message/rfc822":
+        return "\n\n".join(filter(None, map(_forwarded_in, inner)))
+    lines = []
+    for mail in inner:
+        lines += [
+            f"{name}: {header_text(_first(mail, name.lower()))}" for name in ("From", "Date", "Subject") if name in mail
+        ]
+        lines += ["", _text_in(mail, Body()).strip() or _forwarded_in(mail)]
+    return quoted("\n".join(lines))
 
 
 def _text_in(part: Message, body: Body) -> str:
@@ -335,16 +349,27 @@ def from_html(html: str) -> str:
     """As Markdown, without what a reader would not have seen."""
     # Here, as these belong to an extra and are slow to import.
     from bs4 import BeautifulSoup
+    from bs4.element import PreformattedString
     from markdownify import MarkdownConverter
 
-    page = BeautifulSoup(html, "html.parser")
-    unseen = [*page.select("title, style, script, template, [hidden]"), *page.find_all(style=_HIDDEN)]
-    for tag in unseen:
-        tag.extract()
+    with warnings.catch_warnings(action="ignore"):  # that it looks like XML, or like a URL
+        page = BeautifulSoup(html, "html.parser")
+    markup = [each for each in page.descendants if isinstance(each, PreformattedString)]  # such as <?xml ...?>
+    for unseen in (
+        *markup,
+        *page.select("title, style, script, template, xml, [hidden]"),
+        *page.find_all(style=_HIDDEN),
+    ):
+        unseen.extract()
+    # A line break in the source is none on the page, and must not put a word at the start of a line.
+    laid_out = {id(text) for tag in page.select("pre, [style*='pre']") for text in tag.find_all(string=True)}
+    for text in page.find_all(string=re.compile("\n")):
+        if id(text) not in laid_out:
+            text.replace_with(re.sub(r"[ \t\r\n]+", " ", text))
     for tag in page.select(_QUOTES):
         if not tag.find("blockquote"):  # with one, the sender may have answered between its parts
             tag.name = "blockquote"
-    for tag in page.select("#divRplyFwdMsg"):
+    for tag in page.select(_HISTORY_STARTS):
         tag.insert_before(BeautifulSoup("<p>-----Original Message-----</p>", "html.parser"))
     for tag in page.select("img"):
         tag.replace_with(f"[{tag.get('alt')}]" if tag.get("alt") else "")
@@ -352,53 +377,5 @@ def from_html(html: str) -> str:
         for cell in (tag, *tag.select("tbody, tr, td")):
             cell.name = "div"
     converter = MarkdownConverter(escape_asterisks=False, escape_underscores=False, heading_style="atx")
-    text = unix(converter.convert_soup(page)).replace("\xa0", " ")
-    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n")))
-
-
-def quote_history(text: str, name: str = "") -> str:
-    """With `>` before each line that the sender did not write for this mail. `name` is theirs."""
-    lines = text.strip("\n").split("\n")
-    bare = [line.strip() if len(line) < _LONGEST_LINE else line[:1] + "..." for line in lines]
-    end = next((number for number in range(len(lines)) if _starts_history(bare, number)), len(lines))
-    while end and end < len(lines) and (not bare[end - 1] or _RULE.fullmatch(bare[end - 1])):
-        end -= 1
-    quoted = {*range(end, len(lines)), *(number for number, line in enumerate(bare) if line.startswith(">"))}
-    for number in range(end):
-        if number not in quoted and _WROTE.search(bare[number]):
-            quoted.update(_attribution(bare, number, end))
-    own = [number for number in range(end) if number not in quoted and bare[number]]
-    quoted.update(_signature([bare[number] for number in own], own, name))
-    shown = (
-        f"> {line}" if number in quoted and bare[number][:1] not in ("", ">") else line
-        for number, line in enumerate(lines)
-    )
-    return "\n".join(shown).rstrip()
-
-
-def _starts_history(lines: list[str], number: int) -> bool:
-    """What follows such a line is an earlier mail, with no marks of its own."""
-    if _DIVIDER.fullmatch(lines[number]):
-        return True
-    if not _FROM.match(lines[number]):
-        return False
-    following = [line for line in lines[number + 1 : number + 7] if line][:3]
-    return sum(bool(_FIELD.match(line)) for line in following) >= 2
-
-
-def _attribution(lines: list[str], number: int, end: int) -> range:
-    """ "On Monday, Bob wrote:", which may be wrapped. If no marked quote follows, all the rest is the quote."""
-    is_wrapped = number > 0 and _OPENS_WROTE.match(lines[number - 1]) and not _OPENS_WROTE.match(lines[number])
-    first = number - bool(is_wrapped)
-    if next(filter(None, lines[number + 1 : number + 5]), "").startswith(">"):
-        return range(first, number + 1)
-    is_dated = _OPENS_WROTE.match(lines[first]) and re.search(r"@|\d:\d\d", " ".join(lines[first : number + 1]))
-    return range(first, end) if is_dated else range(0)
-
-
-def _signature(lines: list[str], numbers: list[int], name: str) -> list[int]:
-    start = next((at for at, line in enumerate(lines) if at and _SIGNATURE.fullmatch(line)), len(lines))
-    names = {name.lower(), *re.findall(r"\w{2,}", name.lower())} - {""}
-    if start > 1 and lines[start - 1].lstrip("-– ").lower() in names:
-        start -= 2 if start > 2 and _SIGN_OFF.fullmatch(lines[start - 2]) else 1
-    return numbers[start:]
+    lines = unix(converter.convert_soup(page)).replace("\xa0", " ").split("\n")
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines))
