@@ -103,10 +103,33 @@ def test_a_clash_is_an_overlap_with_time_that_is_really_taken():
     assert [title for _, title in ical.clash_values(found, BERLIN, with_titles=False)["clashes"]] == ["", ""]
 
 
-@pytest.mark.parametrize("text", ["", "<html>Log in</html>", calendar(event("a"))[:-20]])
+@pytest.mark.parametrize(
+    "text", ["", "<html>Log in</html>", calendar(event("a"))[:-20], (calendar(event("a")) * 2)[:-20]]
+)
 def test_half_a_calendar_is_no_calendar(text):
     with pytest.raises(BadText, match="cut short"):
         ical.read(text, "it")
+
+
+@pytest.mark.parametrize(
+    ("right", "slip"),
+    [
+        ("END:VCALENDAR", "END:VCALENDAR\r\nX-COMMENT:Cached a minute ago\r\n<!-- 3 ms -->"),
+        ("END:VCALENDAR", "END:VCALENDAR\0"),
+        ("END:VCALENDAR", "a line that was not folded\r\nEND:VCALENDAR"),
+        ("END:VCALENDAR", own_zone("+5744").replace("\n", "\r\n") + "\r\nEND:VCALENDAR"),
+        ("RRULE:", "RRULE\r\n\r\n :"),
+        ("COUNT=3", "BYDAY=MO, SU;COUNT=3;BYSETPOS=1;"),
+        ("RRULE:", "RRULE:RSCALE=GREGORIAN;"),
+        ("COUNT=3", "COUNT=3\r\nEXDATE;VALUE=DATE:\r\nRDATE:"),
+        ("COUNT=3", "COUNT=3\r\nDTSTART;TZID=Europe/Berlin:20260323T110000"),
+    ],
+)
+def test_an_exporters_small_slip_costs_no_event(right, slip):
+    text = calendar(event("a", *WEEKLY))
+    assert right in text
+    (series,) = ical.read(text.replace(right, slip), "it")
+    assert starts(series) == [at(23, 8), at(30, 7), at(37, 7)]
 
 
 def test_a_rule_without_end_is_given_up(monkeypatch):

@@ -51,7 +51,8 @@ def read(home: Home, name: str, settings: CalendarSettings) -> Calendars:
             data = _download(feed, what, settings.ca) if is_url else _load(values.absolute_path(feed, home.root), what)
             if len(data) > _MOST:
                 raise BadText(f"{what} is larger than {_MOST // MIB} MB")
-            found.series += ical.read(decode_calendar(data, None), what)
+            # No calendar shows an event that has no time, so its owner could not find it to correct it.
+            found.series += [each for each in ical.read(decode_calendar(data, None), what) if each.has_time]
         except DroplineError as error:
             found.faults.append(error)
     return found

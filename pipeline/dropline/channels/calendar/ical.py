@@ -20,6 +20,10 @@ from dropline.util.text import ends_of, one_line, unix
 
 Event = Any  # an `icalendar.Event`, whose properties may hold anything
 _TIMES = ("DTSTART", "DTEND", "DURATION", "RRULE", "RDATE", "EXDATE", "RECURRENCE-ID")
+_ONCE = ("DTSTART", "DTEND", "DURATION", "RECURRENCE-ID")  # of two, the first counts
+_TIMING = re.compile(rf"(?:{'|'.join(_TIMES)})(?:;.*)?:", re.IGNORECASE)
+_PROPERTY = re.compile(r"[\w.-]+(?:;.*)?:")
+_ZONE = re.compile(r"^BEGIN:VTIMEZONE\r\n.*?^END:VTIMEZONE\r\n", re.IGNORECASE | re.MULTILINE | re.DOTALL)
 LATEST = timedelta(days=1)  # once its event is over, a reminder that was missed for longer is of no use
 EARLIEST = timedelta(days=62)  # before its event
 _MOST_TIMES = 5
@@ -61,6 +65,10 @@ class Series:
     def label(self) -> str:
         return f'the event "{one_line(text_of(self.main, "SUMMARY") or self.uid, 60)}"'
 
+    @property
+    def has_time(self) -> bool:
+        return any("DTSTART" in event for event in self.events)
+
     def to_text(self) -> str:
         return str(self._calendar((*self.zones, *self.events)).to_ical().decode())
 
@@ -98,16 +106,17 @@ class Series:
 
 def read(text: str, what: str) -> list[Series]:
     """Raises `BadText` unless it is a whole calendar. One that is cut short must not pass for one with less in it."""
-    # With bare CRs the library finds no event, and it takes a space at a line's end for part of a name or a time.
-    lines = re.sub(r"\n[ \t]", "", unix(text).strip()).split("\n")
-    text = "\r\n".join(line.rstrip(" \t") for line in lines)
-    if not text.upper().startswith("BEGIN:VCALENDAR") or not text.upper().endswith("END:VCALENDAR"):
+    lines = _without_slips(text)
+    marks = [line.upper() for line in lines if line.upper().startswith(("BEGIN:", "END:"))]
+    if not marks or lines[0].upper() != "BEGIN:VCALENDAR" or marks[-1] != "END:VCALENDAR":
         raise BadText(f"{what} is no iCalendar text, or is cut short")
+    while lines[-1].upper() != "END:VCALENDAR":  # such as a note from a cache
+        lines.pop()
     # The library remembers zones by name, and Outlook gives many different ones the same name.
     icalendar.timezone.tzp.use_zoneinfo()
     by_uid: dict[str, list[Event]] = {}
     with intake.cpu_limit(what, 60), warnings.catch_warnings(action="ignore"):
-        calendars: list[Any] = icalendar.Calendar.from_ical(text.encode(), multiple=True)
+        calendars = _parsed("\r\n".join(lines))
         zones = tuple(zone for calendar in calendars for zone in calendar.walk("VTIMEZONE"))
         for calendar in calendars:
             for event in _in_own_zone(calendar).walk("VEVENT"):
@@ -115,10 +124,43 @@ def read(text: str, what: str) -> list[Series]:
                     event["UID"] = digest(text_of(event, "SUMMARY"), first(event, "DTSTART"))
                 if text_of(calendar, "METHOD").upper() == "CANCEL":
                     event["STATUS"] = "CANCELLED"
+                for name in _ONCE:
+                    if isinstance(event.get(name), list):
+                        event[name] = first(event, name)
                 if "DTSTART" not in event and "RECURRENCE-ID" in event:
                     event["DTSTART"] = event["RECURRENCE-ID"]
                 by_uid.setdefault(text_of(event, "UID"), []).append(event)
     return [Series(uid, tuple(events), zones) for uid, events in by_uid.items()]
+
+
+def _without_slips(text: str) -> list[str]:
+    """Its lines, unfolded, without the slips that calendar programs pass over and the library does not."""
+    lines: list[str] = []
+    for written in re.sub(r"(?<!\n)\n++[ \t]", "", unix(text).strip()).split("\n"):
+        line = re.sub(r"(?i)^(END:VCALENDAR).+", r"\1", written.rstrip(" \t"))
+        if _TIMING.match(line):
+            name, _, value = line.rpartition(":")
+            value = re.sub(r"[;,]+(?=[;,]|$)", "", "".join(value.split())).replace("RSCALE=GREGORIAN;", "")
+            line = f"{name}:{value}" if value else ""
+        if _PROPERTY.match(line) or not lines:
+            lines.append(line)
+    return lines
+
+
+def _parsed(text: str) -> list[Any]:
+    """A zone that cannot be read is left out. Its name is then looked up, or the event says that it is unknown."""
+
+    def if_readable(zone: re.Match[str]) -> str:
+        try:
+            icalendar.Calendar.from_ical(f"BEGIN:VCALENDAR\r\n{zone[0]}END:VCALENDAR".encode())
+        except ValueError:
+            return ""
+        return zone[0]
+
+    try:
+        return list(icalendar.Calendar.from_ical(text.encode(), multiple=True))
+    except ValueError:
+        return list(icalendar.Calendar.from_ical(_ZONE.sub(if_readable, text).encode(), multiple=True))
 
 
 def _in_own_zone(calendar: Any) -> Any:
