@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,8 +16,10 @@ from crashes import descendants
 from dropline import config
 from dropline.channels import base, intake
 from dropline.channels.base import reply_for
+from dropline.channels.chat import fetch as chat_fetch
 from dropline.home import Home
 from dropline.store.outbox import Outgoing
+from dropline.store.store import Store
 from dropline.task.record import Origin
 from dropline.util.errors import Transient, TryAt
 from homes import long_sleep, processes_with, until
@@ -279,3 +282,21 @@ def test_a_feishu_message_that_has_no_words_is_named_as_the_prompts_word_it(home
         rig.fetch()
         (trigger,) = rig.files(asked)
     assert "> > A message of the kind location, which cannot be read here." in trigger.text
+
+
+def test_an_idle_feishu_channel_stays_well_inside_the_free_plans_calls(home, monkeypatch):
+    with rig_feishu.rig_on(home) as rig:
+        sender_for(rig, monkeypatch)
+        rig.configure(poll="15m")
+        rig.begin()
+        fetcher, now = base.open_fetcher(Store(Home(home.root), "fetch"), "feishu"), time.time()
+        monkeypatch.setattr(type(fetcher.service), "is_listening", True)
+        for poll in range(96):
+            monkeypatch.setattr(chat_fetch, "time", SimpleNamespace(time=lambda at=now + 900 * poll: at))
+            fetcher.fetch()
+        assert 500 < 31 * len(rig.server.requests) < 2500
+
+        monkeypatch.setattr(type(fetcher.service), "is_listening", False)
+        before = len(rig.server.requests)
+        fetcher.fetch()
+        assert len(rig.server.requests) > before

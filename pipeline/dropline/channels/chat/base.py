@@ -23,6 +23,8 @@ TIMEOUT = 15  # seconds, for any one request
 _LONGEST_PAUSE = 65
 _MOST_PAUSES = 3
 _DOWNLOAD_SECONDS = 60
+_USUAL_POLL = Duration(900)
+_MONTH = 31 * 86400
 Result = TypeVar("Result")
 
 
@@ -30,14 +32,19 @@ class ChatSettings(ChannelKind, frozen=True):
     SECRETS: ClassVar[tuple[str, ...]]  # each has the keys NAME_env and NAME_file
     SENDER: ClassVar[tuple[str, str]]  # the shape of an id, and where to find one
     ROOM: ClassVar[tuple[str, str]]
+    IDLE_CALLS: ClassVar[int] = 0  # how many a month catching up may make while the connection holds; 0 for any
 
     api_url: str = ""
-    poll: Duration = Duration(900)
+    poll: Duration = _USUAL_POLL
     write_pause: Duration = Duration(1)
     threads_for: Duration = Duration(3 * 86400)
 
     def service(self, name: str, *, waits_out_limits: bool = False) -> "Service":
         raise NotImplementedError
+
+    def rest_after(self, calls: int) -> float:
+        """The least time from a catch-up that made so many calls to the next. A shorter `poll` than usual is obeyed."""
+        return calls * _MONTH / self.IDLE_CALLS if self.IDLE_CALLS and self.poll >= _USUAL_POLL else 0
 
     def credential(self, name: str, which: str) -> str:
         return read_token(name, which, variable=getattr(self, f"{which}_env"), file=getattr(self, f"{which}_file"))
@@ -83,6 +90,7 @@ class SlackSettings(ChatSettings, frozen=True):
 class FeishuSettings(ChatSettings, frozen=True):
     LIBRARIES = ("lark_oapi",)
     SECRETS = ("app_secret",)
+    IDLE_CALLS = 2000  # the free plan allows 10,000 in all
     SENDER = (r"(ou|cli)_\w+", "Write their open id, which starts with ou_. A refused message of theirs shows it.")
     ROOM = (r"oc_\w+", "A group's chat id starts with oc_, and is in its settings.")
 
@@ -145,13 +153,15 @@ class Service:
         self._waits_out_limits = (
             waits_out_limits  # it sits out a short rate limit, so that a long catch-up comes to an end
         )
+        self.calls = 0
         self._limited: dict[str, float] = {}
 
     def check(self) -> str:
         """Who we are, once the credentials and permissions have been tried."""
         raise NotImplementedError
 
-    def rooms(self) -> dict[str, Room]:
+    def rooms(self) -> Mapping[str, Room | None]:
+        """None for one that it would cost a call to describe."""
         raise NotImplementedError
 
     def room(self, room: str) -> Room:

@@ -180,9 +180,9 @@ class Feishu(Service):
             self._call("GET", _MESSAGES, container_id_type="chat", container_id=room, page_size=1)
         return str(self._me.get("app_name") or self.settings.app_id)
 
-    def rooms(self) -> dict[str, Room]:
+    def rooms(self) -> Mapping[str, Room | None]:
         """Direct conversations are not listed."""
-        return {each["chat_id"]: self.room(each["chat_id"]) for each in self._pages("/open-apis/im/v1/chats")}
+        return dict.fromkeys(each["chat_id"] for each in self._pages("/open-apis/im/v1/chats"))
 
     def room(self, room: str) -> Room:
         if room in self._direct:
@@ -344,6 +344,7 @@ class Feishu(Service):
         return self._paced(verb, request)
 
     def _send(self, verb: str, path: str, token: str, query: Json, body: Json | None) -> Json:
+        self.calls += 1
         try:
             raw = _http_request(self._domain, verb, path, token, query, body)
         except RequestException as error:

@@ -40,7 +40,7 @@ class ChatIntake:
 
     def __init__(self, store: Store, name: str, settings: ChatSettings, service: Service) -> None:
         self.store, self.name, self.settings, self.service = store, name, settings, service
-        self.rooms: dict[str, Room] = {}
+        self.rooms: dict[str, Room | None] = {}
         self._note = store.prompts.notes("channel/notes")
         # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
         self._strangers = intake.folder_of(store.home) / f"{name}.strangers"
@@ -150,6 +150,7 @@ class ChatFetcher(Fetcher):
         self._missed = threading.Event()
         self._is_behind = True
         self._disconnects = 0
+        self._rests_until = 0.0
 
     def connect(self) -> None:
         if not self._live.service.is_listening:
@@ -190,6 +191,16 @@ class ChatFetcher(Fetcher):
             raise
 
     def fetch(self) -> list[Trigger]:
+        is_whole = self._live.service.is_listening and not self._is_behind and not self._missed.is_set()
+        if is_whole and time.time() < self._rests_until:
+            self._live.rooms = {}  # a group may have been made private
+            return []
+        calls = self.service.calls
+        written = self._catch_up()
+        self._rests_until = time.time() + self.settings.rest_after(self.service.calls - calls)
+        return written
+
+    def _catch_up(self) -> list[Trigger]:
         self._missed.clear()
         rooms, now = self._rooms(), time.time() + self.service.skew
         start = self._start()
@@ -256,7 +267,7 @@ class ChatFetcher(Fetcher):
         return found, None
 
     def _rooms(self) -> list[str]:
-        self._intake.rooms = self.service.rooms()
+        self._intake.rooms = dict(self.service.rooms())
         self._live.rooms = dict(self._intake.rooms)
         rooms = {*self._intake.rooms, *(mark.name for mark in self._direct.glob("*"))}
         return sorted(filter(self.settings.has_place, rooms))
