@@ -150,9 +150,9 @@ def test_init_takes_an_installed_kind_of_agent_with_or_without_a_model(home):
 
 def test_droplines_own_channels_have_the_public_interface():
     own = plugins.every(ChannelSettings)
-    assert sorted(own) == ["calendar", "feishu", "files", "github", "mail", "slack"]
+    assert sorted(own) == ["calendar", "feishu", "files", "gitea", "github", "gitlab", "mail", "slack"]
     assert [name for name, kind in own.items() if not issubclass(kind, extend.ChannelKind)] == []
-    assert [name for name, kind in own.items() if issubclass(kind, Forge)] == ["github"]
+    assert [name for name, kind in own.items() if issubclass(kind, Forge)] == ["gitea", "github", "gitlab"]
 
 
 def test_loading_every_kind_of_channel_imports_no_heavy_library():
@@ -164,7 +164,9 @@ def test_loading_every_kind_of_channel_imports_no_heavy_library():
         [sys.executable, "-P", "-c", code], capture_output=True, text=True, check=True
     ).stdout.split()
     assert "dropline.channels.calendar.channel" in loaded
-    assert {"github", "slack_sdk", "lark_oapi", "icalendar", "bs4", "markdownify", "requests"} & set(loaded) == set()
+    assert {"github", "gitlab", "slack_sdk", "lark_oapi", "icalendar", "bs4", "markdownify", "requests"} & set(
+        loaded
+    ) == set()
 
 
 def test_only_the_kinds_that_are_configured_are_imported(home):

@@ -1,6 +1,7 @@
 """Bring in what is new on the channels, each in a process of its own, so that a slow one holds up no other.
 
-Moves: a ticket to the archive, from any folder, when its pull request is merged or closed or a member closes its issue.
+Moves: a ticket to the archive, from any folder, when its pull request is merged or closed or a member closes its issue;
+from 7-pushed to 3-routed when its pull request conflicts, or repeats the work of a parent that was squashed.
 After a crash: the cursor has not moved, so the same things are listed again and known by their ids.
 """
 

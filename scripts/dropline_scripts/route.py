@@ -3,6 +3,7 @@
 It never calls a model. Where one could help, it marks the file for `ask_router` and opens a ticket if no answer comes.
 
 Moves: 2-gated to 3-routed, or to the archive once a message is delivered; a ticket that gets a follow-up to 3-routed.
+A request that was held in doubt goes to the archive once it has been made again.
 After a crash: a ticket knows which messages it has had, so the rest of the step is done and nothing twice.
 """
 
@@ -128,6 +129,8 @@ class Route(Script):
             return transitions.open_ticket(task, grant, request)
         self.threads.add(record.thread, entry_for(record, task.words, is_ticket=True))
         is_asked = record.admission.kind == "explicit"
+        if is_asked:
+            self._clear_doubts(record)
         is_silent, forge = grants.is_silent(grant, config), config.forge_for(grant.repo)
         # Nobody asked and its pull request will speak for it, so this channel is told only of the merge.
         speaks_elsewhere = is_silent and config.repo(grant.repo).deliver == "pr" and forge != origin.source
@@ -146,6 +149,11 @@ class Route(Script):
             earlier = [*context.related(self.store, task, change.record), *earlier]
             change = transitions.open_ticket(task, grant, request, conversation, earlier, replaces)
         return follow_ups.acknowledged(change, record) if is_asked else change
+
+    def _clear_doubts(self, record: Record) -> None:
+        for other in self._undecided_in(record.thread, stopped=True):
+            if other.wait_reason is WaitReason.DOUBT and other.created < record.created:
+                self.store.update(other.id, lambda held: message_transitions.supersede(held, record.id), _TIMEOUT)
 
     def _deliver(self, task: Task, channel: ChannelSettings, tickets: list[Record]) -> Change:
         reached = []

@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from dropline.channels.github.client import Response, limited_until
+from dropline.channels.forges.api import Response, limited_until
 from homes import long_sleep, processes_with, until
 from servers import free_port
 

@@ -4,7 +4,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dropline.channels.forge import PullRequest, open_pull_request
-from dropline.channels.github.send import pull_body
+from dropline.channels.forges.text import pull_body
 from dropline.home import Home
 from dropline.store import records
 from dropline.store.store import Store
@@ -126,7 +126,7 @@ def test_a_body_of_any_size_fits_and_keeps_its_closing_keyword(filler):
     review = Review("", Diff("", ""), checks=checks, caution=huge, left_out=(LeftOut("ignored", (huge,), 1),))
     body = pull_body(changed(Record("abcdefgh", 1, 0), changes=(huge,), details=review, verified=True), huge, ["#3"])
     assert len(body) < 65_536
-    assert body.startswith("Closes #3\n")
+    assert "Closes #3" in outside_code(body)
     assert "@everyone" not in outside_code(body)
 
 

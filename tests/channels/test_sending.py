@@ -6,7 +6,7 @@ import msgspec
 
 from chat import Chat
 from dropline.channels.files import FilesChannel
-from dropline.channels.github.send import pull_body
+from dropline.channels.forges.text import pull_body
 from dropline.home import Home
 from dropline.store.outbox import Outbox, Outgoing
 from dropline.store.store import Store
@@ -59,6 +59,6 @@ def test_a_channel_that_hangs_costs_the_others_one_time_out(home, monkeypatch):
 
 def test_a_pull_request_names_what_it_builds_on_and_links_its_own_part():
     record = changed(Record("abcdefgh", 1, 0), base="b" * 40, commit="c" * 40, built_on={"parent22": "a" * 40})
-    body = pull_body(record, "More.", [], "/acme/app")
+    body = pull_body(record, "More.", [], own_part="/acme/app/compare/b...c")
     assert "`parent22`" in body
-    assert f"(/acme/app/compare/{'b' * 40}...{'c' * 40})" in body
+    assert "(/acme/app/compare/b...c)" in body

@@ -42,7 +42,7 @@ def violations(requests):
     found = (
         f"{request.method} {request.path}: {problem}"
         for request in list(requests)
-        if not request.path.startswith(("/logs/", "/api/graphql"))
+        if request.is_api and request.body != {}  # `doctor` leaves out every field, so that nothing is made
         for problem in _problems(request)
     )
     return list(dict.fromkeys(found))

@@ -68,7 +68,8 @@ def key_pair():
 def test_every_route_fits_the_description(github, repo):
     for part in (account, conversation, pull_request, checks, app):
         part(github, repo)
-    served = [request for request in github.requests if request.status < 400]
+    assert repo.requester.requestJson("POST", f"{repo.url}/issues", input={})[0] == 422
+    served = [request for request in github.requests if request.status < 400 or request.body == {}]
     for method, pattern, _ in ROUTES:
         assert any(request.method == method and pattern.fullmatch(request.path) for request in served), pattern
 
@@ -105,6 +106,9 @@ def pull_request(github, repo):
     pull = repo.create_pull("main", "work/fix", title="Pad", body="Text", draft=True)
     n = pull.number
     github.label(n, "ann", "bug")
+    pull.add_to_labels("small")
+    pull.create_review_request(["ann"])
+    assert refused(pull.create_review_request, ["eve"]).status == 422
     pull.edit(state="closed")
     assert numbers(repo.get_pulls()) == []
     pull.edit(title="Pad them", body=f"Fixes #1, and not `fixes #{untouched}`", state="open")
@@ -141,6 +145,8 @@ def checks(github, repo):
     github.check(sha, "tests", "success", "Fine")
     job, running = github.check(sha, "tests", "failure", "1 failed"), github.check(sha, "lint", None)
     assert ids(commit.get_check_runs()) == [running, job]
+    *_, run, _ = repo.get_workflow_runs(head_sha=sha)
+    assert (ids(run.jobs()), list(repo.get_commits())) == ([job], [])
     status, headers, _ = repo.requester.requestJson("GET", f"{repo.url}/actions/jobs/{job}/logs")
     assert (status, requests.get(headers["location"]).text) == (302, "1 failed")
     assert requests.get(headers["location"], headers={"Authorization": f"token {github.token}"}).status_code == 403

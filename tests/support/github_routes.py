@@ -254,10 +254,36 @@ def files(github, request, n):
     return _page(github, request, github.files(pull(github, request, n)["number"]))
 
 
+@route("POST", "issues")
+def open_issue(github, request):
+    assert request.body == {}, "the bot opened an issue"
+    raise _invalid("Issue", field="title", code="missing_field")
+
+
+@route("POST", "issues/{n}/labels")
+def add_labels(github, request, n):
+    for name in request.body["labels"]:
+        github.label(_issue(github, request, n)["number"], request.login, name)
+    return _issue(github, request, n)["labels"]
+
+
+@route("POST", "pulls/{n}/requested_reviewers")
+def request_reviewers(github, request, n):
+    logins = request.body.get("reviewers", [])
+    if not all(_may(github, login, "read") for login in logins):
+        raise refusal(422, "Reviews may only be requested from collaborators.")
+    github.change_pull(
+        int(n), requested_reviewers=[*pull(github, request, n)["requested_reviewers"], *map(github.shapes.user, logins)]
+    )
+    return Answer(201, pull(github, request, n))
+
+
 @route("POST", "pulls")
 def open_pull(github, request):
     if not _may(github, github.account, "write"):
         raise refusal(403, "Resource not accessible by personal access token")
+    if not request.body:
+        raise _invalid("PullRequest", field="head", code="missing_field")
     _check_length(request, "Issue")
     asked, tips = request.body, github.remote.branches()
     head, base = asked["head"].removeprefix(f"{github.shapes.owner}:"), asked["base"]
@@ -276,13 +302,17 @@ def open_pull(github, request):
 @route("PATCH", "pulls/{n}")
 def edit_pull(github, request, n):
     before = pull(github, request, n)
-    assert set(request.body) <= {"title", "body", "state"}, f"the bot changed {set(request.body)} of a pull request"
+    assert set(request.body) <= {"title", "body", "state", "base"}, (
+        f"the bot changed {set(request.body)} of a pull request"
+    )
     _check_length(request, "Issue")
     if (state := request.body.get("state", before["state"])) != before["state"]:
         if before["merged"]:
             raise _invalid("PullRequest", field="state", message="A merged pull request cannot be reopened")
         (github.close if state == "closed" else github.reopen)(int(n), request.login)
-    github.touch(github.issues[int(n)], **request.body)
+    if "base" in request.body:
+        github.retarget(int(n), request.body["base"])
+    github.touch(github.issues[int(n)], **{key: value for key, value in request.body.items() if key != "base"})
     return pull(github, request, n)
 
 
@@ -311,6 +341,25 @@ def combined_status(github, request, ref):
     combined = {"state": state, "sha": sha, "total_count": len(latest), "repository": github.repository}
     combined |= {"commit_url": url, "url": f"{url}/status"}
     return _page(github, request, list(latest.values()), lambda page: combined | {"statuses": page})
+
+
+@route("GET", "commits")
+def commits(github, request):
+    return []
+
+
+@route("GET", "actions/runs")
+def workflow_runs(github, request):
+    """Each check is a workflow with one job."""
+    checks = [run for run in github.listed(github.checks) if request.query.get("head_sha") in (None, run["head_sha"])]
+    runs = [github.shapes.workflow_run(run, github.repository) for run in reversed(checks)]
+    return _page(github, request, runs, lambda page: {"total_count": len(runs), "workflow_runs": page})
+
+
+@route("GET", "actions/runs/{n}/jobs")
+def jobs(github, request, id):
+    found = [github.shapes.job(run) for run in github.checks if run["id"] == int(id)]
+    return {"total_count": len(found), "jobs": found}
 
 
 @route("GET", "actions/jobs/{n}/logs")

@@ -22,13 +22,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import formatdate
 from http.server import ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 import servers
 from github_routes import ROUTES, Answer, access_token, elsewhere, installation, refusal
 from github_state import State
 
 PREFIX = "/api/v3"
+FINE_GRAINED, READ_ONLY = "dummy-fine-grained-token", "dummy-read-only-token"
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Request:
     answer: object = None
     login: str | None = None
     injected: bool = False  # the answer came from `fault`
+    is_api: bool = True
 
 
 class GitHub(State):
@@ -50,6 +52,8 @@ class GitHub(State):
         super().__init__(remote, f"http://127.0.0.1:{self._server.server_port}", slug, account)
         self.url, self.token = self.shapes.root, token
         self.fault = self.app_key = None
+        self.renamed = False  # its `slug` redirects
+        self.tokens = (token, FINE_GRAINED, READ_ONLY)
         self.requests, self.app_tokens, self.mistakes = [], [], []
 
     def __enter__(self):
@@ -83,6 +87,16 @@ class GitHub(State):
         return None if fault == "drop_after" else reply
 
     def _route(self, request):
+        if request.path == "/meta":
+            return Answer(200, {"verifiable_password_authentication": False})
+        if request.path.startswith("/repositories/1"):
+            request.path = request.path.replace("/repositories/1", f"/repos/{self.slug}")
+        elif self.renamed and request.path.startswith(f"/repos/{self.slug}"):
+            request.injected = True  # the description has this for some routes only
+            url = (
+                f"{self.url}{request.path.replace(f'/repos/{self.slug}', '/repositories/1')}?{urlencode(request.query)}"
+            )
+            raise refusal(301 if request.method == "GET" else 307, "Moved Permanently", {"Location": url}, url=url)
         for method, pattern, function in ROUTES:
             if method == request.method and (match := pattern.fullmatch(request.path)):
                 slug, parts = match.groupdict().get("slug"), match.groups()
@@ -93,13 +107,21 @@ class GitHub(State):
                 self.notice_pushes()
                 answer = function(self, request, *(parts[1:] if slug else parts))
                 return answer if isinstance(answer, Answer) else Answer(200, answer)
+        if request.path.startswith(("/projects/", "/version")):  # asked by a channel of another kind
+            request.injected = True
+            return refusal(404, "Not Found")
         raise AssertionError(f"the bot must not ask for {request.method} {request.path}")
 
     def _login(self, request):
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() not in ("token", "bearer") or token not in (self.token, *self.app_tokens):
+        if scheme.lower() not in ("token", "bearer") or token not in (*self.tokens, *self.app_tokens):
             raise refusal(401, "Bad credentials")
-        return self.account if token == self.token else f"{self.account}[bot]"
+        is_refused = request.path.endswith("/check-runs") or (token == READ_ONLY and request.method != "GET")
+        if is_refused and token in (FINE_GRAINED, READ_ONLY):
+            request.injected = True
+            needed = {"x-accepted-github-permissions": "checks=read" if request.method == "GET" else "issues=write"}
+            raise refusal(403, "Resource not accessible by personal access token", needed)
+        return self.account if token in self.tokens else f"{self.account}[bot]"
 
     def _other_repository(self, request):
         """A transferred issue can be read where it went, and nothing else can."""
@@ -114,22 +136,29 @@ class GitHub(State):
             self._login(request)
             issue = {"lastEditedAt": self.edited_at.get(request.body["variables"]["n"])}
             return Answer(200, {"data": {"repository": {"issue": issue}}})
-        assert request.path.startswith("/logs/"), f"{request.path} is outside {PREFIX}"
+        if request.path in self.uploads:
+            self._login(request)
+            return Answer(302, headers={"Location": f"{self.shapes.origin}/signed{request.path}"})
+        if not request.path.startswith(("/logs/", "/signed/")):
+            return refusal(404, "Not Found")
         if "authorization" in request.headers:
             return refusal(403, "A signed address takes no Authorization header")
+        if request.path.startswith("/signed/"):
+            return Answer(200, self.uploads[request.path.removeprefix("/signed")])
         return Answer(200, self.logs[int(request.path.removeprefix("/logs/"))])
 
     def _encode(self, request, answer):
-        status, plain = answer.status, isinstance(answer.body, str)
-        content = (answer.body if plain else "" if answer.body is None else json.dumps(answer.body)).encode()
-        headers = {"date": formatdate(self.now, usegmt=True)}
+        status, plain = answer.status, isinstance(answer.body, str | bytes)
+        content = answer.body if plain else "" if answer.body is None else json.dumps(answer.body)
+        content = content if isinstance(content, bytes) else content.encode()
+        headers = {"date": formatdate(self.now, usegmt=True), "x-github-request-id": len(self.requests)}
         headers["content-type"] = f"{'text/plain' if plain else 'application/json'}; charset=utf-8"
         if (request.method, status) == ("GET", 200):
             headers["etag"] = f'W/"{hashlib.sha256(content).hexdigest()}"'
             if request.headers.get("if-none-match") == headers["etag"]:
                 status, content = 304, b""
         # Read back from the content, so that later changes of the state leave the record alone.
-        request.answer = content.decode() if plain else json.loads(content or "null")
+        request.answer = content.decode(errors="replace") if plain else json.loads(content or "null")
         request.status = status
         return status, headers | _lowered(answer.headers) | {"content-length": len(content)}, content
 
@@ -180,7 +209,8 @@ class _Handler(servers.QuietHandler):
         if len(body := self.rfile.read(length)) == length:
             path, query = unquote(url.path).removeprefix(PREFIX), dict(parse_qsl(url.query))
             request = Request(self.command, path, query, json.loads(body or "null"), _lowered(self.headers))
-            reply = self.server.github.serve(request, url.path.startswith(PREFIX))
+            request.is_api = url.path.startswith(PREFIX)
+            reply = self.server.github.serve(request, request.is_api)
         if reply is None:
             self.close_connection = True
             return

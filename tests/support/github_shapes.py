@@ -147,6 +147,7 @@ class Shapes:
             "base": side | {"ref": base, "label": f"{self.owner}:{base}"},
             "mergeable_state": "unknown",
             "review_comments": 0,
+            "requested_reviewers": [],
         }
 
     def on_pull(self, pull, anchor):
@@ -175,4 +176,33 @@ class Shapes:
             "output": each("title summary text", None) | links(url, "annotations") | {"annotations_count": 0},
             "app": self.app("github-actions"),
             "pull_requests": [],
+        }
+
+    def workflow_run(self, check, repository):
+        url = f"{self.api}/actions/runs/{check['id']}"
+        return {
+            **identity(check["id"]),
+            **DATES,
+            **{key: check[key] for key in ("name", "head_sha", "status", "conclusion", "html_url")},
+            **links(url, "artifacts cancel check_suite jobs logs rerun workflow"),
+            **each("head_branch head_commit", None),
+            **each("repository head_repository", repository),
+            **each("display_title path", check["name"]),
+            "url": url,
+            "event": "pull_request",
+            "run_number": 1,
+            "workflow_id": named(check["name"])["id"],
+            "pull_requests": [],
+        }
+
+    def job(self, check):
+        copied = ("name", "head_sha", "status", "conclusion", "html_url", "url", "started_at", "completed_at")
+        return {
+            **identity(check["id"]),
+            **{key: check[key] for key in copied},
+            **links(check["url"], "check_run run"),
+            **each("head_branch runner_group_id runner_group_name runner_id runner_name workflow_name", None),
+            "run_id": check["id"],
+            "created_at": LONG_AGO,
+            "labels": [],
         }

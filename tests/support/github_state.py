@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import wraps
 
+from forge_merges import conflicts, merge_into
 from github_shapes import Shapes, each, identity, links
 from homes import git
 
@@ -39,7 +40,7 @@ class State:
         self.permissions = {account: "write"}
         self.issues, self.comments, self.reviews, self.review_comments, self.logs = {}, {}, {}, {}, {}
         self.events, self.checks, self.statuses, self.reactions = [], [], [], []
-        self.edited_at = {}
+        self.edited_at, self.uploads = {}, {}
         self.deleted, self.transferred = set(), set()
         self._pulls, self._listed_from, self._number_of = {}, {}, {}
         self._ids, self._delay = itertools.count(1001), 0
@@ -190,15 +191,24 @@ class State:
         opened = {number: pull for number, pull in self._pulls.items() if self.issues[number]["state"] == "open"}
         tips = self.remote.branches() if opened else {}
         for number, pull in opened.items():
-            if not (head := tips.get(pull["head"]["ref"])):
+            head, base = tips.get(pull["head"]["ref"]), tips.get(pull["base"]["ref"])
+            if not head or not base:
                 self.close(number, None)
-            elif head != pull["head"]["sha"]:
+                continue
+            pull["mergeable"] = not conflicts(self.remote.path, base, head)
+            if head != pull["head"]["sha"]:
                 pull["head"]["sha"], pull["base"]["sha"] = head, tips[pull["base"]["ref"]]
                 git(self.remote.path, "update-ref", f"refs/pull/{number}/head", head)
                 files = self.files(number)
                 pull.update({key: sum(file[key] for file in files) for key in ("additions", "deletions")})
                 pull.update(changed_files=len(files), commits=self.commits_between(pull["base"]["sha"], head))
                 self.touch(self.issues[number])
+
+    def change_pull(self, number, **fields):
+        self._pulls[number].update(fields)
+
+    def retarget(self, number, branch):
+        self._pulls[number]["base"].update(ref=branch, sha=self.remote.tip(branch))
 
     def commits_between(self, base, head):
         return int(git(self.remote.path, "rev-list", "--count", f"{base}..{head}"))
@@ -275,21 +285,24 @@ class State:
         return status["id"]
 
     @atomic
-    def merge(self, n, actor):
+    def merge(self, n, actor, how="merge", delete_branch=False):
         """A draft counts as marked ready first. A conflict fails the test."""
         self.notice_pushes()
         issue, pull, bare = self.issues[n], self._pulls[n], self.remote.path
         assert issue["state"] == "open", f"pull request {n} is closed"
         branch, head = pull["base"]["ref"], pull["head"]["sha"]
         base = self.remote.tip(branch)
-        tree = git(bare, "merge-tree", "--write-tree", base, head)
-        commit = git(bare, "commit-tree", tree, "-p", base, "-p", head, "-m", f"Merge pull request #{n}")
-        git(bare, "update-ref", f"refs/heads/{branch}", commit, base)
+        commit = merge_into(bare, branch, head, how)
         issue["draft"], issue["pull_request"]["merged_at"] = False, stamp(self.now)
         pull.update(merged=True, merged_at=stamp(self.now), merged_by=self.shapes.user(actor))
         pull.update(merge_commit_sha=commit, draft=False)
         id = self.event(n, actor, "merged", commit_id=commit, commit_url=f"{self.shapes.api}/commits/{commit}")
         self.close(n, actor)
+        if delete_branch:
+            for number, other in self._pulls.items():
+                if other["base"]["ref"] == pull["head"]["ref"]:
+                    self.retarget(number, branch)
+            git(bare, "branch", "-D", pull["head"]["ref"])
         if branch == self.remote.branch:
             text = _CODE.sub("code", issue["body"] or "") + "\n" + git(bare, "log", "--format=%B", f"{base}..{head}")
             for number in map(int, re.findall(_CLOSING.format(slug=re.escape(self.slug)), text)):

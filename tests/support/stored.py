@@ -17,7 +17,7 @@ from dropline.agents.builtin.conversation import Conversation
 from dropline.channels.calendar import fetch as calendar
 from dropline.channels.calendar.invitations import StoredEvent
 from dropline.channels.chat.fetch import Cursors
-from dropline.channels.github import events as github
+from dropline.channels.forges import listing
 from dropline.channels.mail import imap as mail
 from dropline.channels.mail import messages
 from dropline.git.commits import Unfinished
@@ -58,7 +58,7 @@ KINDS = {
     "commits/ID.git/unfinished.json": Unfinished,
     "workspaces/ID/start.json": Start,
     "logs/ID/conversation-N.json": Conversation,
-    "channels/NAME.json": github.FetchState,
+    "channels/NAME.json": listing.FetchState,
     "channels/NAME.cursors": Cursors,
     "channels/NAME.mailbox": mail.FetchState,
     "channels/NAME.mails/KEY": messages.ThreadEntry,
@@ -145,7 +145,7 @@ def read_back(root):
         "sent": {task_id: outbox.receipts(task_id) for task_id in sorted(known)},
         "usage": {task_id: Logbook(home, task_id).calls() for task_id in sorted(known)},
         "money": list(accounts.entries(home, 0)),
-        "cursor": github.load_state(home, "github", "acme/app"),
+        "cursor": listing.load_state(home, "github", "acme/app"),
         "files": {
             path: [msgspec.json.decode(value, type=kind) for value in values]
             for path, kind, values in json_files(root)

@@ -45,10 +45,10 @@ def grant_for(record: Record, options: TaskOptions, config: Config) -> Grant:
         if settings:
             scope, agent = settings.scope, settings.agent or ""
     policy = policy_version(config, options.repo, record.origin)
-    parent = record.inherits
-    if parent:
-        return Grant(record.asked_by, rule, policy, parent.repo, parent.repo_scope, parent.scope or scope, agent, terms)
-    return Grant(record.asked_by, rule, policy, options.repo, config.repo(options.repo).scope, scope, agent, terms)
+    repo, repo_scope = options.repo, config.repo(options.repo).scope
+    if parent := record.inherits:
+        repo, repo_scope, scope = parent.repo, parent.repo_scope, parent.scope or scope
+    return Grant(record.asked_by, rule, policy, repo, repo_scope, scope, agent, terms, options.base)
 
 
 def is_silent(grant: Grant, config: Config) -> bool:
@@ -57,11 +57,11 @@ def is_silent(grant: Grant, config: Config) -> bool:
 
 
 def needs_new_ticket(record: Record, options: TaskOptions) -> bool:
-    """Only the operator's file can ask for another scope or repo."""
+    """Only the operator's file can ask for another scope, repo or base."""
     grant = record.grant
     if not grant or record.origin:
         return False
-    return (options.repo, set(options.scope or ())) != (grant.repo, set(grant.scope or ()))
+    return (options.repo, options.base, set(options.scope or ())) != (grant.repo, grant.base, set(grant.scope or ()))
 
 
 def withdrawn_from(record: Record, config: Config) -> str:

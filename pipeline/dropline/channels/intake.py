@@ -37,6 +37,7 @@ _DOWNLOAD_DEADLINE = 300  # seconds after which a message goes on without a file
 _COMMAND = re.compile(rb"(?im)^(?:(?:@\S+\s+)?/(?:stop|approve|reject|retry|status)|@\S+\s+stop)\b")
 _THREAD = re.compile(rb"\nthread:.*\n")
 _ID = re.compile(rb"\nid: ([a-z2-9]{8})\n")
+_STARTS = {"png": rb"\x89PNG", "jpg": rb"\xff\xd8\xff", "gif": rb"GIF8", "webp": rb"RIFF....WEBP", "pdf": rb"%PDF"}
 _MOST_EARLIER = 256
 _SOON = 5  # seconds
 
@@ -136,11 +137,17 @@ def save_attachments(
                 raise
             left_out.append(f"{safe_name(attachment.name)} ({one_line(str(error), 200).rstrip('.')})")
         else:
-            saved.append(safe_name(attachment.name, saved))
+            saved.append(safe_name(_with_ending(attachment.name, data), saved))
             fs.write(folder / saved[-1], data)
     if saved:
         fs.sync([*(folder / name for name in saved), folder, folder.parent, folder.parent.parent])
     return saved, left_out
+
+
+def _with_ending(name: str, data: bytes) -> str:
+    """A forge may name a picture by a number alone, and an agent's viewer goes by the ending."""
+    ending = next((ending for ending, start in _STARTS.items() if re.match(start, data, re.DOTALL)), "")
+    return name if not ending or re.search(r"\.[A-Za-z]\w{1,4}$", name) else f"{name}.{ending}"
 
 
 def _content_of(attachment: Attachment, most_mb: int) -> bytes:
@@ -163,7 +170,7 @@ class Trigger:
     def place(self) -> Place:
         """Where the event's name is long or would lose characters, its id keeps two events apart."""
         source, event = self.origin.source, self.origin.event
-        number = re.search(r"#\d{1,12}$", self.origin.thread)
+        number = re.search(r"[#!]\d{1,12}$", self.origin.thread)
         name = re.sub(r"[^\w.]+", "-", f"{source}{number[0] if number else ''}-{event[:60]}", flags=re.ASCII)
         is_plain = re.fullmatch(r"[\w.:]{1,60}", event, re.ASCII) and source.isascii()
         return Place(INBOX, f"{name.lstrip('.-')}{'' if is_plain else f'-{next(self.origin.task_ids())}'}.md")
@@ -234,10 +241,13 @@ def write_triggers(store: Store, triggers: Sequence[Trigger], skew: float = 0) -
 
 def write_for_operator(store: Store, trigger: Trigger) -> bool:
     """The operator asks for this one by name, which authorises it as moving it to the inbox would."""
+    if is_known(store, trigger):
+        return False
+    whole = _with_attachments_saved(store, trigger, 0, is_vouched_for=True)
     with _write_lock(store.home, trigger), store.ledger.lock():
         if is_known(store, trigger):
             return False
-        _write_file(store.home, trigger, time.time())
+        _write_file(store.home, whole, time.time())
         task_id = next(each for each in trigger.origin.task_ids() if not records.load(store.home, each))
         person = operator(os.getuid())
         change = message_transitions.import_message(store.ledger.read(trigger.place), task_id, person)
@@ -249,7 +259,7 @@ def _write_lock(home: Home, trigger: Trigger) -> AbstractContextManager[object]:
     return FileLock(home.locks / f"write-{trigger.origin.source}.lock")
 
 
-def _with_attachments_saved(store: Store, trigger: Trigger, at: float) -> Trigger:
+def _with_attachments_saved(store: Store, trigger: Trigger, at: float, *, is_vouched_for: bool = False) -> Trigger:
     origin = trigger.origin
     settings = store.config.channels.get(origin.source)
     if not trigger.attachments or not settings:
@@ -260,7 +270,9 @@ def _with_attachments_saved(store: Store, trigger: Trigger, at: float) -> Trigge
         and settings.has_candidates_in(origin.thread)
         and not Threads(store.home).exists(thread_id(origin.source, origin.thread))
     )
-    if settings.has_place(origin.thread) and (settings.has_member(origin.sender) or (is_report and origin.sender)):
+    # `settings` may be older than what a forge's fetch has just learnt of who has write permission.
+    is_member = settings.with_state(store.home.root, origin.source).has_member(origin.sender)
+    if is_vouched_for or (settings.has_place(origin.thread) and (is_member or (is_report and origin.sender))):
         saved, left_out = save_attachments(
             tasks.attachments_folder(store.home, origin), trigger.attachments, settings, at
         )

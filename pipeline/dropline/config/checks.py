@@ -14,6 +14,10 @@ AUTHOR = re.compile(r"([^<>\n]*[^<>\s])\s*<([^<>\s]+)>")
 _BAD_BRANCH = re.compile(r"[\x00-\x20~^:?*\[\\\x7f]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^/|[/.]$")
 
 
+def is_branch(name: str) -> bool:
+    return not _BAD_BRANCH.search(name)
+
+
 def problems(config: Config) -> Iterator[tuple[Key, str]]:
     if not config.repos:
         yield ("repos",), "name at least one repository, as in `app: {url: ...}`."
@@ -35,10 +39,10 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
     for name, repo in config.repos.items():
         if re.match(r"https?://[^/@]*:[^/@]*@", repo.url):
             yield ("repos", name, "url"), "secrets are never written here. Use a git credential helper."
-        if repo.base and _BAD_BRANCH.search(repo.base):
+        if repo.base and not is_branch(repo.base):
             yield ("repos", name, "base"), f'git allows no branch named "{repo.base}". Correct it.'
         if repo.deliver == "pr" and not config.forge_for(name):
-            yield ("repos", name, "deliver"), f"pull requests need a channel with `kind: github` and `repo: {name}`."
+            yield ("repos", name, "deliver"), f"pull requests need a channel on a forge, with `repo: {name}`."
         if repo.review == "pr" and repo.deliver != "pr":
             yield ("repos", name, "review"), "this needs `deliver: pr` too."
         if repo.agent and repo.agent not in config.agents:

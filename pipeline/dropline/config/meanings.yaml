@@ -150,19 +150,20 @@ ChannelSettings:
   attachment_mb: The size of the largest file that is kept.
 FilesSettings:
   replies: The folder for its replies.
-GitHubSettings:
+ForgeSettings:
   slug: The repository, as owner/name.
   api_url: Where the API is.
   token_env: The name of the variable that holds the token.
   token_file: The file that holds the token.
-  app_id: A GitHub App's id, in place of a token.
-  app_key_file: The file that holds that App's private key.
   members_with: Makes a member of everyone with this permission.
   label: A member who adds this label asks for the issue to be done.
   claim: Offer unassigned issues to triage.
   write_pause: The least time between two writes.
   webhook: A port, or address:port, to listen on.
   webhook_secret_env: The name of the variable that holds the webhook's secret.
+GitHubChannel:
+  app_id: A GitHub App's id, in place of a token.
+  app_key_file: The file that holds that App's private key.
 ChatSettings:
   api_url: Where the service is.
   write_pause: The least time between two replies in one room.

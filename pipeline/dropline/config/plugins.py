@@ -34,7 +34,9 @@ BUILT_IN_CHANNELS = {
     "calendar": "dropline.channels.calendar.channel:CalendarChannel",
     "feishu": "dropline.channels.chat.channel:FeishuChannel",
     "files": "dropline.channels.files:FilesChannel",
-    "github": "dropline.channels.github.channel:GitHubChannel",
+    "gitea": "dropline.channels.forges.gitea:GiteaChannel",
+    "github": "dropline.channels.forges.github:GitHubChannel",
+    "gitlab": "dropline.channels.forges.gitlab:GitLabChannel",
     "mail": "dropline.channels.mail.channel:MailChannel",
     "slack": "dropline.channels.chat.channel:SlackChannel",
 }

@@ -26,6 +26,7 @@ from dropline.task.record import (
     Route,
     Verdict,
     Wait,
+    thread_id,
 )
 from dropline.task.states import EndReason, WaitReason
 from dropline.task.transitions import AUTHORISE_IT, next_round
@@ -157,6 +158,14 @@ def note_route(task: Task, route: Route, note: str) -> Change:
     return stay(task, note, replace(task.record, admission=replace(task.record.admission, route=route)))
 
 
+def supersede(task: Task, by: str) -> Change | None:
+    """A request that was held in doubt has been made again."""
+    if task.place.folder is not HELD or task.record.wait_reason is not WaitReason.DOUBT:
+        return None
+    reason = f"it was asked again, as {by}"
+    return move(task, ARCHIVE, reason, task.record, End(EndReason.REPLACED, reason))
+
+
 def ignore(task: Task) -> Change:
     status = End(EndReason.IGNORED, "the router saw no work in it")
     return move(task, ARCHIVE, "ignored by the router", task.record, status)
@@ -242,6 +251,17 @@ def answer_failed_check(ticket: Task, said: Input, origin: Origin, most_rounds: 
         cause = f"its checks still fail, and `check_rounds` ({most_rounds}) is used up. {note}"
         return hold(ticket, WaitReason.CHECKS, cause, "Add notes, and move this file to 1-inbox to try again.", record)
     return move(ticket, ROUTED, note, next_round(record))
+
+
+def with_pull(record: Record, pull: Origin) -> Record:
+    """Another pull request takes the place of its own."""
+    threads = tuple(dict.fromkeys([*record.conversation.threads, thread_id(pull.source, pull.thread)]))
+    return record.with_parts(replace(record.conversation, threads=threads), replace(record.code, pull=pull))
+
+
+def hold_for_lost_pull(ticket: Task, cause: str) -> Change:
+    advice = "Restore its branch on the forge, and it gets a new pull request. Then move this file to 7-pushed."
+    return hold(ticket, WaitReason.CONFLICT, cause, advice)
 
 
 # An agent hands a follow-up back, as outside its task.

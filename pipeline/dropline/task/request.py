@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, cast, get_args
 
 from dropline.config import Config
+from dropline.config.checks import is_branch
 from dropline.config.core import NO_REPO, machine_problem
 from dropline.scope import bad_pattern
 from dropline.task import header as headers
@@ -21,7 +22,7 @@ _SIGNALS: dict[str, Signal] = {signal: signal for signal in get_args(Signal)}
 _CO_AUTHOR = re.compile(r"[^<>]+ <[^<>\s]+>")
 _AUTO_APPROVE = "#auto-approve"
 # Unknown keys are the person's own, and these are more likely meant as written than as a typo.
-_OWN_WORDS = ("alter", "course", "later", "score", "sources", "water")
+_OWN_WORDS = ("alter", "based", "bases", "course", "later", "score", "sources", "water")
 _ANY_RULE = re.compile(r"\s*+(?:--|[–—]|-[–—]|\+\+\+|===|___|\*\*\*)")
 _ANY_KEY = re.compile(r"\s*+[\w-]++\s*+[:=]")
 # "after: 09:05" is how a bug report says what it wants, so `after` counts only where it names a task's file.
@@ -36,9 +37,19 @@ _CODE_SPAN = re.compile(r"(?<!`)(`{1,20})(?!`)(?:(?!\n\n).){1,2000}?(?<!`)\1(?!`
 _HTML_QUOTE = re.compile(
     r"<(blockquote|code|pre|q)\b.{0,8000}?</\1>|<!--.{0,8000}?-->|^[ ]*<(?:blockquote|pre)\b.*", re.S | re.I | re.M
 )
-_QUOTATION = re.compile(r'"[^"\n]{1,500}"|“[^”\n]{1,500}”|「[^」\n]{1,500}」')
+# A mark that looks the same at both ends opens only before a word and closes only after one, unlike that in 27".
+_QUOTATION = re.compile(
+    r"""(?<![A-Za-z0-9])(?!(?<=['`])"['`])["”](?![\s,;:)\]])[^"”\n]{1,500}(?<![\s(\[])["”](?![A-Za-z0-9])"""
+    r"""|(?<![A-Za-z0-9'’])['‘](?![\s\d,;:)\]"]|(?i:tis|twas|till?|em|cause|n)\b)(?:[^'’\n]|(?<=\w)['’](?=\w)){1,500}"""
+    r"""(?<![\s(\[])['’](?![A-Za-z0-9])"""
+    r"""|“[^“”\n]{1,500}[”"](?![A-Za-z0-9])|„[^„“”\n]{1,500}[“”]|«[^«»\n]{1,500}»|»(?=\S)[^«»\n]{1,500}«"""
+    r"""|「[^「」\n]{1,500}」|『[^『』\n]{1,500}』"""
+)
+_TICK = re.compile(r"(?<!`)`(?!`)")
+_TICK_AS_APOSTROPHE = re.compile(r"(?<=[A-Za-z])`(?=(?:t|s|d|m|ll|re|ve)\b)")
 _QUOTED_LINE = re.compile(r"\s*(?:(?:[-*+]|\d+[.)])\s+)?(>|&gt;)")
-_MENTION = re.compile(r"(?<![A-Za-z0-9_@/.\\-])@([A-Za-z0-9_][A-Za-z0-9_./\[\]-]*)")
+_MENTION = re.compile(r"(?<![A-Za-z0-9_@\\])_{0,3}[@＠]([A-Za-z0-9_]+(?:[-./][A-Za-z0-9_]+)*)(?:\[bot\])?")
+_PATH_SO_FAR = re.compile(r"(?:://|\w\.\w+/|^[^@]*/[^@]*/|^[.~]*/(?=$)(?<=..)|_modules/)(?:.*[/=?&#])?$")
 _COMMAND = re.compile(r"/(stop|approve|reject|retry|status|new)(?![\w/-]|\.\w)[\s.!:,]*(.*)", re.IGNORECASE | re.DOTALL)
 _PLAIN_STOP = re.compile(r"(?:please )?stop(?: now| please)?\s*(?:[.!,]|$)", re.IGNORECASE)
 _OPENING = re.compile(r"^\s*(?:(?:@[\w.\[\]-]+|/new\b|#+\s)[\s,:]*)*")
@@ -68,6 +79,7 @@ class TaskOptions:
     machine: str = ""
     start_from: str = ""  # a checkout on that machine
     after: tuple[str, ...] = ()
+    base: str = ""  # a branch, if it is not the repository's
 
     def differences(self, other: "TaskOptions") -> list[str]:
         changed = (name for name, value in vars(self).items() if value != getattr(other, name))
@@ -107,9 +119,21 @@ def options_of(document: Document, record: Record, config: Config) -> TaskOption
         raise header.problem("start_from", "this cannot go with `after` or `repo: none`. Remove one of them")
     if start_from and not start_from.startswith(("/", "~/")):
         raise header.problem("start_from", "write the path of a checkout, starting with / or ~/")
-    return TaskOptions(
-        words, title, repo, agent, _scope(header), header.text("verify"), auto_approve, machine, start_from, after
-    )
+    scope, verify, base = _scope(header), header.text("verify"), _base(header, record, config, repo)
+    return TaskOptions(words, title, repo, agent, scope, verify, auto_approve, machine, start_from, after, base)
+
+
+def _base(header: Header, record: Record, config: Config, repo: str) -> str:
+    if record.origin:  # a draft goes on from where its parent was
+        grant = record.grant or record.inherits
+        return grant.base if grant else ""
+    branch = header.word("base").removeprefix("refs/heads/")
+    if branch and repo == NO_REPO:
+        raise header.problem("base", "this cannot go with `repo: none`. Remove one of them")
+    if branch and not is_branch(branch):
+        raise header.problem("base", f'git allows no branch named "{one_line(branch, 80)}". Correct it')
+    is_granted = record.grant is not None and record.grant.base == branch
+    return branch if is_granted or branch != config.repo(repo).base else ""
 
 
 def origin_of(document: Document) -> Origin | None:
@@ -260,7 +284,21 @@ class Command:
 
 def own_words(text: str) -> str:
     """The text without what it quotes: quoted blocks, code, and quotation marks."""
-    return _QUOTATION.sub(" ", _HTML_QUOTE.sub(" ", _CODE_SPAN.sub(" ", _unquoted_lines(text))))
+    return _QUOTATION.sub(" ", _HTML_QUOTE.sub(" ", _CODE_SPAN.sub(" ", unquoted_lines(_without_stray_ticks(text)))))
+
+
+def _without_stray_ticks(text: str) -> str:
+    """A backtick that has no partner in its paragraph opens no code."""
+    paragraphs = unix(text[:_MOST_READ]).split("\n\n")
+    for number, paragraph in enumerate(paragraphs):
+        ticks = [tick.start() for tick in _TICK.finditer(paragraph)]
+        apostrophes = [tick.start() for tick in _TICK_AS_APOSTROPHE.finditer(paragraph)]
+        if ticks == apostrophes:
+            paragraphs[number] = _TICK.sub("'", paragraph)
+        elif len(ticks) % 2 and "``" not in paragraph:
+            at = apostrophes[0] if apostrophes else ticks[-1]
+            paragraphs[number] = f"{paragraph[:at]} {paragraph[at + 1 :]}" if at else paragraph[1:]
+    return "\n\n".join(paragraphs)
 
 
 def quoted(text: str) -> str:
@@ -268,15 +306,21 @@ def quoted(text: str) -> str:
     return "\n".join(f"> {line}".rstrip() for line in unix(text).strip("\n").split("\n"))
 
 
-def _unquoted_lines(text: str) -> str:
+def unquoted_lines(text: str) -> str:
     return "\n".join(line for line in outside_code(text[:_MOST_READ]) if not _QUOTED_LINE.match(line))
 
 
 def mentions(text: str) -> set[str]:
     """The names that the text itself addresses, in lower case."""
-    if "@" not in text:
+    if "@" not in text and "＠" not in text:
         return set()
-    return {name.rstrip(".-").removesuffix("[bot]").lower() for name in _MENTION.findall(own_words(text))}
+    words, names = own_words(text), set()
+    for mention in _MENTION.finditer(words):
+        before = re.split(r"[^!-~]", words[max(mention.start() - 200, 0) : mention.start()])[-1]
+        if not _PATH_SO_FAR.search(before):
+            # Emphasis may end right after it, and a new sentence may start with no space.
+            names |= {mention[1], mention[1].rstrip("_"), re.split(r"\.(?=[A-Z][a-z])", mention[1])[0]}
+    return {name.lower() for name in names}
 
 
 def addresses(text: str, account: str) -> bool:
@@ -288,8 +332,8 @@ def command_in(text: str, account: str) -> Command | None:
     """A command is the first thing that a message says, after the agent's name if it has that."""
     if "/" not in text and "stop" not in text.lower():
         return None
-    name = rf"^@{re.escape(account.removeprefix('@'))}(?![\w-])[\s,:]*"
-    opening, is_named = re.subn(name, "", _unquoted_lines(text).strip(), flags=re.IGNORECASE)
+    name = rf"^[(\[*_]*[@＠]{re.escape(account.removeprefix('@'))}(?![A-Za-z0-9]|[-._]\w)[\s,:;.!)\]*_，：、。！—–-]*"
+    opening, is_named = re.subn(name, "", unquoted_lines(text).strip(), flags=re.IGNORECASE)
     if is_named and _PLAIN_STOP.match(opening):
         return Command("stop", "")
     match = _COMMAND.match(opening)

@@ -77,6 +77,7 @@ class Delivery:
         self.grant = record.grant
         self.repo = store.config.repos[self.grant.repo]
         self.mirror = Mirror(store.home, self.grant.repo, self.repo, store.config.stall)
+        self.mirror.use_base(self.grant.base)
         self.commits = TicketCommits(store.home, record.id, self.mirror)
         self.task_verify = "" if record.origin else task.document.header.first("verify")
         self._request = task.words
@@ -198,6 +199,7 @@ class Delivery:
         codebase = Codebase(
             home, config, self.grant.repo, open_sandbox(config.sandbox), machine=machine, claim=workspace_name
         )
+        codebase.mirror.use_base(self.grant.base)
         try:
             return self._checked_at(codebase, home.workspaces / workspace_name, head, tip, branch)
         except MachineUnavailable as away:

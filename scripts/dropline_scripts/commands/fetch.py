@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Protocol, cast, runtime_checkable
 
@@ -33,7 +33,9 @@ class Auditing(Protocol):
 
 @runtime_checkable
 class Importing(Auditing, Protocol):
-    def fetch_issues(self, numbers: Sequence[int], labels: Sequence[str]) -> list[Trigger]: ...
+    def fetch_issues(
+        self, numbers: Sequence[int], labels: Sequence[str], warn: Callable[[str], None]
+    ) -> list[Trigger]: ...
 
 
 def _moment(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -64,7 +66,7 @@ def fetch(
     opened = {name: base.open_fetcher(store, name) for name in names}
     fetchers = {name: fetcher for name, fetcher in opened.items() if isinstance(fetcher, needs)}
     if is_import and (check or len(fetchers) != 1):
-        raise ConfigError("--label and --issue import from one GitHub channel. Name it, and leave out --check.")
+        raise ConfigError("--label and --issue import from one forge. Name it, and leave out --check.")
     if (check or since) and names and not fetchers:
         raise ConfigError(f"{', '.join(names)} cannot look back. Leave out --check and --since.")
     home.create()
@@ -76,7 +78,7 @@ def fetch(
             elif is_import or since:
                 with intake.fetch_lock(home, name, _LOCK_TIMEOUT):
                     found = cast(Auditing, fetcher).fetch_since(since) if since else []
-                    _list(found + (cast(Importing, fetcher).fetch_issues(issues, labels) if is_import else []))
+                    _list(found + (cast(Importing, fetcher).fetch_issues(issues, labels, say) if is_import else []))
             else:
                 # An overlapping run and a rate limit pass by themselves, so neither is worth a mail from cron.
                 with suppress(TryAt):

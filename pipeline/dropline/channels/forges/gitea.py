@@ -1,0 +1,457 @@
+"""`kind: gitea`, in plain HTTP.
+
+Gitea's API looks like GitHub's, and differs: it has no ETags and no listing of events, it cannot sort by time, its
+pages are as short as the server likes, and it passes over a filter that it does not know.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+from urllib.parse import quote, urlsplit
+
+from msgspec import Struct
+
+from dropline.channels.base import Denied, Gone
+from dropline.channels.forges.api import Api, ForgeSettings, Invalid, Response, following_page, is_under
+from dropline.channels.forges.backend import (
+    Changes,
+    Comment,
+    Event,
+    FailedCheck,
+    Issue,
+    Person,
+    Pull,
+    Review,
+    end_of_second,
+    number_of,
+)
+from dropline.channels.forges.channel import ForgeChannel
+from dropline.channels.forges.listing import Listing
+from dropline.home import Home
+from dropline.util.clock import Duration
+
+_SETTLES_IN = 2  # seconds; `updated_at` counts whole ones
+_UPLOAD = re.compile(r"(?:.*/)?attachments/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})")
+_VERDICTS: dict[str, Literal["comment", "approve", "request_changes"]] = {
+    "COMMENT": "comment",
+    "APPROVED": "approve",
+    "REQUEST_CHANGES": "request_changes",
+}
+
+
+class GiteaChannel(ForgeChannel, frozen=True):
+    API_PATH = "/api/v1"
+    HOSTS = ("gitea.com", "codeberg.org")
+
+    write_pause: Duration = Duration(0)
+
+    @classmethod
+    def backend_class(cls) -> "type[Gitea]":
+        return Gitea
+
+
+class _User(Struct):
+    login: str = "ghost"
+    id: int = 0
+
+
+class _Label(Struct):
+    name: str = ""
+
+
+class _Asset(Struct):
+    uuid: str
+    name: str = ""
+
+
+class _Issue(Struct):
+    id: int
+    number: int
+    created_at: datetime
+    updated_at: datetime
+    title: str = ""
+    body: str | None = None
+    state: str = "open"
+    user: _User | None = None
+    html_url: str = ""
+    labels: tuple[_Label, ...] | None = None
+    assignees: tuple[_User, ...] | None = None
+    assets: tuple[_Asset, ...] | None = None
+    pull_request: dict[str, object] | None = None
+
+
+class _Comment(Struct):
+    """Also an entry of a timeline, and a comment on a line."""
+
+    id: int
+    created_at: datetime
+    updated_at: datetime
+    body: str | None = None
+    user: _User | None = None
+    html_url: str = ""
+    issue_url: str = ""
+    pull_request_url: str = ""
+    assets: tuple[_Asset, ...] | None = None
+    type: str = ""
+    label: _Label | None = None
+    assignee: _User | None = None
+    removed_assignee: bool = False
+    path: str = ""
+    position: int = 0  # the line's number
+    original_position: int = 0  # of a line that was removed
+    diff_hunk: str = ""
+
+
+class _Review(Struct):
+    id: int
+    submitted_at: datetime  # when it was begun, even if it is still pending
+    state: str = ""
+    body: str | None = None
+    user: _User | None = None
+    html_url: str = ""
+    comments_count: int = 0
+
+
+class _Side(Struct):
+    sha: str = ""
+    label: str = ""  # the branch; `ref` loses it when the branch is deleted
+    repo_id: int = 0
+
+
+class _Pull(Struct):
+    number: int
+    head: _Side
+    base: _Side
+    state: str = "open"
+    title: str = ""
+    body: str | None = None
+    html_url: str = ""
+    merged_at: datetime | None = None
+    mergeable: bool = False  # also false for a draft, and while Gitea works it out
+    merge_base: str = ""
+
+
+class _Status(Struct):
+    id: int  # counts within its commit
+    status: str
+    context: str = ""
+    description: str = ""
+    target_url: str = ""
+
+
+class _Statuses(Struct):
+    statuses: tuple[_Status, ...] | None = None
+
+
+class _Rights(Struct):
+    permission: str = "none"  # of a collaborator
+    permissions: dict[str, bool] = {}  # of the token's account
+
+
+class _GiteaApi(Api):
+    FORGE = "Gitea"
+    PAGE_KEY = "limit"
+    PAGE_SIZE = 50
+
+    def next_page(self, url: str, answer: Response, count: int) -> str:
+        """Some listings have no links, and only a total."""
+        total = answer.headers.get("x-total-count", "")
+        page = re.search(r"[?&]page=(\d+)", url)
+        has_more = total.isdecimal() and 0 < count * int(page[1] if page else 1) < int(total)
+        if "link" in answer.headers:
+            has_more = bool(answer.next_link)
+        return following_page(url) if has_more else ""
+
+    def paged(self, path: str) -> str:
+        """With no `page`, some listings pass over `limit` too."""
+        return f"{super().paged(path)}&page=1"
+
+    def missing_right(self, answer: Response) -> str:
+        scope = re.search(r"required=\[([\w:, ]+)\]", answer.complaint)
+        return f"the scope {scope[1]}" if scope else super().missing_right(answer)
+
+
+class Gitea:
+    TEMPLATES: ClassVar[tuple[str, ...]] = tuple(
+        f"{folder}pull_request_template.md" for folder in ("", ".gitea/", ".forgejo/", ".github/")
+    )
+
+    def __init__(self, home: Home, name: str, settings: ForgeSettings) -> None:
+        self.api: Api = _GiteaApi(home, name, settings)
+        self.settings = settings
+        self.repo = f"/repos/{settings.slug}"
+
+    @staticmethod
+    def is_at(get: Callable[[str], Response]) -> bool:
+        answer = get("/version")
+        return bool(re.match(r'\{\s*"version"', answer.body)) or "only signed in user" in answer.complaint.lower()
+
+    def repository(self) -> None:
+        self.api.call("GET", self.repo)
+
+    def login(self) -> str:
+        return self.api.get("/user", _User).login
+
+    def try_rights(self, *, opens_pulls: bool) -> None:
+        api, settings = self.api, self.settings
+        rights = api.get(self.repo, _Rights).permissions
+        if (opens_pulls or settings.claim) and not rights.get("push"):
+            raise Denied(f"{settings.account} has no write access to {settings.slug}. Add it as a collaborator.")
+        if settings.members_with and not rights.get("admin"):
+            raise self._not_admin()
+        for path in ("issues", "issues/comments", "pulls"):
+            api.call("GET", f"{self.repo}/{path}?limit=1&page=1")
+        # A token's scopes cannot be read with the token. A write with no fields is refused for lack of those first.
+        for path in ("issues", "pulls") if opens_pulls else ("issues",):
+            with suppress(Invalid):
+                api.call("POST", f"{self.repo}/{path}", {})
+
+    def _not_admin(self) -> Denied:
+        why = f"Gitea tells only an administrator of {self.settings.slug} who has write permission"
+        return Denied(f"channels.{self.api.name}: {why}. Make {self.settings.account} one, or list the `members`.")
+
+    def unknown(self, labels: Sequence[str], reviewers: Sequence[str]) -> list[str]:
+        """Gitea makes no label. Its organisation's labels and teams need a scope that nothing else does."""
+        known = {label.name for label in self.api.each(f"{self.repo}/labels", _Label)} if labels else set()
+        try:
+            if not known.issuperset(labels):
+                owner = (self.settings.slug or "").partition("/")[0]
+                known |= {label.name for label in self.api.each(f"/orgs/{owner}/labels", _Label)}
+        except (Gone, Denied):
+            pass
+        people = self.api.get(f"{self.repo}/reviewers", list[_User]) if reviewers else []
+        logins = {user.login.lower() for user in people}
+        missing = [label for label in labels if label not in known]
+        return missing + [login for login in reviewers if "/" not in login and login.lower() not in logins]
+
+    def can_write(self, listing: Listing, login: str) -> bool:
+        try:
+            found = self.api.get(f"{self.repo}/collaborators/{quote(login, safe='')}/permission", _Rights)
+        except Gone:
+            return False
+        except Denied as error:
+            raise self._not_admin() if "admins" in str(error) else error from None
+        return found.permission in ("write", "admin", "owner")
+
+    def changes(self, listing: Listing, followed: Sequence[str]) -> Changes:
+        issues = listing.recent("issues", f"{self.repo}/issues?state=all&since={listing.since('issues')}", _Issue)
+        feed = "issues/comments"
+        comments = listing.recent(feed, f"{self.repo}/{feed}?since={listing.since(feed)}", _Comment)
+        changes = Changes(
+            [self._issue(issue) for issue in issues if listing.is_new("issues", issue)],
+            [self._comment(comment) for comment in comments if listing.is_new(feed, comment)],
+        )
+        for listed in issues:
+            issue = self._issue(listed)
+            part = "read as ours" if issue.key in followed else "read"
+            if listing.must_read(part, listed, _SETTLES_IN):
+                with suppress(Gone):
+                    changes.events += self._events(listing, issue)
+                if issue.is_pull:
+                    changes.reviewed.add(issue.key)
+        return changes
+
+    def _events(self, listing: Listing, issue: Issue) -> Iterator[Event]:
+        """Only where the issue, as it is now, shows that there may be one which matters."""
+        is_asked = issue.has_label(self.settings.label) or any(map(self.settings.is_own, issue.assignees))
+        if not is_asked and issue.is_open != issue.is_pull:
+            return
+        # With no `page` it is whole. A page's length and total count only the entries that the token may see.
+        path = f"{self._path('issues', issue.key)}/timeline?since={listing.since('issues')}"
+        for entry in self.api.get(path, list[_Comment] | None) or ():  # type: ignore[arg-type]
+            kind: Literal["labelled", "assigned", "closed", "reopened"]
+            if entry.type == "label" and entry.label and entry.body == "1":  # or else it was removed
+                kind, subject = "labelled", entry.label.name
+            elif entry.type == "assignees" and entry.assignee and not entry.removed_assignee:
+                kind, subject = "assigned", entry.assignee.login
+            elif entry.type in ("close", "reopen"):
+                kind, subject = "closed" if entry.type == "close" else "reopened", ""
+            else:
+                continue
+            at, actor = end_of_second(entry.created_at), self._person(entry.user)
+            if listing.take(f"timeline:{entry.id}", at, "issues"):
+                yield Event(id=str(entry.id), kind=kind, issue=issue, actor=actor, at=at, subject=subject)
+
+    def reviews(self, listing: Listing, key: str, purpose: str) -> list[Review]:
+        """A reply joins the review that it answers, whoever wrote it. Here it is a review of its own."""
+        found, path = [], f"{self._path('pulls', key)}/reviews"
+        for review in self.api.each(path, _Review):
+            if review.state not in _VERDICTS:
+                continue
+            listed = self.api.get(f"{path}/{review.id}/comments", list[_Comment]) if review.comments_count else []
+            comments, author = sorted(map(self._comment, listed), key=lambda each: each.id), self._person(review.user)
+            found.append(
+                Review(
+                    id=str(review.id),
+                    author=author,
+                    url=review.html_url,
+                    at=end_of_second(review.submitted_at),
+                    verdict=_VERDICTS[review.state],
+                    body=review.body or "",
+                    comments=tuple(each for each in comments if each.author == author),
+                )
+            )
+            for reply in comments:
+                if reply.author != author:
+                    name = f"{review.id}.{reply.id}"
+                    found.append(Review(id=name, author=reply.author, url=reply.url, at=reply.at, comments=(reply,)))
+        return found
+
+    def issue(self, key: str) -> Issue:
+        return self._issue(self.api.get(self._path("issues", key), _Issue))
+
+    def labelled(self, label: str) -> list[Issue]:
+        """Gitea passes over a label that it does not have, and lists every issue."""
+        listed = self.api.each(f"{self.repo}/issues?state=open&labels={quote(label, safe='')}", _Issue)
+        return [issue for issue in map(self._issue, listed) if issue.has_label(label)]
+
+    def unassigned(self, listing: Listing) -> Iterable[Issue]:
+        listed = self.api.each(f"{self.repo}/issues?state=open&type=issues", _Issue)
+        return (self._issue(issue) for issue in listed if not issue.assignees)
+
+    def may_have_changed(self, issue: Issue, since: float) -> bool:
+        """The API does not show an edit."""
+        return True
+
+    def diff(self, key: str) -> str:
+        return self.api.call("GET", f"{self._path('pulls', key)}.diff").body
+
+    def attachment(self, link: str) -> str:
+        """Its editor writes a link with no host."""
+        upload = _UPLOAD.fullmatch(link)
+        is_here = not urlsplit(link).netloc or is_under(link, self.api.site)
+        return f"{self.api.site}/attachments/{upload[1]}" if upload and is_here else ""
+
+    def stores_files_at(self, url: str) -> bool:
+        return is_under(url, f"{self.api.site}/attachments")
+
+    def comments(self, key: str) -> Iterable[Comment]:
+        return map(self._comment, self.api.get(f"{self._path('issues', key)}/comments", list[_Comment]))  # no pages
+
+    def comment(self, key: str, text: str, *, private: bool) -> None:
+        self.api.call("POST", f"{self._path('issues', key)}/comments", {"body": text})
+
+    def react(self, key: str, event: str) -> None:
+        kind, _, number = event.partition(":")
+        target = f"{self.repo}/issues/comments/{number}" if kind == "comment" else self._path("issues", key)
+        self.api.call("POST", f"{target}/reactions", {"content": "eyes"})
+
+    def assign(self, key: str, *, is_assigned: bool) -> None:
+        logins = [login for login in self.issue(key).assignees if not self.settings.is_own(login)]
+        if is_assigned:
+            logins.append(self.settings.account)
+        self.api.call("PATCH", self._path("issues", key), {"assignees": logins})
+
+    def pull(self, key: str, listing: Listing | None = None) -> Pull:
+        return self._pull(self.api.get(self._path("pulls", key), _Pull))
+
+    def pulls_from(self, branch: str, bases: Sequence[str]) -> list[Pull]:
+        """No listing can be narrowed to one branch."""
+        found = [pull for pull in self.open_pulls() if pull.branch == branch]
+        for base in () if found else bases:
+            with suppress(Gone):
+                path = f"{self.repo}/pulls/{quote(base, safe='')}/{quote(branch)}"
+                found.append(self._pull(self.api.get(path, _Pull)))
+        return sorted(found, key=lambda pull: -number_of(pull.key))
+
+    def open_pulls(self) -> Iterator[Pull]:
+        return map(self._pull, self.api.each(f"{self.repo}/pulls?state=open", _Pull))
+
+    def open_pull(self, *, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
+        fields = {"title": f"WIP: {title}" if draft else title, "body": body, "head": branch, "base": base}
+        return self._pull(self.api.call("POST", f"{self.repo}/pulls", fields).read(_Pull))
+
+    def edit_pull(self, key: str, *, body: str = "", base: str = "") -> None:
+        fields = {"body": body, "base": base}
+        self.api.call("PATCH", self._path("pulls", key), {name: value for name, value in fields.items() if value})
+
+    def close_pull(self, key: str) -> None:
+        self.api.call("PATCH", self._path("pulls", key), {"state": "closed"})
+
+    def add_labels(self, key: str, labels: Sequence[str]) -> None:
+        """Gitea passes over one that it does not have."""
+        answer = self.api.call("POST", f"{self._path('issues', key)}/labels", {"labels": list(labels)})
+        given = {label.name for label in answer.read(list[_Label])}
+        if missing := [label for label in labels if label not in given]:
+            raise Invalid(f"{self.settings.slug} has no label {', '.join(missing)}.")
+
+    def request_review(self, key: str, reviewer: str) -> None:
+        organisation, _, name = reviewer.rpartition("/")
+        fields: dict[str, Any] = {"team_reviewers" if organisation else "reviewers": [name]}
+        self.api.call("POST", f"{self._path('pulls', key)}/requested_reviewers", fields)
+
+    def failed_checks(self, listing: Listing, pull: Pull) -> Iterator[FailedCheck]:
+        """Gitea Actions reports as statuses too. Only a repository's owner may list its jobs, for their logs."""
+        page, statuses = 1, dict[int, _Status]()
+        while True:
+            url = f"{self.repo}/commits/{pull.head}/status?limit={self.api.PAGE_SIZE}&page={page}"
+            listed = self.api.get(url, _Statuses).statuses or ()
+            statuses |= {status.id: status for status in listed}
+            if len(listed) < self.api.PAGE_SIZE or len(statuses) < page * self.api.PAGE_SIZE:
+                break
+            page += 1
+        for status in statuses.values():
+            if status.status in ("failure", "error"):
+                event = f"status:{pull.head[:12]}.{status.id}"
+                yield FailedCheck(event, status.context, status.target_url, status.description.encode)
+
+    def _path(self, kind: str, key: str) -> str:
+        return f"{self.repo}/{kind}/{number_of(key)}"
+
+    def _person(self, user: _User | None) -> Person:
+        if not user or user.id <= 0:  # deleted, or the author of something that was migrated from another forge
+            return Person()
+        return Person(user.login, f"{user.login.lower()}@noreply.{urlsplit(self.api.site).hostname}")
+
+    def _files(self, assets: Sequence[_Asset] | None) -> tuple[tuple[str, str], ...]:
+        return tuple((asset.name, f"{self.api.site}/attachments/{asset.uuid}") for asset in assets or ())
+
+    def _issue(self, issue: _Issue) -> Issue:
+        return Issue(
+            id=str(issue.id),
+            key=f"#{issue.number}",
+            title=issue.title,
+            body=issue.body or "",
+            author=self._person(issue.user),
+            url=issue.html_url,
+            created=end_of_second(issue.created_at),
+            updated=issue.updated_at.timestamp(),
+            is_open=issue.state == "open",
+            is_pull=bool(issue.pull_request),
+            labels=tuple(label.name for label in issue.labels or ()),
+            assignees=tuple(user.login for user in issue.assignees or ()),
+            files=self._files(issue.assets),
+        )
+
+    def _comment(self, comment: _Comment) -> Comment:
+        return Comment(
+            id=comment.id,
+            key=f"#{(comment.issue_url or comment.pull_request_url).rpartition('/')[2]}",
+            author=self._person(comment.user),
+            body=comment.body or "",
+            url=comment.html_url,
+            at=end_of_second(comment.created_at),
+            files=self._files(comment.assets),
+            path=comment.path,
+            line=comment.position or comment.original_position,
+            hunk=comment.diff_hunk,
+            discussion=f"{comment.path} {comment.position} {comment.original_position}",
+        )
+
+    def _pull(self, pull: _Pull) -> Pull:
+        state: Literal["open", "closed"] = "open" if pull.state == "open" else "closed"
+        return Pull(
+            key=f"#{pull.number}",
+            url=pull.html_url,
+            state="merged" if pull.merged_at else state,
+            head=pull.head.sha,
+            branch=pull.head.label,
+            base=pull.base.label,
+            merged=pull.merged_at.timestamp() if pull.merged_at else 0,
+            may_conflict=not pull.mergeable and pull.merge_base != pull.base.sha,
+            is_from_fork=pull.head.repo_id != pull.base.repo_id,
+            title=pull.title,
+            body=pull.body or "",
+        )

@@ -1,1 +1,0 @@
-"""The `github` channel. PyGithub is slow to import, so only `api` does, and only when a request is made."""
