@@ -212,13 +212,13 @@ class Delivery:
 
     def _checked_at(self, codebase: Codebase, room: Path, head: str, tip: str, branch: str) -> str | Returned | Refused:
         log = Logbook(self.store.home, self.record.id).log
-        results = checks.run_on_change(codebase, head, tip, room, log, self.task_verify)
-        if not results or results[-1].passed:
+        judgement = checks.check_merge(codebase, head, tip, room, log, self.task_verify, self.record.id)
+        if not judgement.failure:
             return head
-        if (alone := checks.run_commands(codebase, tip, room, log)) and not alone[-1].passed:
-            why = f"the repository's check fails on {branch} without this change too: {alone[-1]}"
+        if judgement.may_be_the_base and (alone := checks.base_failure(codebase, tip, room, log)):
+            why = f"the repository's check fails on {branch} without this change too: {alone}"
             return Refused(WaitReason.BASE_BROKEN, why, "Fix that, then move this file to 6-approved.")
-        return Returned(f"merged with {branch}, {results[-1]}", tip)
+        return Returned(f"merged with {branch}, {judgement.failure}", tip)
 
     def _announce(self, head: str, branch: str) -> bool:
         """Note the attempt first. This is also the last moment at which a person can withdraw the approval."""
