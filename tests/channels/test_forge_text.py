@@ -132,9 +132,11 @@ def test_only_a_link_to_the_forges_own_uploads_is_fetched(tmp_path, kind, link, 
         ("ssh://git@ssh.github.com:443/acme/app.js", {"kind": "github", "slug": "acme/app.js"}),
         ("https://gitlab.com/acme/shop/app.git/", {"kind": "gitlab", "slug": "acme/shop/app"}),
         ("https://me@gitea.com/acme/app", {"kind": "gitea", "slug": "acme/app", "api_url": "https://gitea.com/api/v1"}),
+        ("git@gitlab.test:a/b", {"kind": "gitlab", "slug": "a/b", "api_url": "https://gitlab.test/api/v4"}),
+        ("git@git.test:acme/app.git", {}),
         ("/srv/git/app.git", {}),
         ("file:///srv/git/app.git", {}),
     ],
 )
-def test_a_public_forge_is_recognised_by_its_name(url, found):
-    assert recognise(url) == found
+def test_a_forge_is_recognised_by_its_name(url, found):
+    assert recognise(url, may_ask=False) == found

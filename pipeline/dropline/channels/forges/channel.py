@@ -175,7 +175,7 @@ def _served_at(sites: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def recognise(url: str) -> dict[str, str]:
+def recognise(url: str, *, may_ask: bool = True) -> dict[str, str]:
     """The `kind`, `slug` and any `api_url` of the forge that has a git remote. Empty if none is recognised.
 
     A public forge is known by its name. Any other server is asked, and failing that its name is taken as a hint.
@@ -191,10 +191,11 @@ def recognise(url: str) -> dict[str, str]:
         if host.removeprefix("ssh.").removeprefix("altssh.") in kind.HOSTS:
             is_default = bool(kind(kind=name).api_url)
             return {"kind": name, "slug": slug} | ({} if is_default else {"api_url": f"https://{host}{kind.API_PATH}"})
-    if found := _served_at([site]):
+    may_ask &= is_web or bool(re.search(r"\.[a-z]", host))  # an SSH alias or a bare address has no certificate
+    if may_ask and (found := _served_at([site])):
         return {"kind": found[0], "slug": slug, "api_url": found[1]}
     folder, _, rest = slug.partition("/")
-    if is_web and "/" in rest and (found := _served_at([f"{site}/{folder}"])):  # it is served under a path
+    if may_ask and is_web and "/" in rest and (found := _served_at([f"{site}/{folder}"])):  # it is served under a path
         return {"kind": found[0], "slug": rest, "api_url": found[1]}
     hinted = next((name for name in kinds if name in re.split(r"[.-]", host)), "")
     return (
