@@ -10,9 +10,7 @@ from homes import processes_with
 # It counts the connections that it has had, and leaves a file where it runs, as Redis does.
 COUNTER = """
 import socket, sys
-server = socket.socket()
-server.bind(("127.0.0.1", int(sys.argv[1])))
-server.listen()
+server = socket.create_server(("127.0.0.1", int(sys.argv[1])))
 open("dump", "w").close()
 count = 0
 while True:

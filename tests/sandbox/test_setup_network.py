@@ -85,7 +85,7 @@ def test_a_parents_unreviewed_commit_is_not_trusted_either(home, index, start):
 
 def test_an_agent_adds_a_dependency_and_its_lock_file_is_in_the_change(home, index):
     script = f"echo http://{index.host}/right >> deps.txt; dropline-setup && cat ~/installed > a.txt"
-    task = home.finish("t.md", f'$ {script}; echo "$PROMPT" | grep -c "dropline-setup[^ ]" > b.txt\n')
+    task = home.finish("t.md", f'$ {script}; echo "$PROMPT" | grep -c "run .dropline-setu[p]" > b.txt\n')
     assert home.changed("t.md") == ["a.txt", "b.txt", "deps.txt", "lock"]
     assert git(home.commits("t.md"), "show", f"{task['commit']}:a.txt") == "left right"
     assert git(home.commits("t.md"), "show", f"{task['commit']}:b.txt") == "1"  # it was told

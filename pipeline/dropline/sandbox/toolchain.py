@@ -24,13 +24,13 @@ TOOLS = (
 )
 # With HOME elsewhere, each manager must be told where it lives. These folders hold no credentials.
 _MANAGERS = {
-    "PYENV_ROOT": "~/.pyenv",
-    "RBENV_ROOT": "~/.rbenv",
-    "NODENV_ROOT": "~/.nodenv",
-    "GOENV_ROOT": "~/.goenv",
-    "ASDF_DATA_DIR": "~/.asdf",
-    "MISE_DATA_DIR": "~/.local/share/mise",
-    "VOLTA_HOME": "~/.volta",
+    "PYENV_ROOT": "/.pyenv",
+    "RBENV_ROOT": "/.rbenv",
+    "NODENV_ROOT": "/.nodenv",
+    "GOENV_ROOT": "/.goenv",
+    "ASDF_DATA_DIR": "/.asdf",
+    "MISE_DATA_DIR": "/.local/share/mise",
+    "VOLTA_HOME": "/.volta",
 }
 _CHOICES = ("PYENV_VERSION", "RBENV_VERSION", "NODENV_VERSION", "GOENV_VERSION", "RUSTUP_TOOLCHAIN")
 _OF_A_RUNTIME = ("bin", "lib", "lib64", "libexec", "include", "conf", "jmods", "release", "share/cmake*", "go")
@@ -50,8 +50,12 @@ def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
 def _manager_roots() -> dict[str, str]:
     """Of those that the PATH leads into, by the variable that names each."""
     folders = os.environ.get("PATH", "").split(os.pathsep)
-    roots = {name: os.environ.get(name) or os.path.expanduser(default) for name, default in _MANAGERS.items()}
-    roots = {name: root for name, root in roots.items() if any(is_under(folder, [root]) for folder in folders)}
+    roots: dict[str, str] = {}
+    for name, usual in _MANAGERS.items():
+        at_usual = [folder[: folder.index(usual) + len(usual)] for folder in folders if f"{usual}/" in folder]
+        for root in (*filter(None, [os.environ.get(name)]), *at_usual):
+            if any(is_under(folder, [root]) for folder in folders):
+                roots.setdefault(name, root)
     rustup = os.environ.get("RUSTUP_HOME") or os.path.expanduser("~/.rustup")
     return roots | ({"RUSTUP_HOME": rustup} if os.path.isdir(rustup) else {})
 
