@@ -199,7 +199,7 @@ def test_a_change_past_the_limits_stays_in_its_workspace_alone_and_can_be_cut_do
 @pytest.mark.parametrize("step", ["setup", "verify"])
 def test_a_check_that_cannot_run_waits_and_costs_no_agent_run_repair_or_retry(home, step):
     (index := home.folder / "index").mkdir()
-    reach = f"test ! -e {index}/down || {{ echo 'Could not resolve host: index'; exit 1; }}"
+    reach = f"cat a.txt; test ! -e {index}/down || {{ echo 'Could not resolve host: index'; exit 1; }}"
     home.configure({step: reach, "read": [str(index)]}, retries=0, backoff="10ms")
     home.drop("fix.md", f"$ {EDIT}; echo WORKING; until [ -e {index}/down ]; do sleep 0.02; done\n")
     home.start()

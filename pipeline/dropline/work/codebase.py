@@ -147,11 +147,11 @@ class Codebase:
         """The ticket's commits, once it has any, and the remote's."""
         return self.commits if self.commits.path.exists() else self.mirror
 
-    def set_up(self, workspace: Workspace, log: Log) -> Check | None:
+    def set_up(self, workspace: Workspace, log: Log, *, from_nothing: bool = False) -> Check | None:
         """Install a workspace that has just been filled: from the cache, if `setup` would give the same."""
         if not self.repo.setup:
             return None
-        return self._installer(workspace, self._filled[workspace.root], log).set_up()
+        return self._installer(workspace, self._filled[workspace.root], log).set_up(from_nothing=from_nothing)
 
     def set_up_release(self, workspace: Workspace, log: Log) -> Check | None:
         """In an empty workspace, where only the operator's own command runs."""

@@ -135,10 +135,10 @@ class Installer:
     log: Callable[[str], None]
     unfetched: tuple[str, ...] = ()  # submodules and LFS files that the checkout lacks
 
-    def set_up(self) -> Check:
-        """For a fresh checkout."""
+    def set_up(self, *, from_nothing: bool = False) -> Check:
+        """For a fresh checkout. Only an install `from_nothing` shows whether the index is up."""
         is_base = not self._changes(self.base, self.commit)
-        if not self._repo.cache:
+        if from_nothing or not self._repo.cache:
             return self._install_base_here() if is_base else self.run_again()
         cached = self._from_cache()
         if cached:
