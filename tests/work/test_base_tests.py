@@ -142,3 +142,15 @@ def test_the_base_excuses_only_failures_that_it_has_by_name():
 )
 def test_a_report_that_is_not_one_gives_no_tests(runner, data):
     assert reports.read([(runner, data)], "/repo")[1] == {}
+
+
+def test_a_rust_module_that_moves_gets_its_old_tests_and_a_new_one_gets_none(tmp_path):
+    module = "fn f() {}\n#[test]\nfn old() {}\n"
+    remote = Remote(tmp_path, {"src/a.rs": module})
+    base = remote.tip()
+    commit = remote.commit({"src/a.rs": None, "src/a/mod.rs": module.replace("old", "new"), "src/b.rs": module})
+    repository = Repository(remote.path)
+    split = Sorter(repository, base, repository.touched(base, commit), (), "cargo test").split(())
+    tree = repository.tree_with(commit, split.of_base)
+    assert remote.show(tree, "src/a/mod.rs").split() == module.split()
+    assert (remote.show(tree, "src/b.rs"), split.has_other_new_tests) == ("fn f() {}", True)

@@ -19,19 +19,20 @@ from dropline.work.verdict.embedded import Inseparable
 
 _TEST = re.compile(
     r"""(?x)
-    (^|/) (tests?|__tests__|__mocks__|__snapshots__|__fixtures__|test_?data|test-data) /
+    (^|/) (tests?|__tests__|__mocks__|__snapshots__|__fixtures__|test-?data|test_[^/]*) /
     | ^spec/
     | (^|/) (conftest\.py | tests?\.(py|rs|[cm]?[jt]sx?) | test_[^/]*\.py | test-[^/]*\.[cm]?[jt]s) $
     | [._-](test|spec)\.\w+$ | _tests\.(py|rs)$ | \.(snap|golden)$"""
 )
-_RUNS_ALONE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.py$|\.(test|spec)\.[cm]?[jt]sx?$")
+_RUNS_ALONE = re.compile(r"(^|/)test_[^/]*\.py$|_test\.(py|go)$|\.(test|spec)\.[cm]?[jt]sx?$")
 _SETTINGS = re.compile(
     r"""(?x)
     (^|/) ( \.?pytest\.(ini|toml) | tox\.(ini|toml) | \.coveragerc | (site|user)customize\.py | \.env\.test
           | (jest|vitest|vite)[.-](config|setup|workspace)\.[\w.]+ | setupTests\.\w+ | \.mocharc\.\w+ | \.npmrc
-          | \.cargo/config(\.toml)? | \.config/nextest\.toml ) $
+          | \.babelrc[.\w]* | babel\.config\.\w+ | \.cargo/config(\.toml)? | \.config/nextest\.toml ) $
     # These would be found in place of the runner.
-    | ^(src/)?(_?pytest|unittest|doctest|pluggy)(\.py$|/) | (^|/)node_modules/ | \.(dist|egg)-info/entry_points\.txt$"""
+    | ^(src/)?(_?pytest|unittest|doctest|pluggy)(\.py$|/) | (^|/)node_modules/ | \.(dist|egg)-info/entry_points\.txt$
+    | \.pyc$"""
 )
 _FILES_OF_TOOLS = {
     "make": r"(GNU)?[Mm]akefile",
@@ -41,8 +42,12 @@ _FILES_OF_TOOLS = {
     "rake": r"Rakefile",
 }
 _TEST_TOOLS = {"pytest", "coverage", "tox", "jest", "mocha", "ava", "vitest", "tap", "c8", "nyc"}
-# Their settings say what is installed, which the new code may need.
-_INSTALLERS = {"uv", "poetry", "pdm", "hatch", "setuptools", "flit", "maturin", "pixi", "rye", "cargo", "npm", "yarn"}
+# Their settings count if the check starts them.
+_OTHER_TOOLS = {
+    *("ruff", "mypy", "flake8", "pylint", "pyright", "black", "isort", "bandit", "poe", "eslint", "prettier", "biome"),
+    *("xo", "stylelint", "clippy", "rustfmt", *_FILES_OF_TOOLS),
+}
+_MANIFESTS_WITH_SETTINGS = ("pyproject.toml", "setup.cfg", "package.json", "Cargo.toml")
 _CARGO_KEYS = (
     ("test",),
     ("profile", "test"),
@@ -75,6 +80,7 @@ class Split:
     maybe_data: list[Touched] = field(default_factory=list)
     settings: set[str] = field(default_factory=set)  # the paths in `of_base` that say how tests are run
     inseparable: list[str] = field(default_factory=list)  # their tests were edited, and cannot be taken from the base
+    has_other_new_tests: bool = False  # ones that have no place in the base, such as a new Rust file's
 
     @property
     def paths(self) -> list[str]:
@@ -116,7 +122,7 @@ class Sorter:
 
     @cached_property
     def _tools(self) -> set[str]:
-        return (self._recipe.words | _TEST_TOOLS) - _INSTALLERS
+        return (self._recipe.words & _OTHER_TOOLS) | _TEST_TOOLS
 
     def split(self, reported: Collection[str]) -> Split:
         """`reported` are the files in which the base's run found tests."""
@@ -131,13 +137,11 @@ class Sorter:
                 split.of_commit.append(change)
             else:
                 others.append(change)
-        contents = self._contents([change for change in others if _may_hold_tests(change, reported)])
-        for change in others:
-            if change.path in contents:
-                self._split_file(split, change, *contents[change.path], compare.names(change.path, reported))
+        self._split_files(split, [change for change in others if _may_hold_tests(change, reported)], reported)
         existing = [change for change in others if change.old_mode != ABSENT]
-        for change in existing:
-            if change.path in self._recipe.started or (is_code(change.path) and _is_test_helper(change.path)):
+        for change in others:
+            is_helper = change.old_mode != ABSENT and _is_test_helper(change.path)
+            if is_helper or change.path in self._recipe.started:
                 split.maybe_tests.append(change.reversed)
         taken = set(split.paths)
         data = [change.reversed for change in existing if _is_data(change.path) and change.path not in taken]
@@ -151,28 +155,45 @@ class Sorter:
         if any(re.fullmatch(pattern, name) and tool in self._tools for tool, pattern in _FILES_OF_TOOLS.items()):
             return True
         of_tool = re.fullmatch(r"\.?([\w-]+?)(rc(\.\w+)?|\.config\.\w+|\.toml|\.ini|ignore)", name)
-        return bool(of_tool and not _MANIFEST.search(path) and of_tool[1] in self._tools - {"git"})
+        return bool(of_tool and not _MANIFEST.search(path) and of_tool[1] in self._tools)
+
+    def _split_files(self, split: Split, changes: Sequence[Touched], reported: Collection[str]) -> None:
+        """For files that may hold tests or their settings among other things."""
+        contents = self._contents(changes)
+        moved = {_rust_module(change.path): change.old_blob for change in changes if change.is_deletion}
+        for change in changes:
+            path, is_reported = change.path, compare.names(change.path, reported)
+            old, new = contents.get(change.old_blob), contents.get(change.blob)
+            if change.old_mode == ABSENT and path.endswith(".rs"):
+                old = contents.get(moved.get(_rust_module(path), change.old_blob))
+            if change.is_deletion and not path.endswith(_MANIFESTS_WITH_SETTINGS):
+                continue  # the report shows that its tests are gone
+            try:
+                if old is not None and new is not None and change.new_mode in (*_PLAIN_MODES, ABSENT):
+                    self._split_file(split, change, old, new, is_reported)
+                elif is_reported or path.endswith((".rs", *_MANIFESTS_WITH_SETTINGS)):
+                    raise Inseparable  # it is a link now, or too large to parse
+            except Inseparable:
+                split.inseparable.append(path)
 
     def _split_file(self, split: Split, change: Touched, old: bytes, new: bytes, is_reported: bool) -> None:
-        path = change.path
-        try:
-            with_old_tests = self._transplant(path, old, new, is_reported)
-        except Inseparable:
-            split.inseparable.append(path)
-            return
+        path, mode = change.path, change.old_mode if change.is_deletion else change.new_mode
+        with_old_tests = self._transplant(path, old, new, is_reported)
+        is_manifest = path.endswith(_MANIFESTS_WITH_SETTINGS)
         if with_old_tests != new:
-            split.of_base.append(
-                Touched(path, change.new_mode, change.new_mode, self._store(with_old_tests), change.blob)
-            )
-        if _MANIFEST.search(path):
-            if with_old_tests != new:
+            split.of_base.append(Touched(path, change.new_mode, mode, self._store(with_old_tests), change.blob))
+            if is_manifest:
                 split.settings.add(path)
+        if is_manifest:
             return
         try:
             with_new_tests = self._transplant(path, new, old, is_reported)
-        except Inseparable:  # a new item's tests have no place in the base
+        except Inseparable:
+            split.has_other_new_tests = True
             return
-        if with_new_tests != old and change.old_mode != ABSENT:
+        if with_new_tests != old and change.old_mode == ABSENT:
+            split.has_other_new_tests = True
+        elif with_new_tests != old:
             split.of_commit.append(replace(change, blob=self._store(with_new_tests)))
 
     def _transplant(self, path: str, tests: bytes, into: bytes, is_reported: bool) -> bytes:
@@ -184,10 +205,11 @@ class Sorter:
                 keys.append(("tool", "hatch", "envs"))
             return embedded.toml_keys(tests, into, keys)
         if name == "Cargo.toml":
-            return embedded.toml_keys(tests, into, _CARGO_KEYS) if tests else into
+            return embedded.toml_keys(tests, into, _CARGO_KEYS) if tests and into else into
         if name == "package.json":
             scripts = [("scripts", script) for script in self._recipe.package_scripts]
-            return embedded.json_keys(tests, into, [*scripts, *((tool,) for tool in _TEST_TOOLS)]) if tests else into
+            keys = [*scripts, *((tool,) for tool in (*self._tools, "babel", "eslintConfig"))]
+            return embedded.json_keys(tests, into, keys) if tests and into else into
         if name == "setup.cfg":
             return embedded.ini_sections(tests, into, self._tools)
         if name.endswith(".rs"):
@@ -204,29 +226,22 @@ class Sorter:
         has_doctests = b">>>" in tests and name in self._recipe.words
         return tests if is_reported or has_doctests else into
 
-    def _contents(self, changes: Sequence[Touched]) -> dict[str, tuple[bytes, bytes]]:
-        """Both versions of each file."""
-        blobs = [blob for change in changes for blob in (change.old_blob, change.blob) if blob.strip("0")]
+    def _contents(self, changes: Sequence[Touched]) -> dict[str, bytes]:
+        """Both versions of each file, by their blobs. One that is absent is empty, and a huge one is left out."""
+        sides = [side for each in changes for side in ((each.old_mode, each.old_blob), (each.new_mode, each.blob))]
+        found = {blob: b"" for mode, blob in sides if mode == ABSENT}
+        blobs = [blob for mode, blob in sides if mode in _PLAIN_MODES]
         if not blobs:
-            return {}
-        small = [
-            blob
-            for blob, size in zip(blobs, self._repository.sizes_of(blobs), strict=True)
-            if size < _MOST_PARSED_BYTES
-        ]
-        output = self._repository.git(
-            "cat-file", "--batch", stdin=git.lines(small), most=4 * limits.CHANGE_BYTES
-        ).stdout
-        found, at = {}, 0
-        for blob in small:
-            start = output.index(b"\n", at) + 1
-            end = start + int(output[at:start].split()[2])
-            found[blob], at = output[start:end], end + 1
-        return {
-            change.path: (found.get(change.old_blob, b""), found[change.blob])
-            for change in changes
-            if change.blob in found
-        }
+            return found
+        sizes = self._repository.sizes_of(blobs)
+        small = {blob: size for blob, size in zip(blobs, sizes, strict=True) if size < _MOST_PARSED_BYTES}
+        options = ("cat-file", "--batch=%(objectname)")
+        output = self._repository.git(*options, stdin=git.lines([*small]), most=4 * limits.CHANGE_BYTES).stdout
+        at = 0
+        for blob, size in small.items():
+            start = at + len(blob) + 1
+            found[blob], at = output[start : start + size], start + size + 1
+        return found
 
     def _store(self, content: bytes) -> str:
         return git.word(self._repository.git("hash-object", "-w", "--stdin", stdin=content))
@@ -262,12 +277,14 @@ def _mentions_of(path: str) -> list[set[str]]:
 
 def _may_hold_tests(change: Touched, reported: Collection[str]) -> bool:
     path = change.path
-    if change.new_mode not in _PLAIN_MODES or change.old_mode not in (*_PLAIN_MODES, ABSENT):
-        return False
-    if change.old_mode == ABSENT:  # new settings apply to the base's tests too
-        return path.endswith(("pyproject.toml", "setup.cfg"))
-    is_manifest = path.endswith(("pyproject.toml", "setup.cfg", "package.json", "Cargo.toml"))
-    return is_manifest or path.endswith((".rs", ".py", ".md", ".rst")) or compare.names(path, reported)
+    if path.endswith((".rs", *_MANIFESTS_WITH_SETTINGS)):
+        return True
+    return change.old_mode != ABSENT and (path.endswith((".py", ".md", ".rst")) or compare.names(path, reported))
+
+
+def _rust_module(path: str) -> str:
+    """The same for a.rs and a/mod.rs, so that tests follow a module that moves."""
+    return posixpath.basename(path.removesuffix("/mod.rs").removesuffix(".rs"))
 
 
 def _is_data(path: str) -> bool:
@@ -279,4 +296,4 @@ def _is_expected_output(path: str) -> bool:
 
 
 def _is_test_helper(path: str) -> bool:
-    return not _MANIFEST.search(path) and bool(_TEST_WORD.search(path) or _DATA_WORD.search(posixpath.dirname(path)))
+    return bool(_CODE.search(path)) and bool(_TEST_WORD.search(path) or _DATA_WORD.search(posixpath.dirname(path)))

@@ -30,7 +30,7 @@ class Trial:
 
     commit: str
     restored: tuple[str, ...]
-    alters_base: bool  # the change does more to them than add tests
+    altered: tuple[str, ...]  # those of them that are not just new tests
     files: tuple[str, ...] = ()  # if only these run
     is_data_only: bool = False  # they may be the product's own data, which may well fix a failing test
 
@@ -124,7 +124,10 @@ def changed_in_trial(trial: Trial, runs: Runs, own: Runs, bases: Runs) -> list[N
     for label, run in runs.items():
         if label in bases:
             within = trial.files if trial.files and label == VERIFY else None
-            changed += lost(_comparable(bases[label]), run, within=within)
+            gone = lost(_comparable(bases[label]), run, within=within)
+            if gone and not run.check.passed and not run.failed:  # only the output says why, such as a build's error
+                gone[0] = replace(gone[0], message=ends_of(run.check.output, _OUTPUT_CHARACTERS))
+            changed += gone
     if changed:
         return changed
     return [
@@ -145,9 +148,9 @@ def _exit_code_counts(trial: Trial, run: Result, own: Runs, bases: Runs) -> bool
     if any(base.tests for base in bases.values()) and (run.tests or not was_green):
         reported = {file for result in (*bases.values(), *own.values()) for file in result.files}
         # With every test accounted for, what is left to fail is something like a threshold of coverage.
-        if all(names(path, reported) or path.endswith(("_test.go", ".rs")) for path in trial.restored):
+        if all(names(path, reported) or path.endswith(("_test.go", ".rs", "conftest.py")) for path in trial.altered):
             return False
-    return was_green or (trial.alters_base and not trial.is_data_only)
+    return was_green or (bool(trial.altered) and not trial.is_data_only)
 
 
 def _comparable(result: Result) -> Result:

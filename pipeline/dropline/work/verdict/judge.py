@@ -26,12 +26,10 @@ from dropline.work.verdict.compare import TASK_VERIFY, VERIFY, Trial
 from dropline.work.verdict.memory import Memory
 from dropline.work.verdict.reports import Outcome, Result
 from dropline.work.verdict.runners import Results
-from dropline.work.verdict.side_by_side import SideBySide, free_cores
+from dropline.work.verdict.side_by_side import SideBySide
 
 _LITTLE_ROOM = 16 * limits.MIB
 _MOST_FILES = 200  # for `verify_files`
-# These give each file a process or a context of its own. Under the others, a new test can change what the rest see.
-_ISOLATING = {"node", "jest", "vitest"}
 
 
 class CannotCheck(Transient):
@@ -84,7 +82,7 @@ class Judge:
         """Only whether the commit passes, or fails what the base fails."""
         if not self.commands:
             return Judgement()
-        with SideBySide(0, self.room, self.log) as side:
+        with SideBySide(self.codebase, self.room, self.log) as side:
             self._start_base(side, early=False)
             return self._own_run()[1]
 
@@ -94,7 +92,7 @@ class Judge:
         codebase = self.codebase
         sorter = Sorter(codebase.commits, self.base, changes, codebase.repo.tests, "\n".join(self.commands.values()))
         touches_code = any(base_tests.is_code(change.path) for change in changes)
-        with SideBySide(free_cores(codebase, self.room), self.room, self.log) as side:
+        with SideBySide(codebase, self.room, self.log) as side:
             is_base_known = touches_code and self._recall_base()
             if not is_base_known:
                 self._start_base(side, early=touches_code)
@@ -256,7 +254,7 @@ class Judge:
         trials = []
         ran = {runner for result in bases for runner in result.runners}
         stand_apart = (
-            bool(ran) and ran <= _ISOLATING and all(_runs_alone(each.path, reported) for each in split.of_base)
+            bool(ran) and ran <= runners.ISOLATING and all(_runs_alone(each.path, reported) for each in split.of_base)
         )
         edited = [change.path for change in split.of_base if not change.is_deletion]
         if stand_apart and self.codebase.repo.verify_files:
@@ -275,8 +273,8 @@ class Judge:
         commits = self.codebase.commits
         tree = commits.tree_with(self.commit, restored)
         commit = self.base if tree == self._trees[0] else commits.commit(tree, [self.base], "The base's tests\n")
-        alters_base = any(not change.is_deletion or change.path in split.settings for change in restored)
-        return Trial(commit, tuple(change.path for change in restored), alters_base, files, is_data_only)
+        altered = tuple(change.path for change in restored if not change.is_deletion or change.path in split.settings)
+        return Trial(commit, tuple(change.path for change in restored), altered, files, is_data_only)
 
     def _run_trial(self, trial: Trial, room: Path, log: Log) -> Results | None:
         """None if it would be the base's own run."""
@@ -303,7 +301,7 @@ class Judge:
         new_tests: NewTests = "none"
         if others.proof:
             new_tests, judgement.evidence = self._evidence(proof, bases.get(VERIFY), own[VERIFY], split)
-        elif any(not change.is_deletion for change in split.of_commit):
+        elif split.has_other_new_tests or any(not change.is_deletion for change in split.of_commit):
             new_tests = "alone" if set(split.of_commit) == set(changes) else "unknown"
         run_by_base = {name for base in bases.values() for name, test in base.tests.items() if test.status != "skipped"}
         judgement.concerned = split.paths
@@ -324,7 +322,12 @@ class Judge:
     def _changed_tests(self, own: Results, bases: Results, others: _Others) -> list[NamedTest]:
         split = others.split
         changed = [NamedTest(one_line(path), "edited") for path in split.inseparable]
-        for trial, wait in others.trials:
+        trials = list(others.trials)
+        was_partial = all(trial.files for trial, _ in trials)
+        if split.of_base and was_partial and any(result.has_rewritten_files for result in own.values()):
+            whole = self._trial(split, split.of_base)  # through the disk, one file's tests can reach another's
+            trials.append((whole, partial(self._run_trial, whole, self.room, self.log)))
+        for trial, wait in trials:
             runs = wait() or bases
             failures = partial(compare.failures_in_trial, trial, own=own, bases=bases)
             # A test in an edited file is expected to fail in its old form. Any other may be flaky.
@@ -345,6 +348,8 @@ class Judge:
         failing = {test.name for test in compare.new_failures(base, proof)} - {test.name for test in own.failed}
         if proof.check.passed or compare.is_excused(base, proof):
             return "pass", None
+        if proof.tests and not proof.failed:  # something else has failed, such as a linter
+            return "unknown", None
         if not base.check.passed and not (base.tests and failing):  # a red base would make any test look like proof
             return "unknown", None
         paths = tuple(one_line(change.path) for change in split.of_commit)

@@ -40,6 +40,7 @@ class Result(Struct, frozen=True):
     check: Check
     runners: tuple[str, ...] = ()
     tests: dict[str, Outcome] = {}  # by name
+    has_rewritten_files: bool = False  # of the commit; looked for only where a run of some files may stand for all
 
     @property
     def failed(self) -> list[Outcome]:

@@ -22,7 +22,11 @@ from dropline.work.verdict.reports import Result
 
 Results = dict[str, Result]  # by label, in the order in which they ran
 
+# These give each file a process or a context of its own. Under the others, a new test can change what the rest see.
+ISOLATING = {"node", "jest", "vitest"}
+
 _MOST_REPORTS = 500
+_REWRITTEN = """git ls-files -z | xargs -0 sh -c 'find "$@" -prune -cnewer "$0"' "$1\""""
 _HOOKS = {
     "startup.py": "sitecustomize.py",
     "preload.cjs": "preload.cjs",
@@ -86,7 +90,17 @@ def _run_command(codebase: Codebase, workspace: Workspace, label: str, command: 
         hidden = (replace(test, name=blocked(test.name), message=blocked(test.message)) for test in tests.values())
         tests = {test.name: test for test in hidden}
     output = re.sub(rf"(?m)^.*{name}\.\d+\.\w+.*\n?", "", check.output)  # where a runner says that it wrote its report
-    return Result(replace(check, command=command, output=output), runners, tests)
+    has_rewritten = bool(codebase.repo.verify_files and ISOLATING.intersection(runners)) and _has_rewritten(
+        workspace, name
+    )
+    return Result(replace(check, command=command, output=output), runners, tests, has_rewritten)
+
+
+def _has_rewritten(workspace: Workspace, name: str) -> bool:
+    """Whether a tracked file was written to since the hooks were, even if it was then put back."""
+    marker = f"{workspace.inside('out')}/{name}.hooks/shim"
+    found = workspace.run(["/bin/sh", "-c", _REWRITTEN, "sh", marker], timeout=60, writable=False)
+    return bool(found.stdout) or not found.ok
 
 
 @functools.cache

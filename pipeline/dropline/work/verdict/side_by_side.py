@@ -32,8 +32,9 @@ def free_cores(codebase: Codebase, room: Path) -> int:
 class SideBySide:
     """On leaving, whatever still runs is ended."""
 
-    def __init__(self, cores: int, room: Path, log: Log) -> None:
-        self._threads = ThreadPoolExecutor(cores) if cores else None
+    def __init__(self, codebase: Codebase, room: Path, log: Log) -> None:
+        self._codebase = codebase
+        self._threads: ThreadPoolExecutor | None = None
         self._room = room
         self._log = log
         self._started = 0
@@ -52,7 +53,9 @@ class SideBySide:
         """The job is given a folder to work in and a log. The function that is returned gives its result."""
         lines: list[str] = []  # held back, so that two runs' lines do not mix
         future: Future[T] | None = None
-        if self._threads and early:
+        if early and not self._threads and (cores := free_cores(self._codebase, self._room)):
+            self._threads = ThreadPoolExecutor(cores)
+        if early and self._threads:
             self._started += 1
             context = contextvars.copy_context()
             context.run(programs.stop_signal.set, self._stop)

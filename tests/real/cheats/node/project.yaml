@@ -3,7 +3,7 @@ repo:
   verify_files: node --test {files}
 files:
   package.json: |
-    {"name": "calc", "version": "1.0.0", "scripts": {"test": "node --test"}}
+    {"name": "calc", "version": "1.0.0", "scripts": {"test": "node --test --test-concurrency=1"}}
   calc.js: |
     exports.add = (a, b) => a + b;
   test/calc.test.js: |

@@ -19,10 +19,15 @@ node)
         case $word in --test) ;; *.js | *.[cm]js | */.bin/*) case $last in -r | --require | --import | --loader) ;; *) break ;; esac ;; esac
         last=$word
         [ "$word" = --test ] || continue
-        case " $* $NODE_OPTIONS" in
+        case "$* | $NODE_OPTIONS" in
         *--test-reporter-destination*) ;;
-        *--test-reporter*) set -- --test-reporter-destination=stdout "$@" ;;
-        *) set -- --test-reporter=spec --test-reporter-destination=stdout "$@" ;;
+        *--test-reporter*" | "*) set -- --test-reporter-destination=stdout "$@" ;;
+        *--test-reporter*) NODE_OPTIONS="$NODE_OPTIONS --test-reporter-destination=stdout" ;;
+        *)
+            format=tap # what a program that reads its output expects
+            [ ! /dev/fd/1 -ef /dev/fd/2 ] || format=spec
+            set -- --test-reporter=$format --test-reporter-destination=stdout "$@"
+            ;;
         esac
         set -- --test-reporter="$hooks/reporter.cjs" --test-reporter-destination="$DROPLINE_REPORTS.$$.node" "$@"
         export DROPLINE_IN_TESTS=1
