@@ -1,4 +1,4 @@
-"""Real test runners for a home's repository. The first use installs Go, Jest and Vitest under `.cache/toolchains`."""
+"""Real test runners for a home. The first use installs Go, Jest, Vitest and tox under `.cache/toolchains`."""
 
 import os
 import subprocess
@@ -10,6 +10,13 @@ from filelock import FileLock
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "toolchains"
 _INSTALLS = {
     "go": ["micromamba", "create", "-y", "-q", "-p", CACHE / "go", "-c", "conda-forge", "go-nocgo"],
+    "tox": [
+        "sh",
+        "-ec",
+        '"$0" -m venv "$1"; "$1/bin/pip" install -q tox pytest pytest-cov',
+        sys.executable,
+        CACHE / "tox",
+    ],
     "node": ["npm", "install", "--prefix", CACHE / "node", "jest@30", "vitest@3"],
 }
 
@@ -33,7 +40,7 @@ def _compiled_library(go):
 
 
 def provide(home, tool):
-    """`tool` is pytest, node_modules, go or cargo."""
+    """`tool` is pytest, tox (with pytest and its coverage), node_modules, go or cargo."""
     read = home.config["repos"]["app"].get("read", [])
     if tool == "node_modules":
         modules = _installed("node") / "node_modules"
@@ -42,6 +49,8 @@ def provide(home, tool):
         return
     if tool == "pytest":
         prefix = Path(sys.prefix)
+    elif tool == "tox":
+        prefix = _installed("tox")
     elif tool == "go":
         prefix = _installed("go")
         home.configure({"setup": f"mkdir -p ~/.cache; cp -r {_compiled_library(prefix)} ~/.cache/go-build"})

@@ -2,7 +2,9 @@
 
 import json
 import shlex
+import sys
 
+import far
 import guests
 from dropline.work.critic import checked
 from homes import OBEDIENT
@@ -106,3 +108,16 @@ def test_only_a_finding_whose_quote_is_in_the_commit_is_kept_and_its_line_is_cor
     ]
     kept = checked(claims, files.get, str, "/repo")
     assert [(each.path, each.line, each.blocking) for each in kept] == [("a.py", 3, True), ("a.py", 5, False)]
+
+
+def test_the_formatter_the_bases_tests_and_the_critic_all_work_on_another_machine(home):
+    far.Piped(home)
+    home.remote.commit({"test_a.py": "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): pass\n"})
+    home.configure({"verify": f"{sys.executable} -m unittest", "formatter": "sed -i s/more/MORE/ *.txt"})
+    with_critic(home, answer(finding("MORE")), repairs=0)
+    task = home.finish("a.md", "$ echo more >> a.txt; sed -i s/test_a/test_b/ test_a.py\n")
+    assert (task["checks"], "T.test_a is gone" in task.text, "a.txt:2 (blocking)" in task.text) == (
+        "tests_changed",
+        True,
+        True,
+    )

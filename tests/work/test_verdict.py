@@ -170,3 +170,10 @@ def test_a_formatter_changes_only_what_the_change_touched_and_its_failure_costs_
     assert git(home.commits("a.md"), "show", f"{task['commit']}:c.txt") == "> new"
     odd = home.task("odd.md")
     assert (odd.folder, "the formatter exited with 3: cannot parse" in odd.text) == ("5-done", True)
+
+
+def test_the_merge_queue_lets_through_what_the_branch_fails_without_the_change(home):
+    project(home, RED, {"deliver": "base"})
+    assert ending(home.finish("a.md", f"$ {ADD}\n")) == ("5-done", "base_failing")
+    home.remote.commit({"b.txt": "The base has moved.\n"})
+    assert home.approve("a.md").folder == "7-pushed"

@@ -225,13 +225,6 @@ def run_commands(codebase: Codebase, commit: str, root: Path, log: Log, task_ver
     return results[: next((at + 1 for at, result in enumerate(results) if not result.passed), None)]
 
 
-def run_on_change(
-    codebase: Codebase, commit: str, base: str, root: Path, log: Log, task_verify: str = ""
-) -> list[Check]:
-    """Like `run_commands`, but raises `CannotCheck` if the failure is not the change's."""
-    return Judge(codebase, base, commit, root, log, task_verify, "").own_checks().checks
-
-
 def check_merge(
     codebase: Codebase, merge: str, tip: str, root: Path, log: Log, task_verify: str, task_id: str
 ) -> Judgement:
