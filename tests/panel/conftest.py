@@ -3,19 +3,18 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from panels import Panel
+from panels import QUIET, Panel
 
-# Without these, Chromium calls its maker's servers at every start.
-QUIET = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update --disable-sync"
+TIMEOUT = 20_000
 
 
 @pytest.fixture(scope="session")
 def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "Chromium is not on PATH. `make test-panel` installs it."
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=TIMEOUT)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET.split())
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def panel(home):
 def page(browser, panel):
     """On the first page. A script's error, a breach of the policy or a request to another server fails the test."""
     context = browser.new_context(base_url=panel.url)
-    context.set_default_timeout(60_000)
+    context.set_default_timeout(TIMEOUT)
     page, faults = context.new_page(), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

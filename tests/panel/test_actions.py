@@ -7,16 +7,7 @@ from playwright.sync_api import expect
 
 from chat import Chat
 from homes import processes_with, until
-from panels import CHANGE, FAILURE, QUESTION
-
-
-def press(page, title, button, text=None):
-    """A row's button, and then the one in its box."""
-    page.get_by_role("article", name=title).get_by_role("button", name=button, exact=True).click()
-    box = page.get_by_role("dialog")
-    if text:
-        box.get_by_role("textbox").fill(text)
-    box.get_by_role("button", name=button).click()
+from panels import CHANGE, FAILURE, QUESTION, press
 
 
 def test_the_first_page_answers_retries_rejects_releases_and_approves(home, page):
@@ -87,6 +78,8 @@ def test_a_new_task_is_checked_written_watched_and_stopped(home, page):
     assert home.paths() == []
 
     page.get_by_label("Scope").fill("*.{txt,md}\ndocs/**")
+    page.get_by_role("button", name="Add to the inbox").click()
+    expect(page.get_by_role("alert")).to_contain_text("Read the warning")
     page.get_by_role("button", name="Add to the inbox").click()
     expect(page.locator("#folder")).to_have_text("1-inbox")
     home.start()

@@ -41,17 +41,6 @@ def test_hostile_titles_diffs_logs_and_messages_stay_text(home, page):
     expect(page.locator("main :is(img, script)")).to_have_count(0)
 
 
-def test_a_long_diff_says_that_it_is_cut_and_links_to_all_of_it(home, page):
-    task = home.finish("long.md", "Count\n$ seq 5000 > a.log; echo last > z.txt\n")
-    page.goto(f"/task/{task['id']}")
-    expect(page.locator(".file .name")).to_have_text(["a.log", "z.txt"])
-    page.get_by_role("link", name="Read all of it as text").click()
-    expect(page.locator("body")).to_contain_text("+5000")
-    next((home.root / "state/diffs").iterdir()).unlink()
-    page.goto(f"/task/{task['id']}")
-    expect(page.get_by_text("This is only the start of the diff")).to_be_visible()
-
-
 def test_the_plan_and_the_cost_show_while_the_agent_works(home, page):
     def script(request):
         if request.step:
@@ -113,12 +102,3 @@ def test_the_caution_comes_first_and_what_was_left_out_is_named(home, page):
     expect(page.locator("#review")).to_contain_text("Ignored by git")
     expect(page.locator("#review")).to_contain_text("build/app.js")
     expect(page.locator("#approval")).to_contain_text("1 file left out")
-
-
-def test_a_long_change_that_failed_is_shown_whole(home, page):
-    home.configure(repairs=0)
-    failed = home.finish("fix.md", "$ seq 500 > long.txt; echo BAD > z.txt\n")
-    page.goto(f"/task/{failed['id']}")
-    expect(page.locator("#uncommitted summary")).to_have_text(["long.txt +500 \u22120", "z.txt +1 \u22120"])
-    page.locator("#uncommitted").get_by_role("link", name="As text").click()
-    expect(page.locator("body")).to_contain_text("+BAD")

@@ -5,13 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from panels import CHANGE, QUESTION
-
-
-def next_round(home, name):
-    home.dropline("reply", name, "Once more.")
-    home.run()
-    return home.task(name)
+from panels import CHANGE, QUESTION, next_round
 
 
 def test_moves_in_a_shell_show_without_a_reload_and_a_dead_panel_is_named(home, page, panel):

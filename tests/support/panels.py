@@ -12,6 +12,8 @@ from dropline.store.store import Store
 from homes import until
 from planting import changed
 
+# Without these, Chromium calls its maker's servers at every start.
+QUIET = [f"--disable-{each}" for each in ("gpu", "quic", "background-networking", "component-update", "sync")]
 CHANGE = "Add a line\n\n$ echo round $DROPLINE_ROUND >> a.txt; echo Added a line.\n"
 QUESTION = """Pick a colour
 $ echo '{"status": "question", "summary": "Which colour?"}' > $DROPLINE_RESULT
@@ -46,6 +48,21 @@ class Panel:
 
     def post(self, path, **form):
         return self.client.post(path, data={"token": self.token} | form, headers={"Origin": self.url})
+
+
+def press(page, title, button, text=None):
+    """A row's button, and then the one in its box."""
+    page.get_by_role("article", name=title).get_by_role("button", name=button, exact=True).click()
+    box = page.get_by_role("dialog")
+    if text:
+        box.get_by_role("textbox").fill(text)
+    box.get_by_role("button", name=button).click()
+
+
+def next_round(home, name, notes="Once more."):
+    home.dropline("reply", name, notes)
+    home.run()
+    return home.task(name)
 
 
 def amend(home, name, **facts):

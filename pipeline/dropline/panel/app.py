@@ -4,6 +4,7 @@ It listens on the loopback address. Each change goes through the ledger, as a co
 """
 
 import errno
+import hashlib
 import hmac
 import os
 import re
@@ -29,16 +30,19 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dropline.home import HELD, INBOX, Home
-from dropline.panel import items
+from dropline.home import DONE, HELD, INBOX, Home
+from dropline.panel import form as forms
+from dropline.panel import offers
+from dropline.panel.form import Checked, TaskForm
 from dropline.panel.items import Missing, address, address_of, task_at
 from dropline.panel.pages import Pages, sign_of_change
 from dropline.scheduler import liveness
 from dropline.store import steering, tasks
 from dropline.store.index import survey
+from dropline.store.steering import Applied, Decide
 from dropline.store.store import Store
 from dropline.store.tasks import operator
-from dropline.task.header import Value
+from dropline.task.change import Task
 from dropline.util import limits
 from dropline.util.errors import BadText, ConfigError, DroplineError
 from dropline.util.text import one_line, unix, visible
@@ -61,6 +65,7 @@ TOKEN_VARIABLE = "DROPLINE_PANEL_TOKEN"
 Form = dict[str, str]
 Page = Callable[[Request], Response]
 
+_FORMS_KEPT = 100
 _FORM_BYTES = 8 * limits.REQUEST_BYTES  # a line's end takes six bytes in a form
 
 
@@ -145,7 +150,10 @@ register_url_convertor("any", _AnyName())
 
 
 class Panel(Pages):
-    _changing = threading.Lock()  # one change at a time: drafts on disk are named after the process
+    def __init__(self, home: Home) -> None:
+        super().__init__(home)
+        self._changing = threading.RLock()  # one change at a time: drafts on disk are named after the process
+        self._written: dict[str, tuple[str, str, str]] = {}  # the reply to each of the latest task forms
 
     def warm_up(self) -> None:
         """So that the first page finds its listings and its templates ready."""
@@ -161,7 +169,9 @@ class Panel(Pages):
             Route("/task/{reference:any}", self._live(self.task, shows_logs=True)),
             Route("/task/{reference:any}", self._with_form(self._steer, keys), methods=["POST"]),
             Route("/new", self.new),
-            Route("/new", self._with_form(self._add, keys), methods=["POST"]),
+            Route("/new", self._with_form(self._write, keys), methods=["POST"]),
+            Route("/edit/{reference:any}", self.edit),
+            Route("/edit/{reference:any}", self._with_form(self._write, keys), methods=["POST"]),
             Route("/health", self._live(self.health)),
             Route("/health", self._with_form(self._pause, keys), methods=["POST"]),
             Route("/frame", self._live(self.frame)),
@@ -184,58 +194,93 @@ class Panel(Pages):
     def _with_form(
         self, change: Callable[[Request, Form], Response], keys: Keys
     ) -> Callable[[Request], Awaitable[Response]]:
-        def in_turn(request: Request, form: Form) -> Response:
-            with self._changing:
-                return change(request, form)
-
         async def endpoint(request: Request) -> Response:
             body = bytearray()
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > _FORM_BYTES:
                     raise BadText(f"the text is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-            fields = parse_qsl(body.decode(errors="replace"))
+            fields = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
             request.state.form = form = {key: unix(value).replace("\0", "\ufffd") for key, value in fields}
             if not keys.is_token(form.pop("token", "")):
                 raise _OnlyReads(
                     "nothing was changed: this browser may only read. Open the address that the panel printed."
                 )
-            return await run_in_threadpool(in_turn, request, form)
+            return await run_in_threadpool(change, request, form)
 
         return endpoint
 
     def _steer(self, request: Request, form: Form) -> Response:
-        reference, decide = request.path_params["reference"], items.decision(form)
-        task = task_at(self.home, reference)
-        # A store of its own, since a ledger's lock tells processes and stores apart, but not threads.
-        store = Store(self.home, "command", self.live)
-        said = steering.change_named(store, self.home.path(task.place) if "/" in reference else reference, decide)
-        return _done(request, said, address_of(task))
+        task = task_at(self.home, request.path_params["reference"])
+        following = self._review_after(task) if "goes_on" in form and task.place.folder is DONE else ""
+        said = offers.confirmation(form.get("action", ""), self._apply(request, task, offers.decision(form)))
+        return _done(request, said, address_of(task), following)
 
-    def _add(self, request: Request, form: Form) -> Response:
-        self.live.refresh()
-        fields = ("title", "repo", "agent", "machine", "priority", "verify")
-        keys: dict[str, Value] = {key: form.get(key, "").strip() for key in fields}
-        keys["auto_approve"] = "auto_approve" in form
-        for key in ("scope", "after"):
-            keys[key] = [row.strip() for row in form.get(key, "").split("\n") if row.strip()]
-        try:
-            name, data = tasks.task_file(form.get("text", "").rstrip() + "\n", keys, self.live.current)
-            place = tasks.drop(self.home, HELD if "draft" in form else INBOX, name, data)
-        except (BadText, OSError) as error:
-            return self.draw("new", 400, form=form, problem=f"Nothing was added: {error}")
-        return RedirectResponse(address(place, "", in_place=False), 303)
+    def _apply(self, request: Request, task: Task, decide: Decide) -> Applied:
+        reference = request.path_params["reference"]
+        with self._changing:
+            # A store of its own, since a ledger's lock tells processes and stores apart, but not threads.
+            store = Store(self.home, "command", self.live)
+            return steering.apply_named(store, self.home.path(task.place) if "/" in reference else reference, decide)
+
+    def _review_after(self, task: Task) -> str:
+        """In the order of the first page, and round to its start."""
+        rows = survey(self.home).rows[DONE]
+        at = next((number for number, row in enumerate(rows) if row.place == task.place), len(rows))
+        others = [*rows[at + 1 :], *rows[:at]]
+        return address(others[0].place, others[0].entry.id, in_place=others[0].entry.in_place) if others else ""
+
+    def _write(self, request: Request, form: Form) -> Response:
+        """Add a task or edit one, or with `check`, only say what would hold."""
+        reference = request.path_params.get("reference")
+        # A second click must find the first one's result, although the task may have moved since.
+        repeat = hashlib.sha256(repr(sorted(form.items())).encode()).hexdigest() if form.get("once") else ""
+        if repeat in self._written:
+            return _done(request, *self._written[repeat])
+        task = task_at(self.home, reference, follows="/" in reference) if reference else None
+        typed = TaskForm.posted(form)
+        checked = forms.check(self.home, self.config, typed, task)
+        refusal = "" if "check" in form else _refusal(checked, typed, form)
+        if refusal:
+            refusal = f"Nothing was {'saved' if task else 'added'}{refusal}"
+        if refusal and not _wants_json(request):
+            return self.draw_form(checked.form, task, 400, " ".join([refusal, *checked.warnings]))
+        if refusal or "check" in form:
+            found = {"fields": checked.form.fields, "terms": checked.terms, "warnings": checked.warnings}
+            return JSONResponse({"said": refusal, "problem": checked.problem, **found}, 400 if refusal else 200)
+        with self._changing:
+            if repeat not in self._written:
+                result = self._save(request, task, checked.form, form) if task else self._add(checked.form, form)
+                if not repeat:
+                    return _done(request, *result)
+                self._written = dict([*self._written.items(), (repeat, result)][-_FORMS_KEPT:])
+            return _done(request, *self._written[repeat])
+
+    def _add(self, typed: TaskForm, form: Form) -> tuple[str, str, str]:
+        place = tasks.drop(self.home, HELD if "draft" in form else INBOX, *typed.file(self.config))
+        page = address(place, "", in_place=False)
+        return "The task is held as a draft." if "draft" in form else "The task is in the inbox.", page, page
+
+    def _save(self, request: Request, task: Task, typed: TaskForm, form: Form) -> tuple[str, str, str]:
+        sends_in = "draft" not in form
+        applied = self._apply(
+            request, task, forms.editing(typed, form.get("version", ""), self.config, sends_in=sends_in)
+        )
+        page = f"/task/{(applied.saved or task.record).id}"
+        return "The task is saved, and in the inbox." if sends_in else "The task is saved.", page, page
 
     def _pause(self, request: Request, form: Form) -> Response:
         action, person = form.get("action"), operator(os.getuid())
         if action not in ("pause", "resume"):
             raise BadText("there is no such action.")
         self.home.create()
-        if action == "pause" and not liveness.pause_reason(self.home):
-            liveness.pause(self.home, person, one_line(form.get("text", "")))
-        elif action == "resume" and liveness.pause_reason(self.home):
-            liveness.resume(self.home, person)
-        return _done(request, "Paused. No new round starts." if action == "pause" else "Resumed.", "/health")
+        with self._changing:
+            if action == "pause" and not liveness.pause_reason(self.home):
+                liveness.pause(self.home, person, one_line(form.get("text", "")))
+            elif action == "resume" and liveness.pause_reason(self.home):
+                liveness.resume(self.home, person)
+        said = "The line is paused, so no new round starts." if action == "pause" else "The line goes on."
+        return _done(request, said, "/health")
 
     def _explain(self, request: Request, error: Exception) -> Response:
         if isinstance(error, HTTPException):
@@ -252,8 +297,22 @@ class Panel(Pages):
         return self.draw("problem", status, said=said, text=getattr(request.state, "form", {}).get("text", ""))
 
 
-def _done(request: Request, said: str, next_page: str) -> Response:
-    return JSONResponse({"said": visible(said)}) if _wants_json(request) else RedirectResponse(next_page, 303)
+def _refusal(checked: Checked, typed: TaskForm, form: Form) -> str:
+    """How the sentence ends that says why a task form is not carried out yet."""
+    if checked.problem:
+        return f": {checked.problem}"
+    if checked.form.values != typed.values:
+        return " yet. The request sets options, which the fields now show. Check them, and send it again."
+    if checked.warnings and "draft" not in form and form.get("warned") != "\n".join(checked.warnings):
+        return " yet. Read the warning, and send it again if that is what you meant."
+    return ""
+
+
+def _done(request: Request, said: str, page: str, opens: str = "") -> Response:
+    """The page's script stays where it is, unless there is something that it `opens`."""
+    if _wants_json(request):
+        return JSONResponse({"said": visible(said), "opens": opens})
+    return RedirectResponse(page, 303)
 
 
 def _wants_json(request: Request) -> bool:

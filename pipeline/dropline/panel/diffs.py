@@ -1,20 +1,35 @@
-"""A patch as files and numbered lines, coloured by each file's language. Pure, and every piece stays plain text."""
+"""A patch as files and numbered lines, coloured by each file's language. Pure, and every piece stays plain text.
+
+A file's lines are laid out only when they are asked for, a stretch at a time, so no size of change delays a page.
+"""
 
 import functools
+import hashlib
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, islice
 
 from pygments.lexer import Lexer
 from pygments.lexers import find_lexer_class_for_filename
-from pygments.token import Comment, Keyword, Name, Number, String, is_token_subtype
+from pygments.token import Comment, Keyword, Name, Number, String, _TokenType, is_token_subtype
 
-MOST_LINES = 3000
-_MOST_FILES = 300
-_MOST_CHARACTERS = 400_000
+LONG_LINES = 500  # a longer file is folded
+STRETCH_LINES = 1000
+FIRST_FILES = 20  # that come with the page
+_LONG_CHARACTERS = 100_000
+_STRETCH_CHARACTERS = 200_000
+_WORTH_FOLDING = 20  # lines of a generated file
+_FIRST_LINES = 100  # that come with the page
 _LONGEST_COLOURED = 400  # some lexers take minutes over one long line
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
+_BLOBS = re.compile(r"(?m)^index ([0-9a-f]+)\.\.([0-9a-f]+)")
+_GENERATED = re.compile(
+    r"(^|/)(package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum)$"
+    r"|(\.lock|\.min\.js|\.min\.css|\.js\.map|\.css\.map|\.pb\.go|_pb2\.py|\.generated\.\w+)$"
+    r"|(^|/)(node_modules|vendor|dist|generated|__generated__)/"
+)
+_PICTURE = re.compile(r"(?i)\.(png|jpe?g|gif|webp)$")
 _KINDS = {"+": "added", "-": "removed", " ": "same"}
 _COLOURS = (
     (Comment, "comment"),
@@ -35,46 +50,83 @@ class Row:
     new: int | None = None
 
 
-@dataclass
+@dataclass(frozen=True)
 class File:
     name: str
     added: int
     removed: int
-    details: list[str]  # a new mode, a rename, that it is binary
-    rows: list[Row] = field(default_factory=list)
-    left_out: int = 0
-
-
-@dataclass(frozen=True)
-class Patch:
-    files: list[File]
-    files_left_out: int
+    details: tuple[str, ...] = ()  # a new mode, a rename
+    hunks: str | None = None  # None where the stored patch ends before them
+    is_binary: bool = False
+    blobs: tuple[str, str] = ("", "")  # before and after; empty for a side on which it does not exist
 
     @property
-    def is_cut(self) -> bool:
-        return bool(self.files_left_out) or any(file.left_out for file in self.files)
+    def lines(self) -> int:
+        if self.hunks is None:
+            return self.added + self.removed
+        return self.hunks.count("\n") + 1 if self.hunks else 0
 
+    @property
+    def is_picture(self) -> bool:
+        return self.is_binary and bool(_PICTURE.search(self.name))
 
-@functools.lru_cache(maxsize=8)
-def parse(patch: str) -> Patch:
-    # Each line of content starts with a sign or a space, so none can pose as a header.
-    parts = f"\n{patch}".split("\ndiff --git ")[1:]
-    files, lines_left, characters_left = [], MOST_LINES, _MOST_CHARACTERS
-    for part in parts[:_MOST_FILES]:
-        lines = part.rstrip("\n").split("\n")
-        start = next((number for number, line in enumerate(lines) if _HUNK.match(line)), len(lines))
-        head, body, shown = lines[:start], lines[start:], []
-        for line in body[:lines_left]:
-            if len(line) > characters_left:
+    @property
+    def folded_as(self) -> str:
+        """Why it is shown only on demand."""
+        if self.lines > _WORTH_FOLDING and _GENERATED.search(self.name):
+            return "generated"
+        if self.lines > LONG_LINES or len(self.hunks or "") > _LONG_CHARACTERS:
+            return "long"
+        return ""
+
+    @property
+    def fingerprint(self) -> str:
+        """The same in another round only if the file's change is."""
+        return hashlib.sha256(repr((self.name, self.details, self.blobs)).encode()).hexdigest()[:16]
+
+    def stretch(self, start: int = 0) -> list[Row]:
+        """The rows from this one on, as many as one reply holds."""
+        rows: list[Row] = []
+        characters = 0
+        for row in islice(_rows(self.hunks or ""), start, start + STRETCH_LINES):
+            characters += len(_text(row.pieces))
+            if rows and characters > _STRETCH_CHARACTERS:
                 break
-            characters_left -= len(line)
-            shown.append(line)
-        lines_left -= len(shown)
-        added, removed = (sum(line.startswith(sign) for line in body) for sign in "+-")
-        details = [line for line in head[1:] if not line.startswith(("index ", "--- ", "+++ ", "similarity "))]
-        name = _name(head)
-        files.append(File(name, added, removed, details, _rows(shown, name), len(body) - len(shown)))
-    return Patch(files, len(parts[_MOST_FILES:]))
+            rows.append(row)
+        language = _language(re.sub(r"^(.*/)?(.*(?=\.))?", "", self.name))
+        if language:
+            for is_note, run in groupby(rows, lambda row: row.kind == "note"):
+                hunk = [] if is_note else list(run)
+                for side in ("removed", "added"):
+                    _colour([row for row in hunk if row.kind in (side, "same")], language)
+        return rows
+
+
+def parse(patch: str) -> list[File]:
+    # Each line of content starts with a sign or a space, so none can pose as a header.
+    return [_file(part.rstrip("\n")) for part in f"\n{patch}".split("\ndiff --git ")[1:]]
+
+
+def _file(part: str) -> File:
+    head, mark, rest = part.partition("\n@@ -")
+    hunks, lines = (mark + rest).removeprefix("\n"), head.split("\n")
+    skipped = ("index ", "--- ", "+++ ", "similarity ", "Binary files ")
+    details = tuple(line for line in lines[1:] if not line.startswith(skipped))
+    blobs = _BLOBS.search(head)
+    old, new = (blob if blob.strip("0") else "" for blob in (blobs.groups() if blobs else ("", "")))
+    is_binary = "\nBinary files " in head
+    return File(_name(lines), hunks.count("\n+"), hunks.count("\n-"), details, hunks, is_binary, (old, new))
+
+
+def on_first_screen(files: Sequence[File]) -> set[int]:
+    """The numbers of the files whose lines come with the page. The page's script fetches the others'."""
+    chosen: set[int] = set()
+    room = _FIRST_LINES
+    for number, file in enumerate(files[:FIRST_FILES]):
+        if file.hunks and not file.folded_as and file.lines <= room:
+            chosen.add(number)
+            room -= file.lines
+    return chosen
 
 
 def _name(head: list[str]) -> str:
@@ -89,26 +141,19 @@ def _without_side(name: str) -> str:
     return re.sub(r'^("?)[ab]/', r"\1", name)
 
 
-def _rows(lines: list[str], name: str) -> list[Row]:
-    hunks: list[list[Row]] = []
+def _rows(hunks: str) -> Iterator[Row]:
     old = new = 0
-    for line in lines:
-        start = _HUNK.match(line)
-        if start:
-            old, new = int(start[1]), int(start[2])
-            hunks.append([])
+    for line in hunks.split("\n") if hunks else ():
         kind = _KINDS.get(line[:1])
         if kind:
             in_old, in_new = kind != "added", kind != "removed"
-            hunks[-1].append(Row(kind, [("", line[1:])], old if in_old else None, new if in_new else None))
+            yield Row(kind, [("", line[1:])], old if in_old else None, new if in_new else None)
             old, new = old + in_old, new + in_new
-        else:
-            hunks[-1].append(Row("note", [("", line)]))
-    if hunks and (language := _language(re.sub(r"^(.*/)?(.*(?=\.))?", "", name))):
-        for hunk in hunks:
-            for side in ("removed", "added"):
-                _colour([row for row in hunk if row.kind in (side, "same")], language(stripnl=False))
-    return [row for hunk in hunks for row in hunk]
+            continue
+        start = _HUNK.match(line)
+        if start:
+            old, new = int(start[1]), int(start[2])
+        yield Row("note", [("", line)])
 
 
 @functools.lru_cache(maxsize=256)
@@ -117,10 +162,10 @@ def _language(ending: str) -> type[Lexer] | None:
     return find_lexer_class_for_filename(ending)
 
 
-def _colour(rows: list[Row], lexer: Lexer) -> None:
+def _colour(rows: list[Row], language: type[Lexer]) -> None:
     lines = [_text(row.pieces) for row in rows]
-    if max(map(len, lines), default=0) <= _LONGEST_COLOURED:
-        for row, line, pieces in zip(rows, lines, _lexed(lines, lexer), strict=False):
+    if lines and max(map(len, lines)) <= _LONGEST_COLOURED:
+        for row, line, pieces in zip(rows, lines, _lexed(lines, language(stripnl=False)), strict=False):
             if _text(pieces) == line:  # a lexer must not change what the reviewer reads
                 row.pieces = [(colour, _text(list(run))) for colour, run in groupby(pieces, lambda piece: piece[0])]
 
@@ -128,12 +173,17 @@ def _colour(rows: list[Row], lexer: Lexer) -> None:
 def _lexed(lines: list[str], lexer: Lexer) -> Iterator[Pieces]:
     pieces: Pieces = []
     for kind, text in lexer.get_tokens("\n".join(lines) + "\n"):
-        colour = next((name for family, name in _COLOURS if is_token_subtype(kind, family)), "")
+        colour = _colour_of(kind)
         *whole, rest = text.split("\n")
         for end in whole:
             yield [*pieces, (colour, end)]
             pieces = []
         pieces.append((colour, rest))
+
+
+@functools.cache
+def _colour_of(kind: _TokenType) -> str:
+    return next((name for family, name in _COLOURS if is_token_subtype(kind, family)), "")
 
 
 def _text(pieces: Pieces) -> str:

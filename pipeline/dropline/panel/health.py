@@ -20,7 +20,7 @@ from dropline.llm.accounts import Total
 from dropline.llm.budget import SpendingSummary, spending_summary
 from dropline.patrol import incidents
 from dropline.patrol.incidents import Incident
-from dropline.reporting.alerts import alerts_in
+from dropline.reporting.alerts import Alert, alerts_in
 from dropline.scheduler import liveness
 from dropline.store import journal
 from dropline.store.index import Survey
@@ -64,6 +64,15 @@ class Health:
     @property
     def scheduler(self) -> str:
         return self._status.holder
+
+    @cached_property
+    def hang(self) -> str:
+        """A sentence, if the scheduler is suspended or stuck."""
+        return self._status.fault(self.config.stall)
+
+    @property
+    def is_up(self) -> bool:
+        return bool(self.scheduler) and not self.hang
 
     @property
     def cron(self) -> str:
@@ -111,10 +120,14 @@ class Health:
     def cleared_incidents(self) -> list[Incident]:
         return [incident for incident in self._incidents if incident.cleared][:_CLEARED_SHOWN]
 
+    @cached_property
+    def alerts(self) -> list[Alert]:
+        return alerts_in(self.home, self.config)
+
     def alarms(self) -> list[Alarm]:
         """What stands in the line's way, for the first page."""
         found = [Alarm(f"The configuration is broken: {self.config_problem}")] if self.config_problem else []
-        found += [Alarm(alert.text, alert.is_fault) for alert in alerts_in(self.home, self.config)]
+        found += [Alarm(alert.text, alert.is_fault) for alert in self.alerts]
         return found + [Alarm(each.summary, ticket=each.ticket) for each in self.open_incidents if each.needs_person]
 
 
@@ -219,7 +232,7 @@ def exposition(health: Health, found: Survey) -> bytes:
     oldest = {str(folder): min((row.entry.moved for row in rows), default=None) for folder, rows in found.rows.items()}
     gauge("tasks", "Tasks in each queue.", counts, "folder")
     gauge("oldest_task_timestamp_seconds", "When the longest-waiting task entered each queue.", oldest, "folder")
-    gauge("scheduler_up", "1 while a scheduler runs.", bool(health.scheduler))
+    gauge("scheduler_up", "1 while a scheduler runs, and is neither suspended nor stuck.", health.is_up)
     gauge("config_ok", "1 while dropline.yaml loads.", not health.config_problem)
     gauge("paused", "1 after `dropline pause`.", bool(health.paused))
     gauge("workers", "Worker slots.", health.config.workers)

@@ -1,29 +1,28 @@
-"""A task as the panel lists it: its address, its buttons, and the lists of the first page.
+"""A task as the panel lists it: its address, what is said of it, and the lists of the first page.
 
 No address leads out of the home. Only the rows that are shown have their files read.
 """
 
 import os
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from dropline.config.core import NO_REPO
-from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, QUEUES, ROUTED, Folder, Home, Place
-from dropline.store import records, search, steering
+from dropline.config.core import NO_REPO, Config
+from dropline.home import ARCHIVE, DONE, ERROR, GATED, HELD, INBOX, QUEUES, ROUTED, WORKING, Folder, Home, Place
+from dropline.panel import form
+from dropline.panel.offers import Offer, offers
+from dropline.store import records, search
 from dropline.store import tasks as tasks
-from dropline.store.index import Row, Survey
-from dropline.store.steering import Decide, MovedOn
-from dropline.task import manual_moves
-from dropline.task.change import Change, Task
-from dropline.task.document import ID, digest, trimmed
+from dropline.store.index import RepoChoice, Row, Survey
+from dropline.task.change import Task
+from dropline.task.document import ID, digest
 from dropline.task.record import Problem, Record, Text
-from dropline.task.review import Review
-from dropline.task.states import WaitReason
-from dropline.util import limits, names
+from dropline.task.request import TaskOptions, options_of
+from dropline.task.review import VERDICT_WORDS, Review
+from dropline.util import names
 from dropline.util.errors import BadText, DroplineError
 from dropline.util.text import one_line
 
@@ -44,7 +43,7 @@ def address_of(task: Task) -> str:
 
 
 def task_at(home: Home, reference: str, *, follows: bool = False) -> Task:
-    """`reference` is an id, or a folder and a name. With `follows`, that name is also looked for in other folders."""
+    """`reference` is an id, or a folder and a name. With `follows`, also where it has gone, or what replaced it."""
     for _ in range(3):  # it may move between the search and the reading
         for place in _places(home, reference, follows):
             try:
@@ -61,6 +60,8 @@ def task_at(home: Home, reference: str, *, follows: bool = False) -> Task:
 def _places(home: Home, reference: str, follows: bool) -> list[Place]:
     if ID.fullmatch(reference):
         record = records.load(home, reference)
+        while follows and record and record.replaced_by and not record.place:
+            record = records.load(home, record.replaced_by)
         found = search.whereabouts(home, record) if record else None
         return [found] if found else []
     folder, _, name = reference.partition("/")
@@ -100,90 +101,9 @@ def content_of(folder: Path, path: Path, most: int, start: int = 0) -> bytes | N
 
 
 @dataclass(frozen=True)
-class Offer:
-    action: str
-    label: str
-    key: str
-    explains: str
-    field: str = ""  # the label of the text that goes with it
-    authorises: bool = False  # so the words are shown beside it
-
-
-_NOTES = Offer("reply", "Send notes", "n", "The agent starts another round with them.", "Notes for the agent")
-_ANSWER = Offer("reply", "Answer", "n", "The agent goes on with your answer.", "Your answer")
-_REJECT = Offer("reject", "Reject", "x", "It goes to the archive, and nothing is pushed.", "Reason (optional)")
-_CLOSE = Offer("reject", "Close", "x", "It goes to the archive. Its branch stays.", "Reason (optional)")
-_STOP = Offer("stop", "Stop", "s", "Its agent is ended, its work is kept, and it is held.")
-_RETRY = Offer("retry", "Retry", "r", "It goes back to the inbox for another try.")
-_REOPEN = Offer("retry", "Reopen", "r", "It goes back to the inbox, and is worked on.")
-_AUTHORISES = "You authorise it: an agent works from this request, whoever wrote it."
-_RELEASE = Offer("retry", "Release", "r", _AUTHORISES, authorises=True)
-_RELEASE_WITH_NOTES = Offer("reply", "Release with notes", "n", _AUTHORISES, _NOTES.field, authorises=True)
-_REVIEW = Offer("review", "Back to review", "v", "Its checked commit is put up for approval again.")
-
-
-def offers(folder: Folder, record: Record) -> tuple[Offer, ...]:
-    """The likeliest comes first."""
-    if folder is DONE and record.revision:
-        return _approve(record), _NOTES, _REJECT
-    if folder is HELD and record.wait_reason is WaitReason.QUESTION:
-        return _ANSWER, _REJECT
-    is_authorised = record.grant or (not record.origin and folder is not HELD)
-    notes = _NOTES if is_authorised else _RELEASE_WITH_NOTES
-    if folder in (HELD, ERROR):
-        again = _RETRY if is_authorised else _RELEASE
-        return (again, _REVIEW, notes, _REJECT) if record.revision else (again, notes, _REJECT)
-    if folder is ARCHIVE:
-        return _REOPEN if is_authorised else _RELEASE, notes
-    return (notes, _CLOSE) if folder is PUSHED else (_STOP, notes, _REJECT)
-
-
-def _approve(record: Record) -> Offer:
-    if isinstance(record.work, Text):
-        return Offer("approve", "Approve", "a", f"Exactly this text will be sent to {record.delivery.destination}.")
-    order = ", after the tasks that it builds on" if record.after else ""
-    return Offer(
-        "approve", "Approve", "a", f"It will be pushed to {record.delivery.destination.replace('`', '')}{order}."
-    )
-
-
-def decision(form: Mapping[str, str]) -> Decide:
-    """Besides the `action` and its `text`, a form names the `folder` and the `commit` that the page showed."""
-    action, text = form.get("action", ""), trimmed(form.get("text", ""))
-    if len(text.encode()) > limits.REQUEST_BYTES:
-        raise BadText(f"the text is larger than {limits.REQUEST_BYTES // limits.MIB} MiB. Shorten it.")
-    if action == "approve":
-        return steering.approval_of(form.get("commit", ""))
-    if action == "stop":
-        return steering.stopping
-    if action == "reply" and not text:
-        raise BadText("write something first.")
-    moves: dict[str, Decide] = {
-        "reply": lambda task, person: steering.replying(task, person, text),
-        "reject": lambda task, person: steering.rejection(task, person, text),
-        "retry": steering.resending,
-        "review": _back_to_review,
-    }
-    if action not in moves:
-        raise BadText("there is no such action.")
-
-    def decide(task: Task, person: str) -> Change | None:
-        if task.place.folder != form.get("folder"):
-            raise MovedOn(f"{task.place} has moved on since the page showed it. Nothing was changed.")
-        return moves[action](task, person)
-
-    return decide
-
-
-def _back_to_review(task: Task, person: str) -> Change:
-    if not task.record.revision:
-        raise DroplineError(f"{task.place} has no checked commit to review.")
-    return manual_moves.moved(task, DONE, person)
-
-
-@dataclass(frozen=True)
 class Item:
     task: Task
+    config: Config
 
     @property
     def record(self) -> Record:
@@ -213,8 +133,8 @@ class Item:
 
     @property
     def repo(self) -> str:
-        grant = self.record.grant
-        return grant.repo if grant and grant.repo != NO_REPO else ""
+        repo = RepoChoice.of(self.task).resolved(self.config)
+        return "" if repo == NO_REPO else repo
 
     @property
     def is_unnoticed(self) -> bool:
@@ -224,23 +144,82 @@ class Item:
     @property
     def state(self) -> str:
         """Why it waits, or how it ended."""
-        if not self.record.version:
-            return "draft" if self.folder is HELD else ""
         if self.is_unnoticed:
             return "moved by hand"
+        if self.folder is HELD and not self.record.status:
+            return "draft"
         return str(self.record.end_reason or self.record.wait_reason or "").replace("_", " ")
 
     @property
     def since(self) -> float:
         return self.record.moved or self.task.status.st_mtime
 
-    @property
+    @cached_property
     def offers(self) -> tuple[Offer, ...]:
-        return offers(self.folder, self.record)
+        return offers(self.folder, self.record, is_valid=self.folder not in (HELD, ERROR) or not self.flaw)
+
+    @cached_property
+    def _options(self) -> TaskOptions | BadText:
+        try:
+            return options_of(self.task.document, self.record, self.config)
+        except BadText as error:
+            return error
+
+    @property
+    def flaw(self) -> str:
+        """Why the gate would fail it as it stands."""
+        return str(self._options) if isinstance(self._options, BadText) else ""
+
+    @property
+    def terms(self) -> str:
+        return "" if isinstance(self._options, BadText) else form.terms(self._options, self.record, self.config)
+
+    @property
+    def unattended(self) -> str:
+        return "" if isinstance(self._options, BadText) else form.unattended(self._options, self.record, self.config)
+
+    @property
+    def is_review_older(self) -> bool:
+        """A later round has begun, and has left no commit or text of its own."""
+        return 0 < self.review_round < self.record.rounds.number
+
+    @property
+    def review_round(self) -> int:
+        work = self.record.work
+        if isinstance(work, Text):
+            return work.run.round if work.run else 0
+        return self.review.run.round if self.review else 0
+
+    @property
+    def last_round(self) -> str:
+        """What became of that later round, in a sentence."""
+        number = self.record.rounds.number
+        if not self.is_review_older:
+            return ""
+        if self.folder is WORKING or self.record.rounds.open:
+            return f"Round {number} is under way."
+        if self.folder is ERROR and not self.record.delivery.is_pending:
+            return f"Round {number} failed."
+        is_resting = self.folder not in (HELD, INBOX, GATED, ROUTED)
+        return (
+            f"Round {number} changed nothing." if self.reply and is_resting else f"Round {number} left no new commit."
+        )
+
+    @property
+    def reply(self) -> str:
+        """What the agent said at the end of the latest round, unless that is the review's summary."""
+        number = self.record.rounds.number
+        if not number or number == self.review_round:
+            return ""
+        return next((said.text for said in reversed(self.record.inputs) if said.round == number), "")
 
     @property
     def review(self) -> Review | None:
         return self.record.code.details
+
+    @property
+    def verdict(self) -> str:
+        return VERDICT_WORDS[self.record.code.verdict]
 
     @property
     def summary(self) -> str:
@@ -266,8 +245,11 @@ class Item:
 
     @property
     def gist(self) -> str:
-        """The cause's first line, and the last that names an error, if a check's output follows."""
+        """The cause's first line. If output follows, also the remote's own words, or else the last error."""
         first, *rest = self.cause.split("\n")
+        remote = [one_line(line.removeprefix("remote:")) for line in rest if line.startswith("remote:")]
+        if any(remote):
+            return "\n".join([one_line(first, 500), *(line for line in remote[:5] if line not in first)])
         errors = [line for line in rest if re.search(r"(?i)error\b", line)] or [line for line in rest if line.strip()]
         return "\n".join(one_line(line) for line in [first, *errors[-1:]])
 
@@ -297,7 +279,7 @@ class Group:
     items: list[Item]
 
 
-def needs(home: Home, found: Survey) -> list[Group]:
+def needs(home: Home, config: Config, found: Survey) -> list[Group]:
     """Questions come first: each takes seconds, and an agent goes on."""
     asks = [row for row in found.rows[HELD] if row.entry.waiting == "question"]
     held = [row for row in found.rows[HELD] if row.entry.waiting != "question"]
@@ -310,17 +292,17 @@ def needs(home: Home, found: Survey) -> list[Group]:
         ("errors", "Failed", ERROR, found.rows[ERROR]),
     )
     return [
-        Group(name, heading, folder, len(rows), _items(home, rows[:_SHOWN]))
+        Group(name, heading, folder, len(rows), _items(home, config, rows[:_SHOWN]))
         for name, heading, folder, rows in groups
         if rows
     ]
 
 
-def _items(home: Home, rows: list[Row]) -> list[Item]:
+def _items(home: Home, config: Config, rows: list[Row]) -> list[Item]:
     items = []
     for row in rows:
         try:
-            items.append(Item(tasks.read(home, row.place)))
+            items.append(Item(tasks.read(home, row.place), config))
         except (OSError, DroplineError):
             continue  # it has moved since the survey, and the next update shows where to
     return items

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import re
+import secrets
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import urlencode
 
 import jinja2
@@ -13,16 +14,21 @@ from markupsafe import Markup, escape
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from dropline.config import LiveConfig
+from dropline.config import Config, LiveConfig
 from dropline.home import PUSHED, QUEUES, WORKING, Folder, Home
-from dropline.panel import diffs, items, search
+from dropline.panel import items, search
+from dropline.panel.changes import Changes
+from dropline.panel.form import TaskForm, version_of
 from dropline.panel.health import Health, exposition, spending, throughput
 from dropline.panel.items import Item, Missing, address, content_of, task_at
-from dropline.panel.search import Words, start_of
+from dropline.panel.offers import EDITABLE
+from dropline.panel.search import Words
 from dropline.panel.ticket import Ticket, log_end
 from dropline.store import journal, records
-from dropline.store.index import FOR_A_PERSON, Row, Survey, survey
+from dropline.store.index import FOR_A_PERSON, RepoChoice, Row, Survey, survey
 from dropline.store.logbook import log_path
+from dropline.store.steering import MovedOn
+from dropline.task.change import Task
 from dropline.util import clock, limits, names
 from dropline.util.text import counted, ends_of, one_line, readable, visible
 
@@ -32,6 +38,7 @@ _TICK = 0.05
 _IN_A_COLUMN = 20
 _IN_ONE_FOLDER = 120
 _ALARMS = 6
+_LOG_LINK = re.compile(r"\[[^\]<>\n]*\]\((?:\.\./)+state/logs/\w+/([\w.-]+)\)")
 _OUTCOMES = ("merged", "pushed", "answered", "nothing", "rejected", "closed", "unproven")
 _OUTCOMES_OF_MESSAGES = ("refused", "noise", "ignored", "delivered", "command")
 
@@ -50,11 +57,12 @@ def environment() -> jinja2.Environment:
     made.filters |= {
         "age": _age,
         "brief": lambda text: re.sub(r"\n\s*\n", "\n", text[:600]),  # a card has three lines, and none to spare
+        "bytes": _bytes,
         "counted": counted,
         "ends": ends_of,
         "local": lambda moment: time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment)),
-        "number": lambda value: f"{value:,.0f}" if value >= 100 else f"{value:.3g}",
-        "patch": diffs.parse,
+        "money": lambda value: re.sub(r"(\.\d\d\d*?)0*$", r"\1", f"{value:,.{8 if value < 0.0001 else 4}f}"),
+        "number": lambda value: f"{value:,.0f}",
         "query": lambda values: "?" + urlencode({key: value for key, value in values.items() if value}),
         "short": _short,
         "stamp": clock.stamp,
@@ -69,14 +77,25 @@ def _age(moment: float) -> str:
     return "just now" if seconds < 60 else f"{'1m' if seconds < 120 else clock.span(seconds)} ago"
 
 
+def _bytes(size: int) -> str:
+    if size < 1000:
+        return counted(size, "byte")
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"
+
+
 def _short(value: float) -> str:
     size, unit = next((each for each in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if value >= each[0]), (1, ""))
     return f"{value / size:g}{unit}"
 
 
-def _with_code(sentence: str) -> Markup:
-    """Dropline's messages put commands between backticks."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(visible(sentence)))))
+def _with_code(sentence: str, task_address: str = "") -> Markup:
+    """Dropline's messages put commands between backticks, and may link to a file among the task's logs."""
+    html = re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(visible(sentence))))
+    if task_address:
+        html = _LOG_LINK.sub(
+            lambda found: f'<a href="{escape(task_address)}?part=log&amp;name={found[1]}">{found[1]}</a>', html
+        )
+    return Markup(html)
 
 
 def sign_of_change(home: Home, *, shows_logs: bool) -> str:
@@ -99,6 +118,7 @@ class Tile:
     address: str
     worker: str = ""
     last_words: str = ""
+    excerpt: str = ""  # the line that a search found
 
 
 @dataclass(frozen=True)
@@ -109,20 +129,20 @@ class Column:
     rest: int  # where the next page starts; 0 if there is none
 
 
-def board_columns(home: Home, found: Survey, query: Mapping[str, str]) -> list[Column]:
+def board_columns(home: Home, config: Config, found: Survey, query: Mapping[str, str]) -> list[Column]:
     """`query` may hold the words `q`, a `repo`, a `folder`, and in that folder a row to `start` at."""
     words, repo, start = Words(query.get("q", "")), query.get("repo", ""), query.get("start", "")
     chosen = [folder for folder in QUEUES if folder == query.get("folder")]
-    first = int(start) if chosen and start.isdecimal() and len(start) < 9 else 0
+    first = _count(start) if chosen else 0
     last = first + (_IN_ONE_FOLDER if chosen else _IN_A_COLUMN)
     made = []
     for folder in chosen or QUEUES:
-        rows = [row for row in found.rows[folder] if repo in ("", row.entry.repo)]
-        if words:
-            rows = [row for row in rows if words.are_in(names.unpacked(row.place.name), start_of(home.path(row.place)))]
+        rows = [row for row in found.rows[folder] if not repo or repo == row.entry.asked_for.resolved(config)]
+        matches = {row.place: search.match_at(home, row.place, words) if words else "" for row in rows}
+        rows = [row for row in rows if matches[row.place] is not None]
         if folder is PUSHED:
             rows.sort(key=lambda row: -row.entry.moved)
-        tiles = [_tile(home, row) for row in rows[first:last]]
+        tiles = [replace(_tile(home, row), excerpt=matches[row.place] or "") for row in rows[first:last]]
         made.append(Column(folder, len(rows), tiles, last if len(rows) > last else 0))
     return made
 
@@ -145,6 +165,11 @@ class Pages:
         self.live = LiveConfig(home.config)
         self.templates = environment()
 
+    @property
+    def config(self) -> Config:
+        self.live.refresh()
+        return self.live.current
+
     def draw(self, template: str, status: int = 200, **values: object) -> Response:
         waiting = sum(names.is_task(place.name) for folder in FOR_A_PERSON for place in self.home.list(folder))
         frame = {"home": self.home, "health": self._health(), "config": self.live.current, "waiting": waiting}
@@ -156,26 +181,32 @@ class Pages:
 
     def needs(self, request: Request) -> Response:
         found, health = survey(self.home), self._health()
-        alarms = health.alarms()[:_ALARMS]
-        return self.draw("needs", groups=items.needs(self.home, found), survey=found, health=health, alarms=alarms)
+        alarms, groups = health.alarms()[:_ALARMS], items.needs(self.home, health.config, found)
+        return self.draw("needs", groups=groups, survey=found, health=health, alarms=alarms)
 
     def board(self, request: Request) -> Response:
         query, found = _filters(request, "q", "repo", "folder", "start"), survey(self.home)
-        columns = board_columns(self.home, found, query)
+        columns = board_columns(self.home, self.config, found, query)
         return self.draw("board", columns=columns, query=query, folders=QUEUES, busy=found.counts[WORKING])
 
     def archive(self, request: Request) -> Response:
-        query = _filters(request, "q", "outcome", "after")
-        words = search.Words(query["q"])
-        found = search.search(self.home, words, query["outcome"], search.Cursor.parse(query["after"]))
-        rows = [(Item(task), words.excerpt(task)) for task in found.tasks]
+        query = _filters(request, "q", "repo", "outcome", "after")
+        words, config = search.Words(query["q"]), self.config
+
+        def is_of_repo(task: Task) -> bool:
+            return query["repo"] in ("", RepoChoice.of(task).resolved(config))
+
+        cursor = search.Cursor.parse(query["after"])
+        found = search.search(self.home, words, query["outcome"], cursor, wanted=is_of_repo)
+        rows = [(Item(task, config), words.match(task)) for task in found.tasks]
         outcomes = (*_OUTCOMES, *_OUTCOMES_OF_MESSAGES)
         return self.draw("archive", rows=rows, rest=found.rest, query=query, outcomes=outcomes, page=search.PAGE)
 
     def task(self, request: Request) -> Response:
         reference = request.path_params["reference"]
-        shown = Ticket(task_at(self.home, reference, follows=True), self.home)
-        if "/" in reference and (shown.address == f"/task/{shown.id}" or reference != "/".join(shown.task.place)):
+        shown = Ticket(task_at(self.home, reference, follows=True), self.config, self.home)
+        is_by_id = shown.address == f"/task/{shown.id}"
+        if reference != shown.id and (is_by_id or reference != "/".join(shown.task.place)):
             return RedirectResponse(shown.address, 303)
         part = request.query_params.get("part")
         if part:
@@ -183,26 +214,47 @@ class Pages:
         return self.draw("ticket", ticket=shown)
 
     def _part(self, shown: Ticket, part: str, query: Mapping[str, str]) -> Response:
-        """What is too long for the page, as plain text, or a picture. A part of a review names its commit."""
+        """What is too long for the page, or a picture. A part of a review names its commit, or its change's key."""
         if part == "file":
             return PlainTextResponse(readable(shown.task.data))
-        if part == "log":
-            log = content_of(self.home.logs, log_path(self.home, shown.id), limits.OUTPUT_BYTES)
+        if part == "log" and shown.id:
+            path = log_path(self.home, shown.id)
+            log = content_of(path.parent, path.parent / query.get("name", path.name), limits.OUTPUT_BYTES)
             if log:
                 return PlainTextResponse(readable(log))
-        if part == "uncommitted" and shown.uncommitted_diff[0]:
-            return PlainTextResponse(shown.uncommitted_diff[0])
-        if query.get("commit") == shown.record.revision:
-            if part == "diff":
-                return PlainTextResponse(shown.diff[0])
-            number = query.get("number", "")[:4]
-            data = shown.picture(int(number), part) if number.isdecimal() else None
-            if data:
-                return Response(data, media_type="image/png")
+        number = _count(query.get("number", ""))
+        for changes in shown.all_changes:
+            if query.get("change") == changes.key:
+                return self._part_of_change(shown, changes, part, number, _count(query.get("start", "")))
+        data = shown.picture(number, part) if query.get("commit") == shown.record.revision else None
+        if data:
+            return Response(data, media_type="image/png")
         raise Missing("that is no longer kept, or the ticket has moved on. Open the ticket again.")
 
+    def _part_of_change(self, shown: Ticket, changes: Changes, part: str, number: int, start: int) -> Response:
+        if part == "diff":
+            return PlainTextResponse(changes.text)
+        source, template = f"{shown.address}?change={changes.key}", self.templates.get_template("later.html")
+        if part == "files":
+            return HTMLResponse(template.render(source=source, changes=changes))
+        if part == "lines":
+            return HTMLResponse(template.render(source=source, file=changes.file(number), number=number, start=start))
+        data, media_type = changes.picture(number, part)
+        return Response(data, media_type=media_type)
+
     def new(self, request: Request) -> Response:
-        return self.draw("new", form={}, problem="")
+        return self.draw_form(TaskForm.posted({}), None)
+
+    def edit(self, request: Request) -> Response:
+        task = task_at(self.home, request.path_params["reference"], follows=True)
+        if task.place.folder not in EDITABLE:
+            raise MovedOn(f"the task is in {task.place.folder}. Only one that waits, is held or has failed is edited.")
+        return self.draw_form(TaskForm.of(task), task)
+
+    def draw_form(self, form: TaskForm, task: Task | None, status: int = 200, problem: str = "") -> Response:
+        item, version = (Item(task, self.config), version_of(task)) if task else (None, "")
+        once = secrets.token_hex(8)
+        return self.draw("new", status, form=form.fields, item=item, version=version, once=once, problem=problem)
 
     def health(self, request: Request) -> Response:
         cost, tokens = spending(self.home)
@@ -219,12 +271,15 @@ class Pages:
     def healthz(self, request: Request) -> Response:
         """Needs no token, so it says no more than yes or no."""
         health = self._health()
-        is_well = health.scheduler and not health.config_problem
+        is_well = health.is_up and not health.config_problem
         return PlainTextResponse("ok\n") if is_well else PlainTextResponse("not ok\n", 503)
 
     def _health(self) -> Health:
-        self.live.refresh()
-        return Health(self.home, self.live.current, self.live.problem)
+        return Health(self.home, self.config, self.live.problem)
+
+
+def _count(text: str) -> int:
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
 def _filters(request: Request, *keys: str) -> dict[str, str]:

@@ -1,8 +1,9 @@
 """Search the archive as grep would, newest first, a slice of time at once. So it needs no index, and is never stale."""
 
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
@@ -16,34 +17,65 @@ from dropline.util.text import one_line
 
 PAGE = 40
 _SECONDS = 0.25
+_TERM = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
 
 
 class Words:
-    """All must occur, in any order and case."""
+    """All must occur, in any order and case, in what people and agents said. Words in quotes must stand together."""
 
     def __init__(self, query: str) -> None:
-        self._words = query.casefold().split()[:20]
-        self._encoded = [word.encode() for word in self._words]
-        self._is_ascii = query.isascii()
+        terms = (" ".join((phrase or word).split()) for phrase, word in _TERM.findall(query.casefold()))
+        self._terms = list(filter(None, terms))[:20]
+        self._encoded = [word.encode() for term in self._terms for word in term.split()]
+        self._is_ascii = "".join(self._terms).isascii()
 
     def __bool__(self) -> bool:
-        return bool(self._words)
+        return bool(self._terms)
 
-    def are_in(self, name: str, data: bytes) -> bool:
+    def may_be_in(self, name: str, data: bytes) -> bool:
+        """A quick look at the file's bytes, which spares most files from being parsed."""
         data = os.fsencode(name) + b"\n" + data
         folded = data.lower() if self._is_ascii else data.decode(errors="replace").casefold().encode()
         return all(word in folded for word in self._encoded)
 
-    def excerpt(self, task: Task) -> str:
-        """A line that shows why the task was found, unless its title does."""
-        unseen = [word for word in self._words if word not in task.title.casefold()]
-        if not unseen:
-            return ""
-        for line in f"{task.words}\n{task.data.decode(errors='replace')}".split("\n"):
-            at = line.casefold().find(unseen[0])
-            if at >= 0:
-                return one_line(("..." if at > 60 else "") + line[max(at - 60, 0) :], 200)
-        return ""
+    def match(self, task: Task) -> str | None:
+        """None if the task does not fit. Otherwise the line that shows why it does, or nothing if its title does."""
+        texts = _said_in(task) if self._terms else []
+        folded = "\n".join(" ".join(text.casefold().split()) for text in texts)
+        if not all(term in folded for term in self._terms):
+            return None
+        unseen = [term for term in self._terms if term not in task.title.casefold()]
+        return next(filter(None, (_around(text, unseen[0]) for text in texts)), "") if unseen else ""
+
+
+def _said_in(task: Task) -> list[str]:
+    """Without the line's own keys, headings, advice and log. The names by which a person knows it count too."""
+    record, review = task.record, task.record.code.details
+    said = [task.title, task.words, task.notes, *(each.text for each in record.inputs if each.kind != "system")]
+    if review:
+        said += [review.summary, review.plan]
+    name = os.path.splitext(names.unpacked(task.place.file_name))[0]
+    return [*said, name, task.document.id, record.origin.sender if record.origin else "", *record.code.files]
+
+
+def _around(text: str, term: str) -> str:
+    """The line that holds it, or the whole text if it runs over a line's end."""
+    for line in (*text.split("\n"), text):
+        flat = " ".join(line.split())
+        at = flat.casefold().find(term)
+        if at >= 0:
+            return one_line(("..." if at > 60 else "") + flat[max(at - 60, 0) :], 200)
+    return ""
+
+
+def match_at(home: Home, place: Place, words: Words) -> str | None:
+    """As `Words.match`, for a file that may have gone."""
+    if not words.may_be_in(names.unpacked(place.name), start_of(home.path(place))):
+        return None
+    try:
+        return words.match(tasks.read(home, place))
+    except (OSError, DroplineError):
+        return None
 
 
 class Cursor(NamedTuple):
@@ -75,16 +107,22 @@ class Found:
 
 
 def search(
-    home: Home, words: Words, outcome: str = "", after: Cursor | None = None, seconds: float = _SECONDS
+    home: Home,
+    words: Words,
+    outcome: str = "",
+    after: Cursor | None = None,
+    seconds: float = _SECONDS,
+    wanted: Callable[[Task], bool] = lambda _: True,
 ) -> Found:
     found, deadline = [], 0.0
     mark = f"\noutcome: {outcome}".encode() if outcome else b""
     for path, at in _newest_first(str(home.folders[ARCHIVE]), (), after):
         deadline = deadline or time.monotonic() + seconds  # from here, since listing a flood's day may take longer
-        if mark in (data := start_of(path)) and words.are_in(at.name, data):
+        if mark in (data := start_of(path)) and words.may_be_in(at.name, data):
             with suppress(OSError, DroplineError):
                 task = tasks.read(home, Place(ARCHIVE, names.packed("/".join([*at.folder, at.name]))))
-                if outcome in ("", (task.record.end_reason or "")):  # the mark may have been in a sender's text
+                has_outcome = outcome in ("", (task.record.end_reason or ""))  # the mark may be in a sender's text
+                if has_outcome and wanted(task) and words.match(task) is not None:
                     found.append(task)
         if len(found) == PAGE or time.monotonic() > deadline:
             return Found(found, at)

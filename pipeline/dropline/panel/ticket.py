@@ -6,23 +6,26 @@ from datetime import datetime
 from functools import cached_property
 
 import msgspec
+from msgspec import structs
 
+from dropline.git.mirror import Mirror
 from dropline.home import Home
+from dropline.panel.changes import PICTURE_BYTES, Changes, changes_of
 from dropline.panel.items import Item, content_of, task_at
+from dropline.panel.offers import in_buttons
 from dropline.store.history import Threads
 from dropline.store.logbook import Logbook, log_path
 from dropline.store.outbox import Outbox
 from dropline.task.record import Input, Record, thread_id
-from dropline.task.review import Diff, Section
+from dropline.task.review import LEADING, Diff, Section
+from dropline.task.states import EndReason
 from dropline.util import limits
 from dropline.util.errors import DroplineError
 from dropline.util.text import readable
-from dropline.work.review import whole_patch
 
 _AROUND = 20  # of each thread's messages that never reached the ticket
 _REPEATED = "[the agent's words, as above]"
 _LOG_BYTES = 32 * limits.KIB
-_PICTURE_BYTES = 32 * limits.MIB
 _PNG = b"\x89PNG\r\n\x1a\n"
 _EVENT = re.compile(r"- (\S+) (.*?): (?:(\d-\w+|archive) -> (\d-\w+|archive): )?(.*)")
 
@@ -89,11 +92,25 @@ class Ticket(Item):
 
     @property
     def problem_sections(self) -> list[Section]:
-        return self.problem.sections if self.problem else []
+        problem = self.problem
+        return structs.replace(problem, advice=in_buttons(problem.advice, self.offers)).sections if problem else []
 
     def sections(self, *names: str) -> list[Section]:
         """Those of the review with these names, in the review's order."""
         return [each for each in self._sections if each.name in names]
+
+    @property
+    def leading_sections(self) -> list[Section]:
+        return self.sections(*LEADING)
+
+    @property
+    def is_green(self) -> bool:
+        return self.record.code.verdict == "passed" and not (self.review and self.review.objection)
+
+    @property
+    def is_reply_news(self) -> bool:
+        """A question, a reason for giving up and an answer are the cause already."""
+        return bool(self.reply) and self.reply.strip() not in self.cause
 
     @cached_property
     def _sections(self) -> list[Section]:
@@ -113,21 +130,49 @@ class Ticket(Item):
         return self.review.plan if self.review else ""
 
     @cached_property
-    def diff(self) -> tuple[str, str]:
-        """The commit's patch, and a warning if that is not all of it."""
-        return self._whole_patch(self.review.diff if self.review else None)
+    def changes(self) -> Changes | None:
+        """Those of its checked commit."""
+        code = self.record.code
+        return changes_of(self.home, self.id, self.review.diff, (code.base, code.commit)) if self.review else None
 
     @cached_property
-    def uncommitted_diff(self) -> tuple[str, str]:
-        """The same, for the work that is in no checked commit."""
-        uncommitted = self.problem.uncommitted if self.problem else None
-        return self._whole_patch(uncommitted.diff if uncommitted else None)
+    def uncommitted(self) -> Changes | None:
+        """The work that is in no checked commit."""
+        work = self.problem.uncommitted if self.problem else None
+        return self.changes_in(work.diff) if work and work.diff else None
 
-    def _whole_patch(self, diff: Diff | None) -> tuple[str, str]:
-        if not diff:
-            return "", ""
-        saved = content_of(self.home.diffs, self.home.root / diff.file, limits.DIFF_BYTES) if diff.file else None
-        return whole_patch(diff, saved)
+    def changes_in(self, diff: Diff) -> Changes:
+        return changes_of(self.home, self.id, diff, None)
+
+    @property
+    def all_changes(self) -> list[Changes]:
+        leading = (block for section in self.leading_sections for block in section.blocks if isinstance(block, Diff))
+        return [*filter(None, [self.changes, self.uncommitted]), *map(self.changes_in, leading)]
+
+    @property
+    def branch(self) -> str:
+        """What the remote has of it. Its newest commit may not be there."""
+        record = self.record
+        branch, pushed = record.code.branch, record.delivery.pushed
+        if not branch or not pushed:
+            return branch
+        repo = self.config.repos.get(self.repo)
+        refs = Mirror(self.home, self.repo, repo).known() if repo else None
+        if refs and not refs.tip(branch):
+            return f"`{pushed[:12]}` was pushed to {branch}, which the remote no longer has."
+        unpushed = "" if pushed == record.revision else f" `{record.revision[:12]}` is not pushed."
+        return f"`{pushed[:12]}` is on {branch}.{unpushed}"
+
+    @property
+    def pull_state(self) -> str:
+        """As of the last look at the forge."""
+        record = self.record
+        if record.end_reason is EndReason.MERGED:
+            return "merged"
+        if not record.ended:
+            return "open"
+        is_left_open = record.reason.endswith("closed its issue")
+        return "left open" if is_left_open else "closed"
 
     @cached_property
     def log(self) -> tuple[str, bool]:
@@ -159,7 +204,7 @@ class Ticket(Item):
             steps.append(Step(at, event[2], event[4] or "", event[5]))
         return steps
 
-    def picture(self, number: int, side: str, most: int = _PICTURE_BYTES) -> bytes | None:
+    def picture(self, number: int, side: str, most: int = PICTURE_BYTES) -> bytes | None:
         """Only a PNG that the record names, and that lies under state/pictures/."""
         if number >= len(self.record.code.pictures) or side not in ("before", "after"):
             return None
@@ -172,7 +217,7 @@ class Ticket(Item):
 
     def _other(self, task_id: str) -> Item | None:
         try:
-            return Item(task_at(self.home, task_id))
+            return Item(task_at(self.home, task_id, follows=True), self.config)
         except DroplineError:
             return None
 

@@ -10,7 +10,7 @@ const isElement = (node) => node.nodeType === Node.ELEMENT_NODE;
 const idOf = (node) => (isElement(node) && node.getAttribute("id")) || "";
 
 export const hasTyping = (node) =>
-  isElement(node) && [node, ...node.querySelectorAll("textarea")].some((field) => field.type === "textarea" && field.value.trim());
+  isElement(node) && [node, ...node.querySelectorAll("textarea[name]")].some((field) => field.type === "textarea" && field.value.trim());
 
 export function morph(old, fresh) {
   if (!isElement(old)) {
@@ -18,7 +18,7 @@ export function morph(old, fresh) {
     else if (fresh.length > old.length) old.appendData(fresh.data.slice(old.length)); // keeps a selection
     return;
   }
-  if (old.matches("[data-own]")) return;
+  if (old.matches("[data-own]")) return copyAttributes(old, fresh);
   if (old.dataset.pin && old.dataset.pin !== fresh.dataset.pin) return freeze(old, "stale");
   if (old.isEqualNode(fresh)) return;
   const isAtEnd = old.matches("[data-follows]") && old.scrollHeight - old.scrollTop - old.clientHeight < 30;
