@@ -18,6 +18,7 @@ from dropline.util.text import lines_of, one_line, unix
 OPERATOR_KEYS = (
     "title",
     "repo",
+    "base",
     "agent",
     "scope",
     "verify",
