@@ -24,6 +24,7 @@ from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.util import clock, fs
 from dropline.util.errors import DroplineError
+from dropline.work import environment
 from dropline.work.landing import Landing
 from dropline.work.prepare import SAVED
 
@@ -127,6 +128,7 @@ def free_space(store: Store) -> None:
             record = _owner(store, path)
             if (not record or record.ended) and _age(path, record) >= most:
                 fs.remove_tree(path)
+    environment.free_space(home, store.config)
     mirrors = [Mirror(home, name, repo).path for name, repo in store.config.repos.items()]
     for path in _entries(home.mirrors):
         if path in mirrors:
