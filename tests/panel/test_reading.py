@@ -176,3 +176,14 @@ def test_after_a_new_round_only_the_files_that_changed_are_unread(home, page):
     page.get_by_role("button", name="Show it").first.click()
     expect(page.locator(".file[open] .name")).to_have_text(["a.txt"])
     expect(page.get_by_role("button", name="Mark as read", pressed=True)).to_have_count(1)
+
+
+def test_a_weakened_test_opens_the_review_with_its_diff_and_a_link_to_the_output(home, page):
+    home.remote.commit({"tests/check.sh": "grep one a.txt\n"})
+    home.configure({"verify": "sh tests/check.sh"})
+    open_ticket(page, home.finish("cheat.md", "Cheat\n$ echo two > a.txt; echo true > tests/check.sh\n"))
+    expect(page.locator("#verdict h2")).to_have_text("Verdict: tests changed")
+    expect(page.locator("#approval .badge").first).to_have_text("tests changed")
+    expect(page.locator("#tests_changed .removed")).to_have_text(["grep one a.txt"])
+    page.locator("#tests_changed > p").get_by_role("link").click()
+    expect(page.locator("body")).to_contain_text("sh tests/check.sh")

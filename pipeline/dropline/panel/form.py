@@ -155,7 +155,8 @@ def terms(options: TaskOptions, record: Record, config: Config) -> str:
     repo, grant = config.repos[options.repo], (record.grant or record.inherits) if record.origin else None
     paths = options.scope or (grant.scope if grant else None) or repo.scope
     allowed = "any unprotected file" if paths == ("**",) else f"`{one_line(', '.join(paths))}`"
-    return f"It may change {allowed} in {options.repo}. {unattended(options, record, config)}".rstrip()
+    where = f"{options.repo}, on {options.base}" if options.base else options.repo
+    return f"It may change {allowed} in {where}. {unattended(options, record, config)}".rstrip()
 
 
 def unattended(options: TaskOptions, record: Record, config: Config) -> str:
@@ -187,6 +188,7 @@ def _empty_patterns(home: Home, config: Config, options: TaskOptions) -> Iterato
     if not options.scope or options.repo == NO_REPO:
         return
     mirror = Mirror(home, options.repo, config.repos[options.repo])
+    mirror.use_base(options.base)
     wanted = [pattern for pattern in options.scope if not pattern.startswith("!")]
 
     def unmatched() -> list[str] | None:
