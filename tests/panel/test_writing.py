@@ -61,7 +61,8 @@ def test_the_box_that_releases_a_draft_says_that_it_is_pushed_unread(home, page,
 
 def test_a_draft_opens_with_every_option_and_keeps_what_the_form_has_no_field_for(home, page):
     home.remote.force("next", home.remote.tip())
-    header = "title: Pad\nbase: next\nagent: default\nmachine: local\nscope: [a.txt]\nverify: 'true'\npriority: low\n# why\nmine: x\n"
+    header = "title: Pad\nbase: next\nagent: default\nmachine: local\n"
+    header += "scope: [a.txt]\nverify: 'true'\npriority: low\n# why\nmine: x\n"
     home.drop("draft.md", f"---\n{header}auto_approve: yes\n---\n{CHANGE}", "0-held")
     edit(page, "Pad")
     shown = {"title": "Pad", "agent": "default", "machine": "local", "scope": "a.txt", "verify": "true"}
