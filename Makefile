@@ -49,6 +49,7 @@ fuzz: $(READY) ## A long run of generated input through the parsers
 	$(BIN)/pytest -s tests/fuzz
 
 bench: $(READY) ## Measure each figure beside its floor; ONLY="latency idle" chooses
+	sh setup.sh --panel
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 bench-fleet: $(READY) ## Measure how a fleet scales on a real Temporal server, and what it costs its home

@@ -23,6 +23,7 @@ MEASURES = (
     "refusals",
     "control",
     "panel",
+    "first_screen",
     "large_change",
     "real_projects",
 )
