@@ -86,3 +86,14 @@ def test_doctor_names_missing_programs_and_a_broken_configuration(home):
     home.configure(wokers=1)
     found = verdicts(home.dropline("doctor", code=2))
     assert (found["config"], found["sandbox"]) == ("FAIL", "ok")
+
+
+def test_init_recognises_the_forge_and_its_channel_needs_only_uncommenting(home):
+    url = "git@gitlab.com:acme/shop/app.git"
+    rewrite = {"GIT_CONFIG_KEY_0": f"url.{home.remote.path}.insteadOf", "GIT_CONFIG_VALUE_0": url}
+    home.env |= rewrite | {"GIT_CONFIG_COUNT": "1"}
+    assert "on a gitlab" in home.dropline("init", "new", "--repo", url, "--run", "true").stdout
+    written = home.root / "new/dropline.yaml"
+    written.write_text(written.read_text().replace("# channels:", "channels:"))
+    assert "channels: {forge: {kind: gitlab, slug: acme/shop/app," in written.read_text()
+    assert "FORGE_TOKEN is not set" in home.dropline("--home", "new", "fetch", code=2).stderr

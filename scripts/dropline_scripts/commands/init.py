@@ -10,6 +10,7 @@ import click
 from msgspec import structs
 
 from dropline import config, git
+from dropline.channels.forges.channel import recognise
 from dropline.config import Repo, is_local, plugins
 from dropline.config import schema as config_schema
 from dropline.config.core import DEFAULT_MODEL, AgentSettings
@@ -70,12 +71,16 @@ def init(folder: str | None, url: str, base: str | None, named: str | None, **wo
         raise ConfigError(f"nothing was made: {error}") from None
     git.program()
     home.create()
-    base, guess = _inspect(Mirror(home, name, Repo(url, base or None)))
+    mirror = Mirror(home, name, Repo(url, base or None))
+    base, guess = _inspect(mirror)
+    forge = recognise(url, may_ask=mirror.known() is not None)
     (home.root / config_schema.FILE_NAME).write_bytes(config_schema.as_json())
     with home.config.open("x", encoding="utf-8") as file:
-        file.write(render(name, url, base, guess, chosen))
+        file.write(render(name, url, base, guess, chosen) + forge_lines(forge))
     say(f"Made a home in {home.root}.")
     repo.explain(guess)
+    if forge:
+        say(f"The remote is on a {forge['kind']}. For issues and pull requests, fill in `channels` at the file's end.")
     say("Its `budget` allows 5 dollars a task, 25 a day and 200 a month.")
     say("\nNext:")
     if home.root != Path.cwd():
@@ -129,6 +134,17 @@ def worker_lines(options: Mapping[str, str | bool | None]) -> list[str]:
     if model and not needs_model:  # such a kind has no model unless it names one
         agent["model"] = DEFAULT_MODEL
     return [*lines, f"agents: {{default: {_flow_mapping(agent)}}}"]
+
+
+def forge_lines(forge: Mapping[str, str]) -> str:
+    """Commented out, since only the person knows the accounts."""
+    if not forge:
+        return ""
+    keys: dict[str, Value] = {**forge, "token_env": "FORGE_TOKEN", "account": "BOT", "members": ["YOU"]}
+    return (
+        "# To take requests from issues, uncomment this. For pull requests, also give the repository `deliver: pr`.\n"
+        f"# channels: {{forge: {_flow_mapping(keys)}}}\n"
+    )
 
 
 def _as_run(command: str) -> str | list[str]:
