@@ -26,6 +26,7 @@ from dropline_scripts.commands.context import say, typed, with_home
 @click.option("-f", "--file", type=click.File("rb"), help="Read the request from this file.")
 @click.option("--title", help="Default: the request's first line.")
 @click.option("--repo", metavar="NAME", help="Default: the first in dropline.yaml.", shell_complete=configured("repos"))
+@click.option("--base", metavar="BRANCH", help="The branch to start from and deliver against.")
 @click.option("--agent", metavar="NAME", help="An entry under `agents`.", shell_complete=configured("agents"))
 @click.option(
     "--machine", metavar="NAME", help="An entry under `machines`, or local.", shell_complete=configured("machines")
