@@ -198,12 +198,16 @@ class Problem(Struct, frozen=True, omit_defaults=True):
         blocks = [Block("text", self.cause), Block("prose", self.advice)]
         blocks = [block for block in blocks if block.text]
         sections = [Section("problem", self.heading, blocks, level=2)] if blocks else []
-        return sections + review.uncommitted_sections(self.uncommitted or Uncommitted())
+        return sections + self._uncommitted_sections
+
+    @property
+    def _uncommitted_sections(self) -> list[Section]:
+        return review.uncommitted_sections(self.uncommitted or Uncommitted(), has_failed=self.kind != "waiting")
 
     def __str__(self) -> str:
         parts = [f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n" if self.heading else self.advice]
         if self.uncommitted:
-            parts.append(review.markdown(review.uncommitted_sections(self.uncommitted)))
+            parts.append(review.markdown(self._uncommitted_sections))
         return "\n".join(filter(None, parts))
 
 

@@ -456,10 +456,11 @@ def text_sections(text: str, run: Run, destination: str) -> list[Section]:
     ]
 
 
-def uncommitted_sections(work: Uncommitted) -> list[Section]:
+def uncommitted_sections(work: Uncommitted, *, has_failed: bool = True) -> list[Section]:
     sections = []
     if work.diff:
-        sections.append(Section("uncommitted", "The change that was not accepted", [work.diff]))
+        heading = "The change that was not accepted" if has_failed else "The change so far"
+        sections.append(Section("uncommitted", heading, [work.diff]))
     if work.left_out:
         sections.append(Section("left_out", "Left out", left_out_blocks(work.left_out)))
     return sections

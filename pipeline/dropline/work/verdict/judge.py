@@ -183,8 +183,10 @@ class Judge:
         if shutil.disk_usage(self.codebase.home.state).free < _LITTLE_ROOM:
             raise CannotCheck(f"the disk is full, and {failure.check}")
         self.log("\n== checking the untouched base, to see whether the check can run at all\n")
-        commands = commands_of(self.codebase, "")
-        if commands and _may_be_outage([*run(self.base, commands=commands).values()][-1]):
+        is_install = failure.check.label == "setup"  # the base's cached install would say nothing about the index
+        commands = {} if is_install else commands_of(self.codebase, "")
+        on_base = run(self.base, commands=commands, from_nothing=is_install) if is_install or commands else {}
+        if any(map(_may_be_outage, on_base.values())):
             raise CannotCheck(f"on the untouched base too, {failure.check}")
         return run(self.commit, commands=self.commands)  # the outage may just have ended
 
@@ -281,7 +283,11 @@ class Judge:
         if trial.commit == self.base:
             return None
         log("\n== checking the change with the base's tests\n")
-        return runners.run(self.codebase, trial.commit, room, log, self._commands_for(trial.files))
+        runs = runners.run(self.codebase, trial.commit, room, log, self._commands_for(trial.files))
+        setup = runs["setup"].check if "setup" in runs else None
+        if setup and not setup.passed and OUTAGE.search(setup.output):  # it has just worked for the commit
+            raise CannotCheck(f"with the base's tests, {setup}")
+        return runs
 
     def _run_new_tests(self, commit: str, files: Sequence[str], room: Path, log: Log) -> Result | None:
         log("\n== checking the base with only the changed tests\n")

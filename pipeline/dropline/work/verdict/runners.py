@@ -56,13 +56,15 @@ unset hooks name
 """
 
 
-def run(codebase: Codebase, commit: str, root: Path, log: Log, commands: Mapping[str, str]) -> Results:
+def run(
+    codebase: Codebase, commit: str, root: Path, log: Log, commands: Mapping[str, str], *, from_nothing: bool = False
+) -> Results:
     """On a clean checkout with a clean HOME. A failure ends it, unless it is of tests that the base may excuse."""
     workspace = codebase.workspace(root)
     workspace.clear()
     try:
         codebase.fill(workspace, commit)
-        setup = codebase.set_up(workspace, log)
+        setup = codebase.set_up(workspace, log, from_nothing=from_nothing)
         results = {setup.label: Result(setup)} if setup else {}
         for label, command in commands.items():
             if all(result.check.passed or result.failed for result in results.values()):
