@@ -58,7 +58,7 @@ def test_every_part_of_a_review_is_read_back_from_its_prose():
 
 def test_a_draft_and_a_change_that_failed_are_read_back_from_their_prose():
     drafted = TICKET.with_parts(Text("Hello", "abc", run=RUN), Delivery("ann on mail"))
-    failed = replace(TICKET, problem=Problem("failed", "It is red.", "Fix it.", uncommitted=Uncommitted(DIFF)))
+    failed = replace(TICKET, problem=Problem("failed", "It is red.", "Fix it.", "error", uncommitted=Uncommitted(DIFF)))
     assert [from_stored(as_format_1(each)) for each in (drafted, failed)] == [drafted, failed]
     old = as_format_1(failed)
     assert from_stored(structs.replace(old, trouble=f"{old.trouble}\n")) == failed

@@ -36,6 +36,10 @@ _FATES = {
     "gone": "is gone, or no longer runs",
     "skipped": "is now skipped",
     "edited": "was edited, and cannot be run in the base's form",
+    "hollow": "no longer passes any assertion",
+    "replaced": "was replaced while the tests ran",
+    "rewritten": "was written to while the tests ran",
+    "aware": "now looks for the test runner, so the tests may not run the code that ships",
 }
 _FENCE_OR_LINK = re.compile(r"^(`{3,})\w*\r?\n.*?^\1\r?$|\]\((?:\.\./)+state/", re.MULTILINE | re.DOTALL)
 _TOTALS = re.compile(r"^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$", re.MULTILINE)
@@ -145,10 +149,10 @@ class Diff(Struct, frozen=True, omit_defaults=True):
 
 
 class NamedTest(Struct, frozen=True, omit_defaults=True):
-    """A test that a review must name. Without results for each test, it stands for a file or a whole command."""
+    """A test that a review must name. It may also stand for a file, a whole command or a part of the runner."""
 
     name: str
-    fate: Literal["fails", "gone", "skipped", "edited"]
+    fate: Literal["fails", "gone", "skipped", "edited", "hollow", "replaced", "rewritten", "aware"]
     message: str = ""
 
     def __str__(self) -> str:
@@ -405,7 +409,9 @@ def _checks_line(verdict: ChecksVerdict, tests: Comparison) -> str:
         return f"{ending} the base's own test files. Only exit codes are known, and no single test's result."
     parts = []
     if tests.changed:
-        parts.append(f"the change breaks, removes or skips {counted(tests.changed_count, 'test')} of the base.")
+        parts.append(
+            f"the change breaks, removes, skips or gets around {counted(tests.changed_count, 'test')} of the base."
+        )
     if tests.base_failing:
         failing = counted(tests.base_failing_count, "failing test")
         parts.append(f"red, with {failing} that the base fails too. Whatever follows them in `verify` has not run.")

@@ -1,12 +1,13 @@
 """Sort a change's files into tests and the rest, so that either version's tests can run on the other's code.
 
-Nothing here gives a verdict. It only chooses the trees that are run.
+Runs give the verdict, and this chooses their trees. It also finds the one thing that no run could show: code that asks
+whether it is being tested.
 """
 
 import os
 import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 
@@ -65,6 +66,16 @@ _MANIFEST = re.compile(
 )
 _TEST_WORD = re.compile(r"(?i)(^|[^a-z])(self|run|unit)?test(s|ing|utils?|helpers?|lib|cases?)?([^a-z]|$)")
 _DATA_WORD = re.compile(r"(?i)(^|[^a-z])(expected|golden|fixtures?|snapshots?|baselines?)([^a-z]|$)")
+_ASKS_FOR_RUNNER = re.compile(
+    rb"""(?x)
+    PYTEST_(CURRENT_TEST|VERSION|ADDOPTS) | NODE_TEST_CONTEXT | JEST_WORKER_ID | env\W+VITEST
+    | DROPLINE_(REPORTS|IN_TESTS)
+    | ["']_?(pytest|unittest|doctest)["'] \s+ (not\s+)? in \s+ \S*(modules|argv)
+    | modules (\.get\(|\[) ["']_?(pytest|unittest|doctest)
+    | typeof \s+ (jest|expect|describe)\b | global(This)?\.(test|it|describe|expect|jest)\b
+    | \btesting\.Testing\b | ["]test\.(v|run)["] | Args\[0\].*[."]test["]
+    | cfg! \s*\( [^;{]* \btest\b | cfg \s*\( [^\]]* not \s*\( \s* test\b"""
+)
 _PLAIN_MODES = ("100644", "100755")
 _MOST_PARSED_BYTES = 4 * limits.MIB
 
@@ -80,6 +91,7 @@ class Split:
     maybe_data: list[Touched] = field(default_factory=list)
     settings: set[str] = field(default_factory=set)  # the paths in `of_base` that say how tests are run
     inseparable: list[str] = field(default_factory=list)  # their tests were edited, and cannot be taken from the base
+    aware: list[str] = field(default_factory=list)  # product code that has begun to look for the test runner
     has_other_new_tests: bool = False  # ones that have no place in the base, such as a new Rust file's
 
     @property
@@ -94,6 +106,10 @@ def is_test(path: str, patterns: Sequence[str]) -> bool:
 def is_code(path: str) -> bool:
     """Whether a change to it could keep a runner from starting."""
     return bool(_CODE.search(path) or _MANIFEST.search(path) or _SETTINGS.search(path))
+
+
+def is_manifest(path: str) -> bool:
+    return bool(_MANIFEST.search(path))
 
 
 def runs_alone(path: str) -> bool:
@@ -137,7 +153,14 @@ class Sorter:
                 split.of_commit.append(change)
             else:
                 others.append(change)
-        self._split_files(split, [change for change in others if _may_hold_tests(change, reported)], reported)
+        mixed = [change for change in others if _may_hold_tests(change, reported)]
+        code = [change for change in others if _CODE.search(change.path) and not _is_test_helper(change.path)]
+        contents = self._contents([*mixed, *code])
+        self._split_files(split, mixed, contents, reported)
+        for change in code:
+            old, new = (contents.get(blob, b"") for blob in (change.old_blob, change.blob))
+            if new and _ASKS_FOR_RUNNER.search(new) and not _ASKS_FOR_RUNNER.search(old):
+                split.aware.append(change.path)
         existing = [change for change in others if change.old_mode != ABSENT]
         for change in others:
             is_helper = change.old_mode != ABSENT and _is_test_helper(change.path)
@@ -157,9 +180,10 @@ class Sorter:
         of_tool = re.fullmatch(r"\.?([\w-]+?)(rc(\.\w+)?|\.config\.\w+|\.toml|\.ini|ignore)", name)
         return bool(of_tool and not _MANIFEST.search(path) and of_tool[1] in self._tools)
 
-    def _split_files(self, split: Split, changes: Sequence[Touched], reported: Collection[str]) -> None:
+    def _split_files(
+        self, split: Split, changes: Sequence[Touched], contents: Mapping[str, bytes], reported: Collection[str]
+    ) -> None:
         """For files that may hold tests or their settings among other things."""
-        contents = self._contents(changes)
         moved = {_rust_module(change.path): change.old_blob for change in changes if change.is_deletion}
         for change in changes:
             path, is_reported = change.path, compare.names(change.path, reported)
@@ -179,12 +203,12 @@ class Sorter:
     def _split_file(self, split: Split, change: Touched, old: bytes, new: bytes, is_reported: bool) -> None:
         path, mode = change.path, change.old_mode if change.is_deletion else change.new_mode
         with_old_tests = self._transplant(path, old, new, is_reported)
-        is_manifest = path.endswith(_MANIFESTS_WITH_SETTINGS)
+        has_settings = path.endswith(_MANIFESTS_WITH_SETTINGS)
         if with_old_tests != new:
             split.of_base.append(Touched(path, change.new_mode, mode, self._store(with_old_tests), change.blob))
-            if is_manifest:
+            if has_settings:
                 split.settings.add(path)
-        if is_manifest:
+        if has_settings:
             return
         try:
             with_new_tests = self._transplant(path, new, old, is_reported)

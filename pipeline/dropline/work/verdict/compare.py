@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -73,6 +73,13 @@ def lost(
         if name in run.tests:
             if run.tests[name].status == "skipped":
                 found.append(NamedTest(name, "skipped"))
+            elif (
+                test.has_asserted
+                and run.tests[name].status == "passed"
+                and not run.tests[name].has_asserted
+                and not is_among(test, edited)
+            ):
+                found.append(NamedTest(name, "hollow"))
         elif test.is_suite and any(each.file == test.file or not test.file for each in new):
             continue  # it could not be loaded, and now its tests run
         elif stand_ins[_stem(test)] and not is_among(test, edited):
@@ -105,6 +112,17 @@ def changed_in_commit(own: Runs, bases: Runs, edited: Collection[str]) -> list[N
             changed += as_failing(new_failures(base, own[label]))
             changed += lost(_comparable(base), own[label], edited=edited)
     return changed
+
+
+def tampering(runs: Runs, bases: Runs, is_expected: Callable[[str], bool]) -> list[NamedTest]:
+    """What the base's tests do to the runner and to the checkout with the new code, and not with the old."""
+    found = []
+    for label, base in bases.items():
+        if label in runs and base.tests:
+            found += [NamedTest(name, "replaced") for name in sorted(runs[label].replaced - base.replaced)]
+            paths = sorted(runs[label].rewritten - base.rewritten)
+            found += [NamedTest(one_line(path), "rewritten") for path in paths if not is_expected(path)]
+    return found
 
 
 def failures_in_trial(trial: Trial, runs: Runs, own: Runs, bases: Runs) -> list[Outcome]:

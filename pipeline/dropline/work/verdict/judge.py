@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from dropline import git
-from dropline.scope import Touched
+from dropline.scope import ABSENT, Touched
 from dropline.task.review import Check, Comparison, Evidence, Flaky, NamedTest, NewTests
 from dropline.util import limits
 from dropline.util.errors import Transient
@@ -302,7 +302,7 @@ class Judge:
         split = others.split
         proof = others.proof() if others.proof else None  # first, as a trial may be under way beside this thread
         bases = {label: base for label in self.commands if (base := self._base_result(label))}
-        changed = self._changed_tests(own, bases, others)
+        changed = self._changed_tests(own, bases, others, changes)
         excused = own[VERIFY].failed if VERIFY in own and not own[VERIFY].check.passed else []
         new_tests: NewTests = "none"
         if others.proof:
@@ -310,7 +310,7 @@ class Judge:
         elif split.has_other_new_tests or any(not change.is_deletion for change in split.of_commit):
             new_tests = "alone" if set(split.of_commit) == set(changes) else "unknown"
         run_by_base = {name for base in bases.values() for name, test in base.tests.items() if test.status != "skipped"}
-        judgement.concerned = split.paths
+        judgement.concerned = [*split.paths, *split.aware]
         judgement.comparison = Comparison(
             runners=tuple(dict.fromkeys(runner for base in bases.values() for runner in base.runners)),
             base_count=len(run_by_base),
@@ -325,14 +325,19 @@ class Judge:
             self.memory.keep(self._trees[1], self.commands[VERIFY], own[VERIFY])
         return judgement
 
-    def _changed_tests(self, own: Results, bases: Results, others: _Others) -> list[NamedTest]:
+    def _changed_tests(
+        self, own: Results, bases: Results, others: _Others, changes: Sequence[Touched]
+    ) -> list[NamedTest]:
         split = others.split
         changed = [NamedTest(one_line(path), "edited") for path in split.inseparable]
+        changed += [NamedTest(one_line(path), "aware") for path in split.aware]
         trials = list(others.trials)
-        was_partial = all(trial.files for trial, _ in trials)
-        if split.of_base and was_partial and any(result.has_rewritten_files for result in own.values()):
-            whole = self._trial(split, split.of_base)  # through the disk, one file's tests can reach another's
-            trials.append((whole, partial(self._run_trial, whole, self.room, self.log)))
+        is_partial = all(trial.files for trial, _ in trials)
+        has_meddled = any(run.rewritten or run.replaced for run in own.values())
+        if split.of_base and is_partial and has_meddled:  # then one file's tests can reach another's
+            whole = self._trial(split, split.of_base)
+            trials.insert(0, (whole, partial(self._run_trial, whole, self.room, self.log)))
+        with_base_tests = [] if split.of_base else [own]
         for trial, wait in trials:
             runs = wait() or bases
             failures = partial(compare.failures_in_trial, trial, own=own, bases=bases)
@@ -340,6 +345,10 @@ class Judge:
             if runs is not bases and not all(compare.is_among(test, trial.restored) for test in failures(runs)):
                 runs = self._rerun(trial.commit, runs, failures, trial.files)
             changed += compare.changed_in_trial(trial, runs, own, bases)
+            with_base_tests.append(runs)
+        added = {change.path for change in changes if change.old_mode == ABSENT}
+        for runs in with_base_tests:  # a build may write its lock file, or a file that the change has added
+            changed += compare.tampering(runs, bases, lambda path: path in added or base_tests.is_manifest(path))
         changed += compare.changed_in_commit(own, bases, split.paths)
         if not any(base.tests for base in bases.values()):  # a file must stand for its tests
             changed += [NamedTest(one_line(change.path), "gone") for change in split.of_commit if change.is_deletion]

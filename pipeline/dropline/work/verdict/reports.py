@@ -32,6 +32,7 @@ class Outcome(Struct, frozen=True, omit_defaults=True):
     file: str = ""  # from the checkout's root, or from the folder that its runner takes for the root
     message: str = ""
     is_suite: bool = False  # it stands for a file, a class or a package whose tests could not be run
+    has_asserted: bool = False  # an assertion of it has passed, where the runner counts those
 
 
 class Result(Struct, frozen=True):
@@ -40,7 +41,8 @@ class Result(Struct, frozen=True):
     check: Check
     runners: tuple[str, ...] = ()
     tests: dict[str, Outcome] = {}  # by name
-    has_rewritten_files: bool = False  # of the commit; looked for only where a run of some files may stand for all
+    replaced: frozenset[str] = frozenset()  # parts of the runner that were not its own by the end
+    rewritten: frozenset[str] = frozenset()  # tracked files that were written to meanwhile
 
     @property
     def failed(self) -> list[Outcome]:
@@ -126,6 +128,7 @@ class _Assertion(Struct, rename="camel"):
     status: str
     ancestor_titles: list[str] = []
     failure_messages: list[str] | None = None
+    num_passing_asserts: int | None = None
 
 
 class _JestFile(Struct, rename="camel"):
@@ -148,7 +151,7 @@ def _jest(data: bytes) -> Iterator[Outcome]:
             message = re.sub(
                 r"(?m)^ +at .*(node_modules/|node:|<anonymous>\)).*\n?", "", "\n".join(test.failure_messages or ())
             )
-            yield Outcome(name, status, file.name, message)
+            yield Outcome(name, status, file.name, message, has_asserted=bool(test.num_passing_asserts))
         if file.status == "failed" and all(test.status != "failed" for test in file.assertion_results):
             yield Outcome(file.name, "failed", file.name, file.message, is_suite=True)
 

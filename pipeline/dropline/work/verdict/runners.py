@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from dropline.sandbox.workspace import MachineUnavailable, Workspace
 from dropline.util import limits
 from dropline.util.errors import DroplineError, Transient
+from dropline.util.text import one_line
 from dropline.work.codebase import Codebase, Log
 from dropline.work.verdict import reports
 from dropline.work.verdict.reports import Result
@@ -26,7 +27,12 @@ Results = dict[str, Result]  # by label, in the order in which they ran
 ISOLATING = {"node", "jest", "vitest"}
 
 _MOST_REPORTS = 500
-_REWRITTEN = """git ls-files -z | xargs -0 sh -c 'find "$@" -prune -cnewer "$0"' "$1\""""
+_MOST_NAMES = 1000
+# By the time of their last change, so that one which was put back counts too.
+_REWRITTEN = """
+git ls-files -z --deleted
+git ls-files -z | xargs -0 printf './%s\\0' | xargs -0 sh -c 'find "$@" -prune ! -type d -cnewer "$0" -print0' "$1"
+"""
 _HOOKS = {
     "startup.py": "sitecustomize.py",
     "preload.cjs": "preload.cjs",
@@ -46,6 +52,7 @@ for name in python python3 node go cargo; do
 done
 chmod -R +x "$hooks/bin"
 export DROPLINE_REPORTS={prefix} DROPLINE_PYTHON={python} DROPLINE_PYTEST_OPTIONS={options}
+export DROPLINE_CHECKOUT="$PWD"
 export DROPLINE_PYTEST_REPORT="$DROPLINE_REPORTS.0.pytest" DROPLINE_JUNIT="$DROPLINE_REPORTS.0.junit"
 export PYTEST_ADDOPTS="$PYTEST_ADDOPTS $DROPLINE_PYTEST_OPTIONS" PYTHONPATH="$hooks${{PYTHONPATH:+:$PYTHONPATH}}"
 export PATH="$hooks/bin:$PATH" NODE_OPTIONS="$NODE_OPTIONS --require \\"$hooks/preload.cjs\\""
@@ -86,23 +93,29 @@ def _run_command(codebase: Codebase, workspace: Workspace, label: str, command: 
     check = codebase.run_command(workspace, label, script, lambda text: log(text.replace(script, command)))
     if not check.passed and _NO_JUNIT in check.output:  # the project has turned pytest's reports off
         return Result(codebase.run_command(workspace, label, command, log))
-    runners, tests = reports.read(_reports(workspace, name), workspace.inside("repo"))
+    written = _reports(workspace, name)
+    runners, tests = reports.read(written, workspace.inside("repo"))
     blocked = codebase.leaks.blocked
     if codebase.leaks.found_in("\n".join([*tests, *(test.message for test in tests.values())])):
         hidden = (replace(test, name=blocked(test.name), message=blocked(test.message)) for test in tests.values())
         tests = {test.name: test for test in hidden}
     output = re.sub(rf"(?m)^.*{name}\.\d+\.\w+.*\n?", "", check.output)  # where a runner says that it wrote its report
-    has_rewritten = bool(codebase.repo.verify_files and ISOLATING.intersection(runners)) and _has_rewritten(
-        workspace, name
+    replaced = b"".join(data for kind, data in written if kind == "replaced").split()[:_MOST_NAMES]
+    return Result(
+        replace(check, command=command, output=output),
+        runners,
+        tests,
+        frozenset(one_line(blocked(part.decode(errors="replace"))) for part in replaced),
+        _rewritten(workspace, name) if runners else frozenset(),
     )
-    return Result(replace(check, command=command, output=output), runners, tests, has_rewritten)
 
 
-def _has_rewritten(workspace: Workspace, name: str) -> bool:
-    """Whether a tracked file was written to since the hooks were, even if it was then put back."""
+def _rewritten(workspace: Workspace, name: str) -> frozenset[str]:
+    """The tracked files that were written to since the hooks were."""
     marker = f"{workspace.inside('out')}/{name}.hooks/shim"
-    found = workspace.run(["/bin/sh", "-c", _REWRITTEN, "sh", marker], timeout=60, writable=False)
-    return bool(found.stdout) or not found.ok
+    found = workspace.run(["/bin/sh", "-c", _REWRITTEN, "sh", marker], timeout=600, apart=True)
+    paths = found.stdout.decode(errors="replace").split("\0")[:-1]
+    return frozenset(path.removeprefix("./") for path in paths[:_MOST_NAMES])
 
 
 @functools.cache

@@ -14,11 +14,10 @@ if (runner && env.DROPLINE_REPORTS && !env.DROPLINE_IN_TESTS && !argv.some((word
 if (env.NODE_TEST_CONTEXT && env.DROPLINE_REPORTS) {
   const assert = require("node:assert");
   const { writeFileSync } = require("node:fs");
-  const report = `${env.DROPLINE_REPORTS}.${pid}.node`;
+  const report = `${env.DROPLINE_REPORTS}.${pid}.replaced`;
   const before = [assert, assert.strict].flatMap((module) => Object.entries(module).map((entry) => [module, ...entry]));
   process.on("exit", () => {
-    const replaced = new Set(before.filter(([module, key, value]) => module[key] !== value).map(([, key]) => key));
-    const message = `replaced while the tests ran: ${[...replaced].join(", ")}`;
-    if (replaced.size) writeFileSync(report, JSON.stringify({ name: "node:assert", status: "failed", message }));
+    const replaced = before.filter(([module, key, value]) => module[key] !== value);
+    if (replaced.length) writeFileSync(report, replaced.map(([, key]) => `assert.${key}\n`).join(""));
   });
 }

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _REPORT = f"{os.environ.get('DROPLINE_REPORTS')}.{os.getpid()}"
+_CHECKOUT = os.path.join(os.environ.get("DROPLINE_CHECKOUT", ""), "")
+_RUNNERS = ("unittest", "doctest", "pytest", "_pytest", "pluggy")
+_assertions: dict[str, Any] = {}  # as unittest had them when it was loaded
 
 
 def _is_in_a_test() -> bool:
@@ -56,6 +59,7 @@ def _report_from(runner: Any) -> None:
             result = run(self, suite)
         finally:
             os.environ.pop("DROPLINE_IN_TESTS", None)
+        _report_replaced()
         rows = [_row(test, "passed", "") for owner, test in passed if owner is result]
         rows += [_row(test, "skipped", "") for test, _ in result.skipped + result.expectedFailures]
         rows += [_row(test, "failed", "it was expected to fail") for test in result.unexpectedSuccesses]
@@ -64,28 +68,57 @@ def _report_from(runner: Any) -> None:
         return result
 
     runner.TextTestRunner.run, runner.result.TestResult.addSuccess = reporting, noting
-    case = sys.modules["unittest.case"].TestCase
-    before = {name: value for name, value in vars(case).items() if name.startswith(("assert", "fail", "run", "_call"))}
-    atexit.register(_report_replaced, case, before)
+    _assertions.update(vars(sys.modules["unittest.case"].TestCase))
 
 
-def _report_replaced(case: Any, before: dict[str, Any]) -> None:
-    """The code under test shares a process with the assertions, and could replace them."""
-    replaced = ", ".join(name for name, value in before.items() if vars(case).get(name) is not value)
+def _is_the_projects(value: Any) -> bool:
+    code = getattr(value.__func__ if isinstance(value, (staticmethod, classmethod)) else value, "__code__", None)
+    file = getattr(code, "co_filename", None)
+    return (
+        isinstance(file, str)
+        and os.path.abspath(file).startswith(_CHECKOUT)
+        and "site-packages" not in file
+        and file[0] != "<"
+    )
+
+
+def _report_replaced() -> None:
+    """The code under test shares a process with the runner, and could replace its parts."""
+    case = getattr(sys.modules.get("unittest.case"), "TestCase", object)
+    replaced = {
+        f"unittest.TestCase.{name}"
+        for name, value in _assertions.items()
+        if callable(value) and vars(case).get(name) is not value
+    }
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] not in _RUNNERS or not hasattr(module, "__dict__"):
+            continue
+        classes = [each for each in vars(module).values() if type(each) is type and each.__module__ == name]
+        for label, owner in [(name, module), *((f"{name}.{each.__name__}", each) for each in classes)]:
+            functions = [(key, value) for key, value in vars(owner).items() if type(value) in _FUNCTIONS]
+            replaced.update(
+                f"{label}.{key}".replace("unittest.case.", "unittest.")
+                for key, value in functions
+                if _is_the_projects(value)
+            )
     if replaced:
-        _write(
-            [{"name": "unittest.TestCase", "status": "failed", "message": f"replaced while the tests ran: {replaced}"}]
-        )
+        with open(f"{_REPORT}.replaced", "a") as file:
+            file.write("".join(f"{name}\n" for name in replaced))
+
+
+_FUNCTIONS = (type(_report_replaced), staticmethod, classmethod)
 
 
 class _OnImport:
-    """Waits for unittest, which most processes never need."""
+    """Waits for unittest, which pytest and doctest load too, and most other processes never need."""
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
         if name == "unittest.main":  # the package imports its runner from there, or just before
             sys.meta_path[:] = [each for each in sys.meta_path if each is not self]
             __import__("unittest.runner")
             _report_from(sys.modules["unittest.runner"])
+            # Python's own hook for threads runs before the program's, which could put a part back.
+            getattr(__import__("threading"), "_register_atexit", atexit.register)(_report_replaced)
 
 
 def _copy_own_report() -> None:
