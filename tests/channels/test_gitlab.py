@@ -59,3 +59,12 @@ def test_its_rate_limit_is_waited_out(home, team):
     assert [home.dropline("fetch").stderr for _ in range(2)] == ["", ""]
     assert len(team.site.requests) == 1
     assert "GitLab's rate limit" in home.dropline("status").stdout
+
+
+def test_a_project_whose_issues_are_turned_off_is_still_followed(home, team):
+    team.site.issues_level = "disabled"
+    home.drop("own.md", "$ echo x >> a.txt")
+    team.turn()
+    team.site.merge(team.key_of(home.task("own.md")), "alice")
+    home.dropline("fetch")
+    assert home.task("own.md")["outcome"] == "merged"

@@ -214,7 +214,7 @@ class Gitea:
     def review(self, key, user, verdict, comments=()):
         events = {"comment": "COMMENT", "approve": "APPROVED", "request_changes": "REQUEST_CHANGES", "": "PENDING"}
         lines = [{"path": path, "new_position": line, "body": text} for path, line, text in comments]
-        body = "See the lines." if verdict == "request_changes" else ""  # Gitea insists
+        body = "See the lines." if verdict in ("request_changes", "") else ""  # Gitea insists
         self.call(user, "POST", f"pulls/{key[1:]}/reviews", event=events[verdict], body=body, comments=lines)
 
     def status(self, sha, name, description):

@@ -22,7 +22,7 @@ def site(server, home):
 
 def test_what_it_posts_notifies_nobody(home, server, site, team):
     site.call("admin1", "PUT", "collaborators/carol", permission="read")
-    server.tokens["carol"] = server.new_token("carol", "read:notification", "read:repository")
+    server.tokens["carol"] = server.new_token("carol", "all")
     home.remote.commit({".gitea/pull_request_template.md": "## Why\n\ncc @carol\n"})
     home.drop("own.md", "---\ntitle: For @carol\n---\n```\n````\n@carol\n$ echo x >> a.txt; echo '```'; echo @carol")
     team.turn()

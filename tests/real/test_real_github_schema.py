@@ -77,6 +77,8 @@ def test_every_route_fits_the_description(github, repo):
 def account(github, repo):
     github.permissions |= {"ann": "maintain", "bob": "triage"}
     assert client(github).get_user().login == "acme-bot"
+    picture = {"text": "![](a.png)", "mode": "gfm", "context": github.slug}
+    assert 'src="a.png"' in repo.requester.requestJson("POST", "/markdown", input=picture)[2]
     assert (repo.default_branch, repo.permissions.push, repo.permissions.admin) == ("main", True, False)
     assert [repo.get_collaborator_permission(login) for login in ("ann", "bob", "eve")] == ["write", "read", "none"]
 

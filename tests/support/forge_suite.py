@@ -280,12 +280,12 @@ def test_work_that_is_merged_into_a_parents_branch_counts_as_merged_only_once_th
 
 
 def test_a_pull_request_that_conflicts_is_brought_up_to_date(home, site, team):
-    issue, key = team.delivered('$ echo "$PROMPT" >&2; grep -q theirs a.txt && echo both > a.txt || echo ours > a.txt')
+    issue, key = team.delivered("$ if [ $DROPLINE_ROUND = 1 ]; then echo ours; else echo both; fi > a.txt")
     theirs = home.remote.commit({"a.txt": "theirs\n"})
     until(lambda: team.turn() or team.ticket(issue)["round"] == "2", timeout=90)  # a forge may take a while to see it
     ticket = team.ticket(issue)
     assert (ticket.folder, team.pull_of(ticket).head) == ("7-pushed", ticket["commit"])
-    assert "conflicts with main in a.txt" in home.log(ticket.path.name)
+    assert "conflicts with main in a.txt" in ticket.text
     assert theirs in git(home.remote.path, "rev-parse", f"{home.remote.tip(ticket['branch'])}^@")
     site.merge(key, "alice")
     assert home.remote.show(home.remote.tip(), "a.txt") == "both"

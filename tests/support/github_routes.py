@@ -119,6 +119,15 @@ def user(github, request):
     return github.shapes.profile(request.login)
 
 
+@route("POST", "/markdown")
+def markdown(github, request):
+    """Of one picture. Only an upload's address is signed."""
+    url, origin = request.body["text"][4:-1], github.shapes.origin
+    if url.removeprefix(origin) in github.uploads and request.body["context"] == github.slug:
+        url = f"{url.replace(origin, f'{origin}/signed')}?jwt=a&amp;v=1"
+    return f'<p><img src="{url}" alt=""></p>'
+
+
 @route("GET", "")
 def repository(github, request):
     levels = {"pull": "read", "triage": "triage", "push": "write", "maintain": "maintain", "admin": "admin"}

@@ -136,7 +136,7 @@ class GitHub(State):
             self._login(request)
             issue = {"lastEditedAt": self.edited_at.get(request.body["variables"]["n"])}
             return Answer(200, {"data": {"repository": {"issue": issue}}})
-        if request.path in self.uploads:
+        if request.path in self.uploads and FINE_GRAINED not in request.headers.get("authorization", ""):
             self._login(request)
             return Answer(302, headers={"Location": f"{self.shapes.origin}/signed{request.path}"})
         if not request.path.startswith(("/logs/", "/signed/")):

@@ -64,6 +64,7 @@ class GitLab:
         self.origin = f"http://127.0.0.1:{self.port}"
         self.url, self.token, self.read_only_token = f"{self.origin}{PREFIX}", TOKEN, READ_ONLY
         self.levels = {"acme-bot": 30, "alice": 40, "bob": 30, "stranger": 10}
+        self.issues_level = "enabled"
         self.items, self.notes, self.events, self.jobs, self.uploads = {}, {}, {}, [], {}
         self.emoji, self.quick_actions, self.requests, self.mistakes = [], [], [], []
         self.fault, self.is_moved, self.ahead, self._ids = None, False, 0, itertools.count(501)
@@ -308,7 +309,7 @@ class GitLab:
 
     @route("GET", "")
     def _project(self, request):
-        return {"id": PROJECT, "path_with_namespace": self.slug, "default_branch": self.remote.branch}
+        return {"id": PROJECT, "path_with_namespace": self.slug, "issues_access_level": self.issues_level}
 
     @route("GET", "members/all/{n}")
     def _member(self, request, id):
@@ -319,11 +320,13 @@ class GitLab:
 
     @route("GET", "{kind}", "state labels assignee_id source_branch order_by sort updated_after")
     def _list(self, request, kind):
+        if (kind, self.issues_level) == ("issues", "disabled"):
+            raise Refusal(403, "403 Forbidden")
         query, since = request.query, datetime.fromisoformat(request.query.get("updated_after", "2000-01-01T00:00Z"))
         found = [
             item
             for item in map(self._served, [key for key in self.items if key[0] == _SIGNS[kind]])
-            if query.get("state", item["state"]) == item["state"]
+            if query.get("state", "all") in ("all", item["state"])
             and query.get("source_branch") in (None, item.get("source_branch"))
             and query.get("labels") in (None, *item["labels"])
             and not (query.get("assignee_id") == "None" and item["assignees"])

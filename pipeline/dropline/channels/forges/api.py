@@ -240,20 +240,21 @@ class Api:
                     break
         return tail
 
-    def download(self, url: str, most: int, is_allowed: Callable[[str], bool]) -> bytes:
+    def download(self, url: str, most: int, is_allowed: Callable[[str], bool], *, with_token: bool = True) -> bytes:
         """It stops once it has more than `most` bytes."""
         data = bytearray()
-        for chunk in self._stream(url, is_allowed):
+        for chunk in self._stream(url, is_allowed, with_token):
             data += chunk
             if len(data) > most:
                 break
         return bytes(data)
 
-    def _stream(self, url: str, is_allowed: Callable[[str], bool]) -> Iterator[bytes]:
+    def _stream(self, url: str, is_allowed: Callable[[str], bool], with_token: bool = True) -> Iterator[bytes]:
         """The token does not follow a redirect, except within the API."""
         from requests import RequestException
 
-        headers = self.authorization() if is_under(url, self.root) or is_under(url, self.site) else {}
+        is_ours = is_under(url, self.root) or is_under(url, self.site)
+        headers = self.authorization() if with_token and is_ours else {}
         deadline = time.monotonic() + _DOWNLOAD_SECONDS
         try:
             for _ in range(_MOST_REDIRECTS):

@@ -175,8 +175,8 @@ class Backend(Protocol):
     def attachment(self, link: str) -> str:
         """The URL to fetch, if the link is to a file that was uploaded to this forge. Otherwise nothing."""
 
-    def stores_files_at(self, url: str) -> bool:
-        """Whether an attachment's redirect stays with the forge."""
+    def download(self, url: str, most: int) -> bytes:
+        """An attachment, as `Api.download` gives it. No redirect may lead away from the forge's own hosts."""
 
     # Replies.
 

@@ -152,7 +152,10 @@ class EventReader:
 
     @cached_property
     def _open_pulls(self) -> list[Pull]:
-        return list(islice(self.backend.open_pulls(), _MOST_PULLS))
+        try:
+            return list(islice(self.backend.open_pulls(), _MOST_PULLS))
+        except Gone:  # the repository has them turned off
+            return []
 
     @cached_property
     def _open_tickets(self) -> list[tuple[Record, str]]:

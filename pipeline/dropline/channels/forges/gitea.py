@@ -205,7 +205,7 @@ class Gitea:
             api.call("GET", f"{self.repo}/{path}?limit=1&page=1")
         # A token's scopes cannot be read with the token. A write with no fields is refused for lack of those first.
         for path in ("issues", "pulls") if opens_pulls else ("issues",):
-            with suppress(Invalid):
+            with suppress(Invalid, Gone):  # a repository may have its issues turned off
                 api.call("POST", f"{self.repo}/{path}", {})
 
     def _not_admin(self) -> Denied:
@@ -245,8 +245,7 @@ class Gitea:
         )
         for listed in issues:
             issue = self._issue(listed)
-            part = "read as ours" if issue.key in followed else "read"
-            if listing.must_read(part, listed, _SETTLES_IN):
+            if listing.must_read("issues", listed, "ours" if issue.key in followed else "mentions", _SETTLES_IN):
                 with suppress(Gone):
                     changes.events += self._events(listing, issue)
                 if issue.is_pull:
@@ -271,7 +270,7 @@ class Gitea:
             else:
                 continue
             at, actor = end_of_second(entry.created_at), self._person(entry.user)
-            if listing.take(f"timeline:{entry.id}", at, "issues"):
+            if listing.take("issues", f"event {entry.id}", at):
                 yield Event(id=str(entry.id), kind=kind, issue=issue, actor=actor, at=at, subject=subject)
 
     def reviews(self, listing: Listing, key: str, purpose: str) -> list[Review]:
@@ -323,6 +322,9 @@ class Gitea:
         upload = _UPLOAD.fullmatch(link)
         is_here = not urlsplit(link).netloc or is_under(link, self.api.site)
         return f"{self.api.site}/attachments/{upload[1]}" if upload and is_here else ""
+
+    def download(self, url: str, most: int) -> bytes:
+        return self.api.download(url, most, self.stores_files_at)
 
     def stores_files_at(self, url: str) -> bool:
         return is_under(url, f"{self.api.site}/attachments")

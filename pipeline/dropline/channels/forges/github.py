@@ -1,5 +1,6 @@
 """`kind: github`, through PyGithub's requester."""
 
+import html
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -362,6 +363,24 @@ class GitHub:
         folders = f"user-attachments/(assets|files)|storage/user|{re.escape(self.settings.slug or '')}/(assets|files)"
         is_upload = re.fullmatch(rf"(?i){re.escape(self.api.site)}/({folders})(/\w[\w.%+-]*)+", link)
         return link if is_upload or (self._is_public and _OLD_PICTURES.match(link)) else ""
+
+    def download(self, url: str, most: int) -> bytes:
+        """In a private repository only a classic token opens an upload. Rendering a picture's link signs it for any."""
+        try:
+            return self.api.download(url, most, self.stores_files_at)
+        except Gone:
+            signed = self._signed(url) if "/assets/" in url else ""
+            if signed == url or not self.stores_files_at(signed):
+                raise
+        return self.api.download(signed, most, self.stores_files_at, with_token=False)
+
+    def _signed(self, url: str) -> str:
+        try:
+            fields = {"text": f"![]({url})", "mode": "gfm", "context": self.settings.slug}
+            source = re.search(r' src="([^"]+)"', self.api.call("POST", "/markdown", fields).body)
+        except (Gone, Denied, Invalid):
+            return ""
+        return html.unescape(source[1]) if source else ""
 
     def stores_files_at(self, url: str) -> bool:
         sites = (self.api.site, self.api.site.replace("://", "://media.", 1))

@@ -174,6 +174,13 @@ class _Diff(Struct):
     diff: str = ""
 
 
+class _Project(Struct):
+    id: int
+    issues_access_level: str = ""
+    merge_requests_access_level: str = ""
+    builds_access_level: str = ""
+
+
 class _Access(Struct):
     access_level: int = 0
     state: str = "active"
@@ -222,10 +229,19 @@ class GitLab:
         return "x-gitlab-meta" in answer.headers or answer.complaint == "401 Unauthorized"
 
     @cached_property
+    def _details(self) -> _Project:
+        return self.api.get(f"/projects/{quote(self.settings.slug or '', safe='')}", _Project)
+
+    @cached_property
     def project(self) -> str:
         """By its id, since GitLab refuses a write to the old path of one that has moved."""
-        found = self.api.get(f"/projects/{quote(self.settings.slug or '', safe='')}", _User)
-        return f"/projects/{found.id}"
+        return f"/projects/{self._details.id}"
+
+    @property
+    def _feeds(self) -> dict[str, str]:
+        """A project may keep its issues elsewhere, or have only issues."""
+        levels = {"#": self._details.issues_access_level, "!": self._details.merge_requests_access_level}
+        return {sign: feed for sign, feed in _FEEDS.items() if levels[sign] != "disabled"}
 
     def repository(self) -> None:
         self.api.call("GET", self.project)
@@ -240,8 +256,14 @@ class GitLab:
                 raise Denied("the token lacks the scope api, so it cannot write. Make one that has it.")
         if (opens_pulls or settings.claim) and not self._is_developer(api.get("/user", _User).id):
             raise Denied(f"{settings.account} has no write access to {settings.slug}. Give it the role Developer.")
-        reads = ["issues", "merge_requests"]
-        for path in [*reads, "pipelines"] if opens_pulls else reads:
+        reads = set(self._feeds.values())
+        if opens_pulls:
+            reads |= (
+                {"merge_requests"}
+                if self._details.builds_access_level == "disabled"
+                else {"merge_requests", "pipelines"}
+            )
+        for path in sorted(reads):
             api.call("GET", f"{self.project}/{path}?per_page=1")
 
     def unknown(self, labels: Sequence[str], reviewers: Sequence[str]) -> list[str]:
@@ -265,16 +287,14 @@ class GitLab:
 
     def changes(self, listing: Listing, followed: Sequence[str]) -> Changes:
         changes, self._reviews = Changes(), {}
-        for sign, feed in _FEEDS.items():
+        for sign, feed in self._feeds.items():
             path = f"{self.project}/{feed}?order_by=updated_at&sort=asc&updated_after={listing.since(feed)}"
             # A note may change nothing in this listing, so no page of it can be passed over as unchanged.
             for listed in listing.recent(feed, path, _Issue, order="oldest", whole=True):
                 issue = self._issue(listed, sign)
                 if listing.is_new(feed, listed):
                     changes.issues.append(issue)
-                if listing.must_read(
-                    f"{feed} as ours" if issue.key in followed else f"{feed} read", listed, _SETTLES_IN
-                ):
+                if listing.must_read(feed, listed, "ours" if issue.key in followed else "mentions", _SETTLES_IN):
                     with suppress(Gone):
                         self._read(listing, listed, issue, changes)
         return changes
@@ -282,9 +302,9 @@ class GitLab:
     def _read(self, listing: Listing, listed: _Issue, issue: Issue, changes: Changes) -> None:
         notes = self._notes(issue.key)
         comments = [self._comment(issue, note, "") for _, note in notes if not note.system and not note.position]
-        changes.comments += [each for each in comments if listing.take(f"note:{each.id}", each.at, issue.feed)]
+        changes.comments += [each for each in comments if listing.take(issue.feed, f"note {each.id}", each.at)]
         events = [*self._assignments(issue, notes), *self._events(listed, issue)]
-        changes.events += [each for each in events if listing.take(f"event:{each.id}", each.at, issue.feed)]
+        changes.events += [each for each in events if listing.take(issue.feed, f"event {each.id}", each.at)]
         if issue.is_pull:
             changes.reviewed.add(issue.key)
             self._reviews[issue.key] = self._as_reviews(issue, notes)
@@ -378,6 +398,9 @@ class GitLab:
             return ""
         return f"{self.api.root}{self.project}/uploads/{upload[1]}"
 
+    def download(self, url: str, most: int) -> bytes:
+        return self.api.download(url, most, self.stores_files_at)
+
     def stores_files_at(self, url: str) -> bool:
         storage = ("https://cdn.uploads.gitlab-static.net", "https://storage.googleapis.com/gitlab-gprd-uploads")
         is_public = self.api.site == "https://gitlab.com"
@@ -416,11 +439,12 @@ class GitLab:
         return self._pull(found)
 
     def pulls_from(self, branch: str, bases: Sequence[str]) -> list[Pull]:
-        path = f"{self.project}/merge_requests?source_branch={quote(branch, safe='')}"
+        path = f"{self.project}/merge_requests?state=all&source_branch={quote(branch, safe='')}"
         return list(map(self._pull, self.api.each(path, _Issue)))
 
     def open_pulls(self) -> Iterator[Pull]:
-        return map(self._pull, self.api.each(f"{self.project}/merge_requests?state=opened", _Issue))
+        if "!" in self._feeds:
+            yield from map(self._pull, self.api.each(f"{self.project}/merge_requests?state=opened", _Issue))
 
     def open_pull(self, *, branch: str, base: str, title: str, body: str, draft: bool) -> Pull:
         fields = {

@@ -53,7 +53,7 @@ def _file_name(label: str, link: str) -> str:
 
 
 def _download(backend: Backend, url: str, name: str, most: int) -> bytes:
-    data = backend.api.download(url, most, backend.stores_files_at)
+    data = backend.download(url, most)
     if _WEB_PAGE.match(data) and not name.lower().endswith((".html", ".htm")):
         raise DroplineError("it cannot be fetched: the forge answers with a web page")
     return data

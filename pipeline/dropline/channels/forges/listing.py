@@ -129,22 +129,23 @@ class Listing:
     def is_new(self, feed: str, item: Dated) -> bool:
         return f"{feed}:{item.id}" not in self.before.seen and item.created_at.timestamp() >= self.before.start
 
-    def must_read(self, part: str, item: Dated, settles_in: float) -> bool:
+    def must_read(self, feed: str, item: Dated, purpose: str, settles_in: float) -> bool:
         """For a part of an issue that has no listing of its own: whether it may have changed since it was read.
 
         A change within `settles_in` seconds of the last may leave the issue's `updated_at` as it is.
         """
-        key, updated = f"{part}:{item.id}", item.updated_at.timestamp()
+        key, updated = f"{feed}:{item.id} {purpose}", item.updated_at.timestamp()
         if self.before.seen.get(key) == updated:
             return False
         if self.api.now > updated + settles_in:
             self.after.seen[key] = updated
         return True
 
-    def take(self, key: str, at: float, feed: str) -> bool:
+    def take(self, feed: str, name: str, at: float) -> bool:
         """Whether something in such a part is new. `feed` listed its issue."""
         if at < self.floor(feed):
             return False
+        key = f"{feed}:{name}"
         self.after.seen[key] = at
         return key not in self.before.seen
 
