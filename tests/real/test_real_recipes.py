@@ -13,7 +13,7 @@ from real import projects
 
 pytestmark = pytest.mark.timeout(900)
 
-APP = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = []\n'
+APP = '[project]\nname = "app"\nversion = "1"\ndescription = "An app"\nrequires-python = ">=3.11"\ndependencies = []\n'
 FLIT = '[build-system]\nrequires = ["flit_core"]\nbuild-backend = "flit_core.buildapi"\n'
 GROUP = '[dependency-groups]\ndev = [\n"pytest",\n]\n'
 IGNORED = "__pycache__\n.venv\n.pdm-*\n"
@@ -50,7 +50,7 @@ def changed_by(home, *lines):
         ("Pipenv", {"Pipfile": '[dev-packages]\npytest = "*"\n'}, """echo 'six = "*"' >> Pipfile""", {"Pipfile"}),
         (
             "tox",
-            {"pyproject.toml": f'{APP}description = ""\n{FLIT}', "tox.ini": "[testenv]\ndeps =\n  pytest\n"},
+            {"pyproject.toml": APP + FLIT, "tox.ini": "[testenv]\ndeps =\n  pytest\n"},
             "echo '  six' >> tox.ini",
             {"tox.ini"},
         ),
