@@ -287,6 +287,9 @@ def _complete(name, clone):
         (clone / made_by_packaging).unlink(missing_ok=True)
     if PROJECTS[name].origin == "python" and not (clone / ".gitignore").exists():
         (clone / ".gitignore").write_text("__pycache__/\n")
+    if name == "rq":  # with redis-py 8.2, each worker that a test stops may wait for a minute
+        manifest = clone / "pyproject.toml"
+        manifest.write_text(manifest.read_text().replace('"redis>=5.0.1"', '"redis>=5.0.1,<8"'))
     if name == "tomlkit":
         _run(python_tool(POETRY) / "poetry", "lock", cwd=clone, env=os.environ | {"POETRY_VIRTUALENVS_CREATE": "0"})
         suite = clone / "tests/toml-test"
