@@ -1,6 +1,7 @@
 """The `dropline` command: finds the subcommand, and turns a fault into a sentence and an exit code."""
 
 import importlib
+import signal
 import sys
 
 import click
@@ -87,10 +88,17 @@ def dropline(context: click.Context, home: str | None) -> None:
     context.meta["home"] = home
 
 
+def _ignore(*_: object) -> None:
+    """In place of SIG_IGN."""
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) is signal.SIG_IGN:  # as under nohup; a project's tests would inherit that
+            signal.signal(number, _ignore)
     try:
         dropline(prog_name="dropline")
     except DroplineError as error:

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from homes import git
 from model_server import ModelServer, error, say
 
@@ -97,3 +99,11 @@ def test_init_recognises_the_forge_and_its_channel_needs_only_uncommenting(home)
     written.write_text(written.read_text().replace("# channels:", "channels:"))
     assert "channels: {forge: {kind: gitlab, slug: acme/shop/app," in written.read_text()
     assert "FORGE_TOKEN is not set" in home.dropline("--home", "new", "fetch", code=2).stderr
+
+
+@pytest.mark.parametrize(("failing", "verdict"), [(1, "note"), (30, "FAIL")])
+def test_doctor_lets_a_few_red_tests_of_the_base_pass_with_a_note(home, failing, verdict):
+    tests = "".join(f"    def test_{number}(self): assert {number} >= {failing}\n" for number in range(60))
+    home.remote.commit({"test_it.py": f"import unittest\nclass Test(unittest.TestCase):\n{tests}"})
+    home.configure({"verify": "python3 -m unittest"})
+    assert verdicts(home.dropline("doctor", code=int(verdict == "FAIL")))["verify app"] == verdict

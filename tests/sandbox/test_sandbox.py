@@ -16,7 +16,7 @@ import pytest
 from dropline.sandbox.selection import open_sandbox
 from dropline.sandbox.toolchain import own_python
 from dropline.sandbox.workspace import OWN_PARTS, Workspace
-from homes import GIT_ENV, OBEDIENT, Home, git, long_sleep, processes_with, until
+from homes import DROPLINE, GIT_ENV, OBEDIENT, Home, git, long_sleep, processes_with, until
 
 pytestmark = pytest.mark.promise(number=8)
 SECRETS = {"user", "home", "key", "variable", "environ", "root"}
@@ -261,3 +261,11 @@ def test_the_tools_are_those_of_the_persons_shell_or_doctor_names_the_one_that_i
         False,
         False,
     )
+
+
+def test_a_line_under_nohup_passes_no_ignored_signal_on_to_a_check(home):
+    home.configure({"verify": "grep -x 'SigIgn:.0*' /proc/self/status"}, repairs=0)
+    home.drop("t.md", "$ echo x > a.txt\n")
+    argv = ["sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh", *DROPLINE, "run", "--until-idle"]
+    subprocess.run(argv, cwd=home.root, env=home.env, check=True)
+    assert home.task("t.md").folder == "5-done"

@@ -285,7 +285,8 @@ class Preparer:
             return Transient(str(setup))
         hint = "" if repo.setup_network else " If it downloads packages, set `setup_network: true`."
         advice = f"No agent has run.{hint} Once `dropline doctor` passes, move this file to 1-inbox."
-        return NeedsPerson(WaitReason.BASE_BROKEN, f"the base cannot be installed: {setup}", advice)
+        why = f"the base cannot be installed: setup {setup.ending}\n{setup.output}"
+        return NeedsPerson(WaitReason.BASE_BROKEN, why, advice)
 
 
 def _is_the_same(kept: Start, start: Start) -> bool:

@@ -21,12 +21,14 @@ from dropline.util import clock, limits
 from dropline.util.errors import DroplineError
 from dropline.util.text import counted, ends_of, one_line
 from dropline.work import environment
-from dropline.work.codebase import Codebase
+from dropline.work.codebase import Codebase, Log
+from dropline.work.verdict import runners
 from dropline_scripts.commands.doctor_models import Caveat
 
 _SHOWN_CHARACTERS = 1500
 _NEW_FILES = "git ls-files --others --exclude-standard --directory --no-empty-directory --full-name :/ 2>/dev/null"
 _VERSION_SECONDS = 20
+_FEW = 0.02  # of the tests
 
 
 @contextmanager
@@ -86,6 +88,8 @@ def verify(home: Home, config: Config, name: str) -> str:
         if all(check.passed for check in checks):
             checks.append(codebase.run_command(workspace, "verify", repo.verify, progress.show))
         left = sorted(_new_files(workspace) - before)
+        if not checks[-1].passed and checks[-1].label == "verify":
+            _excuse_a_few_red_tests(codebase, workspace, progress.show)
     if not checks[-1].passed:
         fix = _fix(checks[-1], has_network=bool(repo.setup_network or repo.network))
         raise DroplineError("\n".join([ends_of(str(checks[-1]), _SHOWN_CHARACTERS), *codebase.remarks, fix]))
@@ -96,6 +100,18 @@ def verify(home: Home, config: Config, name: str) -> str:
             "\nAn agent that runs it would commit them. Add them to .gitignore, or have `setup` make them."
         )
     return passed
+
+
+def _excuse_a_few_red_tests(codebase: Codebase, workspace: Workspace, log: Log) -> None:
+    """Tickets can work beside those. Many point to something that the sandbox lacks."""
+    base, command = codebase.mirror.known_base() or "HEAD", codebase.repo.verify or ""
+    result = runners.run(codebase, base, workspace.root / "check", log, {"verify": command}).get("verify")
+    if result and result.failed and len(result.failed) <= _FEW * len(result.tests):
+        names = one_line(", ".join(test.name for test in result.failed), 400)
+        raise Caveat(
+            f"{len(result.failed)} of {len(result.tests)} tests fail on the base: {names}\n"
+            "A change that fails only those is marked `base_failing`, and is never approved automatically."
+        )
 
 
 def _new_files(workspace: Workspace) -> set[str]:

@@ -63,7 +63,7 @@ def eval(
         chosen, notes = replace(chosen, cases=[]), [*notes, _NO_TRIAGE]
 
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:
+        if signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     parts = [chosen] if chosen.exercises or chosen.cases else []
     parts += map(history.fetched, chosen.real_bugs)
