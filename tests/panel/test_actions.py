@@ -50,7 +50,7 @@ def test_a_ticket_shows_its_review_and_approves_the_commit_that_it_names(home, p
     done = home.finish("one.md", f"Write a function\n{script}")
     page.get_by_role("link", name="Write a function").click()
     for heading in ("Request", "The agent's summary", "Checks", "Evidence", "Timeline"):
-        expect(page.get_by_role("heading", name=heading)).to_be_visible()
+        expect(page.get_by_role("heading", name=heading, exact=True)).to_be_visible()
     expect(page.locator(".diff .added .keyword").first).to_have_text("def")
     expect(page.get_by_label("Facts")).to_contain_text("May change any unprotected file in app")
     page.get_by_role("button", name=f"Approve {done['commit'][:12]}").click()

@@ -184,6 +184,6 @@ def test_a_weakened_test_opens_the_review_with_its_diff_and_a_link_to_the_output
     open_ticket(page, home.finish("cheat.md", "Cheat\n$ echo two > a.txt; echo true > tests/check.sh\n"))
     expect(page.locator("#verdict h2")).to_have_text("Verdict: tests changed")
     expect(page.locator("#approval .badge").first).to_have_text("tests changed")
-    expect(page.locator("#tests_changed .removed")).to_have_text(["grep one a.txt"])
+    expect(page.locator('#tests_changed [data-path="tests/check.sh"] .removed')).to_have_text(["grep one a.txt"])
     page.locator("#tests_changed > p").get_by_role("link").click()
     expect(page.locator("body")).to_contain_text("sh tests/check.sh")

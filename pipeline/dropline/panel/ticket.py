@@ -17,7 +17,7 @@ from dropline.store.history import Threads
 from dropline.store.logbook import Logbook, log_path
 from dropline.store.outbox import Outbox
 from dropline.task.record import Input, Record, thread_id
-from dropline.task.review import LEADING, Diff, Section
+from dropline.task.review import Diff, Section
 from dropline.task.states import EndReason
 from dropline.util import limits
 from dropline.util.errors import DroplineError
@@ -27,6 +27,10 @@ _AROUND = 20  # of each thread's messages that never reached the ticket
 _REPEATED = "[the agent's words, as above]"
 _LOG_BYTES = 32 * limits.KIB
 _PNG = b"\x89PNG\r\n\x1a\n"
+_PLACED = (
+    *("opening", "plan", "summary", "critic", "left_out", "destination", "text", "overlaps"),
+    *("pictures", "diff", "checks", "evidence", "cost"),
+)
 _EVENT = re.compile(r"- (\S+) (.*?): (?:(\d-\w+|archive) -> (\d-\w+|archive): )?(.*)")
 
 
@@ -101,7 +105,8 @@ class Ticket(Item):
 
     @property
     def leading_sections(self) -> list[Section]:
-        return self.sections(*LEADING)
+        """The verdict and what goes with it. One that has no place of its own comes here too, so none is hidden."""
+        return [each for each in self._sections if each.name not in _PLACED]
 
     @property
     def is_green(self) -> bool:
@@ -158,10 +163,12 @@ class Ticket(Item):
             return branch
         repo = self.config.repos.get(self.repo)
         refs = Mirror(self.home, self.repo, repo).known() if repo else None
-        if refs and not refs.tip(branch):
-            return f"`{pushed[:12]}` was pushed to {branch}, which the remote no longer has."
         unpushed = "" if pushed == record.revision else f" `{record.revision[:12]}` is not pushed."
-        return f"`{pushed[:12]}` is on {branch}.{unpushed}"
+        if refs and not refs.tip(branch):
+            return f"`{pushed[:12]}` was pushed to {branch}, which the remote no longer has.{unpushed}"
+        # A forge may delete a merged branch, and nothing fetches for a ticket that has ended.
+        verb = "was pushed to" if record.end_reason is EndReason.MERGED else "is on"
+        return f"`{pushed[:12]}` {verb} {branch}.{unpushed}"
 
     @property
     def pull_state(self) -> str:
@@ -171,8 +178,8 @@ class Ticket(Item):
             return "merged"
         if not record.ended:
             return "open"
-        is_left_open = record.reason.endswith("closed its issue")
-        return "left open" if is_left_open else "closed"
+        is_closed = record.end_reason is EndReason.CLOSED and not record.reason.endswith("closed its issue")
+        return "closed" if is_closed else "no longer followed"
 
     @cached_property
     def log(self) -> tuple[str, bool]:

@@ -84,7 +84,7 @@ function take(event) {
   if (event.key === "Enter" && field) {
     if (isChord && field.form) field.form.requestSubmit();
     else if (isChord) leave(field);
-    return isChord || Boolean(field.matches("input") && field.closest("#task"));
+    return isChord || field.matches("#task :is(input, select)");
   }
   if (event.key === "Enter") return event.repeat || document.activeElement.matches("#task input"); // nor may a held key confirm
   if (event.key === "Escape" && field && !box) return (leave(field), true);
