@@ -41,7 +41,7 @@ def test_add_takes_arguments_or_a_file_and_replaces_nothing(home, tmp_path):
     [
         (["Fix it", "--repo", "ap"], 'Did you mean "app"?'),
         (["Fix it", "--scope", "../x"], "names nothing in the repository"),
-        (["--title", "x", "--", "---\nscope: a.txt\nFix it"], "the header never ends"),
+        (["--title", "x", "--", "---\nscope: a.txt\nFix it"], 'the header with "scope" never ends'),
         ([], "the request is empty"),
     ],
 )
