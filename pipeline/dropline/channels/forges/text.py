@@ -28,7 +28,8 @@ CLOSING = (
 NOT_FILLED_IN = "_Left for a person to fill in._"
 
 _REFERENCE = re.compile(
-    r"(?<![^\W_])@(?=\w)|[#!](?=\d)|(?<=GH)-(?=\d)|(?<=://)(?=\S+/(?:issues|pulls?|merge_requests)/\d)", re.IGNORECASE
+    r"(?<![^\W_])@(?=\w)|[#!](?=\d)|(?<=GH)-(?=\d)|(?<=://)(?=\S{1,400}/(?:issues|pulls?|merge_requests)/\d)",
+    re.IGNORECASE,
 )
 _TEMPLATE_CHARACTERS = 20_000
 _FRONT_MATTER = re.compile(r"\A---\n.*?\n---\n", re.DOTALL)
