@@ -22,7 +22,8 @@ ODD = "Tell <!channel> & <at user_id=all>所有人</at> that 9 > 5."
 
 
 def kinds_with(*abilities):
-    able = [kind for kind in plugins.every(ChannelSettings) if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
+    kinds = [kind for kind in plugins.every(ChannelSettings) if kind not in rigs.REAL_ONLY]
+    able = [kind for kind in kinds if set(abilities) <= set(rigs.module_of(kind).ABILITIES)]
     return pytest.mark.parametrize("rig", able, indirect=True)
 
 

@@ -274,9 +274,8 @@ class Gitea:
         return [comment["body"] for comment in comments if comment["user"]["login"] == "acme-bot"]
 
     def has_eyes(self, key, comment):
-        return [each["content"] for each in self.call("alice", "GET", f"issues/comments/{comment}/reactions")] == [
-            "eyes"
-        ]
+        reactions = self.call("alice", "GET", f"issues/comments/{comment}/reactions") or ()
+        return [each["content"] for each in reactions] == ["eyes"]
 
     def is_open(self, key):
         return self.call("alice", "GET", f"issues/{key[1:]}")["state"] == "open"

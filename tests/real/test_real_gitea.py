@@ -2,6 +2,8 @@
 
 import pytest
 
+import test_channel_suite as channel_suite
+from forge_sites import SiteRig
 from homes import until
 from real.gitea import GiteaServer
 
@@ -18,6 +20,25 @@ def server():
 @pytest.fixture
 def site(server, home):
     return server.repository(home)
+
+
+@pytest.fixture
+def rig(home, site):
+    rig = SiteRig(home, site)
+    rig.abilities = {"reactions"}
+    home.dropline("fetch")
+    return rig
+
+
+def test_it_answers_as_every_channel_must(home, rig, monkeypatch):
+    channel_suite.test_a_request_gets_one_answer_however_often_it_comes_and_a_stranger_gets_nothing(
+        home, rig, monkeypatch
+    )
+
+
+def test_it_is_steered_and_checked_as_every_channel_must_be(home, rig):
+    channel_suite.test_a_thread_steers_its_ticket_and_a_stranger_in_it_does_not(home, rig)
+    channel_suite.test_doctor_tries_the_login_and_no_secret_is_shown(home, rig)
 
 
 def test_what_it_posts_notifies_nobody(home, server, site, team):

@@ -108,7 +108,7 @@ def pull_request(github, repo):
     pull = repo.create_pull("main", "work/fix", title="Pad", body="Text", draft=True)
     n = pull.number
     github.label(n, "ann", "bug")
-    pull.add_to_labels("small")
+    repo.requester.requestJsonAndCheck("POST", f"{pull.issue_url}/labels", input={"labels": ["small"]})
     pull.create_review_request(["ann"])
     assert refused(pull.create_review_request, ["eve"]).status == 422
     pull.edit(state="closed")

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from forge import EACH_ROUND
 from github_server import FINE_GRAINED, READ_ONLY, GitHub
 from gitlab_server import GitLab
+from rigs import Rig
 
 
 class GitHubSite:
@@ -145,3 +146,30 @@ class Team:
         issue = self.site.issue("alice", "Pad the minutes", f"@acme-bot please.\n{request}")
         self.turn()
         return issue, self.key_of(self.ticket(issue))
+
+
+class SiteRig(Rig):
+    """For the suite of every channel."""
+
+    name, stranger = "forge", "stranger"
+
+    def __init__(self, home, site):
+        self.home, self.site = home, site
+        Team(home, site)
+        home.configure({"review": None})
+
+    def ask(self, sender, text, *, after=None, files=None):
+        issue = after[0] if after else self.site.issue(sender, "A request", "It follows.")
+        return issue, self.site.comment(issue, sender, f"@acme-bot{' ' if text[0] == '/' else chr(10)}{text}")
+
+    def redeliver(self, message):
+        (self.home.root / "state/channels/forge.json").unlink()
+
+    def answers(self, message):
+        return self.site.said(message[0])
+
+    def reactions(self, message):
+        return int(self.site.has_eyes(*message))
+
+    def spoil_login(self):
+        self.home.env["FORGE_TOKEN"] = "dummy-wrong-token"

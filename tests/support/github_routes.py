@@ -271,7 +271,7 @@ def open_issue(github, request):
 
 @route("POST", "issues/{n}/labels")
 def add_labels(github, request, n):
-    for name in request.body if isinstance(request.body, list) else request.body["labels"]:
+    for name in request.body["labels"]:
         github.label(_issue(github, request, n)["number"], request.login, name)
     return _issue(github, request, n)["labels"]
 

@@ -64,7 +64,7 @@ class GitLab:
         self.origin = f"http://127.0.0.1:{self.port}"
         self.url, self.token, self.read_only_token = f"{self.origin}{PREFIX}", TOKEN, READ_ONLY
         self.levels = {"acme-bot": 30, "alice": 40, "bob": 30, "stranger": 10}
-        self.issues_level = "enabled"
+        self.issues_level, self.answers_to_lose = "enabled", 0
         self.items, self.notes, self.events, self.jobs, self.uploads = {}, {}, {}, [], {}
         self.emoji, self.quick_actions, self.requests, self.mistakes = [], [], [], []
         self.fault, self.is_moved, self.ahead, self._ids = None, False, 0, itertools.count(501)
@@ -436,6 +436,9 @@ class _Handler(servers.QuietHandler):
         token = self.headers.get("private-token") or self.headers.get("authorization", "").removeprefix("Bearer ")
         asked = {"path": url.path, "query": dict(parse_qsl(url.query)), "body": json.loads(body or "{}")}
         status, headers, content = gitlab.serve(SimpleNamespace(method=self.command, token=token, **asked))
+        if gitlab.answers_to_lose and (self.command, url.path[-6:]) == ("POST", "/notes"):
+            gitlab.answers_to_lose -= 1
+            return
         headers |= {"Date": formatdate(gitlab.now, usegmt=True), "Content-Length": len(content)}
         with suppress(ConnectionError):  # the client may have been killed
             self.send_response_only(201 if (self.command, status) == ("POST", 200) else status)

@@ -2,9 +2,13 @@
 
 Each kind has a file tests/rig_KIND.py with a context manager `rig_on(home)`. It starts the kind's servers, puts one
 channel in the home's configuration, and yields a `Rig`. The suite makes the first fetch.
+
+A kind that is tested only on a real server has none, and tests/real runs the suite for it.
 """
 
 from importlib import import_module
+
+REAL_ONLY = ("gitea",)
 
 
 class Rig:
