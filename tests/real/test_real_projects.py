@@ -11,6 +11,7 @@ from real import projects
 
 pytestmark = pytest.mark.timeout(2400)
 
+FAILS_ON_THE_BASE = {"attrs": "test_wrapped_annotation"}
 REDIS = '    services: {redis: {run: "redis-server --port 6379 --dir /tmp", ready: "redis-cli ping"}}\n'
 
 
@@ -32,11 +33,12 @@ def test_init_doctor_and_a_fix_with_a_test_pass_with_an_unedited_file(home, tmp_
     [repo] = config.load(path).repos.values()
     assert repo.verify_files or name == "strsim"
 
-    said = home.dropline("doctor", timeout=900).stdout
-    assert re.search(r"(?m)^ok +verify remote", said), said
+    red = FAILS_ON_THE_BASE.get(name)
+    said = home.dropline("doctor", timeout=900, code=1 if red else 0).stdout
+    assert re.search(rf"{red}.*\n.* 1 failed, " if red else r"(?m)^ok +verify remote", said), said
 
     done = finish(home, "fix.md", projects.request(name, with_test=True))
-    assert (done.folder, done["checks"]) == ("5-done", "passed"), done
+    assert (done.folder, done["checks"]) == ("5-done", "base_failing" if red else "passed"), done
     assert set(home.changed("fix.md")) == {fix.source, fix.test_file}
 
     # Without the fix its test fails. So a check runs its own checkout's code, and `verify_files` runs what it is given.
