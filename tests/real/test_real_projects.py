@@ -34,8 +34,8 @@ def test_init_doctor_and_a_fix_with_a_test_pass_with_an_unedited_file(home, tmp_
     assert repo.verify_files or name == "strsim"
 
     red = FAILS_ON_THE_BASE.get(name)
-    said = home.dropline("doctor", timeout=900, code=1 if red else 0).stdout
-    assert re.search(rf"{red}.*\n.* 1 failed, " if red else r"(?m)^ok +verify remote", said), said
+    said = home.dropline("doctor", timeout=900).stdout
+    assert re.search(rf"(?ms)^note +verify remote.*{red}" if red else r"(?m)^ok +verify remote", said), said
 
     done = finish(home, "fix.md", projects.request(name, with_test=True))
     assert (done.folder, done["checks"]) == ("5-done", "base_failing" if red else "passed"), done
