@@ -65,6 +65,19 @@ def test_what_the_stored_diff_lacks_comes_from_the_commit_or_is_said_to_be_missi
     expect(page.locator("#approval")).to_contain_text("This is only the start of the diff")
 
 
+def test_the_file_list_says_what_counts_of_lines_do_not_with_or_without_the_stored_diff(home, page):
+    home.remote.commit({"gone.txt": "gone\n", "run.sh": "true\n", "was.txt": "moved\n"})
+    script = "$ seq 5000 > 0.log; rm gone.txt; ln -s a.txt link; mv was.txt now.txt; chmod +x run.sh; touch void\n"
+    task = home.finish("kinds.md", f"Kinds\n{script}")
+    listed = [f"0.log +5000 {MINUS}0", f"gone.txt deleted +0 {MINUS}1", f"link symbolic link +1 {MINUS}0"]
+    listed += ["now.txt renamed", "run.sh made executable", "void empty"]
+    for _ in ("stored", "deleted"):
+        open_ticket(page, task)
+        expect(page.get_by_role("navigation", name="Files").get_by_role("link")).to_have_text(listed)
+        expect(file_named(page, "run.sh").locator("summary")).to_have_text("run.sh made executable")
+        shutil.rmtree(home.root / "state/diffs", ignore_errors=True)
+
+
 def test_a_long_change_that_failed_is_shown_whole_with_the_agents_reply(home, page):
     home.configure(repairs=0)
     open_ticket(page, home.finish("fix.md", "$ seq 400 > long.txt; echo BAD > z.txt; echo I did my best.\n"))

@@ -122,18 +122,23 @@ class Changes:
         if not self.between or not self._commits.path.is_dir():
             return {}
         found = self._commits.git("diff-tree", "-r", "-M", "--numstat", "-z", *self.between, check=False)
-        blobs = {change.path: change for change in self._commits.touched(*self.between)} if found.ok else {}
+        touched = {change.path: change for change in self._commits.touched(*self.between)} if found.ok else {}
         listed = {}
         for added, removed, old, new in _NUMSTAT.findall(os.fsdecode(found.stdout)) if found.ok else ():
-            sides = (blobs[old or new].old_blob, blobs[new].blob)
-            before, after = (blob if blob.strip("0") else "" for blob in sides)
+            before, after = touched[old or new], touched[new]
+            blobs, modes = _sides(before.old_blob, after.blob), _sides(before.old_mode, after.new_mode)
             details = (f"rename from {visible(old)}",) if old else ()
             if added == "-":
-                file = File(visible(new), 0, 0, details, "", True, (before, after))
+                file = File(visible(new), 0, 0, details, "", True, blobs, modes)
             else:
-                file = File(visible(new), int(added), int(removed), details, None, False, (before, after))
+                file = File(visible(new), int(added), int(removed), details, None, False, blobs, modes)
             listed[file] = list(filter(None, [old, new]))
         return listed
+
+
+def _sides(before: str, after: str) -> tuple[str, str]:
+    """Git writes zeros for a side on which the file does not exist."""
+    return before if before.strip("0") else "", after if after.strip("0") else ""
 
 
 def changes_of(home: Home, task_id: str, diff: Diff, between: tuple[str, str] | None) -> Changes:

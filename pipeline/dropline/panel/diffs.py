@@ -24,6 +24,9 @@ _FIRST_LINES = 100  # that come with the page
 _LONGEST_COLOURED = 400  # some lexers take minutes over one long line
 _HUNK = re.compile(r"@@ -(\d{1,9})(?:,\d+)? \+(\d{1,9})(?:,\d+)? @@")
 _BLOBS = re.compile(r"(?m)^index ([0-9a-f]+)\.\.([0-9a-f]+)")
+_OLD_MODE = re.compile(r"(?m)^(?:old mode|deleted file mode|index \S+) (\d+)$")
+_NEW_MODE = re.compile(r"(?m)^(?:new mode|new file mode|index \S+) (\d+)$")
+_EXECUTABLE, _LINK = "100755", "120000"
 _GENERATED = re.compile(
     r"(^|/)(package-lock\.json|npm-shrinkwrap\.json|pnpm-lock\.yaml|go\.sum)$"
     r"|(\.lock|\.min\.js|\.min\.css|\.js\.map|\.css\.map|\.pb\.go|_pb2\.py|\.generated\.\w+)$"
@@ -59,6 +62,21 @@ class File:
     hunks: str | None = None  # None where the stored patch ends before them
     is_binary: bool = False
     blobs: tuple[str, str] = ("", "")  # before and after; empty for a side on which it does not exist
+    modes: tuple[str, str] = ("", "")  # likewise, and both are empty for a mere rename
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its counts of lines do not tell."""
+        old, new = self.modes
+        applies = {
+            "renamed": any(detail.startswith("rename from ") for detail in self.details),
+            "deleted": old and not new,
+            "symbolic link": new == _LINK,
+            "made executable": new == _EXECUTABLE != old,
+            "no longer executable": new and old == _EXECUTABLE != new,
+            "empty": new and not old and not self.lines and not self.is_binary,
+        }
+        return [remark for remark, holds in applies.items() if holds]
 
     @property
     def lines(self) -> int:
@@ -82,7 +100,7 @@ class File:
     @property
     def fingerprint(self) -> str:
         """The same in another round only if the file's change is."""
-        return hashlib.sha256(repr((self.name, self.details, self.blobs)).encode()).hexdigest()[:16]
+        return hashlib.sha256(repr((self.name, self.details, self.blobs, self.modes)).encode()).hexdigest()[:16]
 
     def stretch(self, start: int = 0) -> list[Row]:
         """The rows from this one on, as many as one reply holds."""
@@ -115,7 +133,9 @@ def _file(part: str) -> File:
     blobs = _BLOBS.search(head)
     old, new = (blob if blob.strip("0") else "" for blob in (blobs.groups() if blobs else ("", "")))
     is_binary = "\nBinary files " in head
-    return File(_name(lines), hunks.count("\n+"), hunks.count("\n-"), details, hunks, is_binary, (old, new))
+    old_mode, new_mode = ("".join(side.findall(head)) for side in (_OLD_MODE, _NEW_MODE))
+    added, removed = hunks.count("\n+"), hunks.count("\n-")
+    return File(_name(lines), added, removed, details, hunks, is_binary, (old, new), (old_mode, new_mode))
 
 
 def on_first_screen(files: Sequence[File]) -> set[int]:
