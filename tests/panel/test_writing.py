@@ -59,6 +59,12 @@ def test_the_box_that_releases_a_draft_says_that_it_is_pushed_unread(home, page,
     expect(page.get_by_role("dialog")).to_contain_text("pushed without your review")
 
 
+def test_a_drafts_page_shows_what_it_may_change_and_its_extra_check(home, page):
+    home.drop("draft.md", f"---\nscope: [a.txt]\nverify: make lint\n---\n{CHANGE}", "0-held")
+    page.get_by_role("link", name="Add a line").click()
+    expect(page.locator("#facts")).to_contain_text(re.compile(r"It may change a.txt in app.\s*Extra check\s*make lint"))
+
+
 def test_a_draft_opens_with_every_option_and_keeps_what_the_form_has_no_field_for(home, page):
     home.remote.force("next", home.remote.tip())
     header = "title: Pad\nbase: next\nagent: default\nmachine: local\n"
@@ -105,7 +111,10 @@ def test_a_typo_in_after_is_warned_of_and_can_be_corrected_while_the_task_waits(
 def test_a_task_that_failed_by_a_typo_is_corrected_and_followed(home, page, key, typo, right):
     home.configure(repairs=0)
     assert home.finish("one.md", f"---\n{key}: {typo}\n---\n{CHANGE}").folder == "8-error"
-    edit(page, "Add a line")
+    page.get_by_role("link", name="Add a line").click()
+    own = "scope" if key == "scope" else "extra check"
+    expect(page.locator("#problem-1")).to_contain_text(f"If the task's own {own} is wrong, press Edit.")
+    page.get_by_role("link", name="Edit").click()
     if key == "scope":
         expect(page.locator("#warnings")).to_contain_text('"a.text" matches no file in app')
     page.locator(f"[name={key}]").fill(right)

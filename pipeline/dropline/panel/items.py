@@ -179,6 +179,14 @@ class Item:
         return "" if isinstance(self._options, BadText) else form.unattended(self._options, self.record, self.config)
 
     @property
+    def extra_check(self) -> str:
+        return "" if isinstance(self._options, BadText) else self._options.verify
+
+    @property
+    def has_own_scope(self) -> bool:
+        return not isinstance(self._options, BadText) and bool(self._options.scope)
+
+    @property
     def is_review_older(self) -> bool:
         """A later round has begun, and has left no commit or text of its own."""
         return 0 < self.review_round < self.record.rounds.number

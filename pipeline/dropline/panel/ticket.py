@@ -18,7 +18,7 @@ from dropline.store.logbook import Logbook, log_path
 from dropline.store.outbox import Outbox
 from dropline.task.record import Input, Record, thread_id
 from dropline.task.review import Diff, Section
-from dropline.task.states import EndReason
+from dropline.task.states import EndReason, Failure
 from dropline.util import limits
 from dropline.util.errors import DroplineError
 from dropline.util.text import readable
@@ -97,7 +97,13 @@ class Ticket(Item):
     @property
     def problem_sections(self) -> list[Section]:
         problem = self.problem
-        return structs.replace(problem, advice=in_buttons(problem.advice, self.offers)).sections if problem else []
+        if not problem:
+            return []
+        advice = in_buttons(problem.advice, self.offers)
+        own = [name for name, is_set in (("scope", self.has_own_scope), ("extra check", self.extra_check)) if is_set]
+        if own and problem.subject == Failure.CHECK:  # no agent can correct a typo in these
+            advice += f" If the task's own {' or '.join(own)} is wrong, press Edit."
+        return structs.replace(problem, advice=advice).sections
 
     def sections(self, *names: str) -> list[Section]:
         """Those of the review with these names, in the review's order."""
