@@ -134,5 +134,6 @@ def test_a_search_finds_words_and_phrases_that_were_said_and_shows_the_line(home
         expect(page.locator(".tile q")).to_have_text(["I rotated the log file."])
         expect(page.locator("#found blockquote")).to_contain_text(["Where is the LOG"])
         expect(page.locator("#found h3")).to_have_text(["Third"])
-    page.goto('/board?q="rotated file"')
-    expect(page.get_by_text("No open task fits")).to_be_visible()
+    for query in ('"rotated file"', '"no summary"'):
+        page.goto(f"/board?q={query}")
+        expect(page.get_by_text("No open task fits")).to_be_visible()

@@ -17,6 +17,7 @@ from dropline.util.text import one_line
 
 PAGE = 40
 _SECONDS = 0.25
+_NO_SUMMARY = "(no summary)"  # what the line records for an agent that said nothing
 _TERM = re.compile(r'["“”]([^"“”]*)["“”]|([^\s"“”]+)')
 
 
@@ -51,7 +52,8 @@ class Words:
 def _said_in(task: Task) -> list[str]:
     """Without the line's own keys, headings, advice and log. The names by which a person knows it count too."""
     record, review = task.record, task.record.code.details
-    said = [task.title, task.words, task.notes, *(each.text for each in record.inputs if each.kind != "system")]
+    spoken = (each.text for each in record.inputs if each.kind != "system" and each.text != _NO_SUMMARY)
+    said = [task.title, task.words, task.notes, *spoken]
     if review:
         said += [review.summary, review.plan]
     name = os.path.splitext(names.unpacked(task.place.file_name))[0]
