@@ -146,6 +146,10 @@ class _RemoteOnGitea(Remote):
         git(self.path, "fetch", "-q", "--prune", self.url, "+refs/heads/*:refs/heads/*")
         return super().branches()
 
+    def show(self, commit, path):
+        self.branches()
+        return super().show(commit, path)
+
     def _push(self, branch, *options):
         git(self.clone, "push", "-q", *options, self.url, f"HEAD:refs/heads/{branch}")
         return self.tip(branch)
