@@ -9,7 +9,7 @@ from dropline import config
 from homes import OBEDIENT
 from real import projects
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = pytest.mark.timeout(3600)
 
 FAILS_ON_THE_BASE = {"attrs": "test_wrapped_annotation"}
 REDIS = '    services: {redis: {run: "redis-server --port 6379 --dir /tmp", ready: "redis-cli ping"}}\n'
@@ -17,7 +17,7 @@ REDIS = '    services: {redis: {run: "redis-server --port 6379 --dir /tmp", read
 
 def finish(home, name, request):
     home.drop(name, request)
-    home.dropline("run", "--until-idle", timeout=900)
+    home.dropline("run", "--until-idle", timeout=2100)
     return home.task(name)
 
 
