@@ -15,6 +15,7 @@ _LOCKS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun", "bun
 _MANAGERS = ("npm", "pnpm", "yarn", "bun")
 _PNPM_BY_LOCK = {"5": "pnpm@7", "6": "pnpm@8", "9": "pnpm@10"}  # another release would rewrite the lock file
 _ON_PATH = f"export PATH={TOOLS}/bin:$PATH"  # scripts call their package manager by name
+_PINNED = '"$(node -p \'require("./package.json").packageManager.split("+")[0]\')"'
 _RUNNERS = ("jest", "vitest", "mocha", "ava")
 _LINTERS = ("eslint", "xo", "standard", "prettier", "biome", "oxlint", "tsd")
 _LOADS_A_FILE = ("-r", "--require", "--import", "--loader", "-c", "--config", "--file", "--env-file", "--root", "--dir")
@@ -52,9 +53,12 @@ def guess(files: Files, job: Job, host: Host) -> tuple[Guess, str]:
 
 def _manager(files: Files, package: Mapping[str, Any], host: Host) -> tuple[str, list[str]]:
     """Its name, and the lines that install it."""
-    pinned = str(package.get("packageManager")).partition("@")[0]
+    pinned, _, pinned_release = str(package.get("packageManager")).partition("@")
     manager = pinned if pinned in _MANAGERS else next((name for lock, name in _LOCKS.items() if lock in files), "npm")
-    if pinned in ("pnpm", "yarn"):
+    # Corepack refuses a mirror that serves no signatures, so it is only for the Yarn that npm does not have.
+    if pinned == "pnpm" or (pinned == "yarn" and pinned_release.startswith("1.")):
+        return manager, [_ON_PATH, f"npm install -g --prefix {TOOLS} {_PINNED}"]
+    if pinned == "yarn":
         corepack = f"mkdir -p {TOOLS}/bin" if host.which("corepack") else f"npm install -g --prefix {TOOLS} corepack"
         return manager, [_ON_PATH, corepack, f"corepack enable --install-directory {TOOLS}/bin"]
     if manager == "npm" or host.which(manager):
