@@ -22,6 +22,7 @@ has make || missing="$missing make"
 has bwrap || [ "$(uname)" != Linux ] || missing="$missing bubblewrap"
 has strace || [ "$(uname)" != Linux ] || missing="$missing strace"   # tells what a cached install depends on
 has nsenter || [ "$(uname)" != Linux ] || missing="$missing util-linux"
+has ssh-keygen || if has apt-get; then missing="$missing openssh-client"; else missing="$missing openssh"; fi
 has git-lfs || missing="$missing git-lfs"
 has vim || missing="$missing vim"   # the tests save files with it
 has systemd-analyze || [ "$(uname)" != Linux ] || missing="$missing systemd"   # the tests check units with it

@@ -1,7 +1,7 @@
 """File what has ended by date, and free the space that it no longer needs. No task file is ever deleted.
 
 Moves: 7-pushed to the archive once merged or old; a file that a person dropped in archive/ to its day's folder.
-While a pushed branch waits to be merged, its remote is asked once a minute.
+While a review or a pushed branch waits, its remote is asked once a minute. A review is told when it conflicts.
 After a crash: whatever is left is filed or freed the next time.
 """
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from dropline import git
 from dropline.git.commits import TicketCommits
 from dropline.git.mirror import Mirror, Refs
-from dropline.home import ARCHIVE, ERROR, HELD, PUSHED, NewerFormat, Place
+from dropline.home import ARCHIVE, DONE, ERROR, HELD, PUSHED, NewerFormat, Place
 from dropline.scheduler.runner import Decision, Script
 from dropline.store import records
 from dropline.store.store import Store
@@ -24,6 +24,7 @@ from dropline.task.change import Change, Task
 from dropline.task.record import Record
 from dropline.util import clock, fs
 from dropline.util.errors import DroplineError
+from dropline.util.text import one_line
 from dropline.work import environment
 from dropline.work.landing import Landing
 from dropline.work.prepare import SAVED
@@ -35,7 +36,7 @@ _MOST_PACK_FILES = 200
 
 class Archive(Script):
     name = "archive"
-    folders = (PUSHED, ARCHIVE)
+    folders = (DONE, PUSHED, ARCHIVE)
     batch = 64
     debounced = True
 
@@ -43,15 +44,21 @@ class Archive(Script):
         super().__init__(store)
         self._unmerged: dict[str, set[Place]] = defaultdict(set)  # by repository
         self._asked_at: dict[str, float] = {}
+        self._looked_at: dict[str, str] = {}
         self._fetched: dict[str, Refs] = {}
         self._judged: dict[tuple[str, str], tuple[str, str | None]] = {}  # the tips at which a commit was unmerged
 
     def consider(self, task: Task) -> Decision:
         record, config = task.record, self.store.config
+        if task.place.folder is DONE:
+            return self._conflicts(task)
         is_left_to_fetch = record.code.pull and record.code.pull.source in config.channels
         if task.place.folder is ARCHIVE or is_left_to_fetch:
             return None
         repo = config.repos.get(record.grant.repo) if record.grant else None
+        if record.grant and record.has_landed and self._looked_at.get(record.id) != record.delivery.pushed:
+            self._looked_at[record.id] = record.delivery.pushed  # the base has moved under the waiting reviews
+            self.again += [place for place in self._unmerged.get(record.grant.repo, ()) if place.folder is DONE]
         if record.grant and repo and repo.deliver != "base":
             mirror = Mirror(self.store.home, record.grant.repo, repo)
             mirror.use_base(record.grant.base)
@@ -64,6 +71,29 @@ class Archive(Script):
             return transitions.archive_pushed(task, f"{where} for {clock.span(config.keep.pushed)}")
         return None
 
+    def _conflicts(self, task: Task) -> Change | None:
+        record, home = task.record, self.store.home
+        if not record.grant or not record.code.commit or record.grant.repo not in self.store.config.repos:
+            return None
+        self._asked_at.setdefault(record.grant.repo, time.time())  # its round has just asked
+        self._unmerged[record.grant.repo].add(task.place)
+        mirror = Mirror(home, record.grant.repo, self.store.config.repos[record.grant.repo])
+        mirror.use_base(record.grant.base)
+        refs = mirror.known()
+        if not refs or refs.base_tip == record.code.base:
+            paths: tuple[str, ...] = ()
+        else:
+            try:
+                paths = self._landing(record, mirror, refs).conflicts_with_base(record.code.commit)
+            except git.GitError:
+                return None
+        others = records.among(home, filter(None, record.code.conflicts))
+        conflicts = {"": one_line(f"{refs.base}: {', '.join(paths)}")} if refs and paths else {}
+        conflicts |= {
+            each.id: record.code.conflicts[each.id] for each in others if not each.ended and not each.has_landed
+        }
+        return transitions.note_conflicts(task, conflicts) if conflicts != record.code.conflicts else None
+
     def _ending(self, task: Task, mirror: Mirror) -> Change | None:
         """By what is already fetched. None while its branch still waits."""
         record, refs = task.record, mirror.known()
@@ -75,7 +105,7 @@ class Archive(Script):
         try:
             # While its branch is there, the same change in the base may be someone else's, or an earlier round.
             is_merged = mirror.contains(refs.base_tip, pushed) or (
-                not tips[1] and self._was_squashed(record, mirror, refs)
+                not tips[1] and self._landing(record, mirror, refs).was_merged(pushed)
             )
         except git.GitError:
             return None  # the next round or push repairs the mirror
@@ -84,15 +114,14 @@ class Archive(Script):
         self._judged[record.id, pushed] = tips
         return None
 
-    def _was_squashed(self, record: Record, mirror: Mirror, refs: Refs) -> bool:
+    def _landing(self, record: Record, mirror: Mirror, refs: Refs) -> Landing:
         commits = TicketCommits(self.store.home, record.id, mirror)
         commits.create(like=refs.base_tip)
-        landing = Landing(commits, record, refs, partial(records.load, self.store.home), self.store.config.author)
-        return landing.was_merged(record.delivery.pushed)
+        return Landing(commits, record, refs, partial(records.load, self.store.home), self.store.config.author)
 
     def tick(self) -> float | None:
         for name, places in list(self._unmerged.items()):
-            places.intersection_update(self.store.home.list(PUSHED))
+            places.intersection_update([*self.store.home.list(DONE), *self.store.home.list(PUSHED)])
             if not places or name not in self.store.config.repos:
                 del self._unmerged[name]
             elif abs(time.time() - self._asked_at.get(name, 0)) >= POLL_SECONDS and self._has_news(name):

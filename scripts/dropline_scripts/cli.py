@@ -16,6 +16,7 @@ from dropline_scripts.commands.context import complain, home_option
 FIRST = ("demo", "init", "doctor", "run", "status", "review")
 OTHERS = {
     "Tasks": ("add", "show", "logs", "approve", "reply", "reject", "retry", "stop", "edit"),
+    "By hand": ("diff", "checkout", "submit", "shell"),
     "Overview": ("panel", "digest", "cost"),
     "Setting up": ("repo", "service", "completion", "schema", "eval", "machine", "fleet", "worker"),
     "Upkeep": ("pause", "resume", "patrol", "fsck", "backup", "restore"),
@@ -26,6 +27,7 @@ OTHERS = {
 }
 # Under `commands`, a command is in the module of its own name, or else in one of these.
 _SHARED_MODULES = {
+    "by_hand": ("diff", "checkout", "submit", "shell"),
     "fleet": ("worker",),
     "init": ("schema",),
     "morning": ("digest", "notify"),

@@ -30,8 +30,9 @@ from dropline.task.change import Change, Task, first_line
 from dropline.task.record import Input, Origin, Record, Text
 from dropline.task.states import WaitReason
 from dropline.util.errors import BadText, DroplineError, Transient, TryAt
+from dropline.util.text import one_line
 from dropline.work import texts
-from dropline.work.delivery import Delivered, Delivery, Refused, Returned, Withdrawn
+from dropline.work.delivery import Delivered, Delivery, PushRejected, Refused, Returned, Withdrawn
 from dropline_triage import grants
 
 _PARENT_SECONDS = 1.0
@@ -84,7 +85,7 @@ class Push(Script):
                 return self._watching(task, step)
         if isinstance(record.work, Text):
             return self._watching(task, texts.delivery(self.store.home, task))
-        destination = record.grant.applied_to(self.store.config.repos[record.grant.repo]).destination(record.id)
+        destination = record.destination_in(self.store.config.repos[record.grant.repo])
         if destination != record.delivery.destination:
             return transitions.hold_for_new_destination(task, destination)
         return self._start(task, record.grant.repo)
@@ -153,7 +154,9 @@ class Push(Script):
             return
         record = records.load(self.store.home, task_id)  # its file has gone
         if record:
-            self.store.ledger.amend(transitions.commit_pushed(record, commit, result.branch, result.pull), str(result))
+            self.store.ledger.amend(
+                transitions.commit_pushed(record, commit, result.branch, result.pull, is_own=result.is_own), str(result)
+            )
 
     def _watching(self, task: Task, step: Change | Later) -> Decision:
         """What it waits for happens in no folder of this script's, so it must look again by itself."""
@@ -181,7 +184,7 @@ class Push(Script):
     def _after(self, task: Task, commit: str, result: object) -> Change | None:
         record, config = task.record, self.store.config
         if isinstance(result, Delivered):
-            return transitions.finish_push(task, commit, result.branch, result.pull, str(result))
+            return transitions.finish_push(task, commit, result.branch, result.pull, str(result), is_own=result.is_own)
         if task.place.folder is not APPROVED or record.delivery.approved != commit:
             return None
         if isinstance(result, Refused):
@@ -190,7 +193,9 @@ class Push(Script):
             told = None
             if result.needs_agent:
                 told = Input.from_system(self.store.prompts.render("ticket/note_returned", why=result.why))
-            return transitions.return_for_merge(task, result.why, result.tip, told, config.retries)
+            return transitions.return_for_merge(
+                task, result.why, result.tip, told, config.retries, tuple(map(one_line, result.conflicts))
+            )
         if isinstance(result, TryAt):
             return transitions.wait_to_push(task, str(result), result.until)
         if isinstance(result, Transient) and record.delivery.attempts <= config.retries:
@@ -199,4 +204,4 @@ class Push(Script):
         if isinstance(result, NotFound):
             advice = f"{MOVED_ADVICE} Then move this file to 6-approved."
             return transitions.refuse_push(task, WaitReason.NO_BASE, str(result), advice)
-        return transitions.fail_push(task, str(result))
+        return transitions.fail_push(task, str(result), result.hint if isinstance(result, PushRejected) else "")

@@ -24,8 +24,8 @@ class Terminal:
         command = ["tmux", "-u", "-f", os.devnull, "-S", self.socket, *arguments]
         return subprocess.run(command, env=self.home.env, capture_output=True, text=True).stdout
 
-    def review(self):
-        command = f"trap : INT; {shlex.join(DROPLINE)} review; echo ended with $?; exec cat"
+    def review(self, words="review"):
+        command = f"trap : INT; {shlex.join(DROPLINE)} {words}; echo ended with $?; exec cat"
         self.tmux("new-session", "-d", "-x", "110", "-y", "40", "-c", str(self.home.root), "sh", "-c", command)
 
     def press(self, *keys):
@@ -142,3 +142,19 @@ def test_show_prints_the_whole_of_a_long_change_that_failed(home):
     assert (failed.folder, "+BAD" in failed.document.report) == ("8-error", False)
     shown = home.dropline("show", "fix.md").stdout
     assert ("+500\n" in shown, "+BAD\n" in shown) == (True, True)
+
+
+def test_a_shell_has_the_tickets_files_environment_and_services_and_changes_nothing(home, terminal):
+    services = {"flag": {"run": "echo served > ~/up", "ready": "cat ~/up"}}
+    home.configure({"setup": "echo installed > ~/made", "services": services})
+    before = home.finish("fix.md", "$ echo changed > a.txt\n")
+    assert "needs a terminal" in home.dropline("shell", "fix", code=1).stderr
+    terminal.review("shell fix")
+    terminal.shows("(sandbox) $")
+    terminal.press("echo $(cat a.txt ~/made ~/up; stty size); echo BAD > a.txt; echo sleep$((1+1)); sleep 600", "Enter")
+    assert "changed installed served 40 110" in terminal.shows("sleep2")
+    terminal.press("C-c")
+    terminal.tmux("resize-window", "-x", "90", "-y", "30")
+    terminal.press("until [ \"$(stty size)\" = '30 90' ]; do sleep 0.1; done; exit 7", "Enter")
+    terminal.shows("ended with 7")
+    assert (home.task("fix.md").text, list((home.root / "state/workspaces").iterdir())) == (before.text, [])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from dropline.config.core import Config
+from dropline.config.core import DEFAULT_AUTHOR, Config
 from dropline.config.models import fallback_problems
 from dropline.config.values import Key, is_host_entry
 from dropline.scope import bad_pattern
@@ -43,6 +43,11 @@ def _of_repos(config: Config) -> Iterator[tuple[Key, str]]:
             yield ("repos", name, "base"), f'git allows no branch named "{repo.base}". Correct it.'
         if repo.deliver == "pr" and not config.forge_for(name):
             yield ("repos", name, "deliver"), f"pull requests need a channel on a forge, with `repo: {name}`."
+        example = repo.branch_for("id")
+        if example == repo.branch or re.search("[{}]|^-", example) or _BAD_BRANCH.search(example):
+            yield ("repos", name, "branch"), "write a branch name with {id}, {title} or {issue} in it."
+        if repo.signoff and config.author == DEFAULT_AUTHOR:
+            yield ("repos", name, "signoff"), "a sign-off is a person's word. Set `author` to that person first."
         if repo.review == "pr" and repo.deliver != "pr":
             yield ("repos", name, "review"), "this needs `deliver: pr` too."
         if repo.agent and repo.agent not in config.agents:

@@ -28,6 +28,7 @@ from dropline.util.clock import Duration
 from dropline.util.errors import Problems, suggest
 
 DEFAULT_MODEL = "worker"
+DEFAULT_AUTHOR = "Dropline <dropline@localhost>"
 
 People = dict[str, dict[str, tuple[str, ...]]]  # each person's accounts, by channel
 
@@ -323,6 +324,10 @@ class Repo(Struct, frozen=True):
     protected: tuple[str, ...] = ()
     deliver: Literal["branch", "base", "pr"] = "branch"
     review: Literal["folder", "pr"] = "folder"
+    branch: str = "dropline/{id}"  # also {title} and {issue}
+    sign: bool = False
+    signoff: bool = False
+    squash: bool = False
     pr: PullRequestSettings = PullRequestSettings()
     tests: tuple[str, ...] = ("tests/**", "test/**", "**/test_*.py", "**/*_test.*", "**/*.{test,spec}.*")
     agent: str | None = None
@@ -347,10 +352,14 @@ class Repo(Struct, frozen=True):
             if not service.run.strip():
                 yield ("services", name, "run"), "write the command that starts it."
 
-    def destination(self, task_id: str) -> str:
-        """Where an approval sends a ticket's commit, in words."""
+    def branch_for(self, task_id: str, title: str = "", issue: str = "") -> str:
+        values = {"{id}": task_id, "{title}": title or task_id, "{issue}": issue or task_id}
+        return re.sub("|".join(values), lambda found: values[found[0]], self.branch)
+
+    def destination(self, branch: str) -> str:
+        """Where an approval sends a ticket's commit, in words. `branch` is the ticket's own."""
         if self.deliver != "base":
-            return f"the branch `dropline/{task_id}`"
+            return f"the branch `{branch}`"
         return f"the base, `{self.base}`" if self.base else "the remote's default branch"
 
 
@@ -377,7 +386,7 @@ class Config(Struct, frozen=True):
     settle: Duration = Duration(1)
     sandbox: Literal["auto", "bubblewrap", "none"] = "auto"
     watch: Literal["auto", "events", "poll"] = "auto"
-    author: str = "Dropline <dropline@localhost>"
+    author: str = DEFAULT_AUTHOR
     keep: Keep = Keep()
     patrol: PatrolSettings = PatrolSettings()
     budget: Budget = Budget()

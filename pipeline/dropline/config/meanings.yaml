@@ -39,10 +39,14 @@ Repo:
   critic: An agent that reads the checked change before a person does.
   cache: Whether what `setup` installs is kept for later tickets. With false, each installs from nothing.
   services: Programs that the tests need, such as a database, by name.
+  branch: The name of a ticket's branch, with {id}, {title} or {issue}.
+  sign: Whether commits are signed, on the host, with your own git settings.
+  signoff: Whether each commit has a Signed-off-by line for `author`.
+  squash: Whether a ticket stays one commit until it is first approved.
   pr: What each pull request is given.
   scope: Globs of the paths that may change.
   protected: Globs of the paths that may not change, whatever the scope.
-  deliver: Where an approved commit goes. To the branch dropline/<id>, onto the base, or into a pull request.
+  deliver: Where an approved commit goes. To a branch of its own, onto the base, or into a pull request.
   review: With `pr`, checked work opens a draft pull request, and merging it is the approval.
   tests: Globs of the files that are tests.
   agent: The agent for tasks that name none.

@@ -68,7 +68,11 @@ def local(
 
 
 def remote(
-    git_dir: Path | None, *arguments: str, silence: float = SILENCE_SECONDS, env: Mapping[str, str] | None = None
+    git_dir: Path | None,
+    *arguments: str,
+    silence: float = SILENCE_SECONDS,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
 ) -> Finished:
     """With the user's own configuration and environment, which hold their credentials. It never asks for any.
 
@@ -88,6 +92,7 @@ def remote(
         cwd="/",
         timeout=_TIMEOUT,
         silence=silence,
+        stdin=stdin,
         apart=True,
         keep=limits.OUTPUT_BYTES,
     )
@@ -105,6 +110,13 @@ def failure(what: str, finished: Finished, kind: type[GitError] = GitError) -> G
     if said in ("", first):
         return kind(f"{what} failed: {first}")
     return kind(f"{what} failed: {first}\n{said}")
+
+
+def identity(author: str) -> dict[str, str]:
+    """The variables that make `Name <address>` the author and the committer."""
+    name, _, address = author.removesuffix(">").partition("<")
+    parts = {"NAME": name.strip(), "EMAIL": address}
+    return {f"GIT_{role}_{part}": value for role in ("AUTHOR", "COMMITTER") for part, value in parts.items()}
 
 
 def word(finished: Finished) -> str:

@@ -62,7 +62,9 @@ class Clone:
 
     def hand_over(self, head: str, commits: TicketCommits) -> None:
         fetch = ("fetch", "-q", "--no-tags", "--no-write-fetch-head", "--", str(self.path), head)
-        fetched = git.remote(commits.path, "-c", "protocol.version=2", "-c", "fetch.fsckObjects", *fetch, env=commits.env)
+        fetched = git.remote(
+            commits.path, "-c", "protocol.version=2", "-c", "fetch.fsckObjects", *fetch, env=commits.env
+        )
         if not fetched.ok:
             raise DroplineError(str(git.failure(f"reading {self.path}", fetched)))
 

@@ -5,6 +5,7 @@ read and applied again when the mirror is gone and the remote no longer has what
 """
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Literal
@@ -22,14 +23,18 @@ from dropline.scope import SUBMODULE
 from dropline.task.record import Outcome
 from dropline.task.review import LeftOut
 from dropline.util import fs
+from dropline.util.errors import DroplineError
 
 Role = Literal[
     "made",  # a commit of the ticket's own history
     "base",  # a tip of the base that it was built on
     "seen",  # a commit of this task that was found on the remote, and that a person has been told of
+    "approved",  # one that has been on its way out, and so is never squashed
+    "refused",  # one that the remote would not take
 ]
 _UNFINISHED = "unfinished.json"
 _HISTORY = "history"
+_SIGNING_SECONDS = 30  # a locked key may wait for a passphrase that nobody will type
 
 
 class Patch(Struct, frozen=True):
@@ -54,6 +59,16 @@ class Recheck(Struct, frozen=True):
     inputs_read: int  # how many of the record's inputs the result answers
 
 
+class Submitted(Struct, frozen=True):
+    """A person's own commits, which no round has got through the checks yet."""
+
+    onto: str  # the ticket's checked commit at the time
+    base: str
+    head: str
+    commits: tuple[str, ...]  # a line for each
+    result: Outcome  # in place of an agent's
+
+
 class Unfinished(Struct, frozen=True, omit_defaults=True):
     """What the next round continues."""
 
@@ -61,6 +76,14 @@ class Unfinished(Struct, frozen=True, omit_defaults=True):
     asides: tuple[Aside, ...] = ()
     recheck: Recheck | None = None
     caution: str = ""  # why a person must read the next review
+    submitted: Submitted | None = None
+
+    def submitted_on(self, commit: str) -> Submitted | None:
+        return self.submitted if self.submitted and self.submitted.onto == commit else None
+
+
+class CannotSign(DroplineError):
+    """The person's key is locked or missing."""
 
 
 class TicketCommits(Repository):
@@ -147,9 +170,61 @@ class TicketCommits(Repository):
 
     def make(self, tree: str, parents: Sequence[str], message: str, author: str) -> str:
         """A commit of the ticket's own history, which a push may therefore add to the remote."""
-        commit = self.commit(tree, parents, message, author)
-        self.note("made", commit)
-        return commit
+        return self._make(tree, parents, message, author, {})
+
+    def _make(self, tree: str, parents: Sequence[str], message: str, author: str, who: Mapping[str, str]) -> str:
+        repo, env = self.mirror.repo, {**self.env, **git.identity(author), **who}
+        if repo.signoff and _signoff(author) not in message.split("\n"):
+            has_trailers = re.search(r"\n\n(?:[\w-]+: .*\n)+\Z", message)
+            message = "\n".join([message.rstrip("\n"), *([] if has_trailers else [""]), _signoff(author), ""])
+        arguments = ["commit-tree", f"{tree}^{{tree}}", *(word for parent in parents for word in ("-p", parent))]
+        data = message.encode(errors="surrogateescape")
+        if repo.sign:  # with the URL, which may be what the person's settings choose a key by
+            settings = ("-c", f"remote.origin.url={repo.url}", "-c", "i18n.commitEncoding=UTF-8")
+            made = git.remote(self.path, *settings, *arguments, "-S", env=env, stdin=data, silence=_SIGNING_SECONDS)
+            if not made.ok:
+                raise CannotSign(f"the commit cannot be signed: {git.complaint(made) or f'git {made.ending}'}")
+        else:
+            made = self.git(*arguments, stdin=data, env=env)
+        self.note("made", git.word(made))
+        return git.word(made)
+
+    def flaw_of(self, commit: str, author: str) -> str:
+        """How it falls short of `sign` and `signoff`, if it does."""
+        repo = self.mirror.repo
+        if not repo.sign and not repo.signoff:
+            return ""
+        header, message = self._read(commit)
+        if repo.sign and not re.search(r"(?m)^gpgsig", header):
+            return "is not signed"
+        return "has no sign-off" if repo.signoff and _signoff(author) not in message.split("\n") else ""
+
+    def _read(self, commit: str) -> tuple[str, str]:
+        header, _, message = (
+            self.git("cat-file", "commit", commit).stdout.decode(errors="surrogateescape").partition("\n\n")
+        )
+        return header, message
+
+    def take_over(self, theirs: Sequence[str], replaced: Mapping[str, str], author: str) -> list[str]:
+        """Make a person's commits, given newest first, the ticket's own. Returns them, oldest first.
+
+        One is made anew, under its author's name, only if its parent has been `replaced` or it has a flaw.
+        """
+        new = dict(replaced)
+        for commit in reversed(theirs):
+            header, message = self._read(commit)
+            old_parents = re.findall(r"(?m)^parent (\w+)", header)
+            parents = [new.get(parent, parent) for parent in old_parents]
+            written = re.search(r"(?m)^author (.*) <(.*)> (.*)", header)
+            if written and (parents != old_parents or self.flaw_of(commit, author)):
+                who = dict(
+                    zip(("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_AUTHOR_DATE"), written.groups(), strict=True)
+                )
+                new[commit] = self._make(commit, parents, message, author, who)
+            else:
+                new[commit] = commit
+                self.note("made", commit)
+        return [new[commit] for commit in reversed(theirs)]
 
     def pin(self, base: str, commit: str) -> None:
         """Make a checked commit durable."""
@@ -187,8 +262,14 @@ class TicketCommits(Repository):
         return git.remote(self.path, "push", *options, "--", *target, silence=self.mirror.silence, env=self.env)
 
 
+def _signoff(author: str) -> str:
+    return f"Signed-off-by: {author}"
+
+
 def _by_branch(unfinished: Unfinished) -> dict[str, Patch]:
     patches = {aside.what.kept_as: aside.patch for aside in unfinished.asides}
     if unfinished.draft:
         patches["draft"] = unfinished.draft
+    if unfinished.submitted:
+        patches["submitted"] = Patch(unfinished.submitted.base, unfinished.submitted.head)
     return patches

@@ -1,5 +1,6 @@
 """What the host asks of a bare repository, and makes in it. None of this checks anything out or reaches a remote."""
 
+import json
 import os
 import re
 import threading
@@ -9,11 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from dropline import git
-from dropline.config.checks import AUTHOR
 from dropline.git import OBJECT_ID
 from dropline.programs import Finished, Sink
 from dropline.scope import SUBMODULE, Touched
 from dropline.util import limits
+from dropline.util.text import one_line
 
 # A file above the threshold is streamed, and shown as binary. Git would otherwise hold it in memory several times.
 SETTINGS = """\
@@ -29,6 +30,7 @@ SETTINGS = """\
 [maintenance]
 \tauto = false
 """
+_RECENT = 8  # commits that show a repository's style
 _SCRATCH_AUTHOR = "Dropline <dropline@localhost>"
 _MARKER = r"^(<{7}|>{7}) [0-9a-f]{40}"  # git labels each side of a conflict with its commit
 _MOVED_ASIDE = re.compile(r"~[0-9a-f]{40,64}$")  # how git renames a file that a folder is in the way of
@@ -67,7 +69,7 @@ class Repository:
     def commits_between(self, tips: Sequence[str], head: str) -> list[str]:
         """The commits of `head` that none of the `tips` has, newest first."""
         revisions = [head, *(f"^{tip}" for tip in tips)]
-        return git.word(self.git("rev-list", "--stdin", stdin=git.lines(revisions))).split()
+        return git.word(self.git("rev-list", "--topo-order", "--stdin", stdin=git.lines(revisions))).split()
 
     def touched(self, old: str, new: str, *, with_folders: bool = False) -> list[Touched]:
         if old == new:
@@ -153,13 +155,13 @@ class Repository:
         counts = [count for row in rows for count in row.split("\t")[:2]]
         return sum(map(int, counts)) if all(map(str.isdigit, counts)) else None
 
-    def with_markers(self, old: str, new: str) -> list[str]:
+    def with_markers(self, old: str, new: str, marker: str = _MARKER) -> list[str]:
         """The files that have conflict markers in `new`, and did not have those in `old`."""
-        changed = self.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", f"-G{_MARKER}", old, new)
+        changed = self.git("diff-tree", "-r", "-z", "--name-only", "--diff-filter=d", f"-G{marker}", old, new)
         paths = [f":(literal){path}" for path in os.fsdecode(changed.stdout).split("\0")[:-1]]
         if not paths:
             return []
-        found = self.git("grep", "-zlE", _MARKER, new, "--", *paths, check=False)
+        found = self.git("grep", "-zlE", marker, new, "--", *paths, check=False)
         return [row.partition(":")[2] for row in os.fsdecode(found.stdout).split("\0")[:-1]]
 
     def diff(self, old: str, new: str) -> Finished:
@@ -170,14 +172,29 @@ class Repository:
             raise git.failure("git diff-tree", diff)
         return diff
 
+    def patch(self, old: str, new: str) -> bytes:
+        """Whole, as `git apply` takes it."""
+        options = ("-r", "-M", "-p", "--binary", "--no-ext-diff", "--no-textconv")
+        return self.git("diff-tree", *options, old, new, most=4 * limits.CHANGE_BYTES).stdout
+
+    def describe(self, commit: str) -> str:
+        return one_line(git.word(self.git("log", "-1", "--abbrev=12", "--format=%h %an: %s", commit)), 200)
+
+    def recent_subjects(self, tip: str) -> tuple[str, ...]:
+        found = self.git("log", "--no-merges", f"-{_RECENT}", "--format=%s", tip, check=False)
+        return tuple(one_line(subject, 100) for subject in git.word(found).splitlines())
+
+    def conflicts_with(self, commit: str, other: str, objects: Path) -> tuple[str, ...]:
+        """`objects` is the folder that has the other commit."""
+        quoted = json.dumps(str(objects), ensure_ascii=False)  # or a colon would split it
+        borrowing = Repository(self.path, {**self.env, "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted})
+        return borrowing.merge(commit, other).conflicts
+
     def commit(self, tree: str, parents: Sequence[str], message: str, author: str = _SCRATCH_AUTHOR) -> str:
-        who = AUTHOR.fullmatch(author)
-        assert who, "checked with the configuration"
-        env: dict[str, str] = {}
-        for role in ("AUTHOR", "COMMITTER"):
-            env |= {f"GIT_{role}_NAME": who[1], f"GIT_{role}_EMAIL": who[2]}
         options = [option for parent in parents for option in ("-p", parent)]
-        return git.word(self.git("commit-tree", f"{tree}^{{tree}}", *options, stdin=message.encode(), env=env))
+        return git.word(
+            self.git("commit-tree", f"{tree}^{{tree}}", *options, stdin=message.encode(), env=git.identity(author))
+        )
 
     def merge(self, ours: str, theirs: str) -> Merge:
         """As `git merge` would, from the history that the two commits share."""

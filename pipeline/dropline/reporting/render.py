@@ -28,7 +28,7 @@ Style = Literal["plain", "heading", "added", "removed", "hunk", "file", "warning
 
 _DIFF: tuple[tuple[str, Style], ...] = (("diff --git ", "file"), ("@@", "hunk"), ("+", "added"), ("-", "removed"))
 _BAR = "| "
-_WARNINGS = ("caution", "tests_changed", "objection")
+_WARNINGS = ("caution", "conflicts", "tests_changed", "objection")
 
 
 def cut(text: str, width: int) -> str:
@@ -320,7 +320,7 @@ def sections_of(task: Task, load_patch: Callable[[Diff], tuple[str, str]]) -> li
         sections.append(Section("notes", "Notes in the file, not yet sent", [Block("words", task.notes)]))
     if record.problem:
         sections += record.problem.sections
-    sections += [*record.review_sections, *record.overlap_sections]
+    sections += [*record.conflict_sections, *record.review_sections, *record.overlap_sections]
     sections.sort(key=lambda section: section.name not in LEADING)
     return [_with_whole_diffs(section, load_patch) for section in sections]
 

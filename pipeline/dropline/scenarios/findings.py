@@ -106,8 +106,7 @@ def state_of(finding: Finding, ticket: Record | None) -> State:
         return "lost"
     # A person who archives a ticket's own branch gives it up. What was pushed to the base stays there.
     is_given_up = (
-        ticket.end_reason in (EndReason.CLOSED, EndReason.REJECTED, EndReason.DELETED)
-        and ticket.code.branch == f"dropline/{ticket.id}"
+        ticket.end_reason in (EndReason.CLOSED, EndReason.REJECTED, EndReason.DELETED) and ticket.code.is_own_branch
     )
     if claims_a_fix(ticket) and not is_given_up:
         return "delivered"

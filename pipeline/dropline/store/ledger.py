@@ -206,7 +206,9 @@ class Ledger:
             unchanged,
         )
         target, log = _target(source, change.to, at), [f"- {at} {event.summary()}"]
-        data = stamp(task.document, task.record, record, log, change.notes, depth_of(target)).encode()
+        data = stamp(
+            task.document, task.record, replace(record, place=target), log, change.notes, depth_of(target)
+        ).encode()
         swapped = _swap_name(source.file_name, task.data, data, now)
         return Step(source, target, swapped, stored, event, also, files), data
 

@@ -268,6 +268,15 @@ class Rounds:
     machine: str = ""  # where the latest ran, unless that was here
 
 
+class Checked(Struct, frozen=True):
+    """What one round left."""
+
+    round: int
+    base: str
+    commit: str
+    summary: str
+
+
 @dataclass(frozen=True, slots=True)
 class Code:
     """A ticket's work on a repository."""
@@ -284,7 +293,12 @@ class Code:
     overlaps: Mapping[str, str] = field(default_factory=dict)  # a line for each open ticket that changed those too
     pictures: tuple[Picture, ...] = ()
     returns: int = 0  # how often the merge queue has sent it back since a person last acted
-    branch: str = ""
+    history: tuple[Checked, ...] = ()  # oldest first
+    conflicts: Mapping[str, str] = field(default_factory=dict)  # a line for each such ticket, and under "" the base
+    conflicted: tuple[str, ...] = ()  # the paths for which it was last sent back, until it is pushed
+    slug: str = ""  # its first title, for the name of its branch
+    branch: str = ""  # where it was pushed
+    is_own_branch: bool = False  # and not the base
     pull: Origin | None = None  # its pull request, as a thread to speak in
 
     @property
@@ -474,14 +488,30 @@ class Record:
 
     @property
     def review_sections(self) -> list[Section]:
-        work, destination = self.work, self.delivery.destination
+        return self._review_in(self.folder)
+
+    def _review_in(self, folder: Folder | None) -> list[Section]:
+        work, destination, is_pushed = self.work, self.delivery.destination, self.delivery.pushed == self.revision
         if isinstance(work, Text):
-            return review.text_sections(work.text, work.run or Run(), destination)
+            advice = review.advice_on_text(folder, is_sent=is_pushed)
+            return review.text_sections(work.text, work.run or Run(), destination, advice)
         if not work.details:
             return []
+        advice = review.advice_in(folder, destination, is_pushed=is_pushed)
         return review.review_sections(
-            work.details, base=work.base, commit=work.commit, destination=destination, pictures=work.pictures
+            work.details, base=work.base, commit=work.commit, advice=advice, pictures=work.pictures
         )
+
+    @property
+    def conflict_sections(self) -> list[Section]:
+        code = self.code
+        if not code.conflicts or self.folder is not DONE:
+            return []
+        meaning = "Whichever lands second is merged by its agent, and comes back for a new review."
+        if "" in code.conflicts:
+            meaning = "It cannot be pushed as it is. If you approve it, its agent merges it for a new review."
+        blocks = [Block("text", "\n".join(code.conflicts.values())), Block("prose", meaning)]
+        return [Section("conflicts", "It conflicts", blocks, level=2)]
 
     @property
     def overlap_sections(self) -> list[Section]:
@@ -496,22 +526,33 @@ class Record:
 
     @property
     def review_text(self) -> str:
-        """The review as its file has it.
+        """The review as its file has it in 5-done.
 
         One that another release worded differently keeps that wording, or its file would pass for edited.
         """
-        return self.work.old_wording or review.markdown(self.review_sections)
+        return self.work.old_wording or review.markdown(self._review_in(DONE))
 
     @property
     def report(self) -> str:
-        return "\n".join(
-            filter(None, [str(self.problem or ""), self.review_text, review.markdown(self.overlap_sections)])
-        )
+        shown = self.work.old_wording or review.markdown(self.review_sections)
+        conflicts, overlaps = review.markdown(self.conflict_sections), review.markdown(self.overlap_sections)
+        return "\n".join(filter(None, [str(self.problem or ""), conflicts, shown, overlaps]))
+
+    def branch_in(self, repo: Repo) -> str:
+        """The name of its own branch. It keeps the one that it has been pushed to."""
+        if self.code.is_own_branch:
+            return self.code.branch
+        issue = re.search(r"/issues/(\d+)", self.origin.url) if self.origin else None
+        return repo.branch_for(self.id, self.code.slug, issue[1] if issue else "")
+
+    def destination_in(self, repo: Repo) -> str:
+        assert self.grant
+        return self.grant.applied_to(repo).destination(self.branch_in(repo))
 
     @property
     def has_landed(self) -> bool:
         """Its commit is in the base."""
-        is_on_base = self.code.branch not in ("", f"dropline/{self.id}") and self.delivery.pushed == self.revision
+        is_on_base = bool(self.code.branch) and not self.code.is_own_branch and self.delivery.pushed == self.revision
         return self.end_reason is EndReason.MERGED or is_on_base
 
     @property

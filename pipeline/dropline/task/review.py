@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from dropline.home import ARCHIVE, Place
+from dropline.home import APPROVED, ARCHIVE, DONE, ERROR, HELD, PUSHED, Folder, Place
 from dropline.util import clock, limits
 from dropline.util.text import counted, fenced, one_line, visible
 
@@ -27,7 +27,16 @@ VERDICT_WORDS: dict[ChecksVerdict, str] = {
     "base_failing": "base failing",
     "unverified": "unverified",
 }
-LEADING = ("caution", "verdict", "tests_changed", "objection", "base_failing", "flaky")  # sections that come first
+LEADING = (
+    "caution",
+    "conflicts",
+    "since",
+    "verdict",
+    "tests_changed",
+    "objection",
+    "base_failing",
+    "flaky",
+)  # sections that come first
 
 _MOST_TESTS_NAMED = 10
 _OPENING_CHARACTERS = 240
@@ -239,6 +248,16 @@ class Picture(Struct, frozen=True, omit_defaults=True):
     problem: str = ""  # why one is missing
 
 
+class Since(Struct, frozen=True, omit_defaults=True):
+    """The commit that a person last sent back, and what the change has gained since."""
+
+    round: int
+    base: str
+    commit: str
+    notes: tuple[str, ...] = ()
+    diff: Diff | None = None  # None if it has gained nothing
+
+
 class Review(Struct, frozen=True, omit_defaults=True):
     """What is known about a commit whose checks let it through."""
 
@@ -257,6 +276,9 @@ class Review(Struct, frozen=True, omit_defaults=True):
     tests: Comparison | None = None  # None in a review that an older release made
     critique: Critique | None = None
     unread_parents: tuple[str, ...] = ()  # the ancestors that need a person's approval, and had none when it was made
+    since: Since | None = None
+    by_hand: tuple[str, ...] = ()  # a line for each commit that a person submitted, in any round
+    is_submitted: bool = False  # no agent ran in this round
 
     @property
     def verdict(self) -> ChecksVerdict:
@@ -317,10 +339,22 @@ class Section:
     level: int = 3
 
 
+def advice_in(folder: Folder | None, destination: str, *, is_pushed: bool) -> str:
+    """What the file's reader can do about its commit, or its text, where the file lies."""
+    where = one_line(destination)
+    if folder is DONE:
+        return f"Move this file to 6-approved to push it to {where}, or to archive/ to reject it."
+    if folder is APPROVED:
+        return f"It is approved, and will be pushed to {where}. To stop that, move this file to 0-held."
+    if folder is PUSHED:
+        return f"It has been pushed to {where}. To have more done, add notes and move this file to 1-inbox."
+    state = f"It has been pushed to {where}." if is_pushed else "It has not been pushed."
+    return state if folder in (None, HELD, ERROR, ARCHIVE) else f"{state} Another round is under way."
+
+
 def review_sections(
-    review: Review, *, base: str, commit: str, destination: str, pictures: Sequence[Picture]
+    review: Review, *, base: str, commit: str, advice: str, pictures: Sequence[Picture]
 ) -> list[Section]:
-    advice = f"Move this file to 6-approved to push it to {one_line(destination)}, or to archive/ to reject it."
     opening = [Block("prose", f"Commit `{commit}`, on top of `{base[:12]}`."), Block("advice", advice)]
     if review.parents:
         builds_on = f"It builds on {', '.join(review.parents)}, and is pushed only after."
@@ -328,8 +362,13 @@ def review_sections(
     sections = [Section("opening", f"Review of round {review.run.round}", opening, level=2)]
     if review.caution:
         sections.append(Section("caution", "Read this first", [Block("words", review.caution)]))
-    sections += verdict_sections(review)
-    sections.append(Section("summary", "The agent's summary", [Block("words", review.summary or "(none)")]))
+    # Whatever stands against the commit comes before all else.
+    verdict, since = verdict_sections(review), _since_sections(review)
+    sections += [*verdict, *since] if review.objection else [*since, *verdict]
+    if not since:
+        sections.append(Section("summary", _summary_heading(review), [Block("words", review.summary or "(none)")]))
+    if review.by_hand:
+        sections.append(Section("by_hand", "Commits by hand", [Block("text", "\n".join(review.by_hand))]))
     if review.plan:
         sections.append(Section("plan", "Its plan", [Block("words", review.plan)]))
     if review.left_out:
@@ -342,6 +381,26 @@ def review_sections(
     if pictures:
         sections.append(Section("pictures", "Before and after", _picture_blocks(pictures)))
     return [*sections, Section("diff", "Diff", [review.diff]), _cost_section(review.run, review.critique)]
+
+
+def _summary_heading(review: Review) -> str:
+    return "Submitted by hand" if review.is_submitted else "The agent's summary"
+
+
+def _since_sections(review: Review) -> list[Section]:
+    since = review.since
+    if not since:
+        return []
+    blocks: list[Block | Diff] = []
+    if since.notes:
+        blocks += [Block("prose", "The notes:"), *(Block("words", note) for note in since.notes)]
+    blocks += [Block("prose", f"{_summary_heading(review)}:"), Block("words", review.summary or "(none)")]
+    if since.diff:
+        blocks += [Block("prose", f"What the change has gained since commit `{since.commit[:12]}`:"), since.diff]
+    else:
+        blocks.append(Block("prose", f"Apart from a newer base, the change is that of commit `{since.commit[:12]}`."))
+    earlier = f"The whole change is below. `dropline diff TASK --round {since.round}` prints the earlier one."
+    return [Section("since", f"Since round {since.round}", [*blocks, Block("prose", earlier)])]
 
 
 def verdict_sections(review: Review, *, asked: str | None = None, links: bool = True) -> list[Section]:
@@ -449,11 +508,18 @@ def _critique_blocks(critique: Critique) -> list[Block]:
     return blocks or [Block("prose", "It found nothing.")]
 
 
-def text_sections(text: str, run: Run, destination: str) -> list[Section]:
-    advice = (
-        "Move this file to 6-approved to send exactly this text, or to archive/ to reject it.\n"
-        "To have it changed, write notes and move the file to 1-inbox."
-    )
+def advice_on_text(folder: Folder | None, *, is_sent: bool) -> str:
+    if folder is DONE:
+        return (
+            "Move this file to 6-approved to send exactly this text, or to archive/ to reject it.\n"
+            "To have it changed, write notes and move the file to 1-inbox."
+        )
+    if is_sent:
+        return "It has been sent."
+    return "It is approved, and will be sent." if folder is APPROVED else "It has not been sent."
+
+
+def text_sections(text: str, run: Run, destination: str, advice: str) -> list[Section]:
     return [
         Section("opening", f"Draft of round {run.round}", [Block("advice", advice)], level=2),
         Section("destination", "It goes to", [Block("words", destination)]),

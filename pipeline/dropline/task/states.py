@@ -95,6 +95,7 @@ class WaitReason(_Word):
     MACHINE = "machine"
     CHECK = "check"  # a check could not run, and is tried again
     REMOTE = "remote"
+    TURN = "turn"  # another ticket with the same conflict goes first
 
     # After a round.
     QUESTION = "question"
@@ -111,6 +112,7 @@ class WaitReason(_Word):
     COMMIT_LOST = "commit_lost"
     BASE_REWRITTEN = "base_rewritten"
     NO_BASE = "no_base"  # the remote is empty, or its base or the repository is gone
+    SIGNING = "signing"  # the key is locked or missing
     LANDED = "landed"  # the remote already has this task's work
     UNCERTAIN = "uncertain"  # its text may or may not have been sent
 

@@ -11,6 +11,7 @@ from dropline.task.record import (
     Admission,
     Admitted,
     Approval,
+    Checked,
     Code,
     Conversation,
     Delivery,
@@ -120,6 +121,11 @@ class StoredRecord(Struct, frozen=True, omit_defaults=True):
     ended_by: str = ""
     missing_parents: tuple[str, ...] = ()
     chain_break: str = ""
+    history: tuple[Checked, ...] = ()
+    conflicts: dict[str, str] = {}
+    conflicted: tuple[str, ...] = ()
+    slug: str = ""
+    is_own_branch: bool = False
 
 
 def to_stored(record: Record) -> StoredRecord:
@@ -185,6 +191,11 @@ def to_stored(record: Record) -> StoredRecord:
         pictures=code.pictures,
         returns=code.returns,
         branch=code.branch,
+        history=code.history,
+        conflicts=dict(code.conflicts),
+        conflicted=code.conflicted,
+        slug=code.slug,
+        is_own_branch=code.is_own_branch,
         pull=code.pull,
         destination=delivery.destination,
         shown=delivery.shown,
@@ -305,6 +316,11 @@ def _work(stored: StoredRecord) -> Code | Text:
         pictures=stored.pictures,
         returns=stored.returns,
         branch=stored.branch,
+        history=stored.history,
+        conflicts=stored.conflicts,
+        conflicted=stored.conflicted,
+        slug=stored.slug,
+        is_own_branch=stored.is_own_branch or stored.branch == f"dropline/{stored.id}",  # the only name in format 1
         pull=stored.pull,
     )
 

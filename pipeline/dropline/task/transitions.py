@@ -28,6 +28,7 @@ from dropline.task.record import (
     FORMAT,
     OPERATOR,
     Approval,
+    Checked,
     Code,
     Conversation,
     End,
@@ -48,7 +49,7 @@ from dropline.task.record import (
 from dropline.task.review import Uncommitted
 from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util import clock
-from dropline.util.text import visible
+from dropline.util.text import counted, visible
 
 TRIED_AGAIN = "It will be tried again by itself."
 AUTHORISE_IT = "Move this file to 1-inbox to authorise it yourself, or to archive/ to end it."
@@ -208,6 +209,10 @@ def save_result(task: Task, result: Outcome, inputs_read: int) -> Change:
     return stay(task, "", _with_round(task.record, open_round))
 
 
+def credit_person(task: Task) -> Change:
+    return stay(task, "", task.record.with_parts(replace(task.record.rounds, ran="no agent")))
+
+
 def discard_result(task: Task) -> Change:
     return stay(task, "", _with_round(task.record, structs.replace(task.record.rounds.open or Round(), claim=None)))
 
@@ -331,9 +336,9 @@ def submit_commit(
     elif auto_approve:
         note += f"; not auto-approved, as {obstacle}"
     delivery = replace(record.delivery, destination=destination, approval=approval, attempts=0)
-    return move(
-        task, APPROVED if approval else DONE, note, record.with_parts(replace(code, merge="", old_wording=""), delivery)
-    )
+    history = (*code.history, Checked(record.rounds.number, code.base, code.commit, summary))
+    code = replace(code, merge="", old_wording="", history=history)
+    return move(task, APPROVED if approval else DONE, note, record.with_parts(code, delivery))
 
 
 def submit_text(task: Task, text: Text, destination: str, *, now: float) -> Change:
@@ -419,9 +424,28 @@ def arrived(record: Record, place: Place) -> Record:
     return replace(record, place=place)
 
 
-def note_overlap(task: Task, other_id: str, line: str) -> Change:
-    code = replace(task.record.code, overlaps={**task.record.code.overlaps, other_id: line})
-    return stay(task, f"task {other_id} changed some of the same files", task.record.with_parts(code))
+def note_overlap(task: Task, other_id: str, line: str, conflict: str) -> Change:
+    code = task.record.code
+    conflicts = {key: each for key, each in {**code.conflicts, other_id: conflict}.items() if each}
+    code = replace(code, overlaps={**code.overlaps, other_id: line}, conflicts=conflicts)
+    note = f"it conflicts with task {other_id}" if conflict else f"task {other_id} changed some of the same files"
+    return stay(task, note, task.record.with_parts(code))
+
+
+def note_conflicts(task: Task, conflicts: Mapping[str, str]) -> Change:
+    """The base has moved, or a ticket that it conflicted with has gone."""
+    note = f"it conflicts with {conflicts['']}" if "" in conflicts else "a conflict has gone"
+    return stay(task, note, task.record.with_parts(replace(task.record.code, conflicts=conflicts)))
+
+
+def take_submission(task: Task, person: str, told: Input, commits: int) -> Change:
+    """A person's own commits are its next round."""
+    record = next_round(task.record).with_inputs(told)
+    rounds = replace(record.rounds, is_reply=True, continues=False)
+    record = record.with_parts(
+        rounds, replace(record.code, merge="", conflicted=()), replace(record.delivery, attempts=0)
+    )
+    return replace(move(task, ROUTED, f"submitted {counted(commits, 'commit')} by hand", record), by=person)
 
 
 def return_edited_diff(task: Task, *, now: float) -> Change | None:
@@ -486,16 +510,18 @@ def retry_push_later(task: Task, cause: str, *, now: float, delay: float) -> Cha
     return move(task, APPROVED, note, task.record, wait, Problem.waiting(wait.why, cause, TRIED_AGAIN))
 
 
-def fail_push(task: Task, cause: str) -> Change:
+def fail_push(task: Task, cause: str, hint: str = "") -> Change:
     """It keeps its approval, so only the push is tried again."""
-    return fail(task, cause, "Fix that, then move this file to 6-approved, or run `dropline retry`.")
+    return fail(task, cause, f"{hint or 'Fix that.'} Then move this file to 6-approved, or run `dropline retry`.")
 
 
-def return_for_merge(task: Task, cause: str, tip: str, told: Input | None, most_returns: int) -> Change:
+def return_for_merge(
+    task: Task, cause: str, tip: str, told: Input | None, most_returns: int, conflicted: tuple[str, ...] = ()
+) -> Change:
     """It must be merged with `tip` for a new review. The agent is `told` if that conflicts or fails its checks."""
     returns = task.record.code.returns
     record = task.record.with_inputs(*filter(None, [told])).with_parts(
-        replace(task.record.code, merge=tip, returns=returns + 1),
+        replace(task.record.code, merge=tip, returns=returns + 1, conflicted=conflicted),
         replace(task.record.delivery, approval=None, attempts=0),
     )
     if returns > most_returns:
@@ -505,18 +531,18 @@ def return_for_merge(task: Task, cause: str, tip: str, told: Input | None, most_
     return move(task, ROUTED, f"{first_line(cause)}; {step}", record)
 
 
-def commit_pushed(record: Record, commit: str, branch: str, pull: Origin | None) -> Record:
+def commit_pushed(record: Record, commit: str, branch: str, pull: Origin | None, *, is_own: bool) -> Record:
     """Also for a ticket whose file has gone meanwhile."""
     conversation = record.conversation
     if pull:
         threads = dict.fromkeys([*conversation.threads, thread_id(pull.source, pull.thread)])
         conversation = replace(conversation, threads=tuple(threads))
-    code = replace(record.code, branch=branch, pull=pull or record.code.pull)
+    code = replace(record.code, branch=branch, is_own_branch=is_own, pull=pull or record.code.pull, conflicted=())
     return record.with_parts(conversation, code, replace(record.delivery, pushed=commit, pushing="", attempts=0))
 
 
-def finish_push(task: Task, commit: str, branch: str, pull: Origin | None, note: str) -> Change:
-    record = commit_pushed(task.record, commit, branch, pull)
+def finish_push(task: Task, commit: str, branch: str, pull: Origin | None, note: str, *, is_own: bool) -> Change:
+    record = commit_pushed(task.record, commit, branch, pull, is_own=is_own)
     if task.place.folder is APPROVED and record.delivery.approved == commit:
         return move(task, PUSHED, note, record)
     return stay(task, f"{note}; the file was moved too late to stop that", record)

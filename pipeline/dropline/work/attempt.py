@@ -8,10 +8,10 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace as with_fields
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -20,8 +20,8 @@ from dropline.agents import base
 from dropline.agents.job import Assignment, Job
 from dropline.config import Config
 from dropline.config.core import NO_REPO
-from dropline.git import GitError
-from dropline.git.commits import Recheck, Unfinished
+from dropline.git import GitError, word
+from dropline.git.commits import CannotSign, Recheck, Submitted, Unfinished
 from dropline.git.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
 from dropline.home import DONE, WORKING
 from dropline.leaks import Leaks
@@ -56,6 +56,8 @@ from dropline.work.results import BaseBroken, Ending, Failed, Held, Interrupted,
 from dropline.work.review import Work
 from dropline_prompts import PromptError, Prompts
 
+_SUBJECTS_SHOWN = 3
+
 
 class _FileTaken(BaseException):
     """A person has taken the ticket out of 4-working."""
@@ -85,11 +87,22 @@ class Attempt:
         self._uncommitted: Uncommitted | None = None  # to be shown in the file
         self._check_output: Path | None = None  # of the check that the agent is to repair
         self._objected: tuple[str, Work] | None = None  # the agent's tree that the critic sent back, and its commit
+        self._conflicts: overlaps.FindConflicts = lambda other: ()  # once it has a commit
         self._critic = critic.Critic(store, self.codebase, self.workspace.root / "critic", self.record)
 
     @property
     def _round(self) -> Round:
         return self.record.rounds.open or Round()
+
+    @property
+    def _submitted(self) -> Submitted | None:
+        return self.codebase.commits.unfinished().submitted_on(self.record.code.commit)
+
+    @property
+    def _is_by_hand(self) -> bool:
+        """A person's commits are being checked, and no agent has run on them."""
+        submitted = self._submitted
+        return submitted is not None and submitted.result == self._round.claim
 
     def run(self) -> None:
         with suppress(_FileTaken), closing(self.codebase):
@@ -101,13 +114,15 @@ class Attempt:
                 ending = MachineUnavailable(self.codebase.leaks.blocked(str(ending)), was_cut=ending.was_cut)
             if isinstance(ending, Failed | Held | Interrupted | Unchecked):
                 ending = with_fields(ending, why=self.codebase.leaks.blocked(ending.why))
+            if isinstance(ending, Work):
+                self._conflicts = overlaps.finder(self.store.home, self.codebase.commits, ending.commit)
             self._save(lambda task: self._conclusion(task, ending))
             self.logbook.log(f"\n== now in {self.record.folder}\n")
             is_over = isinstance(ending, Outcome) and ending.status in ("done", "answer", "nothing")
             if isinstance(ending, Work) or (is_over and (self.state.is_saved or self.options.repo == NO_REPO)):
                 self.state.clear()
             if isinstance(ending, Work):
-                overlaps.tell_each_other(self.store, self.record)
+                overlaps.tell_each_other(self.store, self.record, self._conflicts)
 
     def _ending(self) -> Ending:
         try:
@@ -120,6 +135,9 @@ class Attempt:
             return Held(error.waiting, str(error), error.advice)
         except ServiceFailed as error:
             return Held(WaitReason.BASE_BROKEN, str(error), "Once `dropline doctor` passes, move this file to 1-inbox.")
+        except CannotSign as error:
+            advice = "Its work is kept. Once `dropline doctor` passes, move this file to 1-inbox. No agent will run."
+            return Held(WaitReason.SIGNING, str(error), advice)
         except NoBase as error:
             return Held(WaitReason.NO_BASE, str(error), "Then move this file to 1-inbox.")
         except (Transient, OSError) as error:
@@ -167,7 +185,7 @@ class Attempt:
                 return screenshots.added_to(checked, self.codebase, self.record.id, room, self.logbook.log)
             if checked is None:
                 return self._without_change(collector, result)
-            if self._round.repairs >= self.config.repairs:
+            if self._round.repairs >= self.config.repairs or self._is_by_hand:
                 return self._after_last_repair(checked, collector.start)
             self._keep_work(None)  # the agent may withdraw it
             self._start_repair(checked)
@@ -180,6 +198,8 @@ class Attempt:
         if (recheck.request, recheck.inputs_read) == (digest(self.options.words), len(self.record.inputs)):
             self._save(lambda task: transitions.save_result(task, recheck.result, recheck.inputs_read))
             self._save(lambda task: transitions.log(task, "checking the finished change again, with no agent"))
+            if self._is_by_hand:
+                self._save(transitions.credit_person)
 
     def _examine(self, collector: Collector, result: Outcome) -> Work | Rejected | None:
         """None if there is nothing to commit."""
@@ -196,20 +216,39 @@ class Attempt:
         message = self._message(result, start)
         verify, log = self.options.verify, self.logbook.log
         candidate = Candidate(
-            self.codebase, self.workspace, start, grant, snapshot, message, verify, log, self.record.id
+            self.codebase, self.workspace, start, grant, snapshot, message, verify, log, self.record.id, self._squashes
         )
         rejected = checks.examine(candidate)
         self._snapshot = candidate.snapshot
         if rejected or candidate.is_empty:
             return rejected
         work = collector.accept(candidate, result, self.options.title or self.options.words)
+        work = self._with_history(work, collector)
         self._objected = None
-        if self.codebase.repo.critic:
+        if self.codebase.repo.critic and not self._is_by_hand:
             critique = self._critic.read(work, self._assignment(), self._attachments())
             work = with_fields(work, details=replace(work.details, critique=critique))
             if critique.blocking and self._round.repairs < self.config.repairs:
                 self._objected = (snapshot.tree, work)
         return work
+
+    @property
+    def _squashes(self) -> bool:
+        """What was approved or pushed is never rewritten."""
+        record = self.record
+        return self.codebase.repo.squash and not record.delivery.pushed and not self.codebase.commits.noted("approved")
+
+    def _with_history(self, work: Work, collector: Collector) -> Work:
+        record, submitted = self.record, self._submitted
+        by_hand = (
+            *(record.code.details.by_hand if record.code.details else ()),
+            *(submitted.commits if submitted else ()),
+        )
+        since = collector.since(record, work.commit)
+        details = replace(work.details, since=since, by_hand=by_hand, is_submitted=self._is_by_hand)
+        is_private = privacy.audiences_in(record, self.config)  # a branch has more readers than a private message
+        slug = "" if is_private else review.slug_of(self.codebase.leaks.blocked(self.title))
+        return with_fields(work, details=details, slug=slug)
 
     def _sends_back(self, work: Work) -> bool:
         """Start a repair, if the critic has just found something that blocks this commit."""
@@ -258,7 +297,9 @@ class Attempt:
             if self._round.repairs and not isinstance(ending, Work) and not unfinished.draft:
                 unfinished = replace(unfinished, draft=commits.unfinished().draft)  # only a person discards it
             result = self._round.claim
-            if result and isinstance(ending, BaseBroken | Interrupted | Unchecked) and unfinished.draft:
+            is_unsigned = isinstance(ending, Held) and ending.waiting is WaitReason.SIGNING
+            is_unjudged = is_unsigned or isinstance(ending, BaseBroken | Interrupted | Unchecked)
+            if result and is_unjudged and (unfinished.draft or collector.start.needs_commit):
                 recheck = Recheck(result, digest(self.options.words), self._round.heard)
                 unfinished = replace(unfinished, recheck=recheck)
             self.state.note_unsaved()  # until the record names the commit, the workspace is what holds it
@@ -266,7 +307,8 @@ class Attempt:
             if not isinstance(ending, Work):
                 self.state.note_saved()
             if self._shows_work(ending):
-                diff = collector.diff(unfinished.draft.new, may_leak=True) if unfinished.draft else None
+                latest = unfinished.draft.new if unfinished.draft else self._submitted and self._submitted.head
+                diff = collector.diff(latest, may_leak=True) if latest else None
                 left_out = [what for what in snapshot.left_out if diff or what.kind != "cache"]
                 self._uncommitted = Uncommitted(diff, tuple(left_out)) if diff or left_out else None
         except (snapshots.UnusableChange, DroplineError, OSError) as error:
@@ -301,6 +343,7 @@ class Attempt:
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
             setup=repo.setup or "",
             services=tuple(repo.services),
+            recent_subjects=self._recent_subjects[:_SUBJECTS_SHOWN],
         )
 
     def _attachments(self) -> list[Path]:
@@ -411,9 +454,32 @@ class Attempt:
             subject = request.headline(asked[-1]) or self.title
         else:
             subject = self.title
-        return review.commit_message(
-            self.record.id, self.codebase.leaks.blocked(subject), result.summary, self.record.conversation.credits
+        summary, credits = result.summary, self.record.conversation.credits
+        if start.kind != "merged":
+            subject = review.in_style(subject, self._recent_subjects)
+        if self._squashes and start.parents != (start.base,):
+            subject, summary, credits = self._squashed(start, summary, credits)
+        return review.commit_message(self.record.id, self.codebase.leaks.blocked(subject), summary, credits)
+
+    def _squashed(self, start: Start, summary: str, credits: Sequence[str]) -> tuple[str, str, Sequence[str]]:
+        """The first round's subject, what every round said, and everyone who had a hand in it."""
+        listed = (
+            "log",
+            "--reverse",
+            "--no-merges",
+            "--format=%s%x00%an <%ae>%x00%(trailers:key=Co-authored-by,valueonly,separator=%x00)",
         )
+        found = word(self.codebase.commits.git(*listed, start.parents[0], f"^{start.base}"))
+        rows = [row.split("\0") for row in found.split("\n")]
+        people = [*credits, *(person for row in rows for person in row[1:])]
+        summaries = dict.fromkeys([*(each.summary for each in self.record.code.history), summary])
+        credited = [person for person in dict.fromkeys(people) if person not in ("", self.config.author)]
+        return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), credited
+
+    @cached_property
+    def _recent_subjects(self) -> tuple[str, ...]:
+        mirror = self.codebase.mirror
+        return mirror.recent_subjects(mirror.known_base() or "HEAD")
 
     def _note(self, kind: str, **values: object) -> Input:
         return Input.from_system(self.store.prompts.render(f"ticket/note_{kind}", **values))
@@ -426,8 +492,10 @@ class Attempt:
         except BadText:
             edited.append("the header")
         auto_approve = self.options.auto_approve and not edited and not task.record.steered
+        if isinstance(ending, Work) and ending.details.is_submitted:
+            auto_approve = False  # the critic has not read it
         if isinstance(ending, Work):
-            task = overlaps.with_found(self.store.home, task, ending.files)
+            task = overlaps.with_found(self.store.home, task, ending.files, self._conflicts)
             unread = dependencies.unread_ancestors(task.record, partial(records.load, self.store.home))
             ending = with_fields(ending, details=replace(ending.details, unread_parents=unread))
         parents = dependencies.names_of(self.store.home, task.record.code.built_on)

@@ -46,6 +46,7 @@ class Start(msgspec.Struct, frozen=True):
     caution: str = ""  # why a person must read the review
     round: int = 0
     refs: str = ""  # a digest of the remote's branches and tags
+    is_submitted: bool = False  # it holds a person's commits, which have not passed the checks yet
 
     @property
     def checked_out(self) -> str:
@@ -54,7 +55,7 @@ class Start(msgspec.Struct, frozen=True):
     @property
     def needs_commit(self) -> bool:
         """Whether there is something to commit even if the agent changes nothing."""
-        return self.kind in ("merged", "rebuilt")
+        return self.kind in ("merged", "rebuilt") or self.is_submitted
 
 
 class NeedsPerson(DroplineError):
@@ -109,6 +110,9 @@ class StartPlanner:
             return self._after_removal()
         if objection := landing.removed_history(record.code.commit):
             return self._rebuilt(record.code.base, objection.why)
+        if objection := landing.unfit(record.code.commit):
+            start = self._rebuilt(pushed or record.code.base, objection.why)
+            return replace(start, caution=f"it was made again, because {objection.why}")
         if record.code.merge and not commits.contains(record.code.commit, other := self._to_merge()):
             merge = squash.merge_after(commits, record.code.commit, other, landing.merged_parents())
             merge = self._settled(merge, record.code.commit, other)

@@ -42,6 +42,7 @@ class Candidate:
     task_verify: str
     log: Log
     task_id: str
+    is_squashed: bool = False  # its commit takes the place of the earlier rounds'
     judgement: Judgement = field(default_factory=Judgement)  # once its commands have run
     output: Path | None = None  # the file with all that they printed, unless there is nothing to look into
 
@@ -66,9 +67,12 @@ class Candidate:
 
     @cached_property
     def commit(self) -> str:
-        return self.codebase.commits.make(
-            self.snapshot.tree, self.start.parents, self.message, self.codebase.config.author
-        )
+        commits, start = self.codebase.commits, self.start
+        if self.is_squashed:
+            return commits.make(self.snapshot.tree, [start.base], self.message, self.codebase.config.author)
+        if start.is_submitted and start.parents == (start.tree,) and not self.snapshot.touched:
+            return start.tree  # the person's own commit
+        return commits.make(self.snapshot.tree, start.parents, self.message, self.codebase.config.author)
 
     @property
     def is_empty(self) -> bool:

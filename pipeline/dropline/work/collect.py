@@ -8,16 +8,17 @@ from dropline.git.commits import Aside, Patch, Unfinished
 from dropline.sandbox import snapshots
 from dropline.sandbox.snapshots import Snapshot
 from dropline.sandbox.workspace import Workspace
-from dropline.task.record import Outcome
-from dropline.task.review import Comparison, Diff, LeftOut, Review
+from dropline.task.record import Outcome, Record
+from dropline.task.review import Comparison, Diff, LeftOut, Review, Since
 from dropline.util import fs, limits
-from dropline.util.text import one_line
+from dropline.util.text import ends_of, one_line
 from dropline.work import overlaps, review
 from dropline.work.base_commit import Start
 from dropline.work.checks import Candidate
 from dropline.work.codebase import Codebase
 from dropline.work.review import Work
 
+_NOTE_CHARACTERS = 4000
 _SMALL_PACK = limits.CHANGE_BYTES // 1100  # zlib shrinks nothing by more than that
 
 
@@ -69,6 +70,20 @@ class Collector:
         files = tuple(one_line(change.path) for change in candidate.changes[: overlaps.MOST_FILES])
         return Work(self.start.base, candidate.commit, result, details, files)
 
+    def since(self, record: Record, commit: str) -> Since | None:
+        """Against the commit that a person last sent back or approved, without what came only from a newer base."""
+        code, commits = record.code, self.codebase.commits
+        since = code.details.since if code.details else None
+        notes = tuple(ends_of(said.text, _NOTE_CHARACTERS) for said in record.unread_inputs if said.kind == "person")
+        was_out = code.commit in (record.delivery.shown, record.delivery.pushed)
+        was_seen = (was_out and (notes or self.start.is_submitted)) or code.commit in commits.noted("approved")
+        if code.details and was_seen:
+            since = Since(code.details.run.round, code.base, code.commit)
+        if not since or not commits.can_show(since.base, since.commit):
+            return None
+        gained = commits.diff(commits.replay(since.base, since.commit, self.start.base).tree, commit).stdout
+        return replace(since, notes=(*since.notes, *notes), diff=review.start_of_diff(gained) if gained else None)
+
     def _comparison(self, candidate: Candidate) -> Comparison:
         comparison, commits = candidate.judgement.comparison, self.codebase.commits
         if candidate.output:
@@ -92,7 +107,8 @@ class Collector:
         draft = None
         if snapshot.touched:
             draft = Patch(start.tree, commits.commit(snapshot.tree, start.parents[:1], "Unfinished\n"))
-        return Unfinished(draft, tuple(asides), caution=start.caution or snapshot.caution)
+        caution = start.caution or snapshot.caution
+        return Unfinished(draft, tuple(asides), caution=caution, submitted=commits.unfinished().submitted)
 
     def diff(self, commit: str, *, may_leak: bool = False) -> Diff:
         """Against the base. A long one goes to a file."""

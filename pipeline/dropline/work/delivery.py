@@ -1,5 +1,6 @@
 """Get one approved commit onto its branch: as it is, or under a clean merge that has passed the checks again."""
 
+import re
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 
 from dropline import git, scope
 from dropline.config.core import machine_problem
-from dropline.git.commits import Recheck, TicketCommits
+from dropline.git.commits import CannotSign, Recheck, TicketCommits
 from dropline.git.mirror import Mirror, NoBase, Refs, Unreachable
 from dropline.home import APPROVED
 from dropline.programs import Finished
@@ -34,6 +35,14 @@ _RACES = 5  # how often the branch may move between our look and our push
 _MACHINE_SECONDS = 15
 _OUTAGE_BACKOFF = 3  # as after this many failures
 _ALLOW_IT = "Allow it and move this file to 6-approved, have it changed with notes in 1-inbox, or reject it."
+_HINTS = {
+    r"sign(ed)?[- ]?off|\bDCO\b": "Set `signoff: true` for this repository, and `author`.",
+    r"unsigned|signature|\bsigned\b|\bgpg\b": "Set `sign: true` for this repository.",
+    r"cannot lock ref|refname conflict|exists; cannot create|branch name|ref name": "Choose another `branch`.",
+    r"merge commits|linear history|(one|single) commit": "Set `squash: true` for this repository.",
+    r"\b(author|committer|e-?mail)\b": "Set `author` to someone whom the remote knows.",
+    r"protected branch|pull request|merge request": "Set `deliver: pr` or `deliver: branch` for this repository.",
+}
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
 
@@ -42,6 +51,7 @@ class Delivered:
     branch: str
     commit: str
     tip: str
+    is_own: bool  # the branch is the ticket's, and not the base
     pull: Origin | None = None
 
     def __str__(self) -> str:
@@ -62,6 +72,17 @@ class Returned:
     why: str
     tip: str
     needs_agent: bool = True
+    conflicts: tuple[str, ...] = ()
+
+
+class PushRejected(DroplineError):
+    """In the remote's own words."""
+
+    @property
+    def hint(self) -> str:
+        """The setting that would satisfy it, where its words tell."""
+        said = str(self).partition(": ")[2]
+        return next((hint for signs, hint in _HINTS.items() if re.search(signs, said, re.IGNORECASE)), "")
 
 
 @dataclass(frozen=True)
@@ -86,6 +107,8 @@ class Delivery:
         """Raises `Transient` if the remote cannot be reached, and `DroplineError` if it says no."""
         try:
             return self._deliver()
+        except CannotSign as error:
+            return Refused(WaitReason.SIGNING, str(error), "Unlock your key, then move this file to 6-approved.")
         except NoBase as error:
             advice = "Then move this file to 6-approved. If the history is new, move it to 1-inbox to have it rebuilt."
             return Refused(WaitReason.NO_BASE, str(error), advice)
@@ -97,6 +120,7 @@ class Delivery:
     def _deliver(self) -> Delivered | Refused | Returned | Withdrawn:
         commit = self.record.delivery.approved
         landing = self._look(self.mirror.fetch())
+        self.commits.note("approved", commit)
         races = 0
         while not (landing.tip and self.commits.contains(landing.tip, commit)):
             if self.record.delivery.attempts > self.store.config.retries + 1:
@@ -114,7 +138,7 @@ class Delivery:
             before, landing = landing, self._look(self.mirror.fetch())
             if not pushed.ok and landing.tip == before.tip:
                 raise self._failure(pushed, landing.branch)
-        return Delivered(landing.branch, commit, landing.tip)
+        return Delivered(landing.branch, commit, landing.tip, self.repo.deliver != "base")
 
     def _look(self, refs: Refs) -> Landing:
         self.commits.create(like=refs.base_tip)
@@ -131,12 +155,19 @@ class Delivery:
         if tip and not commits.contains(head, tip):
             merge = commits.merge(tip, head)
             if merge.conflicts:
-                return Returned(f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}", tip)
+                return Returned(
+                    f"it conflicts with {branch} in {one_line(', '.join(merge.conflicts))}",
+                    tip,
+                    conflicts=merge.conflicts,
+                )
             # A merge follows renames, so it can carry the change to a path that was never granted.
             if self.repo.deliver == "base" and (fault := self._not_allowed(tip, merge.tree, landing)):
                 return Refused(WaitReason.GRANT, f"merged with {branch}, the change goes too far: {fault}", _ALLOW_IT)
             message = f"Merge task {record.id} into {branch}\n\n{TRAILER}: {record.id}\n"
             head = commits.make(merge.tree, (tip, head), message, self.store.config.author)
+        if self.repo.deliver != "base" and (conflicts := landing.conflicts_with_base(head)):
+            why = f"it conflicts with {landing.refs.base} in {one_line(', '.join(conflicts))}"
+            return Returned(why, landing.refs.base_tip, conflicts=conflicts)
         if objection := landing.objection(head):
             return self._new_review(objection)
         if tip and (head != record.delivery.approved or self.repo.deliver == "base"):
@@ -155,6 +186,8 @@ class Delivery:
         if objection := landing.unknown_work():
             return self._new_review(objection)
         if objection := landing.removed_history(record.delivery.approved):  # first, as a merge needs that history
+            return self._new_review(objection)
+        if objection := landing.unfit(record.delivery.approved):
             return self._new_review(objection)
         if fault := self._not_allowed(record.code.base, record.delivery.approved, landing):
             return Refused(WaitReason.GRANT, f"this change is no longer allowed: {fault}", _ALLOW_IT)
@@ -239,5 +272,6 @@ class Delivery:
             reasons = [row.removeprefix("remote:") for row in said.split("\n") if row.startswith("remote:")]
             if reason := one_line(" ".join(reasons)):  # a hook's own words, which lists show with the first line
                 cause = f"{reason} {cause}"
-            return DroplineError(f"the remote rejected the push to {branch}: {cause}\n{said}")
+            self.commits.note("refused", self.record.delivery.approved)
+            return PushRejected(f"the remote rejected the push to {branch}: {cause}\n{said}")
         return git.failure(f"pushing to {self.repo.url}", pushed, Unreachable)

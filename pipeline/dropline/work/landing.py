@@ -29,6 +29,7 @@ class Objection:
         "rewritten",  # the push would bring back commits that were removed
         "squashed",  # it would bring back a parent's commits, which the base has in another form
         "differs",  # the push would not make the change that the review shows
+        "unfit",  # its commits are not made as the repository's settings now ask
     ]
     why: str
     tip: str = ""  # what the change must be merged with for a true review
@@ -42,9 +43,44 @@ class Landing:
         self.author = author
         self._load = load
         self._to_base = commits.mirror.repo.deliver == "base"
-        self.branch = refs.base if self._to_base else f"dropline/{record.id}"
+        self.branch = refs.base if self._to_base else self._own_branch()
         self.tip = refs.tip(self.branch)  # of the branch that a push goes to
         self.own_tip = None if self._to_base else self.tip
+
+    def _own_branch(self) -> str:
+        """A name without the id may be taken, and a ticket never builds on what is not its own."""
+        name = self.record.branch_in(self.commits.mirror.repo)
+        if self.record.code.is_own_branch or self.record.id in name:
+            return name
+        unique, tip = f"{name}-{self.record.id}", self.refs.tip(name)
+        is_taken = tip and (name == self.refs.base or not self._with_trailer([tip]))
+        return unique if is_taken or self.refs.tip(unique) else name
+
+    def unfit(self, head: str) -> Objection | None:
+        """What a remote has refused is made again under any setting that may satisfy it."""
+        commits, repo = self.commits, self.commits.mirror.repo
+        was_refused = head in commits.noted("refused")
+        if not (repo.sign or repo.signoff or was_refused):
+            return None
+        added = commits.commits_between(self._tips(), head)
+        for commit in added:
+            if flaw := commits.flaw_of(commit, self.author):
+                return Objection("unfit", f"commit {commit[:12]} {flaw}")
+        if was_refused and repo.squash and len(added) > 1:
+            return Objection("unfit", f"the remote refused its {len(added)} commits")
+        committers = git.word(commits.git("log", "--no-walk", "--format=%cn <%ce>", *added)) if added else ""
+        if was_refused and added and self.author not in committers.split("\n"):
+            return Objection("unfit", "the remote refused it, and `author` is another now")
+        return None
+
+    def conflicts_with_base(self, head: str) -> tuple[str, ...]:
+        """The paths. What a parent's own work conflicts in is for that parent to resolve."""
+        tip, base = self.refs.base_tip, self.record.code.base
+        if base == tip or self.commits.contains(head, tip):
+            return ()
+        conflicts = squash.merge_after(self.commits, head, tip, self.merged_parents()).conflicts
+        inherited = self.commits.merge(tip, base).conflicts if conflicts else ()
+        return tuple(path for path in conflicts if path not in inherited)
 
     def objection(self, head: str) -> Objection | None:
         """`head` is the reviewed commit, or its merge with the branch."""
@@ -59,7 +95,7 @@ class Landing:
         before = commits.merge(self.refs.base_tip, record.code.base)
         after = commits.merge(self.refs.base_tip, record.code.commit)
         if before.conflicts or after.conflicts:
-            return None  # whoever merges it is shown the conflict
+            return None  # that is for `conflicts_with_base` to find
         return self._compare(before.tree, after.tree, self.refs.base)
 
     def _compare(self, before: str, after: str, branch: str) -> Objection | None:

@@ -3,6 +3,7 @@
 A workspace is replaced only after its work has been saved among the ticket's commits.
 """
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -245,10 +246,14 @@ class Preparer:
         record, unfinished = self.record, self.commits.unfinished()
         if isinstance(record.work, Text):
             return Start(refs.base_tip, (refs.base_tip,), refs.base_tip, after=record.revision), ()
-        choice = StartPlanner(Landing(self.commits, record, refs, self._load, self.codebase.config.author))
-        start = choice.start()
+        submitted = unfinished.submitted_on(record.code.commit)
+        built = record
+        if submitted:
+            built = record.with_parts(dataclasses.replace(record.code, base=submitted.base, commit=submitted.head))
+        choice = StartPlanner(Landing(self.commits, built, refs, self._load, self.codebase.config.author))
+        start = replace(choice.start(), is_submitted=bool(submitted))
         self.commits.note("base", refs.base_tip)
-        if start_from and record.grant and not record.code.commit and not unfinished.draft:
+        if start_from and record.grant and not built.code.commit and not unfinished.draft:
             start = base_commit.with_copy(start, self.codebase, self.workspace, start_from, record.grant)
             self._note(f"starting from a copy of {start_from}, on top of {start.base}")
         start = choice.with_unfinished(start, unfinished)

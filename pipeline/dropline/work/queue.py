@@ -1,6 +1,6 @@
 """The queue of the tickets in 3-routed: whose turn it is, and what the others wait for.
 
-A ticket is ready, delayed until a time, or blocked by its parents, its machine or its model. Its file is opened only
+A ticket is ready, delayed until a time, or blocked by its parents, a conflict, its machine or its model. Its file is opened only
 when its turn comes. If it must wait, it stays blocked until that cause clears or its file changes. A blocked ticket
 takes no slot and uses no attempt.
 """
@@ -31,6 +31,7 @@ from dropline.task.states import WaitReason
 from dropline.util import clock
 from dropline.util.errors import BadText, DroplineError, Transient
 from dropline.util.text import one_line
+from dropline.work import overlaps
 from dropline.work.workers import Worker
 
 _BLOCKED_AT_ONCE = 256  # between two such batches, `work` looks after its workers
@@ -43,13 +44,14 @@ _READY = b"+"
 
 class Cause(Enum):
     PARENTS = auto()
+    TURN = auto()
     MACHINE = auto()
     MODEL = auto()
 
 
 class Blocker(NamedTuple):
     cause: Cause
-    name: str = ""  # of the machine or the model
+    name: str = ""  # of the machine or the model, or the id of the ticket that goes first
 
 
 class _Slots(NamedTuple):
@@ -235,6 +237,15 @@ class TicketQueue:
         if not self._parents.are_ready(task, options.after):
             self._block(task, Blocker(Cause.PARENTS))
             return None
+        ahead = overlaps.ahead_of(self.store.home, task.record)
+        if ahead:
+            self._block(task, Blocker(Cause.TURN, ahead.id))
+            reason = f"{dependencies.name_of(ahead)} has the same conflict, and goes first"
+            if reason != task.record.reason:
+                advice = "It goes round again once that has been pushed, held or rejected."
+                self._notices.append(transitions.pause(task, WaitReason.TURN, reason, advice))
+            self._poll_at(time.time() + _PARENT_POLL_SECONDS)
+            return None
         if options.machine and not self.machines.is_ready(options.machine):
             self._block(task, Blocker(Cause.MACHINE, options.machine), self.machines.outage(options.machine))
             self._next_poll = time.time()
@@ -279,6 +290,11 @@ class TicketQueue:
         self._poll_at(self.machines.next_time)
         for blocker in self._backlog.blockers(Cause.MODEL):
             self._poll_model(blocker)
+        for blocker in self._backlog.blockers(Cause.TURN):
+            if overlaps.has_turn(records.load(self.store.home, blocker.name)):
+                self._poll_at(time.time() + _PARENT_POLL_SECONDS)
+            else:
+                self._backlog.unblock_all(blocker, self.store.config)
 
     def _poll_model(self, blocker: Blocker) -> None:
         home, config = self.store.home, self.store.config

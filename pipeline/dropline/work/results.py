@@ -85,7 +85,6 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
     record = task.record
     assert record.grant
     repo = config.repos[record.grant.repo]
-    destination = record.grant.applied_to(repo).destination(record.id)
     details = structs.replace(work.details, parents=tuple(parents), run=_run_of(record))
     code = replace(
         record.code,
@@ -96,6 +95,8 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
         files=work.files,
         pictures=work.pictures,
     )
+    code = replace(code, slug=code.slug or work.slug)
+    destination = record.with_parts(code).destination_in(repo)
     if repo.deliver == "pr":
         code = replace(code, summaries=(*code.summaries, details.summary))
     return transitions.submit_commit(

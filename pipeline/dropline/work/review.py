@@ -16,6 +16,16 @@ from dropline.util.text import one_line, visible
 _CLOSES = re.compile(
     r"\b(close[sd]?|fix(?:e[sd])?|resolve[sd]?)(:\s*|\s+)(?=(?:[\w.-]+/[\w.-]+)?#\d|GH-\d|https?://)", re.I
 )
+_PREFIX = re.compile(r"^[\w/.-]+(\([^)]*\))?!?: ")
+_CONVENTIONAL = re.compile(r"(build|chore|ci|docs|feat|fix|perf|refactor|revert|style|test)(\([^)]*\))?!?: ")
+_KINDS = {
+    "docs": r"\b(docs?|document\w*|readme)\b",
+    "test": r"^(add (a )?)?tests?\b",
+    "fix": r"\b(fix\w*|bug|crash\w*|wrong\w*|should|fails?)\b",
+    "feat": r"^(add|allow|implement|let|support)\b",
+}
+_ENOUGH_TO_TELL = 3
+_SLUG_CHARACTERS = 40
 _SKIPS_CI = re.compile(r"\[((?:skip|no) (?:ci|actions)|(?:ci|actions) skip)\]", re.IGNORECASE)
 
 
@@ -29,6 +39,7 @@ class Work:
     details: Review
     files: tuple[str, ...]
     pictures: tuple[Picture, ...] = ()
+    slug: str = ""  # for the name of its branch
 
 
 def split_diff(output: bytes) -> tuple[str, str]:
@@ -77,6 +88,24 @@ def load_patch(home: Home, diff: Diff) -> tuple[str, str]:
             return whole_patch(diff, file.read(limits.DIFF_BYTES))
     except FileNotFoundError:
         return whole_patch(diff, None)
+
+
+def slug_of(title: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", title.lower()))[:_SLUG_CHARACTERS].rstrip("-")
+
+
+def in_style(subject: str, recent: Sequence[str]) -> str:
+    """With the kind of prefix and the first letter that most of the repository's recent subjects have."""
+    prefix = _PREFIX.match(subject)
+    lead, words = (prefix[0], subject[prefix.end() :]) if prefix else ("", subject)
+    if len(recent) < _ENOUGH_TO_TELL or not words:
+        return subject
+    if not lead and 2 * sum(bool(_CONVENTIONAL.match(each)) for each in recent) > len(recent):
+        lead = next((f"{kind}: " for kind, signs in _KINDS.items() if re.search(signs, words, re.I)), "chore: ")
+    is_lower = 2 * sum(_PREFIX.sub("", each, count=1)[:1].islower() for each in recent) > len(recent)
+    if is_lower and re.match(r"[A-Z][a-z]+\b", words):  # and so no name such as HTTP or GitHub
+        words = words[0].lower() + words[1:]
+    return lead + words
 
 
 def commit_message(task_id: str, subject: str, summary: str, credits: Sequence[str] = ()) -> str:

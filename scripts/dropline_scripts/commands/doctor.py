@@ -8,7 +8,7 @@ import tempfile
 import textwrap
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import click
 
@@ -17,6 +17,7 @@ from dropline import git, schedules
 from dropline.channels.base import check_login
 from dropline.config import Config
 from dropline.config.models import Budget
+from dropline.git.commits import CannotSign, TicketCommits
 from dropline.git.mirror import Mirror
 from dropline.home import Home
 from dropline.reporting.services import services_in
@@ -86,6 +87,8 @@ def doctor(home: Home) -> None:
         is_fetched = report.check(f"remote {name}", partial(_remote, mirror))
         if is_fetched:
             report.check(f"push {name}", partial(_push, mirror))
+        if is_fetched and repo.sign:
+            report.check(f"signing {name}", partial(_signing, home, config, mirror))
         if is_fetched and has_sandbox:
             steps = {
                 "contents": doctor_sandbox.contents,
@@ -142,7 +145,15 @@ def _remote(mirror: Mirror) -> str:
 
 def _push(mirror: Mirror) -> str:
     """A dry run sends nothing, but the server must accept our right to write before it starts."""
-    refspec = f"{mirror.known_base()}:refs/heads/dropline/doctor"
+    branch, refs = mirror.repo.branch_for("doctor"), mirror.known()
+    folders = map(str, PurePosixPath(branch).parents) if mirror.repo.deliver != "base" else ()
+    blocking = next((folder for folder in folders if refs and refs.tip(folder)), "")
+    if blocking:
+        raise DroplineError(
+            f'the remote\'s branch "{blocking}" blocks every name like {mirror.repo.branch}.\n'
+            "Set another `branch` in dropline.yaml, or rename that one."
+        )
+    refspec = f"{mirror.known_base()}:refs/heads/{branch}"
     trial = git.remote(mirror.path, "push", "--dry-run", "--", mirror.repo.url, refspec)
     if not trial.ok:
         raise DroplineError(f"{git.failure('a dry run', trial)}\nGive your git credentials the right to push there.")
@@ -152,6 +163,19 @@ def _push(mirror: Mirror) -> str:
             "Set `url` to the repository that you push to, or use `deliver: branch`."
         )
     return "a dry run was accepted"
+
+
+def _signing(home: Home, config: Config, mirror: Mirror) -> str:
+    commits, tip = TicketCommits(home, f"doctor-{os.getpid()}", mirror), mirror.known_base() or "HEAD"
+    try:
+        commits.create(like=tip)
+        commits.make(tip, [tip], "A trial\n", config.author)
+    except CannotSign as error:
+        fix = "Set gpg.format and user.signingKey in your own git settings, and unlock that key in its agent."
+        raise DroplineError(f"{error}\n{fix}") from None
+    finally:
+        fs.remove_tree(commits.path)
+    return "a commit was signed with your key"
 
 
 def _guards_its_checkout(url: str, branch: str) -> bool:

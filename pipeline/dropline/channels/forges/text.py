@@ -141,7 +141,7 @@ def _told(record: Record, review: Review, request: str) -> list[_Part]:
     parts.append(_Part("checks", "## The checks", "\n\n".join([verdict, *outputs])))
     if review.evidence:
         parts.append(_Part("evidence", "## The evidence", blocks_markdown(evidence_blocks(review.evidence))))
-    for section in review_sections(review, base="", commit="", destination="", pictures=()):
+    for section in review_sections(review, base="", commit="", advice="", pictures=()):
         if section.name == "critic":
             parts.append(_Part("critic", f"## {section.heading}", blocks_markdown(section.blocks)))
     return parts

@@ -1,0 +1,148 @@
+"""`branch`, `sign`, `signoff` and `squash`, the commit message, and a remote that refuses."""
+
+import subprocess
+
+import pytest
+
+from dropline import config
+from dropline.util.errors import BadText
+from dropline.work.review import in_style
+from homes import git
+
+AUTHOR = "Ann Lee <ann@example.com>"
+EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
+EACH_NEW = "while read old new ref; do for commit in $(git rev-list $new --not --all); do {}; done; done"
+
+
+@pytest.fixture
+def key(home):
+    """The person's own, and a remote that takes only what it has signed."""
+    path, settings = home.folder / "key", home.folder / "gitconfig"
+    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
+    settings.write_text(f"[gpg]\nformat = ssh\n[user]\nsigningKey = {path}\nname = Bo\nemail = bo@example.com\n")
+    home.env["GIT_CONFIG_GLOBAL"] = str(settings)
+    (signers := home.folder / "signers").write_text(f"* {path.with_suffix('.pub').read_text()}")
+    verify = f"git -c gpg.ssh.allowedSignersFile={signers} verify-commit $commit 2>/dev/null"
+    home.remote.hook("pre-receive", EACH_NEW.format(f"{verify} || {{ echo Commits must be signed; exit 1; }}"))
+    return path
+
+
+def runs(home):
+    return home.log("t.md").count("== agent:")
+
+
+def test_two_rounds_and_a_fix_by_hand_land_as_one_signed_commit(home, key):
+    home.configure({"sign": True, "squash": True, "signoff": True, "deliver": "base"}, author=AUTHOR)
+    base = home.remote.tip()
+    assert "signing app: a commit was signed" in home.dropline("doctor").stdout
+    home.finish("t.md", f"Count the rounds\n\n{EDIT}$ ! cat {key}\n")
+    home.dropline("reply", "t", "Once more.")
+    home.run()
+    home.dropline("checkout", "t", mine := home.folder / "mine")
+    for word in ("first", "second"):  # the second from a clone whose commit has been squashed since
+        (mine / "b.txt").write_text(f"{word}\n")
+        home.dropline("submit", mine)
+        home.run()
+    reviewed = home.task("t.md")["commit"]
+    assert (home.approve("t.md").folder, home.remote.tip(), runs(home)) == ("7-pushed", reviewed, 2)
+    assert git(home.remote.path, "log", "-1", "--format=%P %s") == f"{base} Count the rounds"
+    trailers = git(home.remote.path, "log", "-1", "--format=%(trailers)")
+    assert trailers.endswith(f"Co-authored-by: Bo <bo@example.com>\nSigned-off-by: {AUTHOR}")
+    assert (home.remote.show("main", "a.txt"), home.remote.show("main", "b.txt")) == ("one\n1\n2", "second")
+
+    home.dropline("reply", "t", "And again.")
+    home.run()
+    assert git(home.commits("t.md"), "rev-parse", "main^") == reviewed
+
+
+def test_a_persons_unsigned_commit_is_signed_and_keeps_its_author(home, key):
+    home.configure({"sign": True})
+    home.finish("t.md", EDIT)
+    home.dropline("checkout", "t", mine := home.folder / "mine")
+    (mine / "b.txt").write_text("mine\n")
+    git(mine, "commit", "-qam", "Mine")
+    home.dropline("submit", mine)
+    home.run()
+    assert git(home.remote.path, "log", "-1", "--format=%an %s", home.approve("t.md")["branch"]) == "Tester Mine"
+
+
+def test_a_refusal_shows_the_remotes_words_and_the_setting_and_the_retry_needs_no_agent(home, key):
+    home.finish("t.md", EDIT)
+    refused = home.approve("t.md")
+    assert (refused.folder, "Commits must be signed" in refused["reason"]) == ("8-error", True)
+    assert "Set `sign: true`" in refused.text
+    home.configure({"sign": True})
+    home.dropline("retry", "t")
+    home.run()
+    assert (home.task("t.md").folder, home.task("t.md")["commit"] == refused["commit"]) == ("5-done", False)
+    assert (home.approve("t.md").folder, runs(home)) == ("7-pushed", 1)
+
+
+def test_a_missing_key_holds_the_ticket_and_its_work_is_signed_later_with_no_agent(home, key):
+    home.configure({"sign": True})
+    away = key.rename(key.with_name("away"))
+    held = home.finish("t.md", EDIT)
+    assert (held.folder, held["waiting"], "+1" in held.text) == ("0-held", "signing", True)
+    assert "user.signingKey" in home.dropline("doctor", code=1).stdout
+    away.rename(key)
+    home.dropline("retry", "t")
+    home.run()
+    assert (home.approve("t.md").folder, runs(home)) == ("7-pushed", 1)
+
+
+def test_a_branch_is_named_by_its_template_and_never_takes_over_another(home):
+    home.configure({"branch": "fix/{title}"})
+    theirs = home.remote.commit({"theirs": ""}, "fix/taken")
+    home.finish("t.md", f"Pad the *minutes*!\n\n{EDIT}")
+    home.finish("other.md", f"Taken\n\n{EDIT}")
+    assert home.approve("t.md", "other.md")["branch"] == "fix/pad-the-minutes"
+    other = home.task("other.md")
+    assert (other["branch"], home.remote.tip("fix/taken")) == (f"fix/taken-{other['id']}", theirs)
+    home.configure({"branch": "new/{id}"})
+    home.dropline("reply", "t", "More.")
+    home.run()
+    assert home.approve("t.md")["commit"] == home.remote.tip("fix/pad-the-minutes")
+
+
+def test_a_branch_that_blocks_the_names_is_found_and_loses_no_work(home):
+    home.remote.force("dropline", home.remote.tip())
+    assert 'branch "dropline" blocks' in home.dropline("doctor", code=1).stdout
+    done = home.finish("t.md", EDIT)
+    assert "Choose another `branch`" in home.approve("t.md").text
+    home.configure({"branch": "agent/{id}"})
+    home.dropline("retry", "t")
+    home.run()
+    assert (home.approve("t.md")["branch"], runs(home)) == (f"agent/{done['id']}", 1)
+    assert home.remote.tip(f"agent/{done['id']}") == done["commit"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ("signoff: true", "Set `author`"),
+        ("branch: main", "{id}"),
+        ("branch: 'a b/{id}'", "{id}"),
+        ("branch: '{x}{id}'", "{id}"),
+    ],
+)
+def test_a_setting_that_cannot_work_is_refused(tmp_path, setting, said):
+    with pytest.raises(BadText) as raised:
+        config.parse(f"repos:\n  app:\n    url: /x\n    {setting}\n", tmp_path)
+    assert said in str(raised.value)
+
+
+CONVENTIONAL = ["fix(cli): stop early", "feat: add x", "Merge it", "chore: bump y"]
+
+
+@pytest.mark.parametrize(
+    ("subject", "recent", "styled"),
+    [
+        ("Fix the padding", CONVENTIONAL, "fix: fix the padding"),
+        ("Add HTTP retries", CONVENTIONAL, "feat: add HTTP retries"),
+        ("perf(db): GitHub is slow", CONVENTIONAL, "perf(db): GitHub is slow"),
+        ("Pad minutes", ["use uv", "drop 3.8", "Release 2"], "pad minutes"),
+        ("Pad minutes", ["Use uv", "Drop 3.8", "fix: typo"], "Pad minutes"),
+    ],
+)
+def test_a_subject_follows_the_repositorys_recent_ones(subject, recent, styled):
+    assert in_style(subject, recent) == styled
