@@ -56,8 +56,9 @@ class Clone:
             tree = git.word(self.git("write-tree", env=env))
         if tree == git.word(self.git("rev-parse", "HEAD^{tree}")):
             return head
-        has_name = self.git("var", "GIT_AUTHOR_IDENT", check=False).ok
-        who = {} if has_name else git.identity(fallback_author)
+        who = {name: value for name, value in os.environ.items() if name.startswith(("GIT_AUTHOR", "GIT_COMMITTER"))}
+        if not self.git("var", "GIT_COMMITTER_IDENT", env=who, check=False).ok:
+            who = git.identity(fallback_author)
         return git.word(self.git("commit-tree", "--no-gpg-sign", tree, "-p", head, "-m", message, env=who))
 
     def hand_over(self, head: str, commits: TicketCommits) -> None:

@@ -461,7 +461,7 @@ class Attempt:
             subject, summary, credits = self._squashed(start, summary, credits)
         return review.commit_message(self.record.id, self.codebase.leaks.blocked(subject), summary, credits)
 
-    def _squashed(self, start: Start, summary: str, credits: Sequence[str]) -> tuple[str, str, Sequence[str]]:
+    def _squashed(self, start: Start, summary: str, credits: Sequence[str]) -> tuple[str, str, tuple[str, ...]]:
         """The first round's subject, what every round said, and everyone who had a hand in it."""
         listed = (
             "log",
@@ -474,7 +474,7 @@ class Attempt:
         people = [*credits, *(person for row in rows for person in row[1:])]
         summaries = dict.fromkeys([*(each.summary for each in self.record.code.history), summary])
         credited = [person for person in dict.fromkeys(people) if person not in ("", self.config.author)]
-        return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), credited
+        return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), tuple(credited)
 
     @cached_property
     def _recent_subjects(self) -> tuple[str, ...]:

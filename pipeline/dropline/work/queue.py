@@ -1,8 +1,8 @@
 """The queue of the tickets in 3-routed: whose turn it is, and what the others wait for.
 
-A ticket is ready, delayed until a time, or blocked by its parents, a conflict, its machine or its model. Its file is opened only
-when its turn comes. If it must wait, it stays blocked until that cause clears or its file changes. A blocked ticket
-takes no slot and uses no attempt.
+A ticket is ready, delayed until a time, or blocked by its parents, a conflict, its machine or its model. Its file is
+opened only when its turn comes. If it must wait, it stays blocked until that cause clears or its file changes.
+A blocked ticket takes no slot and uses no attempt.
 """
 
 import functools
