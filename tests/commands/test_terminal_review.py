@@ -9,7 +9,8 @@ import pytest
 
 from dropline.reporting import render
 from dropline.reporting.render import cut
-from dropline.task.review import Block, Diff, LeftOut, Review, Section
+from dropline.task.layout import Block, Section
+from dropline.task.review import Diff, LeftOut, Review
 from homes import DROPLINE, until
 from mornings import leave
 

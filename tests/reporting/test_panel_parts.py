@@ -13,9 +13,9 @@ from dropline.panel.form import TaskForm
 from dropline.store import tasks
 from dropline.task import document as documents
 from dropline.task.header import OPERATOR_KEYS
+from dropline.task.layout import Block, Section
 from dropline.task.record import Record
 from dropline.task.request import options_of
-from dropline.task.review import Block, Section
 from dropline.util.errors import BadText
 from homes import Remote, git
 from pages import ROOT

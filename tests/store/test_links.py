@@ -2,7 +2,7 @@
 
 import re
 
-from dropline.task import review
+from dropline.task import layout
 from dropline.util.text import fenced
 
 
@@ -21,7 +21,7 @@ def test_a_long_diffs_link_holds_wherever_the_file_goes_and_is_never_taken_for_a
 
 def test_links_in_foreign_text_stay_as_they_were_written():
     foreign = fenced("[one](../../state/a)\n```\n[two](../../../../state/b)")
-    report = f"{foreign}\n{review.link('after', 'state/pictures/a.png')}\n{foreign}"
-    deep = review.at_depth(report, 4)
+    report = f"{foreign}\n{layout.link('after', 'state/pictures/a.png')}\n{foreign}"
+    deep = layout.at_depth(report, 4)
     assert deep == f"{foreign}\n[after](../../../../state/pictures/a.png)\n{foreign}"
-    assert review.at_depth(deep) == report
+    assert layout.at_depth(deep) == report

@@ -66,7 +66,7 @@ def test_commits_and_edits_become_a_round_with_no_agent_and_a_later_round_builds
     git(clone, "commit", "-qam", "Use two")
     own = git(clone, "rev-parse", "HEAD")
     (clone / "new.txt").write_text("not committed\n")
-    assert "submitted 2 commits by hand" in home.dropline("submit", clone, cwd=home.folder).stdout
+    assert "submitted 2 commits by hand" in home.dropline("submit", "mine", cwd=home.folder).stdout
     home.run()
     task = home.task("t.md")
     assert (task.folder, task["round"], task["checks"], agent_runs(home)) == ("5-done", "2", "passed", 1)
@@ -101,7 +101,7 @@ def test_a_failed_change_of_the_agents_can_be_fixed_by_hand(home):
     assert home.finish("t.md", "$ echo BAD > a.txt; echo much > c.txt\n").folder == "8-error"
     home.dropline("checkout", "t", mine := home.folder / "mine")
     (mine / "a.txt").write_text("good\n")
-    home.dropline("submit", mine, "-m", "Say good")
+    home.dropline("submit", "-m", "Say good", cwd=mine)
     home.run()
     assert (home.changed("t.md"), agent_runs(home)) == (["a.txt", "c.txt"], 1)
     branch = home.approve("t.md")["branch"]

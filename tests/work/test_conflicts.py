@@ -1,7 +1,6 @@
 """A change stays mergeable, and conflicts are shown before anyone reads the review."""
 
 
-
 def test_a_waiting_review_says_that_it_conflicts_with_another_ticket_or_the_base(home):
     home.remote.commit({"long.txt": "".join(f"{number}\n" for number in range(20))})
     home.finish("one.md", "$ echo one > a.txt; echo 1 >> a.txt; sed -i 1s/0/first/ long.txt\n")

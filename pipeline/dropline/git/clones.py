@@ -34,7 +34,7 @@ class Clone:
 
     @classmethod
     def find(cls, folder: Path) -> "Clone":
-        top = git.word(cls(folder).git("rev-parse", "--show-toplevel", check=False))
+        top = git.word(cls(folder.absolute()).git("rev-parse", "--show-toplevel", check=False))
         if not top or not cls(Path(top)).setting("task"):
             raise DroplineError(f"{folder} is not a ticket's clone. Make one with `dropline checkout TASK DIR`.")
         return cls(Path(top))

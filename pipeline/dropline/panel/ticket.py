@@ -16,8 +16,9 @@ from dropline.panel.offers import in_buttons
 from dropline.store.history import Threads
 from dropline.store.logbook import Logbook, log_path
 from dropline.store.outbox import Outbox
+from dropline.task.layout import Section
 from dropline.task.record import Input, Record, thread_id
-from dropline.task.review import Diff, Section
+from dropline.task.review import Diff
 from dropline.task.states import EndReason, Failure
 from dropline.util import limits
 from dropline.util.errors import DroplineError

@@ -17,7 +17,8 @@ from dropline.home import DONE, ERROR
 from dropline.patrol.incidents import Incident
 from dropline.reporting.digest import Digest, Group, Item, cause_of, grouped
 from dropline.task.change import Task
-from dropline.task.review import LEADING, Block, Diff, Section
+from dropline.task.layout import LEADING, Block, Section
+from dropline.task.review import Diff
 from dropline.util import clock
 from dropline.util.text import counted, one_line, visible
 

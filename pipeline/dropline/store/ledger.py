@@ -32,9 +32,9 @@ from dropline.store import journal, records, reply_policy, tasks
 from dropline.store.journal import Event
 from dropline.task import transitions
 from dropline.task.change import Change, Task
+from dropline.task.layout import depth_of
 from dropline.task.record import Record
 from dropline.task.render import stamp
-from dropline.task.review import depth_of
 from dropline.task.states import is_legal
 from dropline.task.stored import StoredRecord, from_stored, to_stored
 from dropline.util import clock, fs, limits, names

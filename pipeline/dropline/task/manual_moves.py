@@ -17,10 +17,11 @@ from dropline.task.change import (
     without_reply_due,
 )
 from dropline.task.document import defused, digest
-from dropline.task.record import FORMAT, OPERATOR, Approval, End, Origin, Record, Text, new_id
+from dropline.task.record import FORMAT, OPERATOR, Approval, End, Input, Origin, Record, Text, new_id
 from dropline.task.states import EndReason, WaitReason
 from dropline.task.transitions import next_round, return_edited_diff
 from dropline.util import names
+from dropline.util.text import counted
 
 _COMMANDS_KEPT = 8
 
@@ -167,6 +168,16 @@ def edit_and_send_in(task: Task, person: str) -> Change:
     """`task` has the edited document, of which nothing has been approved."""
     change = moved(task, INBOX, person)
     return replace(change, note="edited, and sent in", record=without_approval(change.record))
+
+
+def take_submission(task: Task, person: str, told: Input, commits: int) -> Change:
+    """A person's own commits are its next round."""
+    record = next_round(task.record).with_inputs(told)
+    rounds = replace(record.rounds, is_reply=True, continues=False)
+    record = record.with_parts(
+        rounds, replace(record.code, merge="", conflicted=()), replace(record.delivery, attempts=0)
+    )
+    return replace(move(task, ROUTED, f"submitted {counted(commits, 'commit')} by hand", record), by=person)
 
 
 def _with_notes(change: Change, text: str) -> Change:

@@ -19,8 +19,9 @@ from dropline.config.core import NO_REPO, Repo
 from dropline.config.features import Level
 from dropline.home import ARCHIVE, DONE, PUSHED, Folder, Place
 from dropline.home import FORMAT as FORMAT  # every record is made with it
-from dropline.task import review
-from dropline.task.review import Block, ChecksVerdict, Picture, Review, Run, Section, Uncommitted
+from dropline.task import layout
+from dropline.task.layout import Block, Section
+from dropline.task.review import ChecksVerdict, Picture, Review, Run, Uncommitted
 from dropline.task.review import Spending as Spending
 from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util.text import fenced, visible
@@ -202,12 +203,12 @@ class Problem(Struct, frozen=True, omit_defaults=True):
 
     @property
     def _uncommitted_sections(self) -> list[Section]:
-        return review.uncommitted_sections(self.uncommitted or Uncommitted(), has_failed=self.kind != "waiting")
+        return layout.uncommitted_sections(self.uncommitted or Uncommitted(), has_failed=self.kind != "waiting")
 
     def __str__(self) -> str:
         parts = [f"## {self.heading}\n\n{fenced(self.cause)}\n{self.advice}\n" if self.heading else self.advice]
         if self.uncommitted:
-            parts.append(review.markdown(self._uncommitted_sections))
+            parts.append(layout.markdown(self._uncommitted_sections))
         return "\n".join(filter(None, parts))
 
 
@@ -493,12 +494,12 @@ class Record:
     def _review_in(self, folder: Folder | None) -> list[Section]:
         work, destination, is_pushed = self.work, self.delivery.destination, self.delivery.pushed == self.revision
         if isinstance(work, Text):
-            advice = review.advice_on_text(folder, is_sent=is_pushed)
-            return review.text_sections(work.text, work.run or Run(), destination, advice)
+            advice = layout.advice_on_text(folder, is_sent=is_pushed)
+            return layout.text_sections(work.text, work.run or Run(), destination, advice)
         if not work.details:
             return []
-        advice = review.advice_in(folder, destination, is_pushed=is_pushed)
-        return review.review_sections(
+        advice = layout.advice_in(folder, destination, is_pushed=is_pushed)
+        return layout.review_sections(
             work.details, base=work.base, commit=work.commit, advice=advice, pictures=work.pictures
         )
 
@@ -530,12 +531,12 @@ class Record:
 
         One that another release worded differently keeps that wording, or its file would pass for edited.
         """
-        return self.work.old_wording or review.markdown(self._review_in(DONE))
+        return self.work.old_wording or layout.markdown(self._review_in(DONE))
 
     @property
     def report(self) -> str:
-        shown = self.work.old_wording or review.markdown(self.review_sections)
-        conflicts, overlaps = review.markdown(self.conflict_sections), review.markdown(self.overlap_sections)
+        shown = self.work.old_wording or layout.markdown(self.review_sections)
+        conflicts, overlaps = layout.markdown(self.conflict_sections), layout.markdown(self.overlap_sections)
         return "\n".join(filter(None, [str(self.problem or ""), conflicts, shown, overlaps]))
 
     def branch_in(self, repo: Repo) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dropline.task import document as documents
-from dropline.task import review
+from dropline.task import layout
 from dropline.task.document import Document
 from dropline.task.header import Value
 from dropline.task.record import Input, Record
@@ -123,7 +123,7 @@ def stamp(
     record: Record,
     log_lines: list[str],
     notes: str | None = None,
-    depth: int = review.QUEUE_DEPTH,
+    depth: int = layout.QUEUE_DEPTH,
 ) -> str:
     """The file's next text. `notes`, if given, replaces all that `notes_in` finds."""
     report = documents.defused(record.report)
@@ -150,7 +150,7 @@ def stamp(
         conversation=conversation,
         conversation_digest=documents.digest(conversation),
         inputs_shown=max(len(shown), min(document.inputs_shown, len(record.inputs))),
-        report=review.at_depth(report, depth),
+        report=layout.at_depth(report, depth),
         report_digest=report_digest,
         notes=notes,
         log=(*document.log, *log_lines),
@@ -183,7 +183,7 @@ def notes_in(document: Document, record: Record) -> str:
         if not document.report_digest:  # without its mark, the report runs on from the conversation
             original += record.report
         found.append(_remarks(document.conversation, original, is_known=is_known))
-    report = edits.restored if edits.notes and document.report else review.at_depth(document.report)
+    report = edits.restored if edits.notes and document.report else layout.at_depth(document.report)
     if documents.digest(report) != document.report_digest:
         is_known = documents.digest(record.report) == document.report_digest
         found.append(_remarks(report, record.report, is_known=is_known))
@@ -198,7 +198,7 @@ def has_edited_diff(document: Document, record: Record) -> bool:
 
 def _edits_in(document: Document, record: Record) -> Edits:
     # Without its mark, the report runs on from the section above it.
-    written = review.at_depth(document.report or document.request + document.conversation)
+    written = layout.at_depth(document.report or document.request + document.conversation)
     if not record.code.details:
         return Edits("", written)
     if document.report_digest != documents.digest(record.report):

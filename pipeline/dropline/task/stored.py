@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from dropline.home import Place
 from dropline.task import format1
+from dropline.task.layout import blocks_markdown, evidence_blocks
 from dropline.task.record import (
     NO_GRANT,
     Admission,
@@ -30,7 +31,7 @@ from dropline.task.record import (
     Verdict,
     Wait,
 )
-from dropline.task.review import Picture, Review, Run, blocks_markdown, evidence_blocks
+from dropline.task.review import Picture, Review, Run
 from dropline.task.states import EndReason, WaitReason
 
 _NO_TICKET = Ticket(NO_GRANT)

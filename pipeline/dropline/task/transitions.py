@@ -49,7 +49,7 @@ from dropline.task.record import (
 from dropline.task.review import Uncommitted
 from dropline.task.states import EndReason, Failure, WaitReason
 from dropline.util import clock
-from dropline.util.text import counted, visible
+from dropline.util.text import visible
 
 TRIED_AGAIN = "It will be tried again by itself."
 AUTHORISE_IT = "Move this file to 1-inbox to authorise it yourself, or to archive/ to end it."
@@ -436,16 +436,6 @@ def note_conflicts(task: Task, conflicts: Mapping[str, str]) -> Change:
     """The base has moved, or a ticket that it conflicted with has gone."""
     note = f"it conflicts with {conflicts['']}" if "" in conflicts else "a conflict has gone"
     return stay(task, note, task.record.with_parts(replace(task.record.code, conflicts=conflicts)))
-
-
-def take_submission(task: Task, person: str, told: Input, commits: int) -> Change:
-    """A person's own commits are its next round."""
-    record = next_round(task.record).with_inputs(told)
-    rounds = replace(record.rounds, is_reply=True, continues=False)
-    record = record.with_parts(
-        rounds, replace(record.code, merge="", conflicted=()), replace(record.delivery, attempts=0)
-    )
-    return replace(move(task, ROUTED, f"submitted {counted(commits, 'commit')} by hand", record), by=person)
 
 
 def return_edited_diff(task: Task, *, now: float) -> Change | None:

@@ -39,9 +39,10 @@ from dropline.store.store import Store
 from dropline.task import request, transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.document import digest
+from dropline.task.layout import link
 from dropline.task.record import Input, Outcome, Record, Round
 from dropline.task.request import TaskOptions, options_of
-from dropline.task.review import Uncommitted, link
+from dropline.task.review import Uncommitted
 from dropline.task.states import Failure, WaitReason
 from dropline.util import clock, fs, limits
 from dropline.util.errors import BadText, DroplineError, Transient

@@ -29,11 +29,11 @@ from dropline.sandbox.base import ANY_HOST
 from dropline.sandbox.layers import Made, Retention
 from dropline.sandbox.workspace import Workspace
 from dropline.scope import LINK, SUBMODULE, Touched
-from dropline.task.review import Check
+from dropline.task.review import CACHED, Check
 from dropline.util import fs, limits
 from dropline.util.errors import Transient
+from dropline.util.text import one_line
 
-CACHED = "came from the cache"
 # Such words only raise the question of whether a failure will pass.
 OUTAGE = re.compile(
     r"No space left|quota exceeded|ENOSPC|EAI_AGAIN|ENOTFOUND|ECONNRE(FUSED|SET)|ETIMEDOUT|Network is unreachable"
@@ -149,7 +149,9 @@ class Installer:
             return cached
         if is_base:
             return of_base.failure or self._install_base_here()
-        self.log("\n== the change touches what `setup` uses, so it is installed from nothing\n")
+        used = [each.path for each in self._changes(self.base, self.commit) if of_base.inputs.are_touched_by(each)]
+        cause = f"`setup` reads, lists or looks for {one_line(', '.join(used))}" if used else "no layer fits the change"
+        self.log(f"\n== {cause}, so it is installed from nothing\n")
         if of_base.size is not None:
             self.workspace.attach(of_base.id, only_downloads=True)
         return self.run(self._restricted(of_base.hosts), self._argv)

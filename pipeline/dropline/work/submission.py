@@ -14,7 +14,7 @@ from dropline.home import ARCHIVE, GATED, INBOX, ROUTED, WORKING
 from dropline.sandbox.snapshots import branch_for
 from dropline.store import steering
 from dropline.store.store import Store
-from dropline.task import transitions
+from dropline.task import manual_moves
 from dropline.task.change import Change, Task
 from dropline.task.document import digest
 from dropline.task.record import Input, Outcome, Text
@@ -112,7 +112,7 @@ def submit(store: Store, task: Task, clone: Clone, message: str) -> str:
         told = Input.from_system(store.prompts.render("ticket/note_submitted", person=person, commits=lines))
         recheck = Recheck(result, digest(now.words), len(now.record.inputs) + 1)
         commits.save(replace(_without_draft(commits.unfinished(), latest), submitted=submitted, recheck=recheck))
-        return transitions.take_submission(now, person, told, len(lines))
+        return manual_moves.take_submission(now, person, told, len(lines))
 
     said = steering.change_named(store, task.id, decide)
     clone.move_to(head)

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from dropline.reporting import render
 from dropline.reporting.render import Row, Style, cut
-from dropline.task.review import Section
+from dropline.task.layout import Section
 from dropline.util.errors import ConfigError
 
 Key = str | int

@@ -5,16 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from dropline.store.outbox import Outgoing
+from dropline.task.layout import blocks_markdown, evidence_blocks, left_out_blocks, review_sections, verdict_sections
 from dropline.task.record import Record
-from dropline.task.review import (
-    Diff,
-    Review,
-    blocks_markdown,
-    evidence_blocks,
-    left_out_blocks,
-    review_sections,
-    verdict_sections,
-)
+from dropline.task.review import Diff, Review
 from dropline.util.errors import DroplineError
 from dropline.util.text import ends_of, fenced, unix
 
