@@ -7,7 +7,7 @@ import pytest
 from dropline import config
 from dropline.util.errors import BadText
 from dropline.work.review import in_style
-from homes import git
+from homes import git, result
 
 AUTHOR = "Ann Lee <ann@example.com>"
 EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
@@ -67,7 +67,11 @@ def test_a_persons_unsigned_commit_is_signed_and_keeps_its_author(home, key):
 
 
 def test_a_refusal_shows_the_remotes_words_and_the_setting_and_the_retry_needs_no_agent(home, key):
-    home.finish("t.md", EDIT)
+    home.finish("t.md", f"Count\n\n{EDIT}$ {result('done', 'As asked.')}\n")
+    home.dropline("checkout", "t", mine := home.folder / "mine")
+    (mine / "b.txt").write_text("mine\n")
+    home.dropline("submit", mine)
+    home.run()
     refused = home.approve("t.md")
     assert (refused.folder, "Commits must be signed" in refused["reason"]) == ("8-error", True)
     assert "Set `sign: true`" in refused.text
@@ -75,6 +79,8 @@ def test_a_refusal_shows_the_remotes_words_and_the_setting_and_the_retry_needs_n
     home.dropline("retry", "t")
     home.run()
     assert (home.task("t.md").folder, home.task("t.md")["commit"] == refused["commit"]) == ("5-done", False)
+    message = git(home.commits("t.md"), "log", "-1", "--format=%B", "main")
+    assert message.startswith("Count\n\nAs asked.\n") and message.endswith("Co-authored-by: Bo <bo@example.com>")
     assert (home.approve("t.md").folder, runs(home)) == ("7-pushed", 1)
 
 

@@ -11,6 +11,7 @@ def test_a_waiting_review_says_that_it_conflicts_with_another_ticket_or_the_base
         "one.md: a.txt" in two.document.report.partition("## Review")[0],
         "It conflicts" in home.task("near.md").text,
     ) == (True, False)
+    assert home.dropline("digest").stdout.count("[conflicts]") == 2
     home.dropline("reject", "one")
     home.remote.commit({"b.txt": "a person's\n"})
     home.finish("later.md", "$ echo x > new.txt\n")

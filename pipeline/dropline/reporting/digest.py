@@ -155,6 +155,7 @@ class Item(Struct, frozen=True):
     checks: str = ""  # the verdict on its commit
     critic_objects: bool = False
     flaky: bool = False  # a test failed once, and is not known to do so on the base
+    conflicts: bool = False  # with the base, or with another open ticket
 
 
 class Group(Struct, frozen=True):
@@ -326,6 +327,7 @@ def _queued(row: Row, record: Record | None, dependants: int) -> Item:
             left_out=review.files_left_out,
             critic_objects=review.critic_objects,
             flaky=review.is_flaky,
+            conflicts=bool(record.code.conflicts),
         )
     return replace(
         item,

@@ -106,6 +106,8 @@ def _marks(item: Item) -> list[str]:
     marks = []
     if item.caution:
         marks.append("read with care")
+    if item.conflicts:
+        marks.append("conflicts")
     if not item.verified:
         marks.append(_verdict_of(item))
     elif item.proven:

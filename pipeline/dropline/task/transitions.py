@@ -28,7 +28,6 @@ from dropline.task.record import (
     FORMAT,
     OPERATOR,
     Approval,
-    Checked,
     Code,
     Conversation,
     End,
@@ -203,14 +202,11 @@ def set_starting_point(task: Task, *, built_on: Mapping[str, str], merge: str) -
     return stay(task, "", task.record.with_parts(replace(task.record.code, built_on=built_on, merge=merge)))
 
 
-def save_result(task: Task, result: Outcome, inputs_read: int) -> Change:
+def save_result(task: Task, result: Outcome, inputs_read: int, ran: str = "") -> Change:
     """The agent has finished. After a crash, only the checks are repeated."""
-    open_round = structs.replace(task.record.rounds.open or Round(), claim=result, heard=inputs_read)
-    return stay(task, "", _with_round(task.record, open_round))
-
-
-def credit_person(task: Task) -> Change:
-    return stay(task, "", task.record.with_parts(replace(task.record.rounds, ran="no agent")))
+    rounds = task.record.rounds
+    open_round = structs.replace(rounds.open or Round(), claim=result, heard=inputs_read)
+    return stay(task, "", task.record.with_parts(replace(rounds, open=open_round, ran=ran or rounds.ran)))
 
 
 def discard_result(task: Task) -> Change:
@@ -336,8 +332,7 @@ def submit_commit(
     elif auto_approve:
         note += f"; not auto-approved, as {obstacle}"
     delivery = replace(record.delivery, destination=destination, approval=approval, attempts=0)
-    history = (*code.history, Checked(record.rounds.number, code.base, code.commit, summary))
-    code = replace(code, merge="", old_wording="", history=history)
+    code = replace(code, merge="", old_wording="")
     return move(task, APPROVED if approval else DONE, note, record.with_parts(code, delivery))
 
 

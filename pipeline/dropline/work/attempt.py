@@ -8,7 +8,7 @@ import math
 import os
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace as with_fields
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from dropline.agents import base
 from dropline.agents.job import Assignment, Job
 from dropline.config import Config
-from dropline.config.core import NO_REPO
+from dropline.config.core import DEFAULT_AUTHOR, NO_REPO
 from dropline.git import GitError, word
 from dropline.git.commits import CannotSign, Recheck, Submitted, Unfinished
 from dropline.git.mirror import MOVED_ADVICE, NoBase, NotFound, Unreachable
@@ -197,10 +197,9 @@ class Attempt:
         if not recheck or self._round.claim or start.conflicts or start.unmarked:
             return
         if (recheck.request, recheck.inputs_read) == (digest(self.options.words), len(self.record.inputs)):
-            self._save(lambda task: transitions.save_result(task, recheck.result, recheck.inputs_read))
+            ran = "no agent" if self._submitted and self._submitted.result == recheck.result else ""
+            self._save(lambda task: transitions.save_result(task, recheck.result, recheck.inputs_read, ran))
             self._save(lambda task: transitions.log(task, "checking the finished change again, with no agent"))
-            if self._is_by_hand:
-                self._save(transitions.credit_person)
 
     def _examine(self, collector: Collector, result: Outcome) -> Work | Rejected | None:
         """None if there is nothing to commit."""
@@ -236,8 +235,10 @@ class Attempt:
     @property
     def _squashes(self) -> bool:
         """What was approved or pushed is never rewritten."""
-        record = self.record
-        return self.codebase.repo.squash and not record.delivery.pushed and not self.codebase.commits.noted("approved")
+        record, commits = self.record, self.codebase.commits
+        if not self.codebase.repo.squash or record.delivery.pushed:
+            return False
+        return not any(commits.contains(record.code.commit, approved) for approved in commits.noted("approved"))
 
     def _with_history(self, work: Work, collector: Collector) -> Work:
         record, submitted = self.record, self._submitted
@@ -455,27 +456,24 @@ class Attempt:
             subject = request.headline(asked[-1]) or self.title
         else:
             subject = self.title
-        summary, credits = result.summary, self.record.conversation.credits
+        summary, credits, code = result.summary, self.record.conversation.credits, self.record.code
         if start.kind != "merged":
             subject = review.in_style(subject, self._recent_subjects)
         if self._squashes and start.parents != (start.base,):
-            subject, summary, credits = self._squashed(start, summary, credits)
+            subject, summary, credits = self._as_one(start.base, start.parents[0], summary)
+        elif start.kind == "rebuilt" and code.commit and not self.record.delivery.pushed:
+            subject, summary, credits = self._as_one(code.base, code.commit, summary)
         return review.commit_message(self.record.id, self.codebase.leaks.blocked(subject), summary, credits)
 
-    def _squashed(self, start: Start, summary: str, credits: Sequence[str]) -> tuple[str, str, tuple[str, ...]]:
-        """The first round's subject, what every round said, and everyone who had a hand in it."""
-        listed = (
-            "log",
-            "--reverse",
-            "--no-merges",
-            "--format=%s%x00%an <%ae>%x00%(trailers:key=Co-authored-by,valueonly,separator=%x00)",
-        )
-        found = word(self.codebase.commits.git(*listed, start.parents[0], f"^{start.base}"))
-        rows = [row.split("\0") for row in found.split("\n")]
-        people = [*credits, *(person for row in rows for person in row[1:])]
+    def _as_one(self, base: str, head: str, summary: str) -> tuple[str, str, tuple[str, ...]]:
+        """For a commit in place of these: the first one's subject, what every round said, and everyone's name."""
+        fields = "--format=%s%x00%an <%ae>%x00%(trailers:key=Co-authored-by,valueonly,separator=%x00)"
+        found = self.codebase.commits.git("log", "--reverse", "--no-merges", fields, head, f"^{base}", check=False)
+        rows = [row.split("\0") for row in word(found).split("\n")]
+        people = dict.fromkeys([*self.record.conversation.credits, *(person for row in rows for person in row[1:])])
         summaries = dict.fromkeys([*(each.summary for each in self.record.code.history), summary])
-        credited = [person for person in dict.fromkeys(people) if person not in ("", self.config.author)]
-        return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), tuple(credited)
+        credits = tuple(person for person in people if person not in ("", self.config.author, DEFAULT_AUTHOR))
+        return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), credits
 
     @cached_property
     def _recent_subjects(self) -> tuple[str, ...]:

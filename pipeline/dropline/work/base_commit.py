@@ -112,7 +112,8 @@ class StartPlanner:
             return self._rebuilt(record.code.base, objection.why)
         if objection := landing.unfit(record.code.commit):
             start = self._rebuilt(pushed or record.code.base, objection.why)
-            return replace(start, caution=f"it was made again, because {objection.why}")
+            conflict = f", and it conflicted with {landing.refs.base}" if start.conflicts or start.unmarked else ""
+            return replace(start, caution=f"it was made again, because {objection.why}{conflict}")
         if record.code.merge and not commits.contains(record.code.commit, other := self._to_merge()):
             merge = squash.merge_after(commits, record.code.commit, other, landing.merged_parents())
             merge = self._settled(merge, record.code.commit, other)

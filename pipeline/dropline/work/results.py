@@ -16,7 +16,7 @@ from dropline.store.outbox import say
 from dropline.store.reply_policy import sign
 from dropline.task import transitions
 from dropline.task.change import Change, Task, first_line
-from dropline.task.record import Outcome, Record, Round, Text, Wait
+from dropline.task.record import Checked, Outcome, Record, Round, Text, Wait
 from dropline.task.review import Run, Spending
 from dropline.task.states import Failure, WaitReason
 from dropline.util.text import counted
@@ -95,7 +95,8 @@ def _checked(task: Task, work: Work, config: Config, auto_approve: bool, parents
         files=work.files,
         pictures=work.pictures,
     )
-    code = replace(code, slug=code.slug or work.slug)
+    history = (*code.history, Checked(record.rounds.number, work.base, work.commit, details.summary))
+    code = replace(code, slug=code.slug or work.slug, history=history)
     destination = record.with_parts(code).destination_in(repo)
     if repo.deliver == "pr":
         code = replace(code, summaries=(*code.summaries, details.summary))

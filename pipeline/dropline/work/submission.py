@@ -78,7 +78,8 @@ def submit(store: Store, task: Task, clone: Clone, message: str) -> str:
     clone.require_settled()
     commits = commits_of(store, task)
     latest, tip = latest_of(task, commits), commits.mirror.fetch_base()
-    head = clone.head_with_edits(message or f"Adjust: {one_line(task.title, 60)}", store.config.author)
+    message = message or review.in_style(f"Revise task {task.id} by hand", commits.recent_subjects(tip))
+    head = clone.head_with_edits(message, store.config.author)
     clone.hand_over(head, commits)
     anchor = _anchor(commits, head, latest.commit)
     if not anchor:
