@@ -80,7 +80,8 @@ def test_a_refusal_shows_the_remotes_words_and_the_setting_and_the_retry_needs_n
     home.run()
     assert (home.task("t.md").folder, home.task("t.md")["commit"] == refused["commit"]) == ("5-done", False)
     message = git(home.commits("t.md"), "log", "-1", "--format=%B", "main")
-    assert message.startswith("Count\n\nAs asked.\n") and message.endswith("Co-authored-by: Bo <bo@example.com>")
+    assert message.startswith("Count\n\nAs asked.\n")
+    assert message.endswith("Co-authored-by: Bo <bo@example.com>")
     assert (home.approve("t.md").folder, runs(home)) == ("7-pushed", 1)
 
 
