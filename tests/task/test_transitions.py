@@ -49,7 +49,9 @@ def approved():
 
 
 def test_a_ticket_goes_from_the_inbox_to_the_archive():
-    task = after("push", transitions.finish_push(approved(), COMMIT, "dropline/abcd2345", None, "pushed"), PUSHED)
+    task = after(
+        "push", transitions.finish_push(approved(), COMMIT, "dropline/abcd2345", None, "pushed", is_own=True), PUSHED
+    )
     record = after("archive", transitions.archive_merged(task), ARCHIVE).record
     assert (record.rounds.number, record.rounds.open, record.rounds.worker) == (1, None, "")
     assert (record.delivery.pushed, record.end_reason, record.has_landed) == (COMMIT, EndReason.MERGED, True)

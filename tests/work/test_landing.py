@@ -82,7 +82,7 @@ def test_what_a_person_reverted_is_not_brought_back_by_an_automatic_approval(hom
 
 
 def test_a_conflict_with_no_markers_keeps_the_persons_side_and_names_the_agents(home):
-    home.remote.commit({"logo.png": b"OLD\0", "old.py": "x\n", "gone.py": "y\n"})
+    home.remote.commit({"logo.png": b"OLD\0", "old.py": "x\n", "gone.py": "y\n", "lone.py": "z\n"})
     home.configure({"deliver": "base"})
     changes = {
         "logo.png": "printf 'AGENT\\0' > logo.png",
@@ -92,10 +92,12 @@ def test_a_conflict_with_no_markers_keeps_the_persons_side_and_names_the_agents(
     }
     for number, change in enumerate(changes.values()):
         home.drop(f"{number}.md", f"{AUTO}$ [ $DROPLINE_ROUND != 1 ] || {{ {change}; echo x > new{number}; }}\n")
-    home.drop("alone.md", f"{AUTO}$ [ $DROPLINE_ROUND != 1 ] || echo agent >> old.py\n")
+    home.drop("alone.md", f"{AUTO}$ [ $DROPLINE_ROUND != 1 ] || echo agent >> lone.py\n")
     for script in ("gate", "route", "work"):
         home.dropline(script)
-    theirs = home.remote.commit({"logo.png": b"PERSON\0", "old.py": None, "gone.py": "kept\n", "thing": "a file\n"})
+    theirs = home.remote.commit(
+        {"logo.png": b"PERSON\0", "old.py": None, "lone.py": None, "gone.py": "kept\n", "thing": "a file\n"}
+    )
     home.run()
     assert (home.remote.tip(), home.task("alone.md")["waiting"]) == (theirs, "left_out")
     for number, path in enumerate(changes):

@@ -51,7 +51,8 @@ def test_a_conflict_or_a_red_merge_goes_back_to_the_agent_and_needs_approval_aga
     home.finish("red.md", "$ if [ -e green ]; then mv red amber; else echo x > red; fi\n")
     before = {name: home.task(name)["commit"] for name in ("conflict.md", "red.md")}
     base = home.remote.commit({"a.txt": "theirs\n", "green": ""})
-    home.approve("lazy.md", *before)
+    home.approve("lazy.md")
+    home.approve(*before)
     assert (home.remote.tip(), home.names("5-done")) == (base, list(before))
     assert "a.txt still has conflict markers" in home.task("lazy.md")["reason"]
     assert not any(home.task(name)["approved_by"] for name in before)

@@ -10,7 +10,7 @@ EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
 
 def test_exactly_the_shown_commit_is_pushed_even_when_the_base_has_moved(home):
     done = home.finish("fix.md", EDIT)
-    base = home.remote.commit({"a.txt": "other\n"})
+    base = home.remote.commit({"b.txt": "other\n"})
     assert home.approve("fix.md").folder == "7-pushed"
     assert home.remote.branches() == {"main": base, f"dropline/{done['id']}": done["commit"]}
 

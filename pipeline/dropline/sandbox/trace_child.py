@@ -35,7 +35,16 @@ _ABOUT_HISTORY = {
     *b"remote submodule lfs version diff-index update-index".split(),
 }
 _GIT_KEEPS = re.compile(rb"\.git/(config$|(hooks|info|refs/tags)(/|$))")  # the rest of it is each checkout's own
-_NOT_TOOLS = (b"/proc/", b"/sys/", b"/dev/", b"/etc/resolv.conf", b"/etc/hosts", b"/etc/ld.so.cache")
+_NOT_TOOLS = (
+    b"/proc/",
+    b"/sys/",
+    b"/dev/",
+    b"/etc/resolv.conf",
+    b"/etc/hosts",
+    b"/etc/ld.so.cache",
+    b"/etc/passwd",
+    b"/etc/group",
+)
 
 Json = dict[str, Any]
 Signatures = dict[bytes, tuple[int, ...]]

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from dropline.home import Place
+from dropline.home import DONE, Place
 from dropline.task import format1
 from dropline.task.layout import blocks_markdown, evidence_blocks
 from dropline.task.record import (
@@ -196,7 +196,7 @@ def to_stored(record: Record) -> StoredRecord:
         conflicts=dict(code.conflicts),
         conflicted=code.conflicted,
         slug=code.slug,
-        is_own_branch=code.is_own_branch,
+        is_own_branch=code.is_own_branch and code.branch != _usual_branch(record.id),
         pull=code.pull,
         destination=delivery.destination,
         shown=delivery.shown,
@@ -260,7 +260,9 @@ def from_stored(stored: StoredRecord) -> Record:
         ),
         ticket=_ticket(stored),
     )
-    if stored.review and stored.review != record.review_text:
+    # Format 1 gave the same advice in every folder.
+    has_old_advice = stored.format == 1 and not stored.history and record.folder is not DONE
+    if stored.review and (has_old_advice or stored.review != record.review_text):
         return record.with_parts(replace(record.work, old_wording=stored.review))
     return record
 
@@ -321,9 +323,14 @@ def _work(stored: StoredRecord) -> Code | Text:
         conflicts=stored.conflicts,
         conflicted=stored.conflicted,
         slug=stored.slug,
-        is_own_branch=stored.is_own_branch or stored.branch == f"dropline/{stored.id}",  # the only name in format 1
+        is_own_branch=stored.is_own_branch or stored.branch == _usual_branch(stored.id),
         pull=stored.pull,
     )
+
+
+def _usual_branch(task_id: str) -> str:
+    """The only name that format 1 had."""
+    return f"dropline/{task_id}"
 
 
 def _status(stored: StoredRecord) -> Wait | End | None:

@@ -419,7 +419,7 @@ def arrived(record: Record, place: Place) -> Record:
     return replace(record, place=place)
 
 
-def note_overlap(task: Task, other_id: str, line: str, conflict: str) -> Change:
+def note_overlap(task: Task, other_id: str, line: str, conflict: str = "") -> Change:
     code = task.record.code
     conflicts = {key: each for key, each in {**code.conflicts, other_id: conflict}.items() if each}
     code = replace(code, overlaps={**code.overlaps, other_id: line}, conflicts=conflicts)

@@ -71,8 +71,8 @@ def checkout(home: Home, task: str, folder: Path) -> None:
 @click.option("-m", "--message", default="", help="For the commit that takes your uncommitted edits.")
 def submit(folder: Path, message: str) -> None:
     """Take a clone's commits and edits as its ticket's next round. No agent runs."""
+    home = Home.find(click.get_current_context().meta.get("home") or _home_of(Clone(folder.absolute())))
     clone = Clone.find(folder)
-    home = Home.find(click.get_current_context().meta.get("home") or _home_of(clone))
     say(submission.submit(Store(home, "command"), read_named(home, clone.setting("task")), clone, typed(message)))
 
 
