@@ -114,8 +114,8 @@ def megabytes(pid, kind):
 
 
 def wait_until_at_rest(process):
-    """Until the scheduler has ended every script that is not resident."""
-    kept = {"dl-watch", *(f"dl-{script.name}" for script in SCRIPTS if script.resident)}
+    """Until the scheduler has ended every script that is not resident. `archive` stays while a review waits."""
+    kept = {"dl-watch", "dl-archive", *(f"dl-{script.name}" for script in SCRIPTS if script.resident)}
     while not kept.issuperset(map(name_of, family(process.pid)[1:])):
         assert process.poll() is None, "the scheduler has ended"
         time.sleep(0.5)

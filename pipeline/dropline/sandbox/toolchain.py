@@ -1,5 +1,6 @@
 """Which programs of the host a sandbox is shown, and the PATH that finds them."""
 
+import functools
 import os
 import re
 import shutil
@@ -42,9 +43,22 @@ def shown_for(commands: Sequence[Sequence[str]]) -> list[Path]:
     return [
         *own_python(),
         *_version_managers(),
-        *needed_by([*(argv[0] for argv in commands), *TOOLS]),
+        *usual_tools(),
+        *needed_by(argv[0] for argv in commands),
         *(Path(word) for argv in commands for word in argv[1:] if _is_script(word, argv)),
     ]
+
+
+def usual_tools() -> tuple[Path, ...]:
+    folders = filter(os.path.isdir, os.environ.get("PATH", "").split(os.pathsep))
+    return _usual_tools(tuple((folder, os.stat(folder).st_mtime_ns) for folder in folders))
+
+
+@functools.lru_cache(maxsize=1)
+def _usual_tools(_version_of_path: object) -> tuple[Path, ...]:
+    """Looked up again only when a folder of the PATH has changed, since it takes longer than a sandbox's start."""
+    managed = _version_managers()
+    return tuple(path for path in needed_by(TOOLS) if not is_under(path, managed))
 
 
 def _manager_roots() -> dict[str, str]:

@@ -27,7 +27,7 @@ from dropline.home import DONE, WORKING
 from dropline.leaks import Leaks
 from dropline.llm.breaker import Paused, models_in, with_model
 from dropline.llm.budget import BudgetGuard, OverBudget
-from dropline.sandbox import snapshots
+from dropline.sandbox import snapshots, toolchain
 from dropline.sandbox.base import Sandbox
 from dropline.sandbox.services import ServiceFailed
 from dropline.sandbox.snapshots import Snapshot
@@ -530,6 +530,7 @@ def warm_up(config: Config) -> None:
     for name in ("ticket/assignment", "ticket/input", "ticket/note_interrupted"):
         Prompts().load(name)
     Leaks.of(config).found_in("")
+    toolchain.usual_tools()
     base.warm_up(config)
 
 
