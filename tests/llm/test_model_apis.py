@@ -1,10 +1,8 @@
 """The built-in agent and triage in each of the three APIs, against a server that refuses what their makers refuse."""
 
 import base64
-import gc
 import json
 import time
-import warnings
 
 import pytest
 
@@ -14,7 +12,7 @@ from dropline.config.models import ModelSettings, Price
 from dropline.llm import catalog
 from dropline.llm.allowlist import validated_request
 from dropline.llm.api import api_for
-from dropline.llm.client import Model, warm_up
+from dropline.llm.client import Model
 from dropline.llm.replies import CutShort, Unavailable, WrongEffort, closed_object, read_usage
 from dropline.task.record import Input
 from dropline_prompts import Prompts
@@ -145,15 +143,6 @@ def test_less_room_is_tried_when_the_server_refuses_more(model, most, thinks, ca
         replies = [caller.chat([{"role": "user", "content": "Hello"}], (), soon()) for _ in range(2)]
     assert [reply.cut for reply in replies] == [thinks > most] * 2
     assert asked == [*caps, max(cap for cap in caps if cap <= most)], "the second call starts with what was learnt"
-
-
-@each_model
-def test_warming_up_begins_no_call(model):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        warm_up(ModelSettings("http://127.0.0.1:1/v1", model))
-        gc.collect()
-    assert [str(each.message) for each in caught if each.category is RuntimeWarning] == []
 
 
 def test_thinking_without_end_is_a_fault_and_never_turns_tools_off(bench):

@@ -49,7 +49,7 @@ def load(level):
     if level == "models":
         _import(*_modules_of("dropline.agents"), *_modules_of("dropline.llm"))
         sys.modules["dropline.agents.builtin"].warm_up()
-        sys.modules["dropline.llm.client"].warm_up(sys.modules["dropline.config.models"].ModelSettings("", "any"))
+        assert sys.modules["openai"].AsyncOpenAI(api_key="none").chat.completions  # loaded at its first use
 
 
 def _modules_of(package):

@@ -109,13 +109,11 @@ def _check_program(config: Config, name: str) -> None:
 
 
 def warm_up(config: Config) -> None:
-    """Do once what each worker forked afterwards would have to."""
+    """Do once what each worker forked afterwards would have to. A model's SDK is too large to hold while idle."""
     for repo in config.repos.values():
         scope.matches("path", repo.tests)  # compiles the patterns
     for agent in config.agents.values():
         agent.warm_up()
-        if agent.model in config.models:
-            agent.warm_up_for(config.models[agent.model])
 
 
 def describe_agent(config: Config, name: str) -> str:

@@ -67,9 +67,6 @@ class AgentSettings(Kinded, frozen=True, kw_only=True):
     def warm_up(self) -> None:
         """Import what a run needs, so that no worker forked afterwards pays for it."""
 
-    def warm_up_for(self, model: ModelSettings) -> None:
-        """The same, for calling this model."""
-
     @property
     def command_line(self) -> Sequence[str]:
         """The program that it starts, if it names one, which the sandbox must show."""

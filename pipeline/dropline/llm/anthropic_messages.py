@@ -44,9 +44,6 @@ class AnthropicMessages:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise transport.unreadable(endpoint, "message", answer) from None
 
-    def warm_up(self) -> None:
-        self._resource(transport.idle_client())
-
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
         return self._resource(http).create(model="", messages=(), max_tokens=1, extra_body=body)
 

@@ -104,9 +104,6 @@ class ModelApi(Protocol):
     def call(self, request: Request, deadline: float) -> tuple[Reply, Usage]:
         """One try, with a deadline on `time.monotonic()`. Raises the errors of `replies`, with no key in them."""
 
-    def warm_up(self) -> None:
-        """Load what a process's first call would, so that a worker forked afterwards need not."""
-
 
 def read_key(name: str, settings: ModelSettings) -> str:
     """The key, or a placeholder where none is configured."""

@@ -48,9 +48,6 @@ class ChatCompletions:
             raise transport.unreadable(endpoint, "chat completion", answer) from None
         return reply, read_usage(completion.get("usage"), endpoint.settings, body, completion["choices"])
 
-    def warm_up(self) -> None:
-        self._resource(transport.idle_client())
-
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
         # The extra body takes the place of the arguments, and spares the SDK's slow walk over every message.
         return self._resource(http).create(model="", messages=(), extra_body=body)

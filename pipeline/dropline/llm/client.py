@@ -52,12 +52,6 @@ def _open_api(name: ApiName, endpoint: Endpoint) -> ModelApi:
     return api
 
 
-def warm_up(settings: ModelSettings) -> None:
-    """Load what a process's first call would, so that a worker forked afterwards need not."""
-    keyless = ModelSettings("http://127.0.0.1/v1", settings.model)
-    _open_api(api_for(settings), Endpoint("", keyless)).warm_up()
-
-
 class Model:
     """Every deadline is on `time.monotonic()`. A fault is raised at once: trying again is the caller's choice.
 

@@ -40,9 +40,6 @@ class Responses:
         except (ValueError, LookupError, TypeError, AttributeError):
             raise transport.unreadable(endpoint, "response", answer) from None
 
-    def warm_up(self) -> None:
-        self._resource(transport.idle_client())
-
     def _start(self, http: httpx2.AsyncClient, body: dict[str, Any]) -> Any:
         return self._resource(http).create(extra_body=body)
 

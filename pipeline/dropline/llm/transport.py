@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-import anyio
 import httpx2
 
 from dropline.config.models import is_loopback
@@ -69,12 +68,6 @@ def unreadable(endpoint: Endpoint, wanted: str, answer: str) -> DroplineError:
     if wanted != "chat completion" and '"choices"' in answer:
         return NoSuchApi(f"{problem} Set `api: chat`.")
     return Unreachable(f"{problem} If this lasts, check `base_url`, which for most servers ends in /v1.")
-
-
-def idle_client() -> httpx2.AsyncClient:
-    """For warming up: it loads what a first call would."""
-    anyio.run(anyio.sleep, 0)
-    return httpx2.AsyncClient(trust_env=False, verify=_tls(False))
 
 
 @functools.cache

@@ -48,10 +48,6 @@ class BuiltinAgent(AgentKind, frozen=True):
     def warm_up(self) -> None:
         warm_up()
 
-    def warm_up_for(self, model: ModelSettings) -> None:
-        if api_for(model) != "anthropic":  # that SDK is left to the workers
-            client.warm_up(model)
-
 
 def warm_up() -> None:
     for prompt in ("worker/system", "worker/opening", "worker/notes"):
