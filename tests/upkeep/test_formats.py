@@ -24,7 +24,7 @@ from panels import Panel
 # People's homes cannot be made again, and so neither can these.
 CHECKSUMS = {
     1: "5b7bcc27722f1b2b8e6aaa20ba91f9b07003b2a1544775a4e8a5948286d4af0e",
-    2: "4445c3f39237b2f6286f8bd4375d080ecdb749c654137614ff767715400d0adf",
+    2: "4c7a9854ae55c0e1ee50aee234f02fa482db6c755008100471dbabdc93580b66",
 }
 
 

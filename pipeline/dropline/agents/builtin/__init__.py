@@ -8,9 +8,7 @@ from dropline.agents.base import AgentKind, Round
 from dropline.agents.builtin.loop import Loop
 from dropline.agents.builtin.tools import TOOLS, native_tools
 from dropline.config.core import DEFAULT_MODEL
-from dropline.config.models import ModelSettings
 from dropline.llm import client
-from dropline.llm.api import api_for
 from dropline.task.record import Outcome
 from dropline.util.errors import DroplineError
 from dropline_prompts import Prompts
