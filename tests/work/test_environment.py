@@ -231,3 +231,13 @@ def test_without_strace_only_the_very_same_files_use_the_cache(project):
     project.configure({"read": [str(broken.parent)]})
     assert "third" in project.finish("t.md", "$ echo third >> deps.txt\n").document.report
     assert "strace cannot run" in project.dropline("doctor").stdout
+
+
+def test_a_download_and_its_installed_copy_take_the_room_of_one(project):
+    setup = (
+        "mkdir -p ~/.cache/uv modules; seq 999999 > modules/big; cp modules/big ~/.cache/uv/; seq 999 > ~/.cache/uv/x"
+    )
+    project.configure({"setup": setup, "verify": "echo more >> modules/big; seq 999999 | cmp - ~/.cache/uv/big"})
+    assert project.finish("t.md", "$ echo 1 > src/code\n").folder == "5-done"
+    [layer] = layers_of(project)
+    assert (layer / "large/repo/modules/big").samefile(layer / "downloads/home/.cache/uv/big")

@@ -5,6 +5,7 @@ and `home`. `small` is always copied. `large` and `downloads` lie under an overl
 """
 
 import fcntl
+import filecmp
 import hashlib
 import os
 import stat
@@ -33,6 +34,7 @@ _DOWNLOADS = (
 )
 # An agent keeps its conversation in these too, so a layer never owns one whole.
 _SHARED_FOLDERS = (".config", ".local", ".local/share", ".local/state")
+_MOST_COMPARED = 20  # files of one size
 _SMALL_FILES, _SMALL_BYTES = 100, 4 * limits.MIB
 
 
@@ -84,6 +86,8 @@ def seal(root: Path, layer: Path, made: Made, retention: Retention) -> int:
             move(f"home/{path}", "downloads")
     for path in list(_entries_of_home(root / "home")):
         move(f"home/{path}")
+    if entries["large"] and entries["downloads"]:
+        _link_duplicates(draft / "large", draft / "downloads")
     fingerprint, size = _fingerprint(draft, made.tools)
     removed = [f"repo/{path}" for path in made.removed]
     fs.write(draft / _USED, b"")
@@ -91,6 +95,24 @@ def seal(root: Path, layer: Path, made: Made, retention: Retention) -> int:
     evict(layer.parent, Retention(retention.seconds, retention.size - size))
     fs.put(draft, layer)
     return size
+
+
+def _link_duplicates(installed: Path, downloads: Path) -> None:
+    """uv and pnpm would have linked these themselves, but in the sandbox HOME and the checkout are two mounts."""
+
+    def files_in(folder: Path) -> Iterator[tuple[tuple[int, int], str]]:
+        found = [(path, status) for path, status in _walk(str(folder)) if stat.S_ISREG(status.st_mode)]
+        return (((status.st_size, status.st_mode), path) for path, status in found if status.st_size >= limits.KIB)
+
+    originals: dict[tuple[int, int], list[str]] = {}
+    for key, path in files_in(installed):
+        originals.setdefault(key, []).append(path)
+    for key, path in files_in(downloads):
+        if os.access(os.path.dirname(path), os.W_OK) and os.access(path, os.R_OK):
+            same = (each for each in originals.get(key, ())[:_MOST_COMPARED] if filecmp.cmp(each, path, shallow=False))
+            if original := next(same, None):
+                os.unlink(path)
+                os.link(original, path)
 
 
 def _entries_of_home(home: Path, folder: str = "") -> Iterator[str]:
