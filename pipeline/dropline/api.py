@@ -96,4 +96,14 @@ class Home:
         if task.record.version:
             keys |= {key: str(value) for key, value in owned.items() if value}
         path, log = Path(self._home.path(place)), tuple(line.removeprefix("- ") for line in document.log)
-        return Task(document.id, task.title, place.folder, path, keys, task.words, task.record.report, task.notes, log)
+        return Task(
+            document.id,
+            task.title,
+            place.folder,
+            path,
+            keys,
+            task.words,
+            task.record.report_in(Folder.DONE),
+            task.notes,
+            log,
+        )

@@ -264,7 +264,7 @@ def test_the_tools_are_those_of_the_persons_shell_or_doctor_names_the_one_that_i
 
 
 def test_a_line_under_nohup_passes_no_ignored_signal_on_to_a_check(home):
-    home.configure({"verify": "grep -x 'SigIgn:.0*' /proc/self/status"}, repairs=0)
+    home.configure({"verify": "grep -x 'SigIgn:.*0000' /proc/self/status"}, repairs=0)
     home.drop("t.md", "$ echo x > a.txt\n")
     argv = ["sh", "-c", 'trap "" HUP INT QUIT; exec "$@"', "sh", *DROPLINE, "run", "--until-idle"]
     subprocess.run(argv, cwd=home.root, env=home.env, check=True)

@@ -24,7 +24,7 @@ from panels import Panel
 # People's homes cannot be made again, and so neither can these.
 CHECKSUMS = {
     1: "5b7bcc27722f1b2b8e6aaa20ba91f9b07003b2a1544775a4e8a5948286d4af0e",
-    2: "4c7a9854ae55c0e1ee50aee234f02fa482db6c755008100471dbabdc93580b66",
+    2: "9aecdfa51e4d371fa4c307cf74b71cc1724143d3a7fc509c4694e3329f302387",
 }
 
 

@@ -535,7 +535,11 @@ class Record:
 
     @property
     def report(self) -> str:
-        shown = self.work.old_wording or layout.markdown(self.review_sections)
+        return self.report_in(self.folder)
+
+    def report_in(self, folder: Folder | None) -> str:
+        """With the advice that fits that folder."""
+        shown = self.work.old_wording or layout.markdown(self._review_in(folder))
         conflicts, overlaps = layout.markdown(self.conflict_sections), layout.markdown(self.overlap_sections)
         return "\n".join(filter(None, [str(self.problem or ""), conflicts, shown, overlaps]))
 

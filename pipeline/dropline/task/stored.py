@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 
-from dropline.home import DONE, Place
+from dropline.home import Place
 from dropline.task import format1
 from dropline.task.layout import blocks_markdown, evidence_blocks
 from dropline.task.record import (
@@ -260,9 +260,7 @@ def from_stored(stored: StoredRecord) -> Record:
         ),
         ticket=_ticket(stored),
     )
-    # Format 1 gave the same advice in every folder.
-    has_old_advice = stored.format == 1 and not stored.history and record.folder is not DONE
-    if stored.review and (has_old_advice or stored.review != record.review_text):
+    if stored.review and stored.review != record.review_text:
         return record.with_parts(replace(record.work, old_wording=stored.review))
     return record
 
