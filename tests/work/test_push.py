@@ -1,5 +1,7 @@
 """What was approved is what is pushed, and 7-pushed means that the remote has it."""
 
+import shutil
+
 import pytest
 
 from homes import git
@@ -114,3 +116,17 @@ def test_retrying_a_push_that_waits_for_the_remote_runs_no_agent(home):
     home.dropline("retry", "fix.md")
     home.run()
     assert (home.task("fix.md")["round"], home.remote.tip(f"dropline/{done['id']}")) == ("1", done["commit"])
+
+
+def test_a_git_that_is_killed_does_not_pass_for_a_lost_commit(home):
+    done = home.finish("fix.md", EDIT)
+    once, wrapper = home.folder / "killed", home.folder / "bin" / "git"
+    wrapper.parent.mkdir()
+    kill = f'case "$*" in *--numstat*) [ -e {once} ] || {{ touch {once}; kill -9 $$; }} ;; esac'
+    wrapper.write_text(f'#!/bin/sh\n{kill}\nexec {shutil.which("git")} "$@"\n')
+    wrapper.chmod(0o755)
+    home.env["PATH"] = f"{wrapper.parent}:{home.env['PATH']}"
+    home.configure(backoff="10ms")
+    home.move("fix.md", "6-approved")
+    home.start()
+    assert (home.wait_for("fix.md", "7-pushed")["commit"], once.exists()) == (done["commit"], True)

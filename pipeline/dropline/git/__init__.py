@@ -62,7 +62,8 @@ def local(
         most=most,
         keep=0 if on_stdout else 2 * most,
     )
-    if check and not finished.ok:
+    # A git that was killed has given no answer, and must not pass for one that said no.
+    if (check or finished.was_killed) and not finished.ok:
         raise failure(f"git {arguments[0]}", finished)
     return finished
 
