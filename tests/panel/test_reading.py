@@ -187,7 +187,7 @@ def test_after_a_new_round_only_the_files_that_changed_are_unread(home, page):
     expect(page.locator(".file[open]")).to_have_count(0)
     next_round(home, "one.md")
     page.get_by_role("button", name="Show it").first.click()
-    expect(page.locator(".file[open] .name")).to_have_text(["a.txt"])
+    expect(page.locator("#diff .file[open] .name")).to_have_text(["a.txt"])
     expect(page.get_by_role("button", name="Mark as read", pressed=True)).to_have_count(1)
 
 

@@ -497,7 +497,7 @@ def retry_push_later(task: Task, cause: str, *, now: float, delay: float) -> Cha
 
 def fail_push(task: Task, cause: str, hint: str = "") -> Change:
     """It keeps its approval, so only the push is tried again."""
-    return fail(task, cause, f"{hint or 'Fix that.'} Then move this file to 6-approved, or run `dropline retry`.")
+    return fail(task, cause, f"{hint or 'Fix that'}, then move this file to 6-approved, or run `dropline retry`.")
 
 
 def return_for_merge(

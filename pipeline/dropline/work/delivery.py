@@ -36,12 +36,12 @@ _MACHINE_SECONDS = 15
 _OUTAGE_BACKOFF = 3  # as after this many failures
 _ALLOW_IT = "Allow it and move this file to 6-approved, have it changed with notes in 1-inbox, or reject it."
 _HINTS = {
-    r"sign(ed)?[- ]?off|\bDCO\b": "Set `signoff: true` for this repository, and `author`.",
-    r"unsigned|signature|\bsigned\b|\bgpg\b": "Set `sign: true` for this repository.",
-    r"cannot lock ref|refname conflict|exists; cannot create|branch name|ref name": "Choose another `branch`.",
-    r"merge commits|linear history|(one|single) commit": "Set `squash: true` for this repository.",
-    r"\b(author|committer|e-?mail)\b": "Set `author` to someone whom the remote knows.",
-    r"protected branch|pull request|merge request": "Set `deliver: pr` or `deliver: branch` for this repository.",
+    r"sign(ed)?[- ]?off|\bDCO\b": "Set `signoff: true` for this repository, and `author`",
+    r"unsigned|signature|\bsigned\b|\bgpg\b": "Set `sign: true` for this repository",
+    r"cannot lock ref|refname conflict|exists; cannot create|branch name|ref name": "Choose another `branch`",
+    r"merge commits|linear history|(one|single) commit": "Set `squash: true` for this repository",
+    r"\b(author|committer|e-?mail)\b": "Set `author` to someone whom the remote knows",
+    r"protected branch|pull request|merge request": "Set `deliver: pr` or `deliver: branch` for this repository",
 }
 _DENIED = (b"Permission denied", b"Authentication failed", b"error: 403", b"error: 401", b"could not read Username")
 
