@@ -31,7 +31,6 @@ class Assignment:
     attachments: tuple[str, ...] = ()  # as commands in the workspace find them
     setup: str = ""  # the repository's, which `dropline-setup` runs again
     services: tuple[str, ...] = ()  # their names
-    recent_subjects: tuple[str, ...] = ()  # of the repository's commits
     role: Literal["work", "critic"] = "work"
 
     @property

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace as with_fields
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -56,8 +56,6 @@ from dropline.work.prepare import Preparer, WorkspaceState, with_blank_repo
 from dropline.work.results import BaseBroken, Ending, Failed, Held, Interrupted, Unchecked, conclude
 from dropline.work.review import Work
 from dropline_prompts import PromptError, Prompts
-
-_SUBJECTS_SHOWN = 3
 
 
 class _FileTaken(BaseException):
@@ -345,7 +343,6 @@ class Attempt:
             recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
             setup=repo.setup or "",
             services=tuple(repo.services),
-            recent_subjects=self._recent_subjects[:_SUBJECTS_SHOWN],
         )
 
     def _attachments(self) -> list[Path]:
@@ -458,7 +455,7 @@ class Attempt:
             subject = self.title
         summary, credits, code = result.summary, self.record.conversation.credits, self.record.code
         if start.kind != "merged":
-            subject = review.in_style(subject, self._recent_subjects)
+            subject = review.in_style(subject, self.codebase.commits.recent_subjects(start.base))
         if self._squashes and start.parents != (start.base,):
             subject, summary, credits = self._as_one(start.base, start.parents[0], summary)
         elif start.kind == "rebuilt" and code.commit and not self.record.delivery.pushed:
@@ -474,11 +471,6 @@ class Attempt:
         summaries = dict.fromkeys([*(each.summary for each in self.record.code.history), summary])
         credits = tuple(person for person in people if person not in ("", self.config.author, DEFAULT_AUTHOR))
         return rows[0][0] or self.title, "\n\n".join(filter(None, summaries)), credits
-
-    @cached_property
-    def _recent_subjects(self) -> tuple[str, ...]:
-        mirror = self.codebase.mirror
-        return mirror.recent_subjects(mirror.known_base() or "HEAD")
 
     def _note(self, kind: str, **values: object) -> Input:
         return Input.from_system(self.store.prompts.render(f"ticket/note_{kind}", **values))
