@@ -17,6 +17,7 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from real import projects
 
 NAMES = os.environ.get("PROJECTS", "click commander.js attrs").split()
+RED = {"attrs"}  # one test fails on its base
 ROUNDS = 3
 TICKETS = 20
 _SECONDS = 1800
@@ -42,15 +43,20 @@ class _Project:
         git(self.installed, "clone", "-q", remote.path, "repo")
         self._in_checkout(self.repo["setup"])
 
-    def _run(self, argv, folder, env):
+    def _run(self, argv, folder, env, code=0):
         started = time.monotonic()
         done = subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == code, done.stdout + done.stderr
         return time.monotonic() - started
 
     def _in_checkout(self, command):
         env = self.home.env | {"HOME": str(self.installed / "home")}
-        return self._run(["sh", "-ec", command], self.installed / "repo", env)
+        return self._run(
+            ["sh", "-ec", command],
+            self.installed / "repo",
+            env,
+            int(self.name in RED and command == self.repo["verify"]),
+        )
 
     def _tickets(self, count, *, with_test):
         """Seconds until all are in 5-done."""
@@ -65,7 +71,7 @@ class _Project:
 
         until(are_done, timeout=_SECONDS)
         seconds = time.monotonic() - started
-        assert home.task(f"{self.dropped}.md")["checks"] == "passed"
+        assert home.task(f"{self.dropped}.md")["checks"] == ("base_failing" if self.name in RED else "passed")
         return seconds
 
     def measure(self):
