@@ -94,19 +94,19 @@ def test_a_refusal_shows_the_remotes_words_and_the_setting_and_the_retry_needs_n
     assert (home.approve("t.md").folder, runs(home)) == ("7-pushed", 1)
 
 
-@pytest.mark.slow
-def test_the_place_of_a_comment_on_a_line_is_no_commits_subject(home):
-    home.finish("t.md", EDIT)
-    home.dropline("reply", "t", "On a.txt, removed line 1:\n\n> one\n\nKeep the first line.")
+@pytest.mark.parametrize(
+    ("says", "subject"),
+    [
+        ("$ echo Count round $DROPLINE_ROUND\n", "Count round 2"),
+        pytest.param("", "Change a.txt", marks=pytest.mark.slow),
+    ],
+)
+def test_notes_for_the_agent_never_reach_a_commits_message(home, says, subject):
+    home.finish("t.md", EDIT + says)
+    home.dropline("reply", "t", "Acme will leave over this, so keep it quiet.")
     home.run()
-    assert git(home.commits("t.md"), "log", "-1", "--format=%s", "main") == "Keep the first line."
-
-
-def test_notes_that_open_with_a_mere_remark_leave_the_subject_to_the_agent(home):
-    home.finish("t.md", f"{EDIT}$ echo Count round $DROPLINE_ROUND\n")
-    home.dropline("reply", "t", "Nearly.\n\nOn a.txt, line 1:\n\n> one\n\nWhy?")
-    home.run()
-    assert git(home.commits("t.md"), "log", "-1", "--format=%s", "main") == "Count round 2"
+    assert git(home.commits("t.md"), "log", "-1", "--format=%s", "main") == subject
+    assert "Acme" not in git(home.commits("t.md"), "log", "--format=%B", "main")
 
 
 @pytest.mark.slow

@@ -22,29 +22,26 @@ _KINDS = {
     "fix": r"\b(fix\w*|bug|crash\w*|wrong\w*|should|fails?)\b",
     "feat": r"^(add|allow|implement|let|support)\b",
 }
-_LOCATION = re.compile(r"(?m)^On .*, (removed )?lines? [\d-]+:$")  # how a comment on the diff opens
 _ENOUGH_TO_TELL = 3
-_FEWEST_WORDS = 3
 _SLUG_CHARACTERS = 40
 
 
 def for_round(
     codebase: Codebase, record: Record, title: str, result: Outcome, start: Start, change: Snapshot, *, squashes: bool
 ) -> str:
-    asked = [said.text for said in record.unread_inputs if said.kind == "person"]
+    has_notes = any(said.kind == "person" for said in record.unread_inputs)
+    paths = [each.path for each in change.touched] or record.code.files
     # A commit has more readers than a private message, and whatever the agent says of its work may repeat one.
     is_private = bool(privacy.audiences_in(record, codebase.config))
     if is_private:
-        title = subject_for([each.path for each in change.touched] or record.code.files)
+        title = subject_for(paths)
         result = Outcome("done", "")
     if result.subject:
         subject = result.subject
     elif start.kind == "merged":
         subject = f"Merge newer commits into task {record.id}"
-    elif asked and record.code.commit and not is_private:
-        subject = request.headline(_LOCATION.sub("", asked[-1]))
-        if len(subject.split()) < _FEWEST_WORDS:  # such as "Nearly." or "See below", which name no change
-            subject = request.headline(result.summary) or subject or title
+    elif has_notes and record.code.commit:  # notes are written for the agent, so they are never quoted
+        subject = request.headline(result.summary) or subject_for(paths)
     else:
         subject = title
     summary, credits, code = result.summary, record.conversation.credits, record.code
