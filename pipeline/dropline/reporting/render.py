@@ -207,6 +207,7 @@ def _digest_sections(digest: Digest, whole: bool) -> list[_DigestSection]:
 
 def _of_them(reviews: Sequence[Item]) -> str:
     verdicts = Counter(_verdict_of(item) for item in reviews if item.checks and not item.verified)
+    verdicts["with tests changed"] = verdicts.pop("tests changed", 0)  # or the number would seem to count tests
     verdicts["with an objection"] = sum(item.critic_objects for item in reviews)
     return "".join(f", {number} {words}" for words, number in sorted(verdicts.items()) if number)
 
