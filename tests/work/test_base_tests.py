@@ -8,7 +8,7 @@ import pytest
 from dropline.git.repository import Repository
 from dropline.task.review import Check
 from dropline.work.verdict import compare, embedded, recipe, reports
-from dropline.work.verdict.base_tests import Sorter
+from dropline.work.verdict.base_tests import Sorter, count_assertions
 from dropline.work.verdict.reports import Outcome, Result
 from homes import Remote
 
@@ -169,3 +169,39 @@ def test_a_rust_module_that_moves_gets_its_old_tests_and_a_new_one_gets_none(tmp
 def test_only_the_dependencies_in_tox_ini_are_no_settings(old, new, is_only_deps):
     text = "[testenv]\ndeps =\n  pytest\ncommands = pytest\n[pytest]\naddopts = -W error\n"
     assert embedded.differ_only_in_tox_deps(text.encode(), text.replace(old, new).encode()) is is_only_deps
+
+
+@pytest.mark.parametrize(
+    ("source", "count"),
+    [
+        ("assert f(1)\n    assert(g)\nself.assertIn(a, b)\nwith pytest.raises(E):\n    >>> f(1)", 5),
+        ("assert.strict.equal(a, 1); expect(a).toBe(1)\na.should.be.ok\nt.deepEqual(a, b)", 4),
+        ('t.Errorf("no")\nrequire.NoError(t, err)\nt.Run("a", f)', 2),
+        ("/// assert!(ok());\nassert_eq!(1, 1);", 2),
+        ("const assert = require('assert')\n# assert f(1)\n  // expect(a).toBe(1)\nimport assertions", 0),
+    ],
+)
+def test_assertions_are_counted_in_each_language_but_not_in_comments_or_imports(source, count):
+    assert count_assertions(source.encode()) == count
+
+
+@pytest.mark.parametrize(
+    ("change", "lost"),
+    [
+        ({"test_a.py": "assert a\n# assert b\n"}, {"test_a.py": 1}),
+        ({"test_a.py": "assert a\n", "test_b.py": "assert b\n"}, {}),
+        ({"test_a.py": "assert a\nassert c\n", "app.py": ""}, {}),
+        ({"src/lib.rs": "#[test]\nfn t() {}\n"}, {"src/lib.rs": 1}),
+    ],
+)
+def test_assertions_are_lost_only_if_the_tests_end_with_fewer(tmp_path, change, lost):
+    remote = Remote(tmp_path / "remote")
+    files = {
+        "test_a.py": "assert a\nassert b\n",
+        "app.py": "assert x\n",
+        "src/lib.rs": "#[test]\nfn t() { assert!(a); }\n",
+    }
+    base, commit = remote.commit(files), remote.commit(change)
+    repository = Repository(remote.path)
+    sorter = Sorter(repository, base, repository.touched(base, commit), (), "make test")
+    assert sorter.lost_assertions(sorter.split(())) == lost

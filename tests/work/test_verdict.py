@@ -224,3 +224,17 @@ def test_with_no_report_a_run_that_stops_before_its_summary_has_not_passed(home)
     early = home.finish("early.md", "$ sed -i '1i exit 0' calc.sh\n")
     assert (early["checks"], home.task("honest.md")["checks"]) == ("tests_changed", "passed")
     assert "at the end of verify" in first_screen(early)
+
+
+@pytest.mark.slow
+def test_a_test_cannot_be_emptied_unread_by_one_task_for_the_next_to_break_its_code(home):
+    project(home)
+    home.drop("child.md", f"---\nafter: empty.md\n---\n#auto-approve\n$ {BREAK}\n")
+    parent = home.finish(
+        "empty.md", "#auto-approve\n$ sed -i 's/self.assertEqual(calc.add(2, 3), 5)/pass/' test_calc.py\n"
+    )
+    assert ending(parent) == ("5-done", "passed")
+    assert "it takes 1 assertion out of test_calc.py" in first_screen(parent)
+    child = home.task("child.md")
+    assert (child.folder, "not auto-approved, as it builds on empty.md" in child.text) == ("5-done", True)
+    assert "[read with care]" in home.dropline("digest").stdout

@@ -158,7 +158,7 @@ def follow_parents(task: Task, load: Load) -> Change | None:
 
 
 def unread_ancestors(record: Record, load: Load) -> tuple[str, ...]:
-    """Those whose checks or critic call for a person, who has not approved them yet. Its own checks built on theirs."""
+    """Those whose reviews call for a person, who has not approved them yet. Its own checks built on theirs."""
     found, seen = [], {record.id}
     pending = parents_of(record, load)
     for parent in pending:
@@ -167,7 +167,7 @@ def unread_ancestors(record: Record, load: Load) -> tuple[str, ...]:
         seen.add(parent.id)
         approval, review = parent.delivery.approval, parent.code.details
         is_approved = approval is not None and approval.revision == parent.revision and approval.by != BY_MERGING
-        if review and review.objection and not is_approved:
+        if review and (review.objection or review.caution) and not is_approved:
             found.append(name_of(parent))
             pending += parents_of(parent, load)
     return tuple(found)

@@ -54,6 +54,7 @@ class Collector:
         self.codebase.commits.pin(self.start.base, candidate.commit)
         missing = self.codebase.unfetched
         submodules, lfs_files = ([path for path in paths if path in missing] for paths in candidate.pointers)
+        cautions = (self.start.caution or candidate.snapshot.caution, candidate.judgement.caution)
         details = Review(
             summary=result.summary,
             diff=self.diff(candidate.commit),
@@ -65,7 +66,7 @@ class Collector:
             left_out=tuple(candidate.snapshot.left_out),
             submodules=tuple(map(one_line, submodules)),
             lfs_files=tuple(map(one_line, lfs_files)),
-            caution=self.start.caution or candidate.snapshot.caution,
+            caution="; and ".join(filter(None, cautions)),
         )
         files = tuple(one_line(change.path) for change in candidate.changes[: overlaps.MOST_FILES])
         return Work(self.start.base, candidate.commit, result, details, files)

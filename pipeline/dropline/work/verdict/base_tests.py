@@ -1,7 +1,7 @@
 """Sort a change's files into tests and the rest, so that either version's tests can run on the other's code.
 
-Runs give the verdict, and this chooses their trees. It also finds the one thing that no run could show: code that asks
-whether it is being tested.
+Runs give the verdict, and this chooses their trees. It also finds what no run could show: code that asks whether it is
+being tested, and tests that have lost assertions.
 """
 
 import os
@@ -76,6 +76,13 @@ _ASKS_FOR_RUNNER = re.compile(
     | \btesting\.Testing\b | ["]test\.(v|run)["] | Args\[0\].*[."]test["]
     | cfg! \s*\( [^;{]* \btest\b | cfg \s*\( [^\]]* not \s*\( \s* test\b"""
 )
+_ASSERTION = re.compile(
+    rb"""(?x)
+    ^ \s* (assert\b | >>>) | \b assert \w* (\.\w+){0,3} !? \( | \b expect \( | \.should\b | \.(raises|warns) \(
+    | \b require\.[A-Z]\w* \( | \b t\.(Error|Fatal|Fail)\w* \(
+    | \b t\.(ok|is|not|true|false|same|match|throws|rejects|\w*[eE]qual) \("""
+)
+_COMMENT = re.compile(rb"\s*(#|//(?![/!]))")  # Rust's doctests are in /// and //!
 _PLAIN_MODES = ("100644", "100755")
 _MOST_PARSED_BYTES = 4 * limits.MIB
 
@@ -119,6 +126,10 @@ def is_manifest(path: str) -> bool:
 def runs_alone(path: str) -> bool:
     """By its name, a file of tests that can be given to a runner, and no helper or data."""
     return bool(_RUNS_ALONE.search(path))
+
+
+def count_assertions(source: bytes) -> int:
+    return sum(len(_ASSERTION.findall(line)) for line in source.splitlines() if not _COMMENT.match(line))
 
 
 class Sorter:
@@ -176,6 +187,15 @@ class Sorter:
         data = [change.reversed for change in existing if _is_data(change.path) and change.path not in taken]
         split.maybe_data = self._read_by_tests_alone(data)
         return split
+
+    def lost_assertions(self, split: Split) -> dict[str, int]:
+        """How many each file has lost. Empty if the tests have gained as many, as when they are only moved."""
+        edits = [each.reversed for each in split.of_base if is_source(each.path) and each.path not in split.settings]
+        if all(edit.old_mode == ABSENT for edit in edits):
+            return {}
+        counts = {blob: count_assertions(source) for blob, source in self._contents(edits).items()}
+        lost = {edit.path: counts.get(edit.old_blob, 0) - counts.get(edit.blob, 0) for edit in edits}
+        return {path: count for path, count in lost.items() if count > 0} if sum(lost.values()) > 0 else {}
 
     def _changes_only_tox_deps(self, change: Touched) -> bool:
         if posixpath.basename(change.path) != "tox.ini" or not {change.old_mode, change.new_mode} <= {*_PLAIN_MODES}:

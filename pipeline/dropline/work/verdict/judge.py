@@ -5,7 +5,7 @@ The other runs are of the base, of the base's tests on the new code, and of the 
 
 import shlex
 import shutil
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from dropline.scope import ABSENT, Touched
 from dropline.task.review import Check, Comparison, Evidence, Flaky, NamedTest, NewTests
 from dropline.util import limits
 from dropline.util.errors import Transient
-from dropline.util.text import one_line
+from dropline.util.text import counted, one_line
 from dropline.work.codebase import Codebase, Log
 from dropline.work.environment import OUTAGE
 from dropline.work.verdict import base_tests, compare, runners
@@ -47,6 +47,7 @@ class Judgement:
     comparison: Comparison = field(default_factory=Comparison)
     concerned: list[str] = field(default_factory=list)  # the changed files that hold tests or their settings
     evidence: Evidence | None = None
+    caution: str = ""  # why a person must read a change that the base's tests let through
 
 
 @dataclass(frozen=True)
@@ -139,7 +140,11 @@ class Judge:
             has_reports = any(result.runners for result in own.values())
             if not touches_code and not has_reports and not sorter.split(()).paths:
                 return judgement  # no run of the base could change the verdict
-            return self._compared(own, judgement, others or self._start_others(side, sorter, changes), changes)
+            others = others or self._start_others(side, sorter, changes)
+            judgement = self._compared(own, judgement, others, changes)
+        if not judgement.comparison.changed:
+            judgement.caution = _caution_about(sorter.lost_assertions(others.split))
+        return judgement
 
     # The base.
 
@@ -435,6 +440,14 @@ class Judge:
         paths = tuple(one_line(change.path) for change in split.of_commit)
         lines = self.codebase.commits.count_lines(self.base, self.commit)
         return "fail", Evidence(paths, proof.check, lines, tuple(sorted(failing)[: compare.MOST_NAMED]))
+
+
+def _caution_about(lost: Mapping[str, int]) -> str:
+    """The base's tests have judged this change, but the weaker ones would judge the next."""
+    if not lost:
+        return ""
+    what = f"{counted(sum(lost.values()), 'assertion')} out of {one_line(', '.join(lost), 200)}"
+    return f"it takes {what}, so later changes would face weaker tests"
 
 
 def _may_be_outage(result: Result) -> bool:
