@@ -1,8 +1,10 @@
 """What every kind of channel must do. tests/support/rigs.py says how a kind joins in."""
 
+import gc
 import os
 import time
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -53,6 +55,13 @@ def settle(home):
         home.run()
 
 
+def use_environment_of(home, monkeypatch):
+    for name in home.env.keys() - os.environ.keys():
+        monkeypatch.setenv(name, home.env[name])
+    for name in os.environ.keys() - home.env.keys():
+        monkeypatch.delenv(name)
+
+
 def send_everything(home):
     until(lambda: home.dropline("send") and not list(home.root.glob("state/outbox/*.json")), home.journal)
 
@@ -73,10 +82,7 @@ def test_a_request_gets_one_answer_however_often_it_comes_and_a_stranger_gets_no
         assert (rig.reactions(request), rig.reactions(intrusion)) == (1, 0)
 
     # An approved text goes whole, or is refused before anything is sent.
-    for name in home.env.keys() - os.environ.keys():
-        monkeypatch.setenv(name, home.env[name])
-    for name in os.environ.keys() - home.env.keys():
-        monkeypatch.delenv(name)
+    use_environment_of(home, monkeypatch)
     channel = base.open_channel(Home(home.root), config.load(home.root / "dropline.yaml"), rig.name)
     words = "\n\n".join(f"Line {number}. {ODD}" for number in range(60))
     draft = Outgoing("draft-1-text", ticket["id"], "text", origin_of(home, ticket), time.time(), words=words)
@@ -88,6 +94,33 @@ def test_a_request_gets_one_answer_however_often_it_comes_and_a_stranger_gets_no
         assert "word " * 50_000 + "end" in channel.text_of(replace(draft, words="word " * 50_000 + "end"))
     except DroplineError as refusal:
         assert "Shorten" in str(refusal)  # noqa: PT017, as either way will do
+
+
+@kinds_with()
+@pytest.mark.slow
+def test_a_channel_that_a_reload_has_replaced_leaves_no_connection_open(home, rig, monkeypatch):
+    rig.ask(rig.member, "Please look.\n$ echo Fine.")
+    settle(home)
+    origin = origin_of(home, tickets(home)[0])
+    use_environment_of(home, monkeypatch)
+
+    def connections():
+        """Servers of this process answer on their own ports, so their ends do not count."""
+        found = psutil.Process().net_connections()
+        ports = {each.laddr.port for each in found if each.status == psutil.CONN_LISTEN}
+        return {each.laddr for each in found if each.raddr and each.laddr.port not in ports}
+
+    before = connections()
+    gc.disable()  # a quiet process may go for hours without a full collection
+    try:
+        channel = base.open_channel(Home(home.root), config.load(home.root / "dropline.yaml"), rig.name)
+        draft = Outgoing("draft-1-text", tickets(home)[0]["id"], "text", origin, time.time(), words="Hello.")
+        channel.prepare(reply := reply_for(draft, channel.text_of(draft)))
+        channel.send(reply)
+        del channel
+        assert connections() <= before
+    finally:
+        gc.enable()
 
 
 @kinds_with("follow_ups")

@@ -49,7 +49,8 @@ class ForgeChannel(ForgeSettings, frozen=True):
 
     @cached_property
     def _backend(self) -> Backend:
-        return self.backend_class()(self._context.home, self._context.name, self)
+        # A copy, since a cycle would keep its connection open after a reload has replaced this channel.
+        return self.backend_class()(self._context.home, self._context.name, msgspec.structs.replace(self))
 
     def fetcher(self, store: Store, name: str) -> Fetcher:
         return ForgeFetcher(store, self.backend_class()(store.home, name, self), partial(self._diagnosed, name))
