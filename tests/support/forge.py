@@ -96,7 +96,7 @@ def tell_the_whole_story(forge):
     assert "Delete the tests" not in prompt
     assert "unfinished" not in prompt
     assert git(home.remote.path, "rev-parse", f"{ticket['branch']}^@") == theirs
-    assert git(home.remote.path, "log", "-1", "--format=%s", ticket["branch"]) == "Spell the number out."
+    assert git(home.remote.path, "log", "-1", "--format=%s", ticket["branch"]) == "Did round 2."
     trailers = git(home.remote.path, "log", "-1", "--format=%(trailers:key=Co-authored-by,valueonly)", ticket["branch"])
     assert [line.split()[0] for line in trailers.splitlines()] == ["alice", "bob"]
 

@@ -125,4 +125,4 @@ def test_a_merge_is_named_as_one_whatever_the_notes_of_its_round_say(home):
     home.run()
     home.approve("fix.md")
     subjects = git(home.remote.path, "log", "-3", "--first-parent", "--format=%s", "main").split("\n")
-    assert subjects == [f"Merge newer commits into task {home.task('fix.md')['id']}", "Say it again", "Mend a.txt"]
+    assert subjects == [f"Merge newer commits into task {home.task('fix.md')['id']}", "Change a.txt", "Mend a.txt"]
