@@ -15,9 +15,10 @@ function takeToken() {
 }
 
 // Once the worker's token reaches the panel, that takes the cookie back. A browser with no workers keeps it.
-function startWorker() {
-  if (!localStorage.token) return;
-  navigator.serviceWorker?.register(`/static/worker.js?bearer=${encodeURIComponent(localStorage.token)}`, { scope: "/" }).catch(() => {});
+async function startWorker() {
+  if (!localStorage.token || !navigator.serviceWorker) return;
+  await (await caches.open("panel")).put("/token", new Response(localStorage.token));
+  await navigator.serviceWorker.register("/static/worker.js", { scope: "/" });
 }
 
 // The panel searches for a moment at a time, and says where it stopped.
@@ -47,7 +48,7 @@ document.addEventListener("click", (event) => {
 document.addEventListener("shown", () => all("[data-goes-on]").forEach(searchOn));
 
 takeToken();
-startWorker();
+startWorker().catch(() => {});
 scrollToEnds(document);
 tell("shown");
 keepLooking();
