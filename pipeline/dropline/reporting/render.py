@@ -28,6 +28,7 @@ from dropline.util.text import counted, one_line, visible
 
 LINES, WIDTH = 80, 100
 _NAME = 24
+_AFTER_A_NUMBER = {"tests changed": "with tests changed"}  # or the number would seem to count tests
 _PROVEN = "tests prove it"
 # It would fill the line, and crowd out the tests that failed.
 _LONG_COMMAND = re.compile(r"(?<=verify) `[^`]{25,}`(?= )")
@@ -206,8 +207,8 @@ def _digest_sections(digest: Digest, whole: bool) -> list[_DigestSection]:
 
 
 def _of_them(reviews: Sequence[Item]) -> str:
-    verdicts = Counter(_verdict_of(item) for item in reviews if item.checks and not item.verified)
-    verdicts["with tests changed"] = verdicts.pop("tests changed", 0)  # or the number would seem to count tests
+    doubtful = (_verdict_of(item) for item in reviews if item.checks and not item.verified)
+    verdicts = Counter(_AFTER_A_NUMBER.get(verdict, verdict) for verdict in doubtful)
     verdicts["with an objection"] = sum(item.critic_objects for item in reviews)
     return "".join(f", {number} {words}" for words, number in sorted(verdicts.items()) if number)
 
