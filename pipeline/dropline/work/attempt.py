@@ -5,7 +5,6 @@ finished is not run again.
 """
 
 import math
-import os
 import time
 import traceback
 from collections.abc import Callable
@@ -36,7 +35,7 @@ from dropline.store import dependencies, feedback, lessons, privacy, records, ta
 from dropline.store.history import Reader, Recall
 from dropline.store.logbook import Logbook
 from dropline.store.store import Store
-from dropline.task import plan_transitions, request, transitions
+from dropline.task import plan_transitions, transitions
 from dropline.task.change import Change, Task, first_line
 from dropline.task.document import digest
 from dropline.task.layout import link
@@ -48,7 +47,7 @@ from dropline.task.states import Failure, WaitReason
 from dropline.util import clock, fs, limits
 from dropline.util.errors import BadText, DroplineError, Transient
 from dropline.util.text import ends_of, one_line, visible
-from dropline.work import checks, critic, drafts, messages, overlaps, screenshots, texts
+from dropline.work import briefing, checks, critic, drafts, messages, overlaps, screenshots
 from dropline.work.base_commit import NeedsPerson, Start
 from dropline.work.checks import Candidate, CannotCheck, Rejected
 from dropline.work.codebase import Codebase
@@ -196,7 +195,8 @@ class Attempt:
         while True:
             result = self._round.claim or self._run_agent(collector.start)
             if result.status == "split":
-                return self._plan() if self._may_split else with_fields(result, status="handback")
+                may_split = briefing.may_split(self.record, self.options)
+                return self._plan() if may_split else with_fields(result, status="handback")
             if result.status in ("question", "failed", "handback") or self.options.repo == NO_REPO:
                 return result
             checked = self._examine(collector, result)
@@ -213,10 +213,6 @@ class Attempt:
                 return self._after_last_repair(checked, collector.start)
             self._keep_work(None)  # the agent may withdraw it
             self._start_repair(checked)
-
-    @property
-    def _may_split(self) -> bool:
-        return self.options.split is not False and not request.obstacle_to_split(self.record, self.options)
 
     def _plan(self) -> Ending:
         """The round's result is a plan. One that code refuses goes back as a repair."""
@@ -323,7 +319,7 @@ class Attempt:
             return False
         self._keep_work(None)
         self._check_output = None
-        said = [self._note("critic", findings=list(map(str, critique.blocking)))]
+        said = [briefing.note(self.store.prompts, "critic", findings=list(map(str, critique.blocking)))]
         cause = f"the critic objects: {one_line(critique.blocking[0].problem)}"
         self._save(lambda task: transitions.start_repair(task, cause, said, self.config.repairs))
         return True
@@ -390,28 +386,7 @@ class Attempt:
         return isinstance(ending, Failed | Held | BaseBroken | Unchecked)
 
     def _assignment(self) -> Assignment:
-        record, repo = self.record, self.codebase.repo
-        assert record.grant
-        new_inputs = [said for said in record.unread_inputs if said.kind != "agent"]
-        scopes = list(dict.fromkeys(record.grant.scopes(repo.scope)))
-        return Assignment(
-            task_id=record.id,
-            title=self.options.title,
-            request=self.options.words,
-            asked_by=record.asked_by,
-            round=record.rounds.number,
-            earlier=tuple(said for said in record.inputs if said not in new_inputs),
-            news=tuple(new_inputs),
-            scope=scopes[0],
-            wider_scopes=tuple(scope for scope in scopes[1:] if scope != ("**",)),
-            protected=repo.protected,
-            checks=tuple(filter(None, [repo.verify, self.options.verify])),
-            recipients=texts.destination(record) if self.options.repo == NO_REPO else "",
-            setup=repo.setup or "",
-            services=tuple(repo.services),
-            lessons=self._given_lessons(),
-            may_split=self._may_split,
-        )
+        return briefing.assignment(self.record, self.options, self.codebase.repo, self._given_lessons())
 
     def _given_lessons(self) -> tuple[str, ...]:
         """Read once, so that the critic judges by what the agent was told."""
@@ -431,14 +406,15 @@ class Attempt:
     def _run_agent(self, start: Start) -> Outcome:
         record = self.record
         self._inputs_read = len(record.inputs)
-        notes = self._notes_on(start)
+        asides = () if self._round.repairs else self.codebase.commits.unfinished().asides
+        notes = briefing.notes_on_start(self.store.prompts, start, [aside.what for aside in asides])
         self._snapshot = None
         was_interrupted = self.state.begin_run()
         if was_interrupted:
-            notes.append(self._note("interrupted"))
+            notes.append(briefing.note(self.store.prompts, "interrupted"))
         workspace, attached = self.workspace.with_files([*self._attachments(), *filter(None, [self._check_output])])
         if self._check_output:
-            notes.append(self._note("whole_output", path=attached.pop()))
+            notes.append(briefing.note(self.store.prompts, "whole_output", path=attached.pop()))
         assignment = self._assignment()
         assignment = with_fields(assignment, news=(*assignment.news, *notes), attachments=tuple(attached))
         # The agent's own work may be what breaks a service, and only the agent can fix that.
@@ -471,25 +447,6 @@ class Attempt:
             report=self.budget.report,
         )
 
-    def _notes_on(self, start: Start) -> list[Input]:
-        """What the agent must know of a workspace that is more than a plain checkout."""
-        conflicts = [one_line(os.fsdecode(path)) for path in start.conflicts]
-        asides = [aside.what for aside in self.codebase.commits.unfinished().asides]
-        notes = []
-        if start.kind == "merged":
-            notes.append(self._note("merged", conflicts=conflicts))
-        elif start.kind == "rebuilt":
-            notes.append(self._note("rebuilt", conflicts=conflicts))
-        elif start.kind == "undone":
-            notes.append(self._note("undone", commit=start.after))
-        if start.continues:
-            notes.append(self._note("continued", conflicts=[] if start.kind else conflicts))
-        elif start.copied:
-            notes.append(self._note("copied"))
-        if asides and not self._round.repairs:
-            notes.append(self._note("left_behind", left_out=asides))
-        return notes
-
     def _log_remarks(self) -> None:
         while self.codebase.remarks:
             self._save(partial(transitions.log, note=self.codebase.remarks.pop(0)))
@@ -502,11 +459,9 @@ class Attempt:
         return new_inputs
 
     def _start_repair(self, rejected: Rejected) -> None:
-        said = [self._note("check_failed", why=rejected.why)]
+        left_out = self._snapshot.left_out if self._snapshot else ()
+        said = briefing.notes_on_failure(self.store.prompts, rejected.why, left_out)
         self._check_output = rejected.output
-        left_out = [what for what in (self._snapshot.left_out if self._snapshot else ()) if what.kind != "cache"]
-        if left_out:  # which may be why it failed
-            said.insert(0, self._note("left_behind", left_out=[replace(what, kept_as="") for what in left_out]))
         self._save(lambda task: transitions.start_repair(task, rejected.why, said, self.config.repairs))
 
     def _after_last_repair(self, rejected: Rejected, start: Start) -> Failed | BaseBroken:
@@ -519,9 +474,6 @@ class Attempt:
             path = str(rejected.output.relative_to(self.store.home.root))
             advice = f"The whole output: {link(path, path)}\n\n{advice}"
         return Failed(rejected.why, advice, Failure.CHECK)
-
-    def _note(self, kind: str, **values: object) -> Input:
-        return Input.from_system(self.store.prompts.render(f"ticket/note_{kind}", **values))
 
     def _conclusion(self, task: Task, ending: Ending) -> Change:
         task = transitions.with_spending(task, self.logbook.total())
