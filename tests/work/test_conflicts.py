@@ -29,6 +29,15 @@ def test_a_waiting_review_says_that_it_conflicts_with_another_ticket_or_the_base
 
 
 @pytest.mark.slow
+def test_a_big_file_that_two_tickets_change_is_a_conflict_without_a_trial_merge(home):
+    text = "".join(f"{number:0100}\n" for number in range(170_000))
+    home.remote.commit({"both.txt": text, "one.txt": text})
+    home.finish("one.md", "$ sed -i 1d both.txt one.txt; echo first > a.txt\n")
+    two = home.finish("two.md", "$ echo last >> both.txt; echo two > a.txt\n")  # git could merge both.txt
+    assert "one.md: a.txt, both.txt\n```" in two.document.report.partition("## Review")[0]
+
+
+@pytest.mark.slow
 def test_ten_tickets_that_conflict_go_round_in_turn(home):
     home.configure({"deliver": "base"})
     for number in range(10):

@@ -16,13 +16,14 @@ from dropline.scope import SUBMODULE, Touched
 from dropline.util import limits
 from dropline.util.text import one_line
 
-# A file above the threshold is streamed, and shown as binary. Git would otherwise hold it in memory several times.
-SETTINGS = """\
+# A larger file is streamed, and shown as binary. Git would otherwise hold it in memory several times.
+_BIG_FILE_BYTES = 16 * limits.MIB
+SETTINGS = f"""\
 [core]
 \thooksPath = /dev/null
 \tfsync = committed
 \tquotePath = false
-\tbigFileThreshold = 16m
+\tbigFileThreshold = {_BIG_FILE_BYTES}
 \tpackedGitWindowSize = 16m
 \tpackedGitLimit = 64m
 [gc]
@@ -60,6 +61,11 @@ class Repository:
     ) -> Finished:
         env = {**self.env, **(env or {})}
         return git.local(self.path, *arguments, stdin=stdin, env=env, most=most, on_stdout=on_stdout, check=check)
+
+    def borrowing(self, objects: Path) -> "Repository":
+        """The same repository, which can also read this object folder."""
+        quoted = json.dumps(str(objects), ensure_ascii=False)  # or a colon would split it
+        return Repository(self.path, {**self.env, "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted})
 
     def has(self, commit: str) -> bool:
         return self.path.exists() and self.git("cat-file", "-e", f"{commit}^{{tree}}", check=False).ok
@@ -182,10 +188,33 @@ class Repository:
         return tuple(one_line(subject, 100) for subject in git.word(found).splitlines())
 
     def conflicts_with(self, commit: str, other: str, objects: Path) -> tuple[str, ...]:
-        """`objects` is the folder that has the other commit."""
-        quoted = json.dumps(str(objects), ensure_ascii=False)  # or a colon would split it
-        borrowing = Repository(self.path, {**self.env, "GIT_ALTERNATE_OBJECT_DIRECTORIES": quoted})
-        return borrowing.merge(commit, other).conflicts
+        """`objects` is the folder that has the other commit.
+
+        A big file that both have changed counts as a conflict. To try its merge, git would need six times its size.
+        """
+        borrowing = self.borrowing(objects)
+        if big := borrowing._big_files_changed_by_both(commit, other):
+            other = borrowing.commit(borrowing.tree_with(other, big), [other], "With the same big files\n")
+        return tuple(sorted({*borrowing.merge(commit, other).conflicts, *(change.path for change in big)}))
+
+    def _big_files_changed_by_both(self, ours: str, theirs: str) -> list[Touched]:
+        """The changes that would give `theirs` our versions."""
+        big = self._big_among(self.touched(theirs, ours))
+        fork = git.word(self.git("merge-base", ours, theirs, check=False)) if big else ""
+        for side in (ours, theirs) if fork else ():
+            changed = {change.path for change in self.touched(fork, side)}
+            big = [change for change in big if change.path in changed]
+        return big
+
+    def _big_among(self, changes: Sequence[Touched]) -> list[Touched]:
+        """Those that are files on both sides, and big on either."""
+        files = [change for change in changes if change.old_mode[:3] == change.new_mode[:3] == "100"]
+        if not files:
+            return []
+        blobs = git.lines([blob for change in files for blob in (change.old_blob, change.blob)])
+        rows = git.word(self.git("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=blobs))
+        big = {blob for blob, size in re.findall(r"(?m)^(\w+) (\d+)$", rows) if int(size) > _BIG_FILE_BYTES}
+        return [change for change in files if big & {change.old_blob, change.blob}]
 
     def commit(self, tree: str, parents: Sequence[str], message: str, author: str = _SCRATCH_AUTHOR) -> str:
         options = [option for parent in parents for option in ("-p", parent)]
