@@ -158,10 +158,10 @@ def free_space(store: Store) -> None:
             if (not record or record.ended) and _age(path, record) >= most:
                 fs.remove_tree(path)
     environment.free_space(home, store.config)
-    mirrors = [Mirror(home, name, repo).path for name, repo in store.config.repos.items()]
+    mirrors = {each.path: each for each in (Mirror(home, name, repo) for name, repo in store.config.repos.items())}
     for path in _entries(home.mirrors):
         if path in mirrors:
-            _repack(path)
+            _repack_if_due(mirrors[path])
         elif _age(path) >= keep.caches:
             fs.remove_tree(path)
 
@@ -182,13 +182,12 @@ def _discard(store: Store, path: Path, record: Record | None) -> None:
             path.rename(trash / os.urandom(6).hex())
 
 
-def _repack(mirror: Path) -> None:
-    """Each fetch adds a pack. The grace period protects the commits that running rounds are built on."""
-    mark = mirror / "repacked"
-    is_due = _age(mark if mark.exists() else mirror / "HEAD") >= _REPACK_SECONDS
-    if is_due or len(_entries(mirror / "objects" / "pack")) > _MOST_PACK_FILES:
+def _repack_if_due(mirror: Mirror) -> None:
+    mark = mirror.path / "repacked"
+    is_due = _age(mark if mark.exists() else mirror.path / "HEAD") >= _REPACK_SECONDS
+    if is_due or len(_entries(mirror.objects / "pack")) > _MOST_PACK_FILES:
         mark.touch()
-        git.local(mirror, "gc", "--quiet", "--prune=30.days.ago", check=False)
+        mirror.repack()
 
 
 def _owner(store: Store, path: Path) -> Record | None:

@@ -7,7 +7,7 @@ import hashlib
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from http.server import ThreadingHTTPServer
 
@@ -33,16 +33,18 @@ def site_on(machine):
     return Codebase(home, config.load(home.config), "app", open_sandbox("auto"), machine=machine.name, claim="ticket")
 
 
-def is_running(command):
+def sleepers(command):
     """The command itself, and not a shell or a prompt that mentions it."""
+    found = []
     for pid in processes_with(command):
-        try:
-            with open(f"/proc/{pid}/comm") as name:
-                if name.read() == "sleep\n":
-                    return True
-        except OSError:
-            continue
-    return False
+        with suppress(OSError), open(f"/proc/{pid}/comm") as name:
+            if name.read() == "sleep\n":
+                found.append(int(pid))
+    return found
+
+
+def is_running(command):
+    return bool(sleepers(command))
 
 
 def contents(folder):
@@ -196,6 +198,33 @@ class EveryMachine:
         home.run()
         task = home.task("orphaned.md")
         assert (task.folder, task.text.count("+kept")) == ("5-done", 1), task
+
+    @pytest.mark.promise(number=13)
+    @pytest.mark.slow
+    @pytest.mark.parametrize("where", ["main", "deleted", "rewound", "tag"])
+    def test_no_later_agent_can_read_what_was_purged_and_a_running_one_loses_nothing(self, home, machine, where):
+        clean = home.remote.tip()
+        home.configure(workers=2)
+        home.finish("first.md", "$ echo x > first.txt\n")
+        secret = home.remote.commit({"secret.env": "hunter2\n"}, "main" if where == "main" else "side")
+        if where == "tag":
+            git(home.remote.path, "tag", "-a", "-m", "A tag", "old", secret)
+            git(home.remote.path, "branch", "-D", "side")
+        wait = long_sleep()
+        home.drop("running.md", f"$ echo paid > work.txt; {wait}; git log --all -p > /dev/null && echo x > whole.txt\n")
+        home.start()
+        until(lambda: is_running(wait), "the agent")
+        if where in ("main", "rewound"):
+            home.remote.force("main" if where == "main" else "side", clean)
+        else:
+            git(home.remote.path, "update-ref", "-d", "refs/tags/old" if where == "tag" else "refs/heads/side")
+        home.drop("later.md", "$ git cat-file --batch-all-objects --batch | grep -ac hunter[2] > found.txt; true\n")
+        home.wait_for("later.md", "5-done")
+        assert git(home.commits("later.md"), "show", "main:found.txt") == "0"
+        for pid in sleepers(wait):
+            os.kill(pid, signal.SIGTERM)
+        home.wait_for("running.md", "5-done")
+        assert home.changed("running.md") == ["whole.txt", "work.txt"]
 
     def test_a_ticket_starts_from_a_copy_of_a_checkout_which_is_left_untouched(self, home, machine):
         git(home.folder, "clone", "-q", home.remote.path, theirs := home.folder / "their checkout")

@@ -203,23 +203,6 @@ def test_a_base_that_is_rewound_during_the_check_does_not_get_its_commit_back(ho
     assert (home.wait_for("fix.md", "0-held")["waiting"], home.remote.tip()) == ("base_rewritten", clean)
 
 
-def test_no_later_agent_can_read_what_was_purged_from_the_base_and_a_running_one_loses_no_work(home):
-    clean = home.remote.tip()
-    home.remote.commit({"secret.env": "hunter2\n"})
-    (signals := home.folder / "signals").mkdir()
-    home.configure({"read": [str(signals)]}, workers=2)
-    home.drop("running.md", f"$ echo paid > work.txt; echo WAITING; until [ -e {signals}/go ]; do sleep 0.05; done\n")
-    home.start()
-    until(lambda: "\nWAITING\n" in home.log("running.md"), "the agent")
-    home.remote.force("main", clean)
-    home.drop("later.md", "$ git cat-file --batch-all-objects --batch | grep -ac hunter[2] > found.txt; true\n")
-    home.wait_for("later.md", "5-done")
-    assert git(home.commits("later.md"), "show", "main:found.txt") == "0"
-    (signals / "go").touch()
-    home.wait_for("running.md", "5-done")
-    assert home.changed("running.md") == ["work.txt"]
-
-
 @BOTH
 @pytest.mark.parametrize("scripts", [(), ("gate", "route"), ("gate", "route", "work")])
 @pytest.mark.slow

@@ -97,7 +97,8 @@ class TicketCommits(Repository):
                 self.set_aside()
             repository.create(self.path, is_sha256=len(like) == 64)
         # Relative, so that the home can move.
-        wanted = os.fsencode(f"{os.path.relpath(self.mirror.objects, self.objects)}\n")
+        lenders = (os.path.relpath(folder, self.objects) for folder in (self.mirror.objects, self.mirror.removed))
+        wanted = os.fsencode("".join(f"{lender}\n" for lender in lenders))
         alternates = self.objects / "info" / "alternates"
         if not alternates.exists() or alternates.read_bytes() != wanted:
             fs.replace(alternates, wanted, durable=False)

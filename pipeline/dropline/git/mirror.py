@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,26 +16,23 @@ from msgspec.structs import replace
 
 from dropline import git
 from dropline.config import Repo
-from dropline.git import checkout, repository
+from dropline.git import checkout, pruning, repository
 from dropline.git.repository import Repository
 from dropline.home import Home
 from dropline.util import fs
 from dropline.util.errors import DroplineError, suggest
 from dropline.util.text import one_line
 
-# With `unpackLimit`, even a small fetch reports its progress. The reflog keeps a branch's force-pushed commit
-# from being pruned under a round that is running on it.
+# With `unpackLimit`, even a small fetch reports its progress.
 _SETTINGS = """\
-[core]
-\tlogAllRefUpdates = always
 [fetch]
 \trecurseSubmodules = false
 \tunpackLimit = 1
 """
 MOVED_ADVICE = "If the repository was renamed or moved, put its new `url` in dropline.yaml."
 _REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-_ROOMS = ("*", "*/check", "*/critic", "*/split")  # where checkouts are made; deeper down, an agent could make a link
 _HEADS = "refs/heads/"
+_REMOVED_DAYS = 30
 _HURRIED_SECONDS = 15  # of silence, while a worker's slot is held and an earlier fetch could serve
 _SKIP_SECONDS = 60  # for which workers leave a silent remote alone
 # Old histories hold objects that fsck warns of, such as a commit with a bad time zone. Those are no damage.
@@ -81,14 +79,25 @@ class Refs(msgspec.Struct, frozen=True):
         return _digest(repr(sorted(self.ids.items())))
 
 
+class _Removal(msgspec.Struct, frozen=True):
+    """What a fetch has found gone from the remote. It is on disk until it is pruned, so a crash cannot skip that."""
+
+    objects: list[str]
+    is_from_base: bool
+
+
 class Mirror(Repository):
     def __init__(self, home: Home, name: str, repo: Repo, silence: float = git.SILENCE_SECONDS) -> None:
         key = quote(name, safe="")
         super().__init__(home.mirrors / f"{key}.git")
+        # Objects of deleted branches, on which a ticket may be built. Tickets borrow them, and no sandbox shows them.
+        self.removed = self.path / "removed"
+        self._removal = self.path / "removal.json"
         self._home = home
         self.repo = repo
         self.silence = min(max(silence, 5), git.SILENCE_SECONDS)
         self._lock = home.locks / f"mirror-{key}.lock"
+        self._repacking = home.locks / f"mirror-{key}.repack"
         self._was_silent = home.locks / f"mirror-{key}.silent"
         self._task_base = ""
 
@@ -144,10 +153,10 @@ class Mirror(Repository):
         if in_a_hurry and self.known():
             silence = min(silence, _HURRIED_SECONDS)
         refs = self._list(silence)
-        if refs == self._stored():
+        if self._is_up_to_date(refs):
             return refs
         with FileLock(self._lock).acquire(poll_interval=0.01):
-            if refs == self._stored():
+            if self._is_up_to_date(refs):
                 return refs
             try:
                 return self._download(refs, silence)
@@ -155,6 +164,9 @@ class Mirror(Repository):
                 if _age(self._was_silent) < silence or not self._discard_if_damaged():
                     raise
                 return self._download(refs, silence)
+
+    def _is_up_to_date(self, refs: Refs) -> bool:
+        return refs == self._stored() and not self._removal.exists()
 
     def _may_probe(self) -> bool:
         """After a silence, one caller a minute finds out whether it lasts, and the others do not wait with it."""
@@ -178,36 +190,69 @@ class Mirror(Repository):
         self.create(is_sha256=len(listed.base_tip) == 64)
         for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
             stale.unlink()  # left by a git that was killed
+        self._prune()  # if a crash has cut the last one short
         options = ("--progress", "--prune", "--update-shallow", "--no-write-fetch-head")
         self._reach("fetching", self.path, silence, "fetch", *options, "--", self.repo.url, *_REFSPECS)
-        before = self._stored()
-        old_tip = before.tip(listed.base) if before else None
-        if old_tip and self.has(old_tip) and not self.contains(_HEADS + listed.base, old_tip):
-            self._forget_removed(old_tip)  # before the refs are noted, so that it is done again after a crash
-        return self.note_refs(listed.base)
+        self._note_removal(listed)
+        refs = self.note_refs(listed.base)  # before pruning, so that no new checkout names what is about to go
+        self._prune()
+        return refs
 
-    def _forget_removed(self, old_tip: str) -> None:
-        """Agents can read every object here, and a base is most often rewritten to purge a secret.
+    def _note_removal(self, listed: Refs) -> None:
+        before = fs.load_json(self.path / "refs.json", Refs, ignoring=OSError)
+        if before and (objects := pruning.removed_with(self, set(before.ids.values()))):
+            is_from_base = before.url == listed.url and before.tip(listed.base) in objects
+            fs.save_json(self._removal, _Removal(objects, is_from_base), durable=False)
 
-        A checkout that exists has shown it already, and needs it to have its work taken out, so each gets a copy.
-        """
-        tips = git.word(self.git("for-each-ref", "--format=^%(objectname)")).split()
-        for objects in self._borrowers():
-            with suppress(FileNotFoundError, git.GitError):  # its round has ended meanwhile
-                (objects / "pack").mkdir(exist_ok=True)
-                options = ("-q", "--revs", "--reflog", "--window=0", str(objects / "pack" / "pack"))
-                self.git("pack-objects", *options, stdin=git.lines([old_tip, *tips]))
-        self.git("reflog", "expire", "--expire=now", "--all")
-        self.git("gc", "--quiet", "--force", "--prune=now")
+    def _prune(self) -> None:
+        """What was purged from the base is kept for no ticket but those that are under way on it."""
+        if removal := fs.load_json(self._removal, _Removal):
+            with FileLock(self._repacking).acquire(poll_interval=0.01):
+                objects = pruning.present(self, removal.objects)
+                borrowers = pruning.borrowers(self, self._home.workspaces, objects)
+                for root in borrowers:
+                    pruning.lend(self, objects, root / checkout.OWN)
+                if removal.is_from_base:
+                    for folder in self._tickets_under_way(borrowers):
+                        pruning.lend(self, objects, folder)
+                    self._expire_removed(seconds=0)
+                else:
+                    self._set_aside(objects)
+                fs.replace(self.path / pruning.STAMP, pruning.new_stamp(), durable=False)
+                pruning.prune(self, objects)
+        self._removal.unlink(missing_ok=True)
 
-    def _borrowers(self) -> set[Path]:
-        """The own object folder of each workspace that is made from this mirror, and that of its ticket."""
+    def _tickets_under_way(self, borrowers: list[Path]) -> set[Path]:
+        """The object folder of each that has one of these checkouts, or one on another machine."""
         workspaces, found = self._home.workspaces, set()
-        for link in (link for room in _ROOMS for link in workspaces.glob(f"{room}/objects")):
-            if link.resolve() == self.objects.resolve():
-                task_id = link.relative_to(workspaces).parts[0].partition(".")[0]
-                found |= {link.parent / checkout.OWN, self._home.commits / f"{task_id}.git" / "objects"}
-        return {folder for folder in found if folder.is_dir()}
+        for root in (*borrowers, *filter(checkout.stamp_elsewhere, workspaces.glob("*"))):
+            task_id = root.relative_to(workspaces).parts[0].partition(".")[0]
+            objects = self._home.commits / f"{task_id}.git" / "objects"
+            with suppress(FileNotFoundError):
+                if f"/{self.path.name}/" in (objects / "info" / "alternates").read_text(errors="replace"):
+                    found.add(objects)
+        return found
+
+    def _set_aside(self, objects: list[str]) -> None:
+        """As loose objects, since a pack for each deleted branch would slow down every ticket's git."""
+        self.removed.mkdir(exist_ok=True)
+        with tempfile.TemporaryFile(dir=self.path) as pack:
+            options = ("-q", "--window=0", "--stdout")
+            self.git("pack-objects", *options, stdin=git.lines(objects), on_stdout=pack.write, most=1 << 60)
+            pack.flush()
+            os.lseek(pack.fileno(), 0, os.SEEK_SET)
+            self.git("unpack-objects", "-q", stdin=pack.fileno(), env={"GIT_OBJECT_DIRECTORY": str(self.removed)})
+
+    def _expire_removed(self, seconds: float) -> None:
+        for path in self.removed.glob("*/*"):
+            if _age(path) >= seconds:
+                path.unlink(missing_ok=True)
+
+    def repack(self) -> None:
+        """Each fetch adds a pack. The grace period protects a fetch that is under way."""
+        with FileLock(self._repacking).acquire(poll_interval=0.01):
+            self.git("gc", "--quiet", f"--prune={_REMOVED_DAYS}.days.ago", check=False)
+            self._expire_removed(seconds=_REMOVED_DAYS * 86400)
 
     def _reach(self, doing: str, git_dir: Path | None, silence: float, *arguments: str) -> str:
         finished = git.remote(git_dir, *arguments, silence=silence)
@@ -229,6 +274,8 @@ class Mirror(Repository):
             pass
         fs.remove_tree(self.path)
         repository.create(self.path, is_sha256=is_sha256, settings=_SETTINGS)
+        self.removed.mkdir(exist_ok=True)
+        fs.write(self.path / pruning.STAMP, pruning.new_stamp())
 
     def note_refs(self, base: str) -> Refs:
         """Write down the refs that are here now, for `known` and as a clone would name them."""

@@ -17,7 +17,7 @@ import msgspec
 from dropline import git, programs
 from dropline.config import Config, tree
 from dropline.config.core import MACHINE_NAME
-from dropline.git import checkout
+from dropline.git import checkout, pruning
 from dropline.home import Home
 from dropline.machines import protocol
 from dropline.machines.protocol import CHUNK, Channel, Link, LinkBroken, await_input
@@ -462,6 +462,8 @@ def _send_objects(session: Session, mirror: checkout.ObjectStore, *, verify: boo
         with suppress(FileNotFoundError):
             data = (mirror.path / name).read_bytes()
             files[name] = data[: data.rfind(b"\n", 0, _MOST_REF_BYTES) + 1]
+    with suppress(FileNotFoundError):
+        files[pruning.STAMP] = (mirror.path / pruning.STAMP).read_bytes()
     wanted = list(dict.fromkeys(row.partition(b" ")[0].decode() for row in files.get(checkout.REFS, b"").splitlines()))
     if not wanted:
         raise git.GitError("the mirror has gone")
@@ -469,9 +471,7 @@ def _send_objects(session: Session, mirror: checkout.ObjectStore, *, verify: boo
         there = set(session.expect(channel, protocol.Ids).ids)
         lacking = [name for name in wanted if name not in there]
         if lacking:
-            asked = "".join(f"{name}\n" for name in there).encode()
-            rows = git.word(git.local(mirror.path, "cat-file", "--batch-check=%(objectname)", stdin=asked)).split("\n")
-            revisions = [*lacking, *(f"^{row}" for row in rows if row in there)]
+            revisions = [*lacking, *(f"^{name}" for name in pruning.present(mirror, list(there)))]
             # Through a file, so that the time allowed for git does not depend on the speed of the network.
             with tempfile.TemporaryFile(dir=mirror.path) as pack:
                 packed = programs.run(

@@ -24,7 +24,7 @@ from pathlib import Path
 from msgspec import convert, structs
 
 from dropline import git, programs
-from dropline.git import checkout
+from dropline.git import checkout, pruning
 from dropline.machines import protocol
 from dropline.machines.protocol import Channel, Link, LinkBroken, await_input
 from dropline.sandbox.base import Sandbox
@@ -50,15 +50,19 @@ _STAMP = "stamp"
 
 
 class Cache:
-    """The objects of one mirror. `whole` lists those that are here with all that they refer to."""
+    """The objects of one mirror. `whole` lists those that are here with all that they refer to.
+
+    `lent` lists those that were pruned, after each checkout that needs them was given a copy.
+    """
 
     def __init__(self, state: Path, name: str) -> None:
         self.path = state / "caches" / name
         self.objects = self.path / "objects"
+        self._workspaces = state / "workspaces"
 
-    def ids(self) -> list[str]:
+    def ids(self, listing: str = "whole") -> list[str]:
         try:
-            return list(filter(git.OBJECT_ID.fullmatch, (self.path / "whole").read_text().split()))
+            return list(filter(git.OBJECT_ID.fullmatch, (self.path / listing).read_text().split()))
         except (OSError, ValueError):
             return []
 
@@ -72,11 +76,27 @@ class Cache:
             if lacking:
                 self._take_pack(channel)
                 fs.append_lines(self.path / "whole", "".join(f"{name}\n" for name in lacking).encode())
-            for name, data in request.files.items():
-                fs.replace(self.path / name, data, durable=False)
+            for name in request.files.keys() - {pruning.STAMP}:
+                fs.replace(self.path / name, request.files[name], durable=False)
+            self._prune_like_home(request)
             if len(list(self.objects.glob("pack/*.pack"))) > _MOST_PACKS:
                 git.local(self.path, "repack", "-q", "-a", "-d", "--keep-unreachable", "--no-write-bitmap-index")
             os.utime(self.path)
+
+    def _prune_like_home(self, request: protocol.Objects) -> None:
+        stamp, wanted = self.path / pruning.STAMP, request.files.get(pruning.STAMP, b"")
+        if stamp.exists() and stamp.read_bytes() == wanted:
+            return
+        fs.replace(self.path / "packed-refs", request.files[checkout.REFS], durable=False)
+        known = [*self.ids(), *self.ids("lent")]
+        if removed := pruning.removed_with(self, known):
+            for root in pruning.borrowers(self, self._workspaces, removed):
+                pruning.lend(self, removed, root / checkout.OWN)
+            gone = set(removed)
+            fs.append_lines(self.path / "lent", git.lines([name for name in self.ids() if name in gone]))
+            fs.replace(self.path / "whole", git.lines([name for name in self.ids() if name not in gone]))
+            pruning.prune(self, removed)
+        fs.replace(stamp, wanted, durable=False)
 
     def _is_damaged(self, wanted: Sequence[str]) -> bool:
         """Other tickets may be using it, so it is not thrown away on a guess."""
@@ -376,11 +396,9 @@ class FarSide:
     def _is_whole(self, root: Path, stamp: str) -> bool:
         try:
             found, cache, *objects = (root / _STAMP).read_text().split()
-            return (
-                found == stamp
-                and set(objects) <= set(Cache(self.state, cache).ids())
-                and Workspace(self.sandbox, root).is_whole()
-            )
+            cached = Cache(self.state, cache)
+            has_objects = set(objects) <= {*cached.ids(), *cached.ids("lent")}
+            return found == stamp and has_objects and Workspace(self.sandbox, root).is_whole()
         except (OSError, ValueError):
             return False
 

@@ -138,8 +138,9 @@ def has_landed(mirror: Mirror, finding: Finding, ticket: Record, commit: str, fe
         trailer = f"--grep=Dropline-Task: {ticket.id}"
         if git.local(mirror.path, "rev-list", "-1", "-F", trailer, commit, f"^{ticket.code.base}").stdout:
             return True
-        merge = mirror.merge(commit, ticket.delivery.pushed)
-        return not merge.conflicts and not mirror.touched(commit, merge.tree)
+        with_deleted = mirror.borrowing(mirror.removed)  # its branch may have gone with the merge
+        merge = with_deleted.merge(commit, ticket.delivery.pushed)
+        return not merge.conflicts and not with_deleted.touched(commit, merge.tree)
     except DroplineError:
         return False
 
