@@ -7,8 +7,8 @@ import pytest
 
 from dropline.git.repository import Repository
 from dropline.task.review import Check
-from dropline.work.verdict import compare, embedded, recipe, reports
-from dropline.work.verdict.base_tests import Sorter, count_assertions
+from dropline.work.verdict import assertions, compare, embedded, recipe, reports
+from dropline.work.verdict.base_tests import Sorter
 from dropline.work.verdict.reports import Outcome, Result
 from homes import Remote
 
@@ -179,10 +179,11 @@ def test_only_the_dependencies_in_tox_ini_are_no_settings(old, new, is_only_deps
         ('t.Errorf("no")\nrequire.NoError(t, err)\nt.Run("a", f)', 2),
         ("/// assert!(ok());\nassert_eq!(1, 1);", 2),
         ("const assert = require('assert')\n# assert f(1)\n  // expect(a).toBe(1)\nimport assertions", 0),
+        ("  /*\n  assert.equal(a, 1);\n  */\nglob('**/*.js'); expect(a)\n/* no */ expect(b)", 2),
     ],
 )
 def test_assertions_are_counted_in_each_language_but_not_in_comments_or_imports(source, count):
-    assert count_assertions(source.encode()) == count
+    assert len(assertions.found_in(source.encode())) == count
 
 
 @pytest.mark.parametrize(
@@ -191,10 +192,14 @@ def test_assertions_are_counted_in_each_language_but_not_in_comments_or_imports(
         ({"test_a.py": "assert a\n# assert b\n"}, {"test_a.py": 1}),
         ({"test_a.py": "assert a\n", "test_b.py": "assert b\n"}, {}),
         ({"test_a.py": "assert a\nassert c\n", "app.py": ""}, {}),
+        ({"test_a.py": "assert a\n", "test_b.py": "assert c\n"}, {"test_a.py": 1}),
+        ({"test_a.py": "assert a\ndef test_new():\n    assert c\n"}, {"test_a.py": 1}),
+        ({"test_a.py": "assert a\nit('is new', () => {\n  assert(c)\n"}, {"test_a.py": 1}),
+        ({"test_a.py": "assert a\ndef test_split():\n    assert b\n"}, {}),
         ({"src/lib.rs": "#[test]\nfn t() {}\n"}, {"src/lib.rs": 1}),
     ],
 )
-def test_assertions_are_lost_only_if_the_tests_end_with_fewer(tmp_path, change, lost):
+def test_assertions_are_lost_if_a_test_ends_with_fewer_and_they_have_not_moved(tmp_path, change, lost):
     remote = Remote(tmp_path / "remote")
     files = {
         "test_a.py": "assert a\nassert b\n",

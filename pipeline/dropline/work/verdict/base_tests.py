@@ -1,7 +1,7 @@
 """Sort a change's files into tests and the rest, so that either version's tests can run on the other's code.
 
 Runs give the verdict, and this chooses their trees. It also finds what no run could show: code that asks whether it is
-being tested, and tests that have lost assertions.
+being tested.
 """
 
 import os
@@ -15,7 +15,7 @@ from dropline import git, scope
 from dropline.git.repository import Repository
 from dropline.scope import ABSENT, Touched
 from dropline.util import limits
-from dropline.work.verdict import compare, embedded, recipe
+from dropline.work.verdict import assertions, compare, embedded, recipe
 from dropline.work.verdict.embedded import Inseparable
 
 _TEST = re.compile(
@@ -76,13 +76,6 @@ _ASKS_FOR_RUNNER = re.compile(
     | \btesting\.Testing\b | ["]test\.(v|run)["] | Args\[0\].*[."]test["]
     | cfg! \s*\( [^;{]* \btest\b | cfg \s*\( [^\]]* not \s*\( \s* test\b"""
 )
-_ASSERTION = re.compile(
-    rb"""(?x)
-    ^ \s* (assert\b | >>>) | \b assert \w* (\.\w+){0,3} !? \( | \b expect \( | \.should\b | \.(raises|warns) \(
-    | \b require\.[A-Z]\w* \( | \b t\.(Error|Fatal|Fail)\w* \(
-    | \b t\.(ok|is|not|true|false|same|match|throws|rejects|\w*[eE]qual) \("""
-)
-_COMMENT = re.compile(rb"\s*(#|//(?![/!]))")  # Rust's doctests are in /// and //!
 _PLAIN_MODES = ("100644", "100755")
 _MOST_PARSED_BYTES = 4 * limits.MIB
 
@@ -126,10 +119,6 @@ def is_manifest(path: str) -> bool:
 def runs_alone(path: str) -> bool:
     """By its name, a file of tests that can be given to a runner, and no helper or data."""
     return bool(_RUNS_ALONE.search(path))
-
-
-def count_assertions(source: bytes) -> int:
-    return sum(len(_ASSERTION.findall(line)) for line in source.splitlines() if not _COMMENT.match(line))
 
 
 class Sorter:
@@ -189,13 +178,13 @@ class Sorter:
         return split
 
     def lost_assertions(self, split: Split) -> dict[str, int]:
-        """How many each file has lost. Empty if the tests have gained as many, as when they are only moved."""
+        """How many each file has lost."""
         edits = [each.reversed for each in split.of_base if is_source(each.path) and each.path not in split.settings]
         if all(edit.old_mode == ABSENT for edit in edits):
             return {}
-        counts = {blob: count_assertions(source) for blob, source in self._contents(edits).items()}
-        lost = {edit.path: counts.get(edit.old_blob, 0) - counts.get(edit.blob, 0) for edit in edits}
-        return {path: count for path, count in lost.items() if count > 0} if sum(lost.values()) > 0 else {}
+        contents = self._contents(edits)
+        before = {edit.path: contents.get(edit.old_blob, b"") for edit in edits}
+        return assertions.lost(before, {edit.path: contents.get(edit.blob, b"") for edit in edits})
 
     def _changes_only_tox_deps(self, change: Touched) -> bool:
         if posixpath.basename(change.path) != "tox.ini" or not {change.old_mode, change.new_mode} <= {*_PLAIN_MODES}:
