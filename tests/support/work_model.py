@@ -42,7 +42,7 @@ from dropline.work.landing import Landing
 from dropline_scripts.cli import main
 Landing.objection = Landing.unknown_work = lambda *_: None
 Landing.removed_history = Landing.removed_from_base = lambda *_: ""
-Mirror._note_removal = lambda *_: None  # a second guard: what is pruned cannot be pushed
+Mirror._prune = lambda *_, **__: None  # a second guard: what is pruned cannot be pushed
 main()
 """
 picks = st.integers(0, 11)

@@ -71,6 +71,19 @@ def test_a_pruning_that_a_crash_cut_short_is_finished_by_the_next_fetch(home, mi
     assert not mirror.has(tip)
 
 
+def test_a_branch_that_only_a_killed_fetch_saw_is_pruned_too(home, mirror, monkeypatch):
+    mirror.fetch()
+    with monkeypatch.context() as patch:
+        patch.setattr(Mirror, "note_refs", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            push_side(home, mirror)
+    for pack in mirror.objects.glob("pack/*.pack"):
+        pack.with_suffix(".keep").touch()
+    git(home.remote.path, "branch", "-D", "side")
+    mirror.fetch()
+    assert everything_in(mirror) == reachable_in(home.remote.path)
+
+
 def test_tickets_can_read_a_deleted_branch_for_a_month(home, mirror):
     tip = push_side(home, mirror)
     commits = TicketCommits(Home(home.root), "ticket", mirror)

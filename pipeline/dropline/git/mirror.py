@@ -79,20 +79,13 @@ class Refs(msgspec.Struct, frozen=True):
         return _digest(repr(sorted(self.ids.items())))
 
 
-class _Removal(msgspec.Struct, frozen=True):
-    """What a fetch has found gone from the remote. It is on disk until it is pruned, so a crash cannot skip that."""
-
-    objects: list[str]
-    is_from_base: bool
-
-
 class Mirror(Repository):
     def __init__(self, home: Home, name: str, repo: Repo, silence: float = git.SILENCE_SECONDS) -> None:
         key = quote(name, safe="")
         super().__init__(home.mirrors / f"{key}.git")
         # Objects of deleted branches, on which a ticket may be built. Tickets borrow them, and no sandbox shows them.
         self.removed = self.path / "removed"
-        self._removal = self.path / "removal.json"
+        self._fetching = self.path / "fetching"  # lists the base's earlier tips, until a fetch has ended well
         self._home = home
         self.repo = repo
         self.silence = min(max(silence, 5), git.SILENCE_SECONDS)
@@ -166,7 +159,7 @@ class Mirror(Repository):
                 return self._download(refs, silence)
 
     def _is_up_to_date(self, refs: Refs) -> bool:
-        return refs == self._stored() and not self._removal.exists()
+        return refs == self._stored() and not self._fetching.exists()
 
     def _may_probe(self) -> bool:
         """After a silence, one caller a minute finds out whether it lasts, and the others do not wait with it."""
@@ -188,39 +181,37 @@ class Mirror(Repository):
 
     def _download(self, listed: Refs, silence: float) -> Refs:
         self.create(is_sha256=len(listed.base_tip) == 64)
-        for stale in (*self.path.glob("*.lock"), *self.path.glob("refs/**/*.lock")):
-            stale.unlink()  # left by a git that was killed
-        self._prune()  # if a crash has cut the last one short
+        for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/*.keep"):
+            for stale in self.path.glob(pattern):
+                stale.unlink()  # left by a git that was killed
+        before = fs.load_json(self.path / "refs.json", Refs, ignoring=OSError)
+        was_cut_short = self._fetching.exists()
+        old_base = before.tip(listed.base) if before and before.url == listed.url else None
+        fs.append_lines(self._fetching, git.lines([old_base or "none"]))
         options = ("--progress", "--prune", "--update-shallow", "--no-write-fetch-head")
         self._reach("fetching", self.path, silence, "fetch", *options, "--", self.repo.url, *_REFSPECS)
-        self._note_removal(listed)
+        old_tips = set(before.ids.values()) if before else set()
+        removed = pruning.unreachable(self) if was_cut_short else pruning.removed_with(self, old_tips)
         refs = self.note_refs(listed.base)  # before pruning, so that no new checkout names what is about to go
-        self._prune()
+        if removed or was_cut_short:
+            self._prune(removed, is_from_base=not set(self._fetching.read_text().split()).isdisjoint(removed))
+        self._fetching.unlink()
         return refs
 
-    def _note_removal(self, listed: Refs) -> None:
-        before = fs.load_json(self.path / "refs.json", Refs, ignoring=OSError)
-        if before and (objects := pruning.removed_with(self, set(before.ids.values()))):
-            is_from_base = before.url == listed.url and before.tip(listed.base) in objects
-            fs.save_json(self._removal, _Removal(objects, is_from_base), durable=False)
-
-    def _prune(self) -> None:
+    def _prune(self, objects: list[str], *, is_from_base: bool) -> None:
         """What was purged from the base is kept for no ticket but those that are under way on it."""
-        if removal := fs.load_json(self._removal, _Removal):
-            with FileLock(self._repacking).acquire(poll_interval=0.01):
-                objects = pruning.present(self, removal.objects)
-                borrowers = pruning.borrowers(self, self._home.workspaces, objects)
-                for root in borrowers:
-                    pruning.lend(self, objects, root / checkout.OWN)
-                if removal.is_from_base:
-                    for folder in self._tickets_under_way(borrowers):
-                        pruning.lend(self, objects, folder)
-                    self._expire_removed(seconds=0)
-                else:
-                    self._set_aside(objects)
-                fs.replace(self.path / pruning.STAMP, pruning.new_stamp(), durable=False)
-                pruning.prune(self, objects)
-        self._removal.unlink(missing_ok=True)
+        with FileLock(self._repacking).acquire(poll_interval=0.01):
+            borrowers = pruning.borrowers(self, self._home.workspaces, objects)
+            for root in borrowers:
+                pruning.lend(self, objects, root / checkout.OWN)
+            if is_from_base:
+                for folder in self._tickets_under_way(borrowers):
+                    pruning.lend(self, objects, folder)
+                self._expire_removed(seconds=0)
+            else:
+                self._set_aside(objects)
+            fs.replace(self.path / pruning.STAMP, pruning.new_stamp(), durable=False)
+            pruning.prune(self, objects)
 
     def _tickets_under_way(self, borrowers: list[Path]) -> set[Path]:
         """The object folder of each that has one of these checkouts, or one on another machine."""

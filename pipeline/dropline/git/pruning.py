@@ -5,6 +5,7 @@ Agents can read every object there, and a branch is often deleted or rewritten t
 
 import mmap
 import os
+import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,9 +28,10 @@ def removed_with(store: ObjectStore, old_tips: Collection[str]) -> list[str]:
     return git.word(git.local(store.path, "rev-list", *options, stdin=git.lines([*old_tips]))).split()
 
 
-def present(store: ObjectStore, ids: list[str]) -> list[str]:
-    rows = git.word(git.local(store.path, "cat-file", "--batch-check=%(objectname)", stdin=git.lines(ids)))
-    return list(filter(git.OBJECT_ID.fullmatch, rows.split("\n")))
+def unreachable(store: ObjectStore) -> list[str]:
+    """Slower than `removed_with`, since it reads the whole history."""
+    found = git.local(store.path, "fsck", "--unreachable", "--connectivity-only", "--no-progress", check=False)
+    return re.findall(r"(?m)^unreachable \w+ (\w+)$", git.word(found))
 
 
 def borrowers(store: ObjectStore, workspaces: Path, removed: Collection[str]) -> list[Path]:
@@ -45,7 +47,7 @@ def borrowers(store: ObjectStore, workspaces: Path, removed: Collection[str]) ->
             return True  # it is a check's, or is being filled
         return not gone.isdisjoint(known) or any(root.glob(f"{checkout.OWN}/pack/{_LENT}-*"))
 
-    return list(filter(may_need, roots))
+    return list(filter(may_need, roots)) if gone else []
 
 
 def lend(store: ObjectStore, removed: list[str], objects: Path) -> None:

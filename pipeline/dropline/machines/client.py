@@ -471,7 +471,9 @@ def _send_objects(session: Session, mirror: checkout.ObjectStore, *, verify: boo
         there = set(session.expect(channel, protocol.Ids).ids)
         lacking = [name for name in wanted if name not in there]
         if lacking:
-            revisions = [*lacking, *(f"^{name}" for name in pruning.present(mirror, list(there)))]
+            asked = "".join(f"{name}\n" for name in there).encode()
+            rows = git.word(git.local(mirror.path, "cat-file", "--batch-check=%(objectname)", stdin=asked)).split("\n")
+            revisions = [*lacking, *(f"^{row}" for row in rows if row in there)]
             # Through a file, so that the time allowed for git does not depend on the speed of the network.
             with tempfile.TemporaryFile(dir=mirror.path) as pack:
                 packed = programs.run(

@@ -44,6 +44,7 @@ _SHARED_CODE = (
     "sandbox/*.py",
     "git/__init__.py",
     "git/checkout.py",
+    "git/pruning.py",
     "programs.py",
     "config/limits.py",
     "util/errors.py",
