@@ -320,6 +320,31 @@ def test_a_child_does_not_bring_back_what_is_gone_from_its_squashed_parent(home,
     assert files_on(home, "main") == before
 
 
+@pytest.mark.parametrize("keeps_mirror", [True, False])
+@pytest.mark.slow
+def test_a_child_of_a_squashed_and_deleted_branch_can_be_merged_by_plain_git(home, keeps_mirror):
+    home.finish("parent.md", "$ grep -q f f.py && echo d > debug.py || echo f > f.py\n")
+    home.note("parent.md", "Once more.")
+    retried(home, "parent.md")
+    branch = home.approve("parent.md")["branch"]
+    home.finish("child.md", "---\nafter: [parent.md]\n---\n$ echo g >> f.py; rm debug.py\n")
+    home.remote.commit({"f.py": "f\n", "debug.py": "d\n"})
+    git(home.remote.path, "branch", "-D", branch)
+    if not keeps_mirror:
+        shutil.rmtree(home.root / "state/mirrors")
+    assert (home.approve("child.md").folder, runs(home, "child.md")) == ("5-done", 1)
+    home.remote.merge(home.approve("child.md")["branch"])
+    assert (files_on(home, "main"), home.remote.show("main", "f.py")) == (["a.txt", "b.txt", "f.py"], "f\ng")
+
+
+@pytest.mark.slow
+def test_a_child_whose_parents_branch_was_deleted_unmerged_says_so_and_waits(home):
+    home.finish("parent.md", "$ echo f > feature.py\n")
+    git(home.remote.path, "branch", "-D", home.approve("parent.md")["branch"])
+    child = home.finish("child.md", f"---\nafter: [parent.md]\nauto_approve: true\n---\n{EDIT}")
+    assert (child.folder, "was deleted and not merged" in child.document.report) == ("5-done", True)
+
+
 @pytest.mark.slow
 def test_a_change_made_on_an_older_commit_is_not_approved_automatically(home):
     home.configure({"deliver": "base"})

@@ -226,8 +226,15 @@ class TicketCommits(Repository):
     def pin(self, base: str, commit: str) -> None:
         """Make a checked commit durable."""
         self.keep(base, commit)
+        self._keep_history(base)
         self._name({"main": commit})
         fs.sync([self.path / name for name in (_HISTORY, "HEAD", "config", "objects/pack", ".", "..")])
+
+    def _keep_history(self, base: str) -> None:
+        """A parent's branch, or its own, is deleted when it is squashed. The mirror then drops those commits."""
+        if (tip := self.mirror.known_base()) not in (None, base):
+            options = ("-q", "--revs", "--window=0", "--non-empty", str(self.objects / "pack" / "pack"))
+            self.git("pack-objects", *options, stdin=git.lines([base, f"^{tip}"]), check=False)  # it may be purged
 
     def unfinished(self) -> Unfinished:
         return fs.load_json(self.path / _UNFINISHED, Unfinished, ignoring=OSError) or Unfinished()

@@ -97,8 +97,15 @@ class Landing:
         before = commits.merge(self.refs.base_tip, record.code.base)
         after = commits.merge(self.refs.base_tip, record.code.commit)
         if before.conflicts or after.conflicts:
-            return None  # that is for `conflicts_with_base` to find
+            return self._repeats_parent(head)  # any other conflict is for `conflicts_with_base` to find
         return self._compare(before.tree, after.tree, self.refs.base)
+
+    def _repeats_parent(self, head: str) -> Objection | None:
+        """Plain git finds a conflict between a squashed parent and its copy. A pull request is mended later."""
+        tip, is_branch = self.refs.base_tip, self.commits.mirror.repo.deliver == "branch"
+        if is_branch and squash.shown_again(self.commits, head, tip, self.merged_parents()):
+            return Objection("squashed", f"{self.refs.base} has its parent's work in other commits", tip)
+        return None
 
     def _compare(self, before: str, after: str, branch: str) -> Objection | None:
         """Whether going from one tree to the other is the reviewed diff, give or take a clean merge."""
@@ -178,6 +185,16 @@ class Landing:
             if (parent and parent.has_landed) or self._was_squashed(parent_id, commit):
                 merged.append(commit)
         return merged
+
+    def dropped_parents(self) -> list[str]:
+        """The branch of each parent that was deleted from the remote, with no sign that the base took its work."""
+        dropped = []
+        for parent_id, commit in self.record.code.built_on.items():
+            parent = self._load(parent_id)
+            if parent and parent.delivery.pushed == commit and not parent.has_landed:
+                is_deleted = not self.refs.tip(parent.code.branch)
+                dropped += [parent.code.branch] if is_deleted and not self._has_been_in_base(commit) else []
+        return dropped
 
     def stand_in_for(self, parent_id: str, commit: str) -> str:
         """A parent's commit, or what has taken its place on the remote."""
