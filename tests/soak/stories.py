@@ -126,7 +126,9 @@ def chained(request):
     """Three links, dropped and approved last first."""
     links = [request, *request.children]
     for parent, link in reversed(list(zip([None, *links], links, strict=False))):
-        step = f"$ echo {link.number} >> chain.txt; wc -l < chain.txt | grep -qx {links.index(link) + 1}"
+        # An agent that is killed starts again with what it has written.
+        once = f"grep -qsx {link.number} chain.txt || echo {link.number} >> chain.txt"
+        step = f"$ {once}; wc -l < chain.txt | grep -qx {links.index(link) + 1}"
         link.drop(step, **({"after": f"{parent.number}.md"} if parent else {}))
     for link in reversed(links):
         yield link.is_in("5-done")
