@@ -132,6 +132,8 @@ def test_a_plan_under_way_is_one_row_with_what_blocks_it_and_its_cost_and_stops_
     press(page, TITLE, "Resume")
     home.wait_for("spec-menu.md", "3-routed")
     expect(page.get_by_role("heading", name="Plans under way")).to_be_visible()
+    # It passes through 6-approved, and a decision on a task that has moved since is refused.
+    expect(row.locator("[name=folder]").last).to_have_value("7-pushed")
     press(page, TITLE, "Reject")
     home.wait_for("spec-menu.md", "archive", outcome="rejected")
 
