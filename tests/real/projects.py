@@ -291,6 +291,8 @@ def _complete(name, clone):
     if name == "rq":  # with redis-py 8.2, each worker that a test stops may wait for a minute
         manifest = clone / "pyproject.toml"
         manifest.write_text(manifest.read_text().replace('"redis>=5.0.1"', '"redis>=5.0.1,<8"'))
+        # On a busy machine these can leave a worker running, and pytest then waits for it for ever.
+        (clone / "tests/test_worker_pool.py").unlink()
     if name == "tomlkit":
         run(python_tool(POETRY) / "poetry", "lock", cwd=clone, env=os.environ | {"POETRY_VIRTUALENVS_CREATE": "0"})
         suite = clone / "tests/toml-test"
