@@ -22,9 +22,9 @@ for number, length in enumerate(lengths):
         file.writelines(f"value_{line} = read('{os.urandom(8).hex()}', {line})\\n" for line in range(length))
 """
 # From the start of the navigation until a frame has been drawn after the page's script has run.
-_DRAWN = """addEventListener("DOMContentLoaded", () => requestAnimationFrame(() => setTimeout(() => {
-    window.drawnAt = performance.now();
-})))"""
+_DRAWN = """window.drawnAt = new Promise((resolve) => addEventListener("DOMContentLoaded", () => {
+    requestAnimationFrame(() => setTimeout(() => resolve(performance.now())));
+}))"""
 
 
 def measure(rig):
@@ -44,7 +44,7 @@ def measure(rig):
         for size, name in names * (1 + PASSES):
             page.goto(f"{panel.url}/new")
             page.goto(f"{panel.url}/task/{home.task(name)['id']}")
-            seconds[size].append(page.wait_for_function("window.drawnAt", polling=100).json_value() / 1000)
+            seconds[size].append(page.evaluate("window.drawnAt") / 1000)
             expect(page.locator(".file")).to_have_count({"small": 2, "large": 300}[size], timeout=60_000)
     small, large = (seconds[size][TICKETS:] for size in ("small", "large"))  # the first pass loads code and fonts
     yield Figure("A review's first screen, 300 files", median(large) / median(small), "x", ms(large), ms(small), must=2)
