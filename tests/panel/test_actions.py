@@ -78,6 +78,7 @@ def test_a_new_task_is_checked_written_watched_and_stopped(home, page):
     assert home.paths() == []
 
     page.get_by_label("Scope").fill("*.{txt,md}\ndocs/**")
+    until((home.root / "state/mirrors/app.git/refs.json").exists, "the fetch that the form starts and may not wait for")
     page.get_by_role("button", name="Add to the inbox").click()
     expect(page.get_by_role("alert")).to_contain_text("Read the warning")
     page.get_by_role("button", name="Add to the inbox").click()
