@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -32,7 +31,6 @@ _SETTINGS = """\
 MOVED_ADVICE = "If the repository was renamed or moved, put its new `url` in dropline.yaml."
 _REFSPECS = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
 _HEADS = "refs/heads/"
-_REMOVED_DAYS = 30
 _HURRIED_SECONDS = 15  # of silence, while a worker's slot is held and an earlier fetch could serve
 _SKIP_SECONDS = 60  # for which workers leave a silent remote alone
 # Old histories hold objects that fsck warns of, such as a commit with a bad time zone. Those are no damage.
@@ -83,8 +81,7 @@ class Mirror(Repository):
     def __init__(self, home: Home, name: str, repo: Repo, silence: float = git.SILENCE_SECONDS) -> None:
         key = quote(name, safe="")
         super().__init__(home.mirrors / f"{key}.git")
-        # Objects of deleted branches, on which a ticket may be built. Tickets borrow them, and no sandbox shows them.
-        self.removed = self.path / "removed"
+        self.removed = self.path / pruning.REMOVED
         self._fetching = self.path / "fetching"  # lists the base's earlier tips, until a fetch has ended well
         self._home = home
         self.repo = repo
@@ -205,45 +202,19 @@ class Mirror(Repository):
             for root in borrowers:
                 pruning.lend(self, objects, root / checkout.OWN)
             if is_from_base:
-                for folder in self._tickets_under_way(borrowers):
+                for folder in pruning.tickets_under_way(self, self._home.workspaces, self._home.commits, borrowers):
                     pruning.lend(self, objects, folder)
-                self._expire_removed(seconds=0)
+                pruning.expire(self, days=0)
             else:
-                self._set_aside(objects)
+                pruning.set_aside(self, objects)
             fs.replace(self.path / pruning.STAMP, pruning.new_stamp(), durable=False)
             pruning.prune(self, objects)
-
-    def _tickets_under_way(self, borrowers: list[Path]) -> set[Path]:
-        """The object folder of each that has one of these checkouts, or one on another machine."""
-        workspaces, found = self._home.workspaces, set()
-        for root in (*borrowers, *filter(checkout.stamp_elsewhere, workspaces.glob("*"))):
-            task_id = root.relative_to(workspaces).parts[0].partition(".")[0]
-            objects = self._home.commits / f"{task_id}.git" / "objects"
-            with suppress(FileNotFoundError):
-                if f"/{self.path.name}/" in (objects / "info" / "alternates").read_text(errors="replace"):
-                    found.add(objects)
-        return found
-
-    def _set_aside(self, objects: list[str]) -> None:
-        """As loose objects, since a pack for each deleted branch would slow down every ticket's git."""
-        self.removed.mkdir(exist_ok=True)
-        with tempfile.TemporaryFile(dir=self.path) as pack:
-            options = ("-q", "--window=0", "--stdout")
-            self.git("pack-objects", *options, stdin=git.lines(objects), on_stdout=pack.write, most=1 << 60)
-            pack.flush()
-            os.lseek(pack.fileno(), 0, os.SEEK_SET)
-            self.git("unpack-objects", "-q", stdin=pack.fileno(), env={"GIT_OBJECT_DIRECTORY": str(self.removed)})
-
-    def _expire_removed(self, seconds: float) -> None:
-        for path in self.removed.glob("*/*"):
-            if _age(path) >= seconds:
-                path.unlink(missing_ok=True)
 
     def repack(self) -> None:
         """Each fetch adds a pack. The grace period protects a fetch that is under way."""
         with FileLock(self._repacking).acquire(poll_interval=0.01):
-            self.git("gc", "--quiet", f"--prune={_REMOVED_DAYS}.days.ago", check=False)
-            self._expire_removed(seconds=_REMOVED_DAYS * 86400)
+            self.git("gc", "--quiet", f"--prune={pruning.GRACE_DAYS}.days.ago", check=False)
+            pruning.expire(self, days=pruning.GRACE_DAYS)
 
     def _reach(self, doing: str, git_dir: Path | None, silence: float, *arguments: str) -> str:
         finished = git.remote(git_dir, *arguments, silence=silence)

@@ -6,6 +6,8 @@ Agents can read every object there, and a branch is often deleted or rewritten t
 import mmap
 import os
 import re
+import tempfile
+import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +17,8 @@ from dropline.git import checkout
 from dropline.git.checkout import ObjectStore
 
 STAMP = "pruned"  # in a mirror: it changes with each pruning, which tells a machine to prune its cache too
+REMOVED = "removed"  # in a mirror: deleted branches, on which a ticket may be built. No sandbox shows it.
+GRACE_DAYS = 30
 _ROOMS = ("*", "*/check", "*/critic", "*/split")  # where checkouts are made; deeper down, an agent could make a link
 _LENT = "lent"
 _MOST_SOUGHT = 1000  # for more objects, searching a pack's index takes longer than writing the pack anew
@@ -50,12 +54,43 @@ def borrowers(store: ObjectStore, workspaces: Path, removed: Collection[str]) ->
     return list(filter(may_need, roots)) if gone else []
 
 
+def tickets_under_way(store: ObjectStore, workspaces: Path, commits: Path, checkouts: Sequence[Path]) -> set[Path]:
+    """The object folder of each that has one of these checkouts, or one on another machine."""
+    found = set()
+    for root in (*checkouts, *filter(checkout.stamp_elsewhere, workspaces.glob("*"))):
+        task_id = root.relative_to(workspaces).parts[0].partition(".")[0]
+        objects = commits / f"{task_id}.git" / "objects"
+        with suppress(FileNotFoundError):
+            if f"/{store.path.name}/" in (objects / "info" / "alternates").read_text(errors="replace"):
+                found.add(objects)
+    return found
+
+
 def lend(store: ObjectStore, removed: list[str], objects: Path) -> None:
     """Copy them into another object folder, unless its round has ended meanwhile."""
     with suppress(FileNotFoundError, git.GitError):
         (objects / "pack").mkdir(exist_ok=True)
         target = str(objects / "pack" / _LENT)
         git.local(store.path, "pack-objects", "-q", "--window=0", target, stdin=git.lines(removed))
+
+
+def set_aside(store: ObjectStore, removed: list[str]) -> None:
+    """As loose objects, since a pack for each deleted branch would slow down every ticket's git."""
+    (folder := store.path / REMOVED).mkdir(exist_ok=True)
+    with tempfile.TemporaryFile(dir=store.path) as pack:
+        options = ("-q", "--window=0", "--stdout")
+        git.local(store.path, "pack-objects", *options, stdin=git.lines(removed), on_stdout=pack.write, most=1 << 60)
+        pack.flush()
+        os.lseek(pack.fileno(), 0, os.SEEK_SET)
+        git.local(store.path, "unpack-objects", "-q", stdin=pack.fileno(), env={"GIT_OBJECT_DIRECTORY": str(folder)})
+
+
+def expire(store: ObjectStore, days: float) -> None:
+    """Delete what was set aside at least so long ago."""
+    for path in (store.path / REMOVED).glob("*/*"):
+        with suppress(FileNotFoundError):
+            if abs(time.time() - path.stat().st_mtime) >= days * 86400:
+                path.unlink()
 
 
 def prune(store: ObjectStore, removed: Sequence[str]) -> None:
