@@ -18,11 +18,13 @@ _MB = 1 << 20
 
 
 def _size(folder):
+    """On the disk, except for a mirror. Each repack frees the part-filled blocks of its small packs all at once."""
     total = 0
     for at, _, names in os.walk(folder):
         for path in (at, *(f"{at}/{name}" for name in names)):
             with suppress(OSError):
-                total += os.lstat(path).st_blocks * 512
+                found = os.lstat(path)
+                total += found.st_size if folder.name == "mirrors" else found.st_blocks * 512
     return total / _MB
 
 
