@@ -134,14 +134,16 @@ class TicketCommits(Repository):
     def export(self, commits: Sequence[str], objects: Path) -> None:
         """Put into another object folder what these commits have beyond the remote's branches, and nothing else."""
         refs = self.mirror.known()
-        tips = refs.tips if refs else []
+        self._pack_beyond(refs.tips if refs else [], commits, objects)
+
+    def _pack_beyond(self, tips: Sequence[str], commits: Sequence[str], objects: Path, *, check: bool = True) -> None:
         if wanted := [commit for commit in commits if commit not in tips]:
             if not self.path.exists():
                 self.create(like=wanted[0])
             (objects / "pack").mkdir(parents=True, exist_ok=True)
             revisions = git.lines([*wanted, *(f"^{tip}" for tip in tips)])
             options = ("-q", "--revs", "--window=0", "--non-empty")
-            self.git("pack-objects", *options, str(objects / "pack" / "pack"), stdin=revisions)
+            self.git("pack-objects", *options, str(objects / "pack" / "pack"), stdin=revisions, check=check)
 
     def adopt(self, parent: "TicketCommits", commit: str) -> bool:
         """Copy a parent's commit, with the bases that it was built on. False if it is not whole."""
@@ -232,9 +234,8 @@ class TicketCommits(Repository):
 
     def _keep_history(self, base: str) -> None:
         """A parent's branch, or its own, is deleted when it is squashed. The mirror then drops those commits."""
-        if (tip := self.mirror.known_base()) not in (None, base):
-            options = ("-q", "--revs", "--window=0", "--non-empty", str(self.objects / "pack" / "pack"))
-            self.git("pack-objects", *options, stdin=git.lines([base, f"^{tip}"]), check=False)  # it may be purged
+        if tip := self.mirror.known_base():
+            self._pack_beyond([tip], [base], self.objects, check=False)  # it may have been purged
 
     def unfinished(self) -> Unfinished:
         return fs.load_json(self.path / _UNFINISHED, Unfinished, ignoring=OSError) or Unfinished()

@@ -93,11 +93,8 @@ class Fetcher:
         return inner
 
     def _lfs_files(self, commits: Repository, blobs: dict[str, str], base: str) -> tuple[tuple[bytes, str], ...]:
-        small = [
-            path
-            for path, size in zip(blobs, commits.sizes_of(list(blobs.values())), strict=True)
-            if size < _POINTER_BYTES
-        ]
+        sizes = commits.sizes_of(list(blobs.values()))
+        small = [path for path, blob in blobs.items() if sizes[blob] < _POINTER_BYTES]
         contents = bytearray()
         commits.read_blobs([blobs[path] for path in small], contents.extend)
         pointers = dict(re.findall(rb"(?m)^([0-9a-f]{40,64})\n" + _POINTER.pattern, contents))

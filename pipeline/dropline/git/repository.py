@@ -98,12 +98,14 @@ class Repository:
             touched.append(Touched(path, old_mode, new_mode, blob, old_blob))
         return touched
 
-    def sizes_of(self, blobs: list[str]) -> list[int]:
-        sizes = git.word(self.git("cat-file", "--batch-check=%(objectsize)", stdin=git.lines(blobs)))
-        return [int(size) for size in sizes.split("\n") if size.isdigit()]
+    def sizes_of(self, blobs: list[str]) -> dict[str, int]:
+        """In bytes, by id. One that is not here is left out."""
+        rows = git.word(self.git("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=git.lines(blobs)))
+        return {blob: int(size) for blob, size in re.findall(r"(?m)^(\w+) (\d+)$", rows)}
 
     def size_of(self, touched: Sequence[Touched]) -> int:
-        return sum(self.sizes_of([change.blob for change in touched]))
+        sizes = self.sizes_of([change.blob for change in touched])
+        return sum(sizes.get(change.blob, 0) for change in touched)
 
     def read_blobs(self, blobs: list[str], sink: Sink) -> None:
         """Stream them one after another, each below a line with its id."""
@@ -211,9 +213,8 @@ class Repository:
         files = [change for change in changes if change.old_mode[:3] == change.new_mode[:3] == "100"]
         if not files:
             return []
-        blobs = git.lines([blob for change in files for blob in (change.old_blob, change.blob)])
-        rows = git.word(self.git("cat-file", "--batch-check=%(objectname) %(objectsize)", stdin=blobs))
-        big = {blob for blob, size in re.findall(r"(?m)^(\w+) (\d+)$", rows) if int(size) > _BIG_FILE_BYTES}
+        sizes = self.sizes_of([blob for change in files for blob in (change.old_blob, change.blob)])
+        big = {blob for blob, size in sizes.items() if size > _BIG_FILE_BYTES}
         return [change for change in files if big & {change.old_blob, change.blob}]
 
     def commit(self, tree: str, parents: Sequence[str], message: str, author: str = _SCRATCH_AUTHOR) -> str:

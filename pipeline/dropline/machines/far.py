@@ -88,13 +88,13 @@ class Cache:
         if stamp.exists() and stamp.read_bytes() == wanted:
             return
         fs.replace(self.path / "packed-refs", request.files[checkout.REFS], durable=False)
-        known = [*self.ids(), *self.ids("lent")]
-        if removed := pruning.removed_with(self, known):
+        whole = self.ids()
+        if removed := pruning.removed_with(self, [*whole, *self.ids("lent")]):
             for root in pruning.borrowers(self, self._workspaces, removed):
                 pruning.lend(self, removed, root / checkout.OWN)
             gone = set(removed)
-            fs.append_lines(self.path / "lent", git.lines([name for name in self.ids() if name in gone]))
-            fs.replace(self.path / "whole", git.lines([name for name in self.ids() if name not in gone]))
+            fs.append_lines(self.path / "lent", git.lines([name for name in whole if name in gone]))
+            fs.replace(self.path / "whole", git.lines([name for name in whole if name not in gone]))
             pruning.prune(self, removed)
         fs.replace(stamp, wanted, durable=False)
 

@@ -86,8 +86,8 @@ class StartPlanner:
         start = self._from_commit() if self.record.code.commit else _plain(self._foundation())
         if not self.record.delivery.pushed and self.commits.noted("seen"):
             start = replace(start, caution="the remote had work of this task already")
-        if dropped := self.landing.dropped_parents():
-            why = f"its parent's branch {dropped[0]} was deleted and not merged, so it is made without that work"
+        if dropped := self.landing.dropped_parent():
+            why = f"its parent's branch {dropped} was deleted and not merged, so it is made without that work"
             start = replace(start, caution=start.caution or why)
         if self.record.restored:
             start = replace(start, caution=start.caution or restore_transitions.CAUTION)

@@ -186,20 +186,25 @@ class Landing:
                 merged.append(commit)
         return merged
 
-    def dropped_parents(self) -> list[str]:
-        """The branch of each parent that was deleted from the remote, with no sign that the base took its work."""
-        dropped = []
+    def dropped_parent(self) -> str:
+        """The branch of a parent that was deleted from the remote, with no sign that the base took its work."""
         for parent_id, commit in self.record.code.built_on.items():
-            parent = self._load(parent_id)
-            if parent and parent.delivery.pushed == commit and not parent.has_landed:
-                is_deleted = not self.refs.tip(parent.code.branch)
-                dropped += [parent.code.branch] if is_deleted and not self._has_been_in_base(commit) else []
-        return dropped
+            parent = self._pushed_parent(parent_id, commit)
+            if not parent or parent.has_landed or self.refs.tip(parent.code.branch):
+                continue
+            if not self._has_been_in_base(commit):
+                return parent.code.branch
+        return ""
+
+    def _pushed_parent(self, parent_id: str, commit: str) -> Record | None:
+        """The parent, if this is the commit that it pushed."""
+        parent = self._load(parent_id)
+        return parent if parent and parent.delivery.pushed == commit else None
 
     def stand_in_for(self, parent_id: str, commit: str) -> str:
         """A parent's commit, or what has taken its place on the remote."""
-        parent = self._load(parent_id)
-        if not parent or parent.delivery.pushed != commit:
+        parent = self._pushed_parent(parent_id, commit)
+        if not parent:
             return commit
         tip = self.refs.tip(parent.code.branch)
         if parent.has_landed or not tip or self._was_squashed(parent_id, commit):
@@ -208,8 +213,8 @@ class Landing:
 
     def _was_squashed(self, parent_id: str, commit: str) -> bool:
         """Whether the base took a parent's work in other commits, as it was pushed or as a reviewer left it."""
-        parent = self._load(parent_id)
-        if not parent or parent.delivery.pushed != commit or self.commits.contains(self.refs.base_tip, commit):
+        parent = self._pushed_parent(parent_id, commit)
+        if not parent or self.commits.contains(self.refs.base_tip, commit):
             return False
         return any(map(self._has_been_in_base, {commit, self.refs.tip(parent.code.branch) or commit}))
 

@@ -280,7 +280,7 @@ class Sorter:
         if not blobs:
             return found
         sizes = self._repository.sizes_of(blobs)
-        small = {blob: size for blob, size in zip(blobs, sizes, strict=True) if size < _MOST_PARSED_BYTES}
+        small = {blob: sizes[blob] for blob in blobs if sizes[blob] < _MOST_PARSED_BYTES}
         options = ("cat-file", "--batch=%(objectname)")
         output = self._repository.git(*options, stdin=git.lines([*small]), most=4 * limits.CHANGE_BYTES).stdout
         at = 0
