@@ -101,7 +101,9 @@ def test_an_operators_file_a_follow_up_and_a_stop_move_while_both_models_hang(ho
 
         assert "it had not started" in chat.answer_to("bob", "/stop", thread="waiting")
         assert home.task(waiting)["waiting"] == "stopped"
-        assert len(server.requests) == 2
+        # The follow-up also asks for a lesson, at a moment of its own.
+        scoring = [request for request in server.requests if "You score one message" in request.text]
+        assert (len(scoring), sum(map(is_routing, server.requests))) == (1, 1)
 
 
 @pytest.mark.slow
