@@ -21,11 +21,14 @@ from typing import IO, Literal, NamedTuple
 
 from dropline.config.limits import Limits
 from dropline.util import limits
+from dropline.util.errors import Killed
 from dropline.util.limits import KIB, MIB
 from dropline.util.text import readable
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _DYING_SECONDS = 10
+# From outside, as by the kernel when memory runs out. A shell reports that as 137.
+KILLED_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # Run as `sh -c GUARD sh FD PROGRAM...`. The guard waits on a pipe that only the caller can write to, so it
 # sees the end of it even when the caller dies by `kill -9`, and then ends the whole process group.
 GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
@@ -174,8 +177,11 @@ class Finished:
 
     @property
     def was_killed(self) -> bool:
-        """From outside, as by the kernel when memory runs out. A shell reports that as 137."""
-        return not self.cut and self.exit_code in (-signal.SIGKILL, 128 + signal.SIGKILL)
+        return not self.cut and self.exit_code in KILLED_CODES
+
+    def raise_if_killed(self, what: str) -> None:
+        if self.was_killed:
+            raise Killed(what)
 
     @property
     def output(self) -> str:

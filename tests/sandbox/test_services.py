@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from dropline.sandbox.namespaces import Held
+from dropline.util.errors import Killed
 from homes import processes_with
 
 # It counts the connections that it has had, and leaves a file where it runs, as Redis does.
@@ -64,6 +66,29 @@ def test_a_service_that_does_not_come_up_shows_its_output_and_no_agent_runs(home
     assert (task.folder, "== agent" in home.log("t.md")) == ("0-held", False)
     assert "the service db exited with 3\ncannot open the data folder" in task.text
     assert "cannot open the data folder" in home.dropline("doctor", code=1).stdout
+
+
+@pytest.mark.parametrize(("key", "victim"), [("run", "$$"), ("ready", "$PPID")])
+def test_a_service_that_is_killed_as_it_starts_is_started_again_and_the_base_is_not_blamed(home, tmp_path, key, victim):
+    once, up = tmp_path / "once", tmp_path / "up"
+    service = {"run": f"touch {up}; sleep 3600", "ready": f"test -e {up}"}
+    service[key] = f"test -e {once} || {{ touch {once}; kill -9 {victim}; }}; {service[key]}"
+    home.configure({"services": {"db": service}}, sandbox="none", backoff="0s")
+    task = home.finish("t.md", "$ echo x > a.txt\n")
+    assert (task.folder, "the service db was killed from outside" in task.text) == ("5-done", True)
+
+
+def test_a_wait_for_a_service_that_ends_early_does_not_claim_that_its_time_ran_out(home):
+    home.configure({"services": {"db": {"run": "sleep 3600", "ready": "kill $PPID; false"}}})
+    task = home.finish("t.md", "$ echo x > a.txt\n")
+    assert (task.folder, task["reason"].split(": `ready` ")[0]) == ("0-held", "the service db was not ready")
+
+
+def test_a_loopback_whose_making_is_killed_is_not_taken_for_one_that_the_machine_refuses(tmp_path):
+    (bwrap := tmp_path / "bwrap").write_text("#!/bin/sh\nkill -9 $$\n")
+    bwrap.chmod(0o755)
+    with pytest.raises(Killed):
+        Held(str(bwrap), [], [], ["net"])
 
 
 def test_a_change_that_breaks_a_service_fails_its_check_with_that_output(home, port):

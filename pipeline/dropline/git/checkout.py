@@ -70,6 +70,7 @@ def _git(checkout: str, *arguments: str, stdin: bytes = b"", env: dict[str, str]
         most=limits.CHANGE_BYTES,
         keep=2 * limits.CHANGE_BYTES,
     )
+    finished.raise_if_killed(f"copying {checkout}")
     if finished.cut == "output":
         raise DroplineError(f"the changes in {checkout} are larger than {limits.CHANGE_BYTES // limits.MIB} MiB.")
     if not finished.ok:

@@ -64,4 +64,6 @@ class Signer:
 
     def _git(self, *arguments: str, env: Mapping[str, str] | None = None, stdin: bytes = b"") -> Finished:
         settings = ("-c", f"remote.origin.url={self.url}", "-c", "i18n.commitEncoding=UTF-8")
-        return git.remote(self.git_dir, *settings, *arguments, env=env, stdin=stdin, silence=_SECONDS)
+        finished = git.remote(self.git_dir, *settings, *arguments, env=env, stdin=stdin, silence=_SECONDS)
+        finished.raise_if_killed(f"git {arguments[0]}")
+        return finished

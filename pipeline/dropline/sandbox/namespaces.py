@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dropline.util.errors import DroplineError
+from dropline.programs import KILLED_CODES
+from dropline.util.errors import DroplineError, Killed
 from dropline.util.text import one_line
 
 _KINDS = {"user": "user", "mount": "mnt", "net": "net"}  # nsenter's name, and the kernel's
@@ -21,6 +22,10 @@ _HOST = ("--unshare-user", "--dev-bind", "/", "/")
 
 class CannotShare(DroplineError):
     """This machine cannot mount an overlay, or start one sandbox inside another."""
+
+
+def _failure(stderr: bytes, exit_code: int) -> DroplineError:
+    return Killed("bwrap") if exit_code in KILLED_CODES else CannotShare(one_line(stderr.decode(errors="replace")))
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Held:
             assert child.stderr
             pid = child.stdout.readline().decode().strip()
             if not pid:
-                raise CannotShare(one_line(child.stderr.read().decode(errors="replace")))
+                raise _failure(child.stderr.read(), child.wait())
             self._descriptors = {kind: os.open(f"/proc/{pid}/ns/{_KINDS[kind]}", os.O_RDONLY) for kind in kinds}
 
     @property
@@ -61,7 +66,7 @@ class Held:
         tried = subprocess.run(argv, capture_output=True, env={}, cwd="/", check=False)
         if tried.returncode:
             self.close()
-            raise CannotShare(one_line(tried.stderr.decode(errors="replace")))
+            raise _failure(tried.stderr, tried.returncode)
 
     def close(self) -> None:
         while self._descriptors:

@@ -98,9 +98,13 @@ def _started(workspace: Workspace, name: str, service: Service) -> Iterator[None
             return
     output = ends_of(running.result().output, limits.SHOWN_OUTPUT_CHARACTERS).strip()
     if has_ended:
+        running.result().raise_if_killed(f"the service {name}")
         raise ServiceFailed(f"the service {name} {running.result().ending}\n{output}".strip())
-    said = ends_of(waiting.result().output, 1000).strip()
-    raise ServiceFailed(f"the service {name} was not ready in {READY_SECONDS} s\n{output}\n`ready` said: {said}")
+    waited = waiting.result()
+    waited.raise_if_killed(f"the wait for the service {name}")
+    why = f" in {READY_SECONDS} s" if waited.cut == "timeout" else f": `ready` {waited.ending}"
+    said = ends_of(waited.output, 1000).strip()
+    raise ServiceFailed(f"the service {name} was not ready{why}\n{output}\n`ready` said: {said}")
 
 
 @contextmanager

@@ -85,7 +85,9 @@ def edited_submodules(workspace: Workspace, paths: Sequence[str]) -> list[str]:
     """A snapshot would drop such edits without a word."""
     if not paths:
         return []
-    return os.fsdecode(_run_child(workspace, ["edited_submodules", paths]).stdout).split("\0")[:-1]
+    found = _run_child(workspace, ["edited_submodules", paths])
+    found.raise_if_killed("the search for edited submodules")
+    return os.fsdecode(found.stdout).split("\0")[:-1]
 
 
 def take(workspace: Workspace, commits: TicketCommits, start: str) -> Snapshot:

@@ -21,6 +21,13 @@ class Transient(DroplineError):
     """A fault that may pass by itself, so the step is tried again later."""
 
 
+class Killed(Transient):
+    """A program was ended from outside. That says nothing about the change, the base or the machine."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} was killed from outside, perhaps for lack of memory")
+
+
 class TryAt(Transient):
     """Nothing was done, and nothing can be before a known time. Waiting for that uses up no retry."""
 

@@ -31,7 +31,7 @@ from dropline.sandbox.services import ServiceFailed
 from dropline.sandbox.workspace import Needs, Workspace
 from dropline.task.review import Check
 from dropline.util import fs, limits
-from dropline.util.errors import DroplineError, Transient
+from dropline.util.errors import DroplineError
 from dropline.util.text import ends_of, one_line, readable
 from dropline.work import environment
 from dropline.work.environment import Installer
@@ -270,8 +270,7 @@ class Codebase:
             argv, timeout=min(timeout, self.config.timeout), on_stdout=lambda chunk: log(readable(chunk))
         )
         log(f"== {label} {finished.ending}, in {finished.seconds:.1f} s\n")
-        if finished.was_killed:  # that says nothing about the change, so it must not use up a repair
-            raise Transient(f"{label} was killed from outside, perhaps for lack of memory")
+        finished.raise_if_killed(label)  # so that it uses up no repair
         most = limits.SHOWN_PASSING_CHARACTERS if finished.ok else limits.SHOWN_OUTPUT_CHARACTERS
         output = ends_of(self.leaks.blocked(finished.output), most)
         return Check(label, command, finished.ok, finished.ending, finished.seconds, output)

@@ -127,6 +127,7 @@ def _rewritten(workspace: Workspace, name: str) -> frozenset[str]:
     """The tracked files that were written to since the hooks were."""
     marker = f"{workspace.inside('out')}/{name}.hooks/shim"
     found = workspace.run(["/bin/sh", "-c", _REWRITTEN, "sh", marker], timeout=600, apart=True)
+    found.raise_if_killed("the search for rewritten files")
     paths = found.stdout.decode(errors="replace").split("\0")[:-1]
     return frozenset(path.removeprefix("./") for path in paths[:_MOST_NAMES])
 
