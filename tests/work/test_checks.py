@@ -5,6 +5,12 @@ import shutil
 import pytest
 
 from dropline.config import Config
+from dropline.programs import Wrapper
+from dropline.sandbox import snapshots
+from dropline.sandbox.selection import Unconfined
+from dropline.sandbox.workspace import Workspace
+from dropline.util.errors import Killed
+from dropline.work.verdict import runners
 from homes import git, until
 
 pytestmark = pytest.mark.promise(number=4)
@@ -166,6 +172,17 @@ def test_a_check_that_is_killed_from_outside_is_run_again_and_uses_up_no_repair(
     task = home.finish("fix.md", "$ echo x >> a.txt")
     assert (task.folder, task.text.count("+x")) == ("5-done", 1)
     assert "killed from outside" in task.text
+
+
+class KillsEachCommand(Unconfined):
+    def wrapper(self, policy):
+        return Wrapper(["/bin/sh", "-c", "kill -9 $$"], policy.limits)
+
+
+@pytest.mark.parametrize(("search", "what"), [(runners._rewritten, "verify"), (snapshots.edited_submodules, ["lib"])])
+def test_a_guards_search_that_is_killed_does_not_pass_for_one_that_found_nothing(tmp_path, search, what):
+    with pytest.raises(Killed, match="the search for"):
+        search(Workspace(KillsEachCommand(), tmp_path), what)
 
 
 @pytest.mark.promise(number=3)

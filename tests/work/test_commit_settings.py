@@ -59,6 +59,16 @@ def test_two_rounds_and_a_fix_by_hand_land_as_one_signed_commit(home, key):
     assert git(home.commits("t.md"), "rev-parse", "main^") == reviewed
 
 
+def test_a_git_that_is_killed_while_it_signs_is_run_again_and_the_key_is_not_blamed(home, key):
+    once, signer = home.folder / "once", home.folder / "signer"
+    signer.write_text(f'#!/bin/sh\ntest -e {once} || {{ touch {once}; kill -9 $PPID; }}\nexec ssh-keygen "$@"\n')
+    signer.chmod(0o755)
+    git(home.folder, "config", "-f", home.env["GIT_CONFIG_GLOBAL"], "gpg.ssh.program", signer)
+    home.configure({"sign": True}, backoff="0s")
+    task = home.finish("t.md", EDIT)
+    assert (task.folder, "git commit-tree was killed from outside" in task.text) == ("5-done", True)
+
+
 @pytest.mark.slow
 def test_a_persons_unsigned_commit_is_signed_and_keeps_its_author(home, key):
     home.configure({"sign": True})
