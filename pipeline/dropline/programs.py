@@ -32,6 +32,9 @@ KILLED_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # Run as `sh -c GUARD sh FD PROGRAM...`. The guard waits on a pipe that only the caller can write to, so it
 # sees the end of it even when the caller dies by `kill -9`, and then ends the whole process group.
 GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
+_GRACE_SECONDS = 2
+# This one first ends the program alone, unless a line on the pipe says that it has exited by itself.
+_PATIENT_GUARD = GUARD.replace("; kill", f" || {{ kill -s KILL $$; sleep {_GRACE_SECONDS}; }}; kill")
 
 # A shorter command is never counted, so the limits cost it nothing.
 _COUNT_SECONDS = 0.2
@@ -255,6 +258,7 @@ def run(
     stdin: bytes | int = b"",
     wrapper: Sequence[str] = (),
     guarded: bool = True,
+    patient: bool = False,
     hold: Sequence[int] = (),
     apart: bool = False,
     on_stdout: Sink | None = None,
@@ -267,6 +271,7 @@ def run(
     `stdin` is the whole input, or a descriptor to read it from.
     With `silence`, it is ended once it has neither printed nor computed for that long.
     Only a trusted program that ends by itself within moments may go without being `guarded`.
+    With `patient`, the children of a program that is killed get a moment to end by themselves.
     A `most` other than the default holds in place of the wrapper's limit on output.
     """
     started = time.monotonic()
@@ -281,7 +286,7 @@ def run(
             lifeline, held_end = os.pipe()
             stack.callback(os.close, lifeline)
             stack.callback(os.close, held_end)
-            script = GUARD if confined is None else confined.preamble + GUARD
+            script = ("" if confined is None else confined.preamble) + (_PATIENT_GUARD if patient else GUARD)
             argv, hold = ["/bin/sh", "-c", script, "sh", str(lifeline), *argv], [lifeline, *hold]
             if wrapper:  # bubblewrap, killed as it starts, leaves a child that waits for it for ever
                 wrapper = ["/bin/sh", "-c", GUARD, "sh", str(lifeline), *wrapper]
@@ -296,19 +301,24 @@ def run(
             start_new_session=True,
         )
         stack.enter_context(child)
-        stack.callback(_end_group, child)
+        stack.callback(_end_group, child, patient)
         out, err = Ends(keep), Ends(limits.OUTPUT_KEPT_BYTES)
         streams = {child.stdout: (out, on_stdout), child.stderr: (err, on_stderr)}
         given = b"" if isinstance(stdin, int) else stdin
         pipes = {pipe: to for pipe, to in streams.items() if pipe}
         watch = _SilenceWatch(child.pid, silence) if silence else None
         cut = _pump(child, given, pipes, started + timeout, most, confined, watch)
+        if patient and not cut and child.returncode >= 0:
+            os.write(held_end, b"\n")
     return Finished(child.returncode, out.value(), err.value(), cut, time.monotonic() - started, settings.get(cut))
 
 
-def _end_group(child: "subprocess.Popen[bytes]") -> None:
+def _end_group(child: "subprocess.Popen[bytes]", patient: bool) -> None:
     # Until the child is reaped its number cannot name another group. After that, the guard does this.
     if child.returncode is None:
+        if patient:
+            os.kill(child.pid, signal.SIGKILL)
+            time.sleep(_GRACE_SECONDS)
         end_family(child.pid)
 
 

@@ -1,10 +1,11 @@
 """What was approved is what is pushed, and 7-pushed means that the remote has it."""
 
 import shutil
+import signal
 
 import pytest
 
-from homes import git
+from homes import git, long_sleep, processes_with, until
 
 pytestmark = [pytest.mark.promise(number=4), pytest.mark.promise(number=7)]
 EDIT = "$ echo $DROPLINE_ROUND >> a.txt\n"
@@ -31,6 +32,48 @@ def test_a_rejected_push_never_reaches_pushed_and_a_retry_only_pushes(home):
     assert home.task("fix.md").folder == "7-pushed"
     assert home.remote.tip(f"dropline/{failed['id']}") == failed["commit"]
     assert home.log("fix.md").count("== agent:") == 1
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
+def test_a_line_that_ends_in_the_middle_of_a_push_leaves_no_lock_in_a_local_remote(home, ending):
+    """The hook runs while the branch is locked, and returns once the pushing git is dead."""
+    home.configure({"deliver": "base"})
+    done, locked = home.finish("fix.md", EDIT), home.folder / "locked"
+    client = f"'^[^ ]*git push .*{home.remote.path}'"
+    wait = f"touch {locked}; while pgrep -f {client}; do sleep 0.01; done; sleep 0.2"
+    home.remote.hook(
+        "reference-transaction", f'[ "$1" != prepared ] || [ -e {locked} ] || {{ {wait}; }} >/dev/null 2>&1'
+    )
+    home.move("fix.md", "6-approved")
+    line = home.start()
+    until(locked.exists)
+    line.send_signal(ending)
+    line.wait()
+    until(lambda: not processes_with(str(home.remote.path)))
+    assert list(home.remote.path.rglob("*.lock")) == []
+    home.run()
+    assert (home.task("fix.md").folder, home.remote.tip()) == ("7-pushed", done["commit"])
+
+
+@pytest.mark.slow
+def test_a_local_remotes_hook_that_hangs_does_not_outlive_a_killed_line(home):
+    home.remote.hook("pre-receive", marker := long_sleep())
+    home.drop("fix.md", f"#auto-approve\n{EDIT}")
+    line = home.start()
+    until(lambda: processes_with(marker))
+    line.kill()
+    until(lambda: not processes_with(marker))
+
+
+def test_a_branch_that_another_push_has_locked_is_tried_again(home):
+    home.configure({"deliver": "base"}, retries=100, backoff="10ms")
+    (lock := home.remote.path / "refs/heads/main.lock").touch()
+    home.drop("fix.md", f"#auto-approve\n{EDIT}")
+    home.start()
+    until(lambda: any("main is locked on the remote" in event.get("note", "") for event in home.journal()))
+    lock.unlink()
+    assert home.wait_for("fix.md", "7-pushed")["commit"] == home.remote.tip()
 
 
 def test_a_branch_in_the_way_is_named_as_the_cause(home):

@@ -93,6 +93,7 @@ def remote(
         cwd="/",
         timeout=_TIMEOUT,
         silence=silence,
+        patient="push" in arguments[:1],  # a local remote's git is our child, and would leave its branch locked
         stdin=stdin,
         apart=True,
         keep=limits.OUTPUT_BYTES,

@@ -276,6 +276,9 @@ class Delivery:
         return self.store.update(self.record.id, if_approved) is not None
 
     def _failure(self, pushed: Finished, branch: str) -> DroplineError:
+        if b".lock': File exists" in pushed.stderr:  # most often by a push that is under way
+            advice = "If no git is running there, delete the lock"
+            return Transient(f"{branch} is locked on the remote. {advice}\n{git.complaint(pushed)}")
         if b"[remote rejected]" in pushed.stdout or any(sign in pushed.stderr for sign in _DENIED):
             self.commits.note("refused", self.record.delivery.approved)
             return PushRejected(branch, f"{readable(pushed.stdout)}{git.complaint(pushed)}"[-4000:])
