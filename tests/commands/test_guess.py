@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from dropline import config
 from dropline_scripts.commands.guess import Host, guess
 from dropline_scripts.commands.init import render
+from texts import seeded
 
 WORKFLOW = ".github/workflows/ci.yml"
 ACTIVE = ". ~/venv/bin/activate && "
@@ -304,6 +305,7 @@ VALUES = st.recursive(
 )
 
 
+@seeded
 @given(st.sampled_from(["uv.lock", "poetry.lock", "pdm.lock", "setup.py", "go.mod", "Cargo.toml", "x"]), VALUES, TEXTS)
 def test_no_content_of_a_repository_stops_the_guess(marker, value, script):
     files = dict.fromkeys((marker, ".gitlab-ci.yml", ".gitea/workflows/a.yml", "tox.ini"), json.dumps(value))
