@@ -11,10 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from dropline.channels.intake import fetch_lock_path
 from dropline.home import ARCHIVE, DONE, ERROR, HELD, INBOX, PUSHED, WORKING, NewerFormat, Place
 from dropline.leaks import Leaks
 from dropline.llm.breaker import Paused
 from dropline.llm.client import TriageModel
+from dropline.scheduler.liveness import is_locked
 from dropline.scheduler.runner import Script
 from dropline.store import journal, lessons, records
 from dropline.store.feedback import FOLDER, MOST_CHARACTERS, Feedback
@@ -36,6 +38,7 @@ _COUNTED_SECONDS = 30 * _DAY
 _MOST_WAIT = _DAY  # for a paused model, after which the words are judged without it
 _CALL_SECONDS = 120
 _GATE_SECONDS = 60  # for which a comment that came with a closing is waited for
+_GATE_POLL_SECONDS = 0.2
 _SHOWN_LESSONS = 60
 _SHOWN_FILES = 30
 _CAUSES = {
@@ -72,6 +75,10 @@ class Learn(Script):
     def busy(self) -> bool:
         return bool(self._due)
 
+    def rescanned(self) -> None:
+        """A run that ends when idle has no later turn for a closing whose comment has just come."""
+        self._later = {path: at for path, at in self._later.items() if at > time.time() + _GATE_POLL_SECONDS}
+
     def tick(self) -> float | None:
         if self._due:
             self._take(self._due.pop(0))
@@ -99,11 +106,13 @@ class Learn(Script):
     def _closing_comment(self, closing: Feedback, path: Path) -> Feedback | None:
         """The last that a member said on the pull request, and that no round has dealt with."""
         home = self.store.home
-        if home.list(INBOX) and time.time() < closing.at + _GATE_SECONDS:
-            self._later[path] = time.time() + 0.2
-            return None
         ticket = records.load(home, closing.ticket)
         if not ticket or not ticket.code.pull:
+            return None
+        # The fetch that ended the ticket writes its comments afterwards, and then they have to pass the gate.
+        is_on_its_way = is_locked(fetch_lock_path(home, ticket.code.pull.source)) or home.list(INBOX)
+        if is_on_its_way and time.time() < closing.at + _GATE_SECONDS:
+            self._later[path] = time.time() + _GATE_POLL_SECONDS
             return None
         thread = thread_id(ticket.code.pull.source, ticket.code.pull.thread)
         heard = {each.message for each in ticket.inputs[: ticket.rounds.inputs_read]}

@@ -10,6 +10,7 @@ import far
 import guests
 from chat import Chat, is_routing, route_all, use_model
 from crashes import at_call, crash
+from dropline.channels.intake import fetch_lock
 from dropline.home import Home
 from dropline.scheduler import runner
 from dropline.store import lessons, records
@@ -186,6 +187,25 @@ def test_only_a_members_own_public_words_teach(home, asker, sender, text, teache
     home.run()
     assert [RULE in each.text for each in proposals(home)] == [True] * teaches
     assert not any(RULE in path.read_text() for path in home.root.glob("state/lessons/*/*") if not teaches)
+
+
+def test_a_closing_waits_for_the_comment_that_the_same_fetch_has_yet_to_write(home, tmp_path):
+    with stand_in("github", home) as site:
+        team = Team(home, site).begin()
+        issue = site.issue("alice", "Receipts are wrong", f"@acme-bot please.\n{EACH_ROUND}")
+        team.turn()
+        site.comment(pull := team.key_of(team.ticket(issue)), "bob", RULE)
+        site.close(pull, "bob")
+        site.advance(1)
+        home.dropline("fetch")
+        (comment,) = home.root.glob("queues/1-inbox/*.md")
+        with fetch_lock(Home(home.root), "forge"):
+            unwritten = comment.rename(tmp_path / comment.name)
+            runner.run_alone(Learn, Store(Home(home.root), Learn.name))
+            unwritten.rename(comment)
+        home.dropline("gate")
+        team.turn()
+    assert [each.document.request.split("\n")[1] for each in proposals(home)] == [RULE]
 
 
 def test_on_a_forge_a_review_and_a_closing_comment_teach_but_not_what_a_stranger_wrote(home):

@@ -349,10 +349,14 @@ class Fetcher:
         time.sleep(seconds)
 
 
+def fetch_lock_path(home: Home, name: str) -> Path:
+    return home.locks / f"fetch-{name}.lock"
+
+
 @contextmanager
 def fetch_lock(home: Home, name: str, timeout: float = 0) -> Iterator[None]:
     """Raises `filelock.Timeout` while another fetch of this channel runs."""
-    with FileLock(home.locks / f"fetch-{name}.lock").acquire(timeout=timeout):
+    with FileLock(fetch_lock_path(home, name)).acquire(timeout=timeout):
         yield
 
 
