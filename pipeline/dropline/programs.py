@@ -34,7 +34,10 @@ KILLED_CODES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 GUARD = '( { read -r _ </dev/fd/"$1"; kill -s KILL 0; } >/dev/null 2>&1 & ); shift; exec "$@"'
 _GRACE_SECONDS = 2
 # This one first ends the program alone, unless a line on the pipe says that it has exited by itself.
-_PATIENT_GUARD = GUARD.replace("; kill", f" || {{ kill -s KILL $$; sleep {_GRACE_SECONDS}; }}; kill")
+_PATIENT_GUARD = (
+    f'( {{ read -r _ </dev/fd/"$1" || {{ kill -s KILL $$; sleep {_GRACE_SECONDS}; }}; kill -s KILL 0; }} '
+    '>/dev/null 2>&1 & ); shift; exec "$@"'
+)
 
 # A shorter command is never counted, so the limits cost it nothing.
 _COUNT_SECONDS = 0.2

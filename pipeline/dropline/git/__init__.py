@@ -72,6 +72,7 @@ def remote(
     git_dir: Path | None,
     *arguments: str,
     silence: float = SILENCE_SECONDS,
+    patient: bool = False,
     env: Mapping[str, str] | None = None,
     stdin: bytes = b"",
 ) -> Finished:
@@ -93,7 +94,7 @@ def remote(
         cwd="/",
         timeout=_TIMEOUT,
         silence=silence,
-        patient="push" in arguments[:1],  # a local remote's git is our child, and would leave its branch locked
+        patient=patient,
         stdin=stdin,
         apart=True,
         keep=limits.OUTPUT_BYTES,

@@ -273,7 +273,10 @@ class TicketCommits(Repository):
         lease = f"--force-with-lease=refs/heads/{branch}:{tip or ''}"
         options = ("--porcelain", "--progress", "--no-follow-tags", "--no-signed", lease)
         target = (self.mirror.repo.url, f"{commit}:refs/heads/{branch}")
-        return git.remote(self.path, "push", *options, "--", *target, silence=self.mirror.silence, env=self.env)
+        # Patient, since a local remote's git is our child. Killed with the push, it would leave its branch locked.
+        return git.remote(
+            self.path, "push", *options, "--", *target, silence=self.mirror.silence, patient=True, env=self.env
+        )
 
 
 def _signoff(author: str) -> str:
