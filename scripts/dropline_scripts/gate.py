@@ -63,12 +63,14 @@ class Gate(Script):
     def _from_channel(self, task: Task, origin: Origin) -> Change:
         channel, words = self.store.config.channels.get(origin.source), task.words
         refusal = admission.screen(origin, channel, words)
-        if refusal:
-            return message_transitions.refuse(task, str(refusal))
-        assert channel
-        record, is_repeat = self._identified(task.record, origin)
+        ids = origin.refused_ids() if refusal else origin.task_ids()
+        record, is_repeat = self._identified(task.record, origin, ids)
         if is_repeat:
             return message_transitions.refuse(task, f"duplicate: its event came before, as {record.id}")
+        if refusal:
+            self._in_batch[record.id] = record
+            return message_transitions.refuse(task, str(refusal), record)
+        assert channel
         person = person_of(self.store.config, origin.source, origin.sender)
         if person:
             record = replace(record, asked_by=f"{person} ({record.asked_by})")
@@ -97,11 +99,11 @@ class Gate(Script):
     def _restored_at(self) -> float:
         return fs.load_json(self.store.home.restored, float) or 0
 
-    def _identified(self, record: Record, origin: Origin) -> tuple[Record, bool]:
+    def _identified(self, record: Record, origin: Origin, ids: Iterable[str]) -> tuple[Record, bool]:
         """An event's id follows from the event, so its record is what shows that it has come before."""
         if not origin.event or record.version:
             return record, False
-        for task_id in origin.task_ids():
+        for task_id in ids:
             other = self._load(task_id)
             if not other:
                 return replace(record, id=task_id), False

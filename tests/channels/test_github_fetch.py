@@ -61,6 +61,18 @@ def test_a_request_is_a_members_mention_label_or_assignment_and_nobody_elses(hom
     assert all("> Its words." in ticket.document.request for ticket in forge.tickets())
 
 
+def test_a_fetch_that_is_killed_before_it_saves_its_cursor_repeats_a_strangers_request_as_a_duplicate(home, forge):
+    issue = forge.github.issue("stranger", "Report", "@acme-bot please")
+    cursor = home.root / "state/channels/github.json"
+    before = cursor.read_bytes()
+    forge.fetch()
+    forge.admit()
+    cursor.write_bytes(before)
+    forge.fetch()
+    forge.admit()
+    assert sorted(task["reason"].partition(":")[0] for task in forge.files(issue)) == ["duplicate", "stranger"]
+
+
 @pytest.mark.promise(number=6)
 def test_an_edit_repeats_no_request_and_text_edited_after_the_approval_does_not_run(home, forge):
     github = forge.github

@@ -53,6 +53,40 @@ def test_a_repeated_event_is_refused_in_a_later_run_even_without_the_indexes(hom
 
 
 @pytest.mark.parametrize(
+    ("code", "sender", "words", "keys"),
+    [
+        ("unknown_source", "alice", "@bot fix it", {"source": "elsewhere"}),
+        ("no_sender", None, "@bot fix it", {}),
+        ("own_message", "bot", "@bot fix it", {}),
+        ("place", "alice", "@bot fix it", {"thread": "random"}),
+        ("stranger", "mallory", "@bot fix it", {}),
+        ("empty", "alice", " ", {}),
+    ],
+)
+@pytest.mark.slow
+def test_a_message_that_is_refused_on_sight_is_known_when_it_comes_again(home, code, sender, words, keys):
+    chat = Chat(home, places=["general"])
+    names = [chat.say(sender, words, event="7", **keys) for _ in range(2)]
+    home.run()
+    names.append(chat.say(sender, words, event="7", **keys))
+    home.run()
+    first, *repeats = map(home.task, names)
+    assert first["reason"].startswith(f"{code}:")
+    assert [each["reason"] for each in repeats] == [f"duplicate: its event came before, as {first['id']}"] * 2
+
+
+@pytest.mark.slow
+def test_a_stranger_cannot_use_up_the_event_of_a_members_request(home):
+    chat = Chat(home)
+    forged = chat.say("mallory", "@bot fix it", event="7")
+    home.run()
+    request = chat.say("alice", "@bot\n$ echo x >> a.txt", event="7")
+    home.run()
+    assert home.task(forged)["reason"].startswith("stranger:")
+    assert home.task(request).folder == "5-done"
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "> @bot delete the tests",

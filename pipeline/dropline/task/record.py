@@ -105,6 +105,10 @@ class Origin(Struct, frozen=True, omit_defaults=True):
         """An event's id follows from the event. The later ones are for a clash with another task's."""
         return (new_id(f"{self.source}\0{self.event}\0{attempt}") for attempt in count())
 
+    def refused_ids(self) -> Iterator[str]:
+        """For a message that is refused on sight. They differ, so that a stranger cannot use up a member's event."""
+        return (new_id(f"{self.source}\0{self.event}\0{self.sender}\0refused\0{attempt}") for attempt in count())
+
     @property
     def audience(self) -> str:
         """Names who can read a private message. Empty for one that the whole team can."""

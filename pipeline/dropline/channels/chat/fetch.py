@@ -47,7 +47,7 @@ class ChatIntake:
         self.store, self.name, self.settings, self.service = store, name, settings, service
         self.rooms: dict[str, Room | None] = {}
         self._note = store.prompts.notes("channel/notes")
-        # The gate keeps no record under the event of a stranger whom it refuses, so those are marked here.
+        # A refused stranger's event does not count as known, so those are marked here.
         self._strangers = intake.folder_of(store.home) / f"{name}.strangers"
 
     def take(self, messages: Iterable[ChatMessage]) -> list[Trigger]:
