@@ -132,5 +132,7 @@ def _commit(repository, files, release):
     who = {"NAME": "Upstream", "EMAIL": "upstream@example.com", "DATE": "2026-01-01T00:00:00Z"}
     env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
     env |= {"GIT_DIR": str(repository), "GIT_WORK_TREE": str(files), "PATH": os.environ["PATH"]}
+    # npm gives every file the same date, so the last release's index could hide an edit that keeps a file's size.
+    (repository / "index").unlink(missing_ok=True)
     for arguments in (["add", "-A", "--force"], ["commit", "-qm", f"Release {release}"], ["tag", release]):
         subprocess.run(["git", *arguments], env=env | {"GIT_CONFIG_NOSYSTEM": "1"}, cwd=files, check=True)
